@@ -1,0 +1,72 @@
+// Package diagnose turns records into findings.
+package diagnose
+
+import (
+	"fmt"
+
+	"github.com/memphase/memphase/record"
+)
+
+// A Kind is a way in which memory goes wrong.
+type Kind string
+
+// Leak is memory that grows step after step, and shows no sign of stopping.
+const Leak Kind = "leak"
+
+// Severity says whether a finding needs action.
+type Severity string
+
+// The severities.
+const (
+	Problem Severity = "problem"
+	Note    Severity = "note"
+)
+
+// Confidence says how good the evidence for a finding is.
+type Confidence string
+
+// The degrees of confidence.
+const (
+	High   Confidence = "high"
+	Medium Confidence = "medium"
+	Low    Confidence = "low"
+)
+
+// A Finding is a verdict on the memory born at one site in one phase.
+type Finding struct {
+	Kind       Kind
+	Severity   Severity
+	Confidence Confidence
+	Process    record.ProcessID
+	PID        int
+	Pool       record.Pool
+	// Phase is where the memory was born.
+	Phase string
+	// Site is the innermost frame outside the standard library and torch. Its
+	// Function is nil if the memory was allocated with no Python stack.
+	Site record.Frame
+	// Caller is the nearest frame of the user's own code if Site lies in an
+	// installed package. Otherwise its Function is nil.
+	Caller record.Frame
+	// Stack is the one that leaked most, of those that share the site.
+	Stack *record.Stack
+	// Bytes have piled up since FirstStep, the first step that grew.
+	Bytes        int64
+	BytesPerStep int64
+	FirstStep    int
+	Evidence     string
+	Advice       string
+}
+
+// Key identifies a finding while its figures change.
+func (f *Finding) Key() string {
+	return fmt.Sprintf("%s %d %s %d %s %s %s",
+		f.Kind, f.Process, f.Pool.Layer, f.Pool.Device, f.Phase, place(f.Site), place(f.Caller))
+}
+
+func place(f record.Frame) string {
+	if f.Function == nil {
+		return "-"
+	}
+	return fmt.Sprintf("%s:%d", f.Function.File, f.Line)
+}

@@ -1,0 +1,44 @@
+package phase
+
+import (
+	"time"
+
+	"github.com/memphase/memphase/record"
+)
+
+// A Span is a stretch of time, and what happened to memory in it.
+type Span struct {
+	Start, End time.Time
+	// Usage is ordered by pool.
+	Usage []Usage
+}
+
+// Usage is what happened to one pool in a span, in bytes.
+type Usage struct {
+	record.Usage
+	// Retained is by how much the live memory born in the span's phase grew
+	// over the whole step. In a healthy loop it is zero; in a leaking phase it
+	// is the leak.
+	Retained int64
+}
+
+// A Step is one turn of the job's loop.
+type Step struct {
+	// Number counts the steps that were seen, from 1.
+	Number int
+	Span
+	// Phases are ordered by start, each after its parent.
+	Phases []Phase
+}
+
+// A Phase sums up all the time that one step spent in one phase, the phases
+// nested in it included. Its span runs from the first entry to the last exit.
+type Phase struct {
+	// Path is the phase's name, outermost first, as in "train/backward".
+	Path string
+	Span
+	// Entries counts the visits, and Active is their total length. A phase of
+	// another thread has memory but no visits, and spans the whole step.
+	Entries int
+	Active  time.Duration
+}

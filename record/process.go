@@ -1,0 +1,85 @@
+package record
+
+import "time"
+
+// A ProcessID is unique within a recording, unlike a PID. A process that calls
+// exec gets a new one, as it gets a new address space.
+type ProcessID uint32
+
+// NoRank is the rank of a process that is not known to have one.
+const NoRank = -1
+
+// A Process describes one traced program.
+type Process struct {
+	ID ProcessID
+	// Parent is the process that this one was forked from or replaced, or zero.
+	Parent ProcessID
+	PID    int
+	// Name is the program and, for an interpreter, its script. It is never the
+	// whole command line, which may hold secrets.
+	Name string
+	Rank int
+	// Python is the interpreter's version, or empty.
+	Python string
+	// Late is set if the process ran before tracing began.
+	Late bool
+	// Start and End bound the time for which the process has been watched.
+	Start, End time.Time
+	Ending     Ending
+	// Status is the exit status if Ending is Exited, and the signal if Killed.
+	Status int
+	// Coverage says how well each layer was seen. A missing layer is Off.
+	Coverage map[Layer]Coverage
+	// Notes say, in words, what could not be seen and why.
+	Notes []string
+	Lost  map[Loss]int64
+}
+
+// TotalLost counts all the events that the record lacks or has only in part.
+func (p *Process) TotalLost() int64 {
+	var total int64
+	for _, n := range p.Lost {
+		total += n
+	}
+	return total
+}
+
+// An Ending says why a process is no longer watched.
+type Ending string
+
+// The endings. A process that is still watched has none.
+const (
+	Exited   Ending = "exited"
+	Killed   Ending = "killed"
+	Replaced Ending = "exec"
+	Detached Ending = "detached"
+)
+
+// Coverage says how well a layer was seen.
+type Coverage string
+
+// The degrees of coverage.
+const (
+	// Exact is every allocation, with its stack.
+	Exact Coverage = "exact"
+	// Counters is totals alone.
+	Counters Coverage = "counters"
+	Off      Coverage = "off"
+)
+
+// A Loss is a way to lose data.
+type Loss string
+
+// The losses.
+const (
+	// LostEvent is a mapping, driver call or fork that found no room in the kernel's buffer.
+	LostEvent Loss = "events"
+	// LostBlock is a tensor that found no room in the table of live blocks.
+	LostBlock Loss = "blocks"
+	// LostChange is an allocation or free that found no room in the table of changes.
+	LostChange Loss = "changes"
+	// LostStack is an allocation whose stack could not be read or kept.
+	LostStack Loss = "stacks"
+	// LostInterval is a change of phase that came too fast to be logged.
+	LostInterval Loss = "intervals"
+)

@@ -1,0 +1,62 @@
+// Package record holds memphase's data model and its recording file.
+//
+// A record states what was seen, not what it means: it knows intervals and
+// stacks, and nothing of phases, steps or leaks. Those are inferred from it, so
+// they can be inferred again with other rules.
+package record
+
+import "time"
+
+// A Recording is everything that was seen of one job.
+type Recording struct {
+	Job Job
+	// Processes are in order of appearance.
+	Processes []*History
+	// Sent says how much of the recording has reached which back end.
+	Sent []Sent
+}
+
+// A Job describes a recording as a whole.
+type Job struct {
+	// ID is random, and tells this recording from all others.
+	ID   string
+	Name string
+	Host string
+	// Version is that of the memphase that made the recording.
+	Version string
+	Start   time.Time
+	// End is zero while the recording grows, and if memphase was killed.
+	End time.Time
+	// PhaseRules and StepRule are the user's --phase and --step arguments.
+	PhaseRules []string
+	StepRule   string
+}
+
+// A History is a process and its intervals, oldest first.
+type History struct {
+	Process   Process
+	Intervals []Interval
+}
+
+// An Update brings the history of a process up to date.
+type Update struct {
+	// Process replaces the earlier description with the same ID.
+	Process Process
+	// Intervals follow those of earlier updates.
+	Intervals []Interval
+	// Unsettled are changes that have happened, and that a later interval will
+	// carry. They replace those of the previous update. A reader finds them on
+	// the last interval.
+	Unsettled []Change
+}
+
+// Sent marks how far the spans of a process have been delivered to a back end.
+type Sent struct {
+	// Endpoint names the back end, without credentials.
+	Endpoint string
+	Process  ProcessID
+	// Through is the end of the last step that was delivered.
+	Through time.Time
+	// Findings holds the keys of the findings that the back end believes in.
+	Findings []string
+}
