@@ -1,0 +1,246 @@
+package record
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// TestMain doubles as the other process of the tests that need one.
+func TestMain(m *testing.M) {
+	if path := os.Getenv("RECORD_TEST_WRITE"); path != "" {
+		w, err := Create(path, testJob)
+		for n := 0; err == nil; n++ {
+			if err = w.Write(tick(n), nil); err == nil {
+				_, err = fmt.Println(n)
+			}
+		}
+		panic(err)
+	}
+	if path := os.Getenv("RECORD_TEST_READ"); path != "" {
+		const nobody = 65534
+		if err := syscall.Setuid(nobody); err != nil && os.Getuid() == 0 {
+			panic(err)
+		}
+		rec, err := Read(path)
+		if err != nil {
+			panic(err)
+		}
+		fmt.Print(len(rec.Processes[0].Intervals))
+		return
+	}
+	os.Exit(m.Run())
+}
+
+func helper(t *testing.T, variable, path string) *exec.Cmd {
+	cmd := exec.CommandContext(t.Context(), os.Args[0])
+	cmd.Env = append(os.Environ(), variable+"="+path)
+	cmd.Stderr = os.Stderr
+	return cmd
+}
+
+func copyAlone(t *testing.T, path string) string {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	must(t, err)
+	path = filepath.Join(t.TempDir(), "copy")
+	must(t, os.WriteFile(path, content, 0o600))
+	return path
+}
+
+func TestReadWhileGrowing(t *testing.T) {
+	w, path := create(t, t.TempDir())
+	const ticks = 60
+	done := make(chan error)
+	go func() {
+		var err error
+		for n := 0; n < ticks && err == nil; n++ {
+			err = w.Write(tick(n), nil)
+			time.Sleep(10 * time.Millisecond)
+		}
+		done <- err
+	}()
+	defer func() { must(t, <-done) }()
+	for seen := 0; seen < ticks; {
+		n := ticksIn(t, mustRead(t, path))
+		if n < seen {
+			t.Fatalf("read %d ticks after %d", n, seen)
+		}
+		seen = n
+	}
+}
+
+func TestStoppedReaderHoldsNothingUp(t *testing.T) {
+	w, path := create(t, t.TempDir())
+	must(t, w.Write(tick(0), nil))
+	db, err := openDB(path, "")
+	must(t, err)
+	defer db.Close()
+	rows, err := db.Query("SELECT * FROM intervals")
+	must(t, err)
+	defer rows.Close()
+	if !rows.Next() {
+		t.Fatal(rows.Err())
+	}
+
+	must(t, w.Write(tick(1), nil))
+	if n := ticksIn(t, mustRead(t, copyAlone(t, path))); n != 2 {
+		t.Errorf("the file holds %d ticks", n)
+	}
+}
+
+func TestKilledWriter(t *testing.T) {
+	for round := range 12 {
+		path := filepath.Join(t.TempDir(), "job")
+		cmd := helper(t, "RECORD_TEST_WRITE", path)
+		stdout, err := cmd.StdoutPipe()
+		must(t, err)
+		must(t, cmd.Start())
+		committed := 0
+		for lines := bufio.NewScanner(stdout); lines.Scan(); {
+			if committed++; committed == round+1 {
+				awaitCommit(t, path, round%2 == 0)
+				must(t, cmd.Process.Kill())
+			}
+		}
+		wantError(t, cmd.Wait(), "killed")
+
+		for _, path := range []string{copyAlone(t, path), path} {
+			n := ticksIn(t, mustRead(t, path))
+			must(t, MarkSent(path, []Sent{{Process: 1}}))
+			if again := ticksIn(t, mustRead(t, path)); n < committed || again != n {
+				t.Errorf("committed %d ticks, read %d, and %d after MarkSent", committed, n, again)
+			}
+		}
+	}
+}
+
+// awaitCommit spins until the writer is inside a commit, or outside one.
+func awaitCommit(t *testing.T, path string, inside bool) {
+	file, err := os.Open(path)
+	must(t, err)
+	defer file.Close()
+	for range 100_000 {
+		st, err := stampOf(file)
+		must(t, err)
+		if inside == (findUndo(file, st.size) != nil) {
+			return
+		}
+	}
+}
+
+// tornFiles returns all that a kill during the commit of the second tick can leave behind.
+func tornFiles(t *testing.T) [][]byte {
+	w, path := create(t, t.TempDir())
+	must(t, w.Write(tick(0), nil))
+	before, err := os.ReadFile(path)
+	must(t, err)
+
+	// A second name keeps the journal from going away with the commit.
+	journal := filepath.Join(t.TempDir(), "kept")
+	must(t, w.store.update(func(tx *transaction) {
+		u := tick(1)[0]
+		w.writeProcess(tx, &u.Process, u.Unsettled)
+		w.writeIntervals(tx, 1, u.Intervals)
+		must(t, os.Link(journalPath(path), journalPath(journal)))
+	}))
+	after, err := os.ReadFile(path)
+	must(t, err)
+
+	must(t, os.WriteFile(journal, before, 0o600))
+	file, err := os.OpenFile(journal, os.O_RDWR, 0)
+	must(t, err)
+	defer file.Close()
+	must(t, appendUndo(file, journal, int64(len(before)), int64(len(after))))
+	state, err := os.ReadFile(journal)
+	must(t, err)
+
+	torn := [][]byte{bytes.Clone(state[:len(state)-1]), bytes.Clone(state)}
+	for at := 0; at < len(after); at += pageSize {
+		if page := after[at : at+pageSize]; !bytes.Equal(state[at:at+pageSize], page) {
+			copy(state[at:], page)
+			torn = append(torn, bytes.Clone(state))
+		}
+	}
+	return torn
+}
+
+func TestTornCommit(t *testing.T) {
+	for i, content := range tornFiles(t) {
+		t.Run(fmt.Sprint(i), func(t *testing.T) {
+			t.Parallel()
+			path := filepath.Join(t.TempDir(), "torn")
+			must(t, os.WriteFile(path, content, 0o600))
+			if n := ticksIn(t, mustRead(t, path)); n != 1 {
+				t.Errorf("read %d ticks", n)
+			}
+			must(t, MarkSent(path, []Sent{{Process: 1}}))
+			if rec := mustRead(t, path); ticksIn(t, rec) != 1 || len(rec.Sent) != 1 {
+				t.Error("MarkSent did not repair the file")
+			}
+		})
+	}
+}
+
+func TestReadOnlyReader(t *testing.T) {
+	dir := t.TempDir()
+	w, growing := create(t, dir)
+	must(t, w.Write(tick(0), nil))
+	torn := filepath.Join(dir, "torn")
+	must(t, os.WriteFile(torn, tornFiles(t)[4], 0o600))
+	must(t, os.Chmod(filepath.Dir(dir), 0o755))
+	must(t, os.Chmod(dir, 0o555))
+	defer func() { must(t, os.Chmod(dir, 0o700)) }()
+
+	for _, path := range []string{growing, torn} {
+		must(t, os.Chmod(path, 0o444))
+		if out, err := helper(t, "RECORD_TEST_READ", path).Output(); err != nil || string(out) != "100" {
+			t.Errorf("%s: read %q intervals: %v", path, out, err)
+		}
+	}
+}
+
+func TestFullDisk(t *testing.T) {
+	dir := t.TempDir()
+	if err := syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=512k"); errors.Is(err, syscall.EPERM) {
+		t.Skip("mounting a tmpfs needs root")
+	} else {
+		must(t, err)
+	}
+	t.Cleanup(func() { must(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
+	w, path := create(t, dir)
+
+	// Room comes a page at a time, so each stage of a commit runs out of it.
+	ballast := filepath.Join(dir, "ballast")
+	if err := os.WriteFile(ballast, make([]byte, 1<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
+		t.Fatalf("filling the disk: %v", err)
+	}
+	if _, err := Create(path+"2", testJob); !errors.Is(err, syscall.ENOSPC) {
+		t.Errorf("Create gives %v", err)
+	}
+	if _, err := os.Stat(path + "2"); err == nil {
+		t.Error("a failed Create left its file")
+	}
+	for n, updates := 0, tick(0); n < 3; {
+		if err := w.Write(updates, nil); err == nil {
+			n++
+			updates = tick(n)
+		} else if !errors.Is(err, syscall.ENOSPC) {
+			t.Fatal(err)
+		} else {
+			info, err := os.Stat(ballast)
+			must(t, err)
+			must(t, os.Truncate(ballast, info.Size()-pageSize))
+		}
+		if got := ticksIn(t, mustRead(t, path)); got != n {
+			t.Fatalf("read %d ticks, want %d", got, n)
+		}
+	}
+}

@@ -1,0 +1,102 @@
+package record
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// An interner stores each pool, function and frame once, and knows their ids.
+type interner struct {
+	pools     map[Pool]int64
+	functions map[string]int64
+	frames    map[frameRow]int64
+	// These spare the lookups by value.
+	functionAt map[*Function]int64
+	stackAt    map[*Stack]int64
+}
+
+// A frameRow is a node in the tree of all stacks.
+type frameRow struct {
+	caller, function int64
+	line, position   int
+}
+
+func newInterner() *interner {
+	return &interner{
+		pools:      make(map[Pool]int64),
+		functions:  make(map[string]int64),
+		frames:     make(map[frameRow]int64),
+		functionAt: make(map[*Function]int64),
+		stackAt:    make(map[*Stack]int64),
+	}
+}
+
+// savepoint returns a function that forgets all that is interned from now on.
+func (in *interner) savepoint() (restore func()) {
+	pools, functions, frames := len(in.pools), len(in.functions), len(in.frames)
+	return func() {
+		forgetAfter(in.pools, pools)
+		forgetAfter(in.functions, functions)
+		forgetAfter(in.functionAt, functions)
+		forgetAfter(in.frames, frames)
+		forgetAfter(in.stackAt, frames)
+	}
+}
+
+func forgetAfter[K comparable](ids map[K]int64, last int) {
+	maps.DeleteFunc(ids, func(_ K, id int64) bool { return id > int64(last) })
+}
+
+// intern returns the id of key, counting from 1.
+func intern[K comparable](ids map[K]int64, key K) (id int64, fresh bool) {
+	if id, ok := ids[key]; ok {
+		return id, false
+	}
+	id = int64(len(ids) + 1)
+	ids[key] = id
+	return id, true
+}
+
+func (in *interner) pool(tx *transaction, p Pool) int64 {
+	id, fresh := intern(in.pools, p)
+	if fresh {
+		tx.insert("pools", id, string(p.Layer), p.Device)
+	}
+	return id
+}
+
+func (in *interner) function(tx *transaction, f *Function) int64 {
+	if id, ok := in.functionAt[f]; ok {
+		return id
+	}
+	id, fresh := intern(in.functions, fmt.Sprintf("%#v", *f))
+	if fresh {
+		tx.insert("functions", id, f.File, f.Name, f.Wrapper)
+		for _, l := range f.Loops {
+			tx.insert("loops", id, l.First, l.Last, l.Line)
+		}
+	}
+	in.functionAt[f] = id
+	return id
+}
+
+// stack returns the stored form of s.
+func (in *interner) stack(tx *transaction, s *Stack) any {
+	if s == nil {
+		return nil
+	}
+	id, ok := in.stackAt[s]
+	if ok {
+		return id
+	}
+	for _, f := range slices.Backward(s.Frames) {
+		row := frameRow{id, in.function(tx, f.Function), f.Line, f.Position}
+		var fresh bool
+		if id, fresh = intern(in.frames, row); fresh {
+			tx.insert("frames", id, row.caller, row.function, row.line, row.position)
+		}
+	}
+	in.stackAt[s] = id
+	return id
+}

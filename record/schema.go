@@ -1,0 +1,130 @@
+package record
+
+import "time"
+
+const (
+	// applicationID is "MEMP".
+	applicationID = 0x4d454d50
+	formatVersion = 1
+	pageSize      = 4096
+)
+
+// schema is stored in the file, comments and all, for whoever queries it.
+//
+// The tables from functions on only grow, and their rowids have no gaps. That
+// lets a reader take a snapshot of them by noting how long they are.
+const schema = `
+CREATE TABLE job (
+	id        TEXT NOT NULL,
+	name      TEXT NOT NULL,
+	host      TEXT NOT NULL,
+	version   TEXT NOT NULL,
+	start_ns  INT, -- all times count from 1970, in UTC
+	end_ns    INT, -- NULL until the recording is closed
+	step_rule TEXT NOT NULL
+);
+CREATE TABLE phase_rules (rule TEXT NOT NULL);
+
+CREATE TABLE processes (
+	id       INT NOT NULL UNIQUE,
+	parent   INT NOT NULL, -- or 0
+	pid      INT NOT NULL,
+	name     TEXT NOT NULL,
+	rank     INT NOT NULL, -- or -1
+	python   TEXT NOT NULL,
+	late     INT NOT NULL,
+	start_ns INT,
+	end_ns   INT,
+	ending   TEXT NOT NULL,
+	status   INT NOT NULL
+);
+CREATE TABLE coverage (
+	process INT NOT NULL REFERENCES processes (id),
+	layer   TEXT NOT NULL,
+	degree  TEXT NOT NULL
+);
+CREATE TABLE notes (
+	process INT NOT NULL REFERENCES processes (id),
+	note    TEXT NOT NULL
+);
+CREATE TABLE losses (
+	process INT NOT NULL REFERENCES processes (id),
+	loss    TEXT NOT NULL,
+	count   INT NOT NULL
+);
+CREATE TABLE unsettled ( -- changes that no interval carries yet
+	process INT NOT NULL REFERENCES processes (id),
+	pool    INT NOT NULL REFERENCES pools,
+	stack   INT,
+	bytes   INT NOT NULL,
+	blocks  INT NOT NULL
+);
+CREATE INDEX coverage_by_process ON coverage (process);
+CREATE INDEX unsettled_by_process ON unsettled (process);
+
+CREATE TABLE sent (
+	endpoint   TEXT NOT NULL,
+	process    INT NOT NULL,
+	through_ns INT
+);
+CREATE TABLE sent_findings (
+	endpoint TEXT NOT NULL,
+	process  INT NOT NULL,
+	finding  TEXT NOT NULL
+);
+
+CREATE TABLE functions (
+	id      INTEGER PRIMARY KEY,
+	file    TEXT NOT NULL,
+	name    TEXT NOT NULL,
+	wrapper INT NOT NULL
+);
+CREATE TABLE loops (
+	function INT NOT NULL REFERENCES functions,
+	first    INT NOT NULL,
+	last     INT NOT NULL,
+	line     INT NOT NULL
+);
+CREATE TABLE frames ( -- a stack is the id of its innermost frame, 0 if it has none, NULL if unknown
+	id       INTEGER PRIMARY KEY,
+	caller   INT NOT NULL, -- an earlier frame, or 0
+	function INT NOT NULL REFERENCES functions,
+	line     INT NOT NULL,
+	position INT NOT NULL
+);
+CREATE TABLE pools (
+	id     INTEGER PRIMARY KEY,
+	layer  TEXT NOT NULL,
+	device INT NOT NULL -- or -1
+);
+CREATE TABLE intervals (
+	id       INTEGER PRIMARY KEY,
+	process  INT NOT NULL REFERENCES processes (id),
+	start_ns INT,
+	thread   INT NOT NULL,
+	stack    INT
+);
+CREATE TABLE usage (
+	interval  INT NOT NULL REFERENCES intervals,
+	pool      INT NOT NULL REFERENCES pools,
+	allocated INT NOT NULL,
+	freed     INT NOT NULL,
+	peak      INT NOT NULL,
+	live      INT NOT NULL
+);
+CREATE TABLE changes (
+	interval INT NOT NULL REFERENCES intervals,
+	pool     INT NOT NULL REFERENCES pools,
+	stack    INT,
+	bytes    INT NOT NULL,
+	blocks   INT NOT NULL
+);
+`
+
+// nanos is the stored form of a time.
+func nanos(t time.Time) any {
+	if t.IsZero() {
+		return nil
+	}
+	return t.UnixNano()
+}

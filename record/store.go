@@ -1,0 +1,154 @@
+package record
+
+import (
+	"database/sql"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+)
+
+// A store is a recording that is open for writing.
+//
+// Neither of SQLite's journals will do as it comes. In WAL mode a stopped reader
+// keeps commits out of the main file, with a rollback journal it blocks them,
+// and with both a kill can leave the main file torn. So a store uses a rollback
+// journal, ignores the locks of readers (see snapshot), and keeps a copy of the
+// journal in the file itself while it commits (see undo.go).
+type store struct {
+	// path has no symbolic links, so SQLite's journal lies beside it.
+	path string
+	file *os.File
+	db   *sql.DB
+}
+
+// openStore takes over file, which is the recording at path.
+func openStore(file *os.File, path string) (_ *store, err error) {
+	defer func() {
+		if err != nil {
+			_ = file.Close()
+		}
+	}()
+	if err := reserve(file); err != nil {
+		return nil, err
+	}
+	if path, err = realPath(path); err != nil {
+		return nil, err
+	}
+	// unix-none takes no locks. Without cache_spill, SQLite leaves the file alone
+	// until COMMIT. It does not sync, as that would stall behind the job's checkpoints.
+	db, err := openDB(path, "mode=rw&vfs=unix-none&_pragma=synchronous(off)&_pragma=cache_spill(off)")
+	if err != nil {
+		return nil, err
+	}
+	return &store{path, file, db}, nil
+}
+
+// reserve holds SQLite's RESERVED lock until file is closed. That keeps other
+// writers out, and tells other programs that the journal is not theirs to roll back.
+func reserve(file *os.File) error {
+	const reservedByte = 0x40000001
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: reservedByte, Len: 1}
+	if err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &lock); errors.Is(err, unix.EAGAIN) {
+		return errors.New("it is still being written; try again when that has ended")
+	}
+	// Some cluster file systems have no locks, which is no reason not to record.
+	return nil
+}
+
+// realPath is realpath(3). filepath.Abs would take ".." from $PWD, which may hold links.
+func realPath(path string) (string, error) {
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil || filepath.IsAbs(path) {
+		return path, err
+	}
+	dir, err := syscall.Getwd()
+	return filepath.Join(dir, path), err
+}
+
+func openDB(path, params string) (*sql.DB, error) {
+	path, err := realPath(path)
+	if err != nil {
+		return nil, err
+	}
+	uri := url.URL{Scheme: "file", Path: path, RawQuery: params}
+	db, err := sql.Open("sqlite", uri.String())
+	if err != nil {
+		return nil, err
+	}
+	db.SetMaxOpenConns(1)
+	return db, nil
+}
+
+// update commits all that fill does, or none of it.
+func (s *store) update(fill func(*transaction)) error {
+	sqlTx, err := s.db.Begin()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = sqlTx.Rollback() }()
+
+	tx := &transaction{tx: sqlTx}
+	before := tx.fileSize()
+	fill(tx)
+	tx.flush()
+	// This also puts the file's header in the journal now, and not at COMMIT.
+	tx.exec(fmt.Sprintf("PRAGMA user_version = %d", formatVersion))
+	after := tx.fileSize()
+	if tx.err != nil {
+		return tx.err
+	}
+
+	if err := appendUndo(s.file, s.path, before, after); err != nil {
+		return errors.Join(err, s.file.Truncate(before))
+	}
+	if err := sqlTx.Commit(); err != nil {
+		return err
+	}
+	// The rows are in, so an error here must not make the caller send them
+	// again. The next commit cuts the file too.
+	_ = s.file.Truncate(after)
+	return nil
+}
+
+func (s *store) close() error {
+	if err := errors.Join(s.db.Close(), s.file.Sync()); err != nil {
+		_ = s.file.Close()
+		return err
+	}
+	return s.file.Close()
+}
+
+// fileError names the operation and the recording once, whoever reported err.
+func fileError(op, path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if e, ok := err.(*fs.PathError); ok && e.Path == path { //nolint:errorlint // A wrapper's words would be lost.
+		err = e.Err
+	}
+	switch resultCode(err) {
+	case sqlite3.SQLITE_FULL:
+		err = syscall.ENOSPC
+	case sqlite3.SQLITE_READONLY_DBMOVED:
+		err = errors.New("the file was moved or removed")
+	case sqlite3.SQLITE_READONLY_DIRECTORY:
+		err = fmt.Errorf("its folder must be writable: %w", fs.ErrPermission)
+	}
+	return fmt.Errorf("%s recording %q: %w", op, path, err)
+}
+
+// resultCode returns SQLite's extended result code, or zero if err has none.
+func resultCode(err error) int {
+	if e, ok := errors.AsType[*sqlite.Error](err); ok {
+		return e.Code()
+	}
+	return 0
+}

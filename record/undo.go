@@ -1,0 +1,86 @@
+package record
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io"
+	"os"
+	"syscall"
+)
+
+// While a commit overwrites pages, the file ends in an undo record, so that the
+// file alone is enough to recover from a kill. SQLite ignores all that follows
+// the last page.
+//
+//	pages | SQLite's rollback journal | its length, uint64 | undoMagic
+const (
+	// undoMagic has an odd length, and so has the file then. No name from the
+	// job can thus pass for it.
+	undoMagic       = "memphase undo"
+	undoTrailerSize = int64(8 + len(undoMagic))
+)
+
+func journalPath(path string) string { return path + "-journal" }
+
+// appendUndo prepares for a commit that grows the file's pages from before to
+// after bytes. It fills the gap too, so a full disk shows before the commit starts.
+func appendUndo(file *os.File, path string, before, after int64) error {
+	journal, err := os.OpenFile(journalPath(path), os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	defer journal.Close()
+
+	tail := bytes.NewBuffer(make([]byte, after-before, after-before+16*pageSize))
+	n, err := tail.ReadFrom(journal)
+	if err != nil {
+		return err
+	}
+	if err := file.Truncate(before); err != nil {
+		return err
+	}
+	_, err = file.WriteAt(append(binary.BigEndian.AppendUint64(tail.Bytes(), uint64(n)), undoMagic...), before)
+	return err
+}
+
+// findUndo returns the journal in a file of the given size, or nil if no commit
+// is under way.
+func findUndo(file *os.File, size int64) *io.SectionReader {
+	end := size - undoTrailerSize
+	trailer := make([]byte, undoTrailerSize)
+	if _, err := file.ReadAt(trailer, end); err != nil || size%2 == 0 || string(trailer[8:]) != undoMagic {
+		return nil
+	}
+	n := int64(binary.BigEndian.Uint64(trailer))
+	if n < 0 || n > end {
+		return nil
+	}
+	return io.NewSectionReader(file, end-n, n)
+}
+
+// rollBack returns the file at path to the state before an unfinished commit.
+func rollBack(path string, journal io.Reader) error {
+	if err := writeFile(journalPath(path), journal); err != nil {
+		return err
+	}
+	db, err := openDB(path, "mode=rw&vfs=unix-none")
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	// Any read makes SQLite play the journal back.
+	_, err = db.Exec("PRAGMA user_version")
+	return err
+}
+
+func writeFile(path string, content io.Reader) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NOFOLLOW, 0o600)
+	if err != nil {
+		return err
+	}
+	if _, err := io.Copy(file, content); err != nil {
+		_ = file.Close()
+		return err
+	}
+	return file.Close()
+}
