@@ -1,0 +1,132 @@
+// Package vm_test runs the tracer's probe tests on older kernels, under QEMU's
+// software emulation, which needs no KVM and so works in any CI.
+package vm_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/memphase/memphase/internal/testenv"
+)
+
+var (
+	guestPackage = flag.String("vm.package", "tracer", "`folder` of the package to test in the guest")
+	guestRun     = flag.String("vm.run", "^TestProbe", "`regexp` of the tests to run in the guest")
+)
+
+// guestTimeout bounds the tests in one guest. A hung kernel gets a minute more.
+const guestTimeout = 5 * time.Minute
+
+func TestKernels(t *testing.T) {
+	testenv.NeedRoot(t)
+	qemu := testenv.Program(t, "qemu-system-x86_64")
+	image := guestImage(t)
+
+	for _, series := range []string{"6.1", "6.12"} {
+		t.Run(series, func(t *testing.T) {
+			console := boot(t, qemu, testenv.Kernel(t, series), image)
+			t.Log(console)
+			if problem := judge(console, series); problem != "" {
+				t.Error(problem)
+			}
+		})
+	}
+}
+
+// guestImage returns the path of an initramfs that runs the package's tests.
+func guestImage(t *testing.T) string {
+	busybox := testenv.Program(t, "busybox")
+	root, cache := testenv.Root(t), testenv.Cache(t)
+	dir := filepath.Join(root, *guestPackage)
+
+	binary := filepath.Join(t.TempDir(), "guest.test")
+	build := exec.CommandContext(t.Context(), "go", "test", "-C", dir, "-c", "-o", binary)
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("build the tests of %s: %v\n%s", dir, err, out)
+	}
+
+	// The guest has no compiler. A run on the host leaves in the cache all that
+	// the tests compile.
+	testenv.StandIn(t)
+	rehearsal := exec.CommandContext(t.Context(), binary, "-test.run", *guestRun, "-test.timeout", guestTimeout.String())
+	rehearsal.Dir = dir
+	if out, err := rehearsal.CombinedOutput(); err != nil {
+		t.Errorf("the tests fail on the host too: %v\n%s", err, out)
+	}
+
+	job := fmt.Sprintf("cd %s && CI=true MEMPHASE_CACHE=%s /guest.test -test.v -test.run %s -test.timeout %s",
+		quote(dir), quote(cache), quote(*guestRun), guestTimeout)
+
+	return writeInitramfs(t, func(r *initramfs) {
+		r.copyAs(busybox, "/bin/busybox")
+		r.add("/bin/sh", unix.S_IFLNK|0o777, 0, []byte("busybox"))
+		r.copyAs("testdata/init.sh", "/init")
+		r.add("/job", unix.S_IFREG|0o644, 0, []byte(job))
+		r.copyAs(binary, "/guest.test")
+
+		r.copy(filepath.Join(root, "go.mod"))
+		r.copyTree(dir)
+		r.copyTree(filepath.Join(root, "test/standin"))
+		r.copyTree(filepath.Join(cache, "built"))
+		r.copyTree(filepath.Join(cache, "complete"))
+		r.mkdir(filepath.Join(cache, "cuda-headers"))
+		for _, version := range []string{"3.11", "3.12", "3.13"} {
+			copyPython(r, testenv.Python(t, version))
+		}
+	})
+}
+
+// copyPython copies an interpreter and the useful part of its standard library.
+func copyPython(r *initramfs, python string) {
+	stdlib, err := exec.CommandContext(r.t.Context(), python, "-c", "import os; print(os.path.dirname(os.__file__), end='')").Output()
+	check(r.t, err)
+
+	r.copy(python)
+	r.copyTree(string(stdlib), "site-packages", "test", "ensurepip", "idlelib", "lib2to3", "pydoc_data", "tkinter")
+}
+
+// boot returns what the guest writes to its console before it powers off.
+func boot(t *testing.T, qemu, kernel, image string) string {
+	ctx, cancel := context.WithTimeout(t.Context(), guestTimeout+time.Minute)
+	defer cancel()
+
+	out, err := exec.CommandContext(ctx, qemu,
+		"-accel", "tcg", "-cpu", "Nehalem", "-smp", "2", "-m", "2G",
+		"-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot",
+		"-kernel", kernel, "-initrd", image, "-append", "console=ttyS0 quiet panic=-1 oops=panic",
+	).CombinedOutput()
+	if err != nil {
+		t.Fatalf("run QEMU: %v\n%s", err, out)
+	}
+	return strings.ReplaceAll(string(out), "\r", "")
+}
+
+// judge says what is wrong with a guest's run, if anything.
+func judge(console, series string) string {
+	switch {
+	case !strings.Contains(console, "guest: Linux "+series+"."):
+		return "Linux " + series + " did not boot"
+	case !strings.Contains(console, "guest: exit status 0\n"):
+		return "the tests failed"
+	case strings.Contains(console, "--- SKIP"):
+		return "a test was skipped, and this kernel has to pass them all"
+	case !strings.Contains(console, "--- PASS"):
+		return "no test ran"
+	}
+	return ""
+}
+
+// quote makes s one word for the shell.
+func quote(s string) string {
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}
