@@ -1,0 +1,65 @@
+CACHE := $(or $(MEMPHASE_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/memphase)
+TOOLS := $(CACHE)/tools/bin
+VERSION := $(shell git describe --always --dirty 2>/dev/null || echo unknown)
+
+# One package at a time, for tests measure time and memory. Never from Go's cache
+# of results, which knows nothing of the kernel or of the programs that tests start.
+GO_TEST := go test -p 1 -count 1 -exec "'$(CURDIR)/test/as-root.sh'"
+
+# The files that match the patterns, committed or not yet.
+sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
+C_FILES = $(call sources,'*.c' '*.h')
+SHELL_FILES = $(call sources,'*.sh' .ci/run)
+TYPED_PYTHON_FILES = $(call sources,'*.py' ':!test/' ':!*/testdata/*')
+GENERATED := 'bpf/*.o' 'bpf/*_bpfe[lb].go'
+
+.PHONY: help build demo test test-long gpu-check bench lint format generate check-generated provision tools
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build bin/memphase; needs only Go
+	go build -ldflags '-X main.version=$(VERSION)' -o bin/memphase ./cmd/memphase
+
+demo: build ## Diagnose a bundled job that leaks
+	bin/memphase demo
+
+test: provision ## Run the tests, as root through sudo
+	$(GO_TEST) -timeout 20m ./...
+
+test-long: provision ## Run the tests, and the slow ones too
+	$(GO_TEST) -timeout 2h -tags long ./...
+
+gpu-check: ## Run the CUDA tests on a real GPU, with MEMPHASE_PYTHON or python3
+	MEMPHASE_REAL_GPU=1 $(GO_TEST) -timeout 20m -v -run CUDA ./test/e2e
+
+bench: provision build ## Measure what tracing costs
+	go run -exec "'$(CURDIR)/test/as-root.sh'" ./bench
+
+lint: tools ## Check the Go, Python, C and shell
+	go vet -tags long ./...
+	$(TOOLS)/golangci-lint run
+	$(TOOLS)/ruff check
+	$(TOOLS)/ruff format --check
+	$(TOOLS)/mypy $(TYPED_PYTHON_FILES)
+	$(TOOLS)/clang-format --dry-run --Werror $(C_FILES)
+	$(TOOLS)/shellcheck $(SHELL_FILES)
+
+format: tools ## Format the Go, Python and C
+	$(TOOLS)/golangci-lint fmt
+	$(TOOLS)/ruff check --select I --fix
+	$(TOOLS)/ruff format
+	$(TOOLS)/clang-format -i $(C_FILES)
+
+generate: tools ## Rebuild the BPF objects and their Go bindings
+	BPF2GO_CC=$(TOOLS)/clang BPF2GO_STRIP=$(TOOLS)/llvm-strip go generate ./bpf
+
+check-generated: generate ## Fail if the committed BPF objects are out of date
+	@! git status --porcelain -- $(GENERATED) | grep . || \
+		{ echo 'These are out of date: run make generate, and commit them.' >&2; exit 1; }
+
+provision: ## Install what the tests need in the cache (about 12 GB)
+	test/provision.sh
+
+tools: ## Install clang and the linters in the cache
+	test/provision.sh tools
