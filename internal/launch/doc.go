@@ -1,0 +1,11 @@
+// Package launch starts a job as if memphase were not there, although tracing
+// needs privilege that the job must not have.
+//
+// Under "sudo memphase run", [Invoker] finds who typed the command, and the job
+// is demoted to that user. Under a plain "memphase run", the job is started as
+// it is, and [Elevate] puts the tracer alone into a privileged process:
+//
+//	memphase (user) ─┬─ sudo ── memphase (root, exits at once)
+//	                 │             └─ memphase (user with capabilities): the tracer
+//	                 └─ job (user)
+package launch

@@ -1,0 +1,144 @@
+package launch
+
+import (
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Handler does the tracer's work for [Elevate]. It calls ready when the job
+// may start, and finishes when ctx is cancelled.
+type Handler func(ctx context.Context, request []byte, ready func()) error
+
+// Serve must be the first call in main. In an ordinary invocation it returns at
+// once. In the processes that [Elevate] starts it does their work and exits.
+func Serve(handle Handler) {
+	var err error
+	switch args := os.Args[1:]; {
+	case len(args) == 1+pipeCount && args[0] == rootStage:
+		err = startTracer(args[1:])
+	case len(args) == 1 && args[0] == tracerStage:
+		err = serveTracer(handle)
+	default:
+		return
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+// startTracer is the root stage. It does not wait for the tracer, since sudo
+// would hold the job's terminal for as long as it did.
+//
+// The tracer is the user, not root, so that its files are the user's and it can
+// write wherever the user can, which on NFS root often cannot.
+func startTracer(pipes []string) error {
+	front := filepath.Dir(filepath.Dir(pipes[0]))
+	pid, err := strconv.Atoi(strings.TrimPrefix(front, "/proc/"))
+	if err != nil {
+		return fmt.Errorf("%s is for memphase's own use", rootStage)
+	}
+	cred, err := credentialOf(pid)
+	if err != nil {
+		return err
+	}
+	files := make([]*os.File, len(pipes))
+	for i, path := range pipes {
+		if files[i], err = openPipe(path, i == controlPipe); err != nil {
+			return err
+		}
+	}
+	// sudo keeps the directory unless it is configured not to, so root's
+	// failure to enter it, as on NFS, is no reason to give up.
+	_ = os.Chdir(front + "/cwd")
+
+	exe, err := os.Executable()
+	if err != nil {
+		return fmt.Errorf("find own executable: %w", err)
+	}
+	_, err = os.StartProcess(exe, []string{exe, tracerStage}, &os.ProcAttr{
+		Env:   []string{},
+		Files: files,
+		Sys:   &syscall.SysProcAttr{Credential: cred, AmbientCaps: tracerCaps(), Setsid: true},
+	})
+	if err != nil {
+		return fmt.Errorf("start the tracer: %w", err)
+	}
+	return nil
+}
+
+// openPipe opens another process's pipe, and refuses to hand over anything else.
+func openPipe(path string, read bool) (*os.File, error) {
+	target, err := os.Readlink(path)
+	if errors.Is(err, os.ErrPermission) {
+		return nil, errors.New("root lacks CAP_SYS_PTRACE here; start the container with --privileged")
+	}
+	if err != nil {
+		return nil, err
+	}
+	if !strings.HasPrefix(target, "pipe:") {
+		return nil, fmt.Errorf("%s is not a pipe", path)
+	}
+	if read {
+		return os.Open(path)
+	}
+	return os.OpenFile(path, os.O_WRONLY, 0)
+}
+
+// tracerCaps returns the capabilities that tracing uses, less those that a
+// container withholds: the tracer can best say which of them it misses.
+func tracerCaps() []uintptr {
+	caps := []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_BPF, unix.CAP_PERFMON, unix.CAP_SYS_PTRACE, unix.CAP_SYS_RESOURCE}
+	return slices.DeleteFunc(caps, func(c uintptr) bool {
+		held, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, c, 0, 0, 0)
+		return err != nil || held == 0
+	})
+}
+
+// serveTracer is the tracer stage.
+func serveTracer(handle Handler) error {
+	// The recording must be completed even if the front process is gone, or a
+	// scheduler signals every process of the job.
+	signal.Ignore(unix.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
+	defer stop()
+
+	var o order
+	if err := gob.NewDecoder(os.Stdin).Decode(&o); err != nil {
+		return fmt.Errorf("read the request: %w", err)
+	}
+	unix.Umask(o.Umask)
+	for _, v := range o.Env {
+		name, value, _ := strings.Cut(v, "=")
+		if err := os.Setenv(name, value); err != nil {
+			return err
+		}
+	}
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		stop()
+	}()
+
+	front := gob.NewEncoder(os.Stdout)
+	os.Stdout = os.Stderr // a stray print would corrupt the status
+	ready := sync.OnceFunc(func() { _ = front.Encode(status{}) })
+	last := status{Done: true}
+	if err := handle(ctx, o.Request, ready); err != nil {
+		last.Err = err.Error()
+	}
+	return front.Encode(last)
+}
