@@ -1,0 +1,128 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"sync"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/features"
+	"github.com/cilium/ebpf/link"
+	"github.com/prometheus/procfs"
+
+	"github.com/memphase/memphase/internal/elfprobe"
+)
+
+// tensorHooks are the functions of libc10 that see every tensor, and how many
+// of their arguments a tracer needs.
+var tensorHooks = map[string]int{
+	"_ZN3c1027reportMemoryUsageToProfilerE":      5,
+	"_ZN3c1025ProfiledCPUMemoryReporter3NewE":    3,
+	"_ZN3c1025ProfiledCPUMemoryReporter6DeleteE": 2,
+}
+
+// emptyProbes trap where memphase does and then do nothing, which is the least
+// that any tracer built on uprobes can cost.
+type emptyProbes struct {
+	pid     int
+	library *link.Executable
+	offsets []uint64
+	multi   bool
+	program *ebpf.Program
+}
+
+func newEmptyProbes(pid int) (*emptyProbes, error) {
+	path, err := findLibrary(pid, "libc10.so")
+	if err != nil {
+		return nil, err
+	}
+	p := &emptyProbes{pid: pid, multi: features.HaveBPFLinkUprobeMulti() == nil}
+	if p.offsets, err = placeHooks(path); err != nil {
+		return nil, err
+	}
+	if p.library, err = link.OpenExecutable(path); err != nil {
+		return nil, err
+	}
+
+	spec := &ebpf.ProgramSpec{
+		Name:         "empty",
+		Type:         ebpf.Kprobe,
+		Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()},
+		License:      "Dual MIT/GPL",
+	}
+	if p.multi {
+		spec.AttachType = ebpf.AttachTraceUprobeMulti
+	}
+	if p.program, err = ebpf.NewProgram(spec); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *emptyProbes) close() { _ = p.program.Close() }
+
+// around keeps the probes attached for one turn.
+func (p *emptyProbes) around(takeTurn func() (turn, error)) (turn, error) {
+	// Each link is slow to close, but they can wait side by side.
+	var closing sync.WaitGroup
+	defer closing.Wait()
+
+	for _, offset := range p.offsets {
+		l, err := p.attach(offset)
+		if err != nil {
+			return turn{}, err
+		}
+		defer closing.Go(func() { _ = l.Close() })
+	}
+	return takeTurn()
+}
+
+func (p *emptyProbes) attach(offset uint64) (link.Link, error) {
+	if p.multi {
+		return p.library.UprobeMulti(nil, p.program,
+			&link.UprobeMultiOptions{Addresses: []uint64{offset}, PID: uint32(p.pid)})
+	}
+	return p.library.Uprobe("empty", p.program, &link.UprobeOptions{Address: offset, PID: p.pid})
+}
+
+func placeHooks(path string) ([]uint64, error) {
+	f, err := elfprobe.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+
+	var offsets []uint64
+	for prefix, args := range tensorHooks {
+		symbol, ok := f.Find(prefix)
+		if !ok {
+			return nil, fmt.Errorf("%s has no symbol %s", path, prefix)
+		}
+		// A single-stepped probe would slow the yardstick, and flatter the ratio.
+		place := f.Place(symbol, args)
+		if !place.Emulated {
+			return nil, fmt.Errorf("%s has no emulated instruction to probe", symbol.Name)
+		}
+		offsets = append(offsets, place.Offset)
+	}
+	return offsets, nil
+}
+
+func findLibrary(pid int, name string) (string, error) {
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return "", err
+	}
+	mappings, err := proc.ProcMaps()
+	if err != nil {
+		return "", err
+	}
+	for _, m := range mappings {
+		if filepath.Base(m.Pathname) == name {
+			return m.Pathname, nil
+		}
+	}
+	return "", errors.New("the worker has not loaded " + name)
+}
