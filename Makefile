@@ -11,7 +11,7 @@ sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $
 C_FILES = $(call sources,'*.c' '*.h')
 SHELL_FILES = $(call sources,'*.sh' .ci/run)
 TYPED_PYTHON_FILES = $(call sources,'*.py' ':!test/' ':!*/testdata/*')
-GENERATED := 'bpf/*.o' 'bpf/*_bpfe[lb].go'
+GENERATED := 'tracer/internal/bpf/*.o' 'tracer/internal/bpf/*_bpfe[lb].go'
 
 .PHONY: help build demo test test-long gpu-check bench lint format generate check-generated provision tools
 

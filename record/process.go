@@ -35,11 +35,14 @@ type Process struct {
 	Lost  map[Loss]int64
 }
 
-// TotalLost counts all the events that the record lacks or has only in part.
+// TotalLost counts the allocations and frees that the record lacks, or has only
+// in part. A lost interval is none: it blurs time, and leaves the bytes right.
 func (p *Process) TotalLost() int64 {
 	var total int64
-	for _, n := range p.Lost {
-		total += n
+	for loss, n := range p.Lost {
+		if loss != LostInterval {
+			total += n
+		}
 	}
 	return total
 }

@@ -18,6 +18,9 @@ type Frame struct {
 	Position int
 }
 
+// UnknownFunction names a function whose code was gone before it could be read.
+const UnknownFunction = "<unknown>"
+
 // A Function is a piece of the job's code. Its names come from the job, and
 // may hold any bytes.
 type Function struct {

@@ -1,0 +1,48 @@
+/* The ring that carries rare events to user space. */
+#pragma once
+
+#include "process.h"
+
+#define RING_SIZE (16 << 20)
+
+struct {
+	MAP_INT(type, BPF_MAP_TYPE_RINGBUF);
+	MAP_INT(max_entries, RING_SIZE);
+} events SEC(".maps");
+
+/* Returns an event with its header filled in and, unless it is a stack, zeroes
+ * after that. Returns NULL, and counts the loss, if the ring is full. */
+INLINE void *begin_event(struct process *process, enum event_kind kind, u32 stack, u32 size)
+{
+	struct event_header *header = bpf_ringbuf_reserve(&events, size, 0);
+	if (!header) {
+		count_loss(process, LOSS_EVENT);
+		return NULL;
+	}
+	__builtin_memset(__builtin_assume_aligned(header, 8), 0,
+			 size == sizeof(struct stack_event) ? sizeof(*header) : size);
+	header->kind = kind;
+	header->process = process->id;
+	header->thread = bpf_get_current_pid_tgid();
+	header->interval = process->interval;
+	header->time = bpf_ktime_get_ns();
+	header->stack = stack;
+	return header;
+}
+
+#define BEGIN_EVENT(type, process, kind, stack)                                                    \
+	((type *)begin_event(process, kind, stack, sizeof(type)))
+
+/* Sends an event that can wait for the next drain. Waking the reader would cost
+ * the job more than the event did. */
+INLINE void send(void *event)
+{
+	bool filling = bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) > RING_SIZE / 16;
+	bpf_ringbuf_submit(event, filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+}
+
+/* Sends an event that user space must act on while the process is still there. */
+INLINE void send_now(void *event)
+{
+	bpf_ringbuf_submit(event, BPF_RB_FORCE_WAKEUP);
+}

@@ -1,0 +1,163 @@
+/* Names stacks, and cuts a process's time into intervals where their label changes. */
+#pragma once
+
+#include "event.h"
+#include "python.h"
+
+/* By a hash of the process and the frames. */
+struct {
+	MAP_INT(type, BPF_MAP_TYPE_HASH);
+	MAP_INT(map_flags, BPF_F_NO_PREALLOC);
+	MAP_INT(max_entries, 1 << 18);
+	MAP_TYPE(key, u64);
+	MAP_TYPE(value, struct stack_info);
+} stacks SEC(".maps");
+
+u32 last_stack_id = STACK_FIRST;
+
+/* Marks a label that is only the stack's id. */
+#define UNLABELLED 0x80000000
+
+#define MILLISECOND 1000000ULL
+/* A thread may open 10,000 intervals a second, and ten seconds' worth at once. */
+#define INTERVAL_PRICE (MILLISECOND / 10)
+#define INTERVAL_CREDIT (10000 * MILLISECOND)
+/* A glance can land on any instruction, so it could find new stacks for ever. */
+#define MAX_GLANCED_STACKS 16384
+#define SAMPLE_PERIOD (10 * MILLISECOND)
+/* The size of a chunk of CPython's data stack. */
+#define CHUNK_SIZE 16384
+
+/* Why a stack is looked at. */
+enum occasion {
+	ALLOCATION,
+	/* The rest are glances, which only keep the clock of phases running. */
+	FREE,
+	MARKER,
+	/* The thread was interrupted, maybe half way through a call. */
+	SAMPLE,
+	/* The thread has just woken up, at the place where it fell asleep. */
+	WAKING,
+};
+
+INLINE bool on_autograd_thread(void)
+{
+	const char *name = bpf_get_current_task_btf()->comm;
+	return *(const u64 *)name == *(const u64 *)"pt_autog";
+}
+
+INLINE struct stack_info *add_stack(struct current *cur, u64 hash, u64 top, u32 outer)
+{
+	u32 id = __sync_add_and_fetch(&last_stack_id, 1);
+	struct stack_event *event = BEGIN_EVENT(struct stack_event, cur->process, EVENT_STACK, id);
+	if (!event)
+		return NULL;
+	event->hash = hash;
+	event->outer = outer;
+	copy_frames(cur->thread, top, event);
+
+	struct stack_info info = {id, id | UNLABELLED};
+	if (bpf_map_update_elem(&stacks, &hash, &info, BPF_NOEXIST))
+		bpf_ringbuf_discard(event, BPF_RB_NO_WAKEUP);
+	else
+		send_now(event);
+	return bpf_map_lookup_elem(&stacks, &hash);
+}
+
+INLINE void open_interval(struct current *cur, u32 stack, u32 label, u64 now, u64 start)
+{
+	struct thread *thread = cur->thread;
+	if (thread->intervals_paid_until > now + INTERVAL_CREDIT) {
+		count_loss(cur->process, LOSS_INTERVAL);
+		return;
+	}
+	struct event_header *event =
+		BEGIN_EVENT(struct event_header, cur->process, EVENT_INTERVAL, stack);
+	if (!event)
+		return;
+	event->interval = __sync_add_and_fetch(&cur->process->interval, 1);
+	event->time = start;
+	send(event);
+
+	thread->label = label;
+	if (thread->intervals_paid_until < now)
+		thread->intervals_paid_until = now;
+	thread->intervals_paid_until += INTERVAL_PRICE;
+}
+
+/* Returns the id of the current stack, having opened an interval if its label
+ * is not the one that this thread had last. */
+static u32 observe(struct current *cur, enum occasion occasion)
+{
+	struct process *process = cur->process;
+	struct thread *thread = cur->thread;
+
+	/* Autograd's threads work for the thread that waits in backward. */
+	u32 outer = on_autograd_thread() ? process->backward_stack : 0;
+	if (outer && occasion != ALLOCATION)
+		return STACK_UNKNOWN;
+	u64 top = top_frame(thread);
+	if (outer && !top)
+		return outer;
+
+	u64 now = bpf_ktime_get_ns(), last_seen = thread->seen_at;
+	struct walk walk = {
+		.thread = thread, .next = top, .hash = mix(process->id, (u64)outer << 32)};
+	bpf_loop(top ? MAX_FRAMES : 0, hash_frame, &walk, 0);
+	if (walk.failed)
+		goto unknown;
+	bool torn = occasion == SAMPLE && thread->root_code && walk.root_code != thread->root_code;
+	if (torn || (!top && occasion >= SAMPLE))
+		return STACK_UNKNOWN;
+
+	u64 hash = walk.hash;
+	struct stack_info *info = bpf_map_lookup_elem(&stacks, &hash);
+	if (!info && occasion >= SAMPLE && process->glanced_stacks++ >= MAX_GLANCED_STACKS)
+		return STACK_UNKNOWN;
+	if (!info)
+		info = add_stack(cur, hash, top, outer);
+	if (!info)
+		goto unknown;
+
+	u32 id = info->id, label = info->label;
+	/* A thread that has never run Python has no phases to tell apart. */
+	if (label != thread->label && !outer && (top || thread->label)) {
+		thread->anchor_frame = outer_frame(thread, top, info->slack);
+		/* Had the thread run for longer before it slept, a sample would have seen it. */
+		bool backdate = occasion == WAKING && last_seen;
+		open_interval(cur, id, label, now, backdate ? last_seen + 1 : now);
+	}
+	thread->seen_at = now;
+	thread->top_frame = top;
+	thread->root_code = walk.root_code;
+	return id;
+
+unknown:
+	if (occasion == ALLOCATION)
+		count_loss(process, LOSS_STACK);
+	return STACK_UNKNOWN;
+}
+
+/* Glances at the stack if nothing else has for a while. */
+INLINE void observe_if_stale(struct current *cur, enum occasion occasion, u64 age)
+{
+	if (bpf_ktime_get_ns() - cur->thread->seen_at >= age)
+		observe(cur, occasion);
+}
+
+/* A free must count in the phase that made it: a phase may only free, and the
+ * job frees its leak as soon as it leaves its loop. To walk at every free would
+ * double the cost, so one read decides whether the phase can have changed. */
+INLINE void observe_free(struct current *cur, bool survivor)
+{
+	struct thread *thread = cur->thread;
+	if (!thread->state) {
+		observe(cur, FREE);
+		return;
+	}
+	u64 top = top_frame_of_state(thread);
+	bool returned = thread->anchor_frame - top < CHUNK_SIZE;
+	bool moved = top != thread->top_frame;
+	if (returned || (moved && (survivor || !top)))
+		observe(cur, FREE);
+}

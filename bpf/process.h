@@ -1,0 +1,124 @@
+/* Which processes are traced, and the state of their threads. */
+#pragma once
+
+#include "helpers.h"
+#include "types.h"
+
+/* The inode of the tracer's PID namespace, or zero if that is the first one. */
+volatile const u32 pid_namespace;
+
+/* By PID, as the tracer sees it. */
+struct {
+	MAP_INT(type, BPF_MAP_TYPE_HASH);
+	MAP_INT(map_flags, BPF_F_NO_PREALLOC);
+	MAP_INT(max_entries, 1 << 14);
+	MAP_TYPE(key, u32);
+	MAP_TYPE(value, struct process);
+} processes SEC(".maps");
+
+#define PAGE_SIZE 4096
+/* The part of an interpreter frame that the walk reads. */
+#define FRAME_SIZE 72
+#define SHORTCUTS 256
+
+struct thread {
+	/* The process that the next fields belong to. */
+	u32 process;
+	u32 label;
+	/* When the stack was last looked at, and its innermost frame then. */
+	u64 seen_at;
+	u64 top_frame;
+	/* The innermost frame that decides the phase. */
+	u64 anchor_frame;
+	/* The code of the outermost frame. */
+	u64 root_code;
+	/* The thread may open intervals while this is not far in the future. */
+	u64 intervals_paid_until;
+
+	struct python_layout python;
+	bool has_python;
+	/* Set between a device allocation and PyTorch's next report. */
+	bool new_segment;
+	/* The pthread slot that holds the PyThreadState, and what it last held. */
+	u64 state_slot;
+	u64 state;
+
+	/* The arguments of the device allocation under way. */
+	u64 device_result;
+	u64 device_size;
+	/* The latest anonymous mapping, which may be malloc's for a tensor. */
+	u64 mapping;
+	u64 mapping_size;
+
+	/* Scratch space of the stack walk; see python.h. */
+	u64 shortcuts[SHORTCUTS];
+	u8 window[PAGE_SIZE + FRAME_SIZE];
+	u8 lone_frame[FRAME_SIZE];
+};
+
+struct {
+	MAP_INT(type, BPF_MAP_TYPE_TASK_STORAGE);
+	MAP_INT(map_flags, BPF_F_NO_PREALLOC);
+	MAP_TYPE(key, int);
+	MAP_TYPE(value, struct thread);
+} threads SEC(".maps");
+
+/* Returns the PID of a task's process in the tracer's namespace, or zero. */
+static u32 visible_pid(struct task_struct *task)
+{
+	if (!pid_namespace)
+		return task->tgid;
+
+	struct pid *pid = task->group_leader->thread_pid;
+	u32 depth = pid->level;
+	struct upid *upid = pid->numbers;
+	/* From here on, the pointer is a number: the array is longer than its type says. */
+	bpf_probe_read_kernel(&upid, sizeof(upid), &upid);
+	for (u32 level = 0; level <= depth && level < 8; level++, upid++) {
+		struct pid_namespace *ns = KERNEL_READ(upid->ns);
+		if (KERNEL_READ(ns->ns.inum) == pid_namespace)
+			return KERNEL_READ(upid->nr);
+	}
+	return 0;
+}
+
+INLINE struct process *find_process(struct task_struct *task)
+{
+	u32 pid = visible_pid(task);
+	return bpf_map_lookup_elem(&processes, &pid);
+}
+
+INLINE void count_loss(struct process *process, enum loss loss)
+{
+	__sync_fetch_and_add(&process->lost[loss], 1);
+}
+
+/* The thread that a program runs on. */
+struct current {
+	struct process *process;
+	struct thread *thread;
+};
+
+/* Returns false if the current thread is not traced. */
+INLINE bool find_current(struct current *cur)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct process *process = find_process(task);
+	if (!process || !process->id)
+		return false;
+
+	struct thread *thread =
+		bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+	if (!thread) {
+		count_loss(process, LOSS_EVENT);
+		return false;
+	}
+	if (thread->process != process->id) {
+		/* The storage is new, or has outlived an exec. */
+		__builtin_memset(thread, 0, __builtin_offsetof(struct thread, shortcuts));
+		thread->process = process->id;
+	}
+	cur->process = process;
+	cur->thread = thread;
+	return true;
+}

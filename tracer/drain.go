@@ -1,0 +1,149 @@
+package tracer
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/bpf"
+)
+
+// sweepPeriod spaces out the scans of the table of live tensors.
+const sweepPeriod = 5 * time.Second
+
+// Drain returns what has happened since the last call: an update for each
+// traced process, parents first. An update with an Ending is that process's last.
+//
+// It must be called at least once a second, or the kernel's tables may fill.
+func (t *Tracer) Drain() ([]record.Update, error) {
+	return t.drain(false)
+}
+
+// Detach is the last Drain. It ends the record of every process.
+func (t *Tracer) Detach() ([]record.Update, error) {
+	return t.drain(true)
+}
+
+func (t *Tracer) drain(detach bool) ([]record.Update, error) {
+	// All that happened before now is in the table and the ring once they are swapped and flushed.
+	now := monotonic()
+	changes, err := t.kernel.swapChanges()
+	if err != nil {
+		return nil, err
+	}
+	if err := t.catchUp(); err != nil {
+		return nil, err
+	}
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := eachEntry(changes.BatchLookupAndDelete, t.onChange); err != nil {
+		return nil, fmt.Errorf("drain table of changes: %w", err)
+	}
+
+	var updates []record.Update
+	for _, p := range slices.SortedFunc(maps.Values(t.processes), func(a, b *process) int {
+		return cmp.Or(a.Start.Compare(b.Start), cmp.Compare(a.ID, b.ID))
+	}) {
+		if p.Ending == "" {
+			t.poll(p, now)
+		}
+		if detach {
+			t.end(p, record.Detached, now)
+			p.endedAt = min(p.endedAt, now)
+		}
+		updates = append(updates, t.update(p, now))
+	}
+	if len(t.graveyard) > 0 && !detach && time.Since(t.sweptAt) > sweepPeriod {
+		err = t.sweep()
+	}
+	return updates, err
+}
+
+func (t *Tracer) onChange(key bpf.KernelChangeKey, change bpf.KernelChange) {
+	p := t.processes[key.Process]
+	if p == nil {
+		return
+	}
+	pool := record.Pool{Layer: record.CUDATensor, Device: int(key.Pool)}
+	if key.Pool == bpf.HostPool {
+		pool = record.Pool{Layer: record.CPUTensor, Device: record.NoDevice}
+	}
+	p.intervals.addTensors(key.Interval, record.Origin{Pool: pool, Stack: t.stack(p, key.Stack)}, change)
+}
+
+// poll reads a process's counts of losses, and notices if its exit was one of them.
+func (t *Tracer) poll(p *process, now uint64) {
+	var state bpf.KernelProcess
+	if err := t.kernel.Processes.Lookup(uint32(p.PID), &state); err == nil && state.Id == p.id() {
+		p.Lost, p.missing = losses(state.Lost), false
+		return
+	}
+	// The first time, the event may still be on its way.
+	if p.missing {
+		p.note("how the process ended was not seen")
+		t.end(p, record.Exited, now)
+	}
+	p.missing = true
+}
+
+func (t *Tracer) update(p *process, now uint64) record.Update {
+	for _, entry := range p.account.Take(now) {
+		p.intervals.addEntry(entry)
+	}
+	intervals := p.intervals.take(now, t.wallTime)
+
+	update := record.Update{Process: p.describe(), Intervals: intervals}
+	if p.Ending != "" && p.endedAt <= now {
+		now = p.endedAt
+		t.forget(p)
+	} else {
+		// Its last changes are in the table that the next drain reads.
+		update.Process.Ending = ""
+	}
+	update.Process.End = t.wallTime(now)
+	if update.Process.End.Before(p.Start) {
+		update.Process.End = p.Start
+	}
+	return update
+}
+
+// forget frees what the kernel holds for a process that has ended.
+func (t *Tracer) forget(p *process) {
+	delete(t.processes, p.id())
+	if p.Ending == record.Detached {
+		return
+	}
+	// An entry that cannot be deleted was never made.
+	_ = t.kernel.Interpreters.Delete(p.id())
+	for _, known := range p.stacks {
+		_ = t.kernel.Stacks.Delete(known.hash)
+	}
+	if p.intervals.holdsTensors() {
+		t.graveyard[p.id()] = true
+	}
+}
+
+func (t *Tracer) sweep() error {
+	var dead []bpf.KernelBlockKey
+	err := eachEntry(t.kernel.Blocks.BatchLookup, func(key bpf.KernelBlockKey, _ bpf.KernelBlock) {
+		if t.graveyard[key.Process] {
+			dead = append(dead, key)
+		}
+	})
+	if err == nil && len(dead) > 0 {
+		_, err = t.kernel.Blocks.BatchDelete(dead, nil)
+	}
+	if err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+		return fmt.Errorf("forget the tensors of ended processes: %w", err)
+	}
+	clear(t.graveyard)
+	t.sweptAt = time.Now()
+	return nil
+}

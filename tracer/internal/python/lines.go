@@ -1,0 +1,76 @@
+package python
+
+import "sort"
+
+// A lineTable lists, by position, where the line changes.
+type lineTable []lineStart
+
+type lineStart struct{ position, line int32 }
+
+// The forms of an entry in co_linetable. Lower ones stay on the same line.
+const (
+	formOneLine   = 10 // to 12, for a line 0 to 2 further on
+	formNoColumns = 13
+	formLong      = 14
+)
+
+// parseLineTable decodes co_linetable. An instruction with no line of its own
+// is given that of the one before.
+func parseLineTable(data []byte, line int) lineTable {
+	table := lineTable{{0, int32(line)}}
+	position := 0
+	for i, head := range data {
+		// Only the first byte of an entry has its top bit set.
+		if head&0x80 == 0 {
+			continue
+		}
+		switch form := int(head >> 3 & 15); {
+		case form == formNoColumns || form == formLong:
+			line += signedVarint(data[i+1:])
+		case form >= formOneLine && form < formNoColumns:
+			line += form - formOneLine
+		}
+		if table[len(table)-1].line != int32(line) {
+			table = append(table, lineStart{int32(position), int32(line)})
+		}
+		position += int(head&7) + 1
+	}
+	return table
+}
+
+func signedVarint(data []byte) int {
+	value := 0
+	for i, b := range data[:min(len(data), 5)] {
+		value |= int(b&63) << (6 * i)
+		if b&64 == 0 {
+			break
+		}
+	}
+	if value&1 != 0 {
+		return -(value >> 1)
+	}
+	return value >> 1
+}
+
+func (t lineTable) at(position int) int {
+	next := sort.Search(len(t), func(i int) bool { return int(t[i].position) > position })
+	return int(t[max(next-1, 0)].line)
+}
+
+// lastPosition returns the last position below limit of the code that is
+// written most closely above a line, or on it.
+func (t lineTable) lastPosition(line, limit int) int {
+	position, best := 0, int32(0)
+	for i, start := range t {
+		if int(start.position) >= limit {
+			break
+		}
+		if int(start.line) <= line && start.line >= best {
+			best, position = start.line, limit-1
+			if i+1 < len(t) {
+				position = min(position, int(t[i+1].position)-1)
+			}
+		}
+	}
+	return position
+}

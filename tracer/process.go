@@ -1,0 +1,233 @@
+package tracer
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/books"
+	"github.com/memphase/memphase/tracer/internal/bpf"
+	"github.com/memphase/memphase/tracer/internal/python"
+)
+
+// A process is one traced address space.
+type process struct {
+	record.Process
+	// endedAt is on the kernel's clock.
+	endedAt uint64
+	// missing is set if the last drain did not find the process in the kernel's table.
+	missing bool
+
+	libraries []*library
+	links     map[fileID][]io.Closer
+
+	python *python.Interpreter
+	code   map[codeKey]*code
+	stacks map[uint32]knownStack
+	label  Labeler
+
+	account   books.Account
+	intervals assembler
+}
+
+func (p *process) id() uint32 { return uint32(p.ID) }
+
+func (p *process) note(format string, args ...any) {
+	note := strings.ReplaceAll(fmt.Sprintf(format, args...), "\n", "; ")
+	if !slices.Contains(p.Notes, note) {
+		p.Notes = append(p.Notes, note)
+	}
+}
+
+func (t *Tracer) addProcess(id uint32, pid int, now uint64) *process {
+	p := &process{
+		Process:   record.Process{ID: record.ProcessID(id), PID: pid, Rank: record.NoRank, Start: t.wallTime(now)},
+		links:     make(map[fileID][]io.Closer),
+		code:      make(map[codeKey]*code),
+		stacks:    make(map[uint32]knownStack),
+		label:     t.label,
+		intervals: newAssembler(now),
+	}
+	t.processes[id] = p
+	return p
+}
+
+// FollowChildren traces the children that a process starts from now on, but
+// not the process itself.
+func (t *Tracer) FollowChildren(pid int) error {
+	if err := t.kernel.Processes.Put(uint32(pid), bpf.KernelProcess{}); err != nil {
+		return fmt.Errorf("follow children of %d: %w", pid, err)
+	}
+	return nil
+}
+
+// Attach traces running processes and their descendants. Those that are traced
+// already are left as they are.
+func (t *Tracer) Attach(pids ...int) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+
+	for _, pid := range pids {
+		pid, err := Resolve(pid)
+		if err != nil {
+			return err
+		}
+		if err := t.attachOne(pid, 0); err != nil {
+			return err
+		}
+	}
+	// The kernel follows the forks of whatever is attached, so this ends once it
+	// has caught up with the children that were there before.
+	for found := true; found; {
+		found = false
+		children := childrenByParent()
+		for _, parent := range slices.Collect(maps.Values(t.processes)) {
+			for _, child := range children[parent.PID] {
+				before := len(t.processes)
+				if parent.Ending == "" && child != os.Getpid() {
+					if err := t.attachOne(child, parent.ID); err != nil {
+						parent.note("its child %d is not traced: %v", child, err)
+					}
+				}
+				found = found || len(t.processes) > before
+			}
+		}
+	}
+	return nil
+}
+
+func (t *Tracer) attachOne(pid int, parent record.ProcessID) error {
+	now := monotonic()
+	id := t.lastID
+	err := t.kernel.Processes.Update(uint32(pid), bpf.KernelProcess{Id: id}, ebpf.UpdateNoExist)
+	if errors.Is(err, ebpf.ErrKeyExist) {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("attach to %d: %w", pid, err)
+	}
+	t.lastID += 2
+
+	p := t.addProcess(id, pid, now)
+	p.Parent, p.Late = parent, true
+	p.Name, p.Rank = identify(pid, "")
+	t.scan(p)
+	if !alive(pid) {
+		// It ended before the kernel knew to look out for that.
+		_ = t.kernel.Processes.Delete(uint32(pid))
+		t.end(p, record.Exited, monotonic())
+	}
+	return nil
+}
+
+// Traces reports whether a process is traced.
+func (t *Tracer) Traces(pid int) bool {
+	var state bpf.KernelProcess
+	return t.kernel.Processes.Lookup(uint32(pid), &state) == nil
+}
+
+func (t *Tracer) onFork(event *bpf.KernelProcessEvent) {
+	h := &event.Header
+	child := t.addProcess(h.Process, int(h.Pid), h.Time)
+	child.Name = bpf.String(event.Name[:])
+	parent := t.processes[event.Parent]
+	if parent == nil {
+		return
+	}
+	child.Parent, child.Name, child.Rank = parent.ID, parent.Name, parent.Rank
+	// A vfork child borrows its parent's memory, and only to call exec.
+	if h.Kind == bpf.KernelEventKindEVENT_FORK {
+		t.adopt(child, parent.libraries)
+		child.code = maps.Clone(parent.code)
+	}
+}
+
+func (t *Tracer) onExec(event *bpf.KernelProcessEvent) {
+	h := &event.Header
+	p := t.addProcess(h.Process, int(h.Pid), h.Time)
+	if old := t.processes[event.Parent]; old != nil {
+		p.Parent = old.ID
+		p.links, old.links = old.links, nil
+		old.Lost = losses(event.Lost)
+		t.end(old, record.Replaced, h.Time)
+	}
+	t.scan(p)
+	p.Name, p.Rank = identify(p.PID, bpf.String(event.Name[:]))
+}
+
+func (t *Tracer) onExit(p *process, event *bpf.KernelProcessEvent) {
+	p.Lost = losses(event.Lost)
+	if signal := int(event.Status & 0x7f); signal != 0 {
+		p.Status = signal
+		t.end(p, record.Killed, event.Header.Time)
+		return
+	}
+	p.Status = int(event.Status >> 8 & 0xff)
+	t.end(p, record.Exited, event.Header.Time)
+}
+
+func (t *Tracer) end(p *process, ending record.Ending, now uint64) {
+	if p.Ending != "" {
+		return
+	}
+	p.Ending, p.endedAt = ending, now
+	t.removeProbes(p)
+	p.account.Close(now)
+	t.segments.Forget(&p.account)
+	if t.running() == 0 {
+		select {
+		case t.exits <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func losses(counts [bpf.KernelLossLOSS_KINDS]uint64) map[record.Loss]int64 {
+	names := [bpf.KernelLossLOSS_KINDS]record.Loss{
+		bpf.KernelLossLOSS_EVENT:    record.LostEvent,
+		bpf.KernelLossLOSS_BLOCK:    record.LostBlock,
+		bpf.KernelLossLOSS_CHANGE:   record.LostChange,
+		bpf.KernelLossLOSS_STACK:    record.LostStack,
+		bpf.KernelLossLOSS_INTERVAL: record.LostInterval,
+	}
+	lost := make(map[record.Loss]int64)
+	for kind, n := range counts {
+		if n > 0 {
+			lost[names[kind]] = int64(n)
+		}
+	}
+	return lost
+}
+
+// describe returns a copy of what is known of the process.
+func (p *process) describe() record.Process {
+	d := p.Process
+	d.Notes = slices.Clone(p.Notes)
+	d.Coverage = map[record.Layer]record.Coverage{record.Mmap: record.Exact, record.Shm: record.Exact}
+	expectCUDA := false
+	for _, lib := range p.libraries {
+		if lib.has(bpf.KernelHookHOOK_CPU_NEW) && lib.has(bpf.KernelHookHOOK_CPU_DELETE) {
+			d.Coverage[record.CPUTensor] = record.Exact
+		}
+		if lib.has(bpf.KernelHookHOOK_DEVICE_ALLOC) {
+			d.Coverage[record.CUDADriver] = record.Exact
+		}
+		expectCUDA = expectCUDA || strings.HasPrefix(lib.name, torchCUDA)
+	}
+	// The probe is no proof: PyTorch's other allocators never call it.
+	switch {
+	case p.intervals.saw(record.CUDATensor):
+		d.Coverage[record.CUDATensor], d.Coverage[record.CUDACache] = record.Exact, record.Counters
+	case expectCUDA && p.intervals.saw(record.CPUTensor):
+		d.Notes = append(d.Notes, "no CUDA tensor was seen: either none was made, or the job does not use "+
+			"PyTorch's caching allocator (backend:cudaMallocAsync, a pluggable allocator)")
+	}
+	return d
+}

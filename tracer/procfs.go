@@ -1,0 +1,143 @@
+package tracer
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"github.com/memphase/memphase/record"
+)
+
+// Resolve returns the process that a PID or thread id belongs to, or the
+// reason why it cannot be traced.
+func Resolve(pid int) (int, error) {
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0, fmt.Errorf("no process has PID %d: look it up with ps, in the PID namespace where memphase runs", pid)
+	}
+	status, statusErr := proc.NewStatus()
+	stat, statErr := proc.Stat()
+	if err := errors.Join(statusErr, statErr); err != nil {
+		return 0, fmt.Errorf("read process %d: %w", pid, err)
+	}
+	const kernelThread = 0x00200000
+	switch {
+	case !alive(status.TGID):
+		return 0, fmt.Errorf("process %d has ended: name one that is running", pid)
+	case stat.Flags&kernelThread != 0:
+		return 0, fmt.Errorf("PID %d is a kernel thread: name a process of the job", pid)
+	case status.TGID == os.Getpid():
+		return 0, fmt.Errorf("PID %d is memphase itself: name a process of the job", pid)
+	}
+	return status.TGID, nil
+}
+
+func alive(pid int) bool {
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return false
+	}
+	stat, err := proc.Stat()
+	return err == nil && (stat.State != "Z" && stat.State != "X" || stat.NumThreads > 1)
+}
+
+func childrenByParent() map[int][]int {
+	children := make(map[int][]int)
+	procs, _ := procfs.AllProcs() // Whatever was listed is the best that is known.
+	for _, proc := range procs {
+		if stat, err := proc.Stat(); err == nil && stat.State != "Z" {
+			children[stat.PPID] = append(children[stat.PPID], proc.PID)
+		}
+	}
+	return children
+}
+
+// underSeccomp errs towards yes.
+func underSeccomp(pid int) bool {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	return err != nil || bytes.Contains(status, []byte("\nSeccomp:\t2"))
+}
+
+// Name returns the program of a process and, for Python, its script.
+func Name(pid int) string {
+	name, _ := identify(pid, "")
+	return name
+}
+
+// identify returns the name and rank of a process. If it has ended, all that is
+// left is comm, the kernel's short name for it.
+func identify(pid int, comm string) (name string, rank int) {
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return comm, record.NoRank
+	}
+	name = comm
+	if argv, _ := proc.CmdLine(); len(argv) > 0 {
+		name = CommandName(argv)
+	}
+	environment, _ := proc.Environ() // Without it there is just no rank.
+	return name, rankIn(environment)
+}
+
+// CommandName names a command by its program and, for Python, its script. Other
+// arguments may be secrets.
+func CommandName(argv []string) string {
+	// A process that sets its title puts all of it in the first argument.
+	program, _, _ := strings.Cut(path.Base(argv[0]), " ")
+	if !strings.HasPrefix(program, "python") {
+		return program
+	}
+	for i := 1; i < len(argv); i++ {
+		switch arg := argv[i]; {
+		case !strings.HasPrefix(arg, "-"):
+			return program + " " + path.Base(arg)
+		case strings.HasPrefix(arg, "-W") || strings.HasPrefix(arg, "-X"):
+			if len(arg) == 2 {
+				i++
+			}
+		case arg == "-" || strings.Contains(arg, "c"):
+			return program
+		}
+	}
+	return program
+}
+
+// rankIn is the only reader of a job's environment, and keeps only a number.
+func rankIn(environment []string) int {
+	for _, name := range []string{"RANK=", "OMPI_COMM_WORLD_RANK=", "SLURM_PROCID="} {
+		for _, variable := range environment {
+			if value, ok := strings.CutPrefix(variable, name); ok {
+				if rank, err := strconv.Atoi(value); err == nil && rank >= 0 {
+					return rank
+				}
+			}
+		}
+	}
+	return record.NoRank
+}
+
+// processMemory reads the memory of a process, without stopping it.
+type processMemory int
+
+func (pid processMemory) ReadAt(data []byte, address int64) (int, error) {
+	if len(data) == 0 {
+		return 0, nil
+	}
+	local := unix.Iovec{Base: &data[0]}
+	local.SetLen(len(data))
+	n, err := unix.ProcessVMReadv(int(pid), []unix.Iovec{local}, []unix.RemoteIovec{{Base: uintptr(address), Len: len(data)}}, 0)
+	if err != nil {
+		return 0, err
+	}
+	if n < len(data) {
+		return n, unix.EFAULT
+	}
+	return n, nil
+}

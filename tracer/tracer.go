@@ -1,0 +1,141 @@
+// Package tracer watches the memory of live processes, and yields records.
+//
+// It is the only package that touches the kernel or a job. It never writes to a
+// job, stops it or signals it.
+package tracer
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/cilium/ebpf/ringbuf"
+	"golang.org/x/sys/unix"
+
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/books"
+)
+
+// A Labeler says where a thread's time must be cut into intervals: wherever the
+// label of its stack changes. slack is the number of innermost frames that can
+// move without changing the label. A Labeler is called from any goroutine.
+type Labeler func(*record.Stack) (label uint32, slack int)
+
+// Options configure a Tracer.
+type Options struct {
+	// Label is the first Labeler of every process. If it is nil, every change
+	// of stack opens an interval.
+	Label Labeler
+	// PerfUprobes keeps the tracer from using uprobe_multi.
+	PerfUprobes bool
+}
+
+// A Tracer traces processes, and all that they go on to start.
+type Tracer struct {
+	kernel *kernel
+	label  Labeler
+	// bootTime converts the kernel's clock to wall time. It is read once, so that
+	// a record keeps its order when the system's clock is set.
+	bootTime time.Time
+
+	ring *ringbuf.Reader
+	// caughtUp gets a value when the reader has emptied the ring after a Flush,
+	// and is closed when the reader ends.
+	caughtUp chan struct{}
+	exits    chan struct{}
+
+	// mu guards the rest, which the reader shares with the caller.
+	mu        sync.Mutex
+	processes map[uint32]*process
+	lastID    uint32
+	libraries libraries
+	stacks    interner
+	segments  *books.Segments
+	// graveyard holds ended processes whose tensors are still in the kernel's table.
+	graveyard map[uint32]bool
+	sweptAt   time.Time
+}
+
+// New loads the kernel side. Nothing is traced until Attach or FollowChildren.
+func New(opts Options) (*Tracer, error) {
+	k, err := loadKernel(opts.PerfUprobes)
+	if err != nil {
+		return nil, err
+	}
+	ring, err := ringbuf.NewReader(k.Events)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("open event ring: %w", err), k.close())
+	}
+	t := &Tracer{
+		kernel:    k,
+		label:     opts.Label,
+		bootTime:  time.Now().Round(0).Add(-time.Duration(monotonic())),
+		ring:      ring,
+		caughtUp:  make(chan struct{}),
+		exits:     make(chan struct{}, 1),
+		processes: make(map[uint32]*process),
+		lastID:    1,
+		libraries: make(libraries),
+		stacks:    newInterner(),
+		segments:  books.NewSegments(),
+		graveyard: make(map[uint32]bool),
+	}
+	go t.readEvents()
+	return t, nil
+}
+
+// Exits gets a value when the last traced process has ended.
+func (t *Tracer) Exits() <-chan struct{} {
+	return t.exits
+}
+
+// Running returns the number of traced processes that have not ended.
+func (t *Tracer) Running() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.running()
+}
+
+func (t *Tracer) running() (n int) {
+	for _, p := range t.processes {
+		if p.Ending == "" {
+			n++
+		}
+	}
+	return n
+}
+
+// Relabel gives a process a new Labeler, for its old stacks as well.
+func (t *Tracer) Relabel(id record.ProcessID, label Labeler) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p := t.processes[uint32(id)]; p != nil && p.Ending == "" {
+		p.label = label
+		for stackID := range p.stacks {
+			t.applyLabel(p, stackID)
+		}
+	}
+}
+
+// Close removes every probe. What has not been drained is lost; see Detach.
+func (t *Tracer) Close() error {
+	err := t.ring.Close()
+	for range t.caughtUp { //nolint:revive // Wait for the reader to end.
+	}
+	for _, p := range t.processes {
+		t.removeProbes(p)
+	}
+	return errors.Join(err, t.kernel.close(), t.libraries.close())
+}
+
+// monotonic reads the clock that the kernel side uses, in nanoseconds.
+func monotonic() uint64 {
+	var ts unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &ts) // It cannot fail for this clock.
+	return uint64(ts.Nano())
+}
+
+func (t *Tracer) wallTime(monotonic uint64) time.Time {
+	return t.bootTime.Add(time.Duration(monotonic))
+}
