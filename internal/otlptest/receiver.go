@@ -1,0 +1,258 @@
+// Package otlptest runs OpenTelemetry back ends for tests, on loopback.
+package otlptest
+
+import (
+	"compress/gzip"
+	"context"
+	"encoding/pem"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	collectorpb "go.opentelemetry.io/proto/otlp/collector/trace/v1"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	_ "google.golang.org/grpc/encoding/gzip" // As a collector does.
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+)
+
+// maxRequest is what a gRPC server takes by default.
+const maxRequest = 4 << 20
+
+// A Receiver is an OTLP server that keeps what it is sent.
+type Receiver struct {
+	// URL and Protocol are values for OTEL_EXPORTER_OTLP_ENDPOINT and _PROTOCOL.
+	URL, Protocol string
+
+	mu       sync.Mutex
+	spans    Spans
+	header   http.Header
+	requests int
+	mode     Mode
+}
+
+// A Mode is how a Receiver answers.
+type Mode int
+
+// The modes.
+const (
+	Accept Mode = iota
+	// Unavailable refuses requests.
+	Unavailable
+	// Hang takes requests and never answers.
+	Hang
+	// RejectOne keeps all but the last span of a request, and says so.
+	RejectOne
+)
+
+// Start runs a receiver for "grpc" or "http/protobuf" until the test ends.
+func Start(t testing.TB, protocol string) *Receiver {
+	t.Helper()
+	r := &Receiver{Protocol: protocol}
+	handler := r.handler(t)
+	if server, ok := handler.(*grpc.Server); ok {
+		listener := listen(t)
+		go func() { _ = server.Serve(listener) }()
+		r.URL = "http://" + listener.Addr().String()
+		return r
+	}
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	r.URL = server.URL
+	return r
+}
+
+// StartTLS is Start with TLS. It also returns a file with the certificate to trust.
+func StartTLS(t testing.TB, protocol string) (r *Receiver, certificate string) {
+	t.Helper()
+	r = &Receiver{Protocol: protocol}
+	server := httptest.NewUnstartedServer(r.handler(t))
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	r.URL = server.URL
+
+	certificate = filepath.Join(t.TempDir(), "certificate.pem")
+	block := &pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}
+	check(t, os.WriteFile(certificate, pem.EncodeToMemory(block), 0o600))
+	return r, certificate
+}
+
+// Dead returns a URL that refuses connections. Its port is held until the test
+// ends, so that nothing else can come to listen on it.
+func Dead(t testing.TB) string {
+	t.Helper()
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	check(t, err)
+	t.Cleanup(func() { _ = syscall.Close(fd) })
+	check(t, syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+	addr, err := syscall.Getsockname(fd)
+	check(t, err)
+	return "http://127.0.0.1:" + strconv.Itoa(addr.(*syscall.SockaddrInet4).Port)
+}
+
+// Env returns the variables that send a command's spans to r.
+func (r *Receiver) Env() []string {
+	return []string{"OTEL_EXPORTER_OTLP_ENDPOINT=" + r.URL, "OTEL_EXPORTER_OTLP_PROTOCOL=" + r.Protocol}
+}
+
+// SetMode changes how later requests are answered.
+func (r *Receiver) SetMode(mode Mode) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.mode = mode
+}
+
+// Spans returns those that were accepted so far.
+func (r *Receiver) Spans() Spans {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.spans)
+}
+
+// Requests counts them, whether accepted or not.
+func (r *Receiver) Requests() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.requests
+}
+
+// Header returns a header of the last request.
+func (r *Receiver) Header(name string) string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.header.Get(name)
+}
+
+// Await waits until the spans are enough, and returns them.
+func (r *Receiver) Await(t testing.TB, enough func(Spans) bool) Spans {
+	t.Helper()
+	await(t, func() bool { return enough(r.Spans()) })
+	return r.Spans()
+}
+
+func (r *Receiver) handler(t testing.TB) http.Handler {
+	t.Helper()
+	switch r.Protocol {
+	case "grpc":
+		server := grpc.NewServer()
+		collectorpb.RegisterTraceServiceServer(server, grpcService{receiver: r})
+		t.Cleanup(server.Stop)
+		return server
+	case "http/protobuf":
+		mux := http.NewServeMux()
+		mux.HandleFunc("POST /v1/traces", r.serveHTTP)
+		return mux
+	}
+	t.Fatalf("unknown protocol %q", r.Protocol)
+	return nil
+}
+
+// take returns nil if the request is refused.
+func (r *Receiver) take(ctx context.Context, header http.Header, request *collectorpb.ExportTraceServiceRequest) *collectorpb.ExportTraceServiceResponse {
+	spans := flatten(request.GetResourceSpans())
+	var response *collectorpb.ExportTraceServiceResponse
+
+	r.mu.Lock()
+	r.requests++
+	r.header = header
+	mode := r.mode
+	switch mode {
+	case Accept:
+		r.spans = append(r.spans, spans...)
+		response = &collectorpb.ExportTraceServiceResponse{}
+	case RejectOne:
+		r.spans = append(r.spans, spans[:len(spans)-1]...)
+		response = &collectorpb.ExportTraceServiceResponse{
+			PartialSuccess: &collectorpb.ExportTracePartialSuccess{RejectedSpans: 1, ErrorMessage: "too old"},
+		}
+	}
+	r.mu.Unlock()
+
+	if mode == Hang {
+		<-ctx.Done()
+	}
+	return response
+}
+
+func (r *Receiver) serveHTTP(w http.ResponseWriter, req *http.Request) {
+	var request collectorpb.ExportTraceServiceRequest
+	body, err := readBody(w, req)
+	if err == nil {
+		err = proto.Unmarshal(body, &request)
+	}
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	response := r.take(req.Context(), req.Header.Clone(), &request)
+	if response == nil {
+		http.Error(w, "down for\nmaintenance", http.StatusServiceUnavailable)
+		return
+	}
+	body, _ = proto.Marshal(response)
+	w.Header().Set("Content-Type", "application/x-protobuf")
+	_, _ = w.Write(body)
+}
+
+func readBody(w http.ResponseWriter, req *http.Request) (_ []byte, err error) {
+	body := req.Body
+	if req.Header.Get("Content-Encoding") == "gzip" {
+		if body, err = gzip.NewReader(body); err != nil {
+			return nil, err
+		}
+	}
+	return io.ReadAll(http.MaxBytesReader(w, body, maxRequest))
+}
+
+type grpcService struct {
+	collectorpb.UnimplementedTraceServiceServer
+	receiver *Receiver
+}
+
+func (s grpcService) Export(ctx context.Context, request *collectorpb.ExportTraceServiceRequest) (*collectorpb.ExportTraceServiceResponse, error) {
+	md, _ := metadata.FromIncomingContext(ctx)
+	header := make(http.Header)
+	for name, values := range md {
+		header[http.CanonicalHeaderKey(name)] = values
+	}
+	if response := s.receiver.take(ctx, header, request); response != nil {
+		return response, nil
+	}
+	return nil, status.Error(codes.Unavailable, "down for\nmaintenance")
+}
+
+func listen(t testing.TB) net.Listener {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	return listener
+}
+
+// await polls. Its limit only turns a hang into a failure.
+func await(t testing.TB, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(2 * time.Minute); !done(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("gave up waiting for the back end")
+		}
+	}
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
