@@ -1,0 +1,97 @@
+package otlp
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"unicode"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/sdk"
+	"go.opentelemetry.io/otel/sdk/resource"
+	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+
+	"github.com/memphase/memphase/phase"
+	"github.com/memphase/memphase/record"
+)
+
+const (
+	stepKey  = attribute.Key("memphase.step")
+	phaseKey = attribute.Key("memphase.phase")
+
+	maxText = 2048
+)
+
+// clean makes a string from the job or the back end fit to pass on: one line of
+// valid UTF-8, of a bounded length.
+func clean(s string) string {
+	if len(s) > maxText {
+		s = s[:maxText] + "..."
+	}
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, s)
+}
+
+func text(key attribute.Key, value string) attribute.KeyValue {
+	return key.String(clean(value))
+}
+
+// identity joins the spans of a job's ranks and nodes.
+func (s *subject) identity() []attribute.KeyValue {
+	attrs := []attribute.KeyValue{text("memphase.job", s.job.Name), text("memphase.job.id", s.job.ID)}
+	if s.process.Rank != record.NoRank {
+		attrs = append(attrs, attribute.Int("memphase.rank", s.process.Rank))
+	}
+	return attrs
+}
+
+// resource describes the traced process. The SDK's detectors would describe memphase.
+func (s *subject) resource() *resource.Resource {
+	attrs := append(s.identity(),
+		text(semconv.ServiceNameKey, cmp.Or(s.job.Name, s.process.Name, "unknown_service")),
+		text(semconv.ServiceInstanceIDKey, fmt.Sprintf("%s-%d", s.job.ID, s.process.ID)),
+		text(semconv.HostNameKey, s.job.Host),
+		semconv.ProcessPID(s.process.PID),
+		text(semconv.ProcessTitleKey, s.process.Name),
+		semconv.TelemetrySDKName("opentelemetry"),
+		semconv.TelemetrySDKLanguageGo,
+		semconv.TelemetrySDKVersion(sdk.Version()))
+	if s.process.Python != "" {
+		attrs = append(attrs, semconv.ProcessRuntimeName("cpython"), text(semconv.ProcessRuntimeVersionKey, s.process.Python))
+	}
+	// The last value of a key wins.
+	return resource.NewWithAttributes(semconv.SchemaURL, append(attrs, resource.Environment().Attributes()...)...)
+}
+
+// usage returns the bytes of each layer, summed over devices.
+func (s *subject) usage(usage []phase.Usage) (attrs []attribute.KeyValue) {
+	var sum phase.Usage
+	for i, u := range usage {
+		prefix := "memphase." + clean(string(u.Pool.Layer))
+		if s.multiGPU && u.Pool.Device != record.NoDevice {
+			attrs = appendBytes(attrs, fmt.Sprintf("%s.device.%d", prefix, u.Pool.Device), u)
+		}
+		sum.Allocated += u.Allocated
+		sum.Freed += u.Freed
+		sum.Retained += u.Retained
+		sum.Peak += u.Peak
+		sum.Live += u.Live
+		if i == len(usage)-1 || usage[i+1].Pool.Layer != u.Pool.Layer {
+			attrs, sum = appendBytes(attrs, prefix, sum), phase.Usage{}
+		}
+	}
+	return attrs
+}
+
+func appendBytes(attrs []attribute.KeyValue, prefix string, u phase.Usage) []attribute.KeyValue {
+	return append(attrs,
+		attribute.Int64(prefix+".allocated_bytes", u.Allocated),
+		attribute.Int64(prefix+".freed_bytes", u.Freed),
+		attribute.Int64(prefix+".retained_bytes", u.Retained),
+		attribute.Int64(prefix+".peak_bytes", u.Peak),
+		attribute.Int64(prefix+".live_bytes", u.Live))
+}

@@ -1,0 +1,156 @@
+// Package otlp sends steps, phases and findings to an OpenTelemetry back end,
+// as spans.
+//
+// A track cuts the timeline of each process into blocks, and each block is one
+// trace. A sender turns the blocks into spans and delivers them in order, in
+// the background.
+package otlp
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/record"
+)
+
+// Config sets up an Exporter. All else comes from the OTEL_* variables.
+type Config struct {
+	// Endpoint is the value of --otlp-endpoint. If it is empty, the environment decides.
+	Endpoint string
+	// Sent says what not to send again. Marks for other endpoints are ignored.
+	Sent []record.Sent
+	// Warn, if set, hears of each kind of trouble once, from within Update or Close.
+	Warn func(error)
+}
+
+// Stats sum up an export.
+type Stats struct {
+	Endpoint string
+	// Spans counts those that the back end accepted.
+	Spans int
+	// SkippedSteps counts those that it had before.
+	SkippedSteps int
+	// TraceID names a trace worth opening: one with the worst finding, if there
+	// is any. It is empty if nothing was delivered.
+	TraceID string
+}
+
+// An Exporter sends the spans of one job. It is not safe for concurrent use.
+type Exporter struct {
+	sender  *sender
+	tracks  map[record.ProcessID]*track
+	skipped int
+	// findings are the keys of the latest findings, worst first.
+	findings []string
+
+	warn   func(error)
+	warned map[trouble]bool
+	now    func() time.Time
+}
+
+// A trouble is a kind of warning.
+type trouble int
+
+const (
+	unreachable trouble = iota
+	rejected
+	fellBehind
+)
+
+// New returns an Exporter, which must be closed. It does not wait for the back end.
+func New(config Config) (*Exporter, error) {
+	target, err := resolve(config.Endpoint)
+	if err != nil {
+		return nil, err
+	}
+	client, err := target.connect()
+	if err != nil {
+		return nil, fmt.Errorf("set up export to %s: %w", target.url, err)
+	}
+	e := &Exporter{
+		tracks: make(map[record.ProcessID]*track),
+		warn:   config.Warn,
+		warned: make(map[trouble]bool),
+		now:    time.Now,
+	}
+	marks := make(map[record.ProcessID]record.Sent)
+	for _, mark := range config.Sent {
+		if mark.Endpoint == target.url {
+			marks[mark.Process] = mark
+			e.tracks[mark.Process] = resumeTrack(mark)
+		}
+	}
+	e.sender = startSender(client, target.url, marks)
+	return e, nil
+}
+
+// Update queues what is new in r and ready to go, which is everything if final
+// is set. It does not wait for the network. Of r it keeps only steps and stacks.
+func (e *Exporter) Update(r *diagnose.Report, final bool) {
+	findings := make(map[record.ProcessID][]*diagnose.Finding)
+	e.findings = e.findings[:0]
+	for i := range r.Findings {
+		f := &r.Findings[i]
+		findings[f.Process] = append(findings[f.Process], f)
+		e.findings = append(e.findings, f.Key())
+	}
+
+	now := e.now()
+	for i := range r.Processes {
+		p := &r.Processes[i]
+		if p.Timeline == nil {
+			continue
+		}
+		t := e.tracks[p.ID]
+		if t == nil {
+			t = new(track)
+			e.tracks[p.ID] = t
+		}
+		// While the queue is full, steps wait in their timeline.
+		if !t.ready(p, len(findings[p.ID]) > 0, now, final) || (!final && e.sender.full()) {
+			continue
+		}
+		blocks, skipped := t.cut(&r.Job, p, findings[p.ID], now)
+		e.sender.enqueue(blocks)
+		e.skipped += skipped
+		if t.gap {
+			e.report(fellBehind, fmt.Errorf("some steps were not sent to %s in time; memphase report --format otlp sends them", e.sender.endpoint))
+		}
+	}
+
+	// After the final update, it is for Close to tell.
+	if !final {
+		failure, rejection := e.sender.troubles()
+		if failure != nil {
+			e.report(unreachable, fmt.Errorf("%w; still trying, and the recording is not affected", failure))
+		}
+		e.report(rejected, rejection)
+	}
+}
+
+func (e *Exporter) report(kind trouble, err error) {
+	if err != nil && e.warn != nil && !e.warned[kind] {
+		e.warned[kind] = true
+		e.warn(err)
+	}
+}
+
+// Sent returns how far the back end has acknowledged the spans of each process,
+// with no step missing. It can be called after Close.
+func (e *Exporter) Sent() []record.Sent {
+	return e.sender.sent()
+}
+
+// Close delivers what is queued. It gives up when ctx ends, or when the back end
+// has taken nothing for a few seconds. The Stats are valid in either case.
+func (e *Exporter) Close(ctx context.Context) (Stats, error) {
+	err := e.sender.close(ctx, closeTimeout())
+	_, rejection := e.sender.troubles()
+	e.report(rejected, rejection)
+
+	stats := e.sender.stats(e.findings)
+	stats.SkippedSteps = e.skipped
+	return stats, err
+}

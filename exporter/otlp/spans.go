@@ -1,0 +1,149 @@
+package otlp
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/memphase/memphase/phase"
+)
+
+const (
+	// maxEvents bounds the findings on one span, and so its size.
+	maxEvents = 8
+	// instant is the length of a finding span. Jaeger warns of spans that have none.
+	instant = time.Microsecond
+)
+
+// A builder makes the spans of one block.
+type builder struct {
+	*block
+	tracer trace.Tracer
+	ids    fixedIDs
+	common []attribute.KeyValue
+	done   collector
+}
+
+// A collector keeps ended spans. The SDK's batch processor would drop them
+// silently, and never says which were delivered.
+type collector []sdktrace.ReadOnlySpan
+
+func (c *collector) OnEnd(s sdktrace.ReadOnlySpan)                 { *c = append(*c, s) }
+func (*collector) OnStart(context.Context, sdktrace.ReadWriteSpan) {}
+func (*collector) ForceFlush(context.Context) error                { return nil }
+func (*collector) Shutdown(context.Context) error                  { return nil }
+
+// build returns the spans of a block, each after its parent.
+func build(block *block) []sdktrace.ReadOnlySpan {
+	b := &builder{block: block, ids: fixedIDs{trace: block.root.TraceID()}, common: block.identity()}
+	// The figures of eight GPUs exceed the default limit.
+	limits := sdktrace.NewSpanLimits()
+	limits.AttributeCountLimit = -1
+	b.tracer = sdktrace.NewTracerProvider(
+		sdktrace.WithResource(b.resource()),
+		sdktrace.WithIDGenerator(&b.ids),
+		sdktrace.WithSampler(sdktrace.AlwaysSample()),
+		sdktrace.WithRawSpanLimits(limits),
+		sdktrace.WithSpanProcessor(&b.done),
+	).Tracer("memphase", trace.WithInstrumentationVersion(clean(b.job.Version)))
+
+	root := b.rootSpan()
+	for _, step := range b.steps {
+		b.stepSpans(root, step)
+	}
+	for _, c := range b.changes {
+		b.findingSpan(root, c)
+	}
+	return b.done
+}
+
+func (b *builder) start(parent context.Context, name string, id trace.SpanID, at time.Time) (context.Context, trace.Span) {
+	b.ids.span = id
+	return b.tracer.Start(parent, clean(name), trace.WithTimestamp(at), trace.WithAttributes(b.common...))
+}
+
+func (b *builder) rootSpan() context.Context {
+	start := b.at.Add(-instant)
+	if len(b.steps) > 0 {
+		start = b.steps[0].Start
+	}
+	ctx, span := b.start(context.Background(), "steps", b.root.SpanID(), start)
+	if len(b.steps) > 0 {
+		span.SetAttributes(
+			attribute.Int("memphase.first_step", b.steps[0].Number),
+			attribute.Int("memphase.last_step", b.steps[len(b.steps)-1].Number))
+	}
+	if b.previous.IsValid() {
+		span.AddLink(trace.Link{SpanContext: b.previous})
+	}
+	span.End(trace.WithTimestamp(b.at))
+	return ctx
+}
+
+func (b *builder) stepSpans(root context.Context, step *phase.Step) {
+	// The step's own span has the empty path, and takes the findings whose phase has no span.
+	verdicts := make(map[string][]*verdict)
+	for _, v := range b.verdicts {
+		if step.Number < v.firstStep {
+			continue
+		}
+		path := ""
+		if slices.ContainsFunc(step.Phases, func(p phase.Phase) bool { return p.Path == v.phase }) {
+			path = v.phase
+		}
+		verdicts[path] = append(verdicts[path], v)
+	}
+
+	ctx, span := b.start(root, "step", b.spanID("step", step.Start.UnixNano()), step.Start)
+	span.SetAttributes(stepKey.Int(step.Number))
+	if b.windows {
+		span.SetAttributes(attribute.Bool("memphase.window", true))
+	}
+	b.finish(span, &step.Span, verdicts[""])
+
+	parents := map[string]context.Context{"": ctx}
+	for _, p := range step.Phases {
+		ctx, span := b.start(parentOf(p.Path, parents), p.Path, b.spanID("phase", step.Start.UnixNano(), p.Path), p.Start)
+		span.SetAttributes(
+			stepKey.Int(step.Number),
+			text(phaseKey, p.Path),
+			attribute.Int("memphase.entries", p.Entries),
+			attribute.Int64("memphase.active_ns", int64(p.Active)))
+		b.finish(span, &p.Span, verdicts[p.Path])
+		parents[p.Path] = ctx
+	}
+}
+
+// parentOf returns the nearest span that encloses a phase.
+func parentOf(path string, spans map[string]context.Context) context.Context {
+	for {
+		path = path[:max(0, strings.LastIndexByte(path, '/'))]
+		if ctx, ok := spans[path]; ok {
+			return ctx
+		}
+	}
+}
+
+func (b *builder) finish(span trace.Span, s *phase.Span, verdicts []*verdict) {
+	span.SetAttributes(b.usage(s.Usage)...)
+	if i := slices.IndexFunc(verdicts, func(v *verdict) bool { return v.status != "" }); i >= 0 {
+		span.SetStatus(codes.Error, verdicts[i].status)
+	}
+	for _, v := range verdicts[:min(len(verdicts), maxEvents)] {
+		span.AddEvent("memphase.finding", trace.WithTimestamp(s.End), trace.WithAttributes(v.attributes...))
+	}
+	span.End(trace.WithTimestamp(s.End))
+}
+
+func (b *builder) findingSpan(root context.Context, c change) {
+	_, span := b.start(root, "finding", b.spanID("finding", b.root.TraceID(), c.key), b.at.Add(-instant))
+	span.SetAttributes(text("memphase.finding.change", c.what), text("memphase.finding.key", c.key))
+	span.SetAttributes(c.attributes...)
+	span.End(trace.WithTimestamp(b.at))
+}

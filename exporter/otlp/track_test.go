@@ -1,0 +1,139 @@
+package otlp
+
+import (
+	"testing"
+	"time"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/phase"
+	"github.com/memphase/memphase/record"
+)
+
+func unjudged(steps []*phase.Step) *diagnose.Report {
+	r := report(steps)
+	r.Processes[0].Judged = false
+	return r
+}
+
+func windows(steps []*phase.Step, findings ...diagnose.Finding) *diagnose.Report {
+	r := report(steps, findings...)
+	r.Processes[0].Timeline.Windows = true
+	return r
+}
+
+func TestStepsFlowWhileTheJobRuns(t *testing.T) {
+	r := start(t)
+	r.after(time.Second, unjudged(steps(1, 3)))
+	equal(t, "before the verdict", len(r.delivered()), 0)
+
+	r.after(time.Second, report(steps(1, 4), leak()))
+	equal(t, "leaking steps", numbers(r.delivered().Errors()), []int64{3, 4})
+
+	r.after(blockPeriod-1, report(steps(2, 5), leak()))
+	equal(t, "traces in an open block", len(r.delivered().Named("steps")), 1)
+	r.after(1, report(steps(3, 6), leak()))
+	spans := r.delivered()
+	equal(t, "steps", numbers(spans.Named("step")), []int64{1, 2, 3, 4, 5, 6})
+	equal(t, "traces", len(spans.Named("steps")), 2)
+	equal(t, "finding spans", len(spans.Named("finding")), 1)
+
+	f := leak()
+	equal(t, "marks", r.Sent(), []record.Sent{{Endpoint: r.receiver.URL + tracesPath, Process: 1, Through: at(6), Findings: []string{f.Key()}}})
+	equal(t, "warnings", r.warnings, nil)
+}
+
+func TestHoldEnds(t *testing.T) {
+	ended := unjudged(steps(1, 2))
+	ended.Processes[0].Ending = record.Exited
+	for _, test := range []struct {
+		name        string
+		first, then *diagnose.Report
+		wait        time.Duration
+		steps       int
+	}{
+		{"not yet", unjudged(steps(1, 1)), unjudged(steps(1, 2)), maxHold - 1, 0},
+		{"in time", unjudged(steps(1, 1)), unjudged(steps(1, 2)), maxHold, 2},
+		{"with the process", unjudged(steps(1, 1)), ended, 1, 2},
+		{"not yet for windows", windows(steps(1, 1)), windows(steps(1, 2)), maxHold - 1, 0},
+		{"in time for windows", windows(steps(1, 1)), windows(steps(1, 2)), maxHold, 2},
+		{"not by a slow start", windows(steps(1, 1)), unjudged(steps(1, 2)), maxHold, 0},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			r := start(t)
+			r.after(0, test.first)
+			r.after(test.wait, test.then)
+			equal(t, "steps", len(r.delivered().Named("step")), test.steps)
+		})
+	}
+}
+
+func TestHelpersAreLeftOut(t *testing.T) {
+	all := steps(1, 3)
+	for _, s := range all {
+		s.Usage[0].Pool = record.Pool{Layer: record.Mmap, Device: record.NoDevice}
+	}
+	spans, stats := start(t).finish(windows(all))
+	equal(t, "spans", len(spans), 0)
+	equal(t, "trace to open", stats.TraceID, "")
+
+	spans, _ = start(t).finish(windows(all, leak()))
+	equal(t, "windows of a leaking helper", values(spans.Named("step"), "memphase.window"), []any{true, true, true})
+}
+
+func TestRebuiltTimeline(t *testing.T) {
+	r := start(t)
+	r.after(0, report(steps(1, 5)))
+	longer := steps(1, 4)
+	for i, s := range longer {
+		s.Start, s.End, s.Phases = at(float64(2*i)), at(float64(2*i+2)), nil
+	}
+	spans, _ := r.finish(report(longer))
+	equal(t, "steps", numbers(spans.Named("step")), []int64{1, 2, 3, 4, 5, 4})
+}
+
+func TestFindingsChange(t *testing.T) {
+	low, grown := leak(), leak()
+	low.Confidence = diagnose.Low
+	grown.Bytes *= 2
+
+	r := start(t)
+	for _, findings := range [][]diagnose.Finding{nil, {low}, {leak()}, {grown}, nil, {leak()}} {
+		next := report(steps(1, 5), findings...)
+		r.after(blockPeriod, next)
+		clear(next.Findings)
+		clear(next.Processes)
+	}
+	spans := r.delivered().Named("finding")
+	equal(t, "changes", values(spans, "memphase.finding.change"), []any{"raised", "revised", "withdrawn", "raised"})
+	equal(t, "confidence", values(spans, "memphase.finding.confidence"), []any{"low", "high", "high", "high"})
+	if spans[0].ID == spans[3].ID {
+		t.Error("two raises share an ID")
+	}
+}
+
+func TestNothingGoesTwice(t *testing.T) {
+	gone := leak()
+	gone.Phase = "eval"
+	first := start(t)
+	first.finish(report(steps(1, 3), leak(), gone))
+
+	elsewhere := record.Sent{Endpoint: "http://elsewhere", Process: 1, Through: at(99)}
+	second := newRig(t, first.receiver, append(first.Sent(), elsewhere)...)
+	spans, stats := second.finish(report(steps(1, 5), leak()))
+	equal(t, "steps", numbers(spans.Named("step")), []int64{1, 2, 3, 4, 5})
+	equal(t, "changes", values(spans.Named("finding"), "memphase.finding.change"), []any{"raised", "raised", "withdrawn"})
+	equal(t, "skipped", stats.SkippedSteps, 3)
+
+	_, stats = newRig(t, first.receiver, second.Sent()...).finish(report(steps(1, 5), leak()))
+	equal(t, "a third export", stats, Stats{Endpoint: first.receiver.URL + tracesPath, SkippedSteps: 5})
+}
+
+func TestMarkStopsAtAGap(t *testing.T) {
+	r := start(t)
+	r.after(0, report(steps(1, 2)))
+	r.after(blockPeriod, report(steps(5, 6)))
+	spans, _ := r.finish(report(steps(6, 7)))
+	equal(t, "steps", numbers(spans.Named("step")), []int64{1, 2, 5, 6, 7})
+	equal(t, "mark", r.Sent()[0].Through, at(2))
+	equal(t, "warnings", len(r.warnings), 1)
+}
