@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/memphase/memphase/internal/testenv"
 )
 
 // TestMain doubles as the other process of the tests that need one.
@@ -58,7 +60,7 @@ func copyAlone(t *testing.T, path string) string {
 func TestReadWhileGrowing(t *testing.T) {
 	w, path := create(t, t.TempDir())
 	const ticks = 60
-	done := make(chan error)
+	done := make(chan error, 1)
 	go func() {
 		var err error
 		for n := 0; n < ticks && err == nil; n++ {
@@ -68,9 +70,10 @@ func TestReadWhileGrowing(t *testing.T) {
 		done <- err
 	}()
 	defer func() { must(t, <-done) }()
-	for seen := 0; seen < ticks; {
+	for seen, ended := 0, false; !ended; {
+		ended = len(done) > 0
 		n := ticksIn(t, mustRead(t, path))
-		if n < seen {
+		if n < seen || (ended && n != ticks) {
 			t.Fatalf("read %d ticks after %d", n, seen)
 		}
 		seen = n
@@ -210,7 +213,7 @@ func TestReadOnlyReader(t *testing.T) {
 func TestFullDisk(t *testing.T) {
 	dir := t.TempDir()
 	if err := syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=512k"); errors.Is(err, syscall.EPERM) {
-		t.Skip("mounting a tmpfs needs root")
+		testenv.Missing(t, "mounting a tmpfs needs root")
 	} else {
 		must(t, err)
 	}
