@@ -1,12 +1,174 @@
 package phase
 
+import (
+	"slices"
+	"time"
+
+	"github.com/memphase/memphase/record"
+)
+
 // A Timeline is the history of a process, cut into steps and phases.
 type Timeline struct {
 	// Steps are the complete steps, oldest first. A live timeline keeps only
 	// the latest ones.
 	Steps []*Step
-	// Count is the number of complete steps.
-	Count int
+	// Count is the number of complete steps, and Duration their total length.
+	Count    int
+	Duration time.Duration
 	// Windows is set if no loop was found, so that the steps are windows of time.
 	Windows bool
+	// Source says in words what marks the steps.
+	Source string
+	// Notes say which of the user's rules came to nothing.
+	Notes []string
+	// Growth lists, for each origin, the steps over which its live memory changed.
+	Growth map[record.Origin][]Growth
+
+	plan   plan
+	clock  clock
+	places map[*record.Stack]*place
+	// mainThread stands in for the loop's thread if there is no loop.
+	mainThread int
+	step       tally
+	totals     phaseTable
+	// whole sums up all that was seen, and boundary holds its levels after the last step.
+	whole    Span
+	boundary []Usage
+}
+
+// Growth is the net change of an origin over one step.
+type Growth struct {
+	Step   int
+	Bytes  int64
+	Blocks int64
+}
+
+func newTimeline(p plan, process *record.Process) *Timeline {
+	return &Timeline{
+		Windows:    p.source == fromClock,
+		Source:     p.String(),
+		Growth:     make(map[record.Origin][]Growth),
+		plan:       p,
+		clock:      clock{plan: p, midway: process.Late},
+		places:     make(map[*record.Stack]*place),
+		mainThread: process.PID,
+	}
+}
+
+// PhaseOf returns the phase in which the memory of a stack is born.
+func (t *Timeline) PhaseOf(stack *record.Stack) string {
+	return t.place(stack).phase
+}
+
+// Layers returns the usage of each pool over the whole history. Live is taken
+// after the last complete step, since the interpreter frees everything on its
+// way out.
+func (t *Timeline) Layers() []record.Usage {
+	var layers []record.Usage
+	for _, u := range t.whole.Usage {
+		if t.boundary != nil {
+			u.Live = 0
+			if i := slices.IndexFunc(t.boundary, func(b Usage) bool { return b.Pool == u.Pool }); i >= 0 {
+				u.Live = t.boundary[i].Live
+			}
+		}
+		layers = append(layers, u.Usage)
+	}
+	return layers
+}
+
+// Phases sums up each phase over all complete steps, or else over what there is
+// of the first. Retained leaves out the first step, in which everything grows.
+func (t *Timeline) Phases() []Phase {
+	if t.Count == 0 {
+		return t.step.phases.list()
+	}
+	return t.totals.list()
+}
+
+func (t *Timeline) place(stack *record.Stack) *place {
+	pl := t.places[stack]
+	if pl == nil {
+		pl = t.plan.place(stack)
+		t.places[stack] = pl
+	}
+	return pl
+}
+
+// add reports whether the interval is the first of a step, or the first after one.
+func (t *Timeline) add(interval *record.Interval) (boundary bool) {
+	thread := t.plan.thread
+	if thread == 0 {
+		thread = t.mainThread
+	}
+	var to *place
+	if interval.Stack != nil && interval.Thread == thread {
+		// A stack that is too deep has lost the frames that place it.
+		pl := t.place(interval.Stack)
+		if lost := t.plan.loop != nil && pl.region == elsewhere && len(pl.frames) > 0; !lost && !pl.unreadable {
+			to = pl
+		}
+	}
+
+	now := interval.Start
+	t.step.advance(now)
+	tick := t.clock.advance(now, to)
+	if tick == completes {
+		t.completeStep()
+	}
+	if tick != continues {
+		t.step = tally{Span: Span{Start: now, End: now}}
+	}
+	if at := t.clock.at; at != nil {
+		t.step.enter(at.phase, now)
+	}
+
+	for _, u := range interval.Usage {
+		t.whole.add(Usage{Usage: u})
+	}
+	t.step.addInterval(interval, t.whole.Usage)
+	if t.Windows && !t.clock.over {
+		t.markBoundary()
+	}
+	return tick != continues
+}
+
+func (t *Timeline) markBoundary() {
+	t.boundary = append(t.boundary[:0], t.whole.Usage...)
+}
+
+func (t *Timeline) completeStep() {
+	t.Count++
+	t.Duration += t.step.End.Sub(t.step.Start)
+	t.markBoundary()
+	for _, change := range t.step.changes.List() {
+		t.Growth[change.Origin] = append(t.Growth[change.Origin], Growth{t.Count, change.Bytes, change.Blocks})
+		if change.Stack == nil {
+			continue
+		}
+		// Memory from before the loop has no phase in it.
+		if pl := t.place(change.Stack); pl.region != before {
+			t.step.retain(pl.phase, change)
+		}
+	}
+
+	step := &Step{Number: t.Count, Span: t.step.Span, Phases: t.step.phases.list()}
+	t.Steps = append(t.Steps, step)
+	for _, phase := range step.Phases {
+		lineage := t.totals.lineage(phase.Path)
+		total := lineage[len(lineage)-1]
+		if total.Start.IsZero() {
+			total.Start = phase.Start
+		}
+		total.End = phase.End
+		total.Entries += phase.Entries
+		total.Active += phase.Active
+		for _, u := range phase.Usage {
+			if t.Count == 1 {
+				u.Retained = 0
+			}
+			total.add(u)
+		}
+	}
+	slices.SortStableFunc(step.Phases, func(a, b Phase) int { return a.Start.Compare(b.Start) })
 }

@@ -1,6 +1,9 @@
 package record
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // A ProcessID is unique within a recording, unlike a PID. A process that calls
 // exec gets a new one, as it gets a new address space.
@@ -33,6 +36,11 @@ type Process struct {
 	// Notes say, in words, what could not be seen and why.
 	Notes []string
 	Lost  map[Loss]int64
+}
+
+// CoverageOf says how well a layer was seen.
+func (p *Process) CoverageOf(layer Layer) Coverage {
+	return cmp.Or(p.Coverage[layer], Off)
 }
 
 // TotalLost counts the allocations and frees that the record lacks, or has only

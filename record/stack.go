@@ -1,5 +1,7 @@
 package record
 
+import "strings"
+
 // A Stack is a thread's Python frames, innermost first. It has none if the
 // thread ran no Python code.
 //
@@ -32,6 +34,11 @@ type Function struct {
 	Wrapper bool
 	// Loops lists the function's loops, each before those that it encloses.
 	Loops []Loop
+}
+
+// PlainName returns the name without its class, as a traceback shows it.
+func (f *Function) PlainName() string {
+	return f.Name[strings.LastIndex(f.Name, ".")+1:]
 }
 
 // A Loop is a for or while statement.

@@ -58,10 +58,10 @@ func decode(code []byte) (x86asm.Inst, bool) {
 // emulated mirrors arch_uprobe_analyze_insn, as of the oldest supported kernel.
 func emulated(code []byte, inst x86asm.Inst) bool {
 	const nop, rexB, push, call, jmp, jmpShort, jccShort, jcc = 0x90, 0x41, 0x50, 0xe8, 0xe9, 0xeb, 0x70, 0x80
-	switch op := code[0]; {
-	case op == rexB:
+	switch op := code[0]; op {
+	case rexB:
 		return inst.Len == 2 && code[1]&^7 == push
-	case op == 0x0f:
+	case 0x0f:
 		return code[1]&^15 == jcc
 	default:
 		return op == nop || op&^7 == push || op == call || op == jmp || op == jmpShort || op&^15 == jccShort

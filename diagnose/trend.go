@@ -1,0 +1,139 @@
+package diagnose
+
+import (
+	"slices"
+
+	"github.com/memphase/memphase/phase"
+)
+
+// How many times memory must rise, after the first step, to be called a leak.
+const (
+	minRises = 3
+	// minUnevenRises holds where chance explains more: the rises come at odd
+	// times, or are one block that gets longer, as sequences do.
+	minUnevenRises = 6
+	// minWindowRises holds without a loop, where start-up cannot be told from the rest.
+	minWindowRises = 10
+)
+
+// A level is the live memory of a site after a step, against that before step 1.
+type level struct {
+	step          int
+	bytes, blocks int64
+}
+
+// A trend is lasting growth.
+type trend struct {
+	// base is the level before the growth began.
+	base level
+	// rises are the steps after which the site never again held as little as it
+	// had held at its most until the previous rise. Noise, and a sawtooth, have
+	// next to none. Their levels are the lowest from then on.
+	rises []level
+	// end is the level after the last step.
+	end level
+	// released is set if the site ever shrank over a step.
+	released bool
+}
+
+// findTrend looks for a leak in a site's changes, which are ordered by step.
+func findTrend(changes []phase.Growth, steps int, windows bool) (trend, bool) {
+	var t trend
+	var levels []level
+	for _, c := range changes {
+		if c.Step <= steps {
+			t.end = level{c.Step, t.end.bytes + c.Bytes, t.end.blocks + c.Blocks}
+			levels, t.released = append(levels, t.end), t.released || c.Bytes < 0
+		}
+	}
+	t.end.step = steps
+	t.rises = withoutWarmUp(rises(levels))
+	if len(t.rises) < minRises {
+		return trend{}, false
+	}
+
+	// The growth began in step 1 if it ran on from there.
+	first := slices.IndexFunc(levels, func(l level) bool { return l.step == t.rises[0].step })
+	t.base = level{step: t.rises[0].step - 1}
+	if first == 1 && levels[0].step == 1 && t.base.step <= t.gaps()[0] && levels[0].bytes > 0 {
+		t.base.step = 0
+	} else if first > 0 {
+		t.base.bytes, t.base.blocks = levels[first-1].bytes, levels[first-1].blocks
+	}
+
+	needed := minRises
+	switch gaps := t.gaps(); {
+	case windows:
+		needed = minWindowRises
+	case !t.addsBlocks() || slices.Min(gaps) != slices.Max(gaps):
+		needed = minUnevenRises
+	}
+	return t, len(t.rises) >= needed && t.continues()
+}
+
+func rises(levels []level) []level {
+	floors := slices.Clone(levels)
+	for i := len(floors) - 2; i >= 0; i-- {
+		if next := floors[i+1]; next.bytes < floors[i].bytes {
+			floors[i].bytes, floors[i].blocks = next.bytes, next.blocks
+		}
+	}
+
+	var found []level
+	var highest, toBeat int64
+	for i, l := range levels {
+		highest = max(highest, l.bytes)
+		// Step 1 makes gradients, optimizer state and caches. It only sets the mark.
+		if l.step > 1 && floors[i].bytes <= toBeat {
+			continue
+		}
+		if toBeat = highest; l.step > 1 {
+			found = append(found, floors[i])
+		}
+	}
+	return found
+}
+
+// withoutWarmUp drops early rises that a long calm parts from the rest.
+func withoutWarmUp(rises []level) []level {
+	if len(rises) < minRises {
+		return rises
+	}
+	gaps := trend{rises: rises}.gaps()
+	usual := slices.Sorted(slices.Values(gaps))[(len(gaps)-1)/2]
+	for i := min(len(gaps)/2, minRises) - 1; i >= 0; i-- {
+		if gaps[i] > 4*usual {
+			return rises[i+1:]
+		}
+	}
+	return rises
+}
+
+func (t trend) gaps() []int {
+	gaps := make([]int, len(t.rises)-1)
+	for i := range gaps {
+		gaps[i] = t.rises[i+1].step - t.rises[i].step
+	}
+	return gaps
+}
+
+func (t trend) first() level { return t.rises[0] }
+func (t trend) last() level  { return t.rises[len(t.rises)-1] }
+
+func (t trend) addsBlocks() bool { return t.last().blocks > t.first().blocks }
+
+func slope(from, to level) float64 {
+	return float64(to.bytes-from.bytes) / float64(to.step-from.step)
+}
+
+// continues reports whether the growth shows no sign of stopping. A buffer that
+// has filled stops at once, and a cache slows down.
+func (t trend) continues() bool {
+	gaps := t.gaps()
+	if t.end.step-t.last().step > 2*slices.Max(gaps[max(0, len(gaps)-8):]) {
+		return false
+	}
+	half, _ := slices.BinarySearchFunc(t.rises, (t.first().step+t.last().step)/2, func(l level, step int) int { return l.step - step })
+	middle := t.rises[min(max(half, 1), len(t.rises)-2)]
+	return slope(middle, t.last()) >= slope(t.first(), middle)/3
+}

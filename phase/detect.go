@@ -1,0 +1,224 @@
+package phase
+
+import (
+	"slices"
+	"time"
+
+	"github.com/memphase/memphase/record"
+)
+
+// maxReach is how many calls below a loop its turns are looked for.
+const maxReach = 8
+
+// A detector gathers evidence on every loop that a process runs, in order to
+// tell which is the loop of its steps.
+type detector struct {
+	rules   *Rules
+	stacks  map[*record.Stack]*sighting
+	threads map[int]*threadState
+	loops   map[loopID]*candidate
+	// order lists the loops as they were first seen, so outer ones first.
+	order []*candidate
+
+	// stepThread and optimizerThread last ran --step and an optimizer's step.
+	stepThread, optimizerThread int
+	matched                     map[*rule]bool
+}
+
+// A sighting is a stack, and the loops that it is in, outermost first.
+type sighting struct {
+	*view
+	loops []enclosure
+}
+
+type enclosure struct {
+	*candidate
+	// depth is the index of the loop's frame.
+	depth int
+}
+
+type threadState struct {
+	at    *sighting
+	since time.Time
+}
+
+// A candidate is a loop that may be the loop of steps.
+type candidate struct {
+	loopID
+	// outer is the next loop outwards, and path the frames down to this one.
+	outer  *candidate
+	path   []frame
+	thread int
+	time   time.Duration
+
+	// turns counts the turns by how many calls below the loop they were seen.
+	turns      [maxReach + 1]int
+	iterations int
+	// hasBody is unset for a comprehension, or any loop on one line.
+	hasBody bool
+	// What the loop encloses, and whether it is the innermost loop to do so.
+	hasBackward, hasOptimizer bool
+	nextToOptimizer           bool
+	nextToStep                bool
+	readsLoader               bool
+	// rollouts counts the iterations that ran a model before their inner loop of updates.
+	rollouts regularity
+	// updatedIn is the last iteration that ran an optimizer.
+	updatedIn int
+	callees   map[*record.Function]*callee
+}
+
+// A callee is a function that a loop calls. That of a nil function stands for
+// calls into PyTorch's phases.
+type callee struct {
+	regularity
+	callees map[*record.Function]*regularity
+}
+
+// A regularity counts the iterations in which something happened.
+type regularity struct{ count, last int }
+
+func (r *regularity) note(iteration int) {
+	if r.last != iteration {
+		r.count, r.last = r.count+1, iteration
+	}
+}
+
+func (r *regularity) usual(iterations int) bool { return 2*r.count > iterations }
+
+func newDetector(rules *Rules) *detector {
+	return &detector{
+		rules:   rules,
+		stacks:  make(map[*record.Stack]*sighting),
+		threads: make(map[int]*threadState),
+		loops:   make(map[loopID]*candidate),
+		matched: make(map[*rule]bool),
+	}
+}
+
+func (d *detector) observe(interval *record.Interval) {
+	if interval.Stack == nil {
+		return
+	}
+	now := d.sighting(interval.Stack)
+	if now.unreadable {
+		return
+	}
+	thread := d.threads[interval.Thread]
+	if thread == nil {
+		thread = &threadState{at: &sighting{view: &view{}}}
+		d.threads[interval.Thread] = thread
+	}
+	before := thread.at
+	for _, loop := range before.loops {
+		loop.time += interval.Start.Sub(thread.since)
+	}
+	thread.at, thread.since = now, interval.Start
+
+	if now.step >= 0 {
+		d.stepThread = interval.Thread
+	}
+	if now.optimizer >= 0 {
+		d.optimizerThread = interval.Thread
+	}
+
+	turn, turned := turnBetween(before.frames[:before.own], now.frames[:now.own])
+	fresh := false
+	for i, loop := range now.loops {
+		if turned && turn.loop == loop.loopID && turn.seen-turn.depth <= maxReach {
+			loop.turns[turn.seen-turn.depth]++
+			fresh = true
+		}
+		// A loop starts afresh when it is entered, or one around it turns.
+		fresh = fresh || i >= len(before.loops) || before.loops[i].candidate != loop.candidate
+		if fresh {
+			loop.iterations++
+			loop.thread = interval.Thread
+		}
+		loop.noteWork(now, i)
+	}
+}
+
+// noteWork notes what the loop, which is the i-th of a sighting, does in this iteration.
+func (loop enclosure) noteWork(s *sighting, i int) {
+	updating := slices.ContainsFunc(s.loops[i+1:], func(inner enclosure) bool { return inner.hasOptimizer })
+	if s.torchPhase == forward && !updating && loop.updatedIn != loop.iterations {
+		loop.rollouts.note(loop.iterations)
+	}
+	if s.optimizer >= 0 {
+		loop.updatedIn = loop.iterations
+	}
+
+	var function *record.Function
+	first := s.callee(loop.depth + 1)
+	if first >= 0 {
+		function = s.frames[first].Function
+	} else if s.torchPhase == "" || s.torchPhase == data {
+		return
+	}
+	c := loop.callees[function]
+	if c == nil {
+		c = &callee{callees: make(map[*record.Function]*regularity)}
+		loop.callees[function] = c
+	}
+	c.note(loop.iterations)
+	if second := s.callee(first + 1); first >= 0 && second >= 0 {
+		function = s.frames[second].Function
+		if c.callees[function] == nil {
+			c.callees[function] = &regularity{}
+		}
+		c.callees[function].note(loop.iterations)
+	}
+}
+
+// sighting notes, once for each stack, what it shows of the loops that it is in.
+func (d *detector) sighting(stack *record.Stack) *sighting {
+	if s := d.stacks[stack]; s != nil {
+		return s
+	}
+	s := &sighting{view: d.rules.view(stack)}
+	d.stacks[stack] = s
+	for _, f := range s.frames {
+		d.matched[f.user] = true
+	}
+	if s.unreadable {
+		return s
+	}
+
+	var inner, nextToStep *candidate
+	for depth, f := range s.frames[:s.own] {
+		for _, loop := range f.Function.Loops {
+			if f.source == library || !loop.Contains(f.Position) {
+				continue
+			}
+			c := d.candidate(loopID{f.Function, loop}, inner, s.frames[:depth+1])
+			if slices.ContainsFunc(s.loops, func(e enclosure) bool { return e.candidate == c }) {
+				continue // Recursion.
+			}
+			c.hasBody = c.hasBody || f.Line != loop.Line && f.Function.PlainName() != "<listcomp>"
+			c.hasBackward = c.hasBackward || s.inBackward
+			c.hasOptimizer = c.hasOptimizer || s.optimizer >= 0
+			s.loops, inner = append(s.loops, enclosure{c, depth}), c
+			if depth < s.step {
+				nextToStep = c
+			}
+		}
+	}
+	if inner != nil {
+		inner.nextToOptimizer = inner.nextToOptimizer || s.optimizer >= 0
+		inner.readsLoader = inner.readsLoader || s.torchPhase == data
+	}
+	if nextToStep != nil {
+		nextToStep.nextToStep = true
+	}
+	return s
+}
+
+func (d *detector) candidate(id loopID, outer *candidate, path []frame) *candidate {
+	c := d.loops[id]
+	if c == nil {
+		c = &candidate{loopID: id, outer: outer, path: path, callees: make(map[*record.Function]*callee)}
+		d.loops[id], d.order = c, append(d.order, c)
+	}
+	return c
+}

@@ -1,0 +1,118 @@
+package phase
+
+import (
+	"fmt"
+
+	"github.com/memphase/memphase/record"
+)
+
+// Build returns the timeline of a whole history.
+func Build(rules *Rules, history *record.History) *Timeline {
+	d := newDetector(rules)
+	for i := range history.Intervals {
+		d.observe(&history.Intervals[i])
+	}
+	timeline := newTimeline(d.plan(), &history.Process)
+	for i := range history.Intervals {
+		timeline.add(&history.Intervals[i])
+	}
+	timeline.Notes = d.notes()
+	return timeline
+}
+
+// notes says which of the user's rules no stack has matched.
+func (d *detector) notes() (notes []string) {
+	if d.rules.step != nil && d.stepThread == 0 {
+		notes = append(notes, fmt.Sprintf("--step %s matched no function", d.rules.step.text))
+	}
+	for i, rule := range d.rules.phases {
+		if !d.matched[&d.rules.phases[i]] {
+			notes = append(notes, fmt.Sprintf("--phase %s matched no function", rule.text))
+		}
+	}
+	return notes
+}
+
+const (
+	// keptIntervals is how far back a live timeline can be cut anew.
+	keptIntervals = 100_000
+	keptSteps     = 2_000
+	// detailedSteps keep their changes interval by interval.
+	detailedSteps = 8
+)
+
+// A Tracker keeps the timeline of a running process up to date. When more
+// evidence points to another loop, it cuts the recent past anew.
+type Tracker struct {
+	process  record.Process
+	detector *detector
+	timeline *Timeline
+	recent   []record.Interval
+	// unsettled holds the changes of the step under way that no interval carries yet.
+	unsettled record.ChangeSet
+}
+
+// NewTracker returns a tracker for a process that has no intervals yet.
+func NewTracker(rules *Rules, process record.Process) *Tracker {
+	return &Tracker{process: process, detector: newDetector(rules), timeline: newTimeline(plan{rules: rules}, &process)}
+}
+
+// Timeline returns the timeline, which the next Add changes or replaces.
+func (t *Tracker) Timeline() *Timeline {
+	return t.timeline
+}
+
+// Labeler returns the function that says which stacks need no interval between
+// them, and how many of their innermost frames do not matter to that.
+func (t *Tracker) Labeler() func(*record.Stack) (label uint32, slack int) {
+	return t.timeline.plan.label
+}
+
+// Add extends the timeline, and reports whether the Labeler has changed.
+//
+// It also rewrites the update to what is worth keeping. Within a step nearly
+// all changes cancel out, so once the loop is steady only their sums are kept.
+func (t *Tracker) Add(update *record.Update) (relabel bool) {
+	for i := range update.Intervals {
+		t.detector.observe(&update.Intervals[i])
+	}
+	var kept []record.Interval
+	settle := func(before *record.Interval) {
+		if changes := t.unsettled.Take(); changes != nil {
+			kept = append(kept, record.Interval{Start: before.Start, Changes: changes})
+		}
+	}
+
+	if p := t.detector.plan(); p != t.timeline.plan && len(update.Intervals) > 0 {
+		relabel = true
+		settle(&update.Intervals[0])
+		t.timeline = newTimeline(p, &t.process)
+		for _, past := range [][]record.Interval{t.recent, kept} {
+			for i := range past {
+				t.timeline.add(&past[i])
+			}
+		}
+	}
+
+	for _, interval := range update.Intervals {
+		boundary := t.timeline.add(&interval)
+		at := t.timeline.clock.at
+		steady := t.timeline.Count >= detailedSteps && at != nil && (at.region == inside || at.step >= 0)
+		if boundary || !steady {
+			settle(&interval)
+		}
+		if steady {
+			t.unsettled.Add(interval.Changes...)
+			interval.Changes = nil
+		}
+		kept = append(kept, interval)
+	}
+	update.Intervals, update.Unsettled = kept, t.unsettled.List()
+
+	t.recent = append(t.recent, kept...)
+	t.recent = t.recent[max(0, len(t.recent)-keptIntervals):]
+	steps := t.timeline.Steps
+	t.timeline.Steps = steps[max(0, len(steps)-keptSteps):]
+	t.timeline.Notes = t.detector.notes()
+	return relabel
+}

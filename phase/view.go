@@ -1,0 +1,131 @@
+package phase
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/memphase/memphase/record"
+)
+
+// A view is a stack, outermost frame first, with what the rules say of it.
+type view struct {
+	frames []frame
+	// own is the number of outer frames that are the job's own control flow. The
+	// rest are inside an import or one of PyTorch's phases, whose loops are no
+	// steps and whose functions are no phases.
+	own int
+	// step is the index of the frame that matches --step, or -1.
+	step int
+	// torchPhase is the outermost of PyTorch's phases.
+	torchPhase string
+	// optimizer is the index of the frame of an optimizer's step, or -1.
+	optimizer  int
+	inBackward bool
+	// unreadable is set if some of the job's own frames are not known.
+	unreadable bool
+}
+
+type frame struct {
+	record.Frame
+	*role
+}
+
+func (r *Rules) view(stack *record.Stack) *view {
+	v := &view{own: len(stack.Frames), step: -1, optimizer: -1}
+	for _, f := range slices.Backward(stack.Frames) {
+		i, ro := len(v.frames), r.role(f.Function)
+		v.frames = append(v.frames, frame{f, ro})
+
+		if ro.torchPhase != "" || strings.HasPrefix(f.Function.File, "<frozen importlib") {
+			v.own = min(v.own, i)
+		}
+		if v.torchPhase == "" {
+			v.torchPhase = ro.torchPhase
+		}
+		if ro.isStep && v.step < 0 {
+			v.step = i
+		}
+		if ro.isOptimizerStep && v.optimizer < 0 {
+			v.optimizer = i
+		}
+		v.inBackward = v.inBackward || ro.torchPhase == backward
+		v.unreadable = v.unreadable || i < v.own && f.Function.Name == record.UnknownFunction
+	}
+	return v
+}
+
+// callee returns the index of the first function from an index on that can
+// name a phase, or -1.
+func (v *view) callee(from int) int {
+	for i := from; i < v.own; i++ {
+		if f := v.frames[i]; f.source != library && phaseName(f.Function) != "" {
+			return i
+		}
+	}
+	return -1
+}
+
+// A loopID is one for or while statement.
+type loopID struct {
+	function *record.Function
+	record.Loop
+}
+
+// find returns the index of the frame that is in a loop, or -1.
+func (v *view) find(loop loopID) int {
+	return slices.IndexFunc(v.frames[:v.own], func(f frame) bool {
+		return f.Function == loop.function && loop.Contains(f.Position)
+	})
+}
+
+// diverge returns the index of the first frame at which two lists differ.
+func diverge(a, b []frame) int {
+	i := 0
+	for i < min(len(a), len(b)) && a[i].Function == b[i].Function && a[i].Position == b[i].Position {
+		i++
+	}
+	return i
+}
+
+// innermostLoop returns the innermost loop of a function around two positions.
+func innermostLoop(f *record.Function, a, b int) (loopID, bool) {
+	for _, loop := range slices.Backward(f.Loops) {
+		if loop.Contains(a) && loop.Contains(b) {
+			return loopID{f, loop}, true
+		}
+	}
+	return loopID{}, false
+}
+
+// A turn is a move backwards in a function, which only a loop can make: one of
+// its own, or else one that has called it again.
+type turn struct {
+	// seen is the index of the frame that moved backwards.
+	seen int
+	// depth is the index of the frame that holds the loop, or -1 if that is not
+	// Python code.
+	depth int
+	loop  loopID
+}
+
+// turnBetween reports whether a thread can only have got from the frames a to
+// the frames b by going round a loop.
+func turnBetween(a, b []frame) (turn, bool) {
+	i := diverge(a, b)
+	if i == min(len(a), len(b)) || a[i].Function != b[i].Function || b[i].Position > a[i].Position {
+		return turn{}, false
+	}
+	if loop, ok := innermostLoop(b[i].Function, a[i].Position, b[i].Position); ok {
+		return turn{i, i, loop}, true
+	}
+	// Native code calls into libraries over and over.
+	if b[i].source == library {
+		return turn{}, false
+	}
+	for depth := i - 1; depth >= 0; depth-- {
+		if loop, ok := innermostLoop(b[depth].Function, b[depth].Position, b[depth].Position); ok {
+			return turn{i, depth, loop}, true
+		}
+	}
+	return turn{seen: i, depth: -1}, true
+}
