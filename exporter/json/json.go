@@ -1,0 +1,168 @@
+// Package json writes a report as JSON. Fields may be added, and are never renamed.
+package json
+
+import (
+	"encoding/json"
+	"io"
+	"slices"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/phase"
+	"github.com/memphase/memphase/record"
+)
+
+const schema = 1
+
+type document struct {
+	Schema    int       `json:"schema"`
+	Processes []process `json:"processes"`
+	Findings  []finding `json:"findings"`
+}
+
+type process struct {
+	PID        int                              `json:"pid"`
+	Host       string                           `json:"host"`
+	Rank       *int                             `json:"rank"`
+	Name       string                           `json:"name"`
+	Python     string                           `json:"python"`
+	Ending     record.Ending                    `json:"ending"`
+	Steps      int                              `json:"steps"`
+	StepSource string                           `json:"step_source"`
+	Windows    bool                             `json:"time_windows"`
+	Judged     bool                             `json:"judged"`
+	Lost       int64                            `json:"lost"`
+	Losses     map[record.Loss]int64            `json:"losses"`
+	Coverage   map[record.Layer]record.Coverage `json:"coverage"`
+	Notes      []string                         `json:"notes"`
+	Layers     []layer                          `json:"layers"`
+	Phases     []phaseTotal                     `json:"phases"`
+}
+
+type usage struct {
+	Layer     record.Layer `json:"layer"`
+	Device    *int         `json:"device"`
+	Peak      int64        `json:"peak_bytes"`
+	Allocated int64        `json:"allocated_bytes"`
+	Freed     int64        `json:"freed_bytes"`
+}
+
+type layer struct {
+	usage
+	Live int64 `json:"live_bytes"`
+}
+
+type phaseTotal struct {
+	Name    string       `json:"name"`
+	Seconds float64      `json:"seconds"`
+	Layers  []phaseLayer `json:"layers"`
+}
+
+type phaseLayer struct {
+	usage
+	Retained int64 `json:"retained_bytes"`
+}
+
+type finding struct {
+	Kind         diagnose.Kind       `json:"kind"`
+	Severity     diagnose.Severity   `json:"severity"`
+	Confidence   diagnose.Confidence `json:"confidence"`
+	Layer        record.Layer        `json:"layer"`
+	Device       *int                `json:"device"`
+	PID          int                 `json:"pid"`
+	Host         string              `json:"host"`
+	Phase        string              `json:"phase"`
+	Site         frame               `json:"site"`
+	Caller       *frame              `json:"caller,omitempty"`
+	Stack        []frame             `json:"stack"`
+	Bytes        int64               `json:"bytes"`
+	BytesPerStep int64               `json:"bytes_per_step"`
+	FirstStep    int                 `json:"first_step"`
+	Holder       string              `json:"holder"`
+	Evidence     string              `json:"evidence"`
+	Advice       string              `json:"advice"`
+}
+
+type frame struct {
+	File          string `json:"file"`
+	Line          int    `json:"line"`
+	Function      string `json:"function"`
+	QualifiedName string `json:"qualified_name"`
+}
+
+// Write writes a report.
+func Write(w io.Writer, report *diagnose.Report) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(document{
+		Schema:    schema,
+		Processes: each(report.Processes, newProcess),
+		Findings:  each(report.Findings, func(f diagnose.Finding) finding { return newFinding(f, report.Process(&f)) }),
+	})
+}
+
+// each converts a list. The result is never nil, which would be written as null.
+func each[In, Out any](list []In, convert func(In) Out) []Out {
+	converted := make([]Out, len(list))
+	for i, item := range list {
+		converted[i] = convert(item)
+	}
+	return converted
+}
+
+// known turns NoRank and NoDevice into null.
+func known(n int) *int {
+	if n < 0 {
+		return nil
+	}
+	return &n
+}
+
+func newProcess(p diagnose.Process) process {
+	out := process{
+		PID: p.PID, Host: p.Host, Rank: known(p.Rank), Name: p.Name, Python: p.Python, Ending: p.Ending,
+		Steps: p.Timeline.Count, StepSource: p.Timeline.Source, Windows: p.Timeline.Windows, Judged: p.Judged,
+		Lost:     p.TotalLost(),
+		Losses:   p.Lost,
+		Coverage: make(map[record.Layer]record.Coverage),
+		Notes:    append([]string{}, slices.Concat(p.Notes, p.Timeline.Notes)...),
+		Layers:   each(p.Timeline.Layers(), func(u record.Usage) layer { return layer{newUsage(u), u.Live} }),
+		Phases:   each(p.Timeline.Phases(), newPhase),
+	}
+	if out.Losses == nil {
+		out.Losses = map[record.Loss]int64{}
+	}
+	for _, l := range record.Layers() {
+		out.Coverage[l] = p.CoverageOf(l)
+	}
+	return out
+}
+
+func newUsage(u record.Usage) usage {
+	return usage{u.Pool.Layer, known(u.Pool.Device), u.Peak, u.Allocated, u.Freed}
+}
+
+func newPhase(p phase.Phase) phaseTotal {
+	layers := each(p.Usage, func(u phase.Usage) phaseLayer { return phaseLayer{newUsage(u.Usage), u.Retained} })
+	return phaseTotal{p.Path, p.Active.Seconds(), layers}
+}
+
+func newFinding(f diagnose.Finding, p *diagnose.Process) finding {
+	out := finding{
+		Kind: f.Kind, Severity: f.Severity, Confidence: f.Confidence,
+		Layer: f.Pool.Layer, Device: known(f.Pool.Device), PID: f.PID, Host: p.Host, Phase: f.Phase,
+		Site: newFrame(f.Site), Stack: each(f.Stack.Frames, newFrame),
+		Bytes: f.Bytes, BytesPerStep: f.BytesPerStep, FirstStep: f.FirstStep,
+		Evidence: f.Evidence, Advice: f.Advice,
+	}
+	if f.Caller.Function != nil {
+		out.Caller = new(newFrame(f.Caller))
+	}
+	return out
+}
+
+func newFrame(f record.Frame) frame {
+	if f.Function == nil {
+		return frame{}
+	}
+	return frame{f.Function.File, f.Line, f.Function.PlainName(), f.Function.Name}
+}

@@ -1,0 +1,88 @@
+package text
+
+import (
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/internal/printable"
+	"github.com/memphase/memphase/phase"
+	"github.com/memphase/memphase/record"
+)
+
+// width is where prose is wrapped.
+const width = 100
+
+// Headline returns a finding as one line.
+func Headline(f *diagnose.Finding, process *diagnose.Process) string {
+	return printable.String(fmt.Sprintf("%s of %s a %s in %s, phase %s, %s, pid %d",
+		f.Kind, size(f.BytesPerStep), stepUnit(process), poolName(f.Pool), f.Phase, shortPlace(f.Site), f.PID))
+}
+
+func (p *page) finding(f *diagnose.Finding, process *diagnose.Process) {
+	p.line("%s  %s a %s in %s, %s so far, %s     confidence: %s", strings.ToUpper(string(f.Kind)),
+		size(f.BytesPerStep), stepUnit(process), poolName(f.Pool), size(f.Bytes), describe(process), f.Confidence)
+	p.line("  born   %s   %s", f.Phase, shortPlace(f.Site))
+	if f.Caller.Function != nil {
+		p.line("  from   %s", shortPlace(f.Caller))
+	}
+	p.field("seen", f.Evidence)
+	p.field("try", f.Advice)
+
+	lines := stackLines(f.Stack, p.summary)
+	label := "stack"
+	for _, line := range lines[:p.limit(len(lines), summaryFrames)] {
+		p.line("  %-6s %s", label, line)
+		label = ""
+	}
+	if p.summary && len(lines) > summaryFrames {
+		p.line("         ...")
+	}
+	p.line("")
+}
+
+// field writes a label, and prose that wraps beside it.
+func (p *page) field(label, text string) {
+	line := fmt.Sprintf("  %-6s", label)
+	indent := len(line)
+	for word := range strings.FieldsSeq(text) {
+		if len(line) > indent && len(line)+1+len(word) > width {
+			p.line("%s", line)
+			line = strings.Repeat(" ", indent)
+		}
+		line += " " + word
+	}
+	p.line("%s", line)
+}
+
+// stackLines lists a stack, innermost first. If brief, each run of frames in
+// torch or the standard library is one line.
+func stackLines(stack *record.Stack, brief bool) []string {
+	var lines []string
+	for rest := stack.Frames; len(rest) > 0; {
+		run := 0
+		for brief && run < len(rest) && phase.IsLibrary(rest[run].Function) {
+			run++
+		}
+		switch f := rest[0]; run {
+		case 0:
+			lines = append(lines, fmt.Sprintf("%s:%d in %s", f.Function.File, f.Line, f.Function.Name))
+		case 1:
+			lines = append(lines, "("+f.Function.Name+")")
+		default:
+			lines = append(lines, fmt.Sprintf("(%s, and %s)", f.Function.Name, english.Plural(run-1, "more library frame", "")))
+		}
+		rest = rest[max(run, 1):]
+	}
+	return lines
+}
+
+func shortPlace(f record.Frame) string {
+	if f.Function == nil {
+		return "with no Python stack"
+	}
+	return fmt.Sprintf("%s:%d in %s", path.Base(f.Function.File), f.Line, f.Function.Name)
+}

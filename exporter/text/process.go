@@ -1,0 +1,162 @@
+package text
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/internal/printable"
+	"github.com/memphase/memphase/phase"
+	"github.com/memphase/memphase/record"
+)
+
+func (p *page) process(process *diagnose.Process) {
+	p.line("%s on %s, %s", describe(process), process.Host, ending(process))
+	if process.Timeline.Windows {
+		p.line("  %s of about a second, as no loop was found", steps(process))
+	} else {
+		p.line("  %s, from %s", steps(process), process.Timeline.Source)
+	}
+	p.line("")
+	p.table(phaseRows(process))
+	p.table(layerRows(process))
+	p.blindSpots(process)
+}
+
+func ending(process *diagnose.Process) string {
+	watched := process.End.Sub(process.Start).Round(100 * time.Millisecond)
+	switch process.Ending {
+	case record.Exited:
+		return fmt.Sprintf("exited with status %d after %v", process.Status, watched)
+	case record.Killed:
+		return fmt.Sprintf("killed by signal %d after %v", process.Status, watched)
+	default:
+		return fmt.Sprintf("watched for %v", watched)
+	}
+}
+
+// table writes rows, the first being the header, unless that is all there is.
+func (p *page) table(rows [][]string) {
+	if len(rows) < 2 {
+		return
+	}
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
+	for _, row := range rows {
+		for _, cell := range row {
+			fmt.Fprintf(w, "%s\t", printable.String(cell))
+		}
+		fmt.Fprintln(w)
+	}
+	_ = w.Flush() // A strings.Builder cannot fail.
+	for line := range strings.SplitSeq(strings.TrimSuffix(text.String(), "\n"), "\n") {
+		p.line("  %s", line)
+	}
+	p.line("")
+}
+
+// phaseRows gives each phase a row for each layer in which it did something.
+func phaseRows(process *diagnose.Process) [][]string {
+	per := "/" + stepUnit(process)
+	rows := [][]string{{"PHASE", "time" + per, "layer", "allocated" + per, "peak", "retained" + per}}
+	steps := int64(max(process.Timeline.Count, 1))
+	for _, ph := range treeOrder(process.Timeline.Phases()) {
+		name, spent := ph.Path, duration(ph.Active/time.Duration(steps))
+		for _, u := range ph.Usage {
+			allocated, retained := u.Allocated/steps, u.Retained/max(steps-1, 1)
+			if u.Pool.Layer != record.CUDACache && (allocated != 0 || retained != 0) {
+				rows = append(rows, []string{name, spent, poolName(u.Pool), size(allocated), size(u.Peak), growth(retained)})
+				name, spent = "", ""
+			}
+		}
+		if name != "" {
+			rows = append(rows, []string{name, spent, "", "", "", ""})
+		}
+	}
+	return rows
+}
+
+// treeOrder puts each phase under its parent, and siblings as they first ran.
+func treeOrder(phases []phase.Phase) []phase.Phase {
+	var ordered []phase.Phase
+	var add func(prefix string)
+	add = func(prefix string) {
+		for _, ph := range phases {
+			if name, ok := strings.CutPrefix(ph.Path, prefix); ok && !strings.Contains(name, "/") {
+				ordered = append(ordered, ph)
+				add(ph.Path + "/")
+			}
+		}
+	}
+	add("")
+	return ordered
+}
+
+func duration(d time.Duration) string {
+	if d >= time.Second {
+		return fmt.Sprintf("%.2f s", d.Seconds())
+	}
+	return fmt.Sprintf("%.1f ms", d.Seconds()*1000)
+}
+
+func growth(bytes int64) string {
+	switch {
+	case bytes == 0:
+		return "-"
+	case bytes > 0:
+		return "+" + size(bytes)
+	default:
+		return size(bytes)
+	}
+}
+
+func layerRows(process *diagnose.Process) [][]string {
+	rows := [][]string{{"LAYER", "live after the last " + stepUnit(process), "peak", "coverage"}}
+	for _, u := range process.Timeline.Layers() {
+		if u.Peak == 0 {
+			continue
+		}
+		coverage := string(process.CoverageOf(u.Pool.Layer))
+		if process.Late && u.Pool.Layer != record.CUDATensor && u.Pool.Layer != record.CUDACache {
+			coverage += ", since the attach"
+		}
+		rows = append(rows, []string{poolName(u.Pool), size(u.Live), size(u.Peak), coverage})
+	}
+	return rows
+}
+
+var lossTexts = map[record.Loss]string{
+	record.LostEvent:    "%d calls were missed, as the kernel's buffer was full",
+	record.LostBlock:    "%d tensors found no room in the kernel's table",
+	record.LostChange:   "%d allocations and frees were not counted, as the kernel's table was full",
+	record.LostStack:    "%d allocations have no stack",
+	record.LostInterval: "%d changes of phase came too fast to be timed",
+}
+
+func (p *page) blindSpots(process *diagnose.Process) {
+	var off []string
+	for _, layer := range record.Layers() {
+		if process.CoverageOf(layer) == record.Off {
+			off = append(off, string(layer))
+		}
+	}
+	notes := slices.Concat(process.Notes, process.Timeline.Notes)
+	if process.Python == "" && len(process.Notes) == 0 {
+		notes = append(notes, "not a Python program, so there are no stacks, phases or steps")
+	}
+	for _, loss := range slices.Sorted(maps.Keys(process.Lost)) {
+		if text, ok := lossTexts[loss]; ok {
+			notes = append(notes, fmt.Sprintf(text, process.Lost[loss]))
+		}
+	}
+
+	p.field("unseen", strings.Join(off, ", "))
+	for _, note := range notes {
+		p.field("note", note)
+	}
+	p.line("")
+}
