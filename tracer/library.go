@@ -43,6 +43,10 @@ var targets = []target{
 // torchCUDA has no probes of its own, but shows that CUDA tensors are to be expected.
 const torchCUDA = "libc10_cuda"
 
+func hasTorchCUDA(libs []*library) bool {
+	return slices.ContainsFunc(libs, func(lib *library) bool { return strings.HasPrefix(lib.name, torchCUDA) })
+}
+
 // interesting reports whether a library may hold targets or an interpreter.
 // Wheels put a hash after the name, and drivers their version.
 func interesting(name string) bool {

@@ -69,19 +69,19 @@ func (t *Tracer) FollowChildren(pid int) error {
 }
 
 // Attach traces running processes and their descendants. Those that are traced
-// already are left as they are.
+// already are left as they are. The error tells of those that cannot be.
 func (t *Tracer) Attach(pids ...int) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 
+	var errs []error
 	for _, pid := range pids {
 		pid, err := Resolve(pid)
-		if err != nil {
-			return err
+		// A child is found through its parent, and so known as its child.
+		if err == nil && !slices.Contains(pids, parentOf(pid)) {
+			err = t.attachOne(pid, 0)
 		}
-		if err := t.attachOne(pid, 0); err != nil {
-			return err
-		}
+		errs = append(errs, err)
 	}
 	// The kernel follows the forks of whatever is attached, so this ends once it
 	// has caught up with the children that were there before.
@@ -100,7 +100,7 @@ func (t *Tracer) Attach(pids ...int) error {
 			}
 		}
 	}
-	return nil
+	return errors.Join(errs...)
 }
 
 func (t *Tracer) attachOne(pid int, parent record.ProcessID) error {
@@ -211,7 +211,6 @@ func (p *process) describe() record.Process {
 	d := p.Process
 	d.Notes = slices.Clone(p.Notes)
 	d.Coverage = map[record.Layer]record.Coverage{record.Mmap: record.Exact, record.Shm: record.Exact}
-	expectCUDA := false
 	for _, lib := range p.libraries {
 		if lib.has(bpf.KernelHookHOOK_CPU_NEW) && lib.has(bpf.KernelHookHOOK_CPU_DELETE) {
 			d.Coverage[record.CPUTensor] = record.Exact
@@ -219,13 +218,12 @@ func (p *process) describe() record.Process {
 		if lib.has(bpf.KernelHookHOOK_DEVICE_ALLOC) {
 			d.Coverage[record.CUDADriver] = record.Exact
 		}
-		expectCUDA = expectCUDA || strings.HasPrefix(lib.name, torchCUDA)
 	}
 	// The probe is no proof: PyTorch's other allocators never call it.
 	switch {
 	case p.intervals.saw(record.CUDATensor):
 		d.Coverage[record.CUDATensor], d.Coverage[record.CUDACache] = record.Exact, record.Counters
-	case expectCUDA && p.intervals.saw(record.CPUTensor):
+	case hasTorchCUDA(p.libraries) && p.intervals.saw(record.CPUTensor):
 		d.Notes = append(d.Notes, "no CUDA tensor was seen: either none was made, or the job does not use "+
 			"PyTorch's caching allocator (backend:cudaMallocAsync, a pluggable allocator)")
 	}

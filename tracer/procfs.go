@@ -39,12 +39,22 @@ func Resolve(pid int) (int, error) {
 	return status.TGID, nil
 }
 
-func alive(pid int) bool {
+func statOf(pid int) (procfs.ProcStat, error) {
 	proc, err := procfs.NewProc(pid)
 	if err != nil {
-		return false
+		return procfs.ProcStat{}, err
 	}
-	stat, err := proc.Stat()
+	return proc.Stat()
+}
+
+// parentOf returns zero for a process that has ended.
+func parentOf(pid int) int {
+	stat, _ := statOf(pid)
+	return stat.PPID
+}
+
+func alive(pid int) bool {
+	stat, err := statOf(pid)
 	return err == nil && (stat.State != "Z" && stat.State != "X" || stat.NumThreads > 1)
 }
 

@@ -1,0 +1,134 @@
+package tracer
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/bpf"
+)
+
+// A Verdict says whether something can be done.
+type Verdict string
+
+// The verdicts.
+const (
+	Works Verdict = "ok"
+	// Lacking is something that memphase runs without.
+	Lacking Verdict = "no"
+	// Broken keeps memphase from running at all.
+	Broken Verdict = "FAIL"
+)
+
+// A Check is one thing that tracing depends on.
+type Check struct {
+	Subject string
+	Verdict Verdict
+	// Detail says what was found, and how to mend what was not.
+	Detail string
+}
+
+func check(subject string, err error, detail string) Check {
+	if err != nil {
+		return Check{subject, Broken, err.Error()}
+	}
+	return Check{subject, Works, detail}
+}
+
+// CheckSystem says what this kernel and these privileges allow. Given both, it
+// loads the programs to be sure.
+func CheckSystem() []Check {
+	privileges, kernel := checkPrivileges(), checkKernel()
+	checks := []Check{
+		check("privileges", privileges, "enough to trace any process"),
+		check("kernel", kernel, kernelRelease()+", with BTF and uprobes"),
+	}
+	if privileges != nil || kernel != nil {
+		return checks
+	}
+	k, err := loadKernel(false)
+	if err != nil {
+		return append(checks, check("programs", err, ""))
+	}
+	kind := "perf uprobes; kernel 6.10 or later would attach and detach faster"
+	if k.multi {
+		kind = "uprobe_multi"
+	}
+	return append(checks, check("programs", k.close(), "loaded, and attached with "+kind))
+}
+
+// CheckProcess says what can be seen of a process, layer by layer. It attaches nothing.
+func CheckProcess(pid int) []Check {
+	pid, err := Resolve(pid)
+	if err != nil {
+		return []Check{check("process", err, "")}
+	}
+	cache := make(libraries)
+	defer cache.close() //nolint:errcheck // The files were only read.
+	libs, err := cache.mappedBy(pid)
+	if err != nil && !Privileged() {
+		err = errors.New("its libraries can be read only by root: run this command with sudo")
+	}
+	if err != nil && len(libs) == 0 {
+		return []Check{check("process", err, "")}
+	}
+
+	driver := checkHook(record.CUDADriver, libs, bpf.KernelHookHOOK_DEVICE_ALLOC,
+		"neither libcuda nor libcudart is loaded; they are probed as soon as they are")
+	if driver.Verdict == Works && !returnProbesSafe(pid) {
+		driver.Verdict, driver.Detail = Lacking, seccompHazard()
+	}
+	const noTorch = "PyTorch is not loaded; it is probed as soon as it is"
+	tensors := checkHook(record.CUDATensor, libs, bpf.KernelHookHOOK_CUDA_USAGE, noTorch)
+	if tensors.Verdict == Works && !hasTorchCUDA(libs) {
+		tensors.Verdict, tensors.Detail = Lacking, "this is a CPU build of PyTorch"
+	}
+	checks := []Check{
+		{"process", Works, fmt.Sprintf("pid %d (%s)", pid, Name(pid))},
+		checkPython(libs),
+		tensors,
+		{string(record.CUDACache), tensors.Verdict, "totals only, from the same probe as cuda-tensor"},
+		driver,
+		checkHook(record.CPUTensor, libs, bpf.KernelHookHOOK_CPU_NEW, noTorch),
+		{string(record.Mmap), Works, "system calls"},
+		{string(record.Shm), Works, "system calls"},
+		{"pinned, heap, python", Lacking, "this version of memphase does not trace these layers"},
+	}
+	if err != nil {
+		checks = append(checks, Check{"libraries", Lacking, err.Error()})
+	}
+	return checks
+}
+
+func checkPython(libs []*library) Check {
+	const subject = "stacks"
+	for _, lib := range libs {
+		if lib.python != nil {
+			return Check{subject, Works, "CPython " + lib.python.Version}
+		}
+		if lib.pythonErr != nil {
+			return Check{subject, Lacking, lib.pythonErr.Error()}
+		}
+	}
+	return Check{subject, Lacking, "not a Python program, so its memory is counted without stacks or phases; its children are traced too"}
+}
+
+func checkHook(layer record.Layer, libs []*library, hook bpf.KernelHook, missing string) Check {
+	var names []string
+	for _, lib := range libs {
+		for _, p := range lib.probes {
+			switch {
+			case p.hook != hook:
+			case p.Emulated || hook == bpf.KernelHookHOOK_DEVICE_ALLOC:
+				names = append(names, lib.name)
+			default:
+				names = append(names, lib.name+", on an instruction that is slow to probe")
+			}
+		}
+	}
+	if names == nil {
+		return Check{string(layer), Lacking, missing}
+	}
+	return Check{string(layer), Works, strings.Join(names, " and ")}
+}
