@@ -86,6 +86,12 @@ func (t *Timeline) Phases() []Phase {
 	return t.totals.list()
 }
 
+// Compact drops the steps and their growth, and keeps the totals.
+func (t *Timeline) Compact() {
+	t.Steps, t.Growth = nil, nil
+	clear(t.places)
+}
+
 func (t *Timeline) place(stack *record.Stack) *place {
 	pl := t.places[stack]
 	if pl == nil {

@@ -3,6 +3,7 @@ package launch
 import (
 	"errors"
 	"fmt"
+	"os/exec"
 	"slices"
 	"syscall"
 
@@ -36,6 +37,18 @@ func (u *User) Command(argv []string) (*Job, error) {
 		return nil, &ExecError{argv[0], lookErr}
 	}
 	return job, nil
+}
+
+// Try runs a command as the user, with no input or output, and returns its exit
+// status, or -1 if it has none.
+func (u *User) Try(argv ...string) int {
+	job, err := u.Command(argv)
+	if err != nil {
+		return -1
+	}
+	cmd := &exec.Cmd{Path: job.path, Args: argv, Env: u.env, SysProcAttr: &syscall.SysProcAttr{Credential: u.cred}}
+	_ = cmd.Run() // The status tells.
+	return cmd.ProcessState.ExitCode()
 }
 
 // Start starts the job. If it cannot be executed, the error is an [*ExecError].

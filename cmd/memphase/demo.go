@@ -1,0 +1,89 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/memphase/memphase/examples"
+	"github.com/memphase/memphase/internal/launch"
+)
+
+func newDemoCommand() *cobra.Command {
+	var flags tracingFlags
+	var fixed bool
+	cmd := &cobra.Command{
+		Use:   "demo",
+		Short: "Diagnose a bundled job that leaks",
+		Long: "Diagnose a bundled job that leaks: one on PyTorch if your Python has it, and else one\n" +
+			"on the standard library. The job and its recording are left in a temporary folder.",
+		Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			m, user, err := flags.monitor()
+			if err != nil {
+				return err
+			}
+			python, example, err := choosePython(user)
+			if err != nil {
+				return err
+			}
+			script, err := unpack(example, user)
+			if err != nil {
+				return err
+			}
+			if m.Output == "" {
+				m.Output = filepath.Join(filepath.Dir(script), "demo.db")
+			}
+			argv := []string{python, script}
+			if fixed {
+				argv = append(argv, "--fixed")
+			}
+			fmt.Fprintf(os.Stderr, "memphase: tracing %s %s, which takes about ten seconds\n", python, script)
+			return runJob(m, user, argv)
+		},
+	}
+	cmd.Flags().BoolVar(&fixed, "fixed", false, "run the job without its leak")
+	flags.register(cmd.Flags(), recordingUsage)
+	return cmd
+}
+
+// probe exits with 0 if its Python has torch, with 3 if not, and with 1 if it cannot be traced.
+const probe = `
+import importlib.util, sys, sysconfig
+if not (3, 11) <= sys.version_info[:2] <= (3, 13) or sysconfig.get_config_var("Py_GIL_DISABLED"):
+    sys.exit(1)
+sys.exit(0 if importlib.util.find_spec("torch") else 3)
+`
+
+// choosePython returns the user's best interpreter, and the example that it can run.
+func choosePython(user *launch.User) (python, example string, err error) {
+	for _, name := range []string{"python", "python3", "python3.13", "python3.12", "python3.11"} {
+		switch status := user.Try(name, "-c", probe); {
+		case status == 0:
+			return name, "leak_torch.py", nil
+		case status == 3 && python == "":
+			python = name
+		}
+	}
+	if python == "" {
+		return "", "", errors.New("the demo needs CPython 3.11, 3.12 or 3.13: install one, and put it on PATH as python3")
+	}
+	return python, "leak_stdlib.py", nil
+}
+
+// unpack copies an example into a new folder of the user's, and returns its path.
+func unpack(example string, user *launch.User) (string, error) {
+	source, err := examples.Jobs.ReadFile(example)
+	if err != nil {
+		return "", err
+	}
+	folder, err := os.MkdirTemp("", "memphase-demo-")
+	if err != nil {
+		return "", fmt.Errorf("%w: set TMPDIR to a writable folder", err)
+	}
+	script := filepath.Join(folder, example)
+	return script, errors.Join(os.WriteFile(script, source, 0o644), user.Own(script), user.Own(folder))
+}

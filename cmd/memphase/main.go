@@ -1,0 +1,101 @@
+// Command memphase finds the phase and line at which a training job leaks memory.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/memphase/memphase/internal/launch"
+	"github.com/memphase/memphase/internal/printable"
+)
+
+// version is set by the Makefile.
+var version = "unknown"
+
+// Exit statuses.
+const (
+	exitFailure = 1
+	exitMisuse  = 2
+	exitProblem = 3
+	// exitRun stands for both failure and misuse under run, where the rest are the job's.
+	exitRun = 125
+)
+
+// An exitError ends the program with a status, and a message unless err is nil.
+type exitError struct {
+	status int
+	err    error
+}
+
+func (e exitError) Error() string { return fmt.Sprintf("status %d: %v", e.status, e.err) }
+
+func misuse(format string, args ...any) error {
+	return exitError{exitMisuse, fmt.Errorf(format, args...)}
+}
+
+func main() {
+	launch.Serve(serveTracer)
+	os.Exit(execute(os.Args[1:]))
+}
+
+func execute(args []string) int {
+	root := newRootCommand()
+	root.SetArgs(args)
+	// Until a command runs, any error is cobra's, about the command line.
+	parsed := false
+	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
+
+	cmd, err := root.ExecuteC()
+	exit := exitError{exitFailure, err}
+	switch {
+	case err == nil:
+		return 0
+	case errors.As(err, &exit):
+	case !parsed:
+		exit = exitError{exitMisuse, fmt.Errorf("%s; see %s --help", strings.Join(strings.Fields(err.Error()), " "), cmd.CommandPath())}
+	}
+	if exit.err == nil {
+		return exit.status
+	}
+	complain(exit.err)
+	if cmd.Name() == "run" && exit.status <= exitMisuse {
+		return exitRun
+	}
+	return exit.status
+}
+
+// complain prints an error, whose text may come from a job.
+func complain(err error) {
+	for line := range strings.Lines(err.Error()) {
+		fmt.Fprintln(os.Stderr, "memphase:", printable.String(strings.TrimSuffix(line, "\n")))
+	}
+}
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "memphase",
+		Short: "Find the phase and line at which a training job leaks memory",
+		Example: `  memphase run -- python train.py    trace a job from its start
+  sudo memphase attach 4007          or one that is running
+  memphase report FILE               then read the recording`,
+		Version:       version,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	cobra.EnableCommandSorting = false
+	root.SetVersionTemplate("memphase {{.Version}}\n")
+	root.AddCommand(
+		newRunCommand(), newAttachCommand(), newNodeCommand(), newReportCommand(), newCheckCommand(), newDemoCommand(),
+		&cobra.Command{
+			Use:   "version",
+			Short: "Print the version",
+			Args:  cobra.NoArgs,
+			Run:   func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), "memphase", version) },
+		},
+	)
+	return root
+}

@@ -1,0 +1,119 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/gob"
+	"errors"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/memphase/memphase/internal/launch"
+	"github.com/memphase/memphase/monitor"
+	"github.com/memphase/memphase/tracer"
+)
+
+func newRunCommand() *cobra.Command {
+	var flags tracingFlags
+	cmd := &cobra.Command{
+		Use:   "run [flags] -- COMMAND...",
+		Short: "Trace a command and its children",
+		Long: "Trace a command and its children. It runs as you, with your environment; only the\n" +
+			"tracer gets privileges, through sudo. memphase passes signals on, and exits with the\n" +
+			"command's status, or with 125 if it cannot start tracing.",
+		Example: "  memphase run -- torchrun --nproc-per-node 8 train.py",
+		RunE: func(_ *cobra.Command, argv []string) error {
+			if len(argv) == 0 {
+				return misuse("run needs a command, as in: memphase run -- python train.py")
+			}
+			m, user, err := flags.monitor()
+			if err != nil {
+				return err
+			}
+			return runJob(m, user, argv)
+		},
+	}
+	flags.register(cmd.Flags(), recordingUsage)
+	// Whatever follows the command's name is the command's.
+	cmd.Flags().SetInterspersed(false)
+	return cmd
+}
+
+func runJob(m *monitor.Monitor, user *launch.User, argv []string) error {
+	job, err := user.Command(argv)
+	if err != nil {
+		return withExecStatus(err)
+	}
+	trace := traceHere
+	if !tracer.Privileged() && os.Geteuid() != 0 {
+		trace = traceElevated
+	}
+	stop, err := trace(m, argv, job.Start)
+	if err != nil {
+		return withExecStatus(err)
+	}
+	status := job.Wait()
+	// The job has run, so its status matters more than any trouble of ours.
+	if err := stop(); err != nil {
+		complain(err)
+	}
+	return exitError{status: status}
+}
+
+func withExecStatus(err error) error {
+	if execErr, ok := errors.AsType[*launch.ExecError](err); ok {
+		return exitError{execErr.ExitCode(), err}
+	}
+	return err
+}
+
+// traceHere starts a job under a tracer in this process.
+func traceHere(m *monitor.Monitor, argv []string, start func() error) (stop func() error, err error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	started, done := make(chan error, 1), make(chan error, 1)
+	stop = func() error {
+		cancel()
+		return <-done
+	}
+	go func() {
+		done <- m.Follow(ctx, os.Getpid(), argv, func() { started <- start() })
+		close(started)
+	}()
+	if err, ready := <-started; err != nil || !ready {
+		return nil, errors.Join(err, stop())
+	}
+	return stop, nil
+}
+
+// A request is what an elevated tracer is asked to do.
+type request struct {
+	Settings monitor.Settings
+	Parent   int
+	Argv     []string
+}
+
+// traceElevated starts a job under a tracer that sudo gives privileges to.
+func traceElevated(m *monitor.Monitor, argv []string, start func() error) (stop func() error, err error) {
+	var encoded bytes.Buffer
+	if err := gob.NewEncoder(&encoded).Encode(request{m.Settings, os.Getpid(), argv}); err != nil {
+		return nil, err
+	}
+	elevated, err := launch.Elevate(encoded.Bytes(), m.Log)
+	if err != nil {
+		return nil, err
+	}
+	if err := start(); err != nil {
+		return nil, errors.Join(err, elevated.Stop())
+	}
+	return elevated.Stop, nil
+}
+
+func serveTracer(ctx context.Context, encoded []byte, ready func()) error {
+	var r request
+	if err := gob.NewDecoder(bytes.NewReader(encoded)).Decode(&r); err != nil {
+		return err
+	}
+	m := &monitor.Monitor{Settings: r.Settings, Log: os.Stderr}
+	return m.Follow(ctx, r.Parent, r.Argv, ready)
+}

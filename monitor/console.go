@@ -1,0 +1,53 @@
+package monitor
+
+import (
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/exporter/otlp"
+	"github.com/memphase/memphase/exporter/text"
+	"github.com/memphase/memphase/internal/printable"
+)
+
+// A console talks to the user. It ignores errors, for tracing must outlast a
+// terminal that has gone.
+type console struct{ out io.Writer }
+
+// say prints one line, whose arguments may come from the job.
+func (c console) say(format string, args ...any) {
+	fmt.Fprintln(c.out, "memphase: "+printable.String(fmt.Sprintf(format, args...)))
+}
+
+func (c console) summarize(report *diagnose.Report) {
+	fmt.Fprintln(c.out)
+	_ = text.WriteSummary(c.out, report)
+	fmt.Fprintln(c.out)
+}
+
+// closingWords say where the results went, and what to type next.
+func (c console) closingWords(path string, sent otlp.Stats, exportErr error) {
+	if sent.Spans > 0 {
+		c.say("sent %s to %s; start at trace %s", english.Plural(sent.Spans, "span", ""), sent.Endpoint, sent.TraceID)
+	}
+	if exportErr != nil {
+		c.say("%v; to send the rest later: memphase report --format otlp %s", exportErr, shellWord(path))
+	}
+	c.say("for the whole report: memphase report %s", shellWord(path))
+}
+
+var plainWord = regexp.MustCompile(`^[\w./+,:=@%-]+$`)
+
+func shellWord(path string) string {
+	if strings.HasPrefix(path, "-") {
+		path = "./" + path
+	}
+	if plainWord.MatchString(path) {
+		return path
+	}
+	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
+}

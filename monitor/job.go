@@ -1,0 +1,185 @@
+package monitor
+
+import (
+	"context"
+	"crypto/rand"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/exporter/otlp"
+	"github.com/memphase/memphase/exporter/text"
+	"github.com/memphase/memphase/record"
+)
+
+// A job is the processes that share a recording.
+type job struct {
+	*session
+	record.Job
+	processes []*process
+	byID      map[record.ProcessID]*process
+	// store is nil if the recording could not be created.
+	store *store
+	// spans is nil unless the user asked for them.
+	spans *otlp.Exporter
+	// announced holds the keys of the findings that the user has heard of.
+	announced map[string]bool
+	// disposable is set if the user did not name this job, so that it is
+	// forgotten should it do nothing of note.
+	disposable bool
+}
+
+func newJobRecord(m *Monitor, name string) record.Job {
+	host, _ := os.Hostname() // It cannot fail on Linux.
+	return record.Job{
+		ID: strings.ToLower(rand.Text()), Name: name, Host: host, Version: m.Version,
+		Start: time.Now(), PhaseRules: m.Phases, StepRule: m.Step,
+	}
+}
+
+func (s *session) startJob(path, name string) (*job, error) {
+	description := newJobRecord(s.Monitor, name)
+	store, err := createStore(path, description, s.console)
+	if err != nil {
+		return nil, err
+	}
+	j := s.addJob(description, store)
+	return j, s.own(path)
+}
+
+func (s *session) addJob(description record.Job, store *store) *job {
+	j := &job{
+		session: s, Job: description, store: store,
+		byID: make(map[record.ProcessID]*process), announced: make(map[string]bool),
+	}
+	if otlp.Configured(s.Endpoint) {
+		var err error
+		if j.spans, err = otlp.New(otlp.Config{Endpoint: s.Endpoint, Warn: func(err error) { s.say("%v", err) }}); err != nil {
+			s.say("no spans will be sent: %v", err)
+		}
+	}
+	s.jobs = append(s.jobs, j)
+	return j
+}
+
+func (j *job) has(id record.ProcessID) bool {
+	return j.byID[id] != nil
+}
+
+func (j *job) ended() bool {
+	return !slices.ContainsFunc(j.processes, func(p *process) bool { return p.Ending == "" })
+}
+
+func (j *job) add(update record.Update) {
+	p := j.byID[update.Process.ID]
+	if p == nil {
+		p = newProcess(j.rules, update.Process)
+		j.processes, j.byID[p.ID] = append(j.processes, p), p
+	}
+	for _, note := range update.Process.Notes {
+		if !slices.Contains(p.Notes, note) && !j.announced[note] && update.Process.Ending == "" {
+			j.announced[note] = true
+			j.say("pid %d: %s", p.PID, note)
+		}
+	}
+	if labeler := p.add(&update); labeler != nil {
+		j.tracer.Relabel(p.ID, labeler)
+	}
+	if j.store != nil {
+		j.store.add(update)
+	}
+}
+
+// greet says what an attach has found.
+func (j *job) greet() {
+	if len(j.processes) == 0 {
+		return
+	}
+	first := j.processes[0]
+	if !slices.ContainsFunc(j.processes, func(p *process) bool { return p.Python != "" || len(p.Notes) > 0 }) {
+		j.say("pid %d (%s) is not Python, so its memory is counted without stacks or phases; "+
+			"if it only launches the job, the job is traced when it starts", first.PID, first.Name)
+	}
+	others := ""
+	if n := len(j.processes) - 1; n > 0 {
+		others = " and " + english.Plural(n, "other process", "other processes")
+	}
+	j.say("tracing pid %d (%s)%s into %s; Ctrl-C stops, and leaves the job running", first.PID, first.Name, others, j.store.path)
+}
+
+func (j *job) report() *diagnose.Report {
+	report := &diagnose.Report{Job: j.Job}
+	for _, p := range j.processes {
+		report.Add(p.Process, p.timeline, p.findings)
+	}
+	return report
+}
+
+// publish passes on all that was added since the last call.
+func (j *job) publish() {
+	report := j.report()
+	for _, f := range report.Findings {
+		process := report.Process(&f)
+		if !j.announced[f.Key()] && f.Confidence != diagnose.Low && process.Ending == "" {
+			j.announced[f.Key()] = true
+			j.say("%s", text.Headline(&f, process))
+		}
+	}
+	if j.spans != nil {
+		j.spans.Update(report, false)
+	}
+	if j.store != nil {
+		j.store.flush(j.sent())
+	}
+
+	// Its children, which name it as their parent, have been seen by now.
+	j.processes = slices.DeleteFunc(j.processes, func(p *process) bool {
+		if !p.longGone() {
+			return false
+		}
+		delete(j.byID, p.ID)
+		p.timeline.Compact()
+		return !slices.ContainsFunc(report.Processes, func(r diagnose.Process) bool { return r.ID == p.ID && ofNote(report, &r) })
+	})
+}
+
+func (j *job) sent() []record.Sent {
+	if j.spans == nil {
+		return nil
+	}
+	return j.spans.Sent()
+}
+
+func ofNote(report *diagnose.Report, p *diagnose.Process) bool {
+	return !p.Minor() || slices.ContainsFunc(report.Findings, func(f diagnose.Finding) bool { return f.Process == p.ID })
+}
+
+// finish closes the recording, and prints the summary.
+func (j *job) finish() error {
+	report := j.report()
+	// A job with no processes failed to start, or to be attached.
+	discard := len(j.processes) == 0 ||
+		j.disposable && !slices.ContainsFunc(report.Processes, func(p diagnose.Process) bool { return ofNote(report, &p) })
+
+	if !discard {
+		j.summarize(report)
+	}
+	var stats otlp.Stats
+	var exportErr error
+	if j.spans != nil {
+		j.spans.Update(report, true)
+		stats, exportErr = j.spans.Close(context.Background())
+	}
+	switch {
+	case j.store == nil:
+		return nil
+	case discard:
+		return j.store.remove()
+	}
+	j.closingWords(j.store.path, stats, exportErr)
+	return j.store.close(j.sent())
+}

@@ -1,0 +1,221 @@
+// Package monitor is the live loop: it drains the tracer, and records,
+// diagnoses and exports what that yields.
+package monitor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/memphase/memphase/exporter/otlp"
+	"github.com/memphase/memphase/phase"
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer"
+)
+
+// drainPeriod is also the most that a recording loses if memphase is killed.
+const drainPeriod = 500 * time.Millisecond
+
+// Settings are the user's choices.
+type Settings struct {
+	// Output is the recording, or for [Monitor.Node] its folder. If it is empty,
+	// recordings get new names in the current folder.
+	Output string
+	// Duration, unless it is zero, is when to stop.
+	Duration time.Duration
+	// Phases and Step are as for [phase.NewRules].
+	Phases []string
+	Step   string
+	// ReadyFile, if set, is created once the probes are on.
+	ReadyFile string
+	// Endpoint overrides the OTLP endpoint of the environment.
+	Endpoint string
+	// Version is stored in recordings.
+	Version string
+}
+
+// Check returns what is wrong with the settings themselves.
+func (s *Settings) Check() error {
+	if s.Duration < 0 {
+		return fmt.Errorf("--duration %v is negative: give a length of time, such as 90s or 10m", s.Duration)
+	}
+	if _, err := phase.NewRules(s.Phases, s.Step); err != nil {
+		return err
+	}
+	if otlp.Configured(s.Endpoint) {
+		return otlp.CheckEndpoint(s.Endpoint)
+	}
+	return nil
+}
+
+// A Monitor traces jobs. Each of its methods returns when its context ends, and
+// its error says if a recording is incomplete.
+type Monitor struct {
+	Settings
+	// Log gets messages, findings as they come, and each job's closing summary.
+	Log io.Writer
+	// Own, if set, is called on each file that is created.
+	Own func(path string) error
+}
+
+// A session is one run of a Monitor.
+type session struct {
+	*Monitor
+	console
+	rules  *phase.Rules
+	tracer *tracer.Tracer
+	jobs   []*job
+}
+
+// with calls run with a tracer that traces nothing yet.
+func (m *Monitor) with(run func(*session) error) error {
+	rules, err := phase.NewRules(m.Phases, m.Step)
+	if err != nil {
+		return err
+	}
+	t, err := tracer.New(tracer.Options{Label: rules.Label})
+	if err != nil {
+		return err
+	}
+	s := &session{Monitor: m, console: console{m.Log}, rules: rules, tracer: t}
+	errs := []error{run(s), t.Close()}
+	// Jobs come last, so that none of them bears a probe while a back end is slow.
+	for _, j := range s.jobs {
+		errs = append(errs, j.finish())
+	}
+	return errors.Join(errs...)
+}
+
+// Attach traces running processes and their descendants as one job, until they end.
+func (m *Monitor) Attach(ctx context.Context, pids []int) error {
+	pids = slices.Clone(pids)
+	for i := range pids {
+		var err error
+		if pids[i], err = tracer.Resolve(pids[i]); err != nil {
+			return err
+		}
+	}
+	return m.with(func(s *session) error {
+		j, err := s.startJob(m.outputFor(pids[0]), tracer.Name(pids[0]))
+		if err != nil {
+			return err
+		}
+		if err := s.tracer.Attach(pids...); err != nil {
+			return err
+		}
+		shieldFromOOMKiller()
+		if err := s.signalReady(); err != nil {
+			return err
+		}
+		route := func(*record.Process) *job { return j }
+		if err := s.drain(s.tracer.Drain, route); err != nil {
+			return err
+		}
+		j.greet()
+		return s.loop(ctx, route, func() bool { return s.tracer.Running() > 0 })
+	})
+}
+
+// Follow traces, as one job, the children that a process is about to start. It
+// calls ready once they may start.
+func (m *Monitor) Follow(ctx context.Context, parent int, argv []string, ready func()) error {
+	return m.with(func(s *session) error {
+		j, err := s.startJob(m.outputFor(parent), tracer.CommandName(argv))
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(s.tracer.FollowChildren(parent), s.signalReady()); err != nil {
+			return err
+		}
+		ready()
+		// Any earlier, and a job that is our own child would inherit the shield.
+		shieldFromOOMKiller()
+		return s.loop(ctx, func(*record.Process) *job { return j }, func() bool { return true })
+	})
+}
+
+func (m *Monitor) outputFor(pid int) string {
+	if m.Output != "" {
+		return m.Output
+	}
+	return recordingName(pid)
+}
+
+func recordingName(pid int) string {
+	return fmt.Sprintf("memphase-%s-%d.db", time.Now().Format("20060102-150405"), pid)
+}
+
+// A router says which job a process belongs to, or nil for none.
+type router func(*record.Process) *job
+
+// loop drains the tracer for as long as more says so, and then detaches.
+func (s *session) loop(ctx context.Context, route router, more func() bool) error {
+	if s.Duration > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, s.Duration)
+		defer cancel()
+	}
+	ticker := time.NewTicker(drainPeriod)
+	defer ticker.Stop()
+
+	for ctx.Err() == nil && more() {
+		select {
+		case <-ctx.Done():
+		case <-s.tracer.Exits():
+		case <-ticker.C:
+			if err := s.drain(s.tracer.Drain, route); err != nil {
+				return err
+			}
+		}
+	}
+	return s.drain(s.tracer.Detach, route)
+}
+
+func (s *session) drain(from func() ([]record.Update, error), route router) error {
+	updates, err := from()
+	for _, update := range updates {
+		if j := route(&update.Process); j != nil {
+			j.add(update)
+		}
+	}
+	for _, j := range s.jobs {
+		j.publish()
+	}
+	return err
+}
+
+func (s *session) signalReady() error {
+	if s.ReadyFile == "" {
+		return nil
+	}
+	file, err := os.OpenFile(s.ReadyFile, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if errors.Is(err, os.ErrExist) {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("--ready-file: %w: name a file in a folder that exists and is writable", err)
+	}
+	return errors.Join(file.Close(), s.own(s.ReadyFile))
+}
+
+func (m *Monitor) own(path string) error {
+	if m.Own == nil {
+		return nil
+	}
+	// A file system that has no owners, or squashes root, refuses.
+	if err := m.Own(path); err != nil && !errors.Is(err, syscall.EPERM) {
+		return err
+	}
+	return nil
+}
+
+// shieldFromOOMKiller asks the kernel to spare this process, for a job that runs
+// out of memory is the one whose recording matters.
+func shieldFromOOMKiller() {
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-900"), 0) // A container may forbid it.
+}

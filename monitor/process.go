@@ -1,0 +1,55 @@
+package monitor
+
+import (
+	"time"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/phase"
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer"
+)
+
+const (
+	// diagnosisRest is how many times longer than a diagnosis took the next one
+	// waits, since they slow down as the steps add up.
+	diagnosisRest = 100
+	// linger is how long the steps of an ended process are kept for a slow back end.
+	linger = time.Minute
+)
+
+// A process is the running diagnosis of one traced process.
+type process struct {
+	record.Process
+	// tracker is nil once the process has ended.
+	tracker       *phase.Tracker
+	timeline      *phase.Timeline
+	findings      []diagnose.Finding
+	nextDiagnosis time.Time
+	endedAt       time.Time
+}
+
+func newProcess(rules *phase.Rules, description record.Process) *process {
+	return &process{Process: record.Process{ID: description.ID, PID: description.PID}, tracker: phase.NewTracker(rules, description)}
+}
+
+// add takes in an update, and trims it to what is worth recording. It returns
+// the process's new Labeler, if that has changed.
+func (p *process) add(update *record.Update) (labeler tracer.Labeler) {
+	if p.tracker.Add(update) {
+		labeler = p.tracker.Labeler()
+	}
+	p.Process, p.timeline = update.Process, p.tracker.Timeline()
+
+	if now := time.Now(); p.Ending != "" || labeler != nil || now.After(p.nextDiagnosis) {
+		p.findings = diagnose.Leaks(&p.Process, p.timeline)
+		p.nextDiagnosis = now.Add(diagnosisRest * time.Since(now))
+	}
+	if p.Ending != "" {
+		p.tracker, p.endedAt = nil, time.Now()
+	}
+	return labeler
+}
+
+func (p *process) longGone() bool {
+	return p.Ending != "" && time.Since(p.endedAt) > linger
+}

@@ -1,0 +1,86 @@
+package monitor
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/memphase/memphase/record"
+)
+
+const (
+	// maxBacklog bounds the intervals and updates that wait for room on the disk.
+	maxBacklog  = 500_000
+	retryPeriod = 2 * time.Second
+)
+
+// A store writes a recording, and holds back what a full disk does not take.
+type store struct {
+	console
+	path   string
+	writer *record.Writer
+
+	backlog []record.Update
+	size    int
+	// failure is why the last write failed.
+	failure error
+	retryAt time.Time
+	// abandoned is set once the backlog has overflowed. Sums are wrong after a
+	// gap, so the recording then ends where it is.
+	abandoned bool
+}
+
+func createStore(path string, job record.Job, c console) (*store, error) {
+	writer, err := record.Create(path, job)
+	if err != nil {
+		return nil, err
+	}
+	return &store{console: c, path: path, writer: writer}, nil
+}
+
+func (s *store) add(update record.Update) {
+	if s.abandoned {
+		return
+	}
+	s.backlog, s.size = append(s.backlog, update), s.size+1+len(update.Intervals)
+	if s.failure != nil && s.size > maxBacklog {
+		s.backlog, s.abandoned = nil, true
+		s.say("%s still cannot be written, so it ends here; diagnosis and spans go on", s.path)
+	}
+}
+
+func (s *store) flush(sent []record.Sent) {
+	if s.abandoned || time.Now().Before(s.retryAt) {
+		return
+	}
+	err := s.writer.Write(s.backlog, sent)
+	switch {
+	case err != nil && s.failure == nil:
+		s.say("%v; new data waits in memory meanwhile", err)
+	case err == nil && s.failure != nil:
+		s.say("%s is being written again, and nothing was lost", s.path)
+	}
+	if s.failure = err; err != nil {
+		s.retryAt = time.Now().Add(retryPeriod)
+		return
+	}
+	s.backlog, s.size = nil, 0
+}
+
+// close returns an error if the recording lacks anything.
+func (s *store) close(sent []record.Sent) error {
+	if !s.abandoned {
+		s.failure = s.writer.Write(s.backlog, sent)
+	}
+	if s.failure != nil {
+		// With no end time, readers know that there was more.
+		_ = s.writer.Close(time.Time{})
+		return fmt.Errorf("the recording opens, but lacks its end: %w", s.failure)
+	}
+	return s.writer.Close(time.Now())
+}
+
+func (s *store) remove() error {
+	return errors.Join(s.writer.Close(time.Now()), os.Remove(s.path))
+}
