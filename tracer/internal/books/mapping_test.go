@@ -1,0 +1,67 @@
+package books
+
+import (
+	"testing"
+
+	"github.com/memphase/memphase/record"
+)
+
+func TestMappings(t *testing.T) {
+	ofA, ofB, old := origin(record.Mmap, stackA), origin(record.Mmap, stackB), origin(record.Mmap, nil)
+	// Each case starts with pages 10 to 19, mapped by stack A.
+	for _, test := range []struct {
+		name  string
+		calls func(*Account)
+		want  balance
+	}{
+		{"unmap", func(a *Account) { a.Unmap(pages(10, 10)) }, nil},
+		{"a split mapping is one block", func(a *Account) { a.Unmap(pages(12, 3)) }, balance{ofA: {7 * page, 1}}},
+		{"the last piece ends the block", func(a *Account) {
+			a.Unmap(pages(12, 3))
+			a.Unmap(pages(0, 100))
+		}, nil},
+		{"unmap across neighbours", func(a *Account) {
+			a.Map(pages(20, 10), false, stackB)
+			a.Unmap(pages(18, 5))
+		}, balance{ofA: {8 * page, 1}, ofB: {7 * page, 1}}},
+		{"unmap from before the attach", func(a *Account) { a.Unmap(pages(20, 5)) },
+			balance{ofA: {10 * page, 1}, old: {0, -1}}},
+		{"unmap of a file", func(a *Account) {
+			a.MapUncounted(pages(20, 5), false)
+			a.Unmap(pages(20, 5))
+		}, balance{ofA: {10 * page, 1}}},
+		{"fixed replaces", func(a *Account) { a.Map(pages(8, 4), true, stackB) },
+			balance{ofA: {8 * page, 1}, ofB: {4 * page, 1}}},
+		{"a fixed file replaces", func(a *Account) { a.MapUncounted(pages(8, 4), true) }, balance{ofA: {8 * page, 1}}},
+		{"remap blames the line that grows", func(a *Account) { a.Remap(pages(10, 10), pages(50, 30), false, stackB) },
+			balance{ofB: {30 * page, 1}}},
+		{"remap in place", func(a *Account) { a.Remap(pages(10, 10), pages(10, 12), false, stackB) },
+			balance{ofB: {12 * page, 1}}},
+		{"remap of a file", func(a *Account) {
+			a.MapUncounted(pages(20, 5), false)
+			a.Remap(pages(20, 5), pages(50, 30), false, stackB)
+		}, balance{ofA: {10 * page, 1}}},
+		{"mmap overtakes munmap", func(a *Account) {
+			a.Map(pages(15, 10), false, stackB)
+			a.Unmap(pages(10, 10))
+		}, balance{ofB: {10 * page, 1}}},
+		{"the overtaken munmap never comes", func(a *Account) {
+			a.Map(pages(10, 10), false, stackB)
+			a.At(Moment{Time: 2 * lateUnmap})
+			a.Unmap(pages(10, 10))
+		}, nil},
+		{"a tensor claims its mapping", func(a *Account) { a.ClaimForTensor(10 * page) }, nil},
+		{"a tensor claims no other", func(a *Account) {
+			a.ClaimForTensor(9 * page)
+			a.ClaimForTensor(11 * page)
+		}, balance{ofA: {10 * page, 1}}},
+		{"what is left at the end stays", func(a *Account) { a.Close(1) }, balance{ofA: {10 * page, 1}}},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			var a Account
+			a.Map(pages(10, 10), false, stackA)
+			test.calls(&a)
+			balance{}.post(&a).expect(t, test.want)
+		})
+	}
+}

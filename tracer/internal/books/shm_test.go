@@ -1,0 +1,106 @@
+package books
+
+import (
+	"testing"
+
+	"github.com/memphase/memphase/record"
+)
+
+func TestSegments(t *testing.T) {
+	const path = "/dev/shm/batch"
+	at := pages(10, 4)
+	file := File{Inode: Inode{1, 1}, Name: "batch", Size: at.Size, Linked: true}
+	byCreator := balance{origin(record.Shm, stackA): {4 * page, 1}}
+	byReader := balance{origin(record.Shm, stackB): {4 * page, 1}}
+	end := func(s *Segments, a *Account) {
+		a.Close(1)
+		s.Forget(a)
+	}
+
+	// Each case starts with a segment that stack A has created and mapped.
+	for _, test := range []struct {
+		name            string
+		calls           func(s *Segments, creator, reader *Account)
+		creator, reader balance
+		gone            bool
+	}{
+		{name: "a name keeps it", creator: byCreator, calls: func(_ *Segments, c, _ *Account) { c.Unmap(at) }},
+		{name: "one page keeps it", creator: byCreator, calls: func(s *Segments, c, _ *Account) {
+			s.Unlink(c, path)
+			c.Unmap(pages(10, 3))
+		}},
+		{name: "nothing keeps it", gone: true, calls: func(s *Segments, c, r *Account) {
+			c.Unmap(at)
+			s.Unlink(r, path)
+		}},
+		{name: "mapped by two", creator: byCreator, calls: func(s *Segments, _, r *Account) {
+			s.Map(r, file, at, false, stackB)
+		}},
+		{name: "handed over", reader: byReader, calls: func(s *Segments, c, r *Account) {
+			s.Map(r, file, at, false, stackB)
+			c.Unmap(at)
+		}},
+		{name: "handed back", creator: byCreator, calls: func(s *Segments, c, r *Account) {
+			s.Map(r, file, at, false, stackB)
+			c.Unmap(at)
+			r.Unmap(at)
+		}},
+		// The books of a process stay as they were when it ended.
+		{name: "outlives its creator", creator: byCreator, reader: byReader, calls: func(s *Segments, c, r *Account) {
+			s.Map(r, file, at, false, stackB)
+			end(s, c)
+		}},
+		{name: "left behind", creator: byCreator, gone: true, calls: func(s *Segments, c, _ *Account) {
+			c.Unmap(at)
+			end(s, c)
+		}},
+		{name: "grown by another", creator: balance{origin(record.Shm, stackA): {9 * page, 1}},
+			calls: func(s *Segments, _, r *Account) {
+				grown := file
+				grown.Size = 9 * page
+				s.Resize(r, grown, stackB)
+			}},
+		{name: "remapped after its unlink", creator: byCreator, calls: func(s *Segments, c, _ *Account) {
+			s.Unlink(c, path)
+			c.Remap(at, pages(50, 4), false, stackB)
+		}},
+		{name: "mapped over itself after its unlink", creator: byCreator, calls: func(s *Segments, c, _ *Account) {
+			s.Unlink(c, path)
+			unlinked := file
+			unlinked.Linked = false
+			s.Map(c, unlinked, at, true, stackA)
+		}},
+		{name: "unlink prefers the caller's namesake", creator: byCreator, calls: func(s *Segments, c, r *Account) {
+			c.Unmap(at)
+			namesake := file
+			namesake.Inode.Filesystem++
+			s.Resize(r, namesake, stackB)
+			s.Unlink(r, path)
+		}},
+		{name: "opening what exists creates nothing", creator: byCreator, calls: func(s *Segments, _, r *Account) {
+			s.Create(r, File{Inode: Inode{1, 2}, Name: "old", Size: page, Linked: true}, stackB)
+		}},
+		{name: "unlink of others", creator: byCreator, reader: balance{origin(record.Shm, nil): {0, -1}},
+			calls: func(s *Segments, _, r *Account) {
+				s.Unlink(r, "/dev/shm/old")
+				s.Unlink(r, "/data/old")
+			}},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			var creator, reader Account
+			s := NewSegments()
+			empty := file
+			empty.Size = 0
+			s.Create(&creator, empty, stackA)
+			s.Resize(&creator, file, stackA)
+			s.Map(&creator, file, at, false, stackA)
+
+			test.calls(s, &creator, &reader)
+			balance{}.post(&creator).expect(t, test.creator)
+			balance{}.post(&reader).expect(t, test.reader)
+			if gone := len(s.byInode)+len(s.byName) == 0; gone != test.gone {
+				t.Errorf("the table holds %d inodes and %d names", len(s.byInode), len(s.byName))
+			}
+		})
+	}
+}
