@@ -81,6 +81,11 @@ func (r *Report) Process(f *Finding) *Process {
 	return &r.Processes[slices.IndexFunc(r.Processes, func(p Process) bool { return p.ID == f.Process })]
 }
 
+// HasFindings reports whether any finding is about a process.
+func (r *Report) HasFindings(p *Process) bool {
+	return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Process == p.ID })
+}
+
 // HasProblem reports whether any finding needs action.
 func (r *Report) HasProblem() bool {
 	return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Severity == Problem })

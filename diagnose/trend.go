@@ -52,10 +52,12 @@ func findTrend(changes []phase.Growth, steps int, windows bool) (trend, bool) {
 		return trend{}, false
 	}
 
-	// The growth began in step 1 if it ran on from there.
+	// The growth began in step 1 if it ran on from there, unless that step also
+	// made something else, such as a library's workspace.
 	first := slices.IndexFunc(levels, func(l level) bool { return l.step == t.rises[0].step })
 	t.base = level{step: t.rises[0].step - 1}
-	if first == 1 && levels[0].step == 1 && t.base.step <= t.gaps()[0] && levels[0].bytes > 0 {
+	usual := (t.last().bytes - t.first().bytes) / int64(len(t.rises)-1)
+	if first == 1 && levels[0].step == 1 && t.base.step <= t.gaps()[0] && levels[0].bytes > 0 && levels[0].bytes <= 2*usual {
 		t.base.step = 0
 	} else if first > 0 {
 		t.base.bytes, t.base.blocks = levels[first-1].bytes, levels[first-1].blocks

@@ -80,12 +80,6 @@ func (j *job) add(update record.Update) {
 		p = newProcess(j.rules, update.Process)
 		j.processes, j.byID[p.ID] = append(j.processes, p), p
 	}
-	for _, note := range update.Process.Notes {
-		if !slices.Contains(p.Notes, note) && !j.announced[note] && update.Process.Ending == "" {
-			j.announced[note] = true
-			j.say("pid %d: %s", p.PID, note)
-		}
-	}
 	if labeler := p.add(&update); labeler != nil {
 		j.tracer.Relabel(p.ID, labeler)
 	}
@@ -103,6 +97,9 @@ func (j *job) greet() {
 	if !slices.ContainsFunc(j.processes, func(p *process) bool { return p.Python != "" || len(p.Notes) > 0 }) {
 		j.say("pid %d (%s) is not Python, so its memory is counted without stacks or phases; "+
 			"if it only launches the job, the job is traced when it starts", first.PID, first.Name)
+	}
+	for _, note := range first.Notes {
+		j.say("pid %d: %s", first.PID, note)
 	}
 	others := ""
 	if n := len(j.processes) - 1; n > 0 {
@@ -155,7 +152,7 @@ func (j *job) sent() []record.Sent {
 }
 
 func ofNote(report *diagnose.Report, p *diagnose.Process) bool {
-	return !p.Minor() || slices.ContainsFunc(report.Findings, func(f diagnose.Finding) bool { return f.Process == p.ID })
+	return !p.Minor() || report.HasFindings(p)
 }
 
 // finish closes the recording, and prints the summary.

@@ -13,7 +13,8 @@ const loopHeader = 2
 type clock struct {
 	plan plan
 	// at is where the loop's thread was last seen.
-	at *place
+	at    *place
+	trail trail
 	// midway is set until the first sighting of a process that was already running.
 	midway bool
 	// running is set once a step has begun, and real once it has done a step's work.
@@ -48,7 +49,8 @@ func (c *clock) advance(now time.Time, to *place) tick {
 		return continues
 	}
 
-	begins := (from != nil || !c.midway) && c.begins(from, to)
+	turn, turned := c.trail.moveTo(to.view, len(c.plan.watched(to)))
+	begins := (from != nil || !c.midway) && c.begins(from, to, turn, turned)
 	result := continues
 	switch {
 	case begins && !c.running:
@@ -73,31 +75,18 @@ func (c *clock) advanceWindow(now time.Time) tick {
 }
 
 // begins reports whether a move enters a new iteration, or a new call of the step function.
-func (c *clock) begins(from, to *place) bool {
+func (c *clock) begins(from, to *place, turn turn, turned bool) bool {
 	switch c.plan.source {
 	case fromRule:
-		return to.step >= 0 && (from == nil || from.step != to.step || c.calledAgain(from, to, to.step))
+		return to.step >= 0 && (from == nil || from.step != to.step ||
+			diverge(from.frames, to.frames) < to.step || turned && turn.depth < to.step)
 	case fromOptimizer:
 		// A step ends with the optimizer's.
 		return to.optimizer < 0 && (from == nil || from.optimizer >= 0)
 	default:
-		if to.region != inside || from == nil || from.region != inside {
-			return to.region == inside
-		}
-		if diverge(from.frames, to.frames) < to.depth {
-			return true
-		}
-		turn, ok := turnBetween(c.plan.watched(from), c.plan.watched(to))
-		return ok && turn.loop == c.plan.loop.loopID
+		return to.region == inside && (from == nil || from.region != inside ||
+			diverge(from.frames, to.frames) < to.depth || turned && turn.loop == c.plan.loop.loopID)
 	}
-}
-
-func (c *clock) calledAgain(from, to *place, depth int) bool {
-	if diverge(from.frames, to.frames) < depth {
-		return true
-	}
-	turn, ok := turnBetween(c.plan.watched(from), c.plan.watched(to))
-	return ok && turn.depth < depth
 }
 
 // doesWork tells a step from a micro-batch, and from a loop finding that it is done.

@@ -39,6 +39,7 @@ type enclosure struct {
 
 type threadState struct {
 	at    *sighting
+	trail trail
 	since time.Time
 }
 
@@ -101,7 +102,7 @@ func (d *detector) observe(interval *record.Interval) {
 		return
 	}
 	now := d.sighting(interval.Stack)
-	if now.unreadable {
+	if !now.placesThread() {
 		return
 	}
 	thread := d.threads[interval.Thread]
@@ -122,7 +123,7 @@ func (d *detector) observe(interval *record.Interval) {
 		d.optimizerThread = interval.Thread
 	}
 
-	turn, turned := turnBetween(before.frames[:before.own], now.frames[:now.own])
+	turn, turned := thread.trail.moveTo(now.view, now.own)
 	fresh := false
 	for i, loop := range now.loops {
 		if turned && turn.loop == loop.loopID && turn.seen-turn.depth <= maxReach {
@@ -181,7 +182,7 @@ func (d *detector) sighting(stack *record.Stack) *sighting {
 	for _, f := range s.frames {
 		d.matched[f.user] = true
 	}
-	if s.unreadable {
+	if !s.placesThread() {
 		return s
 	}
 

@@ -10,11 +10,13 @@ import (
 	"github.com/memphase/memphase/record"
 )
 
-// The phases of what lies outside the loop, or in no function of it.
+// LoopBody is the phase of the lines of the main loop that are in no function.
+const LoopBody = "loop"
+
+// The phases of what lies outside the loop.
 const (
 	setup     = "setup"
 	exit      = "exit"
-	loopBody  = "loop"
 	unplanned = "other"
 )
 
@@ -104,7 +106,7 @@ func (p plan) place(stack *record.Stack) *place {
 		}
 		names = slices.Insert(names, 0, inferred)
 	case len(names) == 0 && (pl.region == inside || pl.region == around):
-		names = []string{loopBody}
+		names = []string{LoopBody}
 	case len(names) == 0:
 		names = []string{unplanned}
 	}
@@ -122,6 +124,9 @@ func (p plan) locate(pl *place) string {
 		}
 		pl.named = i
 		return phaseName(pl.frames[i].Function)
+	}
+	if pl.awaiting {
+		return ""
 	}
 	if p.loop == nil {
 		if pl.step >= 0 && pl.callee(pl.step+1) >= 0 {

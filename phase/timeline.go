@@ -111,7 +111,7 @@ func (t *Timeline) add(interval *record.Interval) (boundary bool) {
 	if interval.Stack != nil && interval.Thread == thread {
 		// A stack that is too deep has lost the frames that place it.
 		pl := t.place(interval.Stack)
-		if lost := t.plan.loop != nil && pl.region == elsewhere && len(pl.frames) > 0; !lost && !pl.unreadable {
+		if lost := t.plan.loop != nil && pl.region == elsewhere && len(pl.frames) > 0; !lost && pl.placesThread() {
 			to = pl
 		}
 	}

@@ -23,6 +23,13 @@ type view struct {
 	inBackward bool
 	// unreadable is set if some of the job's own frames are not known.
 	unreadable bool
+	// awaiting is set for an event loop that is running none of the job's code.
+	awaiting bool
+}
+
+// placesThread reports whether the view tells how far the job's code has got.
+func (v *view) placesThread() bool {
+	return !v.unreadable && !v.awaiting
 }
 
 type frame struct {
@@ -50,6 +57,9 @@ func (r *Rules) view(stack *record.Stack) *view {
 		}
 		v.inBackward = v.inBackward || ro.torchPhase == backward
 		v.unreadable = v.unreadable || i < v.own && f.Function.Name == record.UnknownFunction
+	}
+	if i := slices.IndexFunc(v.frames, func(f frame) bool { return strings.Contains(f.Function.File, "/asyncio/") }); i >= 0 {
+		v.awaiting = !slices.ContainsFunc(v.frames[i:], func(f frame) bool { return f.source != library })
 	}
 	return v
 }
@@ -95,37 +105,4 @@ func innermostLoop(f *record.Function, a, b int) (loopID, bool) {
 		}
 	}
 	return loopID{}, false
-}
-
-// A turn is a move backwards in a function, which only a loop can make: one of
-// its own, or else one that has called it again.
-type turn struct {
-	// seen is the index of the frame that moved backwards.
-	seen int
-	// depth is the index of the frame that holds the loop, or -1 if that is not
-	// Python code.
-	depth int
-	loop  loopID
-}
-
-// turnBetween reports whether a thread can only have got from the frames a to
-// the frames b by going round a loop.
-func turnBetween(a, b []frame) (turn, bool) {
-	i := diverge(a, b)
-	if i == min(len(a), len(b)) || a[i].Function != b[i].Function || b[i].Position > a[i].Position {
-		return turn{}, false
-	}
-	if loop, ok := innermostLoop(b[i].Function, a[i].Position, b[i].Position); ok {
-		return turn{i, i, loop}, true
-	}
-	// Native code calls into libraries over and over.
-	if b[i].source == library {
-		return turn{}, false
-	}
-	for depth := i - 1; depth >= 0; depth-- {
-		if loop, ok := innermostLoop(b[depth].Function, b[depth].Position, b[depth].Position); ok {
-			return turn{i, depth, loop}, true
-		}
-	}
-	return turn{seen: i, depth: -1}, true
 }

@@ -24,6 +24,8 @@ type process struct {
 	endedAt uint64
 	// missing is set if the last drain did not find the process in the kernel's table.
 	missing bool
+	// forked is set if the process is a copy of its parent, and so cannot use CUDA.
+	forked bool
 
 	libraries []*library
 	links     map[fileID][]io.Closer
@@ -144,6 +146,7 @@ func (t *Tracer) onFork(event *bpf.KernelProcessEvent) {
 	child.Parent, child.Name, child.Rank = parent.ID, parent.Name, parent.Rank
 	// A vfork child borrows its parent's memory, and only to call exec.
 	if h.Kind == bpf.KernelEventKindEVENT_FORK {
+		child.forked = true
 		t.adopt(child, parent.libraries)
 		child.code = maps.Clone(parent.code)
 	}
@@ -223,7 +226,7 @@ func (p *process) describe() record.Process {
 	switch {
 	case p.intervals.saw(record.CUDATensor):
 		d.Coverage[record.CUDATensor], d.Coverage[record.CUDACache] = record.Exact, record.Counters
-	case hasTorchCUDA(p.libraries) && p.intervals.saw(record.CPUTensor):
+	case hasTorchCUDA(p.libraries) && p.intervals.saw(record.CPUTensor) && !p.forked:
 		d.Notes = append(d.Notes, "no CUDA tensor was seen: either none was made, or the job does not use "+
 			"PyTorch's caching allocator (backend:cudaMallocAsync, a pluggable allocator)")
 	}

@@ -69,7 +69,11 @@ func stackLines(stack *record.Stack, brief bool) []string {
 		}
 		switch f := rest[0]; run {
 		case 0:
-			lines = append(lines, fmt.Sprintf("%s:%d in %s", f.Function.File, f.Line, f.Function.Name))
+			file := f.Function.File
+			if _, inPackage, ok := strings.Cut(file, "/site-packages/"); ok && brief {
+				file = inPackage
+			}
+			lines = append(lines, fmt.Sprintf("%s:%d in %s", file, f.Line, f.Function.Name))
 		case 1:
 			lines = append(lines, "("+f.Function.Name+")")
 		default:

@@ -66,6 +66,9 @@ func phaseRows(process *diagnose.Process) [][]string {
 	steps := int64(max(process.Timeline.Count, 1))
 	for _, ph := range treeOrder(process.Timeline.Phases()) {
 		name, spent := ph.Path, duration(ph.Active/time.Duration(steps))
+		if ph.Entries == 0 {
+			spent = "other thread"
+		}
 		for _, u := range ph.Usage {
 			allocated, retained := u.Allocated/steps, u.Retained/max(steps-1, 1)
 			if u.Pool.Layer != record.CUDACache && (allocated != 0 || retained != 0) {
@@ -93,6 +96,11 @@ func treeOrder(phases []phase.Phase) []phase.Phase {
 		}
 	}
 	add("")
+	// The loop's own lines lie between all the others.
+	if i := slices.IndexFunc(ordered, func(ph phase.Phase) bool { return ph.Path == phase.LoopBody }); i >= 0 {
+		body := ordered[i]
+		ordered = append(slices.Delete(ordered, i, i+1), body)
+	}
 	return ordered
 }
 

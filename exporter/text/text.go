@@ -68,6 +68,10 @@ func write(w io.Writer, report *diagnose.Report, summary bool) error {
 	}
 
 	shown = p.limit(len(processes), summaryProcesses)
+	// A loader's workers, say, would only push the verdict off the screen.
+	for summary && shown > 1 && processes[shown-1].Timeline.Windows && !report.HasFindings(processes[shown-1]) {
+		shown--
+	}
 	for _, process := range processes[:shown] {
 		p.process(process)
 	}
