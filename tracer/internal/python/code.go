@@ -22,6 +22,8 @@ const fingerprintFactor = 0x100000001b3
 // Code is what is kept of a code object.
 type Code struct {
 	Function record.Function
+	// Hidden is set for code of the interpreter's own, which no traceback shows.
+	Hidden bool
 	// start is the address of the first instruction.
 	start uint64
 	lines lineTable
@@ -45,14 +47,17 @@ func (in *Interpreter) ReadCode(memory io.ReaderAt, address, fingerprint uint64)
 	file, err1 := in.readString(memory, word(codeFilename))
 	name, err2 := in.readString(memory, word(codeQualname))
 	locations, err3 := readBytes(memory, word(codeLineTable))
-	bytecode, err4 := read(memory, code.start, 2*word(objectSize), maxBytecode)
+	bytecode, err4 := read(memory, code.start, 2*min(word(objectSize), maxBytecode), maxBytecode)
 	if err := errors.Join(err1, err2, err3, err4); err != nil {
 		return nil, err
 	}
 
 	const varargs, varkeywords, nested = 0x04, 0x08, 0x10
 	const wrapper = varargs | varkeywords | nested
-	code.lines = parseLineTable(locations, int(int32(word(int(in.Layout.FirstLine)))))
+	firstLine := int(int32(word(int(in.Layout.FirstLine))))
+	code.lines = parseLineTable(locations, firstLine)
+	// Once a class has been called often, 3.13 runs its __init__ under such a frame.
+	code.Hidden = file == "__init__" && firstLine == 0
 	code.Function = record.Function{File: file, Name: name, Wrapper: word(codeFlags)&wrapper == wrapper}
 	code.Function.Loops, code.handlers = in.findLoops(bytecode, code.lines)
 	return code, nil

@@ -72,5 +72,5 @@ func (t lineTable) lastPosition(line, limit int) int {
 			}
 		}
 	}
-	return position
+	return max(position, 0)
 }

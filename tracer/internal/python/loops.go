@@ -10,7 +10,8 @@ import (
 
 // findLoops returns the loops of a function, which are its backward jumps, and
 // the position at which its out-of-line exception handlers start. Those jump
-// back too, but only to resume.
+// back too, but only to resume. So from 3.12 a loop is missed if only an
+// exception can lead to it, or round it.
 func (r *release) findLoops(bytecode []byte, lines lineTable) (loops []record.Loop, handlers int) {
 	position, argument := 0, 0
 	for position < len(bytecode)/2 {
