@@ -6,6 +6,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -34,7 +35,6 @@ func TestKernels(t *testing.T) {
 	for _, series := range []string{"6.1", "6.12"} {
 		t.Run(series, func(t *testing.T) {
 			console := boot(t, qemu, testenv.Kernel(t, series), image)
-			t.Log(console)
 			if problem := judge(console, series); problem != "" {
 				t.Error(problem)
 			}
@@ -95,20 +95,24 @@ func copyPython(r *initramfs, python string) {
 	r.copyTree(string(stdlib), "site-packages", "test", "ensurepip", "idlelib", "lib2to3", "pydoc_data", "tkinter")
 }
 
-// boot returns what the guest writes to its console before it powers off.
+// boot returns what the guest writes to its console before it powers off. That
+// is logged as it comes, to show where a guest hangs.
 func boot(t *testing.T, qemu, kernel, image string) string {
 	ctx, cancel := context.WithTimeout(t.Context(), guestTimeout+time.Minute)
 	defer cancel()
 
-	out, err := exec.CommandContext(ctx, qemu,
+	cmd := exec.CommandContext(ctx, qemu,
 		"-accel", "tcg", "-cpu", "Nehalem", "-smp", "2", "-m", "2G",
 		"-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot",
 		"-kernel", kernel, "-initrd", image, "-append", "console=ttyS0 quiet panic=-1 oops=panic",
-	).CombinedOutput()
-	if err != nil {
-		t.Fatalf("run QEMU: %v\n%s", err, out)
+	)
+	var console strings.Builder
+	cmd.Stdout = io.MultiWriter(&console, t.Output())
+	cmd.Stderr = cmd.Stdout
+	if err := cmd.Run(); err != nil {
+		t.Fatalf("run QEMU: %v", err)
 	}
-	return strings.ReplaceAll(string(out), "\r", "")
+	return strings.ReplaceAll(console.String(), "\r", "")
 }
 
 // judge says what is wrong with a guest's run, if anything.
