@@ -86,11 +86,14 @@ INLINE void open_interval(struct current *cur, u32 stack, u32 label, u64 now, u6
 }
 
 /* Returns the id of the current stack, having opened an interval if its label
- * is not the one that this thread had last. */
-static u32 observe(struct current *cur, enum occasion occasion)
+ * is not the one that this thread had last. It is global so that the verifier
+ * checks it once, and not once for each way to reach it. */
+__attribute__((noinline)) u32 observe_thread(struct process *process, struct thread *thread,
+					     enum occasion occasion)
 {
-	struct process *process = cur->process;
-	struct thread *thread = cur->thread;
+	if (!process || !thread)
+		return STACK_UNKNOWN;
+	struct current *cur = &(struct current){process, thread};
 
 	/* Autograd's threads work for the thread that waits in backward. */
 	u32 outer = on_autograd_thread() ? process->backward_stack : 0;
@@ -101,16 +104,16 @@ static u32 observe(struct current *cur, enum occasion occasion)
 		return outer;
 
 	u64 now = bpf_ktime_get_ns(), last_seen = thread->seen_at;
-	struct walk walk = {
-		.thread = thread, .next = top, .hash = mix(process->id, (u64)outer << 32)};
-	bpf_loop(top ? MAX_FRAMES : 0, hash_frame, &walk, 0);
-	if (walk.failed)
+	struct walk *walk = &thread->walk;
+	*walk = (struct walk){.next = top, .hash = mix(process->id, (u64)outer << 32)};
+	bpf_loop(top ? MAX_FRAMES : 0, hash_frame, &thread, 0);
+	if (walk->failed)
 		goto unknown;
-	bool torn = occasion == SAMPLE && thread->root_code && walk.root_code != thread->root_code;
+	bool torn = occasion == SAMPLE && thread->root_code && walk->root_code != thread->root_code;
 	if (torn || (!top && occasion >= SAMPLE))
 		return STACK_UNKNOWN;
 
-	u64 hash = walk.hash;
+	u64 hash = walk->hash;
 	struct stack_info *info = bpf_map_lookup_elem(&stacks, &hash);
 	if (!info && occasion >= SAMPLE && process->glanced_stacks++ >= MAX_GLANCED_STACKS)
 		return STACK_UNKNOWN;
@@ -129,13 +132,18 @@ static u32 observe(struct current *cur, enum occasion occasion)
 	}
 	thread->seen_at = now;
 	thread->top_frame = top;
-	thread->root_code = walk.root_code;
+	thread->root_code = walk->root_code;
 	return id;
 
 unknown:
 	if (occasion == ALLOCATION)
 		count_loss(process, LOSS_STACK);
 	return STACK_UNKNOWN;
+}
+
+INLINE u32 observe(struct current *cur, enum occasion occasion)
+{
+	return observe_thread(cur->process, cur->thread, occasion);
 }
 
 /* Glances at the stack if nothing else has for a while. */

@@ -1,4 +1,4 @@
-// go:build ignore
+//go:build ignore
 
 /* The entry points. Each finds out first whether the thread is traced. */
 

@@ -21,6 +21,19 @@ struct {
 #define FRAME_SIZE 72
 #define SHORTCUTS 256
 
+/* Where a walk of the stack has got to. On the BPF stack the verifier would
+ * follow its values through every turn of the loop, and from Linux 6.7 give up. */
+struct walk {
+	u64 next;
+	/* The frames that start from window_page to window_last are in the window. */
+	u64 window_page;
+	u64 window_last;
+	u64 hash;
+	u64 root_code;
+	u32 depth;
+	bool failed;
+};
+
 struct thread {
 	/* The process that the next fields belong to. */
 	u32 process;
@@ -52,6 +65,7 @@ struct thread {
 
 	/* Scratch space of the stack walk; see python.h. */
 	u64 shortcuts[SHORTCUTS];
+	struct walk walk;
 	u8 window[PAGE_SIZE + FRAME_SIZE];
 	u8 lone_frame[FRAME_SIZE];
 };
@@ -70,11 +84,16 @@ static u32 visible_pid(struct task_struct *task)
 		return task->tgid;
 
 	struct pid *pid = task->group_leader->thread_pid;
-	u32 depth = pid->level;
+	u64 depth = pid->level;
 	struct upid *upid = pid->numbers;
 	/* From here on, the pointer is a number: the array is longer than its type says. */
 	bpf_probe_read_kernel(&upid, sizeof(upid), &upid);
-	for (u32 level = 0; level <= depth && level < 8; level++, upid++) {
+	for (u32 level = 0; level < 8; level++, upid++) {
+		/* Else clang counts down from the lesser bound, which Linux 6.1 cannot see ending.
+		 */
+		OPAQUE(depth);
+		if (level > depth)
+			break;
 		struct pid_namespace *ns = KERNEL_READ(upid->ns);
 		if (KERNEL_READ(ns->ns.inum) == pid_namespace)
 			return KERNEL_READ(upid->nr);

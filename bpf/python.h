@@ -65,7 +65,8 @@ static long try_slot(u32 index, struct slot_search *search)
 INLINE bool find_state_slot(struct thread *thread)
 {
 	if (!thread->has_python) {
-		struct python_layout *layout = bpf_map_lookup_elem(&interpreters, &thread->process);
+		u32 id = thread->process;
+		struct python_layout *layout = bpf_map_lookup_elem(&interpreters, &id);
 		if (!layout)
 			return false;
 		thread->python = *layout;
@@ -102,6 +103,8 @@ struct python_frame {
 	u64 code;
 	u64 previous;
 	u64 instruction;
+	/* stacktop, which is -1 while the frame calls C. */
+	u32 stack_top;
 	u8 owner;
 };
 
@@ -116,6 +119,7 @@ INLINE void decode_frame(const struct python_layout *layout, const u8 *bytes,
 	frame->code = word_at(bytes, layout->code);
 	frame->previous = word_at(bytes, layout->previous);
 	frame->instruction = word_at(bytes, layout->instruction);
+	frame->stack_top = *(const u32 *)(bytes + 64);
 	frame->owner = bytes[64 + (layout->owner & 7)];
 }
 
@@ -127,23 +131,11 @@ INLINE bool read_lone_frame(struct thread *thread, u64 address, struct python_fr
 	return true;
 }
 
-/* A walk that only hashes the stack. */
-struct walk {
-	struct thread *thread;
-	u64 next;
-	/* The frames that start from window_page to window_last are in the window. */
-	u64 window_page;
-	u64 window_last;
-	u64 hash;
-	u64 root_code;
-	bool failed;
-};
-
 /* Reads a frame through the window. Callers lie below their callees, so a miss
  * fetches the frame's page from its start. */
-INLINE bool read_frame(struct walk *walk, u64 address, struct python_frame *frame)
+INLINE bool read_frame(struct thread *thread, u64 address, struct python_frame *frame)
 {
-	struct thread *thread = walk->thread;
+	struct walk *walk = &thread->walk;
 	u64 offset = address & (PAGE_SIZE - 1);
 	if (address < walk->window_page || address > walk->window_last) {
 		walk->window_last = 0;
@@ -158,24 +150,26 @@ INLINE bool read_frame(struct walk *walk, u64 address, struct python_frame *fram
 
 /* A shortcut holds, in its low bits, how far below a frame its caller lies. The
  * rest is a check of both frames and of the entry frames above and below the
- * caller. A generator in between would have moved the upper entry frame. */
+ * caller. A generator in between would have moved the upper entry frame or, if
+ * it runs inline, changed the caller's stack_top. */
 #define SHORTCUT_DISTANCE (PAGE_SIZE - 1)
 
 INLINE u64 make_shortcut(u64 callee, u64 entry, u64 caller, const struct python_frame *frame)
 {
-	u64 check = mix(mix(callee ^ frame->code << 16, entry),
+	u64 check = mix(mix(callee ^ frame->code << 16, entry ^ (u64)frame->stack_top << 32),
 			frame->previous ^ frame->instruction << 16);
 	return (check & ~SHORTCUT_DISTANCE) | (callee - caller);
 }
 
 /* Hashes one frame, and finds the next that is not an entry frame. */
-static long hash_frame(u32 index, struct walk *walk)
+static long hash_frame(u32 index, struct thread **context)
 {
-	struct thread *thread = walk->thread;
+	struct thread *thread = *context;
+	struct walk *walk = &thread->walk;
 	struct python_frame frame, behind;
 	u64 address = walk->next;
 
-	if (!read_frame(walk, address, &frame))
+	if (!read_frame(thread, address, &frame))
 		goto failed;
 	walk->next = frame.previous;
 	if (frame.owner != OWNER_C_STACK) {
@@ -190,7 +184,7 @@ static long hash_frame(u32 index, struct walk *walk)
 	/* Frames are over 64 bytes long, so those of one chunk never share a slot. */
 	u64 *shortcut = &thread->shortcuts[(address >> 6) & (SHORTCUTS - 1)];
 	u64 caller = address - (*shortcut & SHORTCUT_DISTANCE);
-	if (caller != address && read_frame(walk, caller, &behind) &&
+	if (caller != address && read_frame(thread, caller, &behind) &&
 	    *shortcut == make_shortcut(address, frame.previous, caller, &behind)) {
 		walk->next = caller;
 		return LOOP_CONTINUE;
@@ -203,7 +197,7 @@ static long hash_frame(u32 index, struct walk *walk)
 	caller = walk->next = behind.previous;
 	if (!caller)
 		return LOOP_BREAK;
-	if (address - caller < PAGE_SIZE && read_frame(walk, caller, &behind) &&
+	if (address - caller < PAGE_SIZE && read_frame(thread, caller, &behind) &&
 	    behind.owner == OWNER_THREAD)
 		*shortcut = make_shortcut(address, frame.previous, caller, &behind);
 	return LOOP_CONTINUE;
@@ -220,14 +214,13 @@ failed:
  * once for each interval. */
 struct slow_walk {
 	struct thread *thread;
-	u64 next;
-	u32 depth;
 	struct stack_event *event;
 };
 
-static long copy_frame(u32 index, struct slow_walk *walk)
+static long copy_frame(u32 index, struct slow_walk *context)
 {
-	struct thread *thread = walk->thread;
+	struct thread *thread = context->thread;
+	struct walk *walk = &thread->walk;
 	struct python_frame frame;
 	u64 depth = walk->depth;
 
@@ -235,7 +228,7 @@ static long copy_frame(u32 index, struct slow_walk *walk)
 	if (depth >= MAX_FRAMES || !read_lone_frame(thread, walk->next, &frame))
 		return LOOP_BREAK;
 	if (frame.owner != OWNER_C_STACK) {
-		struct frame *copy = &walk->event->frames[depth];
+		struct frame *copy = &context->event->frames[depth];
 		copy->code = frame.code;
 		copy->instruction = frame.instruction;
 		copy->fingerprint =
@@ -250,15 +243,18 @@ static long copy_frame(u32 index, struct slow_walk *walk)
 /* Fills in the frames of a stack event. */
 INLINE void copy_frames(struct thread *thread, u64 top, struct stack_event *event)
 {
-	struct slow_walk walk = {thread, top, 0, event};
-	bpf_loop(top ? 2 * MAX_FRAMES : 0, copy_frame, &walk, 0);
-	event->depth = walk.depth;
+	struct slow_walk context = {thread, event};
+	thread->walk.next = top;
+	thread->walk.depth = 0;
+	bpf_loop(top ? 2 * MAX_FRAMES : 0, copy_frame, &context, 0);
+	event->depth = thread->walk.depth;
 }
 
-static long skip_frame(u32 index, struct slow_walk *walk)
+static long skip_frame(u32 index, struct thread **context)
 {
+	struct walk *walk = &(*context)->walk;
 	struct python_frame frame;
-	if (!read_lone_frame(walk->thread, walk->next, &frame))
+	if (!read_lone_frame(*context, walk->next, &frame))
 		return LOOP_BREAK;
 	if (frame.owner != OWNER_C_STACK && walk->depth-- == 0)
 		return LOOP_BREAK;
@@ -269,7 +265,8 @@ static long skip_frame(u32 index, struct slow_walk *walk)
 /* Returns the frame that lies a number of calls outside top. */
 INLINE u64 outer_frame(struct thread *thread, u64 top, u32 calls)
 {
-	struct slow_walk walk = {thread, top, calls};
-	bpf_loop(calls ? 2 * MAX_FRAMES : 0, skip_frame, &walk, 0);
-	return walk.next;
+	thread->walk.next = top;
+	thread->walk.depth = calls;
+	bpf_loop(calls ? 2 * MAX_FRAMES : 0, skip_frame, &thread, 0);
+	return thread->walk.next;
 }

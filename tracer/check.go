@@ -65,7 +65,7 @@ func CheckProcess(pid int) []Check {
 		return []Check{check("process", err, "")}
 	}
 	cache := make(libraries)
-	defer cache.close() //nolint:errcheck // The files were only read.
+	defer cache.close()
 	libs, err := cache.mappedBy(pid)
 	if err != nil && !Privileged() {
 		err = errors.New("its libraries can be read only by root: run this command with sudo")

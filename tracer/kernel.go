@@ -137,7 +137,7 @@ func (k *kernel) release(links ...io.Closer) {
 func (k *kernel) close() error {
 	k.release(k.hooks...)
 	k.closing.Wait()
-	return errors.Join(k.KernelObjects.Close(), k.changeTables[0].Close(), k.changeTables[1].Close())
+	return errors.Join(k.Close(), k.changeTables[0].Close(), k.changeTables[1].Close())
 }
 
 // swapChanges gives the kernel an empty table of changes, and returns the old

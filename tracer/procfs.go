@@ -100,7 +100,8 @@ func identify(pid int, comm string) (name string, rank int) {
 // arguments may be secrets.
 func CommandName(argv []string) string {
 	// A process that sets its title puts all of it in the first argument.
-	program, _, _ := strings.Cut(path.Base(argv[0]), " ")
+	program, _, _ := strings.Cut(argv[0], " ")
+	program = path.Base(program)
 	if !strings.HasPrefix(program, "python") {
 		return program
 	}
@@ -108,6 +109,8 @@ func CommandName(argv []string) string {
 		switch arg := argv[i]; {
 		case !strings.HasPrefix(arg, "-"):
 			return program + " " + path.Base(arg)
+		case strings.HasPrefix(arg, "-m") && len(arg) > 2:
+			return program + " " + arg[2:]
 		case strings.HasPrefix(arg, "-W") || strings.HasPrefix(arg, "-X"):
 			if len(arg) == 2 {
 				i++

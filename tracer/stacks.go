@@ -42,7 +42,9 @@ func (t *Tracer) stack(p *process, id uint32) *record.Stack {
 func (t *Tracer) onStack(p *process, event *bpf.KernelStackEvent) {
 	var frames []record.Frame
 	for _, raw := range event.Frames[:min(int(event.Depth), len(event.Frames))] {
-		frames = append(frames, t.frame(p, raw))
+		if frame, shown := t.frame(p, raw); shown {
+			frames = append(frames, frame)
+		}
 	}
 	if outer, ok := p.stacks[event.Outer]; ok {
 		frames = append(frames, outer.Frames...)
@@ -51,7 +53,7 @@ func (t *Tracer) onStack(p *process, event *bpf.KernelStackEvent) {
 	t.applyLabel(p, event.Header.Stack)
 }
 
-func (t *Tracer) frame(p *process, raw bpf.KernelFrame) record.Frame {
+func (t *Tracer) frame(p *process, raw bpf.KernelFrame) (frame record.Frame, shown bool) {
 	key := codeKey{raw.Code, raw.Fingerprint}
 	c := p.code[key]
 	if c == nil && p.python != nil {
@@ -62,10 +64,10 @@ func (t *Tracer) frame(p *process, raw bpf.KernelFrame) record.Frame {
 		}
 	}
 	if c == nil {
-		return record.Frame{Function: t.stacks.function(record.Function{Name: record.UnknownFunction}, 0)}
+		return record.Frame{Function: t.stacks.function(record.Function{Name: record.UnknownFunction}, 0)}, true
 	}
 	line, position := c.Locate(raw.Instruction)
-	return record.Frame{Function: c.function, Line: line, Position: position}
+	return record.Frame{Function: c.function, Line: line, Position: position}, !c.Hidden
 }
 
 func (t *Tracer) applyLabel(p *process, id uint32) {

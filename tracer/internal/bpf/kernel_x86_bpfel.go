@@ -210,8 +210,19 @@ type KernelThread struct {
 	Mapping            uint64
 	MappingSize        uint64
 	Shortcuts          [256]uint64
-	Window             [4168]uint8
-	LoneFrame          [72]uint8
+	Walk               struct {
+		_          structs.HostLayout
+		Next       uint64
+		WindowPage uint64
+		WindowLast uint64
+		Hash       uint64
+		RootCode   uint64
+		Depth      uint32
+		Failed     bool
+		_          [3]byte
+	}
+	Window    [4168]uint8
+	LoneFrame [72]uint8
 }
 
 // Names of all BPF objects in the ELF.
