@@ -103,7 +103,7 @@ func (p *Process) Minor() bool {
 // tooYoung reports whether what looks like the loop of a running process may
 // yet turn out to be part of its start-up.
 func tooYoung(process *record.Process, timeline *phase.Timeline) bool {
-	return process.Ending == "" && timeline.Duration < 2*time.Second
+	return process.Ending == "" && timeline.Guessed && timeline.Duration < 2*time.Second
 }
 
 func judged(process *record.Process, timeline *phase.Timeline) bool {

@@ -3,6 +3,7 @@ package monitor
 import (
 	"context"
 	"crypto/rand"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -26,8 +27,8 @@ type job struct {
 	store *store
 	// spans is nil unless the user asked for them.
 	spans *otlp.Exporter
-	// announced holds the keys of the findings that the user has heard of.
-	announced map[string]bool
+	// announced holds, by key, the headlines of the findings that the user has heard of.
+	announced map[string]string
 	// disposable is set if the user did not name this job, so that it is
 	// forgotten should it do nothing of note.
 	disposable bool
@@ -54,7 +55,7 @@ func (s *session) startJob(path, name string) (*job, error) {
 func (s *session) addJob(description record.Job, store *store) *job {
 	j := &job{
 		session: s, Job: description, store: store,
-		byID: make(map[record.ProcessID]*process), announced: make(map[string]bool),
+		byID: make(map[record.ProcessID]*process), announced: make(map[string]string),
 	}
 	if otlp.Configured(s.Endpoint) {
 		var err error
@@ -119,13 +120,7 @@ func (j *job) report() *diagnose.Report {
 // publish passes on all that was added since the last call.
 func (j *job) publish() {
 	report := j.report()
-	for _, f := range report.Findings {
-		process := report.Process(&f)
-		if !j.announced[f.Key()] && f.Confidence != diagnose.Low && process.Ending == "" {
-			j.announced[f.Key()] = true
-			j.say("%s", text.Headline(&f, process))
-		}
-	}
+	j.announce(report)
 	if j.spans != nil {
 		j.spans.Update(report, false)
 	}
@@ -142,6 +137,26 @@ func (j *job) publish() {
 		p.timeline.Compact()
 		return !slices.ContainsFunc(report.Processes, func(r diagnose.Process) bool { return r.ID == p.ID && ofNote(report, &r) })
 	})
+}
+
+// announce tells of findings as they come and go. A buffer that is filling looks
+// like a leak until it is full.
+func (j *job) announce(report *diagnose.Report) {
+	standing := make(map[string]bool)
+	for _, f := range report.Findings {
+		key, process := f.Key(), report.Process(&f)
+		standing[key] = true
+		if j.announced[key] == "" && f.Confidence != diagnose.Low && process.Ending == "" {
+			j.announced[key] = text.Headline(&f, process)
+			j.say("%s", j.announced[key])
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(j.announced)) {
+		if !standing[key] {
+			j.say("withdrawn, on more evidence: %s", j.announced[key])
+			delete(j.announced, key)
+		}
+	}
 }
 
 func (j *job) sent() []record.Sent {

@@ -33,8 +33,11 @@ type store struct {
 
 func createStore(path string, job record.Job, c console) (*store, error) {
 	writer, err := record.Create(path, job)
-	if err != nil {
-		return nil, err
+	switch {
+	case errors.Is(err, os.ErrExist):
+		return nil, fmt.Errorf("%s already exists: remove it, or choose another name with -o", path)
+	case err != nil:
+		return nil, fmt.Errorf("%w: choose another place with -o", err)
 	}
 	return &store{console: c, path: path, writer: writer}, nil
 }
@@ -57,7 +60,7 @@ func (s *store) flush(sent []record.Sent) {
 	err := s.writer.Write(s.backlog, sent)
 	switch {
 	case err != nil && s.failure == nil:
-		s.say("%v; new data waits in memory meanwhile", err)
+		s.say("%v; new data waits in memory until you make room", err)
 	case err == nil && s.failure != nil:
 		s.say("%s is being written again, and nothing was lost", s.path)
 	}

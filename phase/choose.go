@@ -1,6 +1,10 @@
 package phase
 
-import "github.com/memphase/memphase/record"
+import (
+	"cmp"
+
+	"github.com/memphase/memphase/record"
+)
 
 // plan returns the best reading of the evidence so far.
 func (d *detector) plan() plan {
@@ -16,7 +20,10 @@ func (d *detector) plan() plan {
 			p.source, p.thread = fromTrainingLoop, loop.thread
 		}
 	default:
-		loop = d.longest(func(c *candidate) bool { return c.hasBody && c.totalTurns() >= 2 && !c.builds() })
+		// Loading a model can take longer than all that was seen of its use.
+		loop = cmp.Or(
+			d.longest(func(c *candidate) bool { return c.repeats() && c.rollouts.count > 0 }),
+			d.longest((*candidate).repeats))
 		if loop != nil {
 			p.source, p.thread = fromLoop, loop.thread
 		}
@@ -74,6 +81,10 @@ func (c *candidate) totalTurns() (n int) {
 		n += turns
 	}
 	return n
+}
+
+func (c *candidate) repeats() bool {
+	return c.hasBody && c.totalTurns() >= 2 && !c.builds()
 }
 
 // builds reports whether the loop runs in a constructor, where a model's layers are made.

@@ -199,7 +199,7 @@ func (p plan) label(stack *record.Stack) (label uint32, slack int) {
 				f.Position = f.Function.Loops[j].First
 			}
 		}
-		maphash.WriteComparable(&hash, f.Frame.Function)
+		maphash.WriteComparable(&hash, f.Function)
 		maphash.WriteComparable(&hash, f.Position)
 		anchor = i
 	}

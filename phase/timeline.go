@@ -17,6 +17,8 @@ type Timeline struct {
 	Duration time.Duration
 	// Windows is set if no loop was found, so that the steps are windows of time.
 	Windows bool
+	// Guessed is set unless an optimizer or the user vouches for the steps.
+	Guessed bool
 	// Source says in words what marks the steps.
 	Source string
 	// Notes say which of the user's rules came to nothing.
@@ -46,6 +48,7 @@ type Growth struct {
 func newTimeline(p plan, process *record.Process) *Timeline {
 	return &Timeline{
 		Windows:    p.source == fromClock,
+		Guessed:    p.source == fromClock || p.source == fromLoop,
 		Source:     p.String(),
 		Growth:     make(map[record.Origin][]Growth),
 		plan:       p,

@@ -72,7 +72,7 @@ func untilInterrupted(ctx context.Context) context.Context {
 	context.AfterFunc(ctx, stop)
 	if !signal.Ignored(syscall.SIGHUP) {
 		// A closing terminal can send several.
-		ctx, _ = signal.NotifyContext(ctx, syscall.SIGHUP) //nolint:govet // It lasts as long as the program.
+		ctx, _ = signal.NotifyContext(ctx, syscall.SIGHUP)
 	}
 	return ctx
 }
