@@ -1,0 +1,169 @@
+package resident
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strings"
+)
+
+// The layout of glibc's malloc on 64-bit machines, from 2.28 to 2.41.
+const (
+	heapAlignment = 64 << 20 // HEAP_MAX_SIZE
+
+	// struct heap_info
+	heapArena     = 0
+	heapPrevious  = 8
+	heapSize      = 16
+	heapProtected = 24
+	oldHeapInfo   = 32 // its size
+	newHeapInfo   = 48 // from 2.35
+
+	// struct malloc_state
+	arenaFastbins = 16
+	arenaTop      = 96
+	arenaLastBin  = 2128
+	arenaSize     = 2200
+	numFastbins   = 10
+)
+
+// Limits on the work of one census, whatever the heaps hold.
+const (
+	maxHeapReads    = 2 << 20 // pages
+	maxFastbinReads = 16 << 10
+	maxFastChunks   = 1 << 20
+)
+
+// A glibcHeap is a stretch of memory that chunks fill from end to end.
+type glibcHeap struct {
+	span         // as of the scan
+	first uint64 // the first chunk
+	arena uint64 // its malloc_state, or 0 if that was not found
+	main  bool
+	// limit returns where the last chunk ends now.
+	limit func() uint64
+}
+
+// walkHeaps gives t the lines Heap and HeapKept, and reports whether it walked any heap.
+func (p *Process) walkHeaps(s *scan, t *tally, foreign bool) bool {
+	mem := newMemory(p.mem, s.runs, func(addr uint64) bool {
+		e, err := p.pagemap.entry(addr)
+		return err == nil && e&(entryPresent|entryFile) == entryPresent
+	})
+	mem.budget = maxHeapReads
+	heaps := findArenaHeaps(mem, s.mappings)
+	if area := brkArea(s.mappings, p.layout); area.size() > 0 {
+		heaps = append(heaps, glibcHeap{
+			span: area, first: alignChunk(area.start), main: true,
+			arena: findMainArena(mem, s.mappings, area),
+			limit: func() uint64 {
+				if end, err := p.readBrkEnd(); err == nil {
+					return end
+				}
+				return area.end
+			},
+		})
+	}
+	slices.SortFunc(heaps, func(a, b glibcHeap) int { return cmp.Compare(a.start, b.start) })
+	return countHeaps(mem, heaps, t, foreign)
+}
+
+// countHeaps walks heaps, which are sorted.
+func countHeaps(mem *memory, heaps []glibcHeap, t *tally, foreign bool) bool {
+	mem.budget = maxFastbinReads
+	fast := fastChunks(mem, heaps)
+
+	var claims []claim
+	var kept int64
+	left := int64(maxHeapReads)
+	resident := tally{runs: mem.resident}
+	for _, h := range heaps {
+		if len(claims) > 0 && h.start < claims[len(claims)-1].end {
+			continue // a chunk's contents that look like a heap
+		}
+		// Enough to read it all and retry often; one bad heap must not starve the others.
+		granted := min(left, 4*resident.untaken(h.span)/int64(pageSize)+1024)
+		mem.budget = granted
+		w := walker{mem: mem, heap: h, fast: fast, untaken: t.untaken}
+		found := w.walk(foreign && h.main)
+		left -= granted - mem.budget
+		claims = append(claims, found...)
+		if len(found) > 0 {
+			kept += w.kept
+		}
+	}
+	t.take(anonPages, claims...)
+	t.lines[Heap] -= kept
+	t.lines[HeapKept] += kept
+	return len(claims) > 0
+}
+
+func alignChunk(addr uint64) uint64 { return (addr + 15) &^ 15 }
+
+// findArenaHeaps finds the heaps of every arena but the main one.
+func findArenaHeaps(mem *memory, mappings []mapping) []glibcHeap {
+	var heaps []glibcHeap
+	for _, m := range mappings {
+		if !m.anonymous() || !m.writable() || m.name == "[heap]" {
+			continue
+		}
+		for addr := mem.nextResident(m.start); addr < m.end; {
+			if addr%heapAlignment == 0 {
+				if h, ok := readHeapInfo(mem, addr); ok {
+					heaps = append(heaps, h)
+				}
+			}
+			addr = mem.nextResident(addr&^(heapAlignment-1) + heapAlignment)
+		}
+	}
+	return heaps
+}
+
+func readHeapInfo(mem *memory, addr uint64) (glibcHeap, bool) {
+	arena, previous := mem.word(addr+heapArena), mem.word(addr+heapPrevious)
+	size, protected := mem.word(addr+heapSize), mem.word(addr+heapProtected)
+	// An arena follows the heap_info of its first heap, which gives away that struct's size.
+	infoSize := arena % heapAlignment
+	holdsArena := arena-infoSize == addr
+	if infoSize != oldHeapInfo && infoSize != newHeapInfo ||
+		previous%heapAlignment != 0 || holdsArena != (previous == 0) ||
+		size == 0 || size > protected || protected > heapAlignment || (size|protected)%pageSize != 0 {
+		return glibcHeap{}, false
+	}
+	h := glibcHeap{span: span{addr, addr + protected}, first: addr + infoSize, arena: arena}
+	if holdsArena {
+		h.first = alignChunk(arena + arenaSize)
+	}
+	h.limit = func() uint64 {
+		if now := mem.word(addr + heapSize); now > 0 && now <= heapAlignment && now%pageSize == 0 {
+			size = now
+		}
+		return addr + size
+	}
+	return h, true
+}
+
+// findMainArena looks through libc's data for a malloc_state whose top is in
+// the brk area. Its last bin is never used, and so points to itself.
+func findMainArena(mem *memory, mappings []mapping, area span) uint64 {
+	const maxData = 64 << 10
+	for _, m := range mappings {
+		name := path.Base(m.name)
+		isLibc := strings.HasPrefix(name, "libc.so.6") || strings.HasPrefix(name, "libc-2.")
+		if !isLibc || !m.writable() || m.size() > maxData {
+			continue
+		}
+		// Downwards, for any empty bin looks the same.
+		for bin := m.end - 16; bin >= m.start+arenaLastBin; bin -= 16 {
+			if mem.nextResident(bin) != bin {
+				continue
+			}
+			next, previous, _ := mem.pair(bin)
+			arena := bin - arenaLastBin
+			if next == bin-16 && previous == next && area.contains(mem.word(arena+arenaTop)) {
+				return arena
+			}
+		}
+	}
+	return 0
+}

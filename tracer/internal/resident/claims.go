@@ -1,0 +1,102 @@
+package resident
+
+// claims holds every claim but those of glibc's heaps, in the order that Known describes.
+type claims struct {
+	forked bool
+
+	tensors, pinned []claim
+	specific        []claim // regions that may lie inside a chunk
+	general         []claim // regions that may hold one of glibc's heaps
+	evident         []claim // what the list of mappings shows
+	weak            []claim
+}
+
+func newClaims(k Known, mappings []mapping, l layout) *claims {
+	c := &claims{forked: k.Forked, tensors: make([]claim, len(k.Tensors))}
+	for i, r := range k.Tensors {
+		c.tensors[i] = claim{r.span(), Tensor}
+	}
+	sortClaims(c.tensors)
+
+	var ordinary []claim
+	for _, r := range k.Regions {
+		switch given := (claim{r.span(), r.Line}); {
+		case r.Line == Pinned:
+			c.pinned = append(c.pinned, given)
+		case r.Line == BeforeAttach || r.Line == CopiedSinceFork:
+			c.weak = append(c.weak, given)
+		case r.Line >= 0 && r.Line < NumLines:
+			ordinary = append(ordinary, given)
+		}
+	}
+	sortClaims(c.pinned)
+	c.weak = flatten(c.weak)
+	for _, r := range flatten(ordinary) {
+		if r.line == Heap || r.line == Mmap {
+			c.general = append(c.general, r)
+		} else {
+			c.specific = append(c.specific, r)
+		}
+	}
+
+	c.evident = evidentClaims(mappings, l)
+	if k.ForeignAllocator {
+		c.evident = sortClaims(append(c.evident, claim{brkArea(mappings, l), Heap}))
+	}
+	return c
+}
+
+func evidentClaims(mappings []mapping, l layout) []claim {
+	var claims []claim
+	for i, m := range mappings {
+		switch {
+		case m.name == "[stack]":
+			claims = append(claims, claim{m.span, Stacks})
+		case !m.anonymous():
+			claims = append(claims, claim{m.span, ProgramData})
+		case i > 0 && followsData(&mappings[i-1], &m, l):
+			bss := m.span
+			if bss.contains(l.brk) { // without ASLR the two are one mapping
+				bss.end = l.brk
+			}
+			claims = append(claims, claim{bss, ProgramData})
+		}
+	}
+	return claims
+}
+
+// followsData reports whether m comes right after the executable's initialized data.
+func followsData(previous, m *mapping, l layout) bool {
+	return previous.end == m.start && !previous.anonymous() && previous.contains(l.dataEnd-1)
+}
+
+func (c *claims) beforeHeaps(t *tally) {
+	if c.forked {
+		t.take(cowPage, claim{everywhere, Inherited})
+	}
+	t.take(allPages, c.tensors...)
+	t.take(allPages, c.pinned...)
+	t.take(filePage, claim{everywhere, Files})
+	t.take(shmPage, claim{everywhere, Shm})
+	t.take(allPages, c.specific...)
+}
+
+func (c *claims) afterHeaps(t *tally) {
+	t.take(allPages, c.general...)
+	t.take(anonPages, c.evident...)
+	t.take(allPages, c.weak...)
+}
+
+// lineOf returns the line that would get all of r. It overlooks 1%, such as a
+// chunk's header before a tensor.
+func (c *claims) lineOf(r run) (Line, bool) {
+	t := tally{runs: []run{r}}
+	c.beforeHeaps(&t)
+	c.afterHeaps(&t)
+	for line, bytes := range t.lines {
+		if uint64(bytes) >= r.size()-r.size()/100 {
+			return Line(line), true
+		}
+	}
+	return noLine, false
+}
