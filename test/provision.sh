@@ -7,6 +7,9 @@
 #   torch-cpu              CPU PyTorch and Transformers on CPython 3.12 (2 GB)
 #   torch-cuda             CUDA PyTorch on CPython 3.13 (10 GB)
 #   cuda-headers           what test/standin compiles against
+#   nvidia-libraries       NVIDIA's own libcuda and libcudart, to place probes on
+#   allocators             jemalloc and tcmalloc
+#   mimalloc               Debian's, for conda-forge's does not replace malloc
 #   jaeger, jaeger-ui      an OTLP receiver, and its web pages
 #   linux-6.1, linux-6.12  Debian's kernels, for test/vm
 #   tools                  clang and the linters
@@ -78,6 +81,12 @@ pip_cuda_headers() {
 	cp -r "$folder"/lib/python*/site-packages/nvidia/*/include/* "$include"
 }
 
+# pip_cuda_runtime FOLDER PACKAGE lays the runtime out as conda does. No wheel has the driver.
+pip_cuda_runtime() {
+	pip_env "$1" python3 --no-deps "$2"
+	ln -s "$1"/lib/python*/site-packages/nvidia/cuda_runtime/lib/libcudart.so.12 "$1/lib"
+}
+
 # pip_tools FOLDER GO_PACKAGE PACKAGE...
 pip_tools() {
 	local folder=$1 go_package=$2 tool path
@@ -131,23 +140,41 @@ save_jaeger_ui() (
 	[[ -d $folder/static/js ]]
 )
 
-# newest_kernel SERIES prints the name of a package, if apt knows of one.
-newest_kernel() {
-	apt-cache search --names-only "^linux-image-${1/./\\.}\\.[0-9].*-cloud-amd64\$" 2>/dev/null |
-		cut -d' ' -f1 | sort -V | tail -n 1
+# newest_package PATTERN prints the name of a package, if apt knows of one.
+newest_package() {
+	apt-cache search --names-only "$1" 2>/dev/null | cut -d' ' -f1 | sort -V | tail -n 1
 }
 
-# unpack_kernel FOLDER SERIES
-unpack_kernel() (
+# newest_kernel SERIES
+newest_kernel() {
+	newest_package "^linux-image-${1/./\\.}\\.[0-9].*-cloud-amd64\$"
+}
+
+newest_mimalloc() {
+	newest_package '^libmimalloc[0-9.]+$'
+}
+
+# unpack_file PACKAGE PATTERN FILE installs the one file of a Debian package that matches.
+unpack_file() (
 	work=$(mktemp -d)
 	trap 'rm -rf "$work"' EXIT
 	cd "$work"
 	# As root, apt would warn that its own user cannot write here.
 	((EUID)) || chown _apt .
-	apt-get download -qq "$(newest_kernel "$2")"
+	apt-get download -qq "$1"
 	dpkg-deb --extract ./*.deb .
-	install -D -m 644 boot/vmlinuz-* "$1/vmlinuz"
+	install -D -m 644 "$(compgen -G "$2")" "$3"
 )
+
+# unpack_kernel FOLDER SERIES
+unpack_kernel() {
+	unpack_file "$(newest_kernel "$2")" 'boot/vmlinuz-*' "$1/vmlinuz"
+}
+
+# unpack_mimalloc FOLDER
+unpack_mimalloc() {
+	unpack_file "$(newest_mimalloc)" 'usr/lib/*/libmimalloc.so.[0-9]' "$1/lib/libmimalloc.so"
+}
 
 provision_with_conda() {
 	case $1 in
@@ -155,6 +182,8 @@ provision_with_conda() {
 	torch-cpu) ensure "$1" "$1" conda_env python=3.12 'pytorch=2.13.0=cpu*' numpy transformers ;;
 	torch-cuda) ensure "$1" "$1" conda_env python=3.13 'pytorch=2.10.0=cuda129*' numpy ;;
 	cuda-headers) ensure "$1" "$1" conda_env --no-deps cuda-{cudart,crt}-dev_linux-64=12.9 ;;
+	nvidia-libraries) ensure "$1" "$1" conda_env --no-deps cuda-compat-impl=575.57.08 cuda-cudart{,_linux-64}=12.9 ;;
+	allocators) ensure "$1" "$1" conda_env jemalloc gperftools ;;
 	jaeger-ui) ensure "$1" jaeger/ui save_jaeger_ui jaeger-all-in-one=1.31 ;;
 	tools)
 		ensure "$1" "$1" conda_env {clang,clang-format,llvm-tools}=$clang \
@@ -169,6 +198,8 @@ provision_with_pip() {
 	torch-cpu) ensure "$1" "$1" pip_env python3.12 torch==2.13.0 numpy transformers ;;
 	torch-cuda) ensure "$1" "$1" pip_env python3.13 torch==2.10.0 numpy ;;
 	cuda-headers) ensure "$1" "$1" pip_cuda_headers nvidia-cuda-{runtime,nvcc}-cu12=='12.9.*' ;;
+	nvidia-libraries) ensure "$1" "$1" pip_cuda_runtime nvidia-cuda-runtime-cu12=='12.9.*' ;;
+	allocators) note "skipping $1: the tests will look for the system's" ;;
 	jaeger-ui) note "skipping $1, which needs micromamba, mamba or conda" ;;
 	tools)
 		ensure "$1" "$1" pip_tools "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$golangci_lint" \
@@ -179,7 +210,7 @@ provision_with_pip() {
 
 provision() {
 	case $1 in
-	python311 | torch-cpu | torch-cuda | cuda-headers | jaeger-ui | tools)
+	python311 | torch-cpu | torch-cuda | cuda-headers | nvidia-libraries | allocators | jaeger-ui | tools)
 		if [[ $conda ]]; then
 			provision_with_conda "$1"
 		else
@@ -188,6 +219,13 @@ provision() {
 		;;
 	jaeger)
 		ensure "$1" jaeger/jaeger build_jaeger "$(cksum <"$root/test/jaeger/go.mod")"
+		;;
+	mimalloc)
+		if [[ -f $cache/complete/$1 || $(newest_mimalloc) ]]; then
+			ensure "$1" "$1" unpack_mimalloc
+		else
+			note "skipping $1: apt does not offer it here"
+		fi
 		;;
 	linux-6.1 | linux-6.12)
 		if [[ -f $cache/complete/$1 || $(newest_kernel "${1#linux-}") ]]; then
@@ -210,7 +248,8 @@ mkdir -p "$cache"/{built,complete,jaeger}
 exec {lock}>"$cache/lock"
 flock "$lock"
 
-(($#)) || set -- python311 torch-cpu torch-cuda cuda-headers jaeger jaeger-ui linux-6.1 linux-6.12
+(($#)) || set -- python311 torch-cpu torch-cuda cuda-headers nvidia-libraries allocators mimalloc \
+	jaeger jaeger-ui linux-6.1 linux-6.12
 for part; do
 	provision "$part"
 done
