@@ -40,11 +40,47 @@ func TestPyTorch(t *testing.T) {
 			"STANDIN_GPUS=2 STANDIN_COPY=4096",
 			"two_devices copies data_parallel",
 		},
+		{
+			"renumbered devices",
+			"STANDIN_GPUS=3 CUDA_VISIBLE_DEVICES=2,0",
+			"renumbered two_devices",
+		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			args := append([]string{"testdata/workloads.py"}, strings.Fields(test.workloads)...)
 			cmd := exec.CommandContext(t.Context(), torch.Python, args...)
 			cmd.Env = slices.Concat(os.Environ(), torch.Env, strings.Fields(test.env))
+			run(t, cmd)
+		})
+	}
+}
+
+func TestPyTorchSendsTensor(t *testing.T) {
+	if testenv.RealGPU() {
+		t.Skip("the stand-in is not in use")
+	}
+	torch := testenv.TorchCUDA(t)
+
+	for _, allocator := range []string{"expandable_segments:False", "expandable_segments:True"} {
+		t.Run(allocator, func(t *testing.T) {
+			cmd := exec.CommandContext(t.Context(), torch.Python, "testdata/workloads.py", "sent_tensor")
+			cmd.Env = slices.Concat(os.Environ(), torch.Env, testenv.SharedGPUs(t),
+				[]string{"STANDIN_CONTEXT_MB=100", "PYTORCH_ALLOC_CONF=" + allocator})
+			run(t, cmd)
+		})
+	}
+}
+
+func TestCalls(t *testing.T) {
+	if testenv.RealGPU() {
+		t.Skip("the stand-in is not in use")
+	}
+	for _, name := range []string{
+		"competition", "race", "forked_child", "context", "visible_devices", "pitched", "pools", "handles", "ipc",
+	} {
+		t.Run(name, func(t *testing.T) {
+			cmd := exec.CommandContext(t.Context(), testenv.Python(t, "3.11"), "testdata/calls.py", name)
+			cmd.Env = slices.Concat(os.Environ(), testenv.SharedGPUs(t), []string{"STANDIN_MB=1000", "STANDIN_GPUS=3"})
 			run(t, cmd)
 		})
 	}

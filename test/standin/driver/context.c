@@ -1,4 +1,5 @@
 /* Contexts. Each device has its primary context and no other. */
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "driver.h"
@@ -9,6 +10,7 @@ struct CUctx_st {
 
 static struct CUctx_st primary[MAX_DEVICES];
 static _Thread_local CUcontext current;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 CUdevice current_device(void)
 {
@@ -19,7 +21,14 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 {
 	if (!device_exists(device))
 		return CUDA_ERROR_INVALID_DEVICE;
-	primary[device].active = true;
+
+	pthread_mutex_lock(&lock);
+	if (!primary[device].active)
+		primary[device].active = charge_context(device);
+	pthread_mutex_unlock(&lock);
+
+	if (!primary[device].active)
+		return CUDA_ERROR_OUT_OF_MEMORY;
 	*context = &primary[device];
 	return CUDA_SUCCESS;
 }

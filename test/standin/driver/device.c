@@ -1,9 +1,5 @@
-/* The devices: what they claim to be, and how much of their memory is in use. */
-#include <stdatomic.h>
-
+/* What the devices claim to be. */
 #include "driver.h"
-
-static atomic_size_t used[MAX_DEVICES];
 
 /* The limits of an A100, from which PyTorch works out its launch sizes. */
 static const int attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
@@ -29,35 +25,6 @@ static const int attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
 	[CU_DEVICE_ATTRIBUTE_WARP_SIZE] = 32,
 };
 
-bool device_exists(CUdevice device)
-{
-	return device >= 0 && device < device_count();
-}
-
-bool device_charge(CUdevice device, size_t size)
-{
-	size_t capacity = device_capacity();
-	size_t before = used[device];
-
-	do {
-		if (size > capacity - before)
-			return false;
-	} while (!atomic_compare_exchange_weak(&used[device], &before, before + size));
-	return true;
-}
-
-void device_refund(CUdevice device, size_t size)
-{
-	used[device] -= size;
-}
-
-CUresult cuMemGetInfo_v2(size_t *available, size_t *total)
-{
-	*total = device_capacity();
-	*available = *total - used[current_device()];
-	return CUDA_SUCCESS;
-}
-
 CUresult cuDeviceGetCount(int *count)
 {
 	*count = device_count();
@@ -74,6 +41,22 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal)
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
-	*value = attribute < CU_DEVICE_ATTRIBUTE_MAX ? attributes[attribute] : 0;
+	if (!device_exists(device))
+		return CUDA_ERROR_INVALID_DEVICE;
+	if (attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)
+		*value = device_bus(device);
+	else
+		*value = attribute < CU_DEVICE_ATTRIBUTE_MAX ? attributes[attribute] : 0;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
+{
+	if (!device_exists(device))
+		return CUDA_ERROR_INVALID_DEVICE;
+
+	char byte = uuid_byte(device_bus(device));
+
+	*uuid = (CUuuid){.bytes = {[0] = byte, [15] = byte}};
 	return CUDA_SUCCESS;
 }

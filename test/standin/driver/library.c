@@ -25,6 +25,10 @@ CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuu
 
 	snprintf(revised, sizeof(revised), "%s_v2", name);
 	*function = dlsym(self, revised);
+	if (!*function && flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) {
+		snprintf(revised, sizeof(revised), "%s_ptsz", name);
+		*function = dlsym(self, revised);
+	}
 	if (!*function)
 		*function = dlsym(self, name);
 	dlclose(self);

@@ -3,28 +3,30 @@
 
 #define PITCH_ALIGNMENT 512
 
-static CUresult allocate(CUdeviceptr *pointer, size_t size)
+CUresult device_allocate(CUdeviceptr *pointer, size_t size, CUdevice device)
 {
-	if (!device_charge(current_device(), size))
+	struct region region = {.size = size, .kind = REGION_DEVICE, .device = device};
+
+	if (!charge_take(&region.charge, device, size))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 
-	CUresult err = region_create(pointer, size, REGION_DEVICE);
+	CUresult err = region_map(pointer, region);
 
 	if (err)
-		device_refund(current_device(), size);
+		charge_refund(region.charge);
 	return err;
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr *pointer, size_t size)
 {
-	return allocate(pointer, size);
+	return device_allocate(pointer, size, current_device());
 }
 
 CUresult cuMemAllocPitch_v2(CUdeviceptr *pointer, size_t *pitch, size_t width, size_t height,
 			    unsigned int element_size)
 {
 	*pitch = round_up(width, PITCH_ALIGNMENT);
-	return allocate(pointer, *pitch * height);
+	return device_allocate(pointer, *pitch * height, current_device());
 }
 
 /* Managed memory may exceed the device, so it is not charged to one. */
@@ -34,17 +36,6 @@ CUresult cuMemAllocManaged(CUdeviceptr *pointer, size_t size, unsigned int flags
 }
 
 CUresult cuMemFree_v2(CUdeviceptr pointer)
-{
-	return region_destroy(pointer);
-}
-
-/* There is no pool behind the stream-ordered calls: a free takes effect at once. */
-CUresult cuMemAllocAsync(CUdeviceptr *pointer, size_t size, CUstream stream)
-{
-	return allocate(pointer, size);
-}
-
-CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream stream)
 {
 	return region_destroy(pointer);
 }

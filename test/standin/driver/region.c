@@ -43,26 +43,33 @@ static void *map_pinned(size_t size)
 		    -1, 0);
 }
 
-CUresult region_create(CUdeviceptr *start, size_t size, enum region_kind kind)
+CUresult region_map(CUdeviceptr *start, struct region region)
 {
-	if (!size)
+	if (!region.size)
 		return CUDA_ERROR_INVALID_VALUE;
 
-	size_t length = round_up(size, getpagesize());
-	bool accessible = kind == REGION_MANAGED || real_copy_limit();
-	void *mapped = kind == REGION_PINNED ? map_pinned(length) : map_device(length, accessible);
+	size_t length = round_up(region.size, getpagesize());
+	bool accessible = region.kind == REGION_MANAGED || real_copy_limit();
+	void *mapped =
+		region.kind == REGION_PINNED ? map_pinned(length) : map_device(length, accessible);
 
 	if (mapped == MAP_FAILED)
 		return CUDA_ERROR_OUT_OF_MEMORY;
+	region.start = (CUdeviceptr)mapped;
 
-	CUresult err =
-		region_insert((struct region){(CUdeviceptr)mapped, size, kind, current_device()});
+	CUresult err = region_insert(region);
 
 	if (err)
 		munmap(mapped, length);
 	else
-		*start = (CUdeviceptr)mapped;
+		*start = region.start;
 	return err;
+}
+
+CUresult region_create(CUdeviceptr *start, size_t size, enum region_kind kind)
+{
+	return region_map(start,
+			  (struct region){.size = size, .kind = kind, .device = current_device()});
 }
 
 CUresult region_insert(struct region region)
@@ -115,8 +122,7 @@ CUresult region_destroy(CUdeviceptr start)
 
 	if (!found)
 		return CUDA_ERROR_INVALID_VALUE;
-	if (entry->kind == REGION_DEVICE)
-		device_refund(entry->device, entry->size);
+	charge_refund(entry->charge);
 	if (entry->kind != REGION_REGISTERED)
 		munmap((void *)start, entry->size);
 	free(entry);

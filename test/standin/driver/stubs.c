@@ -2,6 +2,7 @@
 #include "../stub.h"
 
 IGNORED(cuInit)
+IGNORED(cuMemPoolDestroy)
 IGNORED(cuMemSetAccess)
 
 UNSUPPORTED(cuCtxFromGreenCtx)
@@ -20,8 +21,6 @@ UNSUPPORTED(cuLaunchKernel)
 UNSUPPORTED(cuLinkAddData_v2)
 UNSUPPORTED(cuLinkComplete)
 UNSUPPORTED(cuLinkCreate_v2)
-UNSUPPORTED(cuMemExportToShareableHandle)
-UNSUPPORTED(cuMemImportFromShareableHandle)
 UNSUPPORTED(cuMemsetD32Async)
 UNSUPPORTED(cuModuleGetFunction)
 UNSUPPORTED(cuModuleLoad)

@@ -1,34 +1,159 @@
 /*
- * As much of NVML as PyTorch uses to count devices, and to look for other
- * processes when it words an out-of-memory error. Zero means success.
+ * As much of NVML as memphase and PyTorch use. Like the real one, it ignores
+ * CUDA_VISIBLE_DEVICES. Only with STANDIN_STATE does it know what is in use.
  */
+#include <string.h>
+
 #include "../settings.h"
+#include "../shared/claims.h"
 #include "../stub.h"
+
+/* What the driver keeps for itself, on top of the capacity that CUDA reports. */
+#define RESERVED ((size_t)256 << 20)
+
+enum result {
+	SUCCESS = 0,
+	INVALID_ARGUMENT = 2,
+	UNAVAILABLE = 3,
+	INSUFFICIENT_SIZE = 7,
+	VERSION_MISMATCH = 25
+};
+
+struct memory_v1 {
+	unsigned long long total, free, used;
+};
+
+struct memory_v2 {
+	unsigned int version;
+	unsigned long long total, reserved, free, used;
+};
+
+struct process_v1 {
+	unsigned int pid;
+	unsigned long long used;
+};
+
+struct process_v2 {
+	struct process_v1 v1;
+	unsigned int gpu_instance, compute_instance;
+};
+
+/* A handle points into this. */
+static char devices[MAX_DEVICES];
+
+static int copy_text(char *to, unsigned int size, const char *text)
+{
+	if (strlen(text) >= size)
+		return INSUFFICIENT_SIZE;
+	strcpy(to, text);
+	return SUCCESS;
+}
+
+const char *nvmlErrorString(int result)
+{
+	return result ? "error in the NVML stand-in" : "Success";
+}
+
+int nvmlSystemGetDriverVersion(char *version, unsigned int size)
+{
+	return copy_text(version, size, "575.57.08");
+}
 
 int nvmlSystemGetCudaDriverVersion_v2(int *version)
 {
 	*version = DRIVER_VERSION;
-	return 0;
+	return SUCCESS;
 }
 
 int nvmlDeviceGetCount_v2(unsigned int *count)
 {
-	*count = device_count();
-	return 0;
+	*count = bus_count();
+	return SUCCESS;
 }
 
-int nvmlDeviceGetHandleByPciBusId_v2(const char *id, void **device)
+int nvmlDeviceGetHandleByIndex_v2(unsigned int index, char **device)
 {
-	static char any_device;
-
-	*device = &any_device;
-	return 0;
+	if (index >= bus_count())
+		return INVALID_ARGUMENT;
+	*device = &devices[index];
+	return SUCCESS;
 }
 
-int nvmlDeviceGetComputeRunningProcesses(void *device, unsigned int *count, void *processes)
+int nvmlDeviceGetHandleByPciBusId_v2(const char *id, char **device)
 {
+	unsigned int bus;
+
+	if (sscanf(id, "%*x:%x", &bus) != 1)
+		return INVALID_ARGUMENT;
+	return nvmlDeviceGetHandleByIndex_v2(bus, device);
+}
+
+int nvmlDeviceGetName(char *device, char *name, unsigned int size)
+{
+	return copy_text(name, size, DEVICE_NAME);
+}
+
+int nvmlDeviceGetUUID(char *device, char *text, unsigned int size)
+{
+	char uuid[UUID_SIZE];
+
+	format_uuid(uuid, device - devices);
+	return copy_text(text, size, uuid);
+}
+
+int nvmlDeviceGetMemoryInfo(char *device, struct memory_v1 *memory)
+{
+	if (!state_folder())
+		return UNAVAILABLE;
+	memory->total = device_capacity() + RESERVED;
+	memory->used = claims_total(device - devices) + RESERVED;
+	memory->free = memory->total - memory->used;
+	return SUCCESS;
+}
+
+int nvmlDeviceGetMemoryInfo_v2(char *device, struct memory_v2 *memory)
+{
+	struct memory_v1 v1;
+
+	if (memory->version != (2 << 24 | sizeof(*memory)))
+		return VERSION_MISMATCH;
+
+	int result = nvmlDeviceGetMemoryInfo(device, &v1);
+
+	if (result == SUCCESS)
+		*memory = (struct memory_v2){memory->version, v1.total, RESERVED, v1.free,
+					     v1.used - RESERVED};
+	return result;
+}
+
+/* Leaves out the processes that the caller's PID namespace cannot see. */
+static int list_processes(char *device, unsigned int *count, char *entries, size_t entry_size)
+{
+	struct claim claims[MAX_CLAIMS];
+	int claimed = state_folder() ? claims_list(device - devices, claims) : 0;
+	unsigned int room = *count;
+
 	*count = 0;
-	return 0;
+	for (int i = 0; i < claimed; i++) {
+		struct process_v2 process = {{claims[i].pid, claims[i].size}, -1, -1};
+
+		if (claims[i].pid <= 0)
+			continue;
+		if (*count < room)
+			memcpy(entries + *count * entry_size, &process, entry_size);
+		++*count;
+	}
+	return *count > room ? INSUFFICIENT_SIZE : SUCCESS;
+}
+
+int nvmlDeviceGetComputeRunningProcesses(char *device, unsigned int *count, void *processes)
+{
+	return list_processes(device, count, processes, sizeof(struct process_v1));
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(char *device, unsigned int *count, void *processes)
+{
+	return list_processes(device, count, processes, sizeof(struct process_v2));
 }
 
 IGNORED(nvmlInit)

@@ -1,23 +1,41 @@
 /* Choosing a device, and asking about it. */
+#include <pthread.h>
 #include <stdio.h>
 
 #include "runtime.h"
 
-void ensure_context(void)
+/* Retains a device's context once for the process, and binds it only where that is a change. */
+static CUresult use_device(int device)
+{
+	static CUcontext retained[MAX_DEVICES];
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	CUcontext current;
+
+	if (device < 0 || device >= MAX_DEVICES)
+		return CUDA_ERROR_INVALID_DEVICE;
+
+	pthread_mutex_lock(&lock);
+	CUresult result = retained[device] ? CUDA_SUCCESS
+					   : cuDevicePrimaryCtxRetain(&retained[device], device);
+	pthread_mutex_unlock(&lock);
+
+	if (result)
+		return result;
+	cuCtxGetCurrent(&current);
+	return current == retained[device] ? CUDA_SUCCESS : cuCtxSetCurrent(retained[device]);
+}
+
+CUresult ensure_context(void)
 {
 	CUcontext context;
 
 	cuCtxGetCurrent(&context);
-	if (!context)
-		cudaSetDevice(0);
+	return context ? CUDA_SUCCESS : use_device(0);
 }
 
 cudaError_t cudaSetDevice(int device)
 {
-	CUcontext context;
-	CUresult result = cuDevicePrimaryCtxRetain(&context, device);
-
-	return report(result ? result : cuCtxSetCurrent(context));
+	return report(use_device(device));
 }
 
 cudaError_t cudaGetDevice(int *device)
@@ -27,7 +45,8 @@ cudaError_t cudaGetDevice(int *device)
 
 cudaError_t cudaGetDeviceCount(int *count)
 {
-	return report(cuDeviceGetCount(count));
+	cuDeviceGetCount(count);
+	return report(*count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE);
 }
 
 /* The runtime numbers its attributes as the driver does. */
@@ -39,7 +58,7 @@ cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, in
 /* All devices are alike. */
 static int attribute(enum cudaDeviceAttr which)
 {
-	int value;
+	int value = 0;
 
 	cudaDeviceGetAttribute(&value, which, 0);
 	return value;
@@ -48,9 +67,7 @@ static int attribute(enum cudaDeviceAttr which)
 cudaError_t cudaGetDeviceProperties_v2(struct cudaDeviceProp *properties, int device)
 {
 	*properties = (struct cudaDeviceProp){
-		.name = "Stand-in GPU",
-		.uuid.bytes[15] = device + 1,
-		.pciBusID = device,
+		.name = DEVICE_NAME,
 		.totalGlobalMem = device_capacity(),
 		.major = attribute(cudaDevAttrComputeCapabilityMajor),
 		.maxBlocksPerMultiProcessor = attribute(cudaDevAttrMaxBlocksPerMultiprocessor),
@@ -72,13 +89,18 @@ cudaError_t cudaGetDeviceProperties_v2(struct cudaDeviceProp *properties, int de
 		.unifiedAddressing = attribute(cudaDevAttrUnifiedAddressing),
 		.warpSize = attribute(cudaDevAttrWarpSize),
 	};
-	return cudaSuccess;
+	cuDeviceGetAttribute(&properties->pciBusID, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, device);
+	return report(cuDeviceGetUuid_v2(&properties->uuid, device));
 }
 
 cudaError_t cudaDeviceGetPCIBusId(char *id, int size, int device)
 {
-	snprintf(id, size, "0000:%02x:00.0", device);
-	return cudaSuccess;
+	int bus;
+	cudaError_t err = cudaDeviceGetAttribute(&bus, cudaDevAttrPciBusId, device);
+
+	if (!err)
+		snprintf(id, size, "0000:%02x:00.0", bus);
+	return err;
 }
 
 cudaError_t cudaDeviceCanAccessPeer(int *can, int device, int peer)

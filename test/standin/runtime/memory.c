@@ -1,52 +1,37 @@
 /* Allocation: each call becomes one call into the driver. */
-#include <stdint.h>
-
 #include "runtime.h"
 
 cudaError_t cudaMalloc(void **pointer, size_t size)
 {
-	ensure_context();
-	if (!size) {
+	if (!size)
 		*pointer = NULL;
-		return cudaSuccess;
-	}
-	return report(cuMemAlloc_v2((CUdeviceptr *)pointer, size));
+	return IN_CONTEXT(size ? cuMemAlloc_v2((CUdeviceptr *)pointer, size) : CUDA_SUCCESS);
+}
+
+cudaError_t cudaMallocPitch(void **pointer, size_t *pitch, size_t width, size_t height)
+{
+	return IN_CONTEXT(cuMemAllocPitch_v2((CUdeviceptr *)pointer, pitch, width, height, 4));
 }
 
 cudaError_t cudaMallocManaged(void **pointer, size_t size, unsigned int flags)
 {
-	ensure_context();
-	return report(cuMemAllocManaged((CUdeviceptr *)pointer, size, flags));
+	return IN_CONTEXT(cuMemAllocManaged((CUdeviceptr *)pointer, size, flags));
 }
 
 /* cudaFree(NULL) is the customary way to create a context. */
 cudaError_t cudaFree(void *pointer)
 {
-	ensure_context();
-	return pointer ? report(cuMemFree_v2((CUdeviceptr)pointer)) : cudaSuccess;
-}
-
-cudaError_t cudaMallocAsync(void **pointer, size_t size, cudaStream_t stream)
-{
-	ensure_context();
-	return report(cuMemAllocAsync((CUdeviceptr *)pointer, size, stream));
-}
-
-cudaError_t cudaFreeAsync(void *pointer, cudaStream_t stream)
-{
-	return report(cuMemFreeAsync((CUdeviceptr)pointer, stream));
+	return IN_CONTEXT(pointer ? cuMemFree_v2((CUdeviceptr)pointer) : CUDA_SUCCESS);
 }
 
 cudaError_t cudaHostAlloc(void **pointer, size_t size, unsigned int flags)
 {
-	ensure_context();
-	return report(cuMemHostAlloc(pointer, size, flags));
+	return IN_CONTEXT(cuMemHostAlloc(pointer, size, flags));
 }
 
 cudaError_t cudaMallocHost(void **pointer, size_t size)
 {
-	ensure_context();
-	return report(cuMemHostAlloc(pointer, size, 0));
+	return IN_CONTEXT(cuMemHostAlloc(pointer, size, 0));
 }
 
 cudaError_t cudaFreeHost(void *pointer)
@@ -56,8 +41,7 @@ cudaError_t cudaFreeHost(void *pointer)
 
 cudaError_t cudaHostRegister(void *pointer, size_t size, unsigned int flags)
 {
-	ensure_context();
-	return report(cuMemHostRegister_v2(pointer, size, flags));
+	return IN_CONTEXT(cuMemHostRegister_v2(pointer, size, flags));
 }
 
 cudaError_t cudaHostUnregister(void *pointer)
@@ -67,25 +51,5 @@ cudaError_t cudaHostUnregister(void *pointer)
 
 cudaError_t cudaMemGetInfo(size_t *available, size_t *total)
 {
-	ensure_context();
-	return report(cuMemGetInfo_v2(available, total));
-}
-
-cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t *pool, int device)
-{
-	*pool = new_handle();
-	return cudaSuccess;
-}
-
-/* With no real pool, each of its byte counts is whatever the device has in use. */
-cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t pool, enum cudaMemPoolAttr attribute, void *value)
-{
-	size_t available, total;
-
-	cuMemGetInfo_v2(&available, &total);
-	if (attribute < cudaMemPoolAttrReleaseThreshold)
-		*(int *)value = 0; /* the reuse policies */
-	else
-		*(uint64_t *)value = total - available;
-	return cudaSuccess;
+	return IN_CONTEXT(cuMemGetInfo_v2(available, total));
 }

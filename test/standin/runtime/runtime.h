@@ -13,7 +13,10 @@
 cudaError_t report(CUresult result);
 
 /* Gives the calling thread a context if it has none, as the first real call would. */
-void ensure_context(void);
+CUresult ensure_context(void);
+
+/* Makes a call into the driver, unless there is no context to be had. */
+#define IN_CONTEXT(call) report(ensure_context() ?: (call))
 
 /* A value for an opaque handle that is unlike any other. */
 void *new_handle(void);

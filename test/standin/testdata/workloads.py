@@ -133,5 +133,38 @@ def data_parallel():
     torch.distributed.destroy_process_group()
 
 
-for name in sys.argv[1:]:
-    globals()[name]()
+def receive(pipe):
+    pipe.send(driver_used())
+    tensor = pipe.recv()
+    pipe.send((tensor.is_cuda, tensor.numel(), torch.cuda.memory_reserved(), driver_used()))
+    del tensor
+    pipe.recv()
+
+
+def sent_tensor():
+    """Expects STANDIN_STATE and STANDIN_CONTEXT_MB=100."""
+    tensor = block(40)
+    alone = driver_used()
+    assert alone == torch.cuda.memory_reserved() + 100 * MIB
+    context = torch.multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    receiver = context.Process(target=receive, args=(theirs,), daemon=True)
+    receiver.start()
+    theirs.close()
+    assert ours.recv() == alone + 100 * MIB
+    ours.send(tensor)
+    assert ours.recv() == (True, 40 * MIB, 0, alone + 100 * MIB)
+    ours.send(None)
+    receiver.join()
+    assert (receiver.exitcode, driver_used()) == (0, alone)
+
+
+def renumbered():
+    """Expects STANDIN_GPUS=3, and a CUDA_VISIBLE_DEVICES that names the last and the first."""
+    devices = [torch.cuda.get_device_properties(i) for i in range(torch.cuda.device_count())]
+    assert [(d.pci_bus_id, str(d.uuid)[:2]) for d in devices] == [(2, "03"), (0, "01")]
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        globals()[name]()
