@@ -18,8 +18,9 @@ GENERATED := 'tracer/internal/bpf/*.o' 'tracer/internal/bpf/*_bpfe[lb].go'
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-build: ## Build bin/memphase; needs only Go
-	go build -ldflags '-X main.version=$(VERSION)' -o bin/memphase ./cmd/memphase
+# NVML is loaded at run time, so any symbol that go-nvml leaves undefined must bind lazily.
+build: ## Build bin/memphase; needs Go, and a C compiler for NVML
+	go build -ldflags '-X main.version=$(VERSION) -extldflags=-Wl,-z,lazy' -o bin/memphase ./cmd/memphase
 
 demo: build ## Diagnose a bundled job that leaks
 	bin/memphase demo

@@ -15,7 +15,11 @@
 
 #pragma GCC visibility push(hidden)
 
-enum { SUCCESS = 0, ERROR_FUNCTION_NOT_FOUND = 13, ERROR_MEMORY = 20 };
+enum {
+	SUCCESS = 0,
+	ERROR_FUNCTION_NOT_FOUND = 13,
+	ERROR_MEMORY = 20
+};
 
 /* go-nvml has loaded the library with RTLD_GLOBAL, if at all. */
 #define FORWARD(name, parameters, ...)                                                             \

@@ -34,7 +34,8 @@ func Open() (*Library, error) {
 	}
 	l := &Library{api: api, known: map[int]identity{}}
 	if _, ret := api.DeviceGetCount(); ret != gonvml.SUCCESS {
-		return nil, errors.Join(errors.New(explain(ret)), l.Close())
+		_ = l.Close() // the first failure is the one to explain
+		return nil, errors.New(explain(ret))
 	}
 	if version, ret := api.SystemGetDriverVersion(); ret == gonvml.SUCCESS {
 		l.driver = version
