@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 )
 
 // The layout of glibc's malloc on 64-bit machines, from 2.28 to 2.41.
@@ -32,6 +33,7 @@ const (
 	maxHeapReads    = 2 << 20 // pages
 	maxFastbinReads = 16 << 10
 	maxFastChunks   = 1 << 20
+	maxHeapTime     = 5 * time.Second
 )
 
 // A glibcHeap is a stretch of memory that chunks fill from end to end.
@@ -50,7 +52,7 @@ func (p *Process) walkHeaps(s *scan, t *tally, foreign bool) bool {
 		e, err := p.pagemap.entry(addr)
 		return err == nil && e&(entryPresent|entryFile) == entryPresent
 	})
-	mem.budget = maxHeapReads
+	mem.budget, mem.deadline = maxHeapReads, time.Now().Add(maxHeapTime)
 	heaps := findArenaHeaps(mem, s.mappings)
 	if area := brkArea(s.mappings, p.layout); area.size() > 0 {
 		heaps = append(heaps, glibcHeap{

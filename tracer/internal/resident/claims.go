@@ -87,14 +87,13 @@ func (c *claims) afterHeaps(t *tally) {
 	t.take(allPages, c.weak...)
 }
 
-// lineOf returns the line that would get all of r. It overlooks 1%, such as a
-// chunk's header before a tensor.
+// lineOf returns the line that would get all of r, if there is one.
 func (c *claims) lineOf(r run) (Line, bool) {
 	t := tally{runs: []run{r}}
 	c.beforeHeaps(&t)
 	c.afterHeaps(&t)
 	for line, bytes := range t.lines {
-		if uint64(bytes) >= r.size()-r.size()/100 {
+		if uint64(bytes) == r.size() {
 			return Line(line), true
 		}
 	}

@@ -3,6 +3,7 @@ package resident
 import (
 	"encoding/binary"
 	"io"
+	"time"
 )
 
 const maxReadAhead = 16 // pages
@@ -18,6 +19,8 @@ type memory struct {
 	arrived func(addr uint64) bool
 	// budget is the number of pages that may still be read.
 	budget int64
+	// deadline, if set, is when reading stops regardless.
+	deadline time.Time
 
 	buffer []byte
 	cached span
@@ -70,6 +73,9 @@ func (m *memory) nextResident(addr uint64) uint64 {
 
 // fill reads further ahead for as long as each page is wanted after the last.
 func (m *memory) fill(addr uint64) bool {
+	if !m.deadline.IsZero() && time.Now().After(m.deadline) {
+		m.budget = 0
+	}
 	if m.budget <= 0 {
 		return false
 	}

@@ -3,7 +3,6 @@ package resident
 import (
 	"fmt"
 	"os"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -68,7 +67,7 @@ func (p *Process) readMounts() (*mounts, error) {
 		var id, parent int64
 		var major, minor uint64
 		if _, err := fmt.Sscanf(line, "%d %d %d:%d", &id, &parent, &major, &minor); err != nil {
-			return nil, fmt.Errorf("malformed mount %s: %w", strconv.Quote(line), err)
+			return nil, fmt.Errorf("malformed mount %q: %w", line, err)
 		}
 		if fsType == "hugetlbfs" {
 			m.hugeDevices[device(major, minor)] = true

@@ -51,7 +51,7 @@ const (
 	pageIsZero    = 1 << 5
 )
 
-type pageRegion struct{ start, end, categories uint64 }
+type pageRegion struct{ start, end, _ uint64 }
 
 type scanArg struct {
 	size, flags, start, end, walkEnd  uint64

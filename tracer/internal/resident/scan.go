@@ -34,7 +34,7 @@ type scan struct {
 	sharesAnon bool
 }
 
-// The number of entries in one read. Each read holds the job's mmap lock 512 pages at a time.
+// The number of entries in one read. The kernel drops the job's mmap lock after every 512.
 const (
 	minWindow = 512
 	maxWindow = 16384

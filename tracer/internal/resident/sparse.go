@@ -17,6 +17,8 @@ const (
 	holeAllowance = 4 << 30
 	// A mapping is worth reading if at least one page in so many is resident.
 	maxSparseness = 64
+	// The least that is read at each end of the others.
+	minEdge = 64 << 20
 	// How far the kernel's counters may lag.
 	counterSlack = 256 << 10
 )
@@ -69,28 +71,42 @@ func (p *Process) scanWithoutSearch(s *scanner, rss int64) error {
 		m := &s.mappings[i]
 		if holes := m.size() - min(m.size(), maxSparseness*uint64(resident)); holes <= allowance {
 			allowance -= holes
-			if err := s.scanMapping(m); err != nil {
-				return err
-			}
+			err = s.scanMapping(m)
 		} else if listed.end == m.end {
-			s.addUnplaced(m, record)
+			err = s.scanEnds(m, record)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// addUnplaced takes a mapping's resident bytes from its record in smaps.
-func (s *scanner) addUnplaced(m *mapping, record string) {
-	anon := number(record, "Anonymous") << 10
+// scanEnds reads only the two ends of m, where the kernel may have merged it
+// with busy neighbours, and counts the middle from its record in smaps.
+func (s *scanner) scanEnds(m *mapping, record string) error {
+	resident, anon := number(record, "Rss")<<10, number(record, "Anonymous")<<10
 	cow := min(anon, (number(record, "Shared_Clean")+number(record, "Shared_Dirty"))<<10)
 	s.sharesAnon = s.sharesAnon || cow > 0
-	for _, u := range []unplaced{
-		{run{m.span, ownPage}, anon - cow},
-		{run{m.span, cowPage}, cow},
-		{run{m.span, s.mounts.fileKind(m)}, number(record, "Rss")<<10 - anon},
-	} {
-		if u.bytes > 0 {
-			s.unplaced = append(s.unplaced, u)
+	middle := map[kind]int64{ownPage: anon - cow, cowPage: cow, s.mounts.fileKind(m): resident - anon}
+
+	edge := min(4*uint64(resident)+minEdge, m.size()/4&^(pageSize-1))
+	for _, end := range []span{{m.start, m.start + edge}, {m.end - edge, m.end}} {
+		part, from := *m, max(len(s.runs)-1, 0) // the last run may grow
+		part.span = end
+		if err := s.scanMapping(&part); err != nil {
+			return err
+		}
+		for _, r := range s.runs[from:] {
+			if end.contains(r.end - 1) {
+				middle[r.kind] -= int64(r.end - max(r.start, end.start))
+			}
 		}
 	}
+	for k, bytes := range middle {
+		if bytes > 0 {
+			s.unplaced = append(s.unplaced, unplaced{run{span{m.start + edge, m.end - edge}, k}, bytes})
+		}
+	}
+	return nil
 }
