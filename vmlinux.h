@@ -90,7 +90,26 @@ struct thread_struct {
 	unsigned long fsbase;
 };
 
-struct mm_struct;
+struct percpu_counter {
+	s64 count;
+};
+
+struct mm_struct {
+	struct percpu_counter rss_stat[4];
+};
+
+typedef struct {
+	s64 counter;
+} atomic64_t;
+
+struct mm_rss_stat {
+	atomic64_t count[4];
+};
+
+/* Before Linux 6.2. */
+struct mm_struct___old {
+	struct mm_rss_stat rss_stat;
+};
 
 struct task_struct {
 	int pid;

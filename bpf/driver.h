@@ -1,45 +1,113 @@
-/* cudaMalloc and cudaFree, and the libcuda calls beneath them, which have the
- * same arguments. They take milliseconds, so each is an event. */
+/* Calls into CUDA's driver, and into the runtime above it. Each is an event,
+ * whose arguments user space makes sense of. */
 #pragma once
 
 #include "interval.h"
+#include "segment.h"
 
-INLINE void send_device_event(struct current *cur, enum event_kind kind, u32 stack, u64 address,
-			      u64 size)
+INLINE bool releases(u64 cookie)
 {
-	struct memory_event *event = BEGIN_EVENT(struct memory_event, cur->process, kind, stack);
+	return (enum hook)cookie >= HOOK_DEVICE_FREE;
+}
+
+INLINE struct driver_event *begin_driver_event(struct current *cur, enum event_kind kind, u32 stack)
+{
+	struct thread *thread = cur->thread;
+	struct driver_event *event = BEGIN_EVENT(struct driver_event, cur->process, kind, stack);
+	if (!event)
+		return NULL;
+	event->cookie = thread->call.cookie;
+	for (int i = 0; i < 4; i++)
+		event->args[i] = thread->call.args[i];
+	event->device = (thread->chosen_device ?: thread->tensor_device) - 1;
+	return event;
+}
+
+/* A release is sent on entry, before another thread can be given the same address. */
+INLINE void on_release(struct current *cur, enum hook hook, u64 address, u64 size)
+{
+	bool busy = false;
+	observe(cur, FREE);
+	if (hook != HOOK_RELEASE) {
+		busy = forget_segments(cur, address, hook == HOOK_DEVICE_UNMAP ? size : 1);
+		/* Have PyTorch's next report sent, to confirm what it still holds. */
+		__builtin_memset(cur->process->reserved, 0xff, sizeof(cur->process->reserved));
+	}
+	struct driver_event *event = begin_driver_event(cur, EVENT_DRIVER_RELEASE, 0);
 	if (!event)
 		return;
-	event->address = address;
-	event->size = size;
+	event->busy = busy;
 	send(event);
 }
 
 /* The driver's call overwrites the runtime's, and its return clears it: so one
- * allocation is sent once, whether one of them is probed or both. */
-INLINE void on_device_alloc(struct current *cur, u64 result, u64 size)
-{
-	cur->thread->device_result = result;
-	cur->thread->device_size = size;
-}
-
-INLINE void on_device_alloc_return(struct current *cur, u32 error)
+ * call is sent once, whether one of them is probed or both. */
+INLINE void on_driver_call(struct current *cur, struct pt_regs *regs, u64 cookie)
 {
 	struct thread *thread = cur->thread;
-	u64 address = thread->device_result && !error ? user_word(thread->device_result) : 0;
-	thread->device_result = 0;
-	if (!address)
-		return;
-	send_device_event(cur, EVENT_DEVICE_ALLOC, observe(cur, ALLOCATION), address,
-			  thread->device_size);
-	thread->new_segment = true;
+	bool sent = releases(thread->call.cookie) && thread->call.args[0] == regs->di;
+	thread->call.cookie = cookie;
+	thread->call.args[0] = regs->di;
+	thread->call.args[1] = regs->si;
+	thread->call.args[2] = regs->dx;
+	thread->call.args[3] = regs->cx;
+	if (releases(cookie) && !sent && thread->call.args[0])
+		on_release(cur, cookie, thread->call.args[0], thread->call.args[1]);
+	thread->call.start = bpf_ktime_get_ns();
 }
 
-/* Sent on entry, before another thread can be given the same address. */
-INLINE void on_device_free(struct current *cur, u64 address)
+INLINE void note_fresh(struct thread *thread, u64 address, u64 size, bool continues)
 {
-	if (!address)
+	if (!continues || thread->fresh.size != size)
+		thread->fresh.first = address;
+	thread->fresh.last = address;
+	thread->fresh.size = size;
+}
+
+INLINE void on_driver_return(struct current *cur, u32 error)
+{
+	struct thread *thread = cur->thread;
+	enum hook hook = thread->call.cookie;
+	if (!hook)
 		return;
-	observe(cur, FREE);
-	send_device_event(cur, EVENT_DEVICE_FREE, 0, address, 0);
+	u64 duration = bpf_ktime_get_ns() - thread->call.start;
+	u64 *args = thread->call.args;
+	u32 stack = releases(hook) ? STACK_UNKNOWN : observe(cur, ALLOCATION);
+	struct driver_event *event = begin_driver_event(cur, EVENT_DRIVER_RETURN, stack);
+	thread->call.cookie = 0;
+	if (!event)
+		return;
+	event->duration = duration;
+	event->error = error;
+	if (!error && !releases(hook) && hook != HOOK_DEVICE_MAP) {
+		event->results[0] = user_word(args[0]);
+		event->results[1] = user_word(args[1]);
+		event->results[2] = user_word(args[2] + sizeof(u64));
+	}
+	if (!error && hook == HOOK_DEVICE_ALLOC)
+		note_fresh(thread, event->results[0], args[1], false);
+	if (!error && hook == HOOK_DEVICE_MAP) {
+		note_fresh(thread, args[0], args[1], true);
+		cur->process->maps_pages = true;
+	}
+	send(event);
+}
+
+INLINE void on_context_retained(struct current *cur, u32 error)
+{
+	u64 device = cur->thread->context_device;
+	OPAQUE(device);
+	if (!error && device < MAX_DEVICES)
+		cur->process->contexts[device] = user_word(cur->thread->context_result);
+}
+
+/* A context from before the attach is not known, and changes nothing. */
+INLINE void on_set_context(struct current *cur, u64 context)
+{
+	for (u32 device = 0; context && device < MAX_DEVICES; device++) {
+		if (cur->process->contexts[device] == context) {
+			cur->thread->chosen_device = device + 1;
+			return;
+		}
+	}
 }

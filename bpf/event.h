@@ -10,22 +10,31 @@ struct {
 	MAP_INT(max_entries, RING_SIZE);
 } events SEC(".maps");
 
-/* Returns an event with its header filled in and, unless it is a stack, zeroes
- * after that. Returns NULL, and counts the loss, if the ring is full. */
-INLINE void *begin_event(struct process *process, enum event_kind kind, u32 stack, u32 size)
+/* Returns an event of no process, zeroed unless it is a stack. Returns NULL if
+ * the ring is full. */
+INLINE void *reserve_event(enum event_kind kind, u32 size)
 {
 	struct event_header *header = bpf_ringbuf_reserve(&events, size, 0);
+	if (!header)
+		return NULL;
+	__builtin_memset(__builtin_assume_aligned(header, 8), 0,
+			 size == sizeof(struct stack_event) ? sizeof(*header) : size);
+	header->kind = kind;
+	header->thread = bpf_get_current_pid_tgid();
+	header->time = bpf_ktime_get_ns();
+	return header;
+}
+
+/* Is reserve_event for a process, which it charges with any loss. */
+INLINE void *begin_event(struct process *process, enum event_kind kind, u32 stack, u32 size)
+{
+	struct event_header *header = reserve_event(kind, size);
 	if (!header) {
 		count_loss(process, LOSS_EVENT);
 		return NULL;
 	}
-	__builtin_memset(__builtin_assume_aligned(header, 8), 0,
-			 size == sizeof(struct stack_event) ? sizeof(*header) : size);
-	header->kind = kind;
 	header->process = process->id;
-	header->thread = bpf_get_current_pid_tgid();
 	header->interval = process->interval;
-	header->time = bpf_ktime_get_ns();
 	header->stack = stack;
 	return header;
 }

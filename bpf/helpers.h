@@ -12,6 +12,7 @@
 
 enum {
 	BPF_MAP_TYPE_HASH = 1,
+	BPF_MAP_TYPE_LRU_HASH = 9,
 	BPF_MAP_TYPE_ARRAY_OF_MAPS = 12,
 	BPF_MAP_TYPE_RINGBUF = 27,
 	BPF_MAP_TYPE_TASK_STORAGE = 29,
@@ -19,7 +20,8 @@ enum {
 
 enum {
 	BPF_ANY,
-	BPF_NOEXIST
+	BPF_NOEXIST,
+	BPF_EXIST
 };
 enum {
 	BPF_F_NO_PREALLOC = 1
@@ -44,6 +46,7 @@ HELPER(1, void *, bpf_map_lookup_elem, void *map, const void *key);
 HELPER(2, long, bpf_map_update_elem, void *map, const void *key, const void *value, u64 flags);
 HELPER(3, long, bpf_map_delete_elem, void *map, const void *key);
 HELPER(5, u64, bpf_ktime_get_ns, void);
+HELPER(7, u32, bpf_get_prandom_u32, void);
 HELPER(14, u64, bpf_get_current_pid_tgid, void);
 HELPER(112, long, bpf_probe_read_user, void *to, u32 size, u64 from);
 HELPER(113, long, bpf_probe_read_kernel, void *to, u32 size, const void *from);
@@ -72,6 +75,8 @@ enum {
 		bpf_probe_read_kernel((void *)&value_, sizeof(value_), &(field));                  \
 		value_;                                                                            \
 	})
+
+#define FIELD_EXISTS(field) __builtin_preserve_field_info(field, 2)
 
 /* Reads a word of the current process. Yields 0 if the address is bad. */
 INLINE u64 user_word(u64 address)

@@ -13,6 +13,21 @@ struct {
 	MAP_TYPE(value, struct stack_info);
 } stacks SEC(".maps");
 
+/* By process id, while its heap is watched: the bytes that one sample stands for. */
+struct {
+	MAP_INT(type, BPF_MAP_TYPE_HASH);
+	MAP_INT(max_entries, 1 << 10);
+	MAP_TYPE(key, u32);
+	MAP_TYPE(value, u64);
+} heap_periods SEC(".maps");
+
+INLINE u64 heap_period(struct process *process)
+{
+	u32 id = process->id;
+	u64 *period = bpf_map_lookup_elem(&heap_periods, &id);
+	return period ? *period : 0;
+}
+
 u32 last_stack_id = STACK_FIRST;
 
 /* Marks a label that is only the stack's id. */
@@ -24,7 +39,6 @@ u32 last_stack_id = STACK_FIRST;
 #define INTERVAL_CREDIT (10000 * MILLISECOND)
 /* A glance can land on any instruction, so it could find new stacks for ever. */
 #define MAX_GLANCED_STACKS 16384
-#define SAMPLE_PERIOD (10 * MILLISECOND)
 /* The size of a chunk of CPython's data stack. */
 #define CHUNK_SIZE 16384
 
@@ -64,19 +78,51 @@ INLINE struct stack_info *add_stack(struct current *cur, u64 hash, u64 top, u32 
 	return bpf_map_lookup_elem(&stacks, &hash);
 }
 
-INLINE void open_interval(struct current *cur, u32 stack, u32 label, u64 now, u64 start)
+enum {
+	MM_FILEPAGES = 0,
+	MM_ANONPAGES = 1,
+	MM_SHMEMPAGES = 3
+};
+
+/* The kernel's running count, which each CPU adds to in batches of some pages. */
+#define RESIDENT_PAGES(mm, kind)                                                                   \
+	({                                                                                         \
+		struct mm_struct___old *old_ = (void *)(mm);                                       \
+		s64 pages_ = -1;                                                                   \
+		if (FIELD_EXISTS((mm)->rss_stat[kind].count))                                      \
+			pages_ = KERNEL_READ((mm)->rss_stat[kind].count);                          \
+		else if (FIELD_EXISTS(old_->rss_stat.count[kind].counter))                         \
+			pages_ = KERNEL_READ(old_->rss_stat.count[kind].counter);                  \
+		pages_;                                                                            \
+	})
+
+INLINE void read_levels(struct interval_event *event, struct process *process)
+{
+	struct mm_struct *mm = bpf_get_current_task_btf()->mm;
+	event->resident_anon = RESIDENT_PAGES(mm, MM_ANONPAGES);
+	event->resident_file = RESIDENT_PAGES(mm, MM_FILEPAGES);
+	event->resident_shmem = RESIDENT_PAGES(mm, MM_SHMEMPAGES);
+	event->heap_period = heap_period(process);
+	bpf_probe_read_kernel(event->caches, sizeof(event->caches), process->caches);
+}
+
+INLINE void open_interval(struct current *cur, u32 stack, u32 label, u64 now,
+			  enum occasion occasion)
 {
 	struct thread *thread = cur->thread;
 	if (thread->intervals_paid_until > now + INTERVAL_CREDIT) {
 		count_loss(cur->process, LOSS_INTERVAL);
 		return;
 	}
-	struct event_header *event =
-		BEGIN_EVENT(struct event_header, cur->process, EVENT_INTERVAL, stack);
+	struct interval_event *event =
+		BEGIN_EVENT(struct interval_event, cur->process, EVENT_INTERVAL, stack);
 	if (!event)
 		return;
-	event->interval = __sync_add_and_fetch(&cur->process->interval, 1);
-	event->time = start;
+	event->header.interval = __sync_add_and_fetch(&cur->process->interval, 1);
+	/* Had the thread run for longer before it slept, a sample would have seen it. */
+	event->header.time = occasion == WAKING && thread->seen_at ? thread->seen_at + 1 : now;
+	event->by_timer = occasion == SAMPLE;
+	read_levels(event, cur->process);
 	send(event);
 
 	thread->label = label;
@@ -103,7 +149,7 @@ __attribute__((noinline)) u32 observe_thread(struct process *process, struct thr
 	if (outer && !top)
 		return outer;
 
-	u64 now = bpf_ktime_get_ns(), last_seen = thread->seen_at;
+	u64 now = bpf_ktime_get_ns();
 	struct walk *walk = &thread->walk;
 	*walk = (struct walk){.next = top, .hash = mix(process->id, (u64)outer << 32)};
 	bpf_loop(top ? MAX_FRAMES : 0, hash_frame, &thread, 0);
@@ -126,9 +172,7 @@ __attribute__((noinline)) u32 observe_thread(struct process *process, struct thr
 	/* A thread that has never run Python has no phases to tell apart. */
 	if (label != thread->label && !outer && (top || thread->label)) {
 		thread->anchor_frame = outer_frame(thread, top, info->slack);
-		/* Had the thread run for longer before it slept, a sample would have seen it. */
-		bool backdate = occasion == WAKING && last_seen;
-		open_interval(cur, id, label, now, backdate ? last_seen + 1 : now);
+		open_interval(cur, id, label, now, occasion);
 	}
 	thread->seen_at = now;
 	thread->top_frame = top;
@@ -147,10 +191,10 @@ INLINE u32 observe(struct current *cur, enum occasion occasion)
 }
 
 /* Glances at the stack if nothing else has for a while. */
-INLINE void observe_if_stale(struct current *cur, enum occasion occasion, u64 age)
+INLINE void observe_waking(struct current *cur, u64 age)
 {
 	if (bpf_ktime_get_ns() - cur->thread->seen_at >= age)
-		observe(cur, occasion);
+		observe(cur, WAKING);
 }
 
 /* A free must count in the phase that made it: a phase may only free, and the

@@ -17,7 +17,10 @@ int function_entry(struct pt_regs *regs)
 	if (!find_current(&cur))
 		return 0;
 
-	switch ((enum hook)bpf_get_attach_cookie(regs)) {
+	u64 cookie = bpf_get_attach_cookie(regs);
+	switch ((enum hook)cookie) {
+	case HOOK_NONE:
+		break;
 	case HOOK_CUDA_USAGE:
 		on_cuda_usage(&cur, regs->di, regs->si, regs->dx, regs->cx, regs->r8);
 		break;
@@ -27,12 +30,6 @@ int function_entry(struct pt_regs *regs)
 	case HOOK_CPU_DELETE:
 		on_cpu_delete(&cur, regs->si);
 		break;
-	case HOOK_DEVICE_ALLOC:
-		on_device_alloc(&cur, regs->di, regs->si);
-		break;
-	case HOOK_DEVICE_FREE:
-		on_device_free(&cur, regs->di);
-		break;
 	case HOOK_MARKER:
 		observe(&cur, MARKER);
 		break;
@@ -40,17 +37,61 @@ int function_entry(struct pt_regs *regs)
 		if (!on_autograd_thread())
 			cur.process->backward_stack = observe(&cur, MARKER);
 		break;
+	case HOOK_POOL_BEGIN:
+	case HOOK_POOL_END:
+		cur.process->in_private_pool = (enum hook)cookie == HOOK_POOL_BEGIN;
+		break;
+	case HOOK_DEVICE_ALLOC ... HOOK_RELEASE:
+		on_driver_call(&cur, regs, cookie);
+		break;
+	case HOOK_SET_DEVICE:
+		cur.thread->chosen_device = regs->di + 1;
+		break;
+	case HOOK_RETAIN_CONTEXT:
+		cur.thread->context_result = regs->di;
+		cur.thread->context_device = regs->si;
+		break;
+	case HOOK_SET_CONTEXT:
+		on_set_context(&cur, regs->di);
+		break;
+	case HOOK_MALLOC:
+		on_malloc(&cur, regs->di, 0);
+		break;
+	case HOOK_CALLOC:
+		on_malloc(&cur, regs->di * regs->si, 0);
+		break;
+	case HOOK_REALLOC:
+		on_free(&cur, regs->di);
+		on_malloc(&cur, regs->si, 0);
+		break;
+	case HOOK_MEMALIGN:
+		on_malloc(&cur, regs->si, 0);
+		break;
+	case HOOK_POSIX_MEMALIGN:
+		on_malloc(&cur, regs->dx, regs->di);
+		break;
+	case HOOK_FREE:
+		on_free(&cur, regs->di);
+		break;
 	}
 	return 0;
 }
 
 /* Only for C functions: an exception that unwinds through a return probe aborts the job. */
 SEC("uretprobe")
-int device_alloc_return(struct pt_regs *regs)
+int function_return(struct pt_regs *regs)
 {
 	struct current cur;
-	if (find_current(&cur))
-		on_device_alloc_return(&cur, regs->ax);
+	if (!find_current(&cur))
+		return 0;
+
+	enum hook hook = bpf_get_attach_cookie(regs);
+	if (hook >= HOOK_MALLOC)
+		on_malloc_return(&cur, regs->ax);
+	else if (hook == HOOK_RETAIN_CONTEXT)
+		on_context_retained(&cur, regs->ax);
+	else
+		on_driver_return(&cur, regs->ax);
 	return 0;
 }
 
@@ -62,23 +103,27 @@ int syscall_exit(u64 *args)
 	struct current cur;
 
 	enum syscall_kind kind = classify(regs, result);
+	if (kind == UNLINK) {
+		on_unlink(regs->orig_ax == SYS_UNLINK ? regs->di : regs->si, -result);
+		return 0;
+	}
 	if (kind == IGNORED || !find_current(&cur))
 		return 0;
 	if (kind == MEMORY)
 		on_memory_call(&cur, regs, result);
 	else
-		observe_if_stale(&cur, WAKING, kind == SLEEP ? MILLISECOND / 2 : SAMPLE_PERIOD);
+		observe_waking(&cur, kind == SLEEP ? MILLISECOND / 2 : 10 * MILLISECOND);
 	return 0;
 }
 
 /* Keeps the clock running through phases that neither allocate nor sleep. It
  * interrupts user code only, and so never one of the programs above. */
 SEC("perf_event")
-int sample(void *ctx)
+int timer_tick(void *ctx)
 {
 	struct current cur;
 	if (find_current(&cur))
-		observe_if_stale(&cur, SAMPLE, SAMPLE_PERIOD / 2);
+		observe(&cur, SAMPLE);
 	return 0;
 }
 
@@ -106,6 +151,9 @@ int process_exit(u64 *args)
 /* bpf2go can only mirror the types that the object mentions. */
 struct change_key *mirror_change_key;
 struct change *mirror_change;
+struct interval_event *mirror_interval_event;
+struct driver_event *mirror_driver_event;
+struct reserved_event *mirror_reserved_event;
 struct stack_event *mirror_stack_event;
 struct process_event *mirror_process_event;
 struct memory_event *mirror_memory_event;

@@ -34,6 +34,17 @@ struct walk {
 	bool failed;
 };
 
+/* Where a tour of the segments in a range has got to, and what it does to them. */
+struct tour {
+	u64 next;
+	u64 end;
+	/* The granules that are being entered or removed, and what they hold. */
+	u64 granule;
+	struct segment segment;
+	s64 sign;
+	bool busy;
+};
+
 struct thread {
 	/* The process that the next fields belong to. */
 	u32 process;
@@ -50,22 +61,45 @@ struct thread {
 
 	struct python_layout python;
 	bool has_python;
-	/* Set between a device allocation and PyTorch's next report. */
-	bool new_segment;
 	/* The pthread slot that holds the PyThreadState, and what it last held. */
 	u64 state_slot;
 	u64 state;
 
-	/* The arguments of the device allocation under way. */
-	u64 device_result;
-	u64 device_size;
+	/* The call into CUDA that is under way, unless the cookie is zero. */
+	struct {
+		u64 cookie;
+		u64 args[4];
+		u64 start;
+	} call;
+	/* Where cuDevicePrimaryCtxRetain will put the context of a device. */
+	u64 context_result;
+	u32 context_device;
+	/* One more than the GPU that the thread has chosen, and than that of its last tensor. */
+	u32 chosen_device;
+	u32 tensor_device;
+	/* The pieces of device memory, all of one size, that the thread has got since
+	 * PyTorch's last report. They may be segments. */
+	struct {
+		u64 first;
+		u64 last;
+		u64 size;
+	} fresh;
+
+	/* The sample that malloc is about to return, unless its size is zero. */
+	struct sample sample;
+	u64 sample_request;
+	u64 sample_result;
+	/* The address of the last sample, which may turn out to be a tensor. */
+	u64 sampled;
+
 	/* The latest anonymous mapping, which may be malloc's for a tensor. */
 	u64 mapping;
 	u64 mapping_size;
 
-	/* Scratch space of the stack walk; see python.h. */
+	/* Scratch space; see python.h and segment.h. */
 	u64 shortcuts[SHORTCUTS];
 	struct walk walk;
+	struct tour tour;
 	u8 window[PAGE_SIZE + FRAME_SIZE];
 	u8 lone_frame[FRAME_SIZE];
 };
@@ -136,6 +170,7 @@ INLINE bool find_current(struct current *cur)
 		/* The storage is new, or has outlived an exec. */
 		__builtin_memset(thread, 0, __builtin_offsetof(struct thread, shortcuts));
 		thread->process = process->id;
+		process->host_pid = task->tgid;
 	}
 	cur->process = process;
 	cur->thread = thread;

@@ -207,9 +207,6 @@ failed:
 	return LOOP_BREAK;
 }
 
-/* User space computes the same fingerprint from the code object that it finds. */
-#define FINGERPRINT_FACTOR 0x100000001b3
-
 /* A walk that reads every frame by itself. It runs once for each new stack, and
  * once for each interval. */
 struct slow_walk {
@@ -231,9 +228,8 @@ static long copy_frame(u32 index, struct slow_walk *context)
 		struct frame *copy = &context->event->frames[depth];
 		copy->code = frame.code;
 		copy->instruction = frame.instruction;
-		copy->fingerprint =
-			user_word(frame.code + thread->python.line_table) +
-			user_word(frame.code + thread->python.first_line) * FINGERPRINT_FACTOR;
+		copy->fingerprint = user_word(frame.code + thread->python.line_table) +
+				    user_word(frame.code + thread->python.first_line) * HASH_FACTOR;
 		walk->depth = depth + 1;
 	}
 	walk->next = frame.previous;

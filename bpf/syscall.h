@@ -1,16 +1,19 @@
-/* Mappings and shared memory, seen as system calls, so that it does not matter
+/* Mappings, seen as system calls, so that it does not matter
  * which library makes them. A call can cut any number of ranges at any page,
  * which takes an ordered table: so each is an event, and user space keeps the books. */
 #pragma once
 
-#include "interval.h"
+#include "shm.h"
 
 enum syscall {
 	SYS_READ = 0,
+	SYS_WRITE = 1,
 	SYS_OPEN = 2,
+	SYS_CLOSE = 3,
 	SYS_POLL = 7,
 	SYS_MMAP = 9,
 	SYS_MUNMAP = 11,
+	SYS_PWRITE = 18,
 	SYS_SELECT = 23,
 	SYS_MREMAP = 25,
 	SYS_NANOSLEEP = 35,
@@ -25,6 +28,7 @@ enum syscall {
 	SYS_UNLINKAT = 263,
 	SYS_PSELECT6 = 270,
 	SYS_FALLOCATE = 285,
+	SYS_MEMFD_CREATE = 319,
 };
 
 enum {
@@ -42,106 +46,38 @@ enum {
 enum {
 	O_CREAT = 0100
 };
-enum {
-	S_IFMT = 0170000,
-	S_IFREG = 0100000
-};
-enum {
-	TMPFS_MAGIC = 0x01021994
-};
 
 INLINE u64 whole_pages(u64 size)
 {
 	return (size + PAGE_SIZE - 1) & ~(PAGE_SIZE - 1ULL);
 }
 
-static struct file *file_of(u32 fd)
-{
-	struct fdtable *table = bpf_get_current_task_btf()->files->fdt;
-	if (fd >= table->max_fds)
-		return NULL;
-	struct file **files = KERNEL_READ(table->fd);
-	return KERNEL_READ(files[fd]);
-}
-
-static bool is_shared_memory(struct file *file)
-{
-	struct inode *inode = KERNEL_READ(file->f_inode);
-	struct super_block *sb = KERNEL_READ(inode->i_sb);
-	return KERNEL_READ(sb->s_magic) == TMPFS_MAGIC &&
-	       (KERNEL_READ(inode->i_mode) & S_IFMT) == S_IFREG;
-}
-
-static void describe_file(struct file_event *event, struct file *file)
-{
-	struct inode *inode = KERNEL_READ(file->f_inode);
-	struct super_block *sb = KERNEL_READ(inode->i_sb);
-	struct dentry *entry = KERNEL_READ(file->f_path.dentry);
-	struct dentry *folder = KERNEL_READ(entry->d_parent);
-
-	event->inode = KERNEL_READ(inode->i_ino);
-	event->filesystem = KERNEL_READ(sb->s_dev);
-	event->file_size = KERNEL_READ(inode->i_size);
-	event->linked = KERNEL_READ(inode->i_nlink) && KERNEL_READ(folder->d_parent) == folder;
-	bpf_probe_read_kernel_str(event->name, sizeof(event->name),
-				  KERNEL_READ(entry->d_name.name));
-}
-
-/* Sends the creation or the new size of a file, if it is shared memory. */
-INLINE void on_file(struct current *cur, enum event_kind kind, u32 fd)
-{
-	struct file *file = file_of(fd);
-	if (!file || !is_shared_memory(file))
-		return;
-	u32 stack = observe(cur, ALLOCATION);
-	struct file_event *event = BEGIN_EVENT(struct file_event, cur->process, kind, stack);
-	if (!event)
-		return;
-	describe_file(event, file);
-	send(event);
-}
-
-INLINE void on_unlink(struct current *cur, u64 path)
-{
-	observe(cur, FREE);
-	struct file_event *event = BEGIN_EVENT(struct file_event, cur->process, EVENT_UNLINK, 0);
-	if (!event)
-		return;
-	bpf_probe_read_user_str(event->name, sizeof(event->name), path);
-	send(event);
-}
-
-INLINE void on_library(struct current *cur, struct file *file)
+INLINE void on_library(struct current *cur, struct file *file, u64 address, u64 size)
 {
 	struct file_event *event = BEGIN_EVENT(struct file_event, cur->process, EVENT_LIBRARY, 0);
 	if (!event)
 		return;
 	describe_file(event, file);
+	event->address = address;
+	event->size = size;
 	send_now(event);
 }
 
-INLINE void on_shm_map(struct current *cur, struct file *file, u64 address, u64 size, bool fixed)
+INLINE void note_callers(struct memory_event *event, struct current *cur, struct pt_regs *regs)
 {
-	u32 stack = observe(cur, ALLOCATION);
-	struct file_event *event =
-		BEGIN_EVENT(struct file_event, cur->process, EVENT_SHM_MAP, stack);
-	if (!event)
-		return;
-	describe_file(event, file);
-	event->address = address;
-	event->size = size;
-	event->fixed = fixed;
-	send(event);
+	event->callers[0] = regs->ip;
+	bpf_probe_read_user(&event->callers[1], sizeof(event->callers) - sizeof(u64), regs->sp);
+	event->in_driver = cur->thread->call.cookie;
 }
 
-INLINE void on_mmap(struct current *cur, u64 address, u64 size, u64 protection, u64 flags, u32 fd)
+INLINE void on_mmap(struct current *cur, struct pt_regs *regs, u64 address)
 {
-	struct file *file = flags & MAP_ANONYMOUS ? NULL : file_of(fd);
-	bool fixed = flags & MAP_FIXED;
+	u64 size = whole_pages(regs->si), protection = regs->dx, flags = regs->r10;
+	struct file *file = flags & MAP_ANONYMOUS ? NULL : file_of(regs->r8);
 	if (file && protection & PROT_EXEC)
-		on_library(cur, file);
+		on_library(cur, file, address, size);
 	if (file && flags & MAP_SHARED && is_shared_memory(file)) {
-		on_shm_map(cur, file, address, size, fixed);
+		on_shm_map(cur, file, address, size, flags & MAP_FIXED);
 		return;
 	}
 
@@ -154,8 +90,9 @@ INLINE void on_mmap(struct current *cur, u64 address, u64 size, u64 protection, 
 		return;
 	event->address = cur->thread->mapping = address;
 	event->size = cur->thread->mapping_size = size;
-	event->fixed = fixed;
-	event->uncounted = !counted;
+	event->flags = flags;
+	event->protection = protection;
+	note_callers(event, cur, regs);
 	send(event);
 }
 
@@ -170,19 +107,20 @@ INLINE void on_munmap(struct current *cur, u64 address, u64 size)
 	send(event);
 }
 
-INLINE void on_mremap(struct current *cur, u64 address, u64 old_address, u64 old_size, u64 size,
-		      u64 flags)
+INLINE void on_mremap(struct current *cur, struct pt_regs *regs, u64 address)
 {
+	u64 flags = regs->r10;
 	u32 stack = observe(cur, ALLOCATION);
 	struct memory_event *event =
 		BEGIN_EVENT(struct memory_event, cur->process, EVENT_REMAP, stack);
 	if (!event)
 		return;
-	event->address = address;
-	event->size = size;
-	event->old_address = old_address;
-	event->old_size = flags & MREMAP_DONTUNMAP ? 0 : old_size;
-	event->fixed = flags & MREMAP_FIXED;
+	event->address = cur->thread->mapping = address;
+	event->size = cur->thread->mapping_size = whole_pages(regs->dx);
+	event->old_address = regs->di;
+	event->old_size = flags & MREMAP_DONTUNMAP ? 0 : whole_pages(regs->si);
+	event->flags = flags & MREMAP_FIXED ? MAP_FIXED : 0;
+	note_callers(event, cur, regs);
 	send(event);
 }
 
@@ -190,6 +128,7 @@ INLINE void on_mremap(struct current *cur, u64 address, u64 old_address, u64 old
 enum syscall_kind {
 	IGNORED,
 	MEMORY,
+	UNLINK,
 	SLEEP,
 	WAIT
 };
@@ -207,9 +146,14 @@ INLINE enum syscall_kind classify(struct pt_regs *regs, long result)
 	case SYS_MREMAP:
 	case SYS_FTRUNCATE:
 	case SYS_FALLOCATE:
+	case SYS_MEMFD_CREATE:
+	case SYS_WRITE:
+	case SYS_PWRITE:
+	case SYS_CLOSE:
+		return result >= 0 ? MEMORY : IGNORED;
 	case SYS_UNLINK:
 	case SYS_UNLINKAT:
-		return result >= 0 ? MEMORY : IGNORED;
+		return UNLINK;
 	case SYS_NANOSLEEP:
 	case SYS_CLOCK_NANOSLEEP:
 		return SLEEP;
@@ -231,28 +175,29 @@ INLINE void on_memory_call(struct current *cur, struct pt_regs *regs, long resul
 {
 	switch (regs->orig_ax) {
 	case SYS_MMAP:
-		on_mmap(cur, result, whole_pages(regs->si), regs->dx, regs->r10, regs->r8);
+		on_mmap(cur, regs, result);
 		break;
 	case SYS_MUNMAP:
 		on_munmap(cur, regs->di, whole_pages(regs->si));
 		break;
 	case SYS_MREMAP:
-		on_mremap(cur, result, regs->di, whole_pages(regs->si), whole_pages(regs->dx),
-			  regs->r10);
+		on_mremap(cur, regs, result);
 		break;
 	case SYS_OPEN:
 	case SYS_OPENAT:
+	case SYS_MEMFD_CREATE:
 		on_file(cur, EVENT_SHM_CREATE, result);
 		break;
 	case SYS_FTRUNCATE:
 	case SYS_FALLOCATE:
 		on_file(cur, EVENT_SHM_RESIZE, regs->di);
 		break;
-	case SYS_UNLINK:
-		on_unlink(cur, regs->di);
+	case SYS_WRITE:
+	case SYS_PWRITE:
+		on_write(cur, regs->di);
 		break;
-	case SYS_UNLINKAT:
-		on_unlink(cur, regs->si);
+	case SYS_CLOSE:
+		on_close(cur, regs->di);
 		break;
 	}
 }

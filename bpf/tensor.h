@@ -1,7 +1,8 @@
 /* The hot path: PyTorch's tensors, summed by stack and interval. */
 #pragma once
 
-#include "interval.h"
+#include "heap.h"
+#include "segment.h"
 
 /* The live tensors. Nothing is ever evicted, for the oldest are the leaks. */
 struct {
@@ -11,60 +12,6 @@ struct {
 	MAP_TYPE(key, struct block_key);
 	MAP_TYPE(value, struct block);
 } blocks SEC(".maps");
-
-struct change_table {
-	MAP_INT(type, BPF_MAP_TYPE_HASH);
-	MAP_INT(map_flags, BPF_F_NO_PREALLOC);
-	MAP_INT(max_entries, 1 << 18);
-	MAP_INT(key_size, sizeof(struct change_key));
-	MAP_INT(value_size, sizeof(struct change));
-};
-
-/* Holds the table that is being written. User space swaps it for an empty one,
- * which waits for every running program, and then drains it in peace. */
-struct {
-	MAP_INT(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
-	MAP_INT(max_entries, 1);
-	MAP_TYPE(key, u32);
-	struct change_table *values[];
-} changes SEC(".maps");
-
-static struct change *find_change(struct process *process, u32 stack, u32 pool)
-{
-	u32 zero = 0;
-	void *table = bpf_map_lookup_elem(&changes, &zero);
-	if (!table)
-		return NULL;
-
-	struct change_key key = {process->id, process->interval, stack, pool};
-	struct change *change = bpf_map_lookup_elem(table, &key);
-	if (change)
-		return change;
-	bpf_map_update_elem(table, &key, &(struct change){}, BPF_NOEXIST);
-	change = bpf_map_lookup_elem(table, &key);
-	if (!change)
-		count_loss(process, LOSS_CHANGE);
-	return change;
-}
-
-/* Books the birth of a tensor if size is positive, and else its death. */
-static void book(struct process *process, u32 stack, u64 pool, s64 size, s64 count)
-{
-	struct change *change = find_change(process, stack, pool);
-	OPAQUE(pool);
-	if (!change || pool > HOST_POOL)
-		return;
-
-	s64 live = __sync_add_and_fetch(&process->live[pool], size);
-	__sync_fetch_and_add(&change->blocks, count);
-	if (size < 0) {
-		__sync_fetch_and_add(&change->freed, -size);
-		return;
-	}
-	__sync_fetch_and_add(&change->allocated, size);
-	if (live > change->peak)
-		change->peak = live;
-}
 
 static void tensor_born(struct current *cur, u32 pool, u64 address, s64 size)
 {
@@ -112,9 +59,10 @@ INLINE void on_cpu_new(struct current *cur, u64 address, u64 size)
 		return;
 	tensor_born(cur, HOST_POOL, address, size);
 
-	/* If malloc made a mapping just for this tensor, that must not count again. */
-	if (address - thread->mapping < thread->mapping_size &&
-	    thread->mapping_size - size <= 2 * PAGE_SIZE) {
+	/* What malloc gave this tensor must not count again. */
+	if (address == thread->sampled)
+		on_free(cur, address);
+	if (has_own_mapping(thread, address, size)) {
 		struct memory_event *event =
 			BEGIN_EVENT(struct memory_event, cur->process, EVENT_MAPPED_TENSOR, 0);
 		if (event) {
@@ -153,20 +101,26 @@ INLINE void on_cuda_usage(struct current *cur, u64 address, s64 size, s64 alloca
 	s64 unseen = allocated - size - process->live[index];
 	if (unseen)
 		book(process, STACK_BEFORE_ATTACH, index, unseen, 0);
-	if (size > 0)
+	bool fresh = size > 0 && cur->thread->fresh.size;
+	if (size > 0) {
 		tensor_born(cur, index, address, size);
-	else
+		cur->thread->tensor_device = index + 1;
+	} else {
 		tensor_freed(cur, index, address, -size);
+	}
+	if (fresh)
+		add_segments(process, cur->thread, index, address, size);
+	place_block(process, cur->thread, address, size);
 
-	if (reserved == process->reserved[index] && !cur->thread->new_segment)
+	if (reserved == process->reserved[index] && !fresh)
 		return;
-	struct memory_event *event = BEGIN_EVENT(struct memory_event, process, EVENT_RESERVED, 0);
+	struct reserved_event *event =
+		BEGIN_EVENT(struct reserved_event, process, EVENT_RESERVED, 0);
 	if (!event)
 		return;
-	event->address = size > 0 ? address : 0;
-	event->size = reserved;
+	event->reserved = process->reserved[index] = reserved;
+	event->address = address;
+	event->size = size > 0 ? size : 0;
 	event->device = index;
 	send(event);
-	process->reserved[index] = reserved;
-	cur->thread->new_segment = false;
 }

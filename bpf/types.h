@@ -7,19 +7,42 @@
 #define MAX_DEVICES 16
 /* Room for "/dev/shm/" and the longest file name. */
 #define NAME_SIZE 274
+/* For the hashes that user space computes too: fingerprints and names. */
+#define HASH_FACTOR 0x100000001b3
 
-/* Tensors are counted per pool: one for each GPU, then one for the host. */
+/* Blocks are counted per pool: one for the tensors of each GPU, then these. */
 #define HOST_POOL MAX_DEVICES
+#define HEAP_POOL (HOST_POOL + 1)
 
-/* What a uprobe is on. It is the probe's cookie. */
-enum hook : u32 {
+/* What a uprobe is on. It is the low byte of the probe's cookie; the rest is
+ * for user space. */
+enum hook : u8 {
+	HOOK_NONE,
+	/* PyTorch. */
 	HOOK_CUDA_USAGE,
 	HOOK_CPU_NEW,
 	HOOK_CPU_DELETE,
-	HOOK_DEVICE_ALLOC,
-	HOOK_DEVICE_FREE,
 	HOOK_MARKER,
 	HOOK_BACKWARD,
+	HOOK_POOL_BEGIN,
+	HOOK_POOL_END,
+	/* CUDA: calls that can make or end a segment of PyTorch's, then all others. */
+	HOOK_DEVICE_ALLOC,
+	HOOK_DEVICE_MAP,
+	HOOK_ACQUIRE,
+	HOOK_DEVICE_FREE,
+	HOOK_DEVICE_UNMAP,
+	HOOK_RELEASE,
+	HOOK_SET_DEVICE,
+	HOOK_RETAIN_CONTEXT,
+	HOOK_SET_CONTEXT,
+	/* The heap. */
+	HOOK_MALLOC,
+	HOOK_CALLOC,
+	HOOK_REALLOC,
+	HOOK_MEMALIGN,
+	HOOK_POSIX_MEMALIGN,
+	HOOK_FREE,
 };
 
 enum loss : u32 {
@@ -38,6 +61,13 @@ enum special_stack : u32 {
 	STACK_FIRST,
 };
 
+/* The free bytes in those of a GPU's segments whose every block is known. */
+struct cache {
+	s64 free;
+	/* The part that is in wholly free segments. */
+	s64 idle;
+};
+
 /* One address space that is traced: exec makes a new one under the same PID. */
 struct process {
 	/* Odd if user space chose it, even if the kernel did. Zero marks a process
@@ -48,9 +78,19 @@ struct process {
 	u32 backward_stack;
 	/* How many stacks were first seen by a glance and not by an allocation. */
 	u32 glanced_stacks;
-	s64 live[MAX_DEVICES + 1];
+	/* The PID in the machine's first namespace, which is what NVML may report. */
+	u32 host_pid;
+	/* Set while PyTorch allocates into a private pool. */
+	bool in_private_pool;
+	/* Set once it has mapped device memory, as expandable segments do. */
+	bool maps_pages;
+	/* Roughly how often malloc was called while it was probed. */
+	u64 heap_calls;
+	s64 live[HEAP_POOL + 1];
 	/* What PyTorch last said that it had reserved. */
 	u64 reserved[MAX_DEVICES];
+	struct cache caches[MAX_DEVICES];
+	u64 contexts[MAX_DEVICES];
 	u64 lost[LOSS_KINDS];
 };
 
@@ -104,6 +144,22 @@ struct block {
 	u32 interval;
 };
 
+/* A block of the heap, weighted to stand for all those that were not sampled. */
+struct sample {
+	s64 size;
+	u32 stack;
+	u32 count;
+};
+
+/* Memory that PyTorch's allocator has from the driver, and can give back as a whole. */
+struct segment {
+	u64 start;
+	u64 size;
+	u64 used;
+	u32 device;
+	bool private;
+};
+
 enum event_kind : u32 {
 	EVENT_STACK,
 	EVENT_INTERVAL,
@@ -122,14 +178,15 @@ enum event_kind : u32 {
 	EVENT_SHM_CREATE,
 	EVENT_SHM_RESIZE,
 	EVENT_SHM_MAP,
+	EVENT_SHM_CLOSE,
 	EVENT_UNLINK,
 	/* The CUDA driver. */
-	EVENT_DEVICE_ALLOC,
-	EVENT_DEVICE_FREE,
+	EVENT_DRIVER_RELEASE,
+	EVENT_DRIVER_RETURN,
 	EVENT_RESERVED,
 };
 
-/* Starts every event, and is the whole of an EVENT_INTERVAL. */
+/* Starts every event. */
 struct event_header {
 	enum event_kind kind;
 	u32 process;
@@ -138,6 +195,18 @@ struct event_header {
 	u64 time;
 	u32 stack;
 	u32 pid;
+};
+
+/* Opens an interval, and gives the levels at which the one before has ended. */
+struct interval_event {
+	struct event_header header;
+	/* In pages, or -1 if this kernel keeps them in a way that is not known. */
+	s64 resident_anon;
+	s64 resident_file;
+	s64 resident_shmem;
+	u64 heap_period;
+	struct cache caches[MAX_DEVICES];
+	bool by_timer;
 };
 
 struct frame {
@@ -167,6 +236,8 @@ struct process_event {
 	char name[16];
 };
 
+#define CALLER_WORDS 8
+
 struct memory_event {
 	struct event_header header;
 	u64 address;
@@ -174,12 +245,37 @@ struct memory_event {
 	/* The source of an EVENT_REMAP. */
 	u64 old_address;
 	u64 old_size;
-	/* The GPU of an EVENT_RESERVED. */
+	/* Where the call was made, then the top of the stack, which holds its caller. */
+	u64 callers[CALLER_WORDS];
+	/* mmap's own. An EVENT_REMAP has only MAP_FIXED. */
+	u32 flags;
+	u32 protection;
+	/* Set if a call into CUDA made the mapping. */
+	bool in_driver;
+};
+
+struct driver_event {
+	struct event_header header;
+	u64 cookie;
+	u64 args[4];
+	/* What the first two arguments point to on return, and the second word of
+	 * the third. The call says which of them mean anything. */
+	u64 results[3];
+	u64 duration;
+	u32 error;
+	/* The thread's GPU, or -1. */
+	s32 device;
+	/* Set if what is released has live tensors in it. */
+	bool busy;
+};
+
+/* What PyTorch has reserved, and the tensor that it has just made, if any. */
+struct reserved_event {
+	struct event_header header;
+	u64 reserved;
+	u64 address;
+	u64 size;
 	u32 device;
-	/* Set if the mapping replaces whatever was at its address. */
-	bool fixed;
-	/* Set for a mapping that holds no memory of its own. */
-	bool uncounted;
 };
 
 struct file_event {
@@ -188,9 +284,16 @@ struct file_event {
 	u64 size;
 	u64 inode;
 	u64 file_size;
+	u64 name_hash;
 	u32 filesystem;
+	/* The one that an EVENT_SHM_CREATE opened, or an EVENT_SHM_CLOSE closed. */
+	u32 descriptor;
+	/* The errno of an EVENT_UNLINK. */
+	u32 error;
 	bool fixed;
 	/* Set if the file has a name at the top of its file system, as shm_open makes. */
 	bool linked;
+	/* The name of the process behind an EVENT_UNLINK. */
+	char program[16];
 	char name[NAME_SIZE];
 };

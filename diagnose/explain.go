@@ -13,68 +13,70 @@ import (
 )
 
 // blurred reports whether steps came so fast that some may not have been counted.
-func blurred(process *record.Process, timeline *phase.Timeline) bool {
-	return process.Lost[record.LostInterval] > 0 && timeline.Duration < time.Duration(timeline.Count)*10*time.Millisecond
+func (p *Process) blurred() bool {
+	t := p.Timeline
+	return t.Unsure() || p.Lost[record.LostInterval] > 0 && t.Duration < time.Duration(t.Count)*10*time.Millisecond
 }
 
-func confidence(t trend, process *record.Process, timeline *phase.Timeline) Confidence {
-	doubts := 0
-	for _, doubt := range []bool{
-		len(t.rises) < 5,
-		len(t.rises) < 8,
-		!t.addsBlocks() || timeline.Windows,
-		process.TotalLost() > 0 || blurred(process, timeline),
-	} {
-		if doubt {
-			doubts++
-		}
-	}
-	return []Confidence{High, Medium, Low}[min(doubts, 2)]
+// confidence drops a level for each doubt, and for those that hold for the whole process.
+func (p *Process) confidence(doubts ...bool) Confidence {
+	doubts = append(doubts, p.Timeline.Windows, p.TotalLost() > 0 || p.blurred())
+	n := len(slices.DeleteFunc(doubts, func(doubt bool) bool { return !doubt }))
+	return []Confidence{High, Medium, Low}[min(n, 2)]
 }
 
-func evidence(t trend, process *record.Process, timeline *phase.Timeline) string {
+func (t trend) describe(timeline *phase.Timeline) string {
 	unit := "step"
 	if timeline.Windows {
 		unit = "window"
 	}
-	var text strings.Builder
+	var how string
 	switch gaps := t.gaps(); {
 	case slices.Max(gaps) == 1:
-		fmt.Fprintf(&text, "grew in every %s", unit)
+		how = "grew in every " + unit
 	case slices.Min(gaps) == slices.Max(gaps):
-		fmt.Fprintf(&text, "jumped every %d %ss", gaps[0], unit)
+		how = fmt.Sprintf("jumped every %d %ss", gaps[0], unit)
 	default:
-		fmt.Fprintf(&text, "reached a lasting new high %d times", len(t.rises))
+		how = fmt.Sprintf("reached a lasting new high %d times", len(t.rises))
 	}
-	fmt.Fprintf(&text, " from %s %d to %d, of %d seen", unit, t.base.step+1, t.last().step, timeline.Count)
-
-	if blocks := t.end.blocks - t.base.blocks; t.addsBlocks() && blocks > 0 {
-		size := humanize.IBytes(uint64((t.end.bytes - t.base.bytes) / blocks))
-		fmt.Fprintf(&text, "; %d blocks, of %s on average, are still live", blocks, size)
-	} else {
-		text.WriteString("; the blocks are no more in number, but ever larger")
-	}
-	if !t.released {
-		text.WriteString("; it never shrank")
-	}
-	if lost := process.TotalLost(); lost > 0 {
-		fmt.Fprintf(&text, "; %d events were lost", lost)
-	}
-	if blurred(process, timeline) {
-		text.WriteString("; the steps were too fast to count them all")
-	}
-	return text.String()
+	return fmt.Sprintf("%s from %s %d to %d, of %d seen", how, unit, t.base.step+1, t.last().step, timeline.Count)
 }
 
-func advice(f *Finding, t trend) string {
-	if !t.addsBlocks() {
+func evidence(t trend, timeline *phase.Timeline) string {
+	text := t.describe(timeline)
+	if blocks := t.end.blocks - t.base.blocks; t.addsBlocks() && blocks > 0 {
+		text += fmt.Sprintf("; %d blocks, of %s on average, were live by then", blocks, size((t.end.bytes-t.base.bytes)/blocks))
+	} else {
+		text += "; the blocks are no more in number, but ever larger"
+	}
+	if !t.released {
+		text += "; it never shrank"
+	}
+	if t.failedIn > 0 {
+		text += fmt.Sprintf("; in step %d the GPU was full, and an allocation failed", t.failedIn)
+	}
+	return text
+}
+
+func size(bytes int64) string {
+	return humanize.IBytes(uint64(max(bytes, 0)))
+}
+
+func advice(f *Finding, addsBlocks bool) string {
+	if !addsBlocks {
 		return "this line builds a larger buffer each time, as concatenating onto an old result does: cap it, or write it out and start afresh"
 	}
 	switch f.Pool.Layer {
 	case record.CUDADriver:
 		return "call cudaFree (or close the handle that owns the memory) before the next step, or allocate once and reuse it"
+	case record.Pinned:
+		return "reuse one pinned buffer, or drop the old ones; PyTorch keeps freed pinned blocks for reuse, by size"
+	case record.Heap:
+		return "find what keeps this line's arrays, bytes or native objects; if it calls a C library, look there for a missing free"
+	case record.Python:
+		return "find the list, dict or cache that gains small objects in every step, such as a history of metrics, and cap it"
 	case record.Mmap:
-		return "find what keeps this line's buffers, and close or drop them; large arrays and bytes objects are mappings too"
+		return "find what keeps this line's buffers, and close or drop them"
 	case record.Shm:
 		return "unlink each segment and close its mappings when done; if these are a loader's batches, keep a clone and not the batch"
 	}

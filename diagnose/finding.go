@@ -54,8 +54,10 @@ type Finding struct {
 	Bytes        int64
 	BytesPerStep int64
 	FirstStep    int
-	Evidence     string
-	Advice       string
+	// Blurred is set if some steps may be several, so that BytesPerStep is an upper bound.
+	Blurred  bool
+	Evidence string
+	Advice   string
 }
 
 // Key identifies a finding while its figures change.

@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -20,21 +21,64 @@ type site struct {
 	trend trend
 }
 
+// growth returns a site's net change after one step, up to another.
+func (s *site) growth(from, to int) (l level) {
+	for _, c := range s.changes {
+		if from < c.Step && c.Step <= to {
+			l.bytes, l.blocks = l.bytes+c.Bytes, l.blocks+c.Blocks
+		}
+	}
+	return l
+}
+
 // Leaks returns the leaks of a process.
-func Leaks(process *record.Process, timeline *phase.Timeline) []Finding {
-	if tooYoung(process, timeline) {
+func (p *Process) Leaks() []Finding {
+	if p.tooYoung() {
 		return nil
 	}
-	steps := timeline.Count
-	if timeline.Windows {
+	steps := p.Timeline.Count
+	if p.Timeline.Windows {
 		// With no loop to leave, the last window may hold the job's clearing up.
 		steps--
 	}
 
+	var exact, sampled, arenas []*site
+	for _, s := range sitesOf(&p.Process, p.Timeline) {
+		switch s.Pool.Layer {
+		case record.HeapSample:
+			sampled = append(sampled, s)
+		case record.Python:
+			arenas = append(arenas, s)
+		default:
+			exact = append(exact, s)
+		}
+	}
+	findings := slices.Concat(p.exactLeaks(exact, steps), p.pythonLeak(arenas, steps))
+	for _, f := range p.heapLeaks(sampled, steps) {
+		// glibc gives some of a line's blocks mappings of their own, and not others.
+		if i := slices.IndexFunc(findings, func(other Finding) bool { return other.Key() == f.Key() }); i >= 0 {
+			findings[i].Bytes += f.Bytes
+			findings[i].BytesPerStep += f.BytesPerStep
+			continue
+		}
+		findings = append(findings, f)
+	}
+	for i := range findings {
+		if findings[i].Blurred = p.blurred(); findings[i].Blurred {
+			findings[i].Evidence += "; the steps were too short to be told apart every time"
+		}
+		if lost := p.TotalLost(); lost > 0 {
+			findings[i].Evidence += fmt.Sprintf("; %d events were lost", lost)
+		}
+	}
+	return findings
+}
+
+// exactLeaks judges sites whose every allocation was seen.
+func (p *Process) exactLeaks(sites []*site, steps int) (findings []Finding) {
 	var growing, others []*site
-	for _, s := range sitesOf(process, timeline) {
-		var grows bool
-		if s.trend, grows = findTrend(s.changes, steps, timeline.Windows); grows && s.Stack != nil {
+	for _, s := range sites {
+		if s.Stack != nil && p.findGrowth(s, steps) {
 			s.Bytes = s.trend.end.bytes - s.trend.base.bytes
 			growing = append(growing, s)
 		} else {
@@ -43,20 +87,51 @@ func Leaks(process *record.Process, timeline *phase.Timeline) []Finding {
 	}
 	slices.SortStableFunc(growing, func(a, b *site) int { return cmp.Compare(b.Bytes, a.Bytes) })
 
-	var findings []Finding
 	for _, s := range growing {
 		if i := slices.IndexFunc(others, s.replaces); i >= 0 {
 			others[i].changes = mergeByStep(others[i].changes, s.changes)
 			continue
 		}
-		f := s.Finding
-		f.FirstStep = s.trend.base.step + 1
-		f.BytesPerStep = int64(math.Ceil(slope(s.trend.first(), s.trend.last())))
-		f.Confidence = confidence(s.trend, process, timeline)
-		f.Evidence, f.Advice = evidence(s.trend, process, timeline), advice(&f, s.trend)
-		findings = append(findings, f)
+		findings = append(findings, p.finding(s))
 	}
 	return findings
+}
+
+// findGrowth sets a site's trend, and reports whether that is a leak.
+func (p *Process) findGrowth(s *site, steps int) bool {
+	rule := rule{windows: p.Timeline.Windows, runsAhead: s.Stack != nil && !p.Timeline.OnLoopThread(s.Stack)}
+	var grows bool
+	if s.trend, grows = findTrend(s.changes, steps, rule); grows {
+		return true
+	}
+	// A job may clear up inside its last step.
+	if p.Ending != "" && p.Ending != record.Detached && s.growth(steps-1, steps).bytes < 0 {
+		if s.trend, grows = findTrend(s.changes, steps-1, rule); grows {
+			return true
+		}
+	}
+	// Growth that stops because the GPU is full has not levelled off.
+	const latest = 8
+	failures := p.Timeline.Failures
+	for _, failure := range slices.Backward(failures[max(0, len(failures)-latest):]) {
+		if s.Pool.Device == record.NoDevice && s.Pool.Layer != record.CUDADriver {
+			break
+		}
+		s.trend, grows = findTrend(s.changes, failure-1, rule)
+		if grows && s.growth(failure-1, steps).bytes <= 2*int64(s.trend.rate()) {
+			s.trend.failedIn = failure
+			return true
+		}
+	}
+	return false
+}
+
+func (p *Process) finding(s *site) Finding {
+	f, t := s.Finding, s.trend
+	f.FirstStep, f.BytesPerStep = t.base.step+1, int64(math.Ceil(t.rate()))
+	f.Confidence = p.confidence(len(t.rises) < 5, len(t.rises) < 8, !t.addsBlocks())
+	f.Evidence, f.Advice = evidence(t, p.Timeline), advice(&f, t.addsBlocks())
+	return f
 }
 
 // sitesOf returns the sites whose memory ever changed over a step, in a fixed order.
@@ -118,18 +193,18 @@ func mergeByStep(a, b []phase.Growth) []phase.Growth {
 // when a full buffer's entries are replaced one by one. The old entries are
 // often from before the attach, and then their sizes may be unknown.
 func (s *site) replaces(other *site) bool {
-	if other.Pool != s.Pool {
+	// Of an old mapping or driver block, not even the kind or the GPU is known.
+	old := other.Stack == nil
+	alike := other.Pool.Layer == s.Pool.Layer && other.Pool.Device == record.NoDevice || other.Pool.Layer == record.Mmap && s.Pool.Layer == record.Heap
+	if other.Pool != s.Pool && (!old || !alike) || !s.trend.addsBlocks() {
 		return false
 	}
 	// The later half is enough, and is clear of whatever else died early on.
 	from, to := s.trend.rises[(len(s.trend.rises)-1)/2], s.trend.last()
-	var bytes, blocks int64
-	for _, c := range other.changes {
-		if from.step < c.Step && c.Step <= to.step {
-			bytes, blocks = bytes-c.Bytes, blocks-c.Blocks
-		}
+	freed := other.growth(from.step, to.step)
+	blocks, bytes := float64(-freed.blocks)/float64(to.blocks-from.blocks), float64(-freed.bytes)/float64(to.bytes-from.bytes)
+	if old {
+		return blocks >= 0.8 && (bytes >= 0.8 || s.Pool.Layer != record.CUDATensor)
 	}
-	covers := func(freed, grown int64) bool { return freed > 0 && 5*freed >= 4*grown }
-	sizesKnown := other.Stack != nil || s.Pool.Layer == record.CUDATensor
-	return s.trend.addsBlocks() && covers(blocks, to.blocks-from.blocks) && (!sizesKnown || covers(bytes, to.bytes-from.bytes))
+	return blocks >= 0.8 && 0.9 <= bytes && bytes <= 1.25
 }

@@ -3,7 +3,6 @@ package diagnose
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
@@ -17,34 +16,28 @@ type Report struct {
 	Findings []Finding
 }
 
-// A Process is a traced process, and what was inferred of it.
-type Process struct {
-	record.Process
-	Host     string
-	Timeline *phase.Timeline
-	// Judged is set once enough steps were seen for "no leak" to mean something.
-	Judged bool
-}
-
 // Analyze diagnoses a recording.
 func Analyze(recording *record.Recording, rules *phase.Rules) *Report {
 	report := &Report{Job: recording.Job}
 	for _, history := range recording.Processes {
-		timeline := phase.Build(rules, history)
-		report.Add(history.Process, timeline, Leaks(&history.Process, timeline))
+		p := &Process{Process: history.Process, Timeline: phase.Build(rules, history)}
+		p.Readings.Add(history.Readings...)
+		p.AddSharedFiles(history.SharedFiles...)
+		report.Add(*p, p.Leaks())
 	}
 	return report
 }
 
 // Add adds a process and its findings to a report, unless it only passed by on
 // the way to another program.
-func (r *Report) Add(process record.Process, timeline *phase.Timeline, findings []Finding) {
-	hadSteps := !timeline.Windows && timeline.Count > 0
-	idle := len(timeline.Layers()) == 0 && !process.Late
-	if len(findings) == 0 && !hadSteps && (process.Ending == record.Replaced || idle) {
+func (r *Report) Add(p Process, findings []Finding) {
+	hadSteps := !p.Timeline.Windows && p.Timeline.Count > 0
+	idle := len(p.Timeline.Layers()) == 0 && !p.Late && p.Readings.series == nil
+	if len(findings) == 0 && !hadSteps && p.SharedFiles == nil && (p.Ending == record.Replaced || idle) {
 		return
 	}
-	r.Processes = append(r.Processes, Process{process, r.Job.Host, timeline, judged(&process, timeline)})
+	p.Host, p.Judged = r.Job.Host, p.judged()
+	r.Processes = append(r.Processes, p)
 	r.addFindings(findings...)
 }
 
@@ -89,27 +82,4 @@ func (r *Report) HasFindings(p *Process) bool {
 // HasProblem reports whether any finding needs action.
 func (r *Report) HasProblem() bool {
 	return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Severity == Problem })
-}
-
-// Minor reports whether a process looks like a helper of the job: one with no
-// loop, that holds a few mappings at most.
-func (p *Process) Minor() bool {
-	const few = 64 << 20
-	return p.Timeline.Windows && !slices.ContainsFunc(p.Timeline.Layers(), func(u record.Usage) bool {
-		return u.Pool.Layer != record.Mmap && u.Peak > 0 || u.Peak > few
-	})
-}
-
-// tooYoung reports whether what looks like the loop of a running process may
-// yet turn out to be part of its start-up.
-func tooYoung(process *record.Process, timeline *phase.Timeline) bool {
-	return process.Ending == "" && timeline.Guessed && timeline.Duration < 2*time.Second
-}
-
-func judged(process *record.Process, timeline *phase.Timeline) bool {
-	needed := 1 + minRises
-	if timeline.Windows {
-		needed = 2 + minWindowRises
-	}
-	return timeline.Count >= needed && !tooYoung(process, timeline)
 }

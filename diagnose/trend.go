@@ -34,10 +34,20 @@ type trend struct {
 	end level
 	// released is set if the site ever shrank over a step.
 	released bool
+	// failedIn is the step in which a failed allocation ended the growth, or zero.
+	failedIn int
+}
+
+// A rule says how a site is to be judged.
+type rule struct {
+	// windows is set if the steps are only windows of time.
+	windows bool
+	// runsAhead is set for another thread, which may finish some steps before the loop.
+	runsAhead bool
 }
 
 // findTrend looks for a leak in a site's changes, which are ordered by step.
-func findTrend(changes []phase.Growth, steps int, windows bool) (trend, bool) {
+func findTrend(changes []phase.Growth, steps int, rule rule) (trend, bool) {
 	var t trend
 	var levels []level
 	for _, c := range changes {
@@ -65,12 +75,12 @@ func findTrend(changes []phase.Growth, steps int, windows bool) (trend, bool) {
 
 	needed := minRises
 	switch gaps := t.gaps(); {
-	case windows:
+	case rule.windows:
 		needed = minWindowRises
 	case !t.addsBlocks() || slices.Min(gaps) != slices.Max(gaps):
 		needed = minUnevenRises
 	}
-	return t, len(t.rises) >= needed && t.continues()
+	return t, len(t.rises) >= needed && t.continues(rule)
 }
 
 func rises(levels []level) []level {
@@ -124,15 +134,21 @@ func (t trend) last() level  { return t.rises[len(t.rises)-1] }
 
 func (t trend) addsBlocks() bool { return t.last().blocks > t.first().blocks }
 
+func (t trend) rate() float64 { return slope(t.first(), t.last()) }
+
 func slope(from, to level) float64 {
 	return float64(to.bytes-from.bytes) / float64(to.step-from.step)
 }
 
 // continues reports whether the growth shows no sign of stopping. A buffer that
 // has filled stops at once, and a cache slows down.
-func (t trend) continues() bool {
+func (t trend) continues(rule rule) bool {
 	gaps := t.gaps()
-	if t.end.step-t.last().step > 2*slices.Max(gaps[max(0, len(gaps)-8):]) {
+	calm := 2 * slices.Max(gaps[max(0, len(gaps)-8):])
+	if rule.runsAhead {
+		calm = max(calm, min((t.last().step-t.first().step)/4, 64))
+	}
+	if t.end.step-t.last().step > calm {
 		return false
 	}
 	half, _ := slices.BinarySearchFunc(t.rises, (t.first().step+t.last().step)/2, func(l level, step int) int { return l.step - step })

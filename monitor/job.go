@@ -84,6 +84,7 @@ func (j *job) add(update record.Update) {
 	if labeler := p.add(&update); labeler != nil {
 		j.tracer.Relabel(p.ID, labeler)
 	}
+	p.watchHeap(j.tracer)
 	if j.store != nil {
 		j.store.add(update)
 	}
@@ -112,7 +113,7 @@ func (j *job) greet() {
 func (j *job) report() *diagnose.Report {
 	report := &diagnose.Report{Job: j.Job}
 	for _, p := range j.processes {
-		report.Add(p.Process, p.timeline, p.findings)
+		report.Add(p.Process, p.findings)
 	}
 	return report
 }
@@ -134,7 +135,7 @@ func (j *job) publish() {
 			return false
 		}
 		delete(j.byID, p.ID)
-		p.timeline.Compact()
+		p.Timeline.Compact()
 		return !slices.ContainsFunc(report.Processes, func(r diagnose.Process) bool { return r.ID == p.ID && ofNote(report, &r) })
 	})
 }

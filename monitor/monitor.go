@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -83,12 +85,12 @@ func (m *Monitor) with(run func(*session) error) error {
 		return err
 	}
 	s := &session{Monitor: m, console: console{m.Log}, rules: rules, tracer: t}
-	errs := []error{run(s), t.Close()}
-	// Jobs come last, so that none of them bears a probe while a back end is slow.
+	errs := []error{run(s)}
+	// The probes are on their way out by now, which on older kernels takes seconds.
 	for _, j := range s.jobs {
 		errs = append(errs, j.finish())
 	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, t.Close())...)
 }
 
 // Attach traces running processes and their descendants as one job, until they end.
@@ -125,7 +127,7 @@ func (m *Monitor) Attach(ctx context.Context, pids []int) error {
 // calls ready once they may start.
 func (m *Monitor) Follow(ctx context.Context, parent int, argv []string, ready func()) error {
 	return m.with(func(s *session) error {
-		j, err := s.startJob(m.outputFor(parent), tracer.CommandName(argv))
+		j, err := s.startJob(m.outputFor(parent), jobName(argv))
 		if err != nil {
 			return err
 		}
@@ -135,8 +137,37 @@ func (m *Monitor) Follow(ctx context.Context, parent int, argv []string, ready f
 		ready()
 		// Any earlier, and a job that is our own child would inherit the shield.
 		shieldFromOOMKiller()
-		return s.loop(ctx, func(*record.Process) *job { return j }, func() bool { return true })
+		return s.loop(s.afterCleaners(ctx), func(*record.Process) *job { return j }, func() bool { return true })
 	})
+}
+
+// afterCleaners returns a context that ends up to a few seconds after another, if
+// the job has left both shared memory and processes behind. Python and PyTorch
+// each have one that outlives the job in order to remove its files.
+func (s *session) afterCleaners(ctx context.Context) context.Context {
+	const patience = 3 * time.Second
+	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	context.AfterFunc(ctx, func() {
+		defer cancel()
+		for start := time.Now(); time.Since(start) < patience && s.tracer.Running() > 0 && s.tracer.HasNamedFiles(); {
+			time.Sleep(drainPeriod / 10)
+		}
+	})
+	return later
+}
+
+// jobName looks past wrappers such as env, numactl and uv run.
+func jobName(argv []string) string {
+	for i, arg := range argv {
+		switch base := filepath.Base(arg); {
+		case strings.Contains(arg, "="):
+		case strings.HasPrefix(base, "python"):
+			return tracer.CommandName(argv[i:])
+		case strings.HasSuffix(base, ".py") && i > 0:
+			return tracer.CommandName(argv) + " " + base
+		}
+	}
+	return tracer.CommandName(argv)
 }
 
 func (m *Monitor) outputFor(pid int) string {

@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"maps"
 	"time"
 
 	"github.com/memphase/memphase/diagnose"
@@ -15,21 +16,23 @@ const (
 	diagnosisRest = 100
 	// linger is how long the steps of an ended process are kept for a slow back end.
 	linger = time.Minute
+	// keptFiles is when shared memory that has come and gone is forgotten.
+	keptFiles = 1000
 )
 
 // A process is the running diagnosis of one traced process.
 type process struct {
-	record.Process
+	diagnose.Process
 	// tracker is nil once the process has ended.
 	tracker       *phase.Tracker
-	timeline      *phase.Timeline
 	findings      []diagnose.Finding
+	heap          heapWatch
 	nextDiagnosis time.Time
 	endedAt       time.Time
 }
 
 func newProcess(rules *phase.Rules, description record.Process) *process {
-	return &process{Process: record.Process{ID: description.ID, PID: description.PID}, tracker: phase.NewTracker(rules, description)}
+	return &process{Process: diagnose.Process{Process: description}, tracker: phase.NewTracker(rules, description)}
 }
 
 // add takes in an update, and trims it to what is worth recording. It returns
@@ -38,10 +41,18 @@ func (p *process) add(update *record.Update) (labeler tracer.Labeler) {
 	if p.tracker.Add(update) {
 		labeler = p.tracker.Labeler()
 	}
-	p.Process, p.timeline = update.Process, p.tracker.Timeline()
+	p.Process.Process, p.Timeline = update.Process, p.tracker.Timeline()
+	p.Readings.Add(update.Readings...)
+	p.Readings.Thin()
+	p.AddSharedFiles(update.SharedFiles...)
+	if len(p.SharedFiles) > keptFiles {
+		maps.DeleteFunc(p.SharedFiles, func(_ int64, f record.SharedFile) bool {
+			return f.Gone && !(&diagnose.SharedFile{SharedFile: f}).Mishap()
+		})
+	}
 
 	if now := time.Now(); p.Ending != "" || labeler != nil || now.After(p.nextDiagnosis) {
-		p.findings = diagnose.Leaks(&p.Process, p.timeline)
+		p.findings = p.Leaks()
 		p.nextDiagnosis = now.Add(diagnosisRest * time.Since(now))
 	}
 	if p.Ending != "" {

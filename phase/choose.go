@@ -1,8 +1,6 @@
 package phase
 
 import (
-	"cmp"
-
 	"github.com/memphase/memphase/record"
 )
 
@@ -20,16 +18,16 @@ func (d *detector) plan() plan {
 			p.source, p.thread = fromTrainingLoop, loop.thread
 		}
 	default:
-		// Loading a model can take longer than all that was seen of its use.
-		loop = cmp.Or(
-			d.longest(func(c *candidate) bool { return c.repeats() && c.rollouts.count > 0 }),
-			d.longest((*candidate).repeats))
+		loop = d.mainLoop()
 		if loop != nil {
 			p.source, p.thread = fromLoop, loop.thread
 		}
 	}
 	if loop != nil {
 		p.loop, p.reach, p.through = loop, loop.reach(), loop.soleCallee()
+		if p.source == fromLoop && loop.dispatches() {
+			p.opener = loop.firstCallee
+		}
 	}
 	return p
 }
@@ -44,6 +42,42 @@ func (d *detector) longest(eligible func(*candidate) bool) *candidate {
 		}
 	}
 	return best
+}
+
+// mainLoop chooses among the loops of a job that has no optimizer. Loading a
+// model, or preparing data, can take longer than all that was seen of their use.
+func (d *detector) mainLoop() *candidate {
+	if loop := d.longest(func(c *candidate) bool { return c.repeats() && c.rollouts.count > 0 }); loop != nil {
+		return loop
+	}
+	loop := d.longest((*candidate).repeats)
+	if later := d.successor(loop); later != nil && later.time > loop.time/4 {
+		return later
+	}
+	return loop
+}
+
+// successor returns the longest loop that a thread went on to when it was done with one.
+func (d *detector) successor(loop *candidate) *candidate {
+	const manyTurns = 8
+	return d.longest(func(c *candidate) bool {
+		return loop != nil && c.repeats() && c.totalTurns() >= manyTurns && c.thread == loop.thread &&
+			c.lastSeen.After(loop.lastSeen) && c.outermost() != loop.outermost()
+	})
+}
+
+func (c *candidate) outermost() *candidate {
+	for c.outer != nil {
+		c = c.outer
+	}
+	return c
+}
+
+// dispatches reports whether a loop is the whole body of another, and calls a
+// different function in each turn. The turns of the outer one cannot be seen.
+func (c *candidate) dispatches() bool {
+	return c.outer != nil && c.outer.function == c.function && c.outer.totalTurns() == 0 && len(c.callees) > 1 &&
+		c.firstCallee != nil && 2*c.callees[c.firstCallee].count <= c.iterations+1 && c.usualCallees() <= 1
 }
 
 // trainingLoop starts from the loop next to the optimizer, and moves outwards
@@ -90,7 +124,7 @@ func (c *candidate) repeats() bool {
 // builds reports whether the loop runs in a constructor, where a model's layers are made.
 func (c *candidate) builds() bool {
 	for _, f := range c.path {
-		if f.Function.PlainName() == "__init__" {
+		if f.Function.PlainName() == "__init__" && f.source != library {
 			return true
 		}
 	}

@@ -19,6 +19,8 @@ type clock struct {
 	midway bool
 	// running is set once a step has begun, and real once it has done a step's work.
 	running, real bool
+	// opening is set from a sight of the plan's opener until one of another stage.
+	opening bool
 	// over is set while the thread is past the end of the loop.
 	over        bool
 	windowStart time.Time
@@ -84,6 +86,13 @@ func (c *clock) begins(from, to *place, turn turn, turned bool) bool {
 		// A step ends with the optimizer's.
 		return to.optimizer < 0 && (from == nil || from.optimizer >= 0)
 	default:
+		if c.plan.opener != nil {
+			was := c.opening
+			if to.region == inside && to.named >= 0 {
+				c.opening = to.frames[to.named].Function == c.plan.opener
+			}
+			return c.opening && !was
+		}
 		return to.region == inside && (from == nil || from.region != inside ||
 			diverge(from.frames, to.frames) < to.depth || turned && turn.loop == c.plan.loop.loopID)
 	}

@@ -1,6 +1,7 @@
 package phase
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -51,6 +52,8 @@ type candidate struct {
 	path   []frame
 	thread int
 	time   time.Duration
+	// lastSeen is when a thread was last in it.
+	lastSeen time.Time
 
 	// turns counts the turns by how many calls below the loop they were seen.
 	turns      [maxReach + 1]int
@@ -65,8 +68,9 @@ type candidate struct {
 	// rollouts counts the iterations that ran a model before their inner loop of updates.
 	rollouts regularity
 	// updatedIn is the last iteration that ran an optimizer.
-	updatedIn int
-	callees   map[*record.Function]*callee
+	updatedIn   int
+	callees     map[*record.Function]*callee
+	firstCallee *record.Function
 }
 
 // A callee is a function that a loop calls. That of a nil function stands for
@@ -136,6 +140,7 @@ func (d *detector) observe(interval *record.Interval) {
 			loop.iterations++
 			loop.thread = interval.Thread
 		}
+		loop.lastSeen = interval.Start
 		loop.noteWork(now, i)
 	}
 }
@@ -160,7 +165,7 @@ func (loop enclosure) noteWork(s *sighting, i int) {
 	c := loop.callees[function]
 	if c == nil {
 		c = &callee{callees: make(map[*record.Function]*regularity)}
-		loop.callees[function] = c
+		loop.callees[function], loop.firstCallee = c, cmp.Or(loop.firstCallee, function)
 	}
 	c.note(loop.iterations)
 	if second := s.callee(first + 1); first >= 0 && second >= 0 {

@@ -1,7 +1,6 @@
 package phase
 
 import (
-	"fmt"
 	"hash/maphash"
 	"path"
 	"slices"
@@ -44,6 +43,8 @@ type plan struct {
 	reach  int
 	// through is the loop's only callee, whose own callees are phases too.
 	through *record.Function
+	// opener, if set, begins each step of a loop that calls a list of stages in turn.
+	opener *record.Function
 }
 
 func (p plan) String() string {
@@ -51,11 +52,14 @@ func (p plan) String() string {
 	case fromRule:
 		return "calls of " + p.rules.step.text
 	case fromTrainingLoop, fromLoop:
-		return fmt.Sprintf("the loop at %s:%d", path.Base(p.loop.function.File), p.loop.Line)
+		if p.opener != nil {
+			return p.loop.outer.String()
+		}
+		return p.loop.String()
 	case fromOptimizer:
 		return "the optimizer's steps"
 	default:
-		return "windows of about a second, as no loop was found"
+		return "windows of time, as no loop was found"
 	}
 }
 
@@ -99,7 +103,7 @@ func (p plan) place(stack *record.Stack) *place {
 		}
 	}
 	switch {
-	case inferred != "" && !ruled:
+	case inferred != "" && !ruled && !slices.ContainsFunc(pl.frames, func(f frame) bool { return f.serves && f.torchPhase != "" }):
 		// A function called backward need not be followed by torch's.
 		if len(names) > 0 && path.Base(inferred) == names[0] {
 			names = names[1:]

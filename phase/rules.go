@@ -30,6 +30,16 @@ type rule struct {
 // optimizerStep wraps the step method of every optimizer.
 var optimizerStep = pattern{"torch/optim/optimizer.py", "Optimizer.profile_hook_step.<locals>.wrapper"}
 
+// childStart is the outermost frame of its own that a forked child has.
+var childStart = pattern{"multiprocessing/process.py", "BaseProcess._bootstrap"}
+
+// workerLoops belong to libraries, but are all the loop that a worker process has.
+var workerLoops = []pattern{
+	{"torch/utils/data/_utils/worker.py", "_worker_loop"},
+	{"multiprocessing/pool.py", "worker"},
+	{"concurrent/futures/process.py", "_process_worker"},
+}
+
 var torchRules = []rule{
 	{phase: forward, pattern: pattern{"torch/nn/modules/module.py", "Module._wrapped_call_impl"}},
 	{phase: forward, pattern: pattern{"torch/nn/modules/module.py", "Module._call_impl"}},
@@ -91,7 +101,10 @@ type role struct {
 	torchPhase      string
 	isStep          bool
 	isOptimizerStep bool
-	source          source
+	startsChild     bool
+	// serves is set for a worker's loop, whose source counts as a package.
+	serves bool
+	source source
 }
 
 func (r *Rules) role(f *record.Function) *role {
@@ -102,6 +115,11 @@ func (r *Rules) role(f *record.Function) *role {
 		isStep:          r.step != nil && r.step.matches(f),
 		isOptimizerStep: optimizerStep.matches(f),
 		source:          sourceOf(f),
+		startsChild:     childStart.matches(f),
+		serves:          slices.ContainsFunc(workerLoops, func(p pattern) bool { return p.matches(f) }),
+	}
+	if ro.serves {
+		ro.source = installedPackage
 	}
 	matches := func(rule rule) bool { return rule.matches(f) }
 	if i := slices.IndexFunc(r.phases, matches); i >= 0 {

@@ -11,6 +11,13 @@ type Span struct {
 	Start, End time.Time
 	// Usage is ordered by pool.
 	Usage []Usage
+	// Calls are those into CUDA.
+	Calls []record.Call
+}
+
+// Freed returns the bytes of a host layer that were freed in the span.
+func (s *Span) Freed(layer record.Layer) int64 {
+	return s.find(layer, record.NoDevice).Freed
 }
 
 // Usage is what happened to one pool in a span, in bytes.

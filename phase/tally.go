@@ -26,9 +26,11 @@ func (s *Span) add(later Usage) {
 	u.Peak, u.Live = max(u.Peak, later.Peak), later.Live
 }
 
-// addInterval extends a span's usage by an interval. Pools that did not change
-// in it stand at their levels.
-func (s *Span) addInterval(changed []record.Usage, levels []Usage) {
+// addInterval extends a span by an interval. Pools that did not change in it
+// stand at their levels.
+func (s *Span) addInterval(interval *record.Interval, levels []Usage) {
+	changed := interval.Usage
+	s.Calls = record.AddCalls(s.Calls, interval.Calls...)
 	for _, level := range levels {
 		u := record.Usage{Pool: level.Pool, Peak: level.Live, Live: level.Live}
 		if i := slices.IndexFunc(changed, func(u record.Usage) bool { return u.Pool == level.Pool }); i >= 0 {
@@ -65,7 +67,7 @@ func (t *phaseTable) list() []Phase {
 	list := make([]Phase, len(t.phases))
 	for i, phase := range t.phases {
 		list[i] = *phase
-		list[i].Usage = slices.Clone(phase.Usage)
+		list[i].Usage, list[i].Calls = slices.Clone(phase.Usage), slices.Clone(phase.Calls)
 	}
 	return list
 }
@@ -77,6 +79,8 @@ type tally struct {
 	// current is the lineage of the phase that the process is in.
 	current []*Phase
 	changes record.ChangeSet
+	// certain counts the times that the loop's thread was seen other than by the timer.
+	certain int
 }
 
 // enter notes that the process is in a phase from now on.
@@ -104,9 +108,9 @@ func (t *tally) advance(now time.Time) {
 }
 
 func (t *tally) addInterval(interval *record.Interval, levels []Usage) {
-	t.Span.addInterval(interval.Usage, levels)
+	t.Span.addInterval(interval, levels)
 	for _, phase := range t.current {
-		phase.addInterval(interval.Usage, levels)
+		phase.addInterval(interval, levels)
 	}
 	t.changes.Add(interval.Changes...)
 }

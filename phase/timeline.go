@@ -21,10 +21,13 @@ type Timeline struct {
 	Guessed bool
 	// Source says in words what marks the steps.
 	Source string
-	// Notes say which of the user's rules came to nothing.
+	// Notes say which of the user's rules came to nothing, and what the steps leave out.
 	Notes []string
 	// Growth lists, for each origin, the steps over which its live memory changed.
-	Growth map[record.Origin][]Growth
+	Growth      map[record.Origin][]Growth
+	HeapWindows []HeapWindow
+	// Failures lists the steps with which a run of failed allocations on a GPU began.
+	Failures []int
 
 	plan   plan
 	clock  clock
@@ -33,9 +36,19 @@ type Timeline struct {
 	mainThread int
 	step       tally
 	totals     phaseTable
-	// whole sums up all that was seen, and boundary holds its levels after the last step.
-	whole    Span
-	boundary []Usage
+	marks      []mark
+	failing    bool
+	// unsure counts the steps that may be several.
+	unsure int
+
+	// whole sums up all that was seen. settled and boundary are what it was
+	// after the first step and after the last.
+	whole, settled, boundary Span
+	// segments sums up the changes to PyTorch's segments, and keptSegments is what
+	// it was after the last step.
+	segments     record.ChangeSet
+	keptSegments []record.Change
+	newSegments  bool
 }
 
 // Growth is the net change of an origin over one step.
@@ -63,25 +76,55 @@ func (t *Timeline) PhaseOf(stack *record.Stack) string {
 	return t.place(stack).phase
 }
 
-// Layers returns the usage of each pool over the whole history. Live is taken
-// after the last complete step, since the interpreter frees everything on its
-// way out.
+// OnLoopThread reports whether a stack is one of the thread that runs the steps.
+func (t *Timeline) OnLoopThread(stack *record.Stack) bool {
+	return t.plan.loop == nil || t.place(stack).region != elsewhere
+}
+
+// Boundary sums up all that was seen until the end of the last complete step,
+// or all there is if no step is. After that the interpreter frees everything.
+func (t *Timeline) Boundary() *Span {
+	if t.boundary.End.IsZero() {
+		return &t.whole
+	}
+	return &t.boundary
+}
+
+// Settled is Boundary for the first step.
+func (t *Timeline) Settled() *Span {
+	if t.Count < 2 {
+		return t.Boundary()
+	}
+	return &t.settled
+}
+
+// Segments returns the origins of PyTorch's segments at the Boundary.
+func (t *Timeline) Segments() []record.Change {
+	if t.boundary.End.IsZero() {
+		return t.segments.List()
+	}
+	return t.keptSegments
+}
+
+// Calls sums up all calls into CUDA.
+func (t *Timeline) Calls() []record.Call {
+	return t.whole.Calls
+}
+
+// Layers returns the usage of each pool over the whole history, but for Live,
+// which is that at the Boundary.
 func (t *Timeline) Layers() []record.Usage {
 	var layers []record.Usage
 	for _, u := range t.whole.Usage {
-		if t.boundary != nil {
-			u.Live = 0
-			if i := slices.IndexFunc(t.boundary, func(b Usage) bool { return b.Pool == u.Pool }); i >= 0 {
-				u.Live = t.boundary[i].Live
-			}
-		}
+		u.Live = t.Boundary().Level(u.Pool.Layer, u.Pool.Device)
 		layers = append(layers, u.Usage)
 	}
 	return layers
 }
 
 // Phases sums up each phase over all complete steps, or else over what there is
-// of the first. Retained leaves out the first step, in which everything grows.
+// of the first. Retained and the growth of views leave out the first step, in
+// which everything grows.
 func (t *Timeline) Phases() []Phase {
 	if t.Count == 0 {
 		return t.step.phases.list()
@@ -121,6 +164,7 @@ func (t *Timeline) add(interval *record.Interval) (boundary bool) {
 
 	now := interval.Start
 	t.step.advance(now)
+	t.whole.End = now
 	tick := t.clock.advance(now, to)
 	if tick == completes {
 		t.completeStep()
@@ -135,6 +179,16 @@ func (t *Timeline) add(interval *record.Interval) (boundary bool) {
 	for _, u := range interval.Usage {
 		t.whole.add(Usage{Usage: u})
 	}
+	t.whole.Calls = record.AddCalls(t.whole.Calls, interval.Calls...)
+	for _, change := range interval.Changes {
+		if change.Pool.Layer == record.Segments {
+			t.segments.Add(change)
+			t.newSegments = true
+		}
+	}
+	if to != nil && !interval.ByTimer {
+		t.step.certain++
+	}
 	t.step.addInterval(interval, t.whole.Usage)
 	if t.Windows && !t.clock.over {
 		t.markBoundary()
@@ -143,14 +197,24 @@ func (t *Timeline) add(interval *record.Interval) (boundary bool) {
 }
 
 func (t *Timeline) markBoundary() {
-	t.boundary = append(t.boundary[:0], t.whole.Usage...)
+	t.boundary = Span{End: t.whole.End, Usage: append(t.boundary.Usage[:0], t.whole.Usage...)}
+	if t.newSegments {
+		t.keptSegments, t.newSegments = t.segments.List(), false
+	}
 }
 
 func (t *Timeline) completeStep() {
 	t.Count++
 	t.Duration += t.step.End.Sub(t.step.Start)
 	t.markBoundary()
+	t.markStep()
+	if t.Count == 1 {
+		t.settled = Span{End: t.whole.End, Usage: slices.Clone(t.whole.Usage)}
+	}
 	for _, change := range t.step.changes.List() {
+		if change.Pool.Layer.IsView() && change.Pool.Layer != record.HeapSample {
+			continue
+		}
 		t.Growth[change.Origin] = append(t.Growth[change.Origin], Growth{t.Count, change.Bytes, change.Blocks})
 		if change.Stack == nil {
 			continue
@@ -172,9 +236,13 @@ func (t *Timeline) completeStep() {
 		total.End = phase.End
 		total.Entries += phase.Entries
 		total.Active += phase.Active
+		total.Calls = record.AddCalls(total.Calls, phase.Calls...)
 		for _, u := range phase.Usage {
 			if t.Count == 1 {
 				u.Retained = 0
+				if u.Pool.Layer.IsView() {
+					u.Allocated, u.Freed = 0, 0
+				}
 			}
 			total.add(u)
 		}

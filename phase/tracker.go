@@ -2,6 +2,7 @@ package phase
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/memphase/memphase/record"
 )
@@ -16,12 +17,16 @@ func Build(rules *Rules, history *record.History) *Timeline {
 	for i := range history.Intervals {
 		timeline.add(&history.Intervals[i])
 	}
-	timeline.Notes = d.notes()
+	timeline.Notes = d.notes(timeline.plan)
 	return timeline
 }
 
-// notes says which of the user's rules no stack has matched.
-func (d *detector) notes() (notes []string) {
+// notes says which of the user's rules no stack has matched, and what the steps leave out.
+func (d *detector) notes(p plan) (notes []string) {
+	if later := d.successor(p.loop); later != nil && later.time > p.loop.time/4 {
+		notes = append(notes, fmt.Sprintf("%v ran for %v after these steps, and was not judged; "+
+			"to judge it, give --step a function that it calls, or attach while it runs", later, later.time.Round(100*time.Millisecond)))
+	}
 	if d.rules.step != nil && d.stepThread == 0 {
 		notes = append(notes, fmt.Sprintf("--step %s matched no function", d.rules.step.text))
 	}
@@ -113,6 +118,6 @@ func (t *Tracker) Add(update *record.Update) (relabel bool) {
 	t.recent = t.recent[max(0, len(t.recent)-keptIntervals):]
 	steps := t.timeline.Steps
 	t.timeline.Steps = steps[max(0, len(steps)-keptSteps):]
-	t.timeline.Notes = t.detector.notes()
+	t.timeline.Notes = t.detector.notes(t.timeline.plan)
 	return relabel
 }

@@ -1,6 +1,8 @@
 package phase
 
 import (
+	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -39,11 +41,18 @@ type frame struct {
 
 func (r *Rules) view(stack *record.Stack) *view {
 	v := &view{own: len(stack.Frames), step: -1, optimizer: -1}
+	seen := 0
 	for _, f := range slices.Backward(stack.Frames) {
-		i, ro := len(v.frames), r.role(f.Function)
+		ro := r.role(f.Function)
+		if ro.startsChild {
+			// The frames so far are where the parent forked.
+			*v = view{own: len(stack.Frames) - seen, step: -1, optimizer: -1}
+		}
+		i := len(v.frames)
+		seen++
 		v.frames = append(v.frames, frame{f, ro})
 
-		if ro.torchPhase != "" || strings.HasPrefix(f.Function.File, "<frozen importlib") {
+		if ro.torchPhase != "" && !ro.serves || strings.HasPrefix(f.Function.File, "<frozen importlib") {
 			v.own = min(v.own, i)
 		}
 		if v.torchPhase == "" {
@@ -68,7 +77,7 @@ func (r *Rules) view(stack *record.Stack) *view {
 // name a phase, or -1.
 func (v *view) callee(from int) int {
 	for i := from; i < v.own; i++ {
-		if f := v.frames[i]; f.source != library && phaseName(f.Function) != "" {
+		if f := v.frames[i]; f.source != library && !f.serves && phaseName(f.Function) != "" {
 			return i
 		}
 	}
@@ -79,6 +88,10 @@ func (v *view) callee(from int) int {
 type loopID struct {
 	function *record.Function
 	record.Loop
+}
+
+func (l loopID) String() string {
+	return fmt.Sprintf("the loop at %s:%d", path.Base(l.function.File), l.Line)
 }
 
 // find returns the index of the frame that is in a loop, or -1.

@@ -1,6 +1,9 @@
 package record
 
-import "fmt"
+import (
+	"fmt"
+	"time"
+)
 
 // A decoder builds a recording from rows. An id that leads nowhere sets
 // dangling and yields a stand-in, so no method has to check.
@@ -192,7 +195,7 @@ func (d *decoder) pool(r *rows) {
 func (d *decoder) interval(r *rows) {
 	h := d.historyOf(r)
 	d.intervals = append(d.intervals, intervalRef{h, len(h.Intervals)})
-	h.Intervals = append(h.Intervals, Interval{Start: r.time(), Thread: r.int(), Stack: d.stackOf(r)})
+	h.Intervals = append(h.Intervals, Interval{Start: r.time(), Thread: r.int(), Stack: d.stackOf(r), ByTimer: r.bool()})
 }
 
 func (d *decoder) usage(r *rows) {
@@ -203,6 +206,28 @@ func (d *decoder) usage(r *rows) {
 func (d *decoder) change(r *rows) {
 	iv := d.intervalOf(r)
 	iv.Changes = append(iv.Changes, d.changeOf(r))
+}
+
+func (d *decoder) call(r *rows) {
+	iv := d.intervalOf(r)
+	iv.Calls = append(iv.Calls, Call{Function: r.text(), Count: r.int64(), Failed: r.int64(), Time: time.Duration(r.int64())})
+}
+
+func (d *decoder) reading(r *rows) {
+	h := d.historyOf(r)
+	h.Readings = append(h.Readings, Reading{
+		Time: r.time(), Scope: Scope(r.text()), Subject: r.text(), Device: r.int(), Total: r.int64(),
+		Lines: nextJSON[Amounts](r), Figures: nextJSON[Amounts](r), Note: r.text(),
+	})
+}
+
+func (d *decoder) sharedFile(r *rows) {
+	h := d.historyOf(r)
+	h.SharedFiles = append(h.SharedFiles, SharedFile{
+		ID: r.int64(), Time: r.time(), Inode: uint64(r.int64()), Name: r.text(), Size: r.int64(), Creator: r.int(), Stack: d.stackOf(r),
+		Mappers: nextJSON[[]int](r), Holders: nextJSON[[]int](r), Named: r.bool(), Gone: r.bool(),
+		Unlink: nextJSON[*Unlink](r), FailedUnlink: nextJSON[*Unlink](r), FailedUnlinks: r.int(),
+	})
 }
 
 func (d *decoder) unsettled(r *rows) {

@@ -100,21 +100,36 @@ func TestRoundTrip(t *testing.T) {
 		Lost:     map[Loss]int64{LostStack: 3},
 	}
 	child := Process{ID: 2, Parent: 9, PID: 4008, Start: epoch}
-	first := Interval{Start: epoch, Thread: 4007, Stack: inner,
+	first := Interval{Start: epoch, Thread: 4007, Stack: inner, ByTimer: true,
+		Calls:   []Call{{"cuMemAlloc_v2", 3, 1, time.Second}},
 		Usage:   []Usage{{host, 1, 2, 3, 4}, {gpu, 1 << 62, 6, 7, 8}},
 		Changes: []Change{{Origin{gpu, nil}, -5, -1}, {Origin{gpu, &Stack{}}, 5, 1}, {Origin{host, outer}, 6, 2}},
 	}
 	second := Interval{Start: epoch.Add(time.Second), Changes: []Change{{Origin{gpu, twin}, 1, 1}}}
 	unsettled := Change{Origin{gpu, outer}, 77, 7}
 	stale := Process{ID: 9, Notes: []string{"stale"}, Coverage: map[Layer]Coverage{Shm: Off}, Lost: map[Loss]int64{LostEvent: 1}}
+	readings := []Reading{
+		{epoch, GPUScope, odd, 1, 1 << 62, Amounts{Traced: 1<<62 - 1}, Amounts{Limit: Unknown}, odd},
+		{Time: epoch.Add(1), Scope: HostScope, Device: NoDevice, Total: Unknown},
+	}
+	files := []SharedFile{
+		{
+			ID: 4, Time: epoch, Inode: 1 << 63, Name: odd, Size: 5, Creator: 4007, Stack: inner, Mappers: []int{1, 2}, Holders: []int{3}, Gone: true,
+			Unlink: &Unlink{epoch, 7, "rm", true, 0}, FailedUnlink: &Unlink{epoch.Add(1), 8, "python", false, 2}, FailedUnlinks: 2,
+		},
+		{ID: 5, Time: epoch, Named: true},
+	}
 	marks := []Sent{{"http://b", 9, epoch, []string{"other"}}, {"http://a", 9, epoch.Add(1), []string{odd, "leak"}}}
 
 	w, path := create(t, t.TempDir())
 	must(t, w.Write([]Update{
-		{stale, []Interval{first}, first.Changes},
+		{Process: stale, Intervals: []Interval{first}, Unsettled: first.Changes, Readings: readings, SharedFiles: files},
 		{Process: child, Unsettled: []Change{unsettled}},
 	}, []Sent{{"http://a", 9, epoch, []string{"stale"}}}))
-	must(t, w.Write([]Update{{stale, []Interval{second}, first.Changes}, {parent, nil, []Change{unsettled}}}, marks))
+	must(t, w.Write([]Update{
+		{Process: stale, Intervals: []Interval{second}, Unsettled: first.Changes},
+		{Process: parent, Unsettled: []Change{unsettled}},
+	}, marks))
 	if end := mustRead(t, path).Job.End; !end.IsZero() {
 		t.Errorf("an open recording ends at %v", end)
 	}
@@ -122,8 +137,8 @@ func TestRoundTrip(t *testing.T) {
 
 	second.Changes = append(second.Changes, unsettled)
 	want := &Recording{Job: testJob, Sent: marks, Processes: []*History{
-		{parent, []Interval{first, second}},
-		{child, []Interval{{Start: epoch, Changes: []Change{unsettled}}}},
+		{parent, []Interval{first, second}, readings, files},
+		{Process: child, Intervals: []Interval{{Start: epoch, Changes: []Change{unsettled}}}},
 	}}
 	want.Job.End = parent.End
 	got := mustRead(t, path)

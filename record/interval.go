@@ -27,6 +27,16 @@ func Layers() []Layer {
 	return []Layer{CUDATensor, CUDACache, CUDADriver, Pinned, CPUTensor, Heap, Python, Mmap, Shm}
 }
 
+// IsView reports whether l is no layer, but a second look at the layers.
+func (l Layer) IsView() bool {
+	return slices.Contains(views, l)
+}
+
+// IsResident reports whether l is one of the kernel's counts of resident memory.
+func (l Layer) IsResident() bool {
+	return l == ResidentAnon || l == ResidentFile || l == ResidentShmem
+}
+
 // NoDevice is the device of host memory, and of GPU memory whose device is unknown.
 const NoDevice = -1
 
@@ -42,9 +52,10 @@ func (p Pool) Compare(q Pool) int {
 	if p.Layer == q.Layer {
 		return cmp.Compare(p.Device, q.Device)
 	}
-	layers := Layers()
-	return cmp.Compare(slices.Index(layers, p.Layer), slices.Index(layers, q.Layer))
+	return cmp.Or(cmp.Compare(slices.Index(poolOrder, p.Layer), slices.Index(poolOrder, q.Layer)), cmp.Compare(p.Layer, q.Layer))
 }
+
+var poolOrder = append(Layers(), views...)
 
 // An Interval is a stretch of a process's time in which no phase changed. It
 // lasts until the next one starts.
@@ -54,11 +65,15 @@ type Interval struct {
 	// Thread zero, if the interval only continues the one before.
 	Thread int
 	Stack  *Stack
+	// ByTimer is set if only the timer saw the thread there, which it can miss.
+	ByTimer bool
 	// Usage has an entry for each pool that changed.
 	Usage []Usage
 	// Changes says whose memory grew or shrank. In a steady loop the changes of
 	// a whole step are summed, and carried by its last interval.
 	Changes []Change
+	// Calls sums up the calls into CUDA that returned.
+	Calls []Call
 }
 
 // Usage is what happened to a pool over some time, in bytes.

@@ -73,6 +73,10 @@ type Coverage string
 const (
 	// Exact is every allocation, with its stack.
 	Exact Coverage = "exact"
+	// Sampled is totals, and the stacks that made them grow.
+	Sampled Coverage = "sampled"
+	// Windows is totals, and for some of the time a sample of allocations.
+	Windows Coverage = "windows"
 	// Counters is totals alone.
 	Counters Coverage = "counters"
 	Off      Coverage = "off"

@@ -32,9 +32,16 @@ var tables = []table{
 	{"loops", "function, first, last, line", true, (*decoder).loop},
 	{"frames", "caller, function, line, position", true, (*decoder).frame},
 	{"pools", "layer, device", true, (*decoder).pool},
-	{"intervals", "process, start_ns, thread, stack", true, (*decoder).interval},
+	{"intervals", "process, start_ns, thread, stack, by_timer", true, (*decoder).interval},
 	{"usage", "interval, pool, allocated, freed, peak, live", true, (*decoder).usage},
 	{"changes", "interval, pool, stack, bytes, blocks", true, (*decoder).change},
+	{"calls", "interval, function, count, failed, time_ns", true, (*decoder).call},
+	{"readings", "process, time_ns, scope, subject, device, total, lines, figures, note", true, (*decoder).reading},
+	{
+		"shared_files",
+		"process, file, time_ns, inode, name, size, creator, stack, mappers, holders, named, gone, unlink, failed_unlink, failed_unlinks",
+		true, (*decoder).sharedFile,
+	},
 	{"unsettled", "process, pool, stack, bytes, blocks", false, (*decoder).unsettled},
 }
 

@@ -36,6 +36,10 @@ type Job struct {
 type History struct {
 	Process   Process
 	Intervals []Interval
+	// Readings are oldest first. Those of a GPU or a cgroup are in the history of one of its processes.
+	Readings []Reading
+	// SharedFiles may describe a file many times, and so may other histories.
+	SharedFiles []SharedFile
 }
 
 // An Update brings the history of a process up to date.
@@ -48,6 +52,9 @@ type Update struct {
 	// carry. They replace those of the previous update. A reader finds them on
 	// the last interval.
 	Unsettled []Change
+	// Readings and SharedFiles follow those of earlier updates.
+	Readings    []Reading
+	SharedFiles []SharedFile
 }
 
 // Sent marks how far the spans of a process have been delivered to a back end.

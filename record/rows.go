@@ -2,6 +2,7 @@ package record
 
 import (
 	"database/sql"
+	"encoding/json"
 	"strconv"
 	"time"
 )
@@ -55,6 +56,13 @@ func (r *rows) null() bool {
 func next[T any](r *rows) T {
 	v, ok := r.values[0].(T)
 	r.values, r.bad = r.values[1:], r.bad || !ok
+	return v
+}
+
+func nextJSON[T any](r *rows) (v T) {
+	if json.Unmarshal([]byte(r.text()), &v) != nil {
+		r.bad = true
+	}
 	return v
 }
 

@@ -1,6 +1,9 @@
 package record
 
-import "time"
+import (
+	"encoding/json"
+	"time"
+)
 
 const (
 	// applicationID is "MEMP".
@@ -102,7 +105,8 @@ CREATE TABLE intervals (
 	process  INT NOT NULL REFERENCES processes (id),
 	start_ns INT,
 	thread   INT NOT NULL,
-	stack    INT
+	stack    INT,
+	by_timer INT NOT NULL
 );
 CREATE TABLE usage (
 	interval  INT NOT NULL REFERENCES intervals,
@@ -119,6 +123,41 @@ CREATE TABLE changes (
 	bytes    INT NOT NULL,
 	blocks   INT NOT NULL
 );
+CREATE TABLE calls (
+	interval INT NOT NULL REFERENCES intervals,
+	function TEXT NOT NULL,
+	count    INT NOT NULL,
+	failed   INT NOT NULL,
+	time_ns  INT NOT NULL
+);
+CREATE TABLE readings (
+	process INT NOT NULL REFERENCES processes (id),
+	time_ns INT,
+	scope   TEXT NOT NULL,
+	subject TEXT NOT NULL,
+	device  INT NOT NULL, -- or -1
+	total   INT NOT NULL, -- or -1
+	lines   TEXT NOT NULL, -- a JSON object of numbers, as is figures
+	figures TEXT NOT NULL,
+	note    TEXT NOT NULL
+);
+CREATE TABLE shared_files ( -- of the rows of one file, the latest time wins
+	process        INT NOT NULL REFERENCES processes (id),
+	file           INT NOT NULL,
+	time_ns        INT,
+	inode          INT NOT NULL,
+	name           TEXT NOT NULL,
+	size           INT NOT NULL,
+	creator        INT NOT NULL, -- a PID, or 0
+	stack          INT,
+	mappers        TEXT NOT NULL, -- a JSON list of PIDs, as is holders
+	holders        TEXT NOT NULL,
+	named          INT NOT NULL,
+	gone           INT NOT NULL,
+	unlink         TEXT NOT NULL, -- a JSON object or null, as is failed_unlink
+	failed_unlink  TEXT NOT NULL,
+	failed_unlinks INT NOT NULL
+);
 `
 
 // nanos is the stored form of a time.
@@ -127,4 +166,10 @@ func nanos(t time.Time) any {
 		return nil
 	}
 	return t.UnixNano()
+}
+
+// jsonText is the stored form of a small value that has parts.
+func jsonText(value any) string {
+	text, _ := json.Marshal(value) // Numbers, strings and times from the clock always can be.
+	return string(text)
 }

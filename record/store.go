@@ -131,7 +131,7 @@ func fileError(op, path string, err error) error {
 	if err == nil {
 		return nil
 	}
-	if e, ok := err.(*fs.PathError); ok && e.Path == path { //nolint:errorlint // A wrapper's words would be lost.
+	if e, ok := err.(*fs.PathError); ok && (e.Path == path || e.Op == "write") { //nolint:errorlint // A wrapper's words would be lost.
 		err = e.Err
 	}
 	switch resultCode(err) {

@@ -57,6 +57,8 @@ func (w *Writer) Write(updates []Update, sent []Sent) error {
 				w.writeProcess(tx, &last.Process, last.Unsettled)
 			}
 			w.writeIntervals(tx, u.Process.ID, u.Intervals)
+			writeReadings(tx, u.Process.ID, u.Readings)
+			w.writeSharedFiles(tx, u.Process.ID, u.SharedFiles)
 		}
 		writeSent(tx, sent)
 	})
@@ -142,11 +144,27 @@ func (w *Writer) writeProcess(tx *transaction, p *Process, unsettled []Change) {
 func (w *Writer) writeIntervals(tx *transaction, process ProcessID, intervals []Interval) {
 	for _, iv := range intervals {
 		w.intervals++
-		tx.insert("intervals", w.intervals, int64(process), nanos(iv.Start), int64(iv.Thread), w.ids.stack(tx, iv.Stack))
+		tx.insert("intervals", w.intervals, int64(process), nanos(iv.Start), int64(iv.Thread), w.ids.stack(tx, iv.Stack), iv.ByTimer)
 		for _, u := range iv.Usage {
 			tx.insert("usage", w.intervals, w.ids.pool(tx, u.Pool), u.Allocated, u.Freed, u.Peak, u.Live)
 		}
 		w.writeChanges(tx, "changes", w.intervals, iv.Changes)
+		for _, c := range iv.Calls {
+			tx.insert("calls", w.intervals, c.Function, c.Count, c.Failed, int64(c.Time))
+		}
+	}
+}
+
+func writeReadings(tx *transaction, process ProcessID, readings []Reading) {
+	for _, r := range readings {
+		tx.insert("readings", process, nanos(r.Time), r.Scope, r.Subject, r.Device, r.Total, jsonText(r.Lines), jsonText(r.Figures), r.Note)
+	}
+}
+
+func (w *Writer) writeSharedFiles(tx *transaction, process ProcessID, files []SharedFile) {
+	for _, f := range files {
+		tx.insert("shared_files", process, f.ID, nanos(f.Time), int64(f.Inode), f.Name, f.Size, f.Creator, w.ids.stack(tx, f.Stack),
+			jsonText(f.Mappers), jsonText(f.Holders), f.Named, f.Gone, jsonText(f.Unlink), jsonText(f.FailedUnlink), f.FailedUnlinks)
 	}
 }
 

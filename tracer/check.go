@@ -3,10 +3,15 @@ package tracer
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/bpf"
+	"github.com/memphase/memphase/tracer/internal/cgroup"
+	"github.com/memphase/memphase/tracer/internal/nvml"
 )
 
 // A Verdict says whether something can be done.
@@ -43,6 +48,7 @@ func CheckSystem() []Check {
 	checks := []Check{
 		check("privileges", privileges, "enough to trace any process"),
 		check("kernel", kernel, kernelRelease()+", with BTF and uprobes"),
+		checkNVML(),
 	}
 	if privileges != nil || kernel != nil {
 		return checks
@@ -58,6 +64,24 @@ func CheckSystem() []Check {
 	return append(checks, check("programs", k.close(), "loaded, and attached with "+kind))
 }
 
+func checkNVML() Check {
+	const subject = "nvml"
+	library, err := nvml.Open()
+	var gpus []nvml.GPU
+	if err == nil {
+		defer library.Close()
+		gpus, err = library.Read()
+	}
+	if err != nil {
+		return Check{subject, Lacking, "no totals of the GPUs: " + err.Error()}
+	}
+	detail := fmt.Sprintf("driver %s, GPUs: %d", library.Driver(), len(gpus))
+	if i := slices.IndexFunc(gpus, func(gpu nvml.GPU) bool { return gpu.Note != "" }); i >= 0 {
+		detail += "; " + gpus[i].Note
+	}
+	return Check{subject, Works, detail}
+}
+
 // CheckProcess says what can be seen of a process, layer by layer. It attaches nothing.
 func CheckProcess(pid int) []Check {
 	pid, err := Resolve(pid)
@@ -66,7 +90,7 @@ func CheckProcess(pid int) []Check {
 	}
 	cache := make(libraries)
 	defer cache.close()
-	libs, err := cache.mappedBy(pid)
+	libs, err := cache.mappedBy(pid, func(*procfs.ProcMap, *library) {})
 	if err != nil && !Privileged() {
 		err = errors.New("its libraries can be read only by root: run this command with sudo")
 	}
@@ -84,21 +108,41 @@ func CheckProcess(pid int) []Check {
 	if tensors.Verdict == Works && !hasTorchCUDA(libs) {
 		tensors.Verdict, tensors.Detail = Lacking, "this is a CPU build of PyTorch"
 	}
+	heap := checkHook(record.Heap, libs, bpf.KernelHookHOOK_MALLOC, "totals only, as no library of its exports malloc")
+	if heap.Verdict == Works && !returnProbesSafe(pid) {
+		heap.Verdict, heap.Detail = Lacking, "totals only: "+seccompHazard()
+	}
+	stacks := checkPython(libs)
 	checks := []Check{
 		{"process", Works, fmt.Sprintf("pid %d (%s)", pid, Name(pid))},
-		checkPython(libs),
+		stacks,
 		tensors,
-		{string(record.CUDACache), tensors.Verdict, "totals only, from the same probe as cuda-tensor"},
+		{string(record.CUDACache), tensors.Verdict, tensors.Detail},
 		driver,
+		{string(record.Pinned), driver.Verdict, driver.Detail},
 		checkHook(record.CPUTensor, libs, bpf.KernelHookHOOK_CPU_NEW, noTorch),
+		heap,
+		{string(record.Python), stacks.Verdict, "the interpreter's arenas"},
 		{string(record.Mmap), Works, "system calls"},
 		{string(record.Shm), Works, "system calls"},
-		{"pinned, heap, python", Lacking, "this version of memphase does not trace these layers"},
+		checkCgroup(pid),
 	}
 	if err != nil {
 		checks = append(checks, Check{"libraries", Lacking, err.Error()})
 	}
 	return checks
+}
+
+func checkCgroup(pid int) Check {
+	const subject = "cgroup"
+	group, err := cgroup.Of(pid)
+	if err == nil {
+		_, err = group.Read()
+	}
+	if err != nil {
+		return Check{subject, Lacking, err.Error()}
+	}
+	return Check{subject, Works, group.Path}
 }
 
 func checkPython(libs []*library) Check {
@@ -117,9 +161,9 @@ func checkPython(libs []*library) Check {
 func checkHook(layer record.Layer, libs []*library, hook bpf.KernelHook, missing string) Check {
 	var names []string
 	for _, lib := range libs {
-		for _, p := range lib.probes {
+		for _, p := range slices.Concat(lib.probes, lib.heapProbes) {
 			switch {
-			case p.hook != hook:
+			case p.hook() != hook:
 			case p.Emulated || hook == bpf.KernelHookHOOK_DEVICE_ALLOC:
 				names = append(names, lib.name)
 			default:

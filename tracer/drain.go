@@ -47,13 +47,15 @@ func (t *Tracer) drain(detach bool) ([]record.Update, error) {
 		return nil, fmt.Errorf("drain table of changes: %w", err)
 	}
 
-	var updates []record.Update
-	for _, p := range slices.SortedFunc(maps.Values(t.processes), func(a, b *process) int {
-		return cmp.Or(a.Start.Compare(b.Start), cmp.Compare(a.ID, b.ID))
-	}) {
+	processes := t.sortedProcesses()
+	for _, p := range processes {
 		if p.Ending == "" {
 			t.poll(p, now)
 		}
+	}
+	t.tellSharedFiles(now)
+	var updates []record.Update
+	for _, p := range processes {
 		if detach {
 			t.end(p, record.Detached, now)
 			p.endedAt = min(p.endedAt, now)
@@ -66,14 +68,24 @@ func (t *Tracer) drain(detach bool) ([]record.Update, error) {
 	return updates, err
 }
 
+// sortedProcesses puts parents before their children.
+func (t *Tracer) sortedProcesses() []*process {
+	return slices.SortedFunc(maps.Values(t.processes), func(a, b *process) int {
+		return cmp.Or(a.Start.Compare(b.Start), cmp.Compare(a.ID, b.ID))
+	})
+}
+
 func (t *Tracer) onChange(key bpf.KernelChangeKey, change bpf.KernelChange) {
 	p := t.processes[key.Process]
 	if p == nil {
 		return
 	}
 	pool := record.Pool{Layer: record.CUDATensor, Device: int(key.Pool)}
-	if key.Pool == bpf.HostPool {
+	switch key.Pool {
+	case bpf.HostPool:
 		pool = record.Pool{Layer: record.CPUTensor, Device: record.NoDevice}
+	case bpf.HeapPool:
+		pool = record.Pool{Layer: record.HeapSample, Device: record.NoDevice}
 	}
 	p.intervals.addTensors(key.Interval, record.Origin{Pool: pool, Stack: t.stack(p, key.Stack)}, change)
 }
@@ -82,7 +94,7 @@ func (t *Tracer) onChange(key bpf.KernelChangeKey, change bpf.KernelChange) {
 func (t *Tracer) poll(p *process, now uint64) {
 	var state bpf.KernelProcess
 	if err := t.kernel.Processes.Lookup(uint32(p.PID), &state); err == nil && state.Id == p.id() {
-		p.Lost, p.missing = losses(state.Lost), false
+		p.Lost, p.missing, p.window.calls = losses(state.Lost), false, int64(state.HeapCalls)
 		return
 	}
 	// The first time, the event may still be on its way.
@@ -99,7 +111,8 @@ func (t *Tracer) update(p *process, now uint64) record.Update {
 	}
 	intervals := p.intervals.take(now, t.wallTime)
 
-	update := record.Update{Process: p.describe(), Intervals: intervals}
+	update := record.Update{Process: p.describe(), Intervals: intervals, Readings: p.readings, SharedFiles: p.sharedFiles}
+	p.readings, p.sharedFiles = nil, nil
 	if p.Ending != "" && p.endedAt <= now {
 		now = p.endedAt
 		t.forget(p)
@@ -117,6 +130,7 @@ func (t *Tracer) update(p *process, now uint64) record.Update {
 // forget frees what the kernel holds for a process that has ended.
 func (t *Tracer) forget(p *process) {
 	delete(t.processes, p.id())
+	p.account.Retired = true
 	if p.Ending == record.Detached {
 		return
 	}
@@ -125,25 +139,37 @@ func (t *Tracer) forget(p *process) {
 	for _, known := range p.stacks {
 		_ = t.kernel.Stacks.Delete(known.hash)
 	}
-	if p.intervals.holdsTensors() {
+	if p.intervals.fillsTables() {
 		t.graveyard[p.id()] = true
 	}
 }
 
 func (t *Tracer) sweep() error {
-	var dead []bpf.KernelBlockKey
-	err := eachEntry(t.kernel.Blocks.BatchLookup, func(key bpf.KernelBlockKey, _ bpf.KernelBlock) {
-		if t.graveyard[key.Process] {
-			dead = append(dead, key)
-		}
-	})
-	if err == nil && len(dead) > 0 {
-		_, err = t.kernel.Blocks.BatchDelete(dead, nil)
-	}
-	if err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+	dead := func(process uint32) bool { return t.graveyard[process] }
+	err := errors.Join(purge[bpf.KernelBlock](t.kernel.Blocks, dead), purge[bpf.KernelSegment](t.kernel.Segments, dead))
+	if err != nil {
 		return fmt.Errorf("forget the tensors of ended processes: %w", err)
 	}
 	clear(t.graveyard)
 	t.sweptAt = time.Now()
 	return nil
+}
+
+// purge removes the entries of some processes from a table that is keyed by block.
+func purge[V any](table *ebpf.Map, unwanted func(process uint32) bool) error {
+	var keys []bpf.KernelBlockKey
+	err := eachEntry(table.BatchLookup, func(key bpf.KernelBlockKey, _ V) {
+		if unwanted(key.Process) {
+			keys = append(keys, key)
+		}
+	})
+	for err == nil && len(keys) > 0 {
+		var n int
+		// A probe that is being closed may have got to an entry first.
+		if n, err = table.BatchDelete(keys, nil); errors.Is(err, ebpf.ErrKeyNotExist) {
+			n, err = n+1, nil
+		}
+		keys = keys[min(n, len(keys)):]
+	}
+	return err
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/cilium/ebpf/ringbuf"
 
+	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/books"
 	"github.com/memphase/memphase/tracer/internal/bpf"
 )
@@ -29,6 +30,8 @@ func (t *Tracer) readEvents() {
 
 // catchUp returns once every event sent so far has been handled.
 func (t *Tracer) catchUp() error {
+	t.catchingUp.Lock()
+	defer t.catchingUp.Unlock()
 	if err := t.ring.Flush(); err != nil {
 		return err
 	}
@@ -50,6 +53,9 @@ func (t *Tracer) handle(event []byte) {
 	}
 
 	p := t.processes[h.Process]
+	if h.Kind == bpf.KernelEventKindEVENT_UNLINK && h.Process == 0 {
+		t.onUnlink(nil, bpf.View[bpf.KernelFileEvent](event))
+	}
 	if p == nil || p.Ending != "" {
 		return
 	}
@@ -58,62 +64,45 @@ func (t *Tracer) handle(event []byte) {
 	case bpf.KernelEventKindEVENT_STACK:
 		t.onStack(p, bpf.View[bpf.KernelStackEvent](event))
 	case bpf.KernelEventKindEVENT_INTERVAL:
-		p.intervals.open(h.Interval, h.Time, int(h.Thread), t.stack(p, h.Stack))
+		t.onInterval(p, bpf.View[bpf.KernelIntervalEvent](event))
 	case bpf.KernelEventKindEVENT_EXIT:
 		t.onExit(p, bpf.View[bpf.KernelProcessEvent](event))
-	case bpf.KernelEventKindEVENT_LIBRARY, bpf.KernelEventKindEVENT_UNLINK, bpf.KernelEventKindEVENT_SHM_CREATE,
-		bpf.KernelEventKindEVENT_SHM_RESIZE, bpf.KernelEventKindEVENT_SHM_MAP:
-		t.onFile(p, bpf.View[bpf.KernelFileEvent](event))
-	default:
-		t.onMemory(p, bpf.View[bpf.KernelMemoryEvent](event))
-	}
-}
-
-func (t *Tracer) onMemory(p *process, event *bpf.KernelMemoryEvent) {
-	h := &event.Header
-	r := books.Range{Start: event.Address, Size: event.Size}
-	switch h.Kind {
-	case bpf.KernelEventKindEVENT_MAP:
-		if event.Uncounted {
-			p.account.MapUncounted(r, event.Fixed)
-		} else {
-			p.account.Map(r, event.Fixed, t.stack(p, h.Stack))
-		}
-	case bpf.KernelEventKindEVENT_UNMAP:
-		p.account.Unmap(r)
-	case bpf.KernelEventKindEVENT_REMAP:
-		p.account.Remap(books.Range{Start: event.OldAddress, Size: event.OldSize}, r, event.Fixed, t.stack(p, h.Stack))
-	case bpf.KernelEventKindEVENT_MAPPED_TENSOR:
-		p.account.ClaimForTensor(event.Address)
-	case bpf.KernelEventKindEVENT_DEVICE_ALLOC:
-		p.account.DeviceAlloc(h.Thread, r, t.stack(p, h.Stack))
-	case bpf.KernelEventKindEVENT_DEVICE_FREE:
-		p.account.DeviceFree(event.Address)
-	case bpf.KernelEventKindEVENT_RESERVED:
-		p.account.Reserved(h.Thread, int(event.Device), int64(event.Size), event.Address)
-	}
-}
-
-func (t *Tracer) onFile(p *process, event *bpf.KernelFileEvent) {
-	h := &event.Header
-	file := books.File{
-		Inode:  books.Inode{Filesystem: event.Filesystem, Number: event.Inode},
-		Name:   bpf.String(event.Name[:]),
-		Size:   event.FileSize,
-		Linked: event.Linked,
-	}
-	switch h.Kind {
 	case bpf.KernelEventKindEVENT_LIBRARY:
-		if interesting(file.Name) {
-			t.scan(p)
-		}
-	case bpf.KernelEventKindEVENT_SHM_CREATE:
-		t.segments.Create(&p.account, file, t.stack(p, h.Stack))
-	case bpf.KernelEventKindEVENT_SHM_RESIZE:
-		t.segments.Resize(&p.account, file, t.stack(p, h.Stack))
-	case bpf.KernelEventKindEVENT_SHM_MAP:
-		t.segments.Map(&p.account, file, books.Range{Start: event.Address, Size: event.Size}, event.Fixed, t.stack(p, h.Stack))
+		t.onLibrary(p, bpf.View[bpf.KernelFileEvent](event))
 	case bpf.KernelEventKindEVENT_UNLINK:
-		t.segments.Unlink(&p.account, file.Name)
+		t.onUnlink(&p.account, bpf.View[bpf.KernelFileEvent](event))
+	case bpf.KernelEventKindEVENT_SHM_CREATE, bpf.KernelEventKindEVENT_SHM_RESIZE,
+		bpf.KernelEventKindEVENT_SHM_MAP, bpf.KernelEventKindEVENT_SHM_CLOSE:
+		t.onSharedFile(p, bpf.View[bpf.KernelFileEvent](event))
+	case bpf.KernelEventKindEVENT_DRIVER_RELEASE, bpf.KernelEventKindEVENT_DRIVER_RETURN:
+		t.onDriver(p, bpf.View[bpf.KernelDriverEvent](event))
+	case bpf.KernelEventKindEVENT_RESERVED:
+		e := bpf.View[bpf.KernelReservedEvent](event)
+		p.account.Reserved(int(e.Device), int64(e.Reserved), books.Range{Start: e.Address, Size: e.Size})
+	default:
+		t.onMapping(p, bpf.View[bpf.KernelMemoryEvent](event))
 	}
+}
+
+func (t *Tracer) onInterval(p *process, event *bpf.KernelIntervalEvent) {
+	h := &event.Header
+	var levels []level
+	set := func(layer record.Layer, device int, bytes int64) {
+		if bytes >= 0 {
+			levels = append(levels, level{record.Pool{Layer: layer, Device: device}, bytes})
+		}
+	}
+	const page = 4096
+	set(record.ResidentAnon, record.NoDevice, event.ResidentAnon*page)
+	set(record.ResidentFile, record.NoDevice, event.ResidentFile*page)
+	set(record.ResidentShmem, record.NoDevice, event.ResidentShmem*page)
+	set(record.HeapPeriod, record.NoDevice, int64(event.HeapPeriod))
+	for device, cache := range event.Caches {
+		if p.gpus.cached[device] = p.gpus.cached[device] || cache.Free != 0; p.gpus.cached[device] {
+			set(record.CacheIdle, device, cache.Idle)
+			set(record.CacheFragments, device, cache.Free-cache.Idle)
+		}
+	}
+	p.intervals.at(h.Interval - 1).levels = levels
+	p.intervals.open(&pendingInterval{number: h.Interval, start: h.Time, thread: int(h.Thread), stack: t.stack(p, h.Stack), byTimer: event.ByTimer})
 }

@@ -27,8 +27,17 @@ type pendingInterval struct {
 	start   uint64
 	thread  int
 	stack   *record.Stack
+	byTimer bool
 	tensors []tensorSum
 	entries []books.Entry
+	calls   []record.Call
+	// levels are those at its end, of pools that are only ever read.
+	levels []level
+}
+
+type level struct {
+	pool  record.Pool
+	bytes int64
 }
 
 type tensorSum struct {
@@ -45,18 +54,28 @@ func (a *assembler) after(number uint32) int {
 	return max(1, sort.Search(len(a.pending), func(i int) bool { return int32(a.pending[i].number-number) > 0 }))
 }
 
-func (a *assembler) open(number uint32, start uint64, thread int, stack *record.Stack) {
-	a.pending = slices.Insert(a.pending, a.after(number), &pendingInterval{number: number, start: start, thread: thread, stack: stack})
+func (a *assembler) open(interval *pendingInterval) {
+	a.pending = slices.Insert(a.pending, a.after(interval.number), interval)
+}
+
+// at returns the interval with a number, or else the nearest that is left.
+func (a *assembler) at(number uint32) *pendingInterval {
+	return a.pending[a.after(number)-1]
 }
 
 func (a *assembler) addTensors(number uint32, origin record.Origin, change bpf.KernelChange) {
-	interval := a.pending[a.after(number)-1]
+	interval := a.at(number)
 	interval.tensors = append(interval.tensors, tensorSum{origin, change})
 }
 
 func (a *assembler) addEntry(entry books.Entry) {
-	interval := a.pending[a.after(entry.Interval)-1]
+	interval := a.at(entry.Interval)
 	interval.entries = append(interval.entries, entry)
+}
+
+func (a *assembler) addCall(number uint32, call record.Call) {
+	interval := a.at(number)
+	interval.calls = record.AddCalls(interval.calls, call)
 }
 
 // take returns the intervals that began by now. The last is cut short, and the
@@ -66,14 +85,16 @@ func (a *assembler) take(now uint64, wallTime func(uint64) time.Time) []record.I
 	n := 0
 	for ; n < len(a.pending) && (n == 0 || a.pending[n].start <= now); n++ {
 		p := a.pending[n]
-		if p.stack == nil && p.tensors == nil && p.entries == nil {
+		usage, changes := a.sum(p)
+		if p.stack == nil && usage == nil && p.calls == nil {
 			continue
 		}
 		// An interval can be backdated, and two threads can race to open one.
 		a.lastStart = max(a.lastStart, p.start)
-		interval := record.Interval{Start: wallTime(a.lastStart), Thread: p.thread, Stack: p.stack}
-		interval.Usage, interval.Changes = a.sum(p)
-		taken = append(taken, interval)
+		taken = append(taken, record.Interval{
+			Start: wallTime(a.lastStart), Thread: p.thread, Stack: p.stack, ByTimer: p.byTimer,
+			Usage: usage, Changes: changes, Calls: p.calls,
+		})
 	}
 	a.pending = append([]*pendingInterval{{number: a.pending[n-1].number, start: now}}, a.pending[n:]...)
 	return taken
@@ -103,14 +124,26 @@ func (a *assembler) sum(p *pendingInterval) ([]record.Usage, []record.Change) {
 			of(record.Pool{Layer: record.CUDACache, Device: t.Pool.Device})
 		}
 	}
-	for _, e := range p.entries {
-		u := of(e.Pool)
-		u.Allocated += max(e.Bytes, 0)
-		u.Freed += max(-e.Bytes, 0)
-		u.Live += e.Bytes
+	move := func(pool record.Pool, bytes int64) {
+		u := of(pool)
+		u.Allocated += max(bytes, 0)
+		u.Freed += max(-bytes, 0)
+		u.Live += bytes
 		u.Peak = max(u.Peak, u.Live)
-		if e.Pool.Layer != record.CUDACache {
+	}
+	for _, e := range p.entries {
+		if move(e.Pool, e.Bytes); e.Pool.Layer != record.CUDACache && e.Pool.Layer != record.Unmapped {
 			changes.Add(e.Change)
+		}
+	}
+	for _, l := range p.levels {
+		switch before, known := a.live[l.pool]; {
+		case l.bytes == before:
+		case !known && l.pool.Layer != record.HeapPeriod:
+			// The first level was found, not reached.
+			usage[l.pool] = &record.Usage{Pool: l.pool, Peak: l.bytes, Live: l.bytes}
+		default:
+			move(l.pool, l.bytes-before)
 		}
 	}
 
@@ -139,11 +172,7 @@ func (a *assembler) saw(layer record.Layer) bool {
 	return false
 }
 
-func (a *assembler) holdsTensors() bool {
-	for pool, live := range a.live {
-		if live != 0 && (pool.Layer == record.CPUTensor || pool.Layer == record.CUDATensor) {
-			return true
-		}
-	}
-	return false
+// fillsTables reports whether the kernel's tables of blocks and segments may hold any of the process's.
+func (a *assembler) fillsTables() bool {
+	return a.saw(record.CUDATensor) || a.live[record.Pool{Layer: record.CPUTensor, Device: record.NoDevice}] != 0
 }

@@ -57,7 +57,7 @@ func (k *kernel) load() error {
 	}
 	if k.multi {
 		spec.Programs[bpf.KernelProgFunctionEntry].AttachType = ebpf.AttachTraceUprobeMulti
-		spec.Programs[bpf.KernelProgDeviceAllocReturn].AttachType = ebpf.AttachTraceUprobeMulti
+		spec.Programs[bpf.KernelProgFunctionReturn].AttachType = ebpf.AttachTraceUprobeMulti
 	}
 	if err := spec.LoadAndAssign(&k.KernelObjects, nil); err != nil {
 		return fmt.Errorf("this kernel refuses the BPF programs (is it locked down, or does seccomp forbid bpf?): %w", err)
@@ -120,7 +120,7 @@ func (k *kernel) attachSampler(cpu int) error {
 		return err
 	}
 	k.hooks = append(k.hooks, descriptor(fd))
-	return unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_SET_BPF, k.Sample.FD())
+	return unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_SET_BPF, k.TimerTick.FD())
 }
 
 type descriptor int

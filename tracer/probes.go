@@ -6,17 +6,29 @@ import (
 	"io"
 	"io/fs"
 	"slices"
+	"strings"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
+	"github.com/memphase/memphase/tracer/internal/books"
 	"github.com/memphase/memphase/tracer/internal/bpf"
 )
 
-// scan probes the libraries that a process has mapped since the last scan.
-func (t *Tracer) scan(p *process) {
-	found, err := t.libraries.mappedBy(p.PID)
+// scan probes the libraries that a process has mapped since the last scan. The
+// first scan after an attach also notes all that is mapped already.
+func (t *Tracer) scan(p *process, first bool) {
+	found, err := t.libraries.mappedBy(p.PID, func(m *procfs.ProcMap, lib *library) {
+		r := books.Range{Start: uint64(m.StartAddr), Size: uint64(m.EndAddr - m.StartAddr)}
+		if first {
+			p.account.MapPrior(r)
+		}
+		if m.Perms.Execute {
+			p.text.Set(r, lib.role())
+		}
+	})
 	if err != nil && !gone(err) {
 		p.note("cannot read what the process has mapped: %v", err)
 	}
@@ -26,7 +38,7 @@ func (t *Tracer) scan(p *process) {
 // adopt probes a process's libraries, and learns its interpreter.
 func (t *Tracer) adopt(p *process, libs []*library) {
 	for _, lib := range libs {
-		if slices.Contains(p.libraries, lib) {
+		if slices.Contains(p.libraries, lib) || p.gpus.barred && strings.HasPrefix(lib.name, "libcuda") {
 			continue
 		}
 		if lib.python != nil && p.python == nil {
@@ -39,12 +51,12 @@ func (t *Tracer) adopt(p *process, libs []*library) {
 			p.note("no stacks, phases or steps: %v", lib.pythonErr)
 		}
 		if lib.has(bpf.KernelHookHOOK_DEVICE_ALLOC) && !returnProbesSafe(p.PID) {
-			p.note("cuda-driver is off: %s", seccompHazard())
+			p.note("cuda-driver and pinned are off: %s", seccompHazard())
 			continue
 		}
 		// A link outlives exec, for it belongs to the PID.
 		if _, linked := p.links[lib.id]; !linked {
-			links, err := t.kernel.probe(lib, p.PID)
+			links, err := t.kernel.probe(lib, lib.probes, p.PID)
 			if err != nil {
 				if !gone(err) {
 					p.note("cannot probe %s: %v", lib.name, err)
@@ -67,22 +79,26 @@ func (t *Tracer) removeProbes(p *process) {
 		t.kernel.release(links...)
 		delete(p.links, id)
 	}
+	t.closeWindow(p)
 }
 
 // A site is where a program is attached, and with which cookie.
 type site struct{ offset, cookie uint64 }
 
-// probe attaches all the probes of a library to one process, or none.
-func (k *kernel) probe(lib *library, pid int) ([]io.Closer, error) {
+// probe attaches all of some probes of a library to one process, or none.
+func (k *kernel) probe(lib *library, probes []probe, pid int) ([]io.Closer, error) {
 	var entries, returns []site
-	for _, p := range lib.probes {
-		if p.hook == bpf.KernelHookHOOK_DEVICE_ALLOC {
-			// A return probe needs the return address on top of the stack, and the
-			// entry probe may as well share its trap.
-			p.Offset = p.start
-			returns = append(returns, site{offset: p.start})
+	for _, p := range probes {
+		// A perf uprobe takes a tenth of a second to close, so the runtime's other
+		// calls are left to the driver's beneath them.
+		if symbol := targets[p.target].symbol; !k.multi && strings.HasPrefix(symbol, "cuda") &&
+			!slices.Contains([]string{"cudaMalloc", "cudaFree", "cudaSetDevice"}, symbol) {
+			continue
 		}
-		entries = append(entries, site{p.Offset, uint64(p.hook)})
+		s := site{p.Offset, uint64(p.target)<<8 | uint64(p.hook())}
+		if entries = append(entries, s); p.hook().Returns() {
+			returns = append(returns, s)
+		}
 	}
 	exe, err := link.OpenExecutable(lib.path())
 	if err != nil {
@@ -90,7 +106,7 @@ func (k *kernel) probe(lib *library, pid int) ([]io.Closer, error) {
 	}
 
 	// Returns come first, so that no call is seen to begin and not to end.
-	links, err := k.attach(exe, k.DeviceAllocReturn, returns, pid)
+	links, err := k.attach(exe, k.FunctionReturn, returns, pid)
 	if err == nil {
 		var more []io.Closer
 		more, err = k.attach(exe, k.FunctionEntry, entries, pid)
@@ -100,13 +116,29 @@ func (k *kernel) probe(lib *library, pid int) ([]io.Closer, error) {
 		k.release(links...)
 		return nil, fmt.Errorf("attach uprobe: %w", err)
 	}
+	if lib.has(bpf.KernelHookHOOK_DEVICE_ALLOC) {
+		return []io.Closer{inTurn(links)}, nil
+	}
 	return links, nil
+}
+
+// inTurn closes links one by one. The kernel does so anyway, and this lets those
+// of hot probes go ahead of the driver's many.
+type inTurn []io.Closer
+
+func (links inTurn) Close() error {
+	var errs []error
+	// Entries go first, so that no call is seen to begin and not to end.
+	for _, l := range slices.Backward(links) {
+		errs = append(errs, l.Close())
+	}
+	return errors.Join(errs...)
 }
 
 // attach returns the links that it made, also beside an error.
 func (k *kernel) attach(exe *link.Executable, program *ebpf.Program, sites []site, pid int) ([]io.Closer, error) {
 	one, many := exe.Uprobe, exe.UprobeMulti
-	if program == k.DeviceAllocReturn {
+	if program == k.FunctionReturn {
 		one, many = exe.Uretprobe, exe.UretprobeMulti
 	}
 

@@ -24,11 +24,14 @@ type process struct {
 	endedAt uint64
 	// missing is set if the last drain did not find the process in the kernel's table.
 	missing bool
-	// forked is set if the process is a copy of its parent, and so cannot use CUDA.
+	// forked is set if the process began as a copy of its parent.
 	forked bool
 
 	libraries []*library
 	links     map[fileID][]io.Closer
+	// text says whose code lies where.
+	text   books.Atlas[role]
+	window heapWindow
 
 	python *python.Interpreter
 	code   map[codeKey]*code
@@ -37,6 +40,12 @@ type process struct {
 
 	account   books.Account
 	intervals assembler
+
+	// readings and sharedFiles wait for the next update.
+	readings    []record.Reading
+	sharedFiles []record.SharedFile
+	census      censusState
+	gpus        gpuState
 }
 
 func (p *process) id() uint32 { return uint32(p.ID) }
@@ -55,6 +64,7 @@ func (t *Tracer) addProcess(id uint32, pid int, now uint64) *process {
 		code:      make(map[codeKey]*code),
 		stacks:    make(map[uint32]knownStack),
 		label:     t.label,
+		account:   books.Account{PID: pid},
 		intervals: newAssembler(now),
 	}
 	t.processes[id] = p
@@ -118,9 +128,10 @@ func (t *Tracer) attachOne(pid int, parent record.ProcessID) error {
 	t.lastID += 2
 
 	p := t.addProcess(id, pid, now)
-	p.Parent, p.Late = parent, true
+	p.Parent, p.Late, p.forked = parent, true, isForked(pid)
 	p.Name, p.Rank = identify(pid, "")
-	t.scan(p)
+	t.scan(p, true)
+	p.gpus.older = p.hasDriver()
 	if !alive(pid) {
 		// It ended before the kernel knew to look out for that.
 		_ = t.kernel.Processes.Delete(uint32(pid))
@@ -139,6 +150,7 @@ func (t *Tracer) onFork(event *bpf.KernelProcessEvent) {
 	h := &event.Header
 	child := t.addProcess(h.Process, int(h.Pid), h.Time)
 	child.Name = bpf.String(event.Name[:])
+	child.census.barred = h.Kind == bpf.KernelEventKindEVENT_VFORK
 	parent := t.processes[event.Parent]
 	if parent == nil {
 		return
@@ -146,7 +158,10 @@ func (t *Tracer) onFork(event *bpf.KernelProcessEvent) {
 	child.Parent, child.Name, child.Rank = parent.ID, parent.Name, parent.Rank
 	// A vfork child borrows its parent's memory, and only to call exec.
 	if h.Kind == bpf.KernelEventKindEVENT_FORK {
-		child.forked = true
+		child.forked, child.text = true, parent.text.Clone()
+		used, _ := parent.account.OnDevice()
+		child.gpus.barred = parent.gpus.barred || len(used) > 0
+		child.account.Inherit(&parent.account)
 		t.adopt(child, parent.libraries)
 		child.code = maps.Clone(parent.code)
 	}
@@ -161,7 +176,7 @@ func (t *Tracer) onExec(event *bpf.KernelProcessEvent) {
 		old.Lost = losses(event.Lost)
 		t.end(old, record.Replaced, h.Time)
 	}
-	t.scan(p)
+	t.scan(p, false)
 	p.Name, p.Rank = identify(p.PID, bpf.String(event.Name[:]))
 }
 
@@ -213,22 +228,28 @@ func losses(counts [bpf.KernelLossLOSS_KINDS]uint64) map[record.Loss]int64 {
 func (p *process) describe() record.Process {
 	d := p.Process
 	d.Notes = slices.Clone(p.Notes)
-	d.Coverage = map[record.Layer]record.Coverage{record.Mmap: record.Exact, record.Shm: record.Exact}
+	d.Coverage = map[record.Layer]record.Coverage{record.Mmap: record.Exact, record.Shm: record.Exact, record.Heap: record.Counters}
+	if p.window.opened {
+		d.Coverage[record.Heap] = record.Windows
+	}
+	if p.python != nil {
+		d.Coverage[record.Python] = record.Sampled
+	}
 	for _, lib := range p.libraries {
 		if lib.has(bpf.KernelHookHOOK_CPU_NEW) && lib.has(bpf.KernelHookHOOK_CPU_DELETE) {
 			d.Coverage[record.CPUTensor] = record.Exact
 		}
 		if lib.has(bpf.KernelHookHOOK_DEVICE_ALLOC) {
-			d.Coverage[record.CUDADriver] = record.Exact
+			d.Coverage[record.CUDADriver], d.Coverage[record.Pinned] = record.Exact, record.Exact
 		}
 	}
 	// The probe is no proof: PyTorch's other allocators never call it.
 	switch {
 	case p.intervals.saw(record.CUDATensor):
-		d.Coverage[record.CUDATensor], d.Coverage[record.CUDACache] = record.Exact, record.Counters
-	case hasTorchCUDA(p.libraries) && p.intervals.saw(record.CPUTensor) && !p.forked:
-		d.Notes = append(d.Notes, "no CUDA tensor was seen: either none was made, or the job does not use "+
-			"PyTorch's caching allocator (backend:cudaMallocAsync, a pluggable allocator)")
+		d.Coverage[record.CUDATensor], d.Coverage[record.CUDACache] = record.Exact, record.Exact
+	case hasTorchCUDA(p.libraries) && p.intervals.saw(record.CUDADriver):
+		d.Notes = append(d.Notes, "PyTorch's caching allocator was not used; "+
+			"with backend:cudaMallocAsync or a pluggable allocator, tensors count as cuda-driver")
 	}
 	return d
 }

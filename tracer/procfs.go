@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/prometheus/procfs"
-	"golang.org/x/sys/unix"
 
 	"github.com/memphase/memphase/record"
 )
@@ -47,10 +46,25 @@ func statOf(pid int) (procfs.ProcStat, error) {
 	return proc.Stat()
 }
 
+func statusOf(pid int) (procfs.ProcStatus, error) {
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return procfs.ProcStatus{}, err
+	}
+	return proc.NewStatus()
+}
+
 // parentOf returns zero for a process that has ended.
 func parentOf(pid int) int {
 	stat, _ := statOf(pid)
 	return stat.PPID
+}
+
+// isForked reports whether a process has not called exec since it was forked.
+func isForked(pid int) bool {
+	const forkNoExec = 0x40
+	stat, _ := statOf(pid)
+	return stat.Flags&forkNoExec != 0
 }
 
 func alive(pid int) bool {
@@ -122,7 +136,7 @@ func CommandName(argv []string) string {
 	return program
 }
 
-// rankIn is the only reader of a job's environment, and keeps only a number.
+// rankIn keeps only a number of a job's environment.
 func rankIn(environment []string) int {
 	for _, name := range []string{"RANK=", "OMPI_COMM_WORLD_RANK=", "SLURM_PROCID="} {
 		for _, variable := range environment {
@@ -136,21 +150,22 @@ func rankIn(environment []string) int {
 	return record.NoRank
 }
 
-// processMemory reads the memory of a process, without stopping it.
-type processMemory int
+// cudaSettings returns the variables that number a process's GPUs. They are not recorded.
+func cudaSettings(pid int) (visibleDevices *string, deviceOrder string) {
+	environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)) // Without it, they count as unset.
+	for variable := range strings.SplitSeq(string(environment), "\x00") {
+		switch name, value, _ := strings.Cut(variable, "="); name {
+		case "CUDA_VISIBLE_DEVICES":
+			visibleDevices = &value
+		case "CUDA_DEVICE_ORDER":
+			deviceOrder = value
+		}
+	}
+	return visibleDevices, deviceOrder
+}
 
-func (pid processMemory) ReadAt(data []byte, address int64) (int, error) {
-	if len(data) == 0 {
-		return 0, nil
-	}
-	local := unix.Iovec{Base: &data[0]}
-	local.SetLen(len(data))
-	n, err := unix.ProcessVMReadv(int(pid), []unix.Iovec{local}, []unix.RemoteIovec{{Base: uintptr(address), Len: len(data)}}, 0)
-	if err != nil {
-		return 0, err
-	}
-	if n < len(data) {
-		return n, unix.EFAULT
-	}
-	return n, nil
+// openMemory opens the memory of a process for reading, which does not stop it.
+// process_vm_readv would make the process copy the pages that it shares with its forks.
+func openMemory(pid int) (*os.File, error) {
+	return os.Open(fmt.Sprintf("/proc/%d/mem", pid))
 }

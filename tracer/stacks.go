@@ -57,7 +57,7 @@ func (t *Tracer) frame(p *process, raw bpf.KernelFrame) (frame record.Frame, sho
 	key := codeKey{raw.Code, raw.Fingerprint}
 	c := p.code[key]
 	if c == nil && p.python != nil {
-		if read, err := p.python.ReadCode(processMemory(p.PID), raw.Code, raw.Fingerprint); err == nil {
+		if read, err := p.readCode(raw); err == nil {
 			firstLine, _ := read.Locate(0)
 			c = &code{read, t.stacks.function(read.Function, firstLine)}
 			p.code[key] = c
@@ -68,6 +68,15 @@ func (t *Tracer) frame(p *process, raw bpf.KernelFrame) (frame record.Frame, sho
 	}
 	line, position := c.Locate(raw.Instruction)
 	return record.Frame{Function: c.function, Line: line, Position: position}, !c.Hidden
+}
+
+func (p *process) readCode(raw bpf.KernelFrame) (*python.Code, error) {
+	memory, err := openMemory(p.PID)
+	if err != nil {
+		return nil, err
+	}
+	defer memory.Close()
+	return p.python.ReadCode(memory, raw.Code, raw.Fingerprint)
 }
 
 func (t *Tracer) applyLabel(p *process, id uint32) {

@@ -42,8 +42,12 @@ type Tracer struct {
 	ring *ringbuf.Reader
 	// caughtUp gets a value when the reader has emptied the ring after a Flush,
 	// and is closed when the reader ends.
-	caughtUp chan struct{}
-	exits    chan struct{}
+	caughtUp   chan struct{}
+	catchingUp sync.Mutex
+	exits      chan struct{}
+	// closed ends the goroutines that take readings.
+	closed    chan struct{}
+	censusing sync.WaitGroup
 
 	// mu guards the rest, which the reader shares with the caller.
 	mu        sync.Mutex
@@ -73,6 +77,7 @@ func New(opts Options) (*Tracer, error) {
 		bootTime:  time.Now().Round(0).Add(-time.Duration(monotonic())),
 		ring:      ring,
 		caughtUp:  make(chan struct{}),
+		closed:    make(chan struct{}),
 		exits:     make(chan struct{}, 1),
 		processes: make(map[uint32]*process),
 		lastID:    1,
@@ -82,6 +87,9 @@ func New(opts Options) (*Tracer, error) {
 		graveyard: make(map[uint32]bool),
 	}
 	go t.readEvents()
+	t.censusing.Go(t.takeCensuses)
+	// Nothing waits for this one, since NVML can hang on a broken GPU.
+	go t.readGPUs()
 	return t, nil
 }
 
@@ -120,13 +128,27 @@ func (t *Tracer) Relabel(id record.ProcessID, label Labeler) {
 
 // Close removes every probe. What has not been drained is lost; see Detach.
 func (t *Tracer) Close() error {
+	close(t.closed)
+	t.censusing.Wait()
 	err := t.ring.Close()
 	for range t.caughtUp { //nolint:revive // Wait for the reader to end.
 	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	for _, p := range t.processes {
 		t.removeProbes(p)
 	}
 	return errors.Join(err, t.kernel.close(), t.libraries.close())
+}
+
+// pause waits for some time, and reports whether the tracer is still open.
+func (t *Tracer) pause(d time.Duration) bool {
+	select {
+	case <-t.closed:
+		return false
+	case <-time.After(d):
+		return true
+	}
 }
 
 // monotonic reads the clock that the kernel side uses, in nanoseconds.

@@ -41,7 +41,7 @@ func newDemoCommand() *cobra.Command {
 			if fixed {
 				argv = append(argv, "--fixed")
 			}
-			fmt.Fprintf(os.Stderr, "memphase: tracing %s %s, which takes about ten seconds\n", python, script)
+			fmt.Fprintf(os.Stderr, "memphase: tracing %s %s, which takes about ten seconds; it prints its own count of the leak\n", python, script)
 			return runJob(m, user, argv)
 		},
 	}

@@ -8,6 +8,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"slices"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
@@ -43,7 +45,7 @@ func newReportCommand() *cobra.Command {
 			if err := f.check(paths); err != nil {
 				return misuse("%w", err)
 			}
-			return f.report(cmd, paths)
+			return f.report(cmd, withFoldersOpened(paths))
 		},
 	}
 	flags := cmd.Flags()
@@ -77,6 +79,20 @@ func (f *reportFlags) check(paths []string) error {
 	return otlp.CheckEndpoint(f.endpoint)
 }
 
+// withFoldersOpened replaces each folder that memphase node has written by its recordings.
+func withFoldersOpened(paths []string) (files []string) {
+	for _, path := range paths {
+		names, _ := fs.Glob(os.DirFS(path), "*.db") // The pattern is valid.
+		for _, name := range names {
+			files = append(files, filepath.Join(path, name))
+		}
+		if names == nil {
+			files = append(files, path)
+		}
+	}
+	return files
+}
+
 func (f *reportFlags) report(cmd *cobra.Command, paths []string) error {
 	reports := make([]*diagnose.Report, len(paths))
 	sent := make([][]record.Sent, len(paths))
@@ -105,10 +121,15 @@ func (f *reportFlags) report(cmd *cobra.Command, paths []string) error {
 			errs = append(errs, f.send(cmd.Context(), path, reports[i], sent[i]))
 		}
 	}
-	if err := errors.Join(errs...); err != nil || !f.failOnLeak || !merged.HasProblem() {
+	switch err := errors.Join(errs...); {
+	case err != nil || !f.failOnLeak:
 		return err
+	case merged.HasProblem():
+		return exitError{status: exitProblem}
+	case !slices.ContainsFunc(merged.Processes, func(p diagnose.Process) bool { return p.Judged }):
+		complain(errors.New("--fail-on-leak passes, but no process had enough steps to be judged"))
 	}
-	return exitError{status: exitProblem}
+	return nil
 }
 
 func (f *reportFlags) rulesFor(job *record.Job) (*phase.Rules, error) {

@@ -14,9 +14,11 @@ import (
 const schema = 1
 
 type document struct {
-	Schema    int       `json:"schema"`
-	Processes []process `json:"processes"`
-	Findings  []finding `json:"findings"`
+	Schema      int          `json:"schema"`
+	Processes   []process    `json:"processes"`
+	Findings    []finding    `json:"findings"`
+	Ledgers     []ledger     `json:"ledgers"`
+	SharedFiles []sharedFile `json:"shared_memory"`
 }
 
 type process struct {
@@ -36,6 +38,9 @@ type process struct {
 	Notes      []string                         `json:"notes"`
 	Layers     []layer                          `json:"layers"`
 	Phases     []phaseTotal                     `json:"phases"`
+	Ledgers    []ledger                         `json:"ledgers"`
+	Segments   []segmentSite                    `json:"segments"`
+	Calls      []call                           `json:"calls"`
 }
 
 type usage struct {
@@ -48,13 +53,18 @@ type usage struct {
 
 type layer struct {
 	usage
-	Live int64 `json:"live_bytes"`
+	Live   int64 `json:"live_bytes"`
+	Mapped int64 `json:"mapped_bytes,omitempty"`
 }
 
 type phaseTotal struct {
 	Name    string       `json:"name"`
 	Seconds float64      `json:"seconds"`
+	Entries int          `json:"entries"`
 	Layers  []phaseLayer `json:"layers"`
+	// Resident is the net growth of the kernel's counters.
+	Resident map[record.Layer]int64 `json:"resident_growth_bytes"`
+	Calls    []call                 `json:"calls"`
 }
 
 type phaseLayer struct {
@@ -76,6 +86,7 @@ type finding struct {
 	Stack        []frame             `json:"stack"`
 	Bytes        int64               `json:"bytes"`
 	BytesPerStep int64               `json:"bytes_per_step"`
+	UpperBound   bool                `json:"upper_bound"`
 	FirstStep    int                 `json:"first_step"`
 	Holder       string              `json:"holder"`
 	Evidence     string              `json:"evidence"`
@@ -94,9 +105,11 @@ func Write(w io.Writer, report *diagnose.Report) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(document{
-		Schema:    schema,
-		Processes: each(report.Processes, newProcess),
-		Findings:  each(report.Findings, func(f diagnose.Finding) finding { return newFinding(f, report.Process(&f)) }),
+		Schema:      schema,
+		Processes:   each(report.Processes, newProcess),
+		Findings:    each(report.Findings, func(f diagnose.Finding) finding { return newFinding(f, report.Process(&f)) }),
+		Ledgers:     each(report.Ledgers(), func(l diagnose.SharedLedger) ledger { return newLedger(l.Ledger, l.Host) }),
+		SharedFiles: each(report.SharedFiles(), newSharedFile),
 	})
 }
 
@@ -125,7 +138,10 @@ func newProcess(p diagnose.Process) process {
 		Losses:   p.Lost,
 		Coverage: make(map[record.Layer]record.Coverage),
 		Notes:    append([]string{}, slices.Concat(p.Notes, p.Timeline.Notes)...),
-		Layers:   each(p.Timeline.Layers(), func(u record.Usage) layer { return layer{newUsage(u), u.Live} }),
+		Layers:   each(p.Layers(), func(l diagnose.Layer) layer { return layer{newUsage(l.Usage), l.Live, l.Mapped} }),
+		Ledgers:  each(p.Ledgers(), func(l diagnose.Ledger) ledger { return newLedger(l, p.Host) }),
+		Segments: each(p.SegmentSites(), newSegmentSite),
+		Calls:    each(p.Timeline.Calls(), newCall),
 		Phases:   each(p.Timeline.Phases(), newPhase),
 	}
 	if out.Losses == nil {
@@ -142,8 +158,15 @@ func newUsage(u record.Usage) usage {
 }
 
 func newPhase(p phase.Phase) phaseTotal {
-	layers := each(p.Usage, func(u phase.Usage) phaseLayer { return phaseLayer{newUsage(u.Usage), u.Retained} })
-	return phaseTotal{p.Path, p.Active.Seconds(), layers}
+	out := phaseTotal{p.Path, p.Active.Seconds(), p.Entries, []phaseLayer{}, make(map[record.Layer]int64), each(p.Calls, newCall)}
+	for _, u := range p.Usage {
+		if u.Pool.Layer.IsResident() {
+			out.Resident[u.Pool.Layer] = u.Allocated - u.Freed
+		} else if !u.Pool.Layer.IsView() {
+			out.Layers = append(out.Layers, phaseLayer{newUsage(u.Usage), u.Retained})
+		}
+	}
+	return out
 }
 
 func newFinding(f diagnose.Finding, p *diagnose.Process) finding {
@@ -151,7 +174,7 @@ func newFinding(f diagnose.Finding, p *diagnose.Process) finding {
 		Kind: f.Kind, Severity: f.Severity, Confidence: f.Confidence,
 		Layer: f.Pool.Layer, Device: known(f.Pool.Device), PID: f.PID, Host: p.Host, Phase: f.Phase,
 		Site: newFrame(f.Site), Stack: each(f.Stack.Frames, newFrame),
-		Bytes: f.Bytes, BytesPerStep: f.BytesPerStep, FirstStep: f.FirstStep,
+		Bytes: f.Bytes, BytesPerStep: f.BytesPerStep, UpperBound: f.Blurred, FirstStep: f.FirstStep,
 		Evidence: f.Evidence, Advice: f.Advice,
 	}
 	if f.Caller.Function != nil {

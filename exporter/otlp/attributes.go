@@ -11,6 +11,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/resource"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 
+	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 )
@@ -67,11 +68,22 @@ func (s *subject) resource() *resource.Resource {
 	return resource.NewWithAttributes(semconv.SchemaURL, append(attrs, resource.Environment().Attributes()...)...)
 }
 
-// usage returns the bytes of each layer, summed over devices.
-func (s *subject) usage(usage []phase.Usage) (attrs []attribute.KeyValue) {
+// usage returns the bytes of each layer, summed over devices. Of a phase that the
+// loop's thread never entered, only what it retained is known.
+func (s *subject) usage(usage []phase.Usage, entered bool) (attrs []attribute.KeyValue) {
+	appendBytes := appendBytes
+	if !entered {
+		appendBytes = appendRetained
+	}
 	var sum phase.Usage
 	for i, u := range usage {
 		prefix := "memphase." + clean(string(u.Pool.Layer))
+		if u.Pool.Layer.IsResident() {
+			attrs = append(attrs, attribute.Int64(prefix+".live_bytes", u.Live), attribute.Int64(prefix+".growth_bytes", u.Allocated-u.Freed))
+		}
+		if u.Pool.Layer.IsView() {
+			continue
+		}
 		if s.multiGPU && u.Pool.Device != record.NoDevice {
 			attrs = appendBytes(attrs, fmt.Sprintf("%s.device.%d", prefix, u.Pool.Device), u)
 		}
@@ -88,10 +100,48 @@ func (s *subject) usage(usage []phase.Usage) (attrs []attribute.KeyValue) {
 }
 
 func appendBytes(attrs []attribute.KeyValue, prefix string, u phase.Usage) []attribute.KeyValue {
-	return append(attrs,
+	return append(appendRetained(attrs, prefix, u),
 		attribute.Int64(prefix+".allocated_bytes", u.Allocated),
 		attribute.Int64(prefix+".freed_bytes", u.Freed),
-		attribute.Int64(prefix+".retained_bytes", u.Retained),
 		attribute.Int64(prefix+".peak_bytes", u.Peak),
 		attribute.Int64(prefix+".live_bytes", u.Live))
+}
+
+func appendRetained(attrs []attribute.KeyValue, prefix string, u phase.Usage) []attribute.KeyValue {
+	return append(attrs, attribute.Int64(prefix+".retained_bytes", u.Retained))
+}
+
+func calls(calls []record.Call) []attribute.KeyValue {
+	if len(calls) == 0 {
+		return nil
+	}
+	var sum record.Call
+	for _, c := range calls {
+		sum.Count, sum.Failed, sum.Time = sum.Count+c.Count, sum.Failed+c.Failed, sum.Time+c.Time
+	}
+	return []attribute.KeyValue{
+		attribute.Int64("memphase.cuda.calls", sum.Count),
+		attribute.Int64("memphase.cuda.failed_calls", sum.Failed),
+		attribute.Int64("memphase.cuda.call_ns", int64(sum.Time)),
+	}
+}
+
+func ledgers(ledgers []diagnose.Ledger) (attrs []attribute.KeyValue) {
+	for _, l := range ledgers {
+		prefix := "memphase.ledger.host."
+		if l.Scope == record.GPUScope {
+			prefix = fmt.Sprintf("memphase.ledger.gpu.%d.", l.Device)
+		}
+		for _, line := range append(l.Lines, l.Total) {
+			if line.Bytes != record.Unknown {
+				attrs = append(attrs, attribute.Int64(prefix+clean(line.Name)+"_bytes", line.Bytes))
+			}
+		}
+		for _, figure := range []string{record.Threads, record.Descriptors, diagnose.Returnable, diagnose.Fragments, diagnose.Undecided} {
+			if n, ok := l.Figures[figure]; ok {
+				attrs = append(attrs, attribute.Int64(prefix+figure, n))
+			}
+		}
+	}
+	return attrs
 }

@@ -11,6 +11,7 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/phase"
 )
 
@@ -54,8 +55,8 @@ func build(block *block) []sdktrace.ReadOnlySpan {
 	).Tracer("memphase", trace.WithInstrumentationVersion(clean(b.job.Version)))
 
 	root := b.rootSpan()
-	for _, step := range b.steps {
-		b.stepSpans(root, step)
+	for i, step := range b.steps {
+		b.stepSpans(root, step, b.ledgers[i])
 	}
 	for _, c := range b.changes {
 		b.findingSpan(root, c)
@@ -86,7 +87,7 @@ func (b *builder) rootSpan() context.Context {
 	return ctx
 }
 
-func (b *builder) stepSpans(root context.Context, step *phase.Step) {
+func (b *builder) stepSpans(root context.Context, step *phase.Step, after []diagnose.Ledger) {
 	// The step's own span has the empty path, and takes the findings whose phase has no span.
 	verdicts := make(map[string][]*verdict)
 	for _, v := range b.verdicts {
@@ -105,6 +106,7 @@ func (b *builder) stepSpans(root context.Context, step *phase.Step) {
 	if b.windows {
 		span.SetAttributes(attribute.Bool("memphase.window", true))
 	}
+	span.SetAttributes(slices.Concat(b.usage(step.Usage, true), ledgers(after))...)
 	b.finish(span, &step.Span, verdicts[""])
 
 	parents := map[string]context.Context{"": ctx}
@@ -115,6 +117,7 @@ func (b *builder) stepSpans(root context.Context, step *phase.Step) {
 			text(phaseKey, p.Path),
 			attribute.Int("memphase.entries", p.Entries),
 			attribute.Int64("memphase.active_ns", int64(p.Active)))
+		span.SetAttributes(b.usage(p.Usage, p.Entries > 0)...)
 		b.finish(span, &p.Span, verdicts[p.Path])
 		parents[p.Path] = ctx
 	}
@@ -131,7 +134,7 @@ func parentOf(path string, spans map[string]context.Context) context.Context {
 }
 
 func (b *builder) finish(span trace.Span, s *phase.Span, verdicts []*verdict) {
-	span.SetAttributes(b.usage(s.Usage)...)
+	span.SetAttributes(calls(s.Calls)...)
 	if i := slices.IndexFunc(verdicts, func(v *verdict) bool { return v.status != "" }); i >= 0 {
 		span.SetStatus(codes.Error, verdicts[i].status)
 	}

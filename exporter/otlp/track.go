@@ -26,7 +26,9 @@ const (
 // A block is the content of one trace. It is immutable once queued.
 type block struct {
 	*subject
-	steps   []*phase.Step
+	steps []*phase.Step
+	// ledgers holds those after each step.
+	ledgers [][]diagnose.Ledger
 	changes []change
 	root    trace.SpanContext
 	// previous is the root of the block before, if that is known.
@@ -131,6 +133,9 @@ func (t *track) cut(job *record.Job, p *diagnose.Process, findings []*diagnose.F
 	for len(steps) > 0 || len(changes) > 0 {
 		n := fit(steps)
 		b := &block{subject: s, steps: slices.Clone(steps[:n]), previous: t.previous, believed: before}
+		for _, step := range b.steps {
+			b.ledgers = append(b.ledgers, p.LedgersAfter(step))
+		}
 		if steps = steps[n:]; len(steps) == 0 {
 			b.changes, changes = changes, nil
 			b.believed = slices.Sorted(maps.Keys(t.believed))

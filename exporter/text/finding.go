@@ -19,12 +19,12 @@ const width = 100
 // Headline returns a finding as one line.
 func Headline(f *diagnose.Finding, process *diagnose.Process) string {
 	return printable.String(fmt.Sprintf("%s of %s a %s in %s, phase %s, %s, pid %d",
-		f.Kind, size(f.BytesPerStep), stepUnit(process), poolName(f.Pool), f.Phase, shortPlace(f.Site), f.PID))
+		f.Kind, rate(f), stepUnit(process), poolName(f.Pool), f.Phase, shortPlace(f.Site), f.PID))
 }
 
 func (p *page) finding(f *diagnose.Finding, process *diagnose.Process) {
 	p.line("%s  %s a %s in %s, %s so far, %s     confidence: %s", strings.ToUpper(string(f.Kind)),
-		size(f.BytesPerStep), stepUnit(process), poolName(f.Pool), size(f.Bytes), describe(process), f.Confidence)
+		rate(f), stepUnit(process), poolName(f.Pool), size(f.Bytes), describe(process), f.Confidence)
 	p.line("  born   %s   %s", f.Phase, shortPlace(f.Site))
 	if f.Caller.Function != nil {
 		p.line("  from   %s", shortPlace(f.Caller))
@@ -42,6 +42,13 @@ func (p *page) finding(f *diagnose.Finding, process *diagnose.Process) {
 		p.line("         ...")
 	}
 	p.line("")
+}
+
+func rate(f *diagnose.Finding) string {
+	if f.Blurred {
+		return "at most " + size(f.BytesPerStep)
+	}
+	return size(f.BytesPerStep)
 }
 
 // field writes a label, and prose that wraps beside it.

@@ -17,18 +17,25 @@ import (
 func (p *page) process(process *diagnose.Process) {
 	p.line("%s on %s, %s", describe(process), process.Host, ending(process))
 	if process.Timeline.Windows {
-		p.line("  %s of about a second, as no loop was found", steps(process))
+		p.line("  %s of time, as no loop was found; --step can name the function of a step", steps(process))
 	} else {
 		p.line("  %s, from %s", steps(process), process.Timeline.Source)
 	}
 	p.line("")
 	p.table(phaseRows(process))
-	p.table(layerRows(process))
+	if !p.summary || len(process.Ledgers()) == 0 {
+		p.table(layerRows(process))
+	}
+	p.ledgers(process)
+	if !p.summary {
+		p.table(segmentRows(process))
+		p.table(callRows(process))
+	}
 	p.blindSpots(process)
 }
 
 func ending(process *diagnose.Process) string {
-	watched := process.End.Sub(process.Start).Round(100 * time.Millisecond)
+	watched := span(process.End.Sub(process.Start))
 	switch process.Ending {
 	case record.Exited:
 		return fmt.Sprintf("exited with status %d after %v", process.Status, watched)
@@ -62,22 +69,32 @@ func (p *page) table(rows [][]string) {
 // phaseRows gives each phase a row for each layer in which it did something.
 func phaseRows(process *diagnose.Process) [][]string {
 	per := "/" + stepUnit(process)
-	rows := [][]string{{"PHASE", "time" + per, "layer", "allocated" + per, "peak", "retained" + per}}
+	rows := [][]string{{"PHASE", "time" + per, "RSS" + per, "layer", "allocated" + per, "peak", "retained" + per}}
 	steps := int64(max(process.Timeline.Count, 1))
 	for _, ph := range treeOrder(process.Timeline.Phases()) {
-		name, spent := ph.Path, duration(ph.Active/time.Duration(steps))
-		if ph.Entries == 0 {
-			spent = "other thread"
-		}
+		var resident int64
+		var layers [][]string
 		for _, u := range ph.Usage {
 			allocated, retained := u.Allocated/steps, u.Retained/max(steps-1, 1)
-			if u.Pool.Layer != record.CUDACache && (allocated != 0 || retained != 0) {
-				rows = append(rows, []string{name, spent, poolName(u.Pool), size(allocated), size(u.Peak), growth(retained)})
-				name, spent = "", ""
+			switch layer := u.Pool.Layer; {
+			case layer.IsResident():
+				resident += u.Allocated - u.Freed
+			case layer.IsView() || layer == record.CUDACache || allocated == 0 && retained == 0:
+			case ph.Entries == 0:
+				layers = append(layers, []string{poolName(u.Pool), "", "", growth(retained)})
+			default:
+				layers = append(layers, []string{poolName(u.Pool), size(allocated), size(u.Peak), growth(retained)})
 			}
 		}
-		if name != "" {
-			rows = append(rows, []string{name, spent, "", "", "", ""})
+		first := []string{ph.Path, duration(ph.Active / time.Duration(steps)), growth(resident / max(steps-1, 1))}
+		if ph.Entries == 0 {
+			first = []string{ph.Path, "other thread", ""}
+		}
+		if layers == nil {
+			layers = [][]string{{"", "", "", ""}}
+		}
+		for _, layer := range layers {
+			rows, first = append(rows, append(first, layer...)), []string{"", "", ""}
 		}
 	}
 	return rows
@@ -124,13 +141,16 @@ func growth(bytes int64) string {
 
 func layerRows(process *diagnose.Process) [][]string {
 	rows := [][]string{{"LAYER", "live after the last " + stepUnit(process), "peak", "coverage"}}
-	for _, u := range process.Timeline.Layers() {
-		if u.Peak == 0 {
+	for _, u := range process.Layers() {
+		if u.Peak == 0 && u.Mapped == 0 {
 			continue
 		}
 		coverage := string(process.CoverageOf(u.Pool.Layer))
-		if process.Late && u.Pool.Layer != record.CUDATensor && u.Pool.Layer != record.CUDACache {
+		if process.Late && u.Pool.Layer != record.CUDATensor && u.Pool.Layer != record.CUDACache && u.Pool.Layer != record.Heap {
 			coverage += ", since the attach"
+		}
+		if u.Mapped > u.Live {
+			coverage += "; " + size(u.Mapped) + " is mapped"
 		}
 		rows = append(rows, []string{poolName(u.Pool), size(u.Live), size(u.Peak), coverage})
 	}
@@ -139,7 +159,7 @@ func layerRows(process *diagnose.Process) [][]string {
 
 var lossTexts = map[record.Loss]string{
 	record.LostEvent:    "%d calls were missed, as the kernel's buffer was full",
-	record.LostBlock:    "%d tensors found no room in the kernel's table",
+	record.LostBlock:    "%d blocks found no room in the kernel's table",
 	record.LostChange:   "%d allocations and frees were not counted, as the kernel's table was full",
 	record.LostStack:    "%d allocations have no stack",
 	record.LostInterval: "%d changes of phase came too fast to be timed",
@@ -162,9 +182,13 @@ func (p *page) blindSpots(process *diagnose.Process) {
 		}
 	}
 
-	p.field("unseen", strings.Join(off, ", "))
+	if off != nil {
+		p.field("unseen", strings.Join(off, ", "))
+	}
 	for _, note := range notes {
 		p.field("note", note)
 	}
-	p.line("")
+	if off != nil || notes != nil {
+		p.line("")
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
@@ -69,16 +70,18 @@ func write(w io.Writer, report *diagnose.Report, summary bool) error {
 
 	shown = p.limit(len(processes), summaryProcesses)
 	// A loader's workers, say, would only push the verdict off the screen.
-	for summary && shown > 1 && processes[shown-1].Timeline.Windows && !report.HasFindings(processes[shown-1]) {
+	for summary && shown > 1 && !report.HasFindings(processes[shown-1]) {
 		shown--
 	}
 	for _, process := range processes[:shown] {
 		p.process(process)
 	}
+	p.sharedLedgers(report)
+	p.sharedFiles(report)
 	if more := len(processes) - shown; more > 0 {
 		p.line("The report has %s.", english.Plural(more, "more process", "more processes"))
 	}
-	if minor := len(report.Processes) - len(processes); minor > 0 {
+	if minor := len(report.Processes) - len(processes); minor > 0 && !summary {
 		p.line("Not shown: %s with no loop and little memory.", english.Plural(minor, "process", "processes"))
 	}
 	_, err := w.Write(append(bytes.TrimRight(p.Bytes(), "\n"), '\n'))
@@ -118,17 +121,29 @@ func (p *page) noFindings(processes []*diagnose.Process) {
 	main := processes[0]
 	var layers []string
 	for _, layer := range record.Layers() {
-		if main.CoverageOf(layer) == record.Exact {
+		if main.CoverageOf(layer) != record.Off && layer != record.CUDACache {
 			layers = append(layers, string(layer))
 		}
 	}
-	if main.Judged {
-		p.line("NO LEAK FOUND  in %s, watching %s", steps(main), english.WordSeries(layers, "and"))
-	} else {
-		p.line("TOO EARLY TO TELL  only %s seen, watching %s; trace for longer", steps(main), english.WordSeries(layers, "and"))
+	verdict := "NO LEAK FOUND  in " + steps(main)
+	if !main.Judged {
+		verdict = "TOO EARLY TO TELL  only " + steps(main) + " seen"
+	}
+	p.line("%s, watching %s", verdict, english.WordSeries(layers, "and"))
+	if !main.Judged && main.Ending == record.Detached {
+		p.line("  trace for longer")
+	}
+	for _, note := range main.Timeline.Notes {
+		p.field("but", note)
+	}
+	// A worker that lived for a moment has had no time to leak much.
+	const moment = 3 * time.Second
+	unjudged := slices.DeleteFunc(slices.Clone(processes[1:]), func(p *diagnose.Process) bool { return p.Judged || p.End.Sub(p.Start) < moment })
+	if main.Judged && len(unjudged) > 0 {
+		p.field("but", english.Plural(len(unjudged), "other process", "other processes")+" had too few steps to be judged")
 	}
 	if lost := main.TotalLost(); lost > 0 {
-		p.line("  but %s lost, so a leak may have been missed", english.Plural(int(lost), "event was", "events were"))
+		p.field("but", english.Plural(int(lost), "event was", "events were")+" lost, so a leak may have been missed")
 	}
 	p.line("")
 }

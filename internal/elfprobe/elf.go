@@ -17,11 +17,15 @@ const maxTable = 256 << 20
 
 // A File is an open x86-64 executable or shared library.
 type File struct {
-	elf *elf.File
-	// The dynamic symbol table stays undecoded: debug/elf would allocate for
-	// each of libtorch's 100,000 symbols, and a handful are wanted.
-	symbols, names []byte
+	elf      *elf.File
+	exported symbolTable
+	// local is nil until it is needed.
+	local *symbolTable
 }
+
+// A symbolTable stays undecoded: debug/elf would allocate for each of
+// libtorch's 100,000 symbols, and a handful are wanted.
+type symbolTable struct{ symbols, names []byte }
 
 // A Symbol is a function or variable that a file exports.
 type Symbol struct {
@@ -48,22 +52,26 @@ func (f *File) load() (err error) {
 	if f.elf.Class != elf.ELFCLASS64 || f.elf.Machine != elf.EM_X86_64 {
 		return fmt.Errorf("built for %v, not x86-64", f.elf.Machine)
 	}
-	symbols := f.elf.SectionByType(elf.SHT_DYNSYM)
+	f.exported, err = f.readTable(elf.SHT_DYNSYM)
+	return err
+}
+
+func (f *File) readTable(kind elf.SectionType) (table symbolTable, err error) {
+	symbols := f.elf.SectionByType(kind)
 	if symbols == nil {
-		return nil
+		return table, nil
 	}
 	if int(symbols.Link) >= len(f.elf.Sections) {
-		return errors.New("symbol table has no string table")
+		return table, errors.New("symbol table has no string table")
 	}
 	names := f.elf.Sections[symbols.Link]
 	if symbols.Size > maxTable || names.Size > maxTable {
-		return errors.New("symbol table is implausibly large")
+		return table, errors.New("symbol table is implausibly large")
 	}
-	if f.symbols, err = symbols.Data(); err != nil {
-		return err
+	if table.symbols, err = symbols.Data(); err == nil {
+		table.names, err = names.Data()
 	}
-	f.names, err = names.Data()
-	return err
+	return table, err
 }
 
 // Close releases the file.
@@ -79,18 +87,32 @@ func (f *File) Lookup(name string) (Symbol, bool) {
 // Find returns the first symbol whose name starts with prefix. The tail of a
 // mangled C++ name spells the arguments, which change between releases.
 func (f *File) Find(prefix string) (Symbol, bool) {
+	return f.find(f.exported, prefix)
+}
+
+// FindLocal is Find among the symbols that are not exported, which a stripped file lacks.
+func (f *File) FindLocal(prefix string) (Symbol, bool) {
+	if f.local == nil {
+		table, _ := f.readTable(elf.SHT_SYMTAB) // A broken table is as good as none.
+		f.local = &table
+	}
+	return f.find(*f.local, prefix)
+}
+
+func (f *File) find(table symbolTable, prefix string) (Symbol, bool) {
 	want := []byte(prefix)
-	for rest := f.symbols; len(rest) >= elf.Sym64Size; rest = rest[elf.Sym64Size:] {
+	for rest := table.symbols; len(rest) >= elf.Sym64Size; rest = rest[elf.Sym64Size:] {
 		name := uint64(binary.LittleEndian.Uint32(rest))
 		section := elf.SectionIndex(binary.LittleEndian.Uint16(rest[6:]))
-		if section == elf.SHN_UNDEF || name >= uint64(len(f.names)) || !bytes.HasPrefix(f.names[name:], want) {
+		if section == elf.SHN_UNDEF || name >= uint64(len(table.names)) || !bytes.HasPrefix(table.names[name:], want) {
 			continue
 		}
 		offset, ok := f.fileOffset(binary.LittleEndian.Uint64(rest[8:]))
-		if !ok {
+		whole, _, _ := bytes.Cut(table.names[name:], []byte{0})
+		// A name with a dot is a part that the compiler has split off.
+		if !ok || bytes.ContainsRune(whole, '.') {
 			continue
 		}
-		whole, _, _ := bytes.Cut(f.names[name:], []byte{0})
 		return Symbol{string(whole), offset, binary.LittleEndian.Uint64(rest[16:])}, true
 	}
 	return Symbol{}, false

@@ -31,6 +31,21 @@ func (f *File) Place(function Symbol, args int) Placement {
 	return Placement{Offset: function.Offset}
 }
 
+// PlaceWithReturn is Place for a function that gets a return probe too, which
+// needs the return address on top of the stack.
+func (f *File) PlaceWithReturn(function Symbol, args int) Placement {
+	place := f.Place(function, args)
+	code, _ := f.Contents(function, place.Offset-function.Offset) // Place has read it.
+	for len(code) > 0 {
+		inst, _ := decode(code)
+		if inst.Args[0] == x86asm.RSP {
+			return Placement{Offset: function.Offset}
+		}
+		code = code[inst.Len:]
+	}
+	return place
+}
+
 func firstEmulated(code []byte, args int) (int, bool) {
 	for at := 0; at < len(code); {
 		inst, ok := decode(code[at:])

@@ -20,16 +20,30 @@ type Entry struct {
 
 // An Account holds the books of one process.
 type Account struct {
+	PID int
+	// Retired is set once the process's last update has been taken.
+	Retired bool
+
 	now     Moment
 	journal []*Entry
-	closed  bool
+	// levels sums up all entries, taken or not.
+	levels map[record.Pool]int64
+	closed bool
 
-	mappings rangeTable
+	mappings rangeTable[*mapping]
 	// displaced holds mappings whose address was seen reused before their munmap.
-	displaced   rangeTable
+	displaced   rangeTable[*mapping]
 	displacedAt uint64
+	prior       Atlas[Use]
+	// descriptors holds those that created shared memory.
+	descriptors map[uint32]*segment
 
 	device deviceBook
+}
+
+// Level returns the bytes that are in a pool now.
+func (a *Account) Level(pool record.Pool) int64 {
+	return a.levels[pool]
 }
 
 // At says when the calls that follow were made.
@@ -55,6 +69,10 @@ func (a *Account) Take(until uint64) []Entry {
 func (a *Account) book(origin record.Origin, bytes, blocks int64) *Entry {
 	entry := &Entry{Moment: a.now, Change: record.Change{Origin: origin, Bytes: bytes, Blocks: blocks}}
 	a.journal = append(a.journal, entry)
+	if a.levels == nil {
+		a.levels = make(map[record.Pool]int64)
+	}
+	a.levels[origin.Pool] += bytes
 	return entry
 }
 
@@ -63,6 +81,8 @@ func (a *Account) book(origin record.Origin, bytes, blocks int64) *Entry {
 func (a *Account) strike(entry *Entry) {
 	if entry.taken {
 		a.book(entry.Origin, -entry.Bytes, -entry.Blocks)
+	} else {
+		a.levels[entry.Pool] -= entry.Bytes
 	}
 	entry.Bytes, entry.Blocks = 0, 0
 }

@@ -49,7 +49,7 @@ func TestTakeStopsAtItsTime(t *testing.T) {
 	var a Account
 	for i := range uint64(3) {
 		a.At(Moment{Time: 10 * (i + 1), Interval: uint32(i)})
-		a.Map(pages(i, 1), false, stackA)
+		a.Map(pages(i, 1), false, Plain, stackA)
 	}
 	if got := a.Take(20); len(got) != 2 || got[0].Interval != 0 || got[1].Interval != 1 {
 		t.Errorf("up to 20: %+v", got)
@@ -64,7 +64,7 @@ func TestTakeStopsAtItsTime(t *testing.T) {
 
 func TestClaimLeavesNoTrace(t *testing.T) {
 	var a Account
-	a.Map(pages(10, 4), false, stackA)
+	a.Map(pages(10, 4), false, Plain, stackA)
 	a.ClaimForTensor(10 * page)
 	a.Unmap(pages(10, 4))
 	if got := a.Take(0); got != nil {
@@ -74,7 +74,7 @@ func TestClaimLeavesNoTrace(t *testing.T) {
 
 func TestClaimAfterTakeIsBookedBack(t *testing.T) {
 	var a Account
-	a.Map(pages(10, 4), false, stackA)
+	a.Map(pages(10, 4), false, Plain, stackA)
 	b := balance{}.post(&a)
 	b.expect(t, balance{origin(record.Mmap, stackA): {4 * page, 1}})
 	a.ClaimForTensor(10 * page)

@@ -6,11 +6,39 @@ import (
 	"github.com/memphase/memphase/record"
 )
 
+// A Use says what a mapping is for.
+type Use int
+
+// The uses. Only the first three are booked in a layer.
+const (
+	Plain Use = iota
+	// MallocBlock is one large block of glibc's.
+	MallocBlock
+	PythonArena
+	// Other is a file, or an arena of glibc's, which a census can tell by itself.
+	Other
+	// Reservation has no pages yet, or belongs to the CUDA driver.
+	Reservation
+	// AllocatorPool belongs to a malloc that is not glibc's. Whoever makes that
+	// grow need not be who fills it.
+	AllocatorPool
+	ThreadStack
+	// Variables are a library's, which start as zeroes.
+	Variables
+	Tensor
+	PageLocked
+	// Prior was there before the attach or the fork.
+	Prior
+)
+
+var layerOf = map[Use]record.Layer{Plain: record.Mmap, MallocBlock: record.Heap, PythonArena: record.Python}
+
 // A mapping is the result of one mmap.
 type mapping struct {
+	use Use
 	// remaining is the size of all its pieces.
 	remaining uint64
-	// birth is nil if its bytes are not in the mmap layer.
+	// birth is nil unless its bytes are booked as a mapping.
 	birth *Entry
 	// segment is set if it maps shared memory.
 	segment *segment
@@ -19,26 +47,32 @@ type mapping struct {
 // lateUnmap is how long a displaced mapping waits for its munmap.
 const lateUnmap = uint64(time.Second)
 
-// Map books a mapping of anonymous memory. If fixed, it replaces what was there.
-func (a *Account) Map(r Range, fixed bool, stack *record.Stack) {
-	m := a.insert(r, fixed)
-	m.birth = a.book(origin(record.Mmap, stack), int64(r.Size), 1)
-}
-
-// MapUncounted notes a mapping of a file, or one that only reserves addresses.
-func (a *Account) MapUncounted(r Range, fixed bool) {
-	a.insert(r, fixed)
-}
-
-// ClaimForTensor takes the mapping at an address out of the mmap layer.
-func (a *Account) ClaimForTensor(address uint64) {
-	i := a.mappings.firstBelow(address + 1)
-	if i == len(a.mappings) {
-		return
+// Map books a mapping. If fixed, it replaces what was there.
+func (a *Account) Map(r Range, fixed bool, use Use, stack *record.Stack) {
+	m := a.insert(r, fixed, use)
+	if layer, ok := layerOf[use]; ok {
+		m.birth = a.book(origin(layer, stack), int64(r.Size), 1)
 	}
-	if p := a.mappings[i]; p.Start == address && p.birth != nil && int64(p.remaining) == p.birth.Bytes {
-		a.strike(p.birth)
-		p.birth = nil
+}
+
+// MapPrior notes a mapping that is older than the books.
+func (a *Account) MapPrior(r Range) {
+	a.prior.Set(r, Prior)
+}
+
+// Inherit notes the mappings of a process that this one was forked from.
+func (a *Account) Inherit(parent *Account) {
+	a.prior = parent.prior.Clone()
+	for _, p := range parent.mappings {
+		a.MapPrior(p.Range)
+	}
+}
+
+// ClaimForTensor takes the mapping at an address out of its layer.
+func (a *Account) ClaimForTensor(address uint64) {
+	if p, ok := a.mappings.at(address); ok && p.Start == address && p.of.birth != nil && int64(p.of.remaining) == p.of.birth.Bytes {
+		a.strike(p.of.birth)
+		p.of.birth, p.of.use = nil, Tensor
 	}
 }
 
@@ -48,23 +82,46 @@ func (a *Account) Unmap(r Range) {
 }
 
 // Remap books an mremap. The mapping is born again, for the line that grows a
-// buffer is the one to blame.
-func (a *Account) Remap(from, to Range, fixed bool, stack *record.Stack) {
+// buffer is the one to blame. use is for one that is older than the books.
+func (a *Account) Remap(from, to Range, fixed bool, use Use, stack *record.Stack) {
 	pieces := a.remove(from)
-	switch {
-	case len(pieces) == 0 || pieces[0].birth != nil:
+	if len(pieces) > 0 && pieces[0].of.segment != nil {
+		a.mapSegment(pieces[0].of.segment, to, fixed, stack)
 		a.release(pieces)
-		a.Map(to, fixed, stack)
-	case pieces[0].segment != nil:
-		a.mapSegment(pieces[0].segment, to, fixed, stack)
-		a.release(pieces)
-	default:
-		a.release(pieces)
-		a.MapUncounted(to, fixed)
+		return
 	}
+	if len(pieces) > 0 {
+		use = pieces[0].of.use
+	}
+	a.release(pieces)
+	a.Map(to, fixed, use, stack)
 }
 
-func (a *Account) insert(r Range, fixed bool) *mapping {
+// A Region is a range whose use is known.
+type Region struct {
+	Range
+	Use Use
+}
+
+// Regions lists what is mapped now. Of those that overlap, the earlier is right.
+func (a *Account) Regions() []Region {
+	var regions []Region
+	for _, p := range a.device.ranges {
+		if p.of.onHost {
+			regions = append(regions, Region{p.Range, PageLocked})
+		}
+	}
+	for _, p := range a.mappings {
+		regions = append(regions, Region{p.Range, p.of.use})
+	}
+	for _, p := range a.prior.table {
+		regions = append(regions, Region{p.Range, p.of})
+	}
+	return regions
+}
+
+func (a *Account) insert(r Range, fixed bool, use Use) *mapping {
+	a.prior.table.cut(r)
 	old := a.mappings.cut(r)
 	if fixed {
 		a.release(old)
@@ -73,21 +130,22 @@ func (a *Account) insert(r Range, fixed bool) *mapping {
 		// munmap in another that made room for it.
 		for _, p := range old {
 			a.release(a.displaced.cut(p.Range))
-			a.displaced.add(p)
+			a.displaced.add(p.Range, p.of)
 			a.displacedAt = a.now.Time
 		}
 	}
-	m := &mapping{remaining: r.Size}
-	a.mappings.add(piece{r, m})
+	m := &mapping{use: use, remaining: r.Size}
+	a.mappings.add(r, m)
 	return m
 }
 
 // remove takes the pieces in a range out of the tables, displaced ones first.
-func (a *Account) remove(r Range) []piece {
+func (a *Account) remove(r Range) []piece[*mapping] {
 	if len(a.displaced) > 0 && a.now.Time > a.displacedAt+lateUnmap {
 		a.release(a.displaced)
 		a.displaced = nil
 	}
+	a.prior.table.cut(r)
 	pieces := a.displaced.cut(r)
 	for _, rest := range gaps(r, pieces) {
 		pieces = append(pieces, a.mappings.cut(rest)...)
@@ -99,18 +157,19 @@ func (a *Account) remove(r Range) []piece {
 	return pieces
 }
 
-func (a *Account) release(pieces []piece) {
+func (a *Account) release(pieces []piece[*mapping]) {
 	for _, p := range pieces {
-		p.remaining -= p.Size
+		m := p.of
+		m.remaining -= p.Size
 		var blocks int64
-		if p.remaining == 0 {
+		if m.remaining == 0 {
 			blocks = -1
 		}
 		switch {
-		case p.birth != nil:
-			a.book(p.birth.Origin, -int64(p.Size), blocks)
-		case p.segment != nil && p.remaining == 0:
-			p.segment.unmapped(p.mapping, a.now.Time)
+		case m.birth != nil:
+			a.book(m.birth.Origin, -int64(p.Size), blocks)
+		case m.segment != nil && m.remaining == 0:
+			m.segment.unmapped(m, a.now.Time)
 		}
 	}
 }
@@ -118,12 +177,15 @@ func (a *Account) release(pieces []piece) {
 // Close lets go of the shared memory of a process that has ended.
 func (a *Account) Close(now uint64) {
 	a.closed, a.now.Time = true, now
-	for _, table := range []rangeTable{a.mappings, a.displaced} {
+	for _, table := range []rangeTable[*mapping]{a.mappings, a.displaced} {
 		for _, p := range table {
-			if p.segment != nil {
-				p.segment.unmapped(p.mapping, a.now.Time)
+			if p.of.segment != nil {
+				p.of.segment.unmapped(p.of, a.now.Time)
 			}
 		}
 	}
-	a.mappings, a.displaced, a.device = nil, nil, deviceBook{}
+	for descriptor := range a.descriptors {
+		a.CloseDescriptor(descriptor)
+	}
+	a.mappings, a.displaced, a.prior, a.device = nil, nil, Atlas[Use]{}, deviceBook{}
 }

@@ -21,32 +21,32 @@ func TestMappings(t *testing.T) {
 			a.Unmap(pages(0, 100))
 		}, nil},
 		{"unmap across neighbours", func(a *Account) {
-			a.Map(pages(20, 10), false, stackB)
+			a.Map(pages(20, 10), false, Plain, stackB)
 			a.Unmap(pages(18, 5))
 		}, balance{ofA: {8 * page, 1}, ofB: {7 * page, 1}}},
 		{"unmap from before the attach", func(a *Account) { a.Unmap(pages(20, 5)) },
 			balance{ofA: {10 * page, 1}, old: {0, -1}}},
 		{"unmap of a file", func(a *Account) {
-			a.MapUncounted(pages(20, 5), false)
+			a.Map(pages(20, 5), false, Other, nil)
 			a.Unmap(pages(20, 5))
 		}, balance{ofA: {10 * page, 1}}},
-		{"fixed replaces", func(a *Account) { a.Map(pages(8, 4), true, stackB) },
+		{"fixed replaces", func(a *Account) { a.Map(pages(8, 4), true, Plain, stackB) },
 			balance{ofA: {8 * page, 1}, ofB: {4 * page, 1}}},
-		{"a fixed file replaces", func(a *Account) { a.MapUncounted(pages(8, 4), true) }, balance{ofA: {8 * page, 1}}},
-		{"remap blames the line that grows", func(a *Account) { a.Remap(pages(10, 10), pages(50, 30), false, stackB) },
+		{"a fixed file replaces", func(a *Account) { a.Map(pages(8, 4), true, Other, nil) }, balance{ofA: {8 * page, 1}}},
+		{"remap blames the line that grows", func(a *Account) { a.Remap(pages(10, 10), pages(50, 30), false, Plain, stackB) },
 			balance{ofB: {30 * page, 1}}},
-		{"remap in place", func(a *Account) { a.Remap(pages(10, 10), pages(10, 12), false, stackB) },
+		{"remap in place", func(a *Account) { a.Remap(pages(10, 10), pages(10, 12), false, Plain, stackB) },
 			balance{ofB: {12 * page, 1}}},
 		{"remap of a file", func(a *Account) {
-			a.MapUncounted(pages(20, 5), false)
-			a.Remap(pages(20, 5), pages(50, 30), false, stackB)
+			a.Map(pages(20, 5), false, Other, nil)
+			a.Remap(pages(20, 5), pages(50, 30), false, Plain, stackB)
 		}, balance{ofA: {10 * page, 1}}},
 		{"mmap overtakes munmap", func(a *Account) {
-			a.Map(pages(15, 10), false, stackB)
+			a.Map(pages(15, 10), false, Plain, stackB)
 			a.Unmap(pages(10, 10))
 		}, balance{ofB: {10 * page, 1}}},
 		{"the overtaken munmap never comes", func(a *Account) {
-			a.Map(pages(10, 10), false, stackB)
+			a.Map(pages(10, 10), false, Plain, stackB)
 			a.At(Moment{Time: 2 * lateUnmap})
 			a.Unmap(pages(10, 10))
 		}, nil},
@@ -59,7 +59,7 @@ func TestMappings(t *testing.T) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			var a Account
-			a.Map(pages(10, 10), false, stackA)
+			a.Map(pages(10, 10), false, Plain, stackA)
 			test.calls(&a)
 			balance{}.post(&a).expect(t, test.want)
 		})

@@ -64,10 +64,10 @@ func (m *model) step() {
 
 	switch call := m.IntN(12); {
 	case call < 2:
-		a.Map(r, fixed, stack)
+		a.Map(r, fixed, Plain, stack)
 		p.set(r, &modelMapping{stack: stack})
 	case call == 2:
-		a.MapUncounted(r, fixed)
+		a.Map(r, fixed, Other, nil)
 		p.set(r, &modelMapping{})
 	case call < 6:
 		a.Unmap(r)
@@ -78,7 +78,7 @@ func (m *model) step() {
 		n := len(m.files)
 		file = &File{Inode: Inode{1, uint64(n)}, Name: fmt.Sprint(n), Linked: true}
 		m.files = append(m.files, file)
-		m.segments.Create(a, *file, stack)
+		m.segments.Create(a, *file, 3, stack)
 	case call == 9:
 		file.Size = r.Size
 		m.segments.Resize(a, *file, stack)
@@ -97,7 +97,7 @@ func (m *model) remap(p *modelProcess, from Range, stack *record.Stack) {
 		return
 	}
 	p.set(from, nil)
-	p.account.Remap(from, to, !p.holdsOnly(to, nil), stack)
+	p.account.Remap(from, to, !p.holdsOnly(to, nil), Plain, stack)
 	if old.stack == nil {
 		stack = nil
 	}

@@ -1,7 +1,6 @@
 package books
 
 import (
-	"path"
 	"slices"
 
 	"github.com/memphase/memphase/record"
@@ -25,23 +24,35 @@ type Inode struct {
 // Segments holds the shared memory of all traced processes. A segment is
 // charged to one of them at a time, so that it counts once: to its creator
 // while that maps it, else to whoever has mapped it longest, else to its
-// creator for as long as it has a name.
+// creator for as long as it has a name or its first descriptor.
 type Segments struct {
 	byInode map[Inode]*segment
-	byName  map[string][]*segment
+	// byName keeps a name after its unlink, for a second unlink is worth telling of.
+	byName map[string][]*segment
+	lastID int64
+	// untold have changed since Tell, and uncharged are no traced process's.
+	untold, uncharged map[*segment]bool
 }
 
 // NewSegments returns an empty table.
 func NewSegments() *Segments {
-	return &Segments{make(map[Inode]*segment), make(map[string][]*segment)}
+	return &Segments{
+		byInode: make(map[Inode]*segment), byName: make(map[string][]*segment),
+		untold: make(map[*segment]bool), uncharged: make(map[*segment]bool),
+	}
 }
 
 type segment struct {
 	File
+	life
 	table   *Segments
 	creator holder
+	// open is set while the creator has the descriptor that it was made with.
+	open    bool
 	mappers []mapper
 	charged charge
+	// seen is when a census last found it.
+	seen uint64
 }
 
 type holder struct {
@@ -59,90 +70,89 @@ type charge struct {
 	bytes int64
 }
 
-// Create notes a file that was opened with O_CREAT.
-func (s *Segments) Create(a *Account, file File, stack *record.Stack) {
-	if file.Size == 0 {
-		s.Resize(a, file, stack)
+// Create notes a file that was opened with O_CREAT, or made by memfd_create.
+func (s *Segments) Create(a *Account, file File, descriptor uint32, stack *record.Stack) {
+	if file.Size != 0 {
+		return
+	}
+	a.CloseDescriptor(descriptor)
+	if a.descriptors == nil {
+		a.descriptors = make(map[uint32]*segment)
+	}
+	seg := s.find(file, a.now.Time)
+	if seg.creator.account == nil {
+		seg.open, a.descriptors[descriptor] = true, seg
+	}
+	s.Resize(a, file, stack)
+}
+
+// CloseDescriptor books the closing of a descriptor.
+func (a *Account) CloseDescriptor(descriptor uint32) {
+	if seg := a.descriptors[descriptor]; seg != nil {
+		delete(a.descriptors, descriptor)
+		seg.open = false
+		seg.settle(a.now.Time)
 	}
 }
 
 // Resize books the new size of a file.
 func (s *Segments) Resize(a *Account, file File, stack *record.Stack) {
-	seg := s.find(file)
+	seg := s.find(file, a.now.Time)
 	if seg.creator.account == nil {
 		seg.creator = holder{a, stack}
 	}
+	seg.witness(a, nil)
 	seg.settle(a.now.Time)
 }
 
 // Map books a shared mapping of a file.
 func (s *Segments) Map(a *Account, file File, r Range, fixed bool, stack *record.Stack) {
-	// Replacing the segment's last mapping would drop it from the table.
-	m := a.insert(r, fixed)
-	s.find(file).mapped(mapper{holder{a, stack}, m})
+	a.mapSegment(s.find(file, a.now.Time), r, fixed, stack)
 }
 
 func (a *Account) mapSegment(seg *segment, r Range, fixed bool, stack *record.Stack) {
-	seg.mapped(mapper{holder{a, stack}, a.insert(r, fixed)})
-}
-
-// Unlink books the removal of a name. Only the name is left by the time the
-// call returns, so between namesakes the caller's own segment is preferred.
-func (s *Segments) Unlink(a *Account, name string) {
-	named := s.byName[path.Base(name)]
-	if len(named) == 0 {
-		// It may be from before the attach.
-		if path.Dir(name) == "/dev/shm" {
-			a.book(origin(record.Shm, nil), 0, -1)
-		}
-		return
-	}
-	seg := named[max(0, slices.IndexFunc(named, func(seg *segment) bool { return seg.creator.account == a }))]
-	seg.unlink()
+	m := a.insert(r, fixed, Other)
+	m.segment = seg
+	seg.mappers = append(seg.mappers, mapper{holder{a, stack}, m})
+	seg.witness(a, &seg.mappedBy)
 	seg.settle(a.now.Time)
 }
 
-// Forget drops the segments that only a closed account kept in the table.
+// Forget ends the charges of an account that has been closed.
 func (s *Segments) Forget(a *Account) {
 	for _, seg := range s.byInode {
-		if seg.creator.account == a {
+		if seg.creator.account == a || slices.Contains(seg.witnesses, a) {
 			seg.settle(a.now.Time)
 		}
 	}
 }
 
-func (s *Segments) find(file File) *segment {
+func (s *Segments) find(file File, now uint64) *segment {
 	seg := s.byInode[file.Inode]
+	// An inode's number can be used again.
+	if seg != nil && seg.gone() && seg.Name != file.Name {
+		s.drop(seg)
+		seg = nil
+	}
 	if seg == nil {
-		seg = &segment{File: file, table: s}
+		s.lastID++
+		seg = &segment{File: file, life: life{id: s.lastID, born: now}, table: s}
 		s.byInode[file.Inode] = seg
 		if file.Linked {
 			s.byName[file.Name] = append(s.byName[file.Name], seg)
 		}
 	}
-	if !file.Linked {
-		seg.unlink()
-	}
-	seg.Size = file.Size
+	seg.Size, seg.Linked = file.Size, seg.Linked && file.Linked
 	return seg
 }
 
-func (seg *segment) unlink() {
-	if !seg.Linked {
-		return
+func (s *Segments) drop(seg *segment) {
+	delete(s.byInode, seg.Inode)
+	delete(s.uncharged, seg)
+	s.byName[seg.Name] = slices.DeleteFunc(s.byName[seg.Name], func(other *segment) bool { return other == seg })
+	if len(s.byName[seg.Name]) == 0 {
+		delete(s.byName, seg.Name)
 	}
-	seg.Linked = false
-	names := seg.table.byName
-	names[seg.Name] = slices.DeleteFunc(names[seg.Name], func(other *segment) bool { return other == seg })
-	if len(names[seg.Name]) == 0 {
-		delete(names, seg.Name)
-	}
-}
-
-func (seg *segment) mapped(m mapper) {
-	m.mapping.segment = seg
-	seg.mappers = append(seg.mappers, m)
-	seg.settle(m.account.now.Time)
 }
 
 func (seg *segment) unmapped(m *mapping, now uint64) {
@@ -156,7 +166,7 @@ func (seg *segment) owner() holder {
 		return seg.creator
 	case len(seg.mappers) > 0:
 		return seg.mappers[0].holder
-	case seg.Linked && seg.creator.account != nil && !seg.creator.account.closed:
+	case (seg.Linked || seg.open) && seg.creator.account != nil && !seg.creator.account.closed:
 		return seg.creator
 	default:
 		return holder{}
@@ -174,9 +184,9 @@ func (seg *segment) settle(now uint64) {
 	case old.bytes != due.bytes:
 		due.book(now, due.bytes-old.bytes, 0)
 	}
-	if due.account == nil {
-		seg.unlink()
-		delete(seg.table.byInode, seg.Inode)
+	seg.changed, seg.table.untold[seg] = max(seg.changed, now), true
+	if delete(seg.table.uncharged, seg); due.account == nil {
+		seg.table.uncharged[seg] = true
 	}
 }
 

@@ -62,7 +62,7 @@ func TestSegments(t *testing.T) {
 			}},
 		{name: "remapped after its unlink", creator: byCreator, calls: func(s *Segments, c, _ *Account) {
 			s.Unlink(c, path)
-			c.Remap(at, pages(50, 4), false, stackB)
+			c.Remap(at, pages(50, 4), false, Plain, stackB)
 		}},
 		{name: "mapped over itself after its unlink", creator: byCreator, calls: func(s *Segments, c, _ *Account) {
 			s.Unlink(c, path)
@@ -78,7 +78,7 @@ func TestSegments(t *testing.T) {
 			s.Unlink(r, path)
 		}},
 		{name: "opening what exists creates nothing", creator: byCreator, calls: func(s *Segments, _, r *Account) {
-			s.Create(r, File{Inode: Inode{1, 2}, Name: "old", Size: page, Linked: true}, stackB)
+			s.Create(r, File{Inode: Inode{1, 2}, Name: "old", Size: page, Linked: true}, 3, stackB)
 		}},
 		{name: "unlink of others", creator: byCreator, reader: balance{origin(record.Shm, nil): {0, -1}},
 			calls: func(s *Segments, _, r *Account) {
@@ -91,7 +91,7 @@ func TestSegments(t *testing.T) {
 			s := NewSegments()
 			empty := file
 			empty.Size = 0
-			s.Create(&creator, empty, stackA)
+			s.Create(&creator, empty, 3, stackA)
 			s.Resize(&creator, file, stackA)
 			s.Map(&creator, file, at, false, stackA)
 

@@ -7,8 +7,27 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// HostPool is the pool of CPU tensors. Lower ones are GPUs.
-const HostPool = uint32(len(KernelProcess{}.Reserved))
+// The pools of CPU tensors and of malloc's samples. Lower ones are GPUs.
+const (
+	HostPool = uint32(len(KernelProcess{}.Reserved))
+	HeapPool = HostPool + 1
+)
+
+// HashFactor is HASH_FACTOR of bpf/types.h.
+const HashFactor = 0x100000001b3
+
+// HashName is hash_name of bpf/shm.h, for a name with no slash.
+func HashName(name string) (hash uint64) {
+	for _, character := range []byte(name) {
+		hash = (hash + uint64(character)) * HashFactor
+	}
+	return hash
+}
+
+// Returns reports whether a hook is on a C function that gets a return probe too.
+func (h KernelHook) Returns() bool {
+	return h >= KernelHookHOOK_DEVICE_ALLOC && h != KernelHookHOOK_SET_DEVICE && h != KernelHookHOOK_SET_CONTEXT && h != KernelHookHOOK_FREE
+}
 
 // View returns an event as a T, without a copy. It returns nil if the event is too short.
 func View[T any](event []byte) *T {

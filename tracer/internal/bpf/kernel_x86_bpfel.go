@@ -43,6 +43,19 @@ type KernelChangeKey struct {
 	Pool     uint32
 }
 
+type KernelDriverEvent struct {
+	_        structs.HostLayout
+	Header   KernelEventHeader
+	Cookie   uint64
+	Args     [4]uint64
+	Results  [3]uint64
+	Duration uint64
+	Error    uint32
+	Device   int32
+	Busy     bool
+	_        [7]byte
+}
+
 type KernelEventHeader struct {
 	_        structs.HostLayout
 	Kind     KernelEventKind
@@ -57,24 +70,25 @@ type KernelEventHeader struct {
 type KernelEventKind uint32
 
 const (
-	KernelEventKindEVENT_STACK         KernelEventKind = 0
-	KernelEventKindEVENT_INTERVAL      KernelEventKind = 1
-	KernelEventKindEVENT_FORK          KernelEventKind = 2
-	KernelEventKindEVENT_VFORK         KernelEventKind = 3
-	KernelEventKindEVENT_EXEC          KernelEventKind = 4
-	KernelEventKindEVENT_EXIT          KernelEventKind = 5
-	KernelEventKindEVENT_LIBRARY       KernelEventKind = 6
-	KernelEventKindEVENT_MAP           KernelEventKind = 7
-	KernelEventKindEVENT_UNMAP         KernelEventKind = 8
-	KernelEventKindEVENT_REMAP         KernelEventKind = 9
-	KernelEventKindEVENT_MAPPED_TENSOR KernelEventKind = 10
-	KernelEventKindEVENT_SHM_CREATE    KernelEventKind = 11
-	KernelEventKindEVENT_SHM_RESIZE    KernelEventKind = 12
-	KernelEventKindEVENT_SHM_MAP       KernelEventKind = 13
-	KernelEventKindEVENT_UNLINK        KernelEventKind = 14
-	KernelEventKindEVENT_DEVICE_ALLOC  KernelEventKind = 15
-	KernelEventKindEVENT_DEVICE_FREE   KernelEventKind = 16
-	KernelEventKindEVENT_RESERVED      KernelEventKind = 17
+	KernelEventKindEVENT_STACK          KernelEventKind = 0
+	KernelEventKindEVENT_INTERVAL       KernelEventKind = 1
+	KernelEventKindEVENT_FORK           KernelEventKind = 2
+	KernelEventKindEVENT_VFORK          KernelEventKind = 3
+	KernelEventKindEVENT_EXEC           KernelEventKind = 4
+	KernelEventKindEVENT_EXIT           KernelEventKind = 5
+	KernelEventKindEVENT_LIBRARY        KernelEventKind = 6
+	KernelEventKindEVENT_MAP            KernelEventKind = 7
+	KernelEventKindEVENT_UNMAP          KernelEventKind = 8
+	KernelEventKindEVENT_REMAP          KernelEventKind = 9
+	KernelEventKindEVENT_MAPPED_TENSOR  KernelEventKind = 10
+	KernelEventKindEVENT_SHM_CREATE     KernelEventKind = 11
+	KernelEventKindEVENT_SHM_RESIZE     KernelEventKind = 12
+	KernelEventKindEVENT_SHM_MAP        KernelEventKind = 13
+	KernelEventKindEVENT_SHM_CLOSE      KernelEventKind = 14
+	KernelEventKindEVENT_UNLINK         KernelEventKind = 15
+	KernelEventKindEVENT_DRIVER_RELEASE KernelEventKind = 16
+	KernelEventKindEVENT_DRIVER_RETURN  KernelEventKind = 17
+	KernelEventKindEVENT_RESERVED       KernelEventKind = 18
 )
 
 type KernelFileEvent struct {
@@ -84,9 +98,13 @@ type KernelFileEvent struct {
 	Size       uint64
 	Inode      uint64
 	FileSize   uint64
+	NameHash   uint64
 	Filesystem uint32
+	Descriptor uint32
+	Error      uint32
 	Fixed      bool
 	Linked     bool
+	Program    [16]int8
 	Name       [274]int8
 }
 
@@ -97,17 +115,49 @@ type KernelFrame struct {
 	Fingerprint uint64
 }
 
-type KernelHook uint32
+type KernelHook uint8
 
 const (
-	KernelHookHOOK_CUDA_USAGE   KernelHook = 0
-	KernelHookHOOK_CPU_NEW      KernelHook = 1
-	KernelHookHOOK_CPU_DELETE   KernelHook = 2
-	KernelHookHOOK_DEVICE_ALLOC KernelHook = 3
-	KernelHookHOOK_DEVICE_FREE  KernelHook = 4
-	KernelHookHOOK_MARKER       KernelHook = 5
-	KernelHookHOOK_BACKWARD     KernelHook = 6
+	KernelHookHOOK_NONE           KernelHook = 0
+	KernelHookHOOK_CUDA_USAGE     KernelHook = 1
+	KernelHookHOOK_CPU_NEW        KernelHook = 2
+	KernelHookHOOK_CPU_DELETE     KernelHook = 3
+	KernelHookHOOK_MARKER         KernelHook = 4
+	KernelHookHOOK_BACKWARD       KernelHook = 5
+	KernelHookHOOK_POOL_BEGIN     KernelHook = 6
+	KernelHookHOOK_POOL_END       KernelHook = 7
+	KernelHookHOOK_DEVICE_ALLOC   KernelHook = 8
+	KernelHookHOOK_DEVICE_MAP     KernelHook = 9
+	KernelHookHOOK_ACQUIRE        KernelHook = 10
+	KernelHookHOOK_DEVICE_FREE    KernelHook = 11
+	KernelHookHOOK_DEVICE_UNMAP   KernelHook = 12
+	KernelHookHOOK_RELEASE        KernelHook = 13
+	KernelHookHOOK_SET_DEVICE     KernelHook = 14
+	KernelHookHOOK_RETAIN_CONTEXT KernelHook = 15
+	KernelHookHOOK_SET_CONTEXT    KernelHook = 16
+	KernelHookHOOK_MALLOC         KernelHook = 17
+	KernelHookHOOK_CALLOC         KernelHook = 18
+	KernelHookHOOK_REALLOC        KernelHook = 19
+	KernelHookHOOK_MEMALIGN       KernelHook = 20
+	KernelHookHOOK_POSIX_MEMALIGN KernelHook = 21
+	KernelHookHOOK_FREE           KernelHook = 22
 )
+
+type KernelIntervalEvent struct {
+	_             structs.HostLayout
+	Header        KernelEventHeader
+	ResidentAnon  int64
+	ResidentFile  int64
+	ResidentShmem int64
+	HeapPeriod    uint64
+	Caches        [16]struct {
+		_    structs.HostLayout
+		Free int64
+		Idle int64
+	}
+	ByTimer bool
+	_       [7]byte
+}
 
 type KernelLoss uint32
 
@@ -127,10 +177,11 @@ type KernelMemoryEvent struct {
 	Size       uint64
 	OldAddress uint64
 	OldSize    uint64
-	Device     uint32
-	Fixed      bool
-	Uncounted  bool
-	_          [2]byte
+	Callers    [8]uint64
+	Flags      uint32
+	Protection uint32
+	InDriver   bool
+	_          [7]byte
 }
 
 type KernelProcess struct {
@@ -139,9 +190,20 @@ type KernelProcess struct {
 	Interval      uint32
 	BackwardStack uint32
 	GlancedStacks uint32
-	Live          [17]int64
+	HostPid       uint32
+	InPrivatePool bool
+	MapsPages     bool
+	_             [2]byte
+	HeapCalls     uint64
+	Live          [18]int64
 	Reserved      [16]uint64
-	Lost          [5]uint64
+	Caches        [16]struct {
+		_    structs.HostLayout
+		Free int64
+		Idle int64
+	}
+	Contexts [16]uint64
+	Lost     [5]uint64
 }
 
 type KernelProcessEvent struct {
@@ -164,6 +226,33 @@ type KernelPythonLayout struct {
 	Owner        uint8
 	LineTable    uint8
 	FirstLine    uint8
+}
+
+type KernelReservedEvent struct {
+	_        structs.HostLayout
+	Header   KernelEventHeader
+	Reserved uint64
+	Address  uint64
+	Size     uint64
+	Device   uint32
+	_        [4]byte
+}
+
+type KernelSample struct {
+	_     structs.HostLayout
+	Size  int64
+	Stack uint32
+	Count uint32
+}
+
+type KernelSegment struct {
+	_       structs.HostLayout
+	Start   uint64
+	Size    uint64
+	Used    uint64
+	Device  uint32
+	Private bool
+	_       [3]byte
 }
 
 type KernelSpecialStack uint32
@@ -201,16 +290,34 @@ type KernelThread struct {
 	IntervalsPaidUntil uint64
 	Python             KernelPythonLayout
 	HasPython          bool
-	NewSegment         bool
-	_                  [5]byte
+	_                  [6]byte
 	StateSlot          uint64
 	State              uint64
-	DeviceResult       uint64
-	DeviceSize         uint64
-	Mapping            uint64
-	MappingSize        uint64
-	Shortcuts          [256]uint64
-	Walk               struct {
+	Call               struct {
+		_      structs.HostLayout
+		Cookie uint64
+		Args   [4]uint64
+		Start  uint64
+	}
+	ContextResult uint64
+	ContextDevice uint32
+	ChosenDevice  uint32
+	TensorDevice  uint32
+	_             [4]byte
+	Fresh         struct {
+		_     structs.HostLayout
+		First uint64
+		Last  uint64
+		Size  uint64
+	}
+	Sample        KernelSample
+	SampleRequest uint64
+	SampleResult  uint64
+	Sampled       uint64
+	Mapping       uint64
+	MappingSize   uint64
+	Shortcuts     [256]uint64
+	Walk          struct {
 		_          structs.HostLayout
 		Next       uint64
 		WindowPage uint64
@@ -221,6 +328,16 @@ type KernelThread struct {
 		Failed     bool
 		_          [3]byte
 	}
+	Tour struct {
+		_       structs.HostLayout
+		Next    uint64
+		End     uint64
+		Granule uint64
+		Segment KernelSegment
+		Sign    int64
+		Busy    bool
+		_       [7]byte
+	}
 	Window    [4168]uint8
 	LoneFrame [72]uint8
 }
@@ -229,33 +346,41 @@ type KernelThread struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	KernelMapBlocks             = "blocks"
-	KernelMapChanges            = "changes"
-	KernelMapEvents             = "events"
-	KernelMapInterpreters       = "interpreters"
-	KernelMapProcesses          = "processes"
-	KernelMapStacks             = "stacks"
-	KernelMapThreads            = "threads"
-	KernelProgDeviceAllocReturn = "device_alloc_return"
-	KernelProgFunctionEntry     = "function_entry"
-	KernelProgProcessExec       = "process_exec"
-	KernelProgProcessExit       = "process_exit"
-	KernelProgProcessFork       = "process_fork"
-	KernelProgSample            = "sample"
-	KernelProgSyscallExit       = "syscall_exit"
-	KernelVarBlankProcess       = "blank_process"
-	KernelVarLastProcessId      = "last_process_id"
-	KernelVarLastStackId        = "last_stack_id"
-	KernelVarMirrorChange       = "mirror_change"
-	KernelVarMirrorChangeKey    = "mirror_change_key"
-	KernelVarMirrorFileEvent    = "mirror_file_event"
-	KernelVarMirrorHook         = "mirror_hook"
-	KernelVarMirrorLoss         = "mirror_loss"
-	KernelVarMirrorMemoryEvent  = "mirror_memory_event"
-	KernelVarMirrorProcessEvent = "mirror_process_event"
-	KernelVarMirrorSpecialStack = "mirror_special_stack"
-	KernelVarMirrorStackEvent   = "mirror_stack_event"
-	KernelVarPidNamespace       = "pid_namespace"
+	KernelMapBlocks              = "blocks"
+	KernelMapChanges             = "changes"
+	KernelMapDescriptors         = "descriptors"
+	KernelMapEvents              = "events"
+	KernelMapHeapPeriods         = "heap_periods"
+	KernelMapInterpreters        = "interpreters"
+	KernelMapProcesses           = "processes"
+	KernelMapSamples             = "samples"
+	KernelMapSegments            = "segments"
+	KernelMapStacks              = "stacks"
+	KernelMapThreads             = "threads"
+	KernelMapWatchedNames        = "watched_names"
+	KernelProgFunctionEntry      = "function_entry"
+	KernelProgFunctionReturn     = "function_return"
+	KernelProgProcessExec        = "process_exec"
+	KernelProgProcessExit        = "process_exit"
+	KernelProgProcessFork        = "process_fork"
+	KernelProgSyscallExit        = "syscall_exit"
+	KernelProgTimerTick          = "timer_tick"
+	KernelVarBlankProcess        = "blank_process"
+	KernelVarLastProcessId       = "last_process_id"
+	KernelVarLastStackId         = "last_stack_id"
+	KernelVarMirrorChange        = "mirror_change"
+	KernelVarMirrorChangeKey     = "mirror_change_key"
+	KernelVarMirrorDriverEvent   = "mirror_driver_event"
+	KernelVarMirrorFileEvent     = "mirror_file_event"
+	KernelVarMirrorHook          = "mirror_hook"
+	KernelVarMirrorIntervalEvent = "mirror_interval_event"
+	KernelVarMirrorLoss          = "mirror_loss"
+	KernelVarMirrorMemoryEvent   = "mirror_memory_event"
+	KernelVarMirrorProcessEvent  = "mirror_process_event"
+	KernelVarMirrorReservedEvent = "mirror_reserved_event"
+	KernelVarMirrorSpecialStack  = "mirror_special_stack"
+	KernelVarMirrorStackEvent    = "mirror_stack_event"
+	KernelVarPidNamespace        = "pid_namespace"
 )
 
 // LoadKernel returns the embedded CollectionSpec for Kernel.
@@ -300,13 +425,13 @@ type KernelSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type KernelProgramSpecs struct {
-	DeviceAllocReturn *ebpf.ProgramSpec `ebpf:"device_alloc_return"`
-	FunctionEntry     *ebpf.ProgramSpec `ebpf:"function_entry"`
-	ProcessExec       *ebpf.ProgramSpec `ebpf:"process_exec"`
-	ProcessExit       *ebpf.ProgramSpec `ebpf:"process_exit"`
-	ProcessFork       *ebpf.ProgramSpec `ebpf:"process_fork"`
-	Sample            *ebpf.ProgramSpec `ebpf:"sample"`
-	SyscallExit       *ebpf.ProgramSpec `ebpf:"syscall_exit"`
+	FunctionEntry  *ebpf.ProgramSpec `ebpf:"function_entry"`
+	FunctionReturn *ebpf.ProgramSpec `ebpf:"function_return"`
+	ProcessExec    *ebpf.ProgramSpec `ebpf:"process_exec"`
+	ProcessExit    *ebpf.ProgramSpec `ebpf:"process_exit"`
+	ProcessFork    *ebpf.ProgramSpec `ebpf:"process_fork"`
+	SyscallExit    *ebpf.ProgramSpec `ebpf:"syscall_exit"`
+	TimerTick      *ebpf.ProgramSpec `ebpf:"timer_tick"`
 }
 
 // KernelMapSpecs contains maps before they are loaded into the kernel.
@@ -315,30 +440,38 @@ type KernelProgramSpecs struct {
 type KernelMapSpecs struct {
 	Blocks       *ebpf.MapSpec `ebpf:"blocks"`
 	Changes      *ebpf.MapSpec `ebpf:"changes"`
+	Descriptors  *ebpf.MapSpec `ebpf:"descriptors"`
 	Events       *ebpf.MapSpec `ebpf:"events"`
+	HeapPeriods  *ebpf.MapSpec `ebpf:"heap_periods"`
 	Interpreters *ebpf.MapSpec `ebpf:"interpreters"`
 	Processes    *ebpf.MapSpec `ebpf:"processes"`
+	Samples      *ebpf.MapSpec `ebpf:"samples"`
+	Segments     *ebpf.MapSpec `ebpf:"segments"`
 	Stacks       *ebpf.MapSpec `ebpf:"stacks"`
 	Threads      *ebpf.MapSpec `ebpf:"threads"`
+	WatchedNames *ebpf.MapSpec `ebpf:"watched_names"`
 }
 
 // KernelVariableSpecs contains global variables before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type KernelVariableSpecs struct {
-	BlankProcess       *ebpf.VariableSpec `ebpf:"blank_process"`
-	LastProcessId      *ebpf.VariableSpec `ebpf:"last_process_id"`
-	LastStackId        *ebpf.VariableSpec `ebpf:"last_stack_id"`
-	MirrorChange       *ebpf.VariableSpec `ebpf:"mirror_change"`
-	MirrorChangeKey    *ebpf.VariableSpec `ebpf:"mirror_change_key"`
-	MirrorFileEvent    *ebpf.VariableSpec `ebpf:"mirror_file_event"`
-	MirrorHook         *ebpf.VariableSpec `ebpf:"mirror_hook"`
-	MirrorLoss         *ebpf.VariableSpec `ebpf:"mirror_loss"`
-	MirrorMemoryEvent  *ebpf.VariableSpec `ebpf:"mirror_memory_event"`
-	MirrorProcessEvent *ebpf.VariableSpec `ebpf:"mirror_process_event"`
-	MirrorSpecialStack *ebpf.VariableSpec `ebpf:"mirror_special_stack"`
-	MirrorStackEvent   *ebpf.VariableSpec `ebpf:"mirror_stack_event"`
-	PidNamespace       *ebpf.VariableSpec `ebpf:"pid_namespace"`
+	BlankProcess        *ebpf.VariableSpec `ebpf:"blank_process"`
+	LastProcessId       *ebpf.VariableSpec `ebpf:"last_process_id"`
+	LastStackId         *ebpf.VariableSpec `ebpf:"last_stack_id"`
+	MirrorChange        *ebpf.VariableSpec `ebpf:"mirror_change"`
+	MirrorChangeKey     *ebpf.VariableSpec `ebpf:"mirror_change_key"`
+	MirrorDriverEvent   *ebpf.VariableSpec `ebpf:"mirror_driver_event"`
+	MirrorFileEvent     *ebpf.VariableSpec `ebpf:"mirror_file_event"`
+	MirrorHook          *ebpf.VariableSpec `ebpf:"mirror_hook"`
+	MirrorIntervalEvent *ebpf.VariableSpec `ebpf:"mirror_interval_event"`
+	MirrorLoss          *ebpf.VariableSpec `ebpf:"mirror_loss"`
+	MirrorMemoryEvent   *ebpf.VariableSpec `ebpf:"mirror_memory_event"`
+	MirrorProcessEvent  *ebpf.VariableSpec `ebpf:"mirror_process_event"`
+	MirrorReservedEvent *ebpf.VariableSpec `ebpf:"mirror_reserved_event"`
+	MirrorSpecialStack  *ebpf.VariableSpec `ebpf:"mirror_special_stack"`
+	MirrorStackEvent    *ebpf.VariableSpec `ebpf:"mirror_stack_event"`
+	PidNamespace        *ebpf.VariableSpec `ebpf:"pid_namespace"`
 }
 
 // KernelObjects contains all objects after they have been loaded into the kernel.
@@ -363,22 +496,32 @@ func (o *KernelObjects) Close() error {
 type KernelMaps struct {
 	Blocks       *ebpf.Map `ebpf:"blocks"`
 	Changes      *ebpf.Map `ebpf:"changes"`
+	Descriptors  *ebpf.Map `ebpf:"descriptors"`
 	Events       *ebpf.Map `ebpf:"events"`
+	HeapPeriods  *ebpf.Map `ebpf:"heap_periods"`
 	Interpreters *ebpf.Map `ebpf:"interpreters"`
 	Processes    *ebpf.Map `ebpf:"processes"`
+	Samples      *ebpf.Map `ebpf:"samples"`
+	Segments     *ebpf.Map `ebpf:"segments"`
 	Stacks       *ebpf.Map `ebpf:"stacks"`
 	Threads      *ebpf.Map `ebpf:"threads"`
+	WatchedNames *ebpf.Map `ebpf:"watched_names"`
 }
 
 func (m *KernelMaps) Close() error {
 	return _KernelClose(
 		m.Blocks,
 		m.Changes,
+		m.Descriptors,
 		m.Events,
+		m.HeapPeriods,
 		m.Interpreters,
 		m.Processes,
+		m.Samples,
+		m.Segments,
 		m.Stacks,
 		m.Threads,
+		m.WatchedNames,
 	)
 }
 
@@ -386,43 +529,46 @@ func (m *KernelMaps) Close() error {
 //
 // It can be passed to LoadKernelObjects or ebpf.CollectionSpec.LoadAndAssign.
 type KernelVariables struct {
-	BlankProcess       *ebpf.Variable `ebpf:"blank_process"`
-	LastProcessId      *ebpf.Variable `ebpf:"last_process_id"`
-	LastStackId        *ebpf.Variable `ebpf:"last_stack_id"`
-	MirrorChange       *ebpf.Variable `ebpf:"mirror_change"`
-	MirrorChangeKey    *ebpf.Variable `ebpf:"mirror_change_key"`
-	MirrorFileEvent    *ebpf.Variable `ebpf:"mirror_file_event"`
-	MirrorHook         *ebpf.Variable `ebpf:"mirror_hook"`
-	MirrorLoss         *ebpf.Variable `ebpf:"mirror_loss"`
-	MirrorMemoryEvent  *ebpf.Variable `ebpf:"mirror_memory_event"`
-	MirrorProcessEvent *ebpf.Variable `ebpf:"mirror_process_event"`
-	MirrorSpecialStack *ebpf.Variable `ebpf:"mirror_special_stack"`
-	MirrorStackEvent   *ebpf.Variable `ebpf:"mirror_stack_event"`
-	PidNamespace       *ebpf.Variable `ebpf:"pid_namespace"`
+	BlankProcess        *ebpf.Variable `ebpf:"blank_process"`
+	LastProcessId       *ebpf.Variable `ebpf:"last_process_id"`
+	LastStackId         *ebpf.Variable `ebpf:"last_stack_id"`
+	MirrorChange        *ebpf.Variable `ebpf:"mirror_change"`
+	MirrorChangeKey     *ebpf.Variable `ebpf:"mirror_change_key"`
+	MirrorDriverEvent   *ebpf.Variable `ebpf:"mirror_driver_event"`
+	MirrorFileEvent     *ebpf.Variable `ebpf:"mirror_file_event"`
+	MirrorHook          *ebpf.Variable `ebpf:"mirror_hook"`
+	MirrorIntervalEvent *ebpf.Variable `ebpf:"mirror_interval_event"`
+	MirrorLoss          *ebpf.Variable `ebpf:"mirror_loss"`
+	MirrorMemoryEvent   *ebpf.Variable `ebpf:"mirror_memory_event"`
+	MirrorProcessEvent  *ebpf.Variable `ebpf:"mirror_process_event"`
+	MirrorReservedEvent *ebpf.Variable `ebpf:"mirror_reserved_event"`
+	MirrorSpecialStack  *ebpf.Variable `ebpf:"mirror_special_stack"`
+	MirrorStackEvent    *ebpf.Variable `ebpf:"mirror_stack_event"`
+	PidNamespace        *ebpf.Variable `ebpf:"pid_namespace"`
 }
 
 // KernelPrograms contains all programs after they have been loaded into the kernel.
 //
 // It can be passed to LoadKernelObjects or ebpf.CollectionSpec.LoadAndAssign.
 type KernelPrograms struct {
-	DeviceAllocReturn *ebpf.Program `ebpf:"device_alloc_return"`
-	FunctionEntry     *ebpf.Program `ebpf:"function_entry"`
-	ProcessExec       *ebpf.Program `ebpf:"process_exec"`
-	ProcessExit       *ebpf.Program `ebpf:"process_exit"`
-	ProcessFork       *ebpf.Program `ebpf:"process_fork"`
-	Sample            *ebpf.Program `ebpf:"sample"`
-	SyscallExit       *ebpf.Program `ebpf:"syscall_exit"`
+	FunctionEntry  *ebpf.Program `ebpf:"function_entry"`
+	FunctionReturn *ebpf.Program `ebpf:"function_return"`
+	ProcessExec    *ebpf.Program `ebpf:"process_exec"`
+	ProcessExit    *ebpf.Program `ebpf:"process_exit"`
+	ProcessFork    *ebpf.Program `ebpf:"process_fork"`
+	SyscallExit    *ebpf.Program `ebpf:"syscall_exit"`
+	TimerTick      *ebpf.Program `ebpf:"timer_tick"`
 }
 
 func (p *KernelPrograms) Close() error {
 	return _KernelClose(
-		p.DeviceAllocReturn,
 		p.FunctionEntry,
+		p.FunctionReturn,
 		p.ProcessExec,
 		p.ProcessExit,
 		p.ProcessFork,
-		p.Sample,
 		p.SyscallExit,
+		p.TimerTick,
 	)
 }
 

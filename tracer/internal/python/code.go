@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/bpf"
 )
 
 // Bounds on what is read from memory that the job controls.
@@ -15,9 +17,6 @@ const (
 	maxBytecode  = 4 << 20
 	maxLineTable = 4 << 20
 )
-
-// fingerprintFactor matches bpf/python.h.
-const fingerprintFactor = 0x100000001b3
 
 // Code is what is kept of a code object.
 type Code struct {
@@ -29,6 +28,7 @@ type Code struct {
 	lines lineTable
 	// handlers is the position from which all code handles exceptions.
 	handlers int
+	guards   []guard
 }
 
 // ReadCode reads the code object at an address, provided that it is still the
@@ -39,7 +39,7 @@ func (in *Interpreter) ReadCode(memory io.ReaderAt, address, fingerprint uint64)
 		return nil, err
 	}
 	word := func(offset int) uint64 { return binary.LittleEndian.Uint64(header[offset:]) }
-	if word(codeLineTable)+word(int(in.Layout.FirstLine))*fingerprintFactor != fingerprint {
+	if word(codeLineTable)+word(int(in.Layout.FirstLine))*bpf.HashFactor != fingerprint {
 		return nil, errors.New("code object was freed")
 	}
 
@@ -48,7 +48,8 @@ func (in *Interpreter) ReadCode(memory io.ReaderAt, address, fingerprint uint64)
 	name, err2 := in.readString(memory, word(codeQualname))
 	locations, err3 := readBytes(memory, word(codeLineTable))
 	bytecode, err4 := read(memory, code.start, 2*min(word(objectSize), maxBytecode), maxBytecode)
-	if err := errors.Join(err1, err2, err3, err4); err != nil {
+	exceptions, err5 := readBytes(memory, word(codeExceptions))
+	if err := errors.Join(err1, err2, err3, err4, err5); err != nil {
 		return nil, err
 	}
 
@@ -60,6 +61,7 @@ func (in *Interpreter) ReadCode(memory io.ReaderAt, address, fingerprint uint64)
 	code.Hidden = file == "__init__" && firstLine == 0
 	code.Function = record.Function{File: file, Name: name, Wrapper: word(codeFlags)&wrapper == wrapper}
 	code.Function.Loops, code.handlers = in.findLoops(bytecode, code.lines)
+	code.guards = parseExceptionTable(exceptions, code.handlers)
 	return code, nil
 }
 
@@ -68,9 +70,11 @@ func (c *Code) Locate(instruction uint64) (line, position int) {
 	// A frame that has not started points just before its code.
 	position = max(0, int(int64(instruction-c.start)/2))
 	line = c.lines.at(position)
-	if position >= c.handlers {
-		// Put the handler back where it was written, inside its loop.
-		position = c.lines.lastPosition(line, c.handlers)
+	// Put a handler back where it was written: after the code that it guards.
+	for _, g := range slices.Backward(c.guards) {
+		if g.handler <= position {
+			return line, g.end
+		}
 	}
 	return line, position
 }

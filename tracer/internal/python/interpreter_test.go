@@ -15,6 +15,7 @@ import (
 
 	"github.com/memphase/memphase/internal/elfprobe"
 	"github.com/memphase/memphase/internal/testenv"
+	"github.com/memphase/memphase/tracer/internal/bpf"
 )
 
 // A subject is a running testdata/describe.py, and what it says of itself.
@@ -118,7 +119,7 @@ func wordAt(t *testing.T, memory io.ReaderAt, address uint64) uint64 {
 // fingerprint does as the kernel does.
 func (s *subject) fingerprint(t *testing.T, memory io.ReaderAt, code uint64) uint64 {
 	layout := s.in.Layout
-	return wordAt(t, memory, code+uint64(layout.LineTable)) + wordAt(t, memory, code+uint64(layout.FirstLine))*fingerprintFactor
+	return wordAt(t, memory, code+uint64(layout.LineTable)) + wordAt(t, memory, code+uint64(layout.FirstLine))*bpf.HashFactor
 }
 
 func (s *subject) read(t *testing.T, d described) *Code {

@@ -56,21 +56,3 @@ func (t lineTable) at(position int) int {
 	next := sort.Search(len(t), func(i int) bool { return int(t[i].position) > position })
 	return int(t[max(next-1, 0)].line)
 }
-
-// lastPosition returns the last position below limit of the code that is
-// written most closely above a line, or on it.
-func (t lineTable) lastPosition(line, limit int) int {
-	position, best := 0, int32(0)
-	for i, start := range t {
-		if int(start.position) >= limit {
-			break
-		}
-		if int(start.line) <= line && start.line >= best {
-			best, position = start.line, limit-1
-			if i+1 < len(t) {
-				position = min(position, int(t[i+1].position)-1)
-			}
-		}
-	}
-	return max(position, 0)
-}

@@ -38,13 +38,14 @@ type release struct {
 
 // Offsets that all supported releases share.
 const (
-	objectSize    = 16 // ob_size, or a string's length
-	bytesData     = 32
-	stringState   = 32
-	codeFlags     = 48
-	codeFilename  = 112
-	codeQualname  = 128
-	codeLineTable = 136
+	objectSize     = 16 // ob_size, or a string's length
+	bytesData      = 32
+	stringState    = 32
+	codeExceptions = 40
+	codeFlags      = 48
+	codeFilename   = 112
+	codeQualname   = 128
+	codeLineTable  = 136
 )
 
 var releases = map[int]*release{

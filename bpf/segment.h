@@ -1,0 +1,165 @@
+/* Which of PyTorch's segments have live blocks in them. A page of an expandable
+ * segment counts as a segment, since it is given back by itself. */
+#pragma once
+
+#include "process.h"
+
+/* No segment is smaller than a granule. */
+#define GRANULE_BITS 21
+#define GRANULE (1ULL << GRANULE_BITS)
+#define MAX_GRANULES (1 << 20)
+
+/* By granule: the segment that holds its last byte. Only the entry of a
+ * segment's first granule is kept up to date. */
+struct {
+	MAP_INT(type, BPF_MAP_TYPE_HASH);
+	MAP_INT(map_flags, BPF_F_NO_PREALLOC);
+	MAP_INT(max_entries, MAX_GRANULES);
+	MAP_TYPE(key, struct block_key);
+	MAP_TYPE(value, struct segment);
+} segments SEC(".maps");
+
+INLINE struct segment *segment_of_granule(struct process *process, u64 granule)
+{
+	return bpf_map_lookup_elem(&segments, &(struct block_key){granule, process->id});
+}
+
+INLINE struct segment *find_segment(struct process *process, u64 address)
+{
+	u64 granule = address >> GRANULE_BITS;
+	struct segment *segment = segment_of_granule(process, granule);
+	/* A segment need not end where a granule does. */
+	if (!segment || segment->start > address)
+		segment = segment_of_granule(process, --granule);
+	if (!segment || address - segment->start >= segment->size)
+		return NULL;
+	u64 first = segment->start >> GRANULE_BITS;
+	return first == granule ? segment : segment_of_granule(process, first);
+}
+
+/* Adds a segment to its cache's sums, or takes it out. empty_cache leaves a
+ * private pool alone, but only while that is in use, which is not known. */
+INLINE void count_segment(struct process *process, const struct segment *segment, s64 sign)
+{
+	u64 device = segment->device;
+	OPAQUE(device);
+	if (device >= MAX_DEVICES || segment->private)
+		return;
+	process->caches[device].free += sign * (segment->size - segment->used);
+	if (!segment->used)
+		process->caches[device].idle += sign * segment->size;
+}
+
+static long set_granule(u32 index, struct current *cur)
+{
+	struct tour *tour = &cur->thread->tour;
+	struct block_key key = {tour->granule++, cur->process->id};
+	if (tour->sign)
+		bpf_map_update_elem(&segments, &key, &tour->segment, BPF_ANY);
+	else
+		bpf_map_delete_elem(&segments, &key);
+	return LOOP_CONTINUE;
+}
+
+/* Enters the tour's segment in the table if its sign is set, and else removes it. */
+__attribute__((noinline)) int set_granules(struct process *process, struct thread *thread)
+{
+	if (!process || !thread)
+		return 0;
+	struct tour *tour = &thread->tour;
+	tour->granule = tour->segment.start >> GRANULE_BITS;
+	u64 count = ((tour->segment.start + tour->segment.size) >> GRANULE_BITS) - tour->granule;
+	bpf_loop(count, set_granule, &(struct current){process, thread}, 0);
+	return 0;
+}
+
+static long add_segment(u32 index, struct current *cur)
+{
+	struct tour *tour = &cur->thread->tour;
+	if (tour->segment.start >= tour->end)
+		return LOOP_BREAK;
+	if (!find_segment(cur->process, tour->segment.start)) {
+		set_granules(cur->process, cur->thread);
+		/* If the table is full, the segment stays unknown. */
+		if (find_segment(cur->process, tour->segment.start))
+			count_segment(cur->process, &tour->segment, 1);
+	}
+	tour->segment.start += tour->segment.size;
+	return LOOP_CONTINUE;
+}
+
+/* Takes the thread's fresh pieces for segments, if a new block lies in them. */
+__attribute__((noinline)) int add_segments(struct process *process, struct thread *thread,
+					   u32 device, u64 address, u64 size)
+{
+	if (!process || !thread)
+		return 0;
+	u64 first = thread->fresh.first, last = thread->fresh.last, piece = thread->fresh.size;
+	thread->fresh.size = 0;
+	if (piece < GRANULE || last >= address + size || last + piece <= address)
+		return 0;
+
+	u64 from = first > address && first <= last ? first : address;
+	u64 earlier = from < last ? (last - from + piece - 1) / piece : 0;
+	struct tour *tour = &thread->tour;
+	tour->segment = (struct segment){.start = last - earlier * piece,
+					 .size = piece,
+					 .device = device,
+					 .private = process->in_private_pool};
+	tour->end = last + piece;
+	tour->sign = 1;
+	bpf_loop(MAX_GRANULES, add_segment, &(struct current){process, thread}, 0);
+	return 0;
+}
+
+static long visit_segment(u32 index, struct current *cur)
+{
+	struct process *process = cur->process;
+	struct tour *tour = &cur->thread->tour;
+	struct segment *segment = find_segment(process, tour->next);
+	if (!segment) {
+		/* Only a block of an expandable segment can run on into known pages. */
+		tour->next = (tour->next | (GRANULE - 1)) + 1;
+		return process->maps_pages && tour->next < tour->end ? LOOP_CONTINUE : LOOP_BREAK;
+	}
+
+	u64 end = segment->start + segment->size;
+	count_segment(process, segment, -1);
+	if (tour->sign) {
+		segment->used += tour->sign * ((end < tour->end ? end : tour->end) - tour->next);
+		count_segment(process, segment, 1);
+	} else {
+		tour->busy |= segment->used != 0;
+		tour->segment = *segment;
+		set_granules(process, cur->thread);
+	}
+	tour->next = end;
+	return end < tour->end ? LOOP_CONTINUE : LOOP_BREAK;
+}
+
+/* Marks a range as used if sign is 1, and as free if it is -1. If it is 0, it
+ * forgets the range's segments, and returns whether any was in use. */
+__attribute__((noinline)) int tour_segments(struct process *process, struct thread *thread,
+					    u64 address, u64 size, s64 sign)
+{
+	if (!process || !thread)
+		return 0;
+	struct tour *tour = &thread->tour;
+	tour->next = address;
+	tour->end = address + size;
+	tour->sign = sign;
+	tour->busy = false;
+	bpf_loop(MAX_GRANULES, visit_segment, &(struct current){process, thread}, 0);
+	return tour->busy;
+}
+
+/* size is negative for a block that is freed. */
+INLINE void place_block(struct process *process, struct thread *thread, u64 address, s64 size)
+{
+	tour_segments(process, thread, address, size < 0 ? -size : size, size < 0 ? -1 : 1);
+}
+
+INLINE bool forget_segments(struct current *cur, u64 address, u64 size)
+{
+	return tour_segments(cur->process, cur->thread, address, size, 0);
+}

@@ -1,0 +1,157 @@
+package diagnose
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/memphase/memphase/phase"
+	"github.com/memphase/memphase/record"
+)
+
+// Counters say whether the heap grows, but blame the wrong phase: a leak fills
+// the holes that healthy code leaves, and that then extends the heap. A window of
+// sampled mallocs and frees says who, but not for how long. A verdict takes both.
+const (
+	// minHeapGrowth is worth the cost of a window.
+	minHeapGrowth = 2 << 20
+	// minHeapSteps must lie in a window. The first only sets the mark.
+	minHeapSteps = 4
+	// minSamples is where a site's growth stands clear of chance.
+	minSamples = 12
+)
+
+// A point is a level after some step.
+type point struct {
+	step  int
+	bytes int64
+}
+
+// floorRate returns the growth a step of the lowest levels, which short-lived memory leaves alone.
+func floorRate(points []point) float64 {
+	lowest := func(points []point) point {
+		return slices.MinFunc(points, func(a, b point) int { return int(a.bytes - b.bytes) })
+	}
+	if len(points) < 2 {
+		return 0
+	}
+	third := max(len(points)/3, 1)
+	from, to := lowest(points[:third]), lowest(points[len(points)-third:])
+	if to.step <= from.step {
+		return 0
+	}
+	return float64(to.bytes-from.bytes) / float64(to.step-from.step)
+}
+
+// heapRates returns by how much the heap grew in each step after first, up to
+// last, in two ways. The blocks in use are counted by a census, at odd times. The
+// heap's pages are counted after each step, but a leak can fill holes for long.
+func (p *Process) heapRates(first, last int) (inUse, pages float64, censuses int) {
+	t := p.Timeline
+	var used, loose []point
+	for _, r := range p.Readings.host().between(t.EndOf(first), t.EndOf(last)) {
+		// Large blocks have mappings, whose growth is judged like any other's.
+		used = append(used, point{t.StepAt(r.Time), r.Lines[string(record.Heap)] - r.Figures[record.MappedBlocks]})
+	}
+	const most = 256
+	for step := first; step <= last; step += 1 + (last-first)/most {
+		loose = append(loose, point{step, t.Loose(step)})
+	}
+	return floorRate(used), floorRate(loose), len(used)
+}
+
+func (p *Process) heapRate(first, last int) float64 {
+	inUse, pages, _ := p.heapRates(first, last)
+	return max(inUse, pages)
+}
+
+// HeapGrowth returns the bytes a step by which the heap has grown since some
+// step, or zero unless that is enough to ask who allocates them.
+func (p *Process) HeapGrowth(since int) int64 {
+	first, last := max(since, 2), p.Timeline.Count
+	if last-first < minHeapSteps-1 {
+		return 0
+	}
+	inUse, pages, censuses := p.heapRates(first, last)
+	// Pages alone also grow as glibc settles in. They serve if a census takes too long.
+	const patience = 8 * minHeapGrowth
+	rate, steps := max(inUse, pages), float64(last-first)
+	agreed := inUse*steps >= minHeapGrowth/4 || censuses < 2 && pages*steps >= patience && p.Timeline.EndOf(last).Sub(p.Timeline.EndOf(first)).Seconds() > 3
+	if !agreed || rate*steps < minHeapGrowth || p.heapRate((first+last)/2, last) < rate/4 && last-first >= 2*minHeapSteps {
+		return 0
+	}
+	return int64(math.Ceil(rate))
+}
+
+// heapLeaks judges the sampled sites by the latest window that was long enough.
+func (p *Process) heapLeaks(sites []*site, steps int) (findings []Finding) {
+	var w phase.HeapWindow
+	for _, candidate := range p.Timeline.HeapWindows {
+		if candidate.Last = min(candidate.Last, steps); candidate.Last-candidate.First+1 >= minHeapSteps {
+			w = candidate
+		}
+	}
+	if w.Period == 0 {
+		return nil
+	}
+	span := w.Last - w.First
+	// A window can be too short for the counters to move, so they look further back too.
+	counted := max(p.heapRate(w.First, steps), p.heapRate(max(2, w.First-max(span, 2*minHeapSteps)), steps))
+	if later := (w.Last + steps) / 2; steps-later >= span && p.heapRate(later, steps) < counted/4 {
+		return nil
+	}
+
+	var total int64
+	for _, s := range sites {
+		total += max(0, s.growth(w.First, w.Last).bytes)
+	}
+	for _, s := range sites {
+		grown := s.growth(w.First, w.Last)
+		rate := float64(grown.bytes) / float64(span)
+		// What the counters do not see at all only replaces blocks from before the window.
+		if s.Stack == nil || grown.bytes < minSamples*w.Period || grown.bytes < total/8 || !s.growsThroughout(w) || counted < rate/32 {
+			continue
+		}
+		f := s.Finding
+		f.Pool.Layer, f.BytesPerStep = record.Heap, int64(math.Ceil(rate))
+		f.FirstStep = p.heapOnset(w.First, counted)
+		f.Bytes = f.BytesPerStep * int64(steps-f.FirstStep+1)
+		f.Evidence = fmt.Sprintf("malloc was sampled for %d steps from step %d, in which this line kept about %s more blocks, of %s on average; "+
+			"the resident heap grows by %s a step", span+1, w.First, humanize.Comma(grown.blocks), size(grown.bytes/max(grown.blocks, 1)), size(int64(counted)))
+		unseen := counted < rate/2
+		if unseen {
+			f.Evidence += ", so the blocks are mostly untouched, or replace older ones"
+		}
+		f.Confidence = p.confidence(span < 5, span < 8, unseen, unseen)
+		f.Advice = advice(&f, true)
+		findings = append(findings, f)
+	}
+	return findings
+}
+
+// growsThroughout reports whether a site grew in each third of a window, as a
+// buffer that is resized once, or fills, does not.
+func (s *site) growsThroughout(w phase.HeapWindow) bool {
+	span, total := w.Last-w.First, s.growth(w.First, w.Last).bytes
+	for third := range 3 {
+		from, to := w.First+span*third/3, w.First+span*(third+1)/3
+		if s.growth(from, to).bytes*int64(span) < total*int64(to-from)/3 {
+			return false
+		}
+	}
+	return true
+}
+
+// heapOnset estimates the step in which growth began that went on at some rate from a later step.
+func (p *Process) heapOnset(seen int, rate float64) int {
+	if seen < 4 {
+		return 1
+	}
+	share := p.heapRate(2, seen) / rate
+	if share > 0.5 {
+		return 1
+	}
+	return seen - int(max(share, 0)*float64(seen))
+}

@@ -1,0 +1,56 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/memphase/memphase/record"
+)
+
+// pythonLeak judges the interpreter's arenas as a whole, and blames the line
+// that asked for most of those which stayed.
+//
+// That line may only have found the arenas full. It is the leaking one if no
+// other code makes many short-lived objects, which shows as arenas that are given
+// back. docs/layers.md has the measurements behind the confidence.
+func (p *Process) pythonLeak(sites []*site, steps int) []Finding {
+	all := &site{}
+	for _, s := range sites {
+		all.changes = mergeByStep(all.changes, s.changes)
+	}
+	if !p.findGrowth(all, steps) {
+		return nil
+	}
+	t := all.trend
+	sites = slices.DeleteFunc(slices.Clone(sites), func(s *site) bool { return s.Stack == nil })
+	grown := func(s *site) int64 { return s.growth(t.base.step, t.end.step).bytes }
+	top := slices.MaxFunc(sites, func(a, b *site) int { return int(grown(a) - grown(b)) })
+	all.Finding, all.Bytes = top.Finding, t.end.bytes-t.base.bytes
+
+	f := p.finding(all)
+	returned := 0
+	for _, ph := range p.Timeline.Phases() {
+		if !isNested(ph.Path) {
+			returned += int(ph.Freed(record.Python) / arena)
+		}
+	}
+	share := 100 * grown(top) / max(f.Bytes, 1)
+	f.Evidence = fmt.Sprintf("Python's arenas of small objects %s; this line asked for %d%% of them", t.describe(p.Timeline), min(share, 100))
+	switch {
+	case 4*returned > t.end.step:
+		f.Confidence = Low
+		f.Evidence += ", but short-lived objects fill and empty arenas too, so it may be innocent: look at what any phase keeps"
+	case share < 80 || f.BytesPerStep < arena:
+		f.Confidence = Low
+		f.Evidence += ", but at this rate whichever line finds the arenas full is blamed: look at what any phase keeps"
+	case f.Confidence == High:
+		f.Confidence = Medium
+	}
+	return []Finding{f}
+}
+
+const arena = 1 << 20
+
+func isNested(path string) bool {
+	return slices.Contains([]byte(path), '/')
+}

@@ -1,0 +1,68 @@
+package diagnose
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/memphase/memphase/phase"
+	"github.com/memphase/memphase/record"
+)
+
+// A SharedFile is all that is known of one inode of shared memory.
+type SharedFile struct {
+	record.SharedFile
+	Host string
+	// Phase and Site say where it was created, if that was seen.
+	Phase string
+	Site  record.Frame
+	// LeftBehind is set if it still had its name when its creator had ended.
+	LeftBehind bool
+}
+
+// Mishap reports whether a file was left behind, removed from outside the job,
+// or missed by someone who wanted to remove it.
+func (f *SharedFile) Mishap() bool {
+	return f.LeftBehind || f.FailedUnlinks > 0 || f.Unlink != nil && f.Unlink.Outside
+}
+
+// SharedFiles lists those that lasted, or had a mishap: the latter first, then by size.
+func (r *Report) SharedFiles() []SharedFile {
+	type key struct {
+		host  string
+		id    int64
+		inode uint64
+	}
+	latest := make(map[key]SharedFile)
+	for i := range r.Processes {
+		p := &r.Processes[i]
+		for _, f := range p.SharedFiles {
+			if k := (key{p.Host, f.ID, f.Inode}); !f.Time.Before(latest[k].Time) {
+				latest[k] = SharedFile{SharedFile: f, Host: p.Host}
+			}
+		}
+	}
+
+	files := slices.Collect(maps.Values(latest))
+	for i := range files {
+		f := &files[i]
+		j := slices.IndexFunc(r.Processes, func(p Process) bool { return p.Host == f.Host && p.PID == f.Creator })
+		if j < 0 || f.Stack == nil {
+			continue
+		}
+		creator := &r.Processes[j]
+		f.Phase = creator.Timeline.PhaseOf(f.Stack)
+		f.Site, _ = phase.Site(f.Stack)
+		f.LeftBehind = f.Named && (creator.Ending == record.Exited || creator.Ending == record.Killed)
+	}
+	rank := func(f SharedFile) int {
+		if f.Mishap() {
+			return 0
+		}
+		return 1
+	}
+	slices.SortFunc(files, func(a, b SharedFile) int {
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(b.Size, a.Size), cmp.Compare(a.Host, b.Host), cmp.Compare(a.ID, b.ID))
+	})
+	return files
+}

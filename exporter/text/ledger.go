@@ -1,0 +1,155 @@
+package text
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/record"
+)
+
+// How many rows of a kind are shown.
+const (
+	ledgerProcesses = 10
+	segmentSites    = 5
+)
+
+var remarks = map[string]string{
+	string(record.Managed):  "part of cuda-driver, which NVML leaves out",
+	string(record.Unmapped): "given back to the driver, though PyTorch counts it",
+	diagnose.Context:        "CUDA's context, kernels and libraries",
+	record.HeapKept:         "freed, and kept by glibc",
+	record.CopiedSinceFork:  "the parent's pages, copied when written to",
+	record.Inherited:        "still shared with the parent",
+	record.Files:            "the kernel can take these back",
+}
+
+func (p *page) ledger(l *diagnose.Ledger, title string) {
+	header := []string{title, "", "", ""}
+	if !l.Since.IsZero() {
+		header[2] = "in " + span(l.Time.Sub(l.Since))
+	}
+	rows := [][]string{header}
+	var hidden []diagnose.Line
+	for i, line := range l.Lines {
+		if i >= ledgerProcesses && strings.HasPrefix(line.Name, "pid ") {
+			hidden = append(hidden, line)
+			continue
+		}
+		if hidden != nil {
+			rows, hidden = append(rows, lineRow(l, others(hidden))), nil
+		}
+		rows = append(rows, lineRow(l, line))
+	}
+	p.table(append(rows, lineRow(l, l.Total)))
+	if l.Note != "" {
+		p.Truncate(p.Len() - 1)
+		p.field("note", l.Note)
+		p.line("")
+	}
+}
+
+func span(d time.Duration) string {
+	if d > time.Minute {
+		return d.Round(time.Second).String()
+	}
+	return d.Round(100 * time.Millisecond).String()
+}
+
+func others(lines []diagnose.Line) diagnose.Line {
+	sum := diagnose.Line{Name: english.Plural(len(lines), "more process", "more processes")}
+	for _, line := range lines {
+		sum.Bytes, sum.Growth = sum.Bytes+line.Bytes, sum.Growth+line.Growth
+	}
+	return sum
+}
+
+func lineRow(l *diagnose.Ledger, line diagnose.Line) []string {
+	row := []string{line.Name, size(line.Bytes), "", remarks[line.Name]}
+	if line.Bytes == record.Unknown {
+		row[1] = "unknown"
+	} else if !l.Since.IsZero() {
+		row[2] = growth(line.Growth)
+	}
+	switch line.Name {
+	case string(record.CUDACache):
+		row[3] = cacheRemark(l.Figures)
+	case l.Total.Name:
+		row[3] = totalRemark(l)
+	}
+	return row
+}
+
+func cacheRemark(f record.Amounts) string {
+	between := func(least int64) string {
+		if f[diagnose.Undecided] == 0 {
+			return size(least)
+		}
+		return size(least) + " to " + size(least+f[diagnose.Undecided])
+	}
+	return fmt.Sprintf("empty_cache would return %s; live blocks pin %s", between(f[diagnose.Returnable]), between(f[diagnose.Fragments]))
+}
+
+func totalRemark(l *diagnose.Ledger) string {
+	var parts []string
+	add := func(figure, format string) {
+		if l.Figures[figure] > 0 {
+			parts = append(parts, fmt.Sprintf(format, size(l.Figures[figure])))
+		}
+	}
+	if l.Scope == record.HostScope {
+		parts = append(parts, english.Plural(int(l.Figures[record.Threads]), "thread", ""),
+			english.Plural(int(l.Figures[record.Descriptors]), "descriptor", ""))
+	}
+	add(record.Limit, "of %s")
+	add(record.Reserved, "besides %s that the driver keeps")
+	add(record.Swapped, "%s swapped out")
+	add(diagnose.ImportedBytes, "besides %s of other processes'")
+	return strings.Join(parts, ", ")
+}
+
+func (p *page) ledgers(process *diagnose.Process) {
+	for _, l := range process.Ledgers() {
+		title := "RESIDENT"
+		if l.Scope == record.GPUScope {
+			title = strings.Replace(fmt.Sprint("GPU ", l.Device), "-1", "?", 1)
+		}
+		p.ledger(&l, title)
+	}
+}
+
+func (p *page) sharedLedgers(report *diagnose.Report) {
+	for _, l := range report.Ledgers() {
+		// A cgroup that is mostly other people's says little, unless it is nearly full.
+		limit := l.Figures[record.Limit]
+		if p.summary && l.Scope == record.CgroupScope && (limit == 0 || l.Total.Bytes < limit/2) {
+			continue
+		}
+		if l.Scope == record.CgroupScope {
+			p.line("cgroup %s on %s", l.Subject, l.Host)
+		} else {
+			p.line("%s on %s", l.Subject, l.Host)
+		}
+		p.ledger(&l.Ledger, "USED")
+	}
+}
+
+func segmentRows(process *diagnose.Process) [][]string {
+	rows := [][]string{{"SEGMENTS made in", "at", "GPU", "count", "size"}}
+	sites := process.SegmentSites()
+	for _, s := range sites[:min(len(sites), segmentSites)] {
+		rows = append(rows, []string{s.Phase, shortPlace(s.Site), fmt.Sprint(s.Device), fmt.Sprint(s.Count), size(s.Bytes)})
+	}
+	return rows
+}
+
+func callRows(process *diagnose.Process) [][]string {
+	rows := [][]string{{"CUDA CALL", "count", "failed", "time"}}
+	for _, c := range process.Timeline.Calls() {
+		rows = append(rows, []string{c.Function, fmt.Sprint(c.Count), fmt.Sprint(c.Failed), duration(c.Time)})
+	}
+	return rows
+}

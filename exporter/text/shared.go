@@ -1,0 +1,87 @@
+package text
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/record"
+)
+
+const (
+	reportedFiles, summaryFiles = 12, 3
+	// tinyFile is the size of those that OpenMP leaves behind for every worker.
+	tinyFile = 4096
+)
+
+func (p *page) sharedFiles(report *diagnose.Report) {
+	files := slices.DeleteFunc(report.SharedFiles(), func(f diagnose.SharedFile) bool {
+		return f.Size <= tinyFile || p.summary && !f.Mishap()
+	})
+	if len(files) == 0 {
+		return
+	}
+	var left, leftBytes int64
+	for _, f := range files {
+		if f.LeftBehind {
+			left, leftBytes = left+1, leftBytes+f.Size
+		}
+	}
+	if left > 0 {
+		p.line("shared memory: %s in %s was left behind", size(leftBytes), english.Plural(int(left), "file", ""))
+	} else {
+		p.line("shared memory")
+	}
+
+	shown := p.limit(min(len(files), reportedFiles), summaryFiles)
+	for _, f := range files[:shown] {
+		p.line("  %s   %s", f.Name, size(f.Size))
+		p.field("", strings.Join(story(&f), "; "))
+	}
+	if more := len(files) - shown; more > 0 {
+		p.line("  and %d more, which --format json lists", more)
+	}
+	p.line("")
+}
+
+func story(f *diagnose.SharedFile) (events []string) {
+	if f.Creator == 0 {
+		events = append(events, "its creation was not seen")
+	} else {
+		events = append(events, strings.Replace(fmt.Sprintf("made by pid %d in %s, %s", f.Creator, f.Phase, shortPlace(f.Site)), " in ,", ",", 1))
+	}
+	for i, pids := range [][]int{f.Mappers, f.Holders} {
+		if len(pids) > 0 {
+			events = append(events, []string{"mapped by ", "held open by "}[i]+strings.Trim(fmt.Sprint(pids), "[]"))
+		}
+	}
+	if f.Unlink != nil {
+		events = append(events, "unlinked by "+unlinker(f.Unlink))
+	}
+	if u := f.FailedUnlink; u != nil {
+		events = append(events, fmt.Sprintf("%s failed, the last by %s: %v", english.Plural(f.FailedUnlinks, "unlink", ""), unlinker(u), syscall.Errno(u.Errno)))
+	}
+	switch {
+	case f.LeftBehind:
+		return append(events, "left behind")
+	case f.Gone:
+		return append(events, "gone")
+	default:
+		return append(events, "still there")
+	}
+}
+
+func unlinker(u *record.Unlink) string {
+	who := fmt.Sprintf("pid %d (%s)", u.PID, u.Program)
+	if u.PID == 0 {
+		who = u.Program
+	}
+	if u.Outside {
+		who += ", from outside the job,"
+	}
+	return who + " at " + u.Time.Local().Format("15:04:05")
+}

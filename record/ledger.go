@@ -1,0 +1,119 @@
+package record
+
+import "time"
+
+// Views look at memory that the layers hold already, or that is nobody's here.
+// They are kept like layers, and must not be added to them.
+const (
+	// The kernel's counts of resident memory. They can lag by a few pages for each CPU.
+	ResidentAnon  Layer = "rss-anon"
+	ResidentFile  Layer = "rss-file"
+	ResidentShmem Layer = "rss-shmem"
+	// CacheIdle is the cache in wholly free segments, and CacheFragments that in
+	// segments with live blocks. Of the rest it is not known which it is.
+	CacheIdle      Layer = "cuda-idle"
+	CacheFragments Layer = "cuda-fragments"
+	// Segments are those of PyTorch's allocator, by the stack that needed them.
+	Segments Layer = "cuda-segments"
+	// Unmapped is what PyTorch counts as reserved, though it has gone back to the driver.
+	Unmapped Layer = "cuda-unmapped"
+	// Managed is the part of CUDADriver that can live on the host as well.
+	Managed Layer = "cuda-managed"
+	// Imported is device memory of other processes. One kind of import has no size.
+	Imported Layer = "cuda-imported"
+	// HeapSample is the estimate from malloc's sampled blocks. It means something
+	// only while HeapPeriod, the bytes that a sample stands for, is not zero.
+	HeapSample Layer = "heap-sample"
+	HeapPeriod Layer = "heap-period"
+)
+
+var views = []Layer{
+	ResidentAnon, ResidentFile, ResidentShmem, CacheIdle, CacheFragments, Segments, Unmapped, Managed, Imported, HeapSample, HeapPeriod,
+}
+
+// A Scope is what a reading measures.
+type Scope string
+
+// The scopes.
+const (
+	// HostScope is the resident memory of a process.
+	HostScope Scope = "host"
+	// GPUScope is all that NVML says a process holds on one GPU.
+	GPUScope Scope = "gpu"
+	// DeviceScope is a whole GPU, and CgroupScope a whole cgroup.
+	DeviceScope Scope = "device"
+	CgroupScope Scope = "cgroup"
+)
+
+// Unknown is an amount that could not be measured.
+const Unknown = -1
+
+// A Reading sets a total from the kernel or NVML beside its measured parts.
+type Reading struct {
+	Time  time.Time
+	Scope Scope
+	// Subject is the UUID of a GPU, or the path of a cgroup.
+	Subject string
+	// Device is the process's index for the GPU, or NoDevice.
+	Device int
+	Total  int64
+	// Lines are parts of the total, and Figures are other measurements.
+	Lines, Figures Amounts
+	// Note says why the reading is partial.
+	Note string
+}
+
+// Amounts are numbers by name, which may come from the job.
+type Amounts map[string]int64
+
+// The lines that are not named after a layer or a process.
+const (
+	HeapKept        = "heap-kept"
+	Stacks          = "stacks"
+	ProgramData     = "program-data"
+	Files           = "files"
+	BeforeAttach    = "before-attach"
+	Inherited       = "inherited"
+	CopiedSinceFork = "copied-since-fork"
+	// Traced is what the calls that were seen account for.
+	Traced = "traced"
+	Kernel = "kernel"
+	Self   = "memphase"
+)
+
+// The figures.
+const (
+	Anonymous   = "anonymous_bytes"
+	Shared      = "shared_bytes"
+	Swapped     = "swapped_bytes"
+	Limit       = "limit_bytes"
+	Reserved    = "reserved_bytes"
+	Threads     = "threads"
+	Descriptors = "descriptors"
+	// MappedBytes is the size of the mmap layer, touched or not, and MappedBlocks
+	// that of the heap's blocks which have mappings of their own.
+	MappedBytes  = "mapped_bytes"
+	MappedBlocks = "mapped_block_bytes"
+)
+
+// A Call sums up the calls of one function of CUDA's.
+type Call struct {
+	Function      string
+	Count, Failed int64
+	Time          time.Duration
+}
+
+// AddCalls adds calls to a list that has each function once.
+func AddCalls(sums []Call, calls ...Call) []Call {
+next:
+	for _, c := range calls {
+		for i := range sums {
+			if s := &sums[i]; s.Function == c.Function {
+				s.Count, s.Failed, s.Time = s.Count+c.Count, s.Failed+c.Failed, s.Time+c.Time
+				continue next
+			}
+		}
+		sums = append(sums, c)
+	}
+	return sums
+}

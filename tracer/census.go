@@ -1,0 +1,189 @@
+package tracer
+
+import (
+	"errors"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/books"
+	"github.com/memphase/memphase/tracer/internal/bpf"
+	"github.com/memphase/memphase/tracer/internal/resident"
+)
+
+// A census reads a process's page tables and heap, which takes time in
+// proportion to its memory, and briefly holds its mmap lock.
+const (
+	// censusRest is how many times longer than they take censuses are spaced, once
+	// censusCredit of work has been spent.
+	censusRest   = 50
+	censusCredit = 3 * time.Second
+	// The period grows with the age of a process, as what is recorded adds up.
+	minCensusPeriod = 400 * time.Millisecond
+	maxCensusPeriod = 10 * time.Second
+)
+
+type censusState struct {
+	// barred is set for a process that has no memory of its own, or cannot be read.
+	barred  bool
+	takenAt time.Time
+	// proportional and files are from the last census, for its cgroup's ledger.
+	proportional int64
+	files        []resident.SharedFile
+}
+
+func (t *Tracer) takeCensuses() {
+	// paidUntil runs ahead of the clock as work is done.
+	paidUntil := time.Now()
+	for t.pause(max(minCensusPeriod/4, time.Until(paidUntil)-censusRest*censusCredit)) {
+		start := time.Now()
+		due := t.dueForCensus()
+		for _, p := range due {
+			if !t.pause(0) {
+				return
+			}
+			t.takeCensus(p)
+		}
+		if len(due) > 0 {
+			t.readCgroups(due)
+		}
+		if paidUntil.Before(start) {
+			paidUntil = start
+		}
+		paidUntil = paidUntil.Add(censusRest * time.Since(start))
+	}
+}
+
+// dueForCensus returns all processes if any is due, so that their sums are of one time.
+func (t *Tracer) dueForCensus() []*process {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now := t.wallTime(monotonic())
+	candidates := slices.DeleteFunc(t.sortedProcesses(), func(p *process) bool {
+		// Most of the programs that scripts run are gone by then.
+		return p.Ending != "" || p.census.barred || !p.Late && now.Sub(p.Start) < minCensusPeriod/2
+	})
+	due := slices.ContainsFunc(candidates, func(p *process) bool {
+		return now.Sub(p.census.takenAt) >= min(max(now.Sub(p.Start)/200, minCensusPeriod), maxCensusPeriod)
+	})
+	if !due {
+		return nil
+	}
+	return candidates
+}
+
+func (t *Tracer) takeCensus(p *process) {
+	var at uint64
+	var mapped, mappedBlocks int64
+	var census *resident.Census
+	target, err := resident.Open(p.PID)
+	if err == nil {
+		defer target.Close()
+		census, err = target.Census(func() resident.Known {
+			at = monotonic()
+			known := resident.Known{Tensors: t.cpuTensors(p), Forked: p.forked}
+			_ = t.catchUp() // Drain reports a reader that has stopped.
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			known.Regions, known.ForeignAllocator = p.regions(), p.hasOwnAllocator()
+			mapped = p.account.Level(record.Pool{Layer: record.Mmap, Device: record.NoDevice})
+			mappedBlocks = p.account.Level(record.Pool{Layer: record.Heap, Device: record.NoDevice})
+			return known
+		})
+	}
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch {
+	case p.Ending != "" || gone(err) || errors.Is(err, resident.ErrGone):
+		p.census.takenAt = t.wallTime(monotonic())
+		return
+	case err != nil:
+		p.census.barred = true
+		p.note("resident memory cannot be read: %v", err)
+		return
+	}
+	p.census = censusState{takenAt: t.wallTime(at), proportional: census.ProportionalAnon, files: census.SharedFiles}
+	reading := hostReading(census)
+	reading.Time = p.census.takenAt
+	reading.Figures[record.MappedBytes], reading.Figures[record.MappedBlocks] = mapped, mappedBlocks
+	p.readings = append(p.readings, reading)
+	t.observeSharedFiles(p, at)
+}
+
+func (t *Tracer) cpuTensors(p *process) (tensors []resident.Range) {
+	// Tensors that are missed count as heap.
+	_ = eachEntry(t.kernel.Blocks.BatchLookup, func(key bpf.KernelBlockKey, block bpf.KernelBlock) {
+		if key.Process == p.id() && key.Pool == bpf.HostPool {
+			tensors = append(tensors, resident.Range{Start: key.Address, Size: uint64(block.Size)})
+		}
+	})
+	return tensors
+}
+
+var lineOfUse = map[books.Use]resident.Line{
+	books.Plain: resident.Mmap, books.Reservation: resident.Mmap,
+	books.MallocBlock: resident.Heap, books.AllocatorPool: resident.Heap,
+	books.PythonArena: resident.Python, books.ThreadStack: resident.Stacks, books.Variables: resident.ProgramData,
+	books.Tensor: resident.Tensor, books.PageLocked: resident.Pinned, books.Prior: resident.BeforeAttach,
+}
+
+func (p *process) regions() (regions []resident.Region) {
+	for _, r := range p.account.Regions() {
+		line, ok := lineOfUse[r.Use]
+		if line == resident.BeforeAttach && p.forked {
+			line = resident.CopiedSinceFork
+		}
+		if ok {
+			regions = append(regions, resident.Region{Range: resident.Range(r.Range), Line: line})
+		}
+	}
+	return regions
+}
+
+var lineNames = [resident.NumLines]string{
+	resident.Tensor: string(record.CPUTensor), resident.Pinned: string(record.Pinned), resident.Heap: string(record.Heap),
+	resident.Python: string(record.Python), resident.Mmap: string(record.Mmap), resident.Shm: string(record.Shm),
+	resident.HeapKept: record.HeapKept, resident.Stacks: record.Stacks, resident.ProgramData: record.ProgramData,
+	resident.Files: record.Files, resident.BeforeAttach: record.BeforeAttach,
+	resident.Inherited: record.Inherited, resident.CopiedSinceFork: record.CopiedSinceFork,
+}
+
+func hostReading(c *resident.Census) record.Reading {
+	r := record.Reading{
+		Scope: record.HostScope, Device: record.NoDevice, Total: c.Anon + c.File + c.Shmem, Lines: make(record.Amounts),
+		Figures: record.Amounts{
+			record.Anonymous: c.Anon, record.Shared: c.Shmem, record.Swapped: c.Swap,
+			record.Threads: int64(c.Threads), record.Descriptors: int64(c.Descriptors),
+		},
+	}
+	for line, bytes := range c.Lines {
+		r.Lines[lineNames[line]] = bytes
+	}
+	maps.DeleteFunc(r.Lines, func(_ string, bytes int64) bool { return bytes == 0 })
+	if c.Unsteady {
+		r.Note = "memory came and went while it was counted"
+	}
+	return r
+}
+
+func (t *Tracer) observeSharedFiles(p *process, now uint64) {
+	for _, f := range p.census.files {
+		// Shared anonymous memory goes by this name, and counts as a mapping.
+		if f.Name == "zero" && !f.Linked {
+			continue
+		}
+		file := books.File{Inode: books.Inode{Filesystem: f.Device, Number: f.Inode}, Name: f.Name, Size: uint64(f.Size), Linked: f.Linked}
+		if t.segments.Observe(&p.account, file, f.Mapped, f.Open, now) && f.Linked {
+			_ = t.kernel.WatchedNames.Put(bpf.HashName(f.Name), true) // The table evicts, and is never full.
+		}
+	}
+}
+
+// ownMemory returns memphase's anonymous memory.
+func ownMemory() int64 {
+	status, _ := statusOf(os.Getpid()) // Without it, the ledger has more that is unexplained.
+	return int64(status.RssAnon)
+}

@@ -1,0 +1,121 @@
+package tracer
+
+import (
+	"slices"
+	"time"
+
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/books"
+	"github.com/memphase/memphase/tracer/internal/bpf"
+)
+
+// A driverCall is a call into CUDA that has succeeded, or a release that is about to.
+type driverCall struct {
+	*bpf.KernelDriverEvent
+	account *books.Account
+	device  int
+	stack   *record.Stack
+}
+
+type effect func(driverCall)
+
+// cudaTargets lists the driver's functions, and those of the runtime that begin
+// with the same arguments. Releases come first, as among the other targets.
+var cudaTargets = slices.Concat(
+	cuda(bpf.KernelHookHOOK_DEVICE_FREE, frees(record.CUDADriver),
+		"cuMemFree_v2", "cudaFree", "cuMemFreeAsync", "cuMemFreeAsync_ptsz", "cudaFreeAsync", "cudaFreeAsync_ptsz"),
+	cuda(bpf.KernelHookHOOK_RELEASE, frees(record.Pinned), "cuMemFreeHost", "cudaFreeHost", "cuMemHostUnregister", "cudaHostUnregister"),
+	cuda(bpf.KernelHookHOOK_RELEASE, frees(record.Imported), "cuIpcCloseMemHandle", "cudaIpcCloseMemHandle"),
+	cuda(bpf.KernelHookHOOK_RELEASE, func(c driverCall) { c.account.ReleaseHandle(c.Args[0]) }, "cuMemRelease"),
+	cuda(bpf.KernelHookHOOK_DEVICE_UNMAP, func(c driverCall) { c.account.Withdraw(c.argumentRange(), c.Busy) }, "cuMemUnmap"),
+
+	cuda(bpf.KernelHookHOOK_DEVICE_ALLOC, allocates(books.DeviceMemory),
+		"cuMemAlloc_v2", "cudaMalloc", "cuMemAllocAsync", "cuMemAllocAsync_ptsz", "cudaMallocAsync", "cudaMallocAsync_ptsz",
+		"cuMemAllocFromPoolAsync", "cuMemAllocFromPoolAsync_ptsz", "cudaMallocFromPoolAsync", "cudaMallocFromPoolAsync_ptsz"),
+	cuda(bpf.KernelHookHOOK_DEVICE_ALLOC, allocates(books.ManagedMemory), "cuMemAllocManaged", "cudaMallocManaged"),
+	cuda(bpf.KernelHookHOOK_ACQUIRE, allocatesRows, "cuMemAllocPitch_v2", "cudaMallocPitch"),
+	cuda(bpf.KernelHookHOOK_ACQUIRE, allocates(books.PinnedMemory), "cuMemHostAlloc", "cuMemAllocHost_v2", "cudaHostAlloc", "cudaMallocHost"),
+	cuda(bpf.KernelHookHOOK_ACQUIRE, registers, "cuMemHostRegister_v2", "cudaHostRegister"),
+	cuda(bpf.KernelHookHOOK_ACQUIRE, opens, "cuIpcOpenMemHandle", "cuIpcOpenMemHandle_v2", "cudaIpcOpenMemHandle", "cuMemPoolImportPointer"),
+
+	cuda(bpf.KernelHookHOOK_ACQUIRE, createsPages, "cuMemCreate"),
+	cuda(bpf.KernelHookHOOK_ACQUIRE, importsPages, "cuMemImportFromShareableHandle"),
+	cuda(bpf.KernelHookHOOK_ACQUIRE, func(c driverCall) { c.account.RetainHandle(c.Results[0], c.Args[1]) }, "cuMemRetainAllocationHandle"),
+	cuda(bpf.KernelHookHOOK_DEVICE_MAP, func(c driverCall) { c.account.MapHandle(c.argumentRange(), c.Args[3]) }, "cuMemMap"),
+
+	cuda(bpf.KernelHookHOOK_SET_DEVICE, nil, "cudaSetDevice"),
+	cuda(bpf.KernelHookHOOK_RETAIN_CONTEXT, nil, "cuDevicePrimaryCtxRetain"),
+	cuda(bpf.KernelHookHOOK_SET_CONTEXT, nil, "cuCtxSetCurrent", "cuCtxPushCurrent_v2"),
+)
+
+func cuda(hook bpf.KernelHook, effect effect, symbols ...string) (targets []target) {
+	for _, symbol := range symbols {
+		targets = append(targets, target{symbol: symbol, hook: hook, args: 4, effect: effect})
+	}
+	return targets
+}
+
+func (c driverCall) argumentRange() books.Range {
+	return books.Range{Start: c.Args[0], Size: c.Args[1]}
+}
+
+func (c driverCall) acquire(kind books.Kind, size uint64) {
+	// A request for no bytes gives no address.
+	if c.Results[0] != 0 {
+		c.account.Acquire(kind, books.Range{Start: c.Results[0], Size: size}, c.device, c.stack)
+	}
+}
+
+func frees(layer record.Layer) effect {
+	return func(c driverCall) { c.account.Free(c.Args[0], layer, c.Busy) }
+}
+
+func allocates(kind books.Kind) effect {
+	return func(c driverCall) { c.acquire(kind, c.Args[1]) }
+}
+
+func allocatesRows(c driverCall) {
+	pitch, height := c.Results[1], c.Args[3]
+	c.acquire(books.DeviceMemory, pitch*height)
+}
+
+func opens(c driverCall) {
+	c.acquire(books.ImportedMemory, 0)
+}
+
+func registers(c driverCall) {
+	c.account.Acquire(books.RegisteredMemory, c.argumentRange(), record.NoDevice, c.stack)
+}
+
+func createsPages(c driverCall) {
+	// This is the location in a CUmemAllocationProp.
+	const onDevice = 1
+	kind, location, device := books.DeviceMemory, uint32(c.Results[2]), int(c.Results[2]>>32)
+	if location != onDevice {
+		kind = books.PinnedMemory
+	}
+	c.account.CreateHandle(kind, c.Results[0], c.Args[1], device, c.stack)
+}
+
+func importsPages(c driverCall) {
+	c.account.CreateHandle(books.ImportedMemory, c.Results[0], 0, c.device, c.stack)
+}
+
+func (t *Tracer) onDriver(p *process, event *bpf.KernelDriverEvent) {
+	h, target := &event.Header, targets[event.Cookie>>8]
+	if h.Kind == bpf.KernelEventKindEVENT_DRIVER_RETURN {
+		p.intervals.addCall(h.Interval, record.Call{
+			Function: target.symbol, Count: 1, Failed: int64(min(event.Error, 1)), Time: time.Duration(event.Duration),
+		})
+		// A release was booked when it began.
+		if event.Error != 0 || target.hook >= bpf.KernelHookHOOK_DEVICE_FREE {
+			return
+		}
+	}
+	device := int(event.Device)
+	if device < 0 && !p.gpus.older {
+		// A thread that chooses no GPU has the first.
+		device = 0
+	}
+	target.effect(driverCall{event, &p.account, max(device, record.NoDevice), t.stack(p, h.Stack)})
+}

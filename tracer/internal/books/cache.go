@@ -1,0 +1,121 @@
+package books
+
+import (
+	"slices"
+
+	"github.com/memphase/memphase/record"
+)
+
+// A cacheBook follows what PyTorch's allocator has reserved. That reports only
+// when a tensor comes or goes, and empty_cache makes no report: so in between,
+// the driver's calls stand in.
+//
+// All that is reserved is booked as cache. Whoever reads the journal subtracts the tensors.
+type cacheBook struct {
+	// dropped lists the segments that went back to the driver, and that PyTorch
+	// counts still or may do.
+	dropped []droppedSegment
+	// suspect marks the time at which memory older than the books was released.
+	suspect *Entry
+}
+
+type droppedSegment struct {
+	Range
+	device int
+	// counted is set if PyTorch is known to count it.
+	counted bool
+}
+
+func cacheOf(device int) record.Origin {
+	return record.Origin{Pool: record.Pool{Layer: record.CUDACache, Device: device}}
+}
+
+// Reserved books what PyTorch's allocator says that it holds, after it has put a
+// tensor in a range, which may be empty. What the tensor lies in is a segment.
+func (a *Account) Reserved(device int, reserved int64, tensor Range) {
+	for _, p := range a.device.ranges.overlapping(tensor) {
+		a.claim(p.of, device)
+	}
+
+	surplus := reserved - a.levels[cacheOf(device).Pool]
+	if s := a.device.suspect; s != nil && !s.taken && surplus < 0 {
+		s.Origin, s.Bytes = cacheOf(device), surplus
+		a.levels[s.Pool] += surplus
+	} else {
+		a.book(cacheOf(device), surplus, 0)
+		a.reviewDropped(device, surplus)
+	}
+	a.device.suspect = nil
+}
+
+// claim moves a block from cuda-driver to the allocator.
+func (a *Account) claim(b *deviceBlock, device int) {
+	if b.segment || b.kind == ImportedMemory || b.onHost {
+		return
+	}
+	for _, e := range b.entries {
+		a.strike(e)
+	}
+	b.entries, b.segment, b.device = nil, true, device
+	a.bookBlock(b, record.Segments)
+	if b.kind == ManagedMemory {
+		a.bookBlock(b, record.Managed)
+	}
+	a.book(cacheOf(device), b.size, 0)
+}
+
+func (a *Account) suspectRelease() {
+	if s := a.device.suspect; s == nil || s.taken {
+		a.device.suspect = a.book(record.Origin{}, 0, 0)
+	}
+}
+
+// dropSegment books the release of a segment. If it was busy, that was not
+// PyTorch's doing, but an engine's that has gone to sleep.
+func (a *Account) dropSegment(r Range, device int, busy bool) {
+	a.device.dropped = append(a.device.dropped, droppedSegment{Range: r, device: device})
+	if busy {
+		a.setCounted(&a.device.dropped[len(a.device.dropped)-1], true)
+	} else {
+		a.book(cacheOf(device), -int64(r.Size), 0)
+	}
+}
+
+func (a *Account) setCounted(d *droppedSegment, counted bool) {
+	bytes := int64(d.Size)
+	if d.counted = counted; !counted {
+		bytes = -bytes
+	}
+	a.book(record.Origin{Pool: record.Pool{Layer: record.Unmapped, Device: d.device}}, bytes, 0)
+}
+
+// reviewDropped explains why PyTorch has reserved more or less than the books thought.
+func (a *Account) reviewDropped(device int, surplus int64) {
+	for i := range a.device.dropped {
+		switch d := &a.device.dropped[i]; {
+		case d.device != device:
+		case !d.counted && surplus >= int64(d.Size):
+			a.setCounted(d, true)
+			surplus -= int64(d.Size)
+		case d.counted && -surplus >= int64(d.Size):
+			a.setCounted(d, false)
+			surplus += int64(d.Size)
+		}
+	}
+	a.device.dropped = slices.DeleteFunc(a.device.dropped, func(d droppedSegment) bool { return d.device == device && !d.counted })
+}
+
+// restoreSegment claims pages that are mapped where a segment was, as when an engine wakes.
+func (a *Account) restoreSegment(r Range, b *deviceBlock) {
+	i := slices.IndexFunc(a.device.dropped, func(d droppedSegment) bool { return d.Range == r })
+	if i < 0 {
+		return
+	}
+	d := &a.device.dropped[i]
+	a.claim(b, d.device)
+	if d.counted {
+		a.setCounted(d, false)
+		a.book(cacheOf(d.device), -int64(d.Size), 0)
+	}
+	a.device.dropped = slices.Delete(a.device.dropped, i, i+1)
+}

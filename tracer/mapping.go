@@ -1,0 +1,117 @@
+package tracer
+
+import (
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/memphase/memphase/tracer/internal/books"
+	"github.com/memphase/memphase/tracer/internal/bpf"
+)
+
+// A role says what the mappings are for that a piece of code makes.
+type role int
+
+const (
+	anyCode role = iota
+	glibc
+	loader
+	interpreter
+	// allocator is a malloc that replaces glibc's.
+	allocator
+)
+
+func roleOf(name string) role {
+	switch stem := stem(name); {
+	case stem == "libc":
+		return glibc
+	case stem == "ld":
+		return loader
+	case strings.HasPrefix(stem, "libpython"):
+		return interpreter
+	case slices.ContainsFunc([]string{"libjemalloc", "libtcmalloc", "libmimalloc"}, func(prefix string) bool { return strings.HasPrefix(stem, prefix) }):
+		return allocator
+	default:
+		return anyCode
+	}
+}
+
+func (l *library) role() role {
+	switch {
+	case l == nil:
+		return anyCode
+	case l.python != nil || l.pythonErr != nil:
+		return interpreter
+	default:
+		return roleOf(l.name)
+	}
+}
+
+func (t *Tracer) onLibrary(p *process, event *bpf.KernelFileEvent) {
+	name := bpf.String(event.Name[:])
+	p.text.Set(books.Range{Start: event.Address, Size: event.Size}, roleOf(name))
+	if interesting(name) {
+		t.scan(p, false)
+	}
+}
+
+func (t *Tracer) onMapping(p *process, event *bpf.KernelMemoryEvent) {
+	h := &event.Header
+	r, fixed := books.Range{Start: event.Address, Size: event.Size}, event.Flags&unix.MAP_FIXED != 0
+	switch h.Kind {
+	case bpf.KernelEventKindEVENT_MAP:
+		p.account.Map(r, fixed, p.useOf(event), t.stack(p, h.Stack))
+	case bpf.KernelEventKindEVENT_REMAP:
+		use := books.Plain
+		if p.caller(event) == glibc {
+			use = books.MallocBlock
+		}
+		p.account.Remap(books.Range{Start: event.OldAddress, Size: event.OldSize}, r, fixed, use, t.stack(p, h.Stack))
+	case bpf.KernelEventKindEVENT_UNMAP:
+		p.account.Unmap(r)
+	case bpf.KernelEventKindEVENT_MAPPED_TENSOR:
+		p.account.ClaimForTensor(event.Address)
+	}
+}
+
+// caller returns the role of the code that wanted a system call, which is not
+// glibc for only having wrapped it.
+func (p *process) caller(event *bpf.KernelMemoryEvent) role {
+	if r, _ := p.text.At(event.Callers[0]); r != glibc {
+		return r
+	}
+	// The wrapper may have pushed some registers on top of its return address.
+	for _, word := range event.Callers[1:] {
+		if r, ok := p.text.At(word); ok {
+			return r
+		}
+	}
+	return anyCode
+}
+
+func (p *process) useOf(event *bpf.KernelMemoryEvent) books.Use {
+	// CPython's arenas, and the chunks of its stack of frames.
+	const arena, chunk = 1 << 20, 16 << 10
+	private := event.Flags&unix.MAP_SHARED == 0
+	switch caller := p.caller(event); {
+	case event.Flags&unix.MAP_ANONYMOUS == 0:
+		return books.Other
+	case event.Flags&unix.MAP_STACK != 0:
+		return books.ThreadStack
+	case caller == loader:
+		return books.Variables
+	case caller == allocator:
+		return books.AllocatorPool
+	case caller == glibc && event.Protection == unix.PROT_NONE:
+		return books.Other
+	case caller == glibc:
+		return books.MallocBlock
+	case event.InDriver || event.Protection == unix.PROT_NONE:
+		return books.Reservation
+	case caller == interpreter && private && (event.Size == arena || event.Size == chunk):
+		return books.PythonArena
+	default:
+		return books.Plain
+	}
+}

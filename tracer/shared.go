@@ -1,0 +1,73 @@
+package tracer
+
+import (
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/books"
+	"github.com/memphase/memphase/tracer/internal/bpf"
+)
+
+func (t *Tracer) onSharedFile(p *process, event *bpf.KernelFileEvent) {
+	h := &event.Header
+	file := books.File{
+		Inode:  books.Inode{Filesystem: event.Filesystem, Number: event.Inode},
+		Name:   bpf.String(event.Name[:]),
+		Size:   event.FileSize,
+		Linked: event.Linked,
+	}
+	switch h.Kind {
+	case bpf.KernelEventKindEVENT_SHM_CREATE:
+		t.segments.Create(&p.account, file, event.Descriptor, t.stack(p, h.Stack))
+	case bpf.KernelEventKindEVENT_SHM_RESIZE:
+		t.segments.Resize(&p.account, file, t.stack(p, h.Stack))
+	case bpf.KernelEventKindEVENT_SHM_MAP:
+		t.segments.Map(&p.account, file, books.Range{Start: event.Address, Size: event.Size}, event.Fixed, t.stack(p, h.Stack))
+	case bpf.KernelEventKindEVENT_SHM_CLOSE:
+		p.account.CloseDescriptor(event.Descriptor)
+	}
+}
+
+// onUnlink has no account for a process that is not traced.
+func (t *Tracer) onUnlink(by *books.Account, event *bpf.KernelFileEvent) {
+	removal := books.Removal{
+		Path: bpf.String(event.Name[:]), Time: event.Header.Time, Errno: int(event.Error),
+		PID: int(event.Header.Pid), Program: bpf.String(event.Program[:]), By: by,
+	}
+	t.segments.Unlink(removal, func(file books.File, user *books.Account) bool {
+		_, there := statSharedFile(user, file)
+		return there
+	})
+}
+
+// statSharedFile returns the memory that a file takes, if it is in a process's /dev/shm.
+func statSharedFile(user *books.Account, file books.File) (allocated int64, there bool) {
+	root := ""
+	if user != nil && alive(user.PID) {
+		root = fmt.Sprintf("/proc/%d/root", user.PID)
+	}
+	var stat unix.Stat_t
+	err := unix.Lstat(root+"/dev/shm/"+file.Name, &stat)
+	filesystem := unix.Major(stat.Dev)<<20 | unix.Minor(stat.Dev)
+	return stat.Blocks * 512, err == nil && file.Inode == books.Inode{Filesystem: filesystem, Number: stat.Ino}
+}
+
+func (t *Tracer) tellSharedFiles(now uint64) {
+	owners := make(map[*books.Account]*process)
+	for _, p := range t.processes {
+		owners[&p.account] = p
+	}
+	t.segments.Tell(now, t.wallTime, func(a *books.Account, file record.SharedFile) {
+		owners[a].sharedFiles = append(owners[a].sharedFiles, file)
+	})
+}
+
+// HasNamedFiles reports whether any shared memory that a traced process has
+// created would outlive all processes.
+func (t *Tracer) HasNamedFiles() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.segments.AnyNamed()
+}

@@ -1,0 +1,66 @@
+package tracer
+
+import (
+	"slices"
+
+	"github.com/memphase/memphase/internal/elfprobe"
+	"github.com/memphase/memphase/tracer/internal/bpf"
+)
+
+// A target is a function worth probing.
+type target struct {
+	// symbol is a name, or a prefix and *.
+	symbol string
+	hook   bpf.KernelHook
+	// args is the number of arguments that the hook reads.
+	args int
+	// localTo, if set, names the library that has the symbol but does not export it.
+	localTo string
+	// effect is what a call into CUDA does to the books.
+	effect effect
+}
+
+var targets = slices.Concat(torchTargets, cudaTargets, heapTargets)
+
+const nativeAllocator = "_ZN3c104cuda20CUDACachingAllocator6Native22NativeCachingAllocator"
+
+// torch's functions may throw, so none of them may get a return probe.
+var torchTargets = []target{
+	{symbol: "_ZN3c1027reportMemoryUsageToProfilerE*", hook: bpf.KernelHookHOOK_CUDA_USAGE, args: 5},
+	// Frees come first, so that no block is seen to be born and not to die.
+	{symbol: "_ZN3c1025ProfiledCPUMemoryReporter6DeleteEPv", hook: bpf.KernelHookHOOK_CPU_DELETE, args: 2},
+	{symbol: "_ZN3c1025ProfiledCPUMemoryReporter3NewEPvm", hook: bpf.KernelHookHOOK_CPU_NEW, args: 3},
+	// Optimizers and data loaders call this even when they allocate nothing.
+	{symbol: "_ZN5torch8autograd8profiler25record_function_enter_new*", hook: bpf.KernelHookHOOK_MARKER},
+	{symbol: "_ZN5torch8autograd6Engine7executeE*", hook: bpf.KernelHookHOOK_BACKWARD},
+	{symbol: nativeAllocator + "17endAllocateToPoolE", hook: bpf.KernelHookHOOK_POOL_END, localTo: torchCUDA},
+	{symbol: nativeAllocator + "19beginAllocateToPoolE", hook: bpf.KernelHookHOOK_POOL_BEGIN, localTo: torchCUDA},
+}
+
+// operator new is not among these, as it can throw. libstdc++'s calls malloc.
+var heapTargets = []target{
+	{symbol: "free", hook: bpf.KernelHookHOOK_FREE, args: 1},
+	{symbol: "malloc", hook: bpf.KernelHookHOOK_MALLOC, args: 1},
+	{symbol: "calloc", hook: bpf.KernelHookHOOK_CALLOC, args: 2},
+	{symbol: "realloc", hook: bpf.KernelHookHOOK_REALLOC, args: 2},
+	{symbol: "posix_memalign", hook: bpf.KernelHookHOOK_POSIX_MEMALIGN, args: 3},
+	{symbol: "aligned_alloc", hook: bpf.KernelHookHOOK_MEMALIGN, args: 2},
+	{symbol: "memalign", hook: bpf.KernelHookHOOK_MEMALIGN, args: 2},
+	{symbol: "valloc", hook: bpf.KernelHookHOOK_MALLOC, args: 1},
+}
+
+// place says where the target is to be probed in a file, if it is there.
+func (t target) place(file *elfprobe.File, name string) (elfprobe.Placement, bool) {
+	symbol, ok := file.Match(t.symbol)
+	if t.localTo == stem(name) {
+		symbol, ok = file.FindLocal(t.symbol)
+	}
+	switch {
+	case !ok:
+		return elfprobe.Placement{}, false
+	case t.hook.Returns():
+		return file.PlaceWithReturn(symbol, t.args), true
+	default:
+		return file.Place(symbol, t.args), true
+	}
+}
