@@ -1,50 +1,65 @@
 package books
 
 import (
+	"maps"
 	"testing"
 
 	"github.com/memphase/memphase/record"
 )
 
+const (
+	gpu    = 1
+	handle = 77
+	// granule is the size of the blocks in these tests.
+	granule = 2 << 20
+)
+
+func granules(first, count uint64) Range { return Range{first * granule, count * granule} }
+
+func onGPU(layer record.Layer, stack *record.Stack) record.Origin {
+	return record.Origin{Pool: record.Pool{Layer: layer, Device: gpu}, Stack: stack}
+}
+
+// mapPages creates pages and maps them, and keeps their handle.
+func mapPages(a *Account, r Range, handle uint64, stack *record.Stack) {
+	a.CreateHandle(DeviceMemory, handle, r.Size, gpu, stack)
+	a.MapHandle(r, handle)
+}
+
+func expectOnGPU(t *testing.T, a *Account, want int64) {
+	t.Helper()
+	got, ok := a.OnDevice()
+	maps.DeleteFunc(got, func(device int, bytes int64) bool { return device != gpu && bytes == 0 })
+	if !ok || got[gpu] != want || len(got) > 1 {
+		t.Errorf("the GPUs hold %v (known: %t), want %d on GPU %d", got, ok, want, gpu)
+	}
+}
+
 func TestDevice(t *testing.T) {
-	const thread, otherThread, gpu, address, size = 7, 8, 1, 0x7000_0000, 2 << 20
-	ofA, ofB, old := origin(record.CUDADriver, stackA), origin(record.CUDADriver, stackB), origin(record.CUDADriver, nil)
-	cache := record.Origin{Pool: record.Pool{Layer: record.CUDACache, Device: gpu}}
+	at := granules(10, 1)
+	ofA, ofB, old := onGPU(record.CUDADriver, stackA), onGPU(record.CUDADriver, stackB), origin(record.CUDADriver, nil)
 	// Each case starts with one allocation by stack A.
 	for _, test := range []struct {
 		name  string
 		calls func(*Account)
 		want  balance
 	}{
-		{"free", func(a *Account) { a.DeviceFree(address) }, nil},
-		{"free in the runtime, then the driver", func(a *Account) {
-			a.DeviceFree(address)
-			a.DeviceFree(address)
-		}, nil},
-		{"free from before the attach", func(a *Account) {
-			a.DeviceFree(address + size)
-			a.DeviceFree(address + size)
-		}, balance{ofA: {size, 1}, old: {0, -1}}},
-		{"address reused after an unseen free", func(a *Account) { a.DeviceAlloc(thread, Range{address, 100}, stackB) },
+		{"free", func(a *Account) { a.Free(at.Start, record.CUDADriver, false) }, nil},
+		{"free from before the attach", func(a *Account) { a.Free(at.end(), record.CUDADriver, false) },
+			balance{ofA: {granule, 1}, old: {0, -1}}},
+		{"free of pinned memory from before the attach", func(a *Account) { a.Free(at.end(), record.Pinned, false) },
+			balance{ofA: {granule, 1}, origin(record.Pinned, nil): {0, -1}}},
+		{"free of an inner address", func(a *Account) { a.Free(at.Start+1, record.CUDADriver, false) }, balance{ofA: {granule, 1}}},
+		{"address reused after an unseen free", func(a *Account) { a.Acquire(DeviceMemory, Range{at.Start, 100}, gpu, stackB) },
 			balance{ofB: {100, 1}}},
-		{"a segment counts as cache", func(a *Account) { a.Reserved(thread, gpu, size, address+512) },
-			balance{cache: {size, 0}}},
-		{"empty_cache", func(a *Account) {
-			a.Reserved(thread, gpu, 3*size, address)
-			a.DeviceFree(address)
-		}, balance{cache: {2 * size, 0}}},
-		{"a tensor elsewhere claims nothing", func(a *Account) { a.Reserved(thread, gpu, 512, address+size) },
-			balance{ofA: {size, 1}, cache: {512, 0}}},
-		{"another thread claims nothing", func(a *Account) { a.Reserved(otherThread, gpu, 512, address) },
-			balance{ofA: {size, 1}, cache: {512, 0}}},
-		{"what is freed cannot be claimed", func(a *Account) {
-			a.DeviceFree(address)
-			a.Reserved(thread, gpu, 512, address)
-		}, balance{cache: {512, 0}}},
+		{"one block over two unseen frees", func(a *Account) {
+			a.Acquire(DeviceMemory, granules(11, 2), gpu, stackA)
+			a.Acquire(DeviceMemory, granules(9, 3), gpu, stackB)
+		}, balance{ofB: {3 * granule, 1}}},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			var a Account
-			a.DeviceAlloc(thread, Range{address, size}, stackA)
+			a.Acquire(DeviceMemory, at, gpu, stackA)
 			test.calls(&a)
 			balance{}.post(&a).expect(t, test.want)
 		})

@@ -79,6 +79,7 @@ func (m *model) step() {
 		file = &File{Inode: Inode{1, uint64(n)}, Name: fmt.Sprint(n), Linked: true}
 		m.files = append(m.files, file)
 		m.segments.Create(a, *file, 3, stack)
+		a.CloseDescriptor(3)
 	case call == 9:
 		file.Size = r.Size
 		m.segments.Resize(a, *file, stack)
@@ -87,7 +88,7 @@ func (m *model) step() {
 		p.set(r, &modelMapping{file: file})
 	case file.Linked:
 		file.Linked = false
-		m.segments.Unlink(a, "/dev/shm/"+file.Name)
+		unlink(m.segments, a, "/dev/shm/"+file.Name)
 	}
 }
 

@@ -2,9 +2,25 @@ package books
 
 import (
 	"testing"
+	"time"
 
 	"github.com/memphase/memphase/record"
 )
+
+// unlink removes a name for a traced process.
+func unlink(s *Segments, by *Account, path string) {
+	s.Unlink(Removal{Path: path, Time: max(by.now.Time, 1), PID: by.PID, By: by}, noneSurvives)
+}
+
+func noneSurvives(File, *Account) bool { return false }
+
+func wallTime(monotonic uint64) time.Time { return time.Unix(0, int64(monotonic)).UTC() }
+
+// news returns what Tell passes on.
+func news(s *Segments, now uint64) (files []record.SharedFile) {
+	s.Tell(now, wallTime, func(_ *Account, file record.SharedFile) { files = append(files, file) })
+	return files
+}
 
 func TestSegments(t *testing.T) {
 	const path = "/dev/shm/batch"
@@ -26,12 +42,12 @@ func TestSegments(t *testing.T) {
 	}{
 		{name: "a name keeps it", creator: byCreator, calls: func(_ *Segments, c, _ *Account) { c.Unmap(at) }},
 		{name: "one page keeps it", creator: byCreator, calls: func(s *Segments, c, _ *Account) {
-			s.Unlink(c, path)
+			unlink(s, c, path)
 			c.Unmap(pages(10, 3))
 		}},
 		{name: "nothing keeps it", gone: true, calls: func(s *Segments, c, r *Account) {
 			c.Unmap(at)
-			s.Unlink(r, path)
+			unlink(s, r, path)
 		}},
 		{name: "mapped by two", creator: byCreator, calls: func(s *Segments, _, r *Account) {
 			s.Map(r, file, at, false, stackB)
@@ -50,7 +66,7 @@ func TestSegments(t *testing.T) {
 			s.Map(r, file, at, false, stackB)
 			end(s, c)
 		}},
-		{name: "left behind", creator: byCreator, gone: true, calls: func(s *Segments, c, _ *Account) {
+		{name: "left behind", creator: byCreator, calls: func(s *Segments, c, _ *Account) {
 			c.Unmap(at)
 			end(s, c)
 		}},
@@ -61,11 +77,11 @@ func TestSegments(t *testing.T) {
 				s.Resize(r, grown, stackB)
 			}},
 		{name: "remapped after its unlink", creator: byCreator, calls: func(s *Segments, c, _ *Account) {
-			s.Unlink(c, path)
+			unlink(s, c, path)
 			c.Remap(at, pages(50, 4), false, Plain, stackB)
 		}},
 		{name: "mapped over itself after its unlink", creator: byCreator, calls: func(s *Segments, c, _ *Account) {
-			s.Unlink(c, path)
+			unlink(s, c, path)
 			unlinked := file
 			unlinked.Linked = false
 			s.Map(c, unlinked, at, true, stackA)
@@ -75,15 +91,15 @@ func TestSegments(t *testing.T) {
 			namesake := file
 			namesake.Inode.Filesystem++
 			s.Resize(r, namesake, stackB)
-			s.Unlink(r, path)
+			unlink(s, r, path)
 		}},
 		{name: "opening what exists creates nothing", creator: byCreator, calls: func(s *Segments, _, r *Account) {
 			s.Create(r, File{Inode: Inode{1, 2}, Name: "old", Size: page, Linked: true}, 3, stackB)
 		}},
 		{name: "unlink of others", creator: byCreator, reader: balance{origin(record.Shm, nil): {0, -1}},
 			calls: func(s *Segments, _, r *Account) {
-				s.Unlink(r, "/dev/shm/old")
-				s.Unlink(r, "/data/old")
+				unlink(s, r, "/dev/shm/old")
+				unlink(s, r, "/data/old")
 			}},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -94,10 +110,12 @@ func TestSegments(t *testing.T) {
 			s.Create(&creator, empty, 3, stackA)
 			s.Resize(&creator, file, stackA)
 			s.Map(&creator, file, at, false, stackA)
+			creator.CloseDescriptor(3)
 
 			test.calls(s, &creator, &reader)
 			balance{}.post(&creator).expect(t, test.creator)
 			balance{}.post(&reader).expect(t, test.reader)
+			news(s, 2*afterlife)
 			if gone := len(s.byInode)+len(s.byName) == 0; gone != test.gone {
 				t.Errorf("the table holds %d inodes and %d names", len(s.byInode), len(s.byName))
 			}
