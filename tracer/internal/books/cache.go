@@ -34,7 +34,9 @@ func cacheOf(device int) record.Origin {
 // tensor in a range, which may be empty. What the tensor lies in is a segment.
 func (a *Account) Reserved(device int, reserved int64, tensor Range) {
 	for _, p := range a.device.ranges.overlapping(tensor) {
-		a.claim(p.of, device)
+		if a.claim(p.of, device) {
+			a.book(cacheOf(device), p.of.size, 0)
+		}
 	}
 
 	surplus := reserved - a.levels[cacheOf(device).Pool]
@@ -48,10 +50,10 @@ func (a *Account) Reserved(device int, reserved int64, tensor Range) {
 	a.device.suspect = nil
 }
 
-// claim moves a block from cuda-driver to the allocator.
-func (a *Account) claim(b *deviceBlock, device int) {
+// claim takes a block out of cuda-driver for the allocator, and reports whether it was there.
+func (a *Account) claim(b *deviceBlock, device int) bool {
 	if b.segment || b.kind == ImportedMemory || b.onHost {
-		return
+		return false
 	}
 	for _, e := range b.entries {
 		a.strike(e)
@@ -61,7 +63,7 @@ func (a *Account) claim(b *deviceBlock, device int) {
 	if b.kind == ManagedMemory {
 		a.bookBlock(b, record.Managed)
 	}
-	a.book(cacheOf(device), b.size, 0)
+	return true
 }
 
 func (a *Account) suspectRelease() {
@@ -105,17 +107,25 @@ func (a *Account) reviewDropped(device int, surplus int64) {
 	a.device.dropped = slices.DeleteFunc(a.device.dropped, func(d droppedSegment) bool { return d.device == device && !d.counted })
 }
 
+// findDropped returns the index of the dropped segment that had a range, or -1.
+func (a *Account) findDropped(r Range) int {
+	return slices.IndexFunc(a.device.dropped, func(d droppedSegment) bool { return d.Range == r })
+}
+
 // restoreSegment claims pages that are mapped where a segment was, as when an engine wakes.
 func (a *Account) restoreSegment(r Range, b *deviceBlock) {
-	i := slices.IndexFunc(a.device.dropped, func(d droppedSegment) bool { return d.Range == r })
+	i := a.findDropped(r)
 	if i < 0 {
 		return
 	}
 	d := &a.device.dropped[i]
-	a.claim(b, d.device)
+	if a.claim(b, d.device); !b.segment {
+		return
+	}
 	if d.counted {
 		a.setCounted(d, false)
-		a.book(cacheOf(d.device), -int64(d.Size), 0)
+	} else {
+		a.book(cacheOf(d.device), int64(d.Size), 0)
 	}
 	a.device.dropped = slices.Delete(a.device.dropped, i, i+1)
 }

@@ -35,6 +35,14 @@ type deviceBlock struct {
 	handles, mappings int
 	// segment is set if it belongs to PyTorch's allocator.
 	segment bool
+	// loans are what registered memory has taken out of the layers of its mappings.
+	loans []loan
+}
+
+type loan struct {
+	from   *mapping
+	origin record.Origin
+	bytes  int64
 }
 
 func (a *Account) newBlock(kind Kind, size uint64, device int, stack *record.Stack) *deviceBlock {
@@ -65,12 +73,28 @@ func (a *Account) Acquire(kind Kind, r Range, device int, stack *record.Stack) {
 		// For as long as it is pinned, it is not in the layer of its mapping.
 		for _, p := range a.mappings.overlapping(r) {
 			if p.of.birth != nil {
-				b.entries = append(b.entries, a.book(p.of.birth.Origin, -int64(p.overlap(r)), 0))
+				b.loans = append(b.loans, loan{p.of, p.of.birth.Origin, int64(p.overlap(r))})
+				a.book(p.of.birth.Origin, -int64(p.overlap(r)), 0)
 			}
 		}
 	}
 	// An import of unknown size still needs an address to be closed by.
 	a.place(Range{r.Start, max(r.Size, 1)}, b)
+}
+
+// recallLoans returns the part of a piece that is unmapped while it is registered,
+// and so is out of its layer already.
+func (a *Account) recallLoans(p piece[*mapping]) (bytes int64) {
+	for _, pinned := range a.device.ranges.overlapping(p.Range) {
+		due := int64(pinned.overlap(p.Range))
+		for i := range pinned.of.loans {
+			if l := &pinned.of.loans[i]; l.from == p.of {
+				n := min(due, l.bytes)
+				l.bytes, due, bytes = l.bytes-n, due-n, bytes+n
+			}
+		}
+	}
+	return bytes
 }
 
 func (a *Account) place(r Range, b *deviceBlock) {
@@ -97,7 +121,7 @@ func (a *Account) Free(address uint64, layer record.Layer, busy bool) {
 // Withdraw books the unmapping of device memory.
 func (a *Account) Withdraw(r Range, busy bool) {
 	pieces := a.device.ranges.cut(r)
-	if gaps(r, pieces) != nil {
+	if gaps(r, pieces) != nil && a.findDropped(r) < 0 {
 		a.unknownRelease(record.CUDADriver)
 	}
 	for _, p := range pieces {
@@ -123,13 +147,21 @@ func (a *Account) settleBlock(b *deviceBlock) {
 	for _, e := range b.entries {
 		a.book(e.Origin, -e.Bytes, -e.Blocks)
 	}
-	b.entries = nil
+	for _, l := range b.loans {
+		a.book(l.origin, l.bytes, 0)
+	}
+	b.entries, b.loans = nil, nil
 }
 
 // CreateHandle books pages that have no address yet. An import has no size yet either.
 func (a *Account) CreateHandle(kind Kind, handle, size uint64, device int, stack *record.Stack) {
 	if a.device.handles == nil {
 		a.device.handles = make(map[uint64]*deviceBlock)
+	}
+	if old := a.device.handles[handle]; old != nil {
+		// Its release was not seen.
+		old.handles = 0
+		a.settleBlock(old)
 	}
 	b := a.newBlock(kind, size, device, stack)
 	b.handles, a.device.handles[handle] = 1, b
@@ -157,6 +189,9 @@ func (a *Account) ReleaseHandle(handle uint64) {
 
 // MapHandle gives pages an address.
 func (a *Account) MapHandle(r Range, handle uint64) {
+	if r.Size == 0 {
+		return
+	}
 	b := a.device.handles[handle]
 	if b == nil {
 		// The pages are older than the books.

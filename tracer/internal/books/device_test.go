@@ -65,3 +65,157 @@ func TestDevice(t *testing.T) {
 		})
 	}
 }
+
+func TestKinds(t *testing.T) {
+	at, one := granules(10, 1), amount{granule, 1}
+	for _, test := range []struct {
+		name  string
+		kind  Kind
+		want  balance
+		onGPU int64
+	}{
+		{"device", DeviceMemory, balance{onGPU(record.CUDADriver, stackA): one}, granule},
+		{"managed", ManagedMemory, balance{onGPU(record.CUDADriver, stackA): one, onGPU(record.Managed, stackA): one}, 0},
+		{"pinned", PinnedMemory, balance{origin(record.Pinned, stackA): one}, 0},
+		{"registered", RegisteredMemory, balance{origin(record.Pinned, stackA): one}, 0},
+		{"imported", ImportedMemory, balance{onGPU(record.Imported, stackA): one}, 0},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			var a Account
+			a.Acquire(test.kind, at, gpu, stackA)
+			b := balance{}.post(&a)
+			b.expect(t, test.want)
+			expectOnGPU(t, &a, test.onGPU)
+
+			a.Free(at.Start, record.CUDADriver, false)
+			b.post(&a).expect(t, nil)
+			expectOnGPU(t, &a, 0)
+		})
+	}
+}
+
+func TestImportOfUnknownSize(t *testing.T) {
+	var a Account
+	a.Acquire(ImportedMemory, Range{granule, 0}, gpu, stackA)
+	b := balance{}.post(&a)
+	b.expect(t, balance{onGPU(record.Imported, stackA): {0, 1}})
+	a.Free(granule, record.Imported, false)
+	b.post(&a).expect(t, nil)
+}
+
+func TestHandles(t *testing.T) {
+	at := granules(10, 1)
+	ofA, ofB := onGPU(record.CUDADriver, stackA), onGPU(record.CUDADriver, stackB)
+	held := balance{ofA: {granule, 1}}
+	type call = func(*Account)
+	release := func(a *Account) { a.ReleaseHandle(handle) }
+	unmap := func(a *Account) { a.Withdraw(at, false) }
+	retain := func(a *Account) { a.RetainHandle(handle, at.Start+page) }
+	alias := func(a *Account) { a.MapHandle(granules(20, 1), handle) }
+
+	// The pages must last until the last call, and no longer.
+	for name, calls := range map[string][]call{
+		"released, then unmapped":  {release, unmap},
+		"unmapped, then released":  {unmap, release},
+		"retained":                 {retain, unmap, release, release},
+		"retained after a release": {release, retain, unmap, release},
+		"mapped twice":             {alias, release, unmap, func(a *Account) { a.Withdraw(granules(20, 1), false) }},
+		"mapped over itself":       {func(a *Account) { a.MapHandle(at, handle) }, release, unmap},
+		"released once too often":  {release, release, unmap},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var a Account
+			mapPages(&a, at, handle, stackA)
+			b := balance{}
+			for _, call := range calls {
+				b.post(&a).expect(t, held)
+				call(&a)
+			}
+			b.post(&a).expect(t, nil)
+			if len(a.device.handles)+len(a.device.ranges) != 0 {
+				t.Errorf("the tables hold %v and %v", a.device.handles, a.device.ranges)
+			}
+		})
+	}
+
+	for _, test := range []struct {
+		name  string
+		calls call
+		want  balance
+	}{
+		{"one unmap over many handles", func(a *Account) {
+			for i := range uint64(5) {
+				mapPages(a, granules(10+i, 1), i, stackA)
+				a.ReleaseHandle(i)
+			}
+			a.Withdraw(granules(11, 3), false)
+		}, balance{ofA: {2 * granule, 2}}},
+		{"an unmap runs on into older pages", func(a *Account) {
+			mapPages(a, at, handle, stackA)
+			release(a)
+			a.Withdraw(granules(10, 2), false)
+		}, balance{origin(record.CUDADriver, nil): {0, -1}}},
+		{"a handle is reused after an unseen release", func(a *Account) {
+			a.CreateHandle(DeviceMemory, handle, granule, gpu, stackA)
+			a.CreateHandle(DeviceMemory, handle, granule, gpu, stackB)
+		}, balance{ofB: {granule, 1}}},
+		{"pages from before the attach", func(a *Account) {
+			a.MapHandle(at, handle)
+			a.MapHandle(Range{at.end(), 0}, handle)
+			retain(a)
+			release(a)
+			unmap(a)
+		}, nil},
+		{"pages on the host", func(a *Account) {
+			a.CreateHandle(PinnedMemory, handle, granule, gpu, stackA)
+			a.MapHandle(at, handle)
+		}, balance{origin(record.Pinned, stackA): {granule, 1}}},
+		{"an import gets its size when it is mapped", func(a *Account) {
+			a.CreateHandle(ImportedMemory, handle, 0, gpu, stackA)
+			a.MapHandle(at, handle)
+			alias(a)
+		}, balance{onGPU(record.Imported, stackA): {granule, 1}}},
+		{"an import ends", func(a *Account) {
+			a.CreateHandle(ImportedMemory, handle, 0, gpu, stackA)
+			a.MapHandle(at, handle)
+			release(a)
+			unmap(a)
+		}, nil},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			var a Account
+			test.calls(&a)
+			balance{}.post(&a).expect(t, test.want)
+		})
+	}
+}
+
+func TestRegisteredMemoryLeavesItsLayer(t *testing.T) {
+	mapped, block, pinned := origin(record.Mmap, stackA), origin(record.Heap, stackA), origin(record.Pinned, stackB)
+	unregister := func(a *Account) { a.Free(16*page, record.Pinned, false) }
+	// Each case starts with a mapping at 10 to 19, a block at 20 to 29, and 16 to 22 registered.
+	for _, test := range []struct {
+		name  string
+		calls func(*Account)
+		want  balance
+	}{
+		{"registered", func(*Account) {}, balance{mapped: {6 * page, 1}, block: {7 * page, 1}, pinned: {7 * page, 1}}},
+		{"unregistered", unregister, balance{mapped: {10 * page, 1}, block: {10 * page, 1}}},
+		{"unmapped while registered", func(a *Account) { a.Unmap(pages(10, 10)) }, balance{block: {7 * page, 1}, pinned: {7 * page, 1}}},
+		{"unmapped in part, then unregistered", func(a *Account) {
+			a.Unmap(pages(18, 4))
+			unregister(a)
+		}, balance{mapped: {8 * page, 1}, block: {8 * page, 1}}},
+		{"registered again after an unseen end", func(a *Account) { a.Acquire(RegisteredMemory, pages(15, 2), record.NoDevice, stackB) },
+			balance{mapped: {8 * page, 1}, block: {10 * page, 1}, pinned: {2 * page, 1}}},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			var a Account
+			a.Map(pages(10, 10), false, Plain, stackA)
+			a.Map(pages(20, 10), false, MallocBlock, stackA)
+			a.Acquire(RegisteredMemory, pages(16, 7), record.NoDevice, stackB)
+			test.calls(&a)
+			balance{}.post(&a).expect(t, test.want)
+		})
+	}
+}

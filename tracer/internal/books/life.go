@@ -18,8 +18,12 @@ const (
 	// afterlife is how long a segment that seems to be gone is remembered. A
 	// descriptor of it may be on its way to another process.
 	afterlife = uint64(10 * time.Second)
+	// unseen is how long a census vouches for a segment. It spans several censuses.
+	unseen = uint64(time.Minute)
 	// maxForgotten bounds the segments that no traced process is charged for.
 	maxForgotten = 1 << 16
+
+	shmFolder = "/dev/shm"
 )
 
 // A life is what is told of a segment.
@@ -57,17 +61,25 @@ func (seg *segment) witness(a *Account, users *[]int) {
 
 // Unlink books an attempt to remove a name. Only the name is left by the time the
 // call returns, so between namesakes the caller's own segment is preferred.
-// survives tells whether an untraced caller has only removed a namesake.
+// survives tells whether a file is in /dev/shm still.
 func (s *Segments) Unlink(r Removal, survives func(File, *Account) bool) {
-	namesakes := s.byName[path.Base(r.Path)]
-	if r.Errno == 0 {
-		namesakes = slices.DeleteFunc(slices.Clone(namesakes), func(seg *segment) bool {
-			return !seg.Linked || r.By == nil && survives(seg.File, seg.teller())
-		})
-	}
+	inFolder := path.Dir(r.Path) == shmFolder
+	namesakes := slices.DeleteFunc(slices.Clone(s.byName[path.Base(r.Path)]), func(seg *segment) bool {
+		switch {
+		case r.Errno == 0:
+			// An untraced caller may have a /dev/shm of its own.
+			return !seg.Linked || (r.By == nil || !inFolder) && survives(seg.File, seg.teller())
+		case inFolder || !path.IsAbs(r.Path):
+			return false
+		case seg.Linked:
+			return survives(seg.File, seg.teller())
+		default:
+			return seg.removal.Path != r.Path
+		}
+	})
 	if len(namesakes) == 0 {
 		// It may be from before the attach.
-		if r.By != nil && r.Errno == 0 && path.Dir(r.Path) == "/dev/shm" {
+		if r.By != nil && r.Errno == 0 && inFolder {
 			r.By.book(origin(record.Shm, nil), 0, -1)
 		}
 		return
@@ -92,17 +104,20 @@ func (s *Segments) Unlink(r Removal, survives func(File, *Account) bool) {
 // found. It returns whether the file is new to the books.
 func (s *Segments) Observe(a *Account, file File, mapped, open bool, now uint64) (fresh bool) {
 	seg := s.byInode[file.Inode]
-	if fresh = seg == nil; fresh {
+	if fresh = seg == nil || seg.gone() && seg.Name != file.Name; fresh {
 		seg = s.find(file, now-noteworthy)
 		seg.settle(now)
 	}
+	wasGone := seg.gone()
 	if mapped {
 		seg.witness(a, &seg.mappedBy)
 	}
 	if open {
 		seg.witness(a, &seg.heldBy)
 	}
-	seg.seen = now
+	if seg.seen = now; seg.gone() != wasGone {
+		s.untold[seg] = true
+	}
 	return fresh
 }
 
@@ -143,6 +158,7 @@ func (seg *segment) teller() *Account {
 
 // Tell passes on the segments that have changed and are worth describing.
 func (s *Segments) Tell(now uint64, wallTime func(uint64) time.Time, tell func(*Account, record.SharedFile)) {
+	s.expire(now)
 	for _, seg := range slices.SortedFunc(maps.Keys(s.untold), func(a, b *segment) int { return int(a.id - b.id) }) {
 		teller, gone := seg.teller(), seg.gone()
 		mishap := seg.failures > 0 || seg.removal.Time != 0 && seg.removal.By == nil
@@ -155,17 +171,36 @@ func (s *Segments) Tell(now uint64, wallTime func(uint64) time.Time, tell func(*
 		}
 		delete(s.untold, seg)
 	}
+}
 
+// expire drops the segments that nothing is known to keep.
+func (s *Segments) expire(now uint64) {
 	for seg := range s.uncharged {
-		if !seg.Linked && now > max(seg.changed, seg.seen)+afterlife || len(s.uncharged) > maxForgotten {
+		switch gone := seg.gone(); {
+		case gone && now > max(seg.changed, seg.seen)+afterlife:
 			s.drop(seg)
+		case !gone && !seg.Linked && now > seg.seen+unseen:
+			seg.seen, seg.changed, s.untold[seg] = 0, now, true
+		}
+	}
+	// Those with a name are the leaks, so they go last.
+	for _, linked := range []bool{false, true} {
+		for seg := range s.uncharged {
+			if len(s.uncharged) <= maxForgotten {
+				return
+			}
+			if seg.Linked == linked {
+				s.drop(seg)
+			}
 		}
 	}
 }
 
 func (seg *segment) gone() bool {
-	// What only a census has seen lasts as long as the process that had it.
-	found := seg.creator.account == nil && seg.seen != 0 && seg.teller() != nil && !seg.teller().closed
+	// A census finds what no call shows: a descriptor that was passed on, or a mapping
+	// from before the fork or the attach. One that ran beside the last call proves nothing.
+	found := seg.seen != 0 && (seg.creator.account == nil || seg.seen > seg.changed+noteworthy) &&
+		slices.ContainsFunc(seg.witnesses, func(a *Account) bool { return !a.closed })
 	return !seg.Linked && seg.charged.account == nil && !found
 }
 

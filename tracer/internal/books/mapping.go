@@ -167,7 +167,7 @@ func (a *Account) release(pieces []piece[*mapping]) {
 		}
 		switch {
 		case m.birth != nil:
-			a.book(m.birth.Origin, -int64(p.Size), blocks)
+			a.book(m.birth.Origin, a.recallLoans(p)-int64(p.Size), blocks)
 		case m.segment != nil && m.remaining == 0:
 			m.segment.unmapped(m, a.now.Time)
 		}

@@ -79,6 +79,10 @@ func (s *Segments) Create(a *Account, file File, descriptor uint32, stack *recor
 	if a.descriptors == nil {
 		a.descriptors = make(map[uint32]*segment)
 	}
+	// The inode's number is used again, maybe under the same name.
+	if old := s.byInode[file.Inode]; old != nil && old.gone() {
+		s.drop(old)
+	}
 	seg := s.find(file, a.now.Time)
 	if seg.creator.account == nil {
 		seg.open, a.descriptors[descriptor] = true, seg
