@@ -42,18 +42,6 @@ u32 last_stack_id = STACK_FIRST;
 /* The size of a chunk of CPython's data stack. */
 #define CHUNK_SIZE 16384
 
-/* Why a stack is looked at. */
-enum occasion {
-	ALLOCATION,
-	/* The rest are glances, which only keep the clock of phases running. */
-	FREE,
-	MARKER,
-	/* The thread was interrupted, maybe half way through a call. */
-	SAMPLE,
-	/* The thread has just woken up, at the place where it fell asleep. */
-	WAKING,
-};
-
 INLINE bool on_autograd_thread(void)
 {
 	const char *name = bpf_get_current_task_btf()->comm;
@@ -120,8 +108,8 @@ INLINE void open_interval(struct current *cur, u32 stack, u32 label, u64 now,
 		return;
 	event->header.interval = __sync_add_and_fetch(&cur->process->interval, 1);
 	/* Had the thread run for longer before it slept, a sample would have seen it. */
-	event->header.time = occasion == WAKING && thread->seen_at ? thread->seen_at + 1 : now;
-	event->by_timer = occasion == SAMPLE;
+	event->header.time = occasion >= WAKING && thread->seen_at ? thread->seen_at + 1 : now;
+	event->occasion = occasion;
 	read_levels(event, cur->process);
 	send(event);
 
@@ -170,7 +158,8 @@ __attribute__((noinline)) u32 observe_thread(struct process *process, struct thr
 
 	u32 id = info->id, label = info->label;
 	/* A thread that has never run Python has no phases to tell apart. */
-	if (label != thread->label && !outer && (top || thread->label)) {
+	bool moved = label != thread->label || occasion == SLEPT;
+	if (moved && !outer && (top || thread->label)) {
 		thread->anchor_frame = outer_frame(thread, top, info->slack);
 		open_interval(cur, id, label, now, occasion);
 	}
@@ -191,10 +180,10 @@ INLINE u32 observe(struct current *cur, enum occasion occasion)
 }
 
 /* Glances at the stack if nothing else has for a while. */
-INLINE void observe_waking(struct current *cur, u64 age)
+INLINE void observe_waking(struct current *cur, enum occasion occasion, u64 age)
 {
 	if (bpf_ktime_get_ns() - cur->thread->seen_at >= age)
-		observe(cur, WAKING);
+		observe(cur, occasion);
 }
 
 /* A free must count in the phase that made it: a phase may only free, and the

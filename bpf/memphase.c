@@ -45,12 +45,18 @@ int function_entry(struct pt_regs *regs)
 		on_driver_call(&cur, regs, cookie);
 		break;
 	case HOOK_SET_DEVICE:
-		cur.thread->chosen_device = regs->di + 1;
+		cur.thread->asked_device = regs->di + 1;
 		break;
 	case HOOK_RETAIN_CONTEXT:
 		cur.thread->context_result = regs->di;
 		cur.thread->context_device = regs->si;
 		break;
+	case HOOK_POP_CONTEXT:
+		cur.thread->chosen_device = cur.thread->pushed_device;
+		break;
+	case HOOK_PUSH_CONTEXT:
+		cur.thread->pushed_device = cur.thread->chosen_device;
+		[[fallthrough]];
 	case HOOK_SET_CONTEXT:
 		on_set_context(&cur, regs->di);
 		break;
@@ -90,8 +96,10 @@ int function_return(struct pt_regs *regs)
 		on_malloc_return(&cur, regs->ax);
 	else if (hook == HOOK_RETAIN_CONTEXT)
 		on_context_retained(&cur, regs->ax);
-	else
+	else if (hook != HOOK_SET_DEVICE)
 		on_driver_return(&cur, regs->ax);
+	else if (!(u32)regs->ax)
+		cur.thread->chosen_device = cur.thread->asked_device;
 	return 0;
 }
 
@@ -111,8 +119,12 @@ int syscall_exit(u64 *args)
 		return 0;
 	if (kind == MEMORY)
 		on_memory_call(&cur, regs, result);
+	else if (kind == HEAP)
+		observe(&cur, MARKER);
+	else if (kind == WAIT)
+		observe_waking(&cur, WAKING, 10 * MILLISECOND);
 	else
-		observe_waking(&cur, kind == SLEEP ? MILLISECOND / 2 : 10 * MILLISECOND);
+		observe_waking(&cur, kind == PYTHON_SLEEP ? SLEPT : WAKING, MILLISECOND / 2);
 	return 0;
 }
 
@@ -160,4 +172,5 @@ struct memory_event *mirror_memory_event;
 struct file_event *mirror_file_event;
 enum hook mirror_hook;
 enum loss mirror_loss;
+enum occasion mirror_occasion;
 enum special_stack mirror_special_stack;

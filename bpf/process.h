@@ -77,6 +77,9 @@ struct thread {
 	/* One more than the GPU that the thread has chosen, and than that of its last tensor. */
 	u32 chosen_device;
 	u32 tensor_device;
+	/* chosen_device as cudaSetDevice is about to make it, and as it was before a push. */
+	u32 asked_device;
+	u32 pushed_device;
 	/* The pieces of device memory, all of one size, that the thread has got since
 	 * PyTorch's last report. They may be segments. */
 	struct {

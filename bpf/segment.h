@@ -54,8 +54,10 @@ static long set_granule(u32 index, struct current *cur)
 {
 	struct tour *tour = &cur->thread->tour;
 	struct block_key key = {tour->granule++, cur->process->id};
+	/* Linux 6.1 takes a value only from the stack or a map. */
+	struct segment segment = tour->segment;
 	if (tour->sign)
-		bpf_map_update_elem(&segments, &key, &tour->segment, BPF_ANY);
+		bpf_map_update_elem(&segments, &key, &segment, BPF_ANY);
 	else
 		bpf_map_delete_elem(&segments, &key);
 	return LOOP_CONTINUE;

@@ -13,6 +13,7 @@ enum syscall {
 	SYS_POLL = 7,
 	SYS_MMAP = 9,
 	SYS_MUNMAP = 11,
+	SYS_BRK = 12,
 	SYS_PWRITE = 18,
 	SYS_SELECT = 23,
 	SYS_MREMAP = 25,
@@ -42,6 +43,9 @@ enum {
 enum {
 	MREMAP_FIXED = 2,
 	MREMAP_DONTUNMAP = 4
+};
+enum {
+	TIMER_ABSTIME = 1
 };
 enum {
 	O_CREAT = 0100
@@ -128,8 +132,10 @@ INLINE void on_mremap(struct current *cur, struct pt_regs *regs, u64 address)
 enum syscall_kind {
 	IGNORED,
 	MEMORY,
+	HEAP,
 	UNLINK,
 	SLEEP,
+	PYTHON_SLEEP,
 	WAIT
 };
 
@@ -154,9 +160,13 @@ INLINE enum syscall_kind classify(struct pt_regs *regs, long result)
 	case SYS_UNLINK:
 	case SYS_UNLINKAT:
 		return UNLINK;
+	case SYS_BRK:
+		return HEAP;
 	case SYS_NANOSLEEP:
-	case SYS_CLOCK_NANOSLEEP:
 		return SLEEP;
+	case SYS_CLOCK_NANOSLEEP:
+		/* Native code, which may sleep often in one call, seldom names a deadline. */
+		return regs->si == TIMER_ABSTIME && !result ? PYTHON_SLEEP : SLEEP;
 	case SYS_READ:
 	case SYS_POLL:
 	case SYS_SELECT:

@@ -36,6 +36,8 @@ enum hook : u8 {
 	HOOK_SET_DEVICE,
 	HOOK_RETAIN_CONTEXT,
 	HOOK_SET_CONTEXT,
+	HOOK_PUSH_CONTEXT,
+	HOOK_POP_CONTEXT,
 	/* The heap. */
 	HOOK_MALLOC,
 	HOOK_CALLOC,
@@ -52,6 +54,20 @@ enum loss : u32 {
 	LOSS_STACK,
 	LOSS_INTERVAL,
 	LOSS_KINDS,
+};
+
+/* Why a stack is looked at. */
+enum occasion : u32 {
+	ALLOCATION,
+	/* The rest are glances, which only keep the clock of phases running. */
+	FREE,
+	MARKER,
+	/* The thread was interrupted, maybe half way through a call. */
+	SAMPLE,
+	/* The thread has just woken up, at the place where it fell asleep. */
+	WAKING,
+	/* The same, as Python's time.sleep returns. */
+	SLEPT,
 };
 
 /* Stack ids that stand for no stack. */
@@ -206,7 +222,7 @@ struct interval_event {
 	s64 resident_shmem;
 	u64 heap_period;
 	struct cache caches[MAX_DEVICES];
-	bool by_timer;
+	enum occasion occasion;
 };
 
 struct frame {

@@ -124,7 +124,7 @@ func (p *Process) heapLeaks(sites []*site, steps int) (findings []Finding) {
 		if unseen {
 			f.Evidence += ", so the blocks are mostly untouched, or replace older ones"
 		}
-		f.Confidence = p.confidence(span < 5, span < 8, unseen, unseen)
+		f.Confidence = p.confidence(span < 5, span < 8, grown.bytes < 8*minSamples*w.Period, unseen, unseen)
 		f.Advice = advice(&f, true)
 		findings = append(findings, f)
 	}

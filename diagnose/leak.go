@@ -53,7 +53,7 @@ func (p *Process) Leaks() []Finding {
 			exact = append(exact, s)
 		}
 	}
-	findings := slices.Concat(p.exactLeaks(exact, steps), p.pythonLeak(arenas, steps))
+	findings := p.exactLeaks(exact, steps)
 	for _, f := range p.heapLeaks(sampled, steps) {
 		// glibc gives some of a line's blocks mappings of their own, and not others.
 		if i := slices.IndexFunc(findings, func(other Finding) bool { return other.Key() == f.Key() }); i >= 0 {
@@ -63,6 +63,7 @@ func (p *Process) Leaks() []Finding {
 		}
 		findings = append(findings, f)
 	}
+	findings = append(findings, p.pythonLeak(arenas, steps, findings)...)
 	for i := range findings {
 		if findings[i].Blurred = p.blurred(); findings[i].Blurred {
 			findings[i].Evidence += "; the steps were too short to be told apart every time"
@@ -199,12 +200,20 @@ func (s *site) replaces(other *site) bool {
 	if other.Pool != s.Pool && (!old || !alike) || !s.trend.addsBlocks() {
 		return false
 	}
-	// The later half is enough, and is clear of whatever else died early on.
-	from, to := s.trend.rises[(len(s.trend.rises)-1)/2], s.trend.last()
-	freed := other.growth(from.step, to.step)
-	blocks, bytes := float64(-freed.blocks)/float64(to.blocks-from.blocks), float64(-freed.bytes)/float64(to.bytes-from.bytes)
-	if old {
-		return blocks >= 0.8 && (bytes >= 0.8 || s.Pool.Layer != record.CUDATensor)
+	covers := func(from, to level) bool {
+		freed := other.growth(from.step, to.step)
+		blocks, bytes := float64(-freed.blocks)/float64(to.blocks-from.blocks), float64(-freed.bytes)/float64(to.bytes-from.bytes)
+		if old {
+			// One buffer's entries can differ much in size.
+			return blocks >= 0.8 && (bytes >= 0.25 || s.Pool.Layer != record.CUDATensor)
+		}
+		return blocks >= 0.8 && 0.9 <= bytes && bytes <= 1.25
 	}
-	return blocks >= 0.8 && 0.9 <= bytes && bytes <= 1.25
+	// The later half is clear of whatever else died early on.
+	t := s.trend
+	middle := t.rises[(len(t.rises)-1)/2]
+	if middle.blocks >= t.last().blocks {
+		middle = t.first()
+	}
+	return covers(middle, t.last())
 }

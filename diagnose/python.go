@@ -13,7 +13,7 @@ import (
 // That line may only have found the arenas full. It is the leaking one if no
 // other code makes many short-lived objects, which shows as arenas that are given
 // back. docs/layers.md has the measurements behind the confidence.
-func (p *Process) pythonLeak(sites []*site, steps int) []Finding {
+func (p *Process) pythonLeak(sites []*site, steps int, others []Finding) []Finding {
 	all := &site{}
 	for _, s := range sites {
 		all.changes = mergeByStep(all.changes, s.changes)
@@ -28,29 +28,29 @@ func (p *Process) pythonLeak(sites []*site, steps int) []Finding {
 	all.Finding, all.Bytes = top.Finding, t.end.bytes-t.base.bytes
 
 	f := p.finding(all)
-	returned := 0
-	for _, ph := range p.Timeline.Phases() {
-		if !isNested(ph.Path) {
-			returned += int(ph.Freed(record.Python) / arena)
-		}
-	}
-	share := 100 * grown(top) / max(f.Bytes, 1)
-	f.Evidence = fmt.Sprintf("Python's arenas of small objects %s; this line asked for %d%% of them", t.describe(p.Timeline), min(share, 100))
+	share := min(100*grown(top)/max(f.Bytes, 1), 100)
+	f.Evidence = fmt.Sprintf("Python's arenas of small objects %s; this line asked for %d%% of them", t.describe(p.Timeline), share)
+	returned := (p.Timeline.Boundary().Freed(record.Python) - p.Timeline.Settled().Freed(record.Python)) / arena
 	switch {
-	case 4*returned > t.end.step:
-		f.Confidence = Low
-		f.Evidence += ", but short-lived objects fill and empty arenas too, so it may be innocent: look at what any phase keeps"
+	case 4*returned > int64(steps):
+		f.Evidence += ", but short-lived objects fill and empty arenas too, so it may be innocent"
 	case share < 80 || f.BytesPerStep < arena:
-		f.Confidence = Low
-		f.Evidence += ", but at this rate whichever line finds the arenas full is blamed: look at what any phase keeps"
-	case f.Confidence == High:
-		f.Confidence = Medium
+		f.Evidence += ", but at this rate whichever line finds the arenas full is blamed"
+	default:
+		if f.Confidence == High {
+			f.Confidence = Medium
+		}
+		return []Finding{f}
+	}
+	f.Confidence = Low
+	// Whatever keeps the objects usually takes other memory too, which is seen exactly.
+	if len(others) > 0 {
+		other := slices.MaxFunc(others, func(a, b Finding) int { return int(a.Bytes - b.Bytes) })
+		if place(other.Site) != place(f.Site) {
+			f.Evidence += fmt.Sprintf("; look first at %s, which leaks %s", place(other.Site), other.Pool.Layer)
+		}
 	}
 	return []Finding{f}
 }
 
 const arena = 1 << 20
-
-func isNested(path string) bool {
-	return slices.Contains([]byte(path), '/')
-}

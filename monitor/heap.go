@@ -3,6 +3,7 @@ package monitor
 import (
 	"time"
 
+	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer"
 )
 
@@ -12,18 +13,20 @@ const (
 	// callCost is what probes add to one malloc and its free, on a slow machine.
 	callCost = 4 * time.Microsecond
 
-	// A window closes when it has had enough steps and time; or fewer steps, if it has cost much.
-	enoughSteps, enoughTime = 14, 1500 * time.Millisecond
-	fewerSteps, muchCost    = 6, 3 * time.Second
-	maxCost, maxWindow      = 15 * time.Second, 10 * time.Minute
+	// A window closes when it has had enough steps, time and samples; or fewer
+	// steps, if it has cost or lasted much.
+	enoughSteps, enoughTime        = 14, 1500 * time.Millisecond
+	fewerSteps, muchCost, muchTime = 6, 3 * time.Second, time.Minute
+	maxCost, maxWindow             = 15 * time.Second, 10 * time.Minute
 
 	// The first rest is restFactor times the cost, and each doubles.
 	restFactor       = 20
 	minRest, maxRest = 5 * time.Second, time.Hour
 
-	// wantedSamples put a leak's rate within about 5%.
-	wantedSamples        = 2000
-	minPeriod, maxPeriod = 256, 512 << 10
+	// The period is chosen for up to roomySamples, since the counters overstate a
+	// leak that splits up the heap. enoughSamples give its rate to about 5%.
+	enoughSamples, roomySamples = 400, 50_000
+	minPeriod, maxPeriod        = 1 << 10, 512 << 10
 )
 
 // A heapWatch opens a window on a process's malloc when its heap grows.
@@ -32,7 +35,9 @@ type heapWatch struct {
 	// since is when the last window was opened or closed.
 	since     time.Time
 	callsThen int64
-	rest      time.Duration
+	// enough is the sampled level at which the open window has enough samples.
+	enough int64
+	rest   time.Duration
 }
 
 func (p *process) watchHeap(t *tracer.Tracer) {
@@ -45,10 +50,12 @@ func (p *process) watchHeap(t *tracer.Tracer) {
 	if w.since.IsZero() {
 		step = 1
 	}
+	sampled := p.Timeline.Boundary().Level(record.HeapSample, record.NoDevice)
 	if w.open {
 		cost := time.Duration(t.HeapCalls(p.ID)-w.callsThen) * callCost
 		steps, elapsed := p.Timeline.Count-step, time.Since(w.since)
-		if steps >= enoughSteps && elapsed >= enoughTime || steps >= fewerSteps && cost >= muchCost || cost >= maxCost || elapsed >= maxWindow {
+		done := steps >= enoughSteps && elapsed >= enoughTime && sampled >= w.enough
+		if done || steps >= fewerSteps && (cost >= muchCost || elapsed >= muchTime) || cost >= maxCost || elapsed >= maxWindow {
 			t.UnwatchHeap(p.ID)
 			*w = heapWatch{since: time.Now(), rest: min(max(2*w.rest, restFactor*cost, minRest), maxRest)}
 		}
@@ -61,8 +68,9 @@ func (p *process) watchHeap(t *tracer.Tracer) {
 		return
 	}
 	if growth := p.HeapGrowth(step); growth > 0 {
-		w.open = t.WatchHeap(p.ID, min(max(growth*enoughSteps/wantedSamples, minPeriod), maxPeriod)) == nil
-		w.since, w.callsThen = time.Now(), t.HeapCalls(p.ID)
+		period := min(max(growth*enoughSteps/roomySamples, minPeriod), maxPeriod)
+		w.open = t.WatchHeap(p.ID, period) == nil
+		w.since, w.callsThen, w.enough = time.Now(), t.HeapCalls(p.ID), sampled+enoughSamples*period
 		if !w.open {
 			// The process has a note that says why.
 			w.rest = maxRest

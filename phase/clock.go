@@ -1,6 +1,10 @@
 package phase
 
-import "time"
+import (
+	"time"
+
+	"github.com/memphase/memphase/record"
+)
 
 // window is the least length of a window of time. Intervals come at least twice
 // a second while memory changes, so most windows last a second.
@@ -38,7 +42,7 @@ const (
 )
 
 // advance moves the clock to an interval. to is nil unless the loop's thread opened it.
-func (c *clock) advance(now time.Time, to *place) tick {
+func (c *clock) advance(now time.Time, to *place, cause record.Cause) tick {
 	from := c.at
 	if to != nil {
 		c.at = to
@@ -51,7 +55,7 @@ func (c *clock) advance(now time.Time, to *place) tick {
 		return continues
 	}
 
-	turn, turned := c.trail.moveTo(to.view, len(c.plan.watched(to)))
+	turn, turned := c.trail.moveTo(to.view, len(c.plan.watched(to)), cause)
 	begins := (from != nil || !c.midway) && c.begins(from, to, turn, turned)
 	result := continues
 	switch {

@@ -127,7 +127,7 @@ func (d *detector) observe(interval *record.Interval) {
 		d.optimizerThread = interval.Thread
 	}
 
-	turn, turned := thread.trail.moveTo(now.view, now.own)
+	turn, turned := thread.trail.moveTo(now.view, now.own, interval.Cause)
 	fresh := false
 	for i, loop := range now.loops {
 		if turned && turn.loop == loop.loopID && turn.seen-turn.depth <= maxReach {

@@ -80,6 +80,7 @@ type tally struct {
 	current []*Phase
 	changes record.ChangeSet
 	// certain counts the times that the loop's thread was seen other than by the timer.
+	// It takes two places to see a turn, or one sleep.
 	certain int
 }
 

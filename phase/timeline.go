@@ -165,7 +165,7 @@ func (t *Timeline) add(interval *record.Interval) (boundary bool) {
 	now := interval.Start
 	t.step.advance(now)
 	t.whole.End = now
-	tick := t.clock.advance(now, to)
+	tick := t.clock.advance(now, to, interval.Cause)
 	if tick == completes {
 		t.completeStep()
 	}
@@ -186,7 +186,11 @@ func (t *Timeline) add(interval *record.Interval) (boundary bool) {
 			t.newSegments = true
 		}
 	}
-	if to != nil && !interval.ByTimer {
+	switch {
+	case to == nil || interval.Cause == record.ByTimer:
+	case interval.Cause == record.BySleep:
+		t.step.certain += 2
+	default:
 		t.step.certain++
 	}
 	t.step.addInterval(interval, t.whole.Usage)

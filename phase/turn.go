@@ -3,6 +3,8 @@ package phase
 import (
 	"math"
 	"slices"
+
+	"github.com/memphase/memphase/record"
 )
 
 // A trail holds the outer frames at which a thread was last seen.
@@ -10,7 +12,7 @@ type trail []frame
 
 // moveTo notes a sighting, of which the first n frames matter, and reports
 // whether the thread has gone round a loop since the one before.
-func (t *trail) moveTo(v *view, n int) (turn, bool) {
+func (t *trail) moveTo(v *view, n int, cause record.Cause) (turn, bool) {
 	from, to := *t, v.frames[:n]
 	*t = to
 	// A function's variables are freed once it has returned, so a thread is often
@@ -19,6 +21,10 @@ func (t *trail) moveTo(v *view, n int) (turn, bool) {
 		returned := from[n]
 		returned.Position = math.MaxInt
 		*t = append(slices.Clip(to), returned)
+	}
+	if n == len(v.frames) && n > 0 && cause == record.BySleep {
+		*t = slices.Clone(to)
+		(*t)[n-1].Position++
 	}
 	return turnBetween(from, to)
 }

@@ -195,7 +195,7 @@ func (d *decoder) pool(r *rows) {
 func (d *decoder) interval(r *rows) {
 	h := d.historyOf(r)
 	d.intervals = append(d.intervals, intervalRef{h, len(h.Intervals)})
-	h.Intervals = append(h.Intervals, Interval{Start: r.time(), Thread: r.int(), Stack: d.stackOf(r), ByTimer: r.bool()})
+	h.Intervals = append(h.Intervals, Interval{Start: r.time(), Thread: r.int(), Stack: d.stackOf(r), Cause: Cause(r.int())})
 }
 
 func (d *decoder) usage(r *rows) {

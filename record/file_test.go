@@ -100,7 +100,7 @@ func TestRoundTrip(t *testing.T) {
 		Lost:     map[Loss]int64{LostStack: 3},
 	}
 	child := Process{ID: 2, Parent: 9, PID: 4008, Start: epoch}
-	first := Interval{Start: epoch, Thread: 4007, Stack: inner, ByTimer: true,
+	first := Interval{Start: epoch, Thread: 4007, Stack: inner, Cause: BySleep,
 		Calls:   []Call{{"cuMemAlloc_v2", 3, 1, time.Second}},
 		Usage:   []Usage{{host, 1, 2, 3, 4}, {gpu, 1 << 62, 6, 7, 8}},
 		Changes: []Change{{Origin{gpu, nil}, -5, -1}, {Origin{gpu, &Stack{}}, 5, 1}, {Origin{host, outer}, 6, 2}},

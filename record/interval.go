@@ -65,8 +65,7 @@ type Interval struct {
 	// Thread zero, if the interval only continues the one before.
 	Thread int
 	Stack  *Stack
-	// ByTimer is set if only the timer saw the thread there, which it can miss.
-	ByTimer bool
+	Cause  Cause
 	// Usage has an entry for each pool that changed.
 	Usage []Usage
 	// Changes says whose memory grew or shrank. In a steady loop the changes of
@@ -75,6 +74,19 @@ type Interval struct {
 	// Calls sums up the calls into CUDA that returned.
 	Calls []Call
 }
+
+// A Cause says how a thread came to be seen.
+type Cause int
+
+// The causes. They are stored as numbers.
+const (
+	// ByCall is an allocation, a free or another call that is always seen.
+	ByCall Cause = iota
+	// ByTimer can miss what is short.
+	ByTimer
+	// BySleep is the end of a time.sleep. To be seen there again, the thread must have looped.
+	BySleep
+)
 
 // Usage is what happened to a pool over some time, in bytes.
 type Usage struct {

@@ -32,7 +32,7 @@ var tables = []table{
 	{"loops", "function, first, last, line", true, (*decoder).loop},
 	{"frames", "caller, function, line, position", true, (*decoder).frame},
 	{"pools", "layer, device", true, (*decoder).pool},
-	{"intervals", "process, start_ns, thread, stack, by_timer", true, (*decoder).interval},
+	{"intervals", "process, start_ns, thread, stack, cause", true, (*decoder).interval},
 	{"usage", "interval, pool, allocated, freed, peak, live", true, (*decoder).usage},
 	{"changes", "interval, pool, stack, bytes, blocks", true, (*decoder).change},
 	{"calls", "interval, function, count, failed, time_ns", true, (*decoder).call},

@@ -106,7 +106,7 @@ CREATE TABLE intervals (
 	start_ns INT,
 	thread   INT NOT NULL,
 	stack    INT,
-	by_timer INT NOT NULL
+	cause    INT NOT NULL -- 0: a call; 1: the timer; 2: the end of a time.sleep
 );
 CREATE TABLE usage (
 	interval  INT NOT NULL REFERENCES intervals,

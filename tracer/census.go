@@ -29,9 +29,9 @@ type censusState struct {
 	// barred is set for a process that has no memory of its own, or cannot be read.
 	barred  bool
 	takenAt time.Time
-	// proportional and files are from the last census, for its cgroup's ledger.
-	proportional int64
-	files        []resident.SharedFile
+	// The rest is from the last census, for its cgroup's ledger.
+	anon, proportional int64
+	files              []resident.SharedFile
 }
 
 func (t *Tracer) takeCensuses() {
@@ -105,7 +105,7 @@ func (t *Tracer) takeCensus(p *process) {
 		p.note("resident memory cannot be read: %v", err)
 		return
 	}
-	p.census = censusState{takenAt: t.wallTime(at), proportional: census.ProportionalAnon, files: census.SharedFiles}
+	p.census = censusState{takenAt: t.wallTime(at), anon: census.Anon, proportional: census.ProportionalAnon, files: census.SharedFiles}
 	reading := hostReading(census)
 	reading.Time = p.census.takenAt
 	reading.Figures[record.MappedBytes], reading.Figures[record.MappedBlocks] = mapped, mappedBlocks

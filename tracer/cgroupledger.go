@@ -19,17 +19,26 @@ func (t *Tracer) readCgroups(processes []*process) {
 	}
 	own, _ := cgroup.Of(os.Getpid()) // If that fails, memphase is in none of them.
 	for group, processes := range members {
-		// A group with no counters has no ledger, and no limit either.
-		if usage, err := group.Read(); err == nil {
-			t.reconcile(group, usage, processes, group == own)
-		}
+		t.reconcile(group, processes, group == own)
 	}
 }
 
-func (t *Tracer) reconcile(group cgroup.Group, usage cgroup.Usage, members []*process, holdsSelf bool) {
+func (t *Tracer) reconcile(group cgroup.Group, members []*process, holdsSelf bool) {
+	shared := t.sharedMemory(members)
+	// A census takes a while, in which a process's own pages have come and gone.
+	since := make([]int64, len(members))
+	for i, p := range members {
+		if status, err := statusOf(p.PID); err == nil {
+			since[i] = int64(status.RssAnon) - p.census.anon
+		}
+	}
+	usage, err := group.Read()
+	if err != nil {
+		return // A group with no counters has no limit either.
+	}
 	reading := record.Reading{
 		Time: t.wallTime(monotonic()), Scope: record.CgroupScope, Subject: group.Path, Device: record.NoDevice, Total: usage.Total,
-		Lines:   record.Amounts{record.Files: usage.FileCache, record.Kernel: usage.Kernel, string(record.Shm): t.sharedMemory(members)},
+		Lines:   record.Amounts{record.Files: usage.FileCache, record.Kernel: usage.Kernel, string(record.Shm): shared},
 		Figures: record.Amounts{record.Limit: usage.Limit, record.Anonymous: usage.Anon, record.Shared: usage.Shmem},
 	}
 	others := usage.Processes - len(members)
@@ -44,8 +53,8 @@ func (t *Tracer) reconcile(group cgroup.Group, usage cgroup.Usage, members []*pr
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	ids := make(map[record.ProcessID]bool)
-	for _, p := range members {
-		reading.Lines[processLine(p.PID, p.Name)], ids[p.ID] = p.census.proportional, true
+	for i, p := range members {
+		reading.Lines[processLine(p.PID, p.Name)], ids[p.ID] = max(0, p.census.proportional+since[i]), true
 	}
 	// Each family may have a recording of its own.
 	for _, p := range members {

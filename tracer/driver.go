@@ -45,7 +45,9 @@ var cudaTargets = slices.Concat(
 
 	cuda(bpf.KernelHookHOOK_SET_DEVICE, nil, "cudaSetDevice"),
 	cuda(bpf.KernelHookHOOK_RETAIN_CONTEXT, nil, "cuDevicePrimaryCtxRetain"),
-	cuda(bpf.KernelHookHOOK_SET_CONTEXT, nil, "cuCtxSetCurrent", "cuCtxPushCurrent_v2"),
+	cuda(bpf.KernelHookHOOK_SET_CONTEXT, nil, "cuCtxSetCurrent"),
+	cuda(bpf.KernelHookHOOK_POP_CONTEXT, nil, "cuCtxPopCurrent_v2"),
+	cuda(bpf.KernelHookHOOK_PUSH_CONTEXT, nil, "cuCtxPushCurrent_v2"),
 )
 
 func cuda(hook bpf.KernelHook, effect effect, symbols ...string) (targets []target) {

@@ -84,6 +84,8 @@ func (t *Tracer) handle(event []byte) {
 	}
 }
 
+var causes = map[bpf.KernelOccasion]record.Cause{bpf.KernelOccasionSAMPLE: record.ByTimer, bpf.KernelOccasionSLEPT: record.BySleep}
+
 func (t *Tracer) onInterval(p *process, event *bpf.KernelIntervalEvent) {
 	h := &event.Header
 	var levels []level
@@ -104,5 +106,5 @@ func (t *Tracer) onInterval(p *process, event *bpf.KernelIntervalEvent) {
 		}
 	}
 	p.intervals.at(h.Interval - 1).levels = levels
-	p.intervals.open(&pendingInterval{number: h.Interval, start: h.Time, thread: int(h.Thread), stack: t.stack(p, h.Stack), byTimer: event.ByTimer})
+	p.intervals.open(&pendingInterval{number: h.Interval, start: h.Time, thread: int(h.Thread), stack: t.stack(p, h.Stack), cause: causes[bpf.KernelOccasion(event.Occasion)]})
 }

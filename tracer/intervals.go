@@ -27,7 +27,7 @@ type pendingInterval struct {
 	start   uint64
 	thread  int
 	stack   *record.Stack
-	byTimer bool
+	cause   record.Cause
 	tensors []tensorSum
 	entries []books.Entry
 	calls   []record.Call
@@ -92,7 +92,7 @@ func (a *assembler) take(now uint64, wallTime func(uint64) time.Time) []record.I
 		// An interval can be backdated, and two threads can race to open one.
 		a.lastStart = max(a.lastStart, p.start)
 		taken = append(taken, record.Interval{
-			Start: wallTime(a.lastStart), Thread: p.thread, Stack: p.stack, ByTimer: p.byTimer,
+			Start: wallTime(a.lastStart), Thread: p.thread, Stack: p.stack, Cause: p.cause,
 			Usage: usage, Changes: changes, Calls: p.calls,
 		})
 	}

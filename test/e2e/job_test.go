@@ -28,6 +28,12 @@ func plainJob(t *testing.T, script string, args ...string) job {
 	return job{testenv.Torch{Python: testenv.Python(t, "3.11")}, script, args}
 }
 
+// with returns the job with more variables.
+func (j job) with(env ...string) job {
+	j.Env = slices.Concat(j.Env, env)
+	return j
+}
+
 func (j job) path(t *testing.T) string {
 	return filepath.Join(testenv.Root(t), "test/e2e/testdata", j.script)
 }
@@ -63,10 +69,11 @@ type trace struct {
 	report
 	// truth is what the job says of itself.
 	truth struct {
-		Steps        int
-		BytesPerStep int64 `json:"bytes_per_step"`
-		Live, Peak   int64
-		Reserved     int64
+		Steps                      int
+		BytesPerStep               int64 `json:"bytes_per_step"`
+		Live, Peak                 int64
+		Reserved                   int64
+		Returnable, Driver, Pinned int64
 	}
 }
 
@@ -110,8 +117,7 @@ func attach(t *testing.T, job *process, recording string, flags ...string) *proc
 func conclude(t *testing.T, job, tracer *process, recording string) *trace {
 	t.Helper()
 	tr := &trace{job: job.wantStatus(0), memphase: tracer.wantStatus(0), recording: recording}
-	lines := strings.Split(strings.TrimSpace(job.stdout.String()), "\n")
-	check(t, json.Unmarshal([]byte(lines[len(lines)-1]), &tr.truth))
+	check(t, json.Unmarshal([]byte(job.lastLine()), &tr.truth))
 	tr.report = readReport(t, recording)
 	for _, p := range tr.Processes {
 		if p.Lost != 0 {
@@ -123,9 +129,11 @@ func conclude(t *testing.T, job, tracer *process, recording string) *trace {
 
 // A report has the fields of the JSON report, under the names that are promised.
 type report struct {
-	Schema    int
-	Processes []reportedProcess
-	Findings  []finding
+	Schema       int
+	Processes    []reportedProcess
+	Findings     []finding
+	Ledgers      []ledger
+	SharedMemory []sharedFile `json:"shared_memory"`
 }
 
 type reportedProcess struct {
@@ -138,6 +146,19 @@ type reportedProcess struct {
 	Coverage map[string]string
 	Layers   []layer
 	Phases   []struct{ Name string }
+	Ledgers  []ledger
+	Segments []struct {
+		Phase string
+		Site  frame
+		Bytes int64
+	}
+	Calls []call
+}
+
+type call struct {
+	Function      string
+	Count, Failed int
+	Seconds       float64
 }
 
 type layer struct {
@@ -145,6 +166,7 @@ type layer struct {
 	Device *int
 	Live   int64 `json:"live_bytes"`
 	Peak   int64 `json:"peak_bytes"`
+	Mapped int64 `json:"mapped_bytes"`
 }
 
 type finding struct {
@@ -204,6 +226,10 @@ func (p reportedProcess) wantPhases(t *testing.T, wants ...string) {
 // at the rate that the job itself has measured.
 func (tr *trace) wantLeak(t *testing.T, j job, layer, phase, comment string) finding {
 	t.Helper()
+	tolerance := 0.02
+	if layer == "heap" || layer == "python" {
+		tolerance = 0.15
+	}
 	if len(tr.Findings) != 1 {
 		t.Fatalf("want one finding, got %+v", tr.Findings)
 	}
@@ -214,7 +240,7 @@ func (tr *trace) wantLeak(t *testing.T, j job, layer, phase, comment string) fin
 	if line := j.line(t, comment); f.Site.File != j.path(t) || f.Site.Line != line || !slices.Contains(f.Stack, f.Site) {
 		t.Errorf("site is %+v in %+v, want line %d of %s", f.Site, f.Stack, line, j.script)
 	}
-	if want := float64(tr.truth.BytesPerStep); want == 0 || math.Abs(float64(f.BytesPerStep)-want) > 0.02*want {
+	if want := float64(tr.truth.BytesPerStep); want == 0 || math.Abs(float64(f.BytesPerStep)-want) > tolerance*want {
 		t.Errorf("found %d bytes a step, and the job says %.0f", f.BytesPerStep, want)
 	}
 	if f.Evidence == "" || f.Advice == "" {

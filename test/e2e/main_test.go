@@ -15,7 +15,7 @@ import (
 )
 
 // patience bounds a wait for something that is sure to happen.
-const patience = 2 * time.Minute
+const patience = time.Minute
 
 var binary string
 
@@ -81,6 +81,8 @@ func start(t *testing.T, cmd *exec.Cmd) *process {
 	check(t, err)
 	defer stdin.Close()
 	p.stdin, cmd.Stdin, cmd.Stdout, cmd.Stderr = ours, stdin, &p.stdout, &p.stderr
+	// A child that it leaves behind must not hold up the test.
+	cmd.WaitDelay = 5 * time.Second
 	check(t, cmd.Start())
 	go func() {
 		defer close(p.done)
@@ -161,11 +163,24 @@ func (p *process) awaitOutput(text string) {
 	p.await("it wrote "+text, func() bool { return strings.Contains(p.stdout.String()+p.stderr.String(), text) })
 }
 
+func (p *process) lastLine() string {
+	out := strings.TrimSpace(p.stdout.String())
+	return out[strings.LastIndex(out, "\n")+1:]
+}
+
 // resume lets a job go on from a pause.
 func (p *process) resume() {
 	p.t.Helper()
 	_, err := p.stdin.WriteString("\n")
 	check(p.t, err)
+}
+
+// setenv sets variables, given as NAME=value, for all that a test starts.
+func setenv(t *testing.T, variables ...string) {
+	for _, variable := range variables {
+		name, value, _ := strings.Cut(variable, "=")
+		t.Setenv(name, value)
+	}
 }
 
 func exists(path string) bool {

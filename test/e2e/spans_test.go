@@ -29,6 +29,14 @@ func wantVerdict(t *testing.T, spans otlptest.Spans, tr *trace) {
 		}
 	}
 
+	step := spans.Named("step")[steps-1].Attributes
+	if resident, _ := step["memphase.rss-anon.live_bytes"].(int64); resident <= 0 {
+		t.Errorf("no resident bytes in %v", step)
+	}
+	if f.Layer == "cuda-tensor" && step["memphase.ledger.gpu.0.cuda-tensor_bytes"] != tr.truth.Live {
+		t.Errorf("the last step's ledger lacks torch's %d bytes: %v", tr.truth.Live, step)
+	}
+
 	last := leaking.Where(func(s otlptest.Span) bool { return s.Attributes["memphase.step"] == int64(steps) })[0]
 	for _, kind := range []string{"allocated", "freed", "peak"} {
 		if bytes, _ := last.Attributes["memphase."+f.Layer+"."+kind+"_bytes"].(int64); bytes <= 0 {
@@ -59,10 +67,7 @@ func TestCUDASpansOverGRPC(t *testing.T) {
 func testSpans(t *testing.T, torch testenv.Torch, device, protocol string) {
 	eachMode(t, func(t *testing.T, trace mode) {
 		receiver := otlptest.Start(t, protocol)
-		for _, variable := range receiver.Env() {
-			name, value, _ := strings.Cut(variable, "=")
-			t.Setenv(name, value)
-		}
+		setenv(t, receiver.Env()...)
 		job := torchJob(torch, "train.py", device, "learn")
 		tr := trace(t, job)
 		tr.wantLeak(t, job, device+"-tensor", "learn/backward", "learn")

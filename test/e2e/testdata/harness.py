@@ -1,13 +1,16 @@
 """Lets a test pace a job, and learn what the job knows of itself.
 
 A job pauses before each step that $PAUSES lists, until it gets a line of input.
-Its last line of output is JSON.
+It sleeps for $STEP_SECONDS in each, so that there is time for a census. Its last line
+of output is JSON.
 """
 
 import json
 import os
 import sys
+import time
 
+STEP_SECONDS = float(os.environ.get("STEP_SECONDS", 0))
 PAUSES = [int(step) for step in os.environ.get("PAUSES", "").split(",") if step]
 
 
@@ -19,6 +22,8 @@ def steps(count, on_attach=lambda: None):
                 sys.exit("the test has gone")
             if step == PAUSES[0]:
                 on_attach()
+        if STEP_SECONDS:
+            time.sleep(STEP_SECONDS)
         yield step
 
 

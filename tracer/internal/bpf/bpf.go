@@ -26,7 +26,7 @@ func HashName(name string) (hash uint64) {
 
 // Returns reports whether a hook is on a C function that gets a return probe too.
 func (h KernelHook) Returns() bool {
-	return h >= KernelHookHOOK_DEVICE_ALLOC && h != KernelHookHOOK_SET_DEVICE && h != KernelHookHOOK_SET_CONTEXT && h != KernelHookHOOK_FREE
+	return KernelHookHOOK_DEVICE_ALLOC <= h && h <= KernelHookHOOK_RETAIN_CONTEXT || KernelHookHOOK_MALLOC <= h && h < KernelHookHOOK_FREE
 }
 
 // View returns an event as a T, without a copy. It returns nil if the event is too short.

@@ -135,12 +135,14 @@ const (
 	KernelHookHOOK_SET_DEVICE     KernelHook = 14
 	KernelHookHOOK_RETAIN_CONTEXT KernelHook = 15
 	KernelHookHOOK_SET_CONTEXT    KernelHook = 16
-	KernelHookHOOK_MALLOC         KernelHook = 17
-	KernelHookHOOK_CALLOC         KernelHook = 18
-	KernelHookHOOK_REALLOC        KernelHook = 19
-	KernelHookHOOK_MEMALIGN       KernelHook = 20
-	KernelHookHOOK_POSIX_MEMALIGN KernelHook = 21
-	KernelHookHOOK_FREE           KernelHook = 22
+	KernelHookHOOK_PUSH_CONTEXT   KernelHook = 17
+	KernelHookHOOK_POP_CONTEXT    KernelHook = 18
+	KernelHookHOOK_MALLOC         KernelHook = 19
+	KernelHookHOOK_CALLOC         KernelHook = 20
+	KernelHookHOOK_REALLOC        KernelHook = 21
+	KernelHookHOOK_MEMALIGN       KernelHook = 22
+	KernelHookHOOK_POSIX_MEMALIGN KernelHook = 23
+	KernelHookHOOK_FREE           KernelHook = 24
 )
 
 type KernelIntervalEvent struct {
@@ -155,8 +157,8 @@ type KernelIntervalEvent struct {
 		Free int64
 		Idle int64
 	}
-	ByTimer bool
-	_       [7]byte
+	Occasion uint32
+	_        [4]byte
 }
 
 type KernelLoss uint32
@@ -183,6 +185,17 @@ type KernelMemoryEvent struct {
 	InDriver   bool
 	_          [7]byte
 }
+
+type KernelOccasion uint32
+
+const (
+	KernelOccasionALLOCATION KernelOccasion = 0
+	KernelOccasionFREE       KernelOccasion = 1
+	KernelOccasionMARKER     KernelOccasion = 2
+	KernelOccasionSAMPLE     KernelOccasion = 3
+	KernelOccasionWAKING     KernelOccasion = 4
+	KernelOccasionSLEPT      KernelOccasion = 5
+)
 
 type KernelProcess struct {
 	_             structs.HostLayout
@@ -303,6 +316,8 @@ type KernelThread struct {
 	ContextDevice uint32
 	ChosenDevice  uint32
 	TensorDevice  uint32
+	AskedDevice   uint32
+	PushedDevice  uint32
 	_             [4]byte
 	Fresh         struct {
 		_     structs.HostLayout
@@ -376,6 +391,7 @@ const (
 	KernelVarMirrorIntervalEvent = "mirror_interval_event"
 	KernelVarMirrorLoss          = "mirror_loss"
 	KernelVarMirrorMemoryEvent   = "mirror_memory_event"
+	KernelVarMirrorOccasion      = "mirror_occasion"
 	KernelVarMirrorProcessEvent  = "mirror_process_event"
 	KernelVarMirrorReservedEvent = "mirror_reserved_event"
 	KernelVarMirrorSpecialStack  = "mirror_special_stack"
@@ -467,6 +483,7 @@ type KernelVariableSpecs struct {
 	MirrorIntervalEvent *ebpf.VariableSpec `ebpf:"mirror_interval_event"`
 	MirrorLoss          *ebpf.VariableSpec `ebpf:"mirror_loss"`
 	MirrorMemoryEvent   *ebpf.VariableSpec `ebpf:"mirror_memory_event"`
+	MirrorOccasion      *ebpf.VariableSpec `ebpf:"mirror_occasion"`
 	MirrorProcessEvent  *ebpf.VariableSpec `ebpf:"mirror_process_event"`
 	MirrorReservedEvent *ebpf.VariableSpec `ebpf:"mirror_reserved_event"`
 	MirrorSpecialStack  *ebpf.VariableSpec `ebpf:"mirror_special_stack"`
@@ -540,6 +557,7 @@ type KernelVariables struct {
 	MirrorIntervalEvent *ebpf.Variable `ebpf:"mirror_interval_event"`
 	MirrorLoss          *ebpf.Variable `ebpf:"mirror_loss"`
 	MirrorMemoryEvent   *ebpf.Variable `ebpf:"mirror_memory_event"`
+	MirrorOccasion      *ebpf.Variable `ebpf:"mirror_occasion"`
 	MirrorProcessEvent  *ebpf.Variable `ebpf:"mirror_process_event"`
 	MirrorReservedEvent *ebpf.Variable `ebpf:"mirror_reserved_event"`
 	MirrorSpecialStack  *ebpf.Variable `ebpf:"mirror_special_stack"`

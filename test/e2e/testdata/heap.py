@@ -1,0 +1,34 @@
+"""Leaks small blocks in one phase, while another makes and frees far more."""
+
+import ctypes
+import sys
+
+import harness
+import torch
+
+STEPS = 100
+BLOCKS, SIZE = int(sys.argv[1]), 100
+libc = ctypes.CDLL(None)
+libc.malloc.restype = ctypes.c_void_p
+model = torch.nn.Sequential(torch.nn.Linear(256, 1024), torch.nn.ReLU(), torch.nn.Linear(1024, 256))
+optimizer = torch.optim.Adam(model.parameters())
+
+
+def train():
+    texts = [bytes(600 + i % 3000) for i in range(10_000)]
+    model(torch.randn(256, 256)).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    return len(texts)
+
+
+def annotate():
+    for _ in range(BLOCKS):
+        ctypes.memset(libc.malloc(SIZE), 1, SIZE)  # heap
+
+
+torch.set_num_threads(1)
+for _ in harness.steps(STEPS):
+    train()
+    annotate()
+harness.finish(STEPS, bytes_per_step=BLOCKS * SIZE)
