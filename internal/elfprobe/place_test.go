@@ -51,3 +51,27 @@ func TestOpenRefusesOtherFiles(t *testing.T) {
 		t.Error("opened a damaged file")
 	}
 }
+
+func TestPlaceWithReturn(t *testing.T) {
+	f := openFunctions(t)
+	// The offsets are from the function's start.
+	for name, want := range map[string]struct{ entry, withReturn Placement }{
+		"pushes":       {Placement{4, true}, Placement{4, true}},
+		"tests":        {Placement{3, true}, Placement{3, true}},
+		"spills":       {Placement{5, true}, Placement{5, true}},
+		"makes_room":   {Placement{4, true}, Placement{}},
+		"aligns":       {Placement{9, true}, Placement{}},
+		"only_returns": {},
+	} {
+		function, ok := f.Lookup(name)
+		if !ok {
+			t.Fatalf("%s is not found", name)
+		}
+		entry, withReturn := f.Place(function, 2), f.PlaceWithReturn(function, 2)
+		entry.Offset -= function.Offset
+		withReturn.Offset -= function.Offset
+		if entry != want.entry || withReturn != want.withReturn {
+			t.Errorf("%s is probed at %+v, and with its return at %+v; want %+v", name, entry, withReturn, want)
+		}
+	}
+}

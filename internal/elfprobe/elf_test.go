@@ -1,0 +1,42 @@
+package elfprobe
+
+import (
+	"bytes"
+	"testing"
+
+	"github.com/memphase/memphase/internal/testenv"
+)
+
+func openFunctions(t *testing.T, flags ...string) *File {
+	f, err := Open(testenv.CompileC(t, "testdata/functions.c", append(flags, "-shared", "-fPIC")...))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = f.Close() }) // It was only read.
+	return f
+}
+
+func TestFindLocal(t *testing.T) {
+	f := openFunctions(t)
+	if s, ok := f.Find("hidden"); ok {
+		t.Errorf("%+v is taken for exported", s)
+	}
+	if s, ok := f.FindLocal("absent"); ok {
+		t.Errorf("found %+v", s)
+	}
+	s, _ := f.FindLocal("hidden")
+	const mov, ret = 0xb8, 0xc3
+	if code, err := f.Contents(s, 100); s.Name != "hiddenEv" || !bytes.Equal(code, []byte{mov, 42, 0, 0, 0, ret}) {
+		t.Errorf("found %+v, which holds %x (%v)", s, code, err)
+	}
+}
+
+func TestFindLocalInStrippedFile(t *testing.T) {
+	f := openFunctions(t, "-s")
+	if s, ok := f.FindLocal("hidden"); ok {
+		t.Errorf("found %+v", s)
+	}
+	if _, ok := f.Lookup("pushes"); !ok {
+		t.Error("the exports are lost too")
+	}
+}
