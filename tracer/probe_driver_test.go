@@ -1,11 +1,8 @@
 package tracer_test
 
 import (
-	"bytes"
-	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/memphase/memphase/internal/testenv"
@@ -13,46 +10,44 @@ import (
 	"github.com/memphase/memphase/tracer"
 )
 
+// A perf uprobe takes a tenth of a second to close, and the stand-in gets some
+// fifty. So one process has that, and the others a driver of two functions.
 func TestProbeDriver(t *testing.T) {
-	standIn := testenv.StandIn(t)
 	for name, opts := range map[string]tracer.Options{"best uprobes": {}, "perf uprobes": {PerfUprobes: true}} {
 		t.Run(name, func(t *testing.T) {
-			testDriver(t, newTrace(t, opts), standIn)
+			shared := newTrace(t, opts)
+			testCUDAFamily(t, shared)
+			testDriverLife(t, shared)
 		})
 	}
 }
 
-func testDriver(t *testing.T, shared *trace, standIn string) {
-	runtime := filepath.Join(standIn, "libcudart.so.12")
+// smallDriver returns the path of a libcuda that only allocates and frees.
+func smallDriver(t *testing.T) string {
+	code, err := os.ReadFile(testenv.CompileC(t, "testdata/driver.c", "-Wall", "-Werror", "-shared", "-fPIC"))
+	check(t, err)
+	path := filepath.Join(t.TempDir(), "libcuda.so.1")
+	check(t, os.WriteFile(path, code, 0o600))
+	return path
+}
+
+func testDriverLife(t *testing.T, shared *trace) {
+	const alloc, free = "cuMemAlloc_v2", "cuMemFree_v2"
+	driver := smallDriver(t)
 	startCUDA := func(t *testing.T) *puppet {
 		p := startPuppet(t)
-		p.do("dlopen", runtime)
+		p.do("dlopen", driver)
 		return p
 	}
 
-	for _, api := range []struct{ alloc, free string }{{"cudaMalloc", "cudaFree"}, {"cuMemAlloc_v2", "cuMemFree_v2"}} {
-		t.Run(api.alloc, func(t *testing.T) {
-			tr := shared.in(t)
-			p := tr.attach(startCUDA(t))
-			first := p.do("device_alloc", api.alloc, 5<<30)
-			second := p.do("thread", "device_alloc", api.alloc, 1000)
-			p.fail("device_alloc", api.alloc, 1<<50)
-			tr.expect(p.pid, record.CUDADriver, 5<<30+1000)
-
-			p.do("thread", "device_free", api.free, first)
-			tr.expect(p.pid, record.CUDADriver, 1000)
-
-			p.do("device_free", api.free, second)
-			h := tr.history(p.pid)
-			want := record.Usage{Allocated: 5<<30 + 1000, Freed: 5<<30 + 1000, Peak: 5<<30 + 1000}
-			if got := usage(h, record.CUDADriver); got != want {
-				t.Errorf("usage is %+v, want %+v", got, want)
-			}
-			if left := changes(h, record.CUDADriver); left != nil {
-				t.Errorf("all is freed, and the changes add up to %+v", left)
-			}
-		})
-	}
+	t.Run("loaded before the attach", func(t *testing.T) {
+		tr, p := shared.in(t), startCUDA(t)
+		old := p.do("device_alloc", alloc, mib)
+		tr.attach(p).do("device_alloc", alloc, 3*mib)
+		p.do("device_free", free, old)
+		// The thread may have chosen its GPU unseen.
+		tr.expectLevels(p.pid, levels{{Layer: record.CUDADriver, Device: record.NoDevice}: 3 * mib})
+	})
 
 	t.Run("loaded after the attach", func(t *testing.T) {
 		tr := shared.in(t)
@@ -60,13 +55,13 @@ func testDriver(t *testing.T, shared *trace, standIn string) {
 		if got := tr.history(p.pid).Process.CoverageOf(record.CUDADriver); got != record.Off {
 			t.Errorf("coverage is %s with no library", got)
 		}
-		p.do("dlopen", runtime)
+		p.do("dlopen", driver)
 		// Once it has drained, the tracer has acted on all that went before.
 		if got := tr.history(p.pid).Process.CoverageOf(record.CUDADriver); got != record.Exact {
 			t.Errorf("coverage is %s with the library", got)
 		}
-		p.do("device_alloc", "cudaMalloc", 3*mib)
-		p.do("thread", "device_alloc", "cuMemAlloc_v2", 4*mib)
+		p.do("device_alloc", alloc, 3*mib)
+		p.do("thread", "device_alloc", alloc, 4*mib)
 		tr.expect(p.pid, record.CUDADriver, 7*mib)
 	})
 
@@ -75,9 +70,9 @@ func testDriver(t *testing.T, shared *trace, standIn string) {
 		p := tr.attach(startCUDA(t))
 		child := int(p.do("fork"))
 		tr.drain()
-		p.do("device_alloc", "cudaMalloc", 3*mib)
+		p.do("device_alloc", alloc, 3*mib)
 		p.do("exit", 0)
-		p.do("device_alloc", "cudaMalloc", 4*mib)
+		p.do("device_alloc", alloc, 4*mib)
 		tr.expect(child, record.CUDADriver, 3*mib)
 		tr.expect(p.pid, record.CUDADriver, 4*mib)
 	})
@@ -85,11 +80,11 @@ func testDriver(t *testing.T, shared *trace, standIn string) {
 	t.Run("after exec", func(t *testing.T) {
 		tr := shared.in(t)
 		p := tr.attach(startCUDA(t))
-		p.do("device_alloc", "cudaMalloc", 3*mib)
+		p.do("device_alloc", alloc, 3*mib)
 		p.do("exec", puppetPath(t))
-		p.do("dlopen", runtime)
+		p.do("dlopen", driver)
 		tr.drain()
-		p.do("device_alloc", "cudaMalloc", 4*mib)
+		p.do("device_alloc", alloc, 4*mib)
 		tr.expect(p.pid, record.CUDADriver, 4*mib)
 	})
 
@@ -97,44 +92,20 @@ func testDriver(t *testing.T, shared *trace, standIn string) {
 	t.Run("code is changed only while traced", func(t *testing.T) {
 		tr := shared.in(t)
 		p, bystander := startCUDA(t), startCUDA(t)
-		tr.attach(p).do("device_alloc", "cudaMalloc", mib)
-		bystander.do("device_alloc", "cudaMalloc", mib)
-		if patchedFiles(t, p.pid, standIn) == nil {
+		tr.attach(p).do("device_alloc", alloc, mib)
+		bystander.do("device_alloc", alloc, mib)
+		if patchedFiles(t, p.pid, driver) == nil {
 			t.Error("the target's code shows no probe")
 		}
-		if files := patchedFiles(t, bystander.pid, standIn); files != nil {
+		if files := patchedFiles(t, bystander.pid, driver); files != nil {
 			t.Errorf("a process that is not traced has probes in %v", files)
 		}
 
 		check(t, tr.close())
-		if files := patchedFiles(t, p.pid, standIn); files != nil {
+		if files := patchedFiles(t, p.pid, driver); files != nil {
 			t.Errorf("probes are left in %v", files)
 		}
-		p.do("device_free", "cudaFree", p.do("device_alloc", "cudaMalloc", mib))
+		p.do("device_free", free, p.do("device_alloc", alloc, mib))
 		p.exit(0)
 	})
-}
-
-// patchedFiles lists the files in a folder whose code differs in a process's memory.
-func patchedFiles(t *testing.T, pid int, folder string) (files []string) {
-	folder, err := filepath.EvalSymlinks(folder)
-	check(t, err)
-	memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", pid))
-	check(t, err)
-	defer memory.Close()
-
-	for _, m := range mappings(t, pid) {
-		if !m.Perms.Execute || !strings.HasPrefix(m.Pathname, folder) {
-			continue
-		}
-		file, err := os.ReadFile(m.Pathname)
-		check(t, err)
-		code := make([]byte, min(int(m.EndAddr-m.StartAddr), len(file[m.Offset:])))
-		_, err = memory.ReadAt(code, int64(m.StartAddr))
-		check(t, err)
-		if !bytes.HasPrefix(file[m.Offset:], code) {
-			files = append(files, filepath.Base(m.Pathname))
-		}
-	}
-	return files
 }

@@ -79,6 +79,38 @@ func TestProbeMappings(t *testing.T) {
 		})
 	}
 
+	t.Run("malloc's large block", func(t *testing.T) {
+		tr := shared.in(t)
+		p := tr.attach(startPuppet(t))
+		// The header takes one more page.
+		block := p.do("call", "malloc", 8*mib)
+		tr.expect(p.pid, record.Heap, 8*mib+page)
+		block = p.do("call", "realloc", block, 20*mib)
+		tr.expect(p.pid, record.Heap, 20*mib+page)
+		p.free(block)
+		tr.expect(p.pid, record.Heap, 0)
+		if u := usage(tr.find(p.pid), record.Mmap); u != (record.Usage{}) {
+			t.Errorf("mmap has %+v", u)
+		}
+	})
+
+	t.Run("a thread's stack and arena", func(t *testing.T) {
+		tr := shared.in(t)
+		p := tr.attach(startPuppet(t))
+		before := anonymousBytes(t, p.pid)
+		p.do("new_thread")
+		p.do("thread", "call", "malloc", 100)
+		if anonymousBytes(t, p.pid) == before {
+			t.Fatal("nothing was mapped")
+		}
+		for _, layer := range []record.Layer{record.Mmap, record.Heap, record.Python} {
+			tr.expect(p.pid, layer, 0)
+		}
+	})
+
+	t.Run("host reading", func(t *testing.T) { testHostReading(shared.in(t)) })
+	t.Run("resident views", func(t *testing.T) { testResidentViews(shared.in(t)) })
+
 	t.Run("peak and turnover", func(t *testing.T) {
 		tr := shared.in(t)
 		p := tr.attach(startPuppet(t))

@@ -3,7 +3,6 @@ package tracer_test
 import (
 	"os"
 	"os/exec"
-	"path/filepath"
 	"syscall"
 	"testing"
 
@@ -23,11 +22,11 @@ func testChildNamespace(t *testing.T, tr *trace) {
 	if inner := p.do("syscall", unix.SYS_GETPID); inner != 1 {
 		t.Fatalf("the target has PID %d in its namespace", inner)
 	}
-	p.do("dlopen", filepath.Join(testenv.StandIn(t), "libcudart.so.12"))
+	p.do("dlopen", smallDriver(t))
 
 	tr.attach(p).mmap(7 * page)
 	tr.expect(p.pid, record.Mmap, 7*page)
-	p.do("device_alloc", "cudaMalloc", 3*mib)
+	p.do("device_alloc", "cuMemAlloc_v2", 3*mib)
 	tr.expect(p.pid, record.CUDADriver, 3*mib)
 
 	p.do("fork")

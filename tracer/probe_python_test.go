@@ -36,13 +36,32 @@ func TestProbePythonStacks(t *testing.T) {
 				"recursion", "too_deep", "same_addresses", "generator_in_between",
 			} {
 				t.Run(scenario, func(t *testing.T) {
-					p := *python
-					p.t = t
-					compareStacks(shared.in(t), &p, scenario)
+					compareStacks(shared.in(t), python.within(t), scenario)
 				})
 			}
+			t.Run("arenas", func(t *testing.T) { testArenas(shared.in(t), version) })
 		})
 	}
+}
+
+// testArenas compares the python layer with CPython's own count of arenas.
+func testArenas(tr *trace, version string) {
+	t := tr.t
+	p := tr.attach(start(t, exec.CommandContext(t.Context(), testenv.Python(t, version), "-I", "-S", "testdata/arenas.py")))
+	line, grown := p.do("line"), p.do("grow")
+	if grown < 4*mib {
+		t.Fatalf("the arenas grew by only %d bytes", grown)
+	}
+	var got int64
+	for _, c := range changes(tr.history(p.pid), record.Python) {
+		if c.Stack != nil && len(c.Stack.Frames) > 0 && int64(c.Stack.Frames[0].Line) == line {
+			got += c.Bytes
+		}
+	}
+	if got != grown {
+		t.Errorf("line %d has %d bytes of arenas, want %d", line, got, grown)
+	}
+	tr.expect(p.pid, record.Mmap, 0)
 }
 
 // compareStacks runs a scenario of testdata/stacks.py, and checks that each

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/cilium/ebpf"
 
@@ -69,6 +70,7 @@ func (tr *trace) keep(updates []record.Update, err error) {
 			tr.t.Errorf("process %d has an update after its last", u.Process.PID)
 		}
 		h.Process, h.Intervals = u.Process, append(h.Intervals, u.Intervals...)
+		h.Readings, h.SharedFiles = append(h.Readings, u.Readings...), append(h.SharedFiles, u.SharedFiles...)
 	}
 }
 
@@ -115,6 +117,16 @@ func (tr *trace) expect(pid int, layer record.Layer, want int64) {
 	}
 	if sum != want {
 		tr.t.Errorf("the changes to %s of process %d add up to %d bytes, want %d", layer, pid, sum, want)
+	}
+}
+
+// await waits for what the tracer does in its own time.
+func await(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
 	}
 }
 

@@ -106,6 +106,19 @@ func (p *puppet) mmap(size int64) int64 {
 	return p.do("mmap", 0, size, readWrite, anonymous, -1)
 }
 
+// touch makes memory resident.
+func (p *puppet) touch(address, size int64) {
+	p.t.Helper()
+	p.do("call", "memset", address, 1, size)
+}
+
+// within returns a view of the puppet for a subtest.
+func (p *puppet) within(t *testing.T) *puppet {
+	view := *p
+	view.t = t
+	return &view
+}
+
 // exit ends the process, and waits for it.
 func (p *puppet) exit(status int) {
 	p.t.Helper()

@@ -58,13 +58,13 @@ func guestImage(t *testing.T) string {
 	// The guest has no compiler. A run on the host leaves in the cache all that
 	// the tests compile.
 	testenv.StandIn(t)
-	rehearsal := exec.CommandContext(t.Context(), binary, "-test.run", *guestRun, "-test.timeout", guestTimeout.String())
+	rehearsal := exec.CommandContext(t.Context(), binary, "-test.short", "-test.run", *guestRun, "-test.timeout", guestTimeout.String())
 	rehearsal.Dir = dir
 	if out, err := rehearsal.CombinedOutput(); err != nil {
 		t.Errorf("the tests fail on the host too: %v\n%s", err, out)
 	}
 
-	job := fmt.Sprintf("cd %s && CI=true MEMPHASE_CACHE=%s /guest.test -test.v -test.run %s -test.timeout %s",
+	job := fmt.Sprintf("cd %s && CI=true MEMPHASE_CACHE=%s /guest.test -test.v -test.short -test.run %s -test.timeout %s",
 		quote(dir), quote(cache), quote(*guestRun), guestTimeout)
 
 	return writeInitramfs(t, func(r *initramfs) {

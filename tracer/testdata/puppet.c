@@ -1,5 +1,6 @@
 /* Makes the calls that it is told to: one line in, one number out, or -errno.
  * A line is a command and its arguments, which are numbers or else strings.
+ * "@3" is the address of scratch word 3, and "=text" that of the text.
  * It maps nothing of its own accord after its first reply, which is its PID. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -15,6 +16,8 @@
 #include <unistd.h>
 
 #define MAX_WORDS 10
+
+static long scratch[16];
 
 static long run(char **words);
 
@@ -53,6 +56,57 @@ static long device_free(const char *function, long address)
 	return -release(address);
 }
 
+/* Calls any function whose arguments fit in registers. */
+static long call(const char *name, const long *a)
+{
+	long (*function)(long, long, long, long, long, long) = dlsym(RTLD_DEFAULT, name);
+
+	return function ? function(a[0], a[1], a[2], a[3], a[4], a[5]) : -ENOSYS;
+}
+
+/* The handle, which is in the scratch words from 8, goes by value. */
+static long ipc_open(const char *name)
+{
+	struct handle {
+		long words[8];
+	} handle;
+	int (*open_handle)(long *, struct handle, int) = dlsym(RTLD_DEFAULT, name);
+
+	memcpy(&handle, scratch + 8, sizeof(handle));
+	return -open_handle(scratch, handle, 1);
+}
+
+/* Chains the blocks, so that they are written to, and returns the last. */
+static long leak(long count, size_t size)
+{
+	void *last = NULL;
+
+	while (count--) {
+		void **block = malloc(size);
+
+		if (!block)
+			return -ENOMEM;
+		*block = last;
+		last = block;
+	}
+	return (long)last;
+}
+
+static long free_chain(void **last)
+{
+	for (void **earlier; last; last = earlier) {
+		earlier = *last;
+		free(last);
+	}
+	return 0;
+}
+
+static void *idle(void *unused)
+{
+	pause();
+	return NULL;
+}
+
 /* The child replies with its PID and takes over. Once it has ended, the parent
  * replies with its status. */
 static long fork_and_wait(void)
@@ -88,12 +142,19 @@ static long on_second_thread(char **words)
 	return errand.result;
 }
 
+static long argument(const char *word)
+{
+	if (*word == '@')
+		return (long)&scratch[atoi(word + 1)];
+	return *word == '=' ? (long)(word + 1) : strtol(word, NULL, 0);
+}
+
 static long run(char **words)
 {
 	long a[MAX_WORDS] = {0};
 
 	for (int i = 1; words[i]; i++)
-		a[i - 1] = strtol(words[i], NULL, 0);
+		a[i - 1] = argument(words[i]);
 
 #define COMMAND(name, result)                                                                      \
 	if (!strcmp(words[0], name))                                                               \
@@ -112,11 +173,29 @@ static long run(char **words)
 	COMMAND("dlopen", dlopen(words[1], RTLD_NOW | RTLD_GLOBAL) ? 0 : -ENOENT);
 	COMMAND("device_alloc", device_alloc(words[1], a[1]));
 	COMMAND("device_free", device_free(words[1], a[1]));
+	COMMAND("call", call(words[1], a + 1));
+	COMMAND("call_int", checked((int)call(words[1], a + 1)));
+	COMMAND("cuda", -(long)(unsigned int)call(words[1], a + 1));
+	COMMAND("ipc_open", ipc_open(words[1]));
+	COMMAND("peek", scratch[a[0]]);
+	COMMAND("poke", (scratch[a[0]] = a[1], 0));
+	COMMAND("leak", leak(a[0], a[1]));
+	COMMAND("free_chain", free_chain((void **)a[0]));
+	COMMAND("new_thread", -pthread_create(&(pthread_t){0}, NULL, idle, NULL));
 	COMMAND("thread", on_second_thread(words + 1));
 	COMMAND("fork", fork_and_wait());
 	COMMAND("exec", checked(execv(words[1], words + 1)));
 	COMMAND("exit", (exit(a[0]), 0));
 	return -ENOSYS;
+}
+
+/* dprintf would call malloc. */
+static void reply(long number)
+{
+	char text[32];
+
+	if (write(STDOUT_FILENO, text, snprintf(text, sizeof(text), "%ld\n", number)) < 0)
+		exit(1);
 }
 
 int main(void)
@@ -129,13 +208,13 @@ int main(void)
 	if (pthread_create(&thread, NULL, run_errands, NULL))
 		return 1;
 
-	dprintf(STDOUT_FILENO, "%d\n", getpid());
+	reply(getpid());
 	while (fgets(line, sizeof(line), stdin)) {
 		char *words[MAX_WORDS + 1] = {strtok(line, " \n")};
 
 		for (int i = 1; i < MAX_WORDS; i++)
 			words[i] = strtok(NULL, " \n");
-		dprintf(STDOUT_FILENO, "%ld\n", run(words));
+		reply(run(words));
 	}
 	return 0;
 }
