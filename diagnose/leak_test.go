@@ -132,6 +132,36 @@ func TestBufferReplacedAfterAttach(t *testing.T) {
 	}
 }
 
+// To work through a list of inputs does not excuse a leak of another size.
+func TestLeakBesideShrinkingSite(t *testing.T) {
+	for leaked, want := range map[int64]int{20_000: 1, 16_384: 0} {
+		r := analyze(t, 50, func(int) (int64, int64) { return leaked, 1 }, func(job *jobtest.Job) {
+			input := record.Origin{Pool: jobtest.Pool, Stack: job.Intervals[0].Stack}
+			for i, interval := range job.Intervals {
+				if len(interval.Changes) > 0 {
+					job.Intervals[i].Changes = append(interval.Changes, record.Change{Origin: input, Bytes: -16_384, Blocks: -1})
+				}
+			}
+		})
+		if len(r.Findings) != want {
+			t.Errorf("with %d bytes a step, findings are %+v", leaked, r.Findings)
+		}
+	}
+}
+
+func TestStepsThatOnlyTheTimerSees(t *testing.T) {
+	r := analyze(t, 50, func(int) (int64, int64) { return mib, 1 }, func(job *jobtest.Job) {
+		for i, interval := range job.Intervals {
+			if len(interval.Changes) == 0 {
+				job.Intervals[i].Cause = record.ByTimer
+			}
+		}
+	})
+	if f := r.Findings[0]; !f.Blurred || f.Confidence == diagnose.High {
+		t.Errorf("the finding is %+v", f)
+	}
+}
+
 func TestConfidence(t *testing.T) {
 	steady := func(int) (int64, int64) { return mib, 1 }
 	if r := analyze(t, 3, steady); len(r.Findings) > 0 || r.Processes[0].Judged {

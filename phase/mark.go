@@ -56,10 +56,11 @@ func (t *Timeline) markStep() {
 	failed := slices.ContainsFunc(s.Calls, func(c record.Call) bool {
 		return c.Failed > 0 && (strings.Contains(strings.ToLower(c.Function), "alloc") || c.Function == "cuMemCreate")
 	})
-	if failed && !t.failing {
-		t.Failures = append(t.Failures, t.Count)
+	if !failed {
+		t.failing = 0
+	} else if t.failing++; t.failing == 2 {
+		t.Failures = append(t.Failures, t.Count-1)
 	}
-	t.failing = failed
 
 	if t.step.certain < 2 && s.End.Sub(s.Start) < sureStep {
 		t.unsure++

@@ -26,7 +26,8 @@ type Timeline struct {
 	// Growth lists, for each origin, the steps over which its live memory changed.
 	Growth      map[record.Origin][]Growth
 	HeapWindows []HeapWindow
-	// Failures lists the steps with which a run of failed allocations on a GPU began.
+	// Failures lists the steps from which allocations on a GPU kept failing. One
+	// that fails once is routine.
 	Failures []int
 
 	plan   plan

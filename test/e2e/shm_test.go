@@ -60,7 +60,7 @@ func TestSharedMemory(t *testing.T) {
 		return f
 	}
 	for _, f := range []sharedFile{file(1, "torch"), file(2, "torch")} {
-		if f.Creator == pid || !slices.Equal(f.MappedBy, []int{f.Creator, pid}) || f.Unlink == nil || f.Unlink.Outside {
+		if f.Creator == pid || !slices.Contains(f.MappedBy, f.Creator) || !slices.Contains(f.MappedBy, pid) || f.Unlink == nil || f.Unlink.Outside {
 			t.Errorf("a worker's tensor is %+v", f)
 		}
 	}

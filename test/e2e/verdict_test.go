@@ -84,6 +84,8 @@ func TestHealthyJobs(t *testing.T) {
 		"reinforcement": {"iterate/sample/forward", "iterate/improve/backward"},
 		"coroutines":    {"fetch", "act/forward"},
 		"bounded":       {"update/optimizer"},
+		"stages":        {"load", "score", "save"},
+		"forked":        {"iterate/sample/forward"},
 	} {
 		t.Run(shape, func(t *testing.T) {
 			tr := byRun(t, torchJob(testenv.TorchCPU(t), "shapes.py", shape))
@@ -92,6 +94,23 @@ func TestHealthyJobs(t *testing.T) {
 			tr.main(t).wantPhases(t, phases...)
 		})
 	}
+}
+
+// A leak is still one if the job catches the error that it ends in.
+func TestCUDALeakUntilFull(t *testing.T) {
+	if testenv.RealGPU() {
+		t.Skip("it would fill the GPU")
+	}
+	for _, reaction := range []string{"skip", "stop", "leave"} {
+		job := torchJob(testenv.TorchCUDA(t), "full.py", reaction).with("STANDIN_MB=1024")
+		byRun(t, job).wantLeak(t, job, "cuda-tensor", "score", "score")
+	}
+}
+
+func TestLeakInLoaderWorker(t *testing.T) {
+	job := torchJob(testenv.TorchCPU(t), "loader.py")
+	tr := byRun(t, job)
+	tr.wantLeak(t, job, "cpu-tensor", "data", "sample")
 }
 
 func TestRules(t *testing.T) {

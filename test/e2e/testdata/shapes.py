@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import gc
+import multiprocessing
 import random
 import sys
 
@@ -103,6 +104,35 @@ def bounded():
         if step % 16 == 0:
             gc.collect()
     return 120
+
+
+def stages():
+    """The loop's body is another loop, over the stages of a step."""
+    for _ in range(30):
+        for stage in (load, score, save):
+            stage()
+    return 30
+
+
+def load():
+    torch.ones(100)
+
+
+def score():
+    torch.ones(200)
+
+
+def save():
+    torch.ones(300)
+
+
+def forked():
+    """The loop runs in a child, whose stack begins inside a constructor of the parent's."""
+    child = multiprocessing.get_context("fork").Process(target=reinforcement)
+    torch.set_num_threads(1)
+    child.start()
+    child.join()
+    return 40
 
 
 random.seed(0)

@@ -1,0 +1,66 @@
+package diagnose_test
+
+import (
+	"testing"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/internal/jobtest"
+	"github.com/memphase/memphase/phase"
+	"github.com/memphase/memphase/record"
+)
+
+// sampledJob samples malloc in steps 20 to 40, of 100. heap gives the bytes in use
+// after a step, and kept the sampled growth of the second phase in it.
+func sampledJob(t *testing.T, heap, kept func(step int) int64) *diagnose.Report {
+	t.Helper()
+	const period = 1024
+	on := func(layer record.Layer) record.Pool { return record.Pool{Layer: layer, Device: record.NoDevice} }
+	job := jobtest.New()
+	job.Loop(100, func(step int) {
+		job.Call("load", 0, 0)
+		job.Call("score", 0, 0)
+		last := &job.Intervals[len(job.Intervals)-1]
+		switch {
+		case step == 19:
+			last.Usage = []record.Usage{{Pool: on(record.HeapPeriod), Allocated: period, Live: period}}
+		case step == 41:
+			last.Usage = []record.Usage{{Pool: on(record.HeapPeriod), Freed: period}}
+		case 19 < step && step < 41:
+			last.Changes = []record.Change{{Origin: record.Origin{Pool: on(record.HeapSample), Stack: last.Stack}, Bytes: kept(step), Blocks: 1}}
+		}
+		job.Readings = append(job.Readings, record.Reading{
+			Time: last.Start, Scope: record.HostScope, Device: record.NoDevice, Lines: record.Amounts{string(record.Heap): heap(step)},
+		})
+	})
+	rules, err := phase.NewRules(nil, "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return diagnose.Analyze(job.Recording(), rules)
+}
+
+func TestHeapVerdict(t *testing.T) {
+	steady := func(int) int64 { return mib }
+	growing := func(step int) int64 { return int64(step) * mib }
+
+	r := sampledJob(t, growing, steady)
+	if len(r.Findings) != 1 {
+		t.Fatalf("findings are %+v", r.Findings)
+	}
+	if f := r.Findings[0]; f.Pool.Layer != record.Heap || f.Phase != "score" || f.BytesPerStep != mib || f.Bytes != 100*mib {
+		t.Errorf("the finding is %+v", f)
+	}
+	if got := r.Processes[0].HeapGrowth(1); got != mib {
+		t.Errorf("the heap grows by %d", got)
+	}
+
+	for name, r := range map[string]*diagnose.Report{
+		"blocks that replace older ones": sampledJob(t, func(int) int64 { return 50 * mib }, steady),
+		"growth that stops later":        sampledJob(t, func(step int) int64 { return growing(min(step, 50)) }, steady),
+		"a buffer that is resized once":  sampledJob(t, growing, func(step int) int64 { bytes, _ := when(step == 30, 20*mib); return bytes }),
+	} {
+		if len(r.Findings) > 0 {
+			t.Errorf("%s: findings are %+v", name, r.Findings)
+		}
+	}
+}
