@@ -38,7 +38,8 @@ type Timeline struct {
 	step       tally
 	totals     phaseTable
 	marks      []mark
-	failing    bool
+	// failing counts the latest steps in which an allocation failed.
+	failing int
 	// unsure counts the steps that may be several.
 	unsure int
 
