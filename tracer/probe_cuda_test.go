@@ -265,6 +265,8 @@ func testChoiceOfDevice(tr *trace, p *puppet) {
 	allocate("thread")
 	p.do("cuda", "cuCtxSetCurrent", p.result("cuDevicePrimaryCtxRetain", 0))
 	allocate()
+	p.fail("cuda", "cudaSetDevice", 5)
+	allocate()
 	if len(want) != 2 {
 		tr.t.Errorf("the driver has used %v", want)
 	}

@@ -12,6 +12,9 @@ import (
 
 func TestProbeMappings(t *testing.T) {
 	shared := newTrace(t, tracer.Options{})
+	// This comes first, as censuses grow rare once they have taken much time.
+	t.Run("host reading", func(t *testing.T) { testHostReading(shared.in(t)) })
+
 	for _, test := range []struct {
 		name  string
 		calls func(p *puppet)
@@ -108,7 +111,6 @@ func TestProbeMappings(t *testing.T) {
 		}
 	})
 
-	t.Run("host reading", func(t *testing.T) { testHostReading(shared.in(t)) })
 	t.Run("resident views", func(t *testing.T) { testResidentViews(shared.in(t)) })
 
 	t.Run("peak and turnover", func(t *testing.T) {
