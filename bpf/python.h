@@ -214,6 +214,25 @@ struct slow_walk {
 	struct stack_event *event;
 };
 
+/* Offsets in PyCodeObject that all supported releases share. */
+enum {
+	CODE_SIZE = 16,
+	CODE_FILE = 112,
+	CODE_NAME = 128,
+	CODE_LINE_TABLE = 136
+};
+
+/* A module's code often takes the addresses of an earlier one's, and of its parts
+ * too. So this takes in the size of the code as well. */
+INLINE u64 fingerprint(struct thread *thread, u64 code)
+{
+	u64 hash = user_word(code + thread->python.first_line);
+	hash = hash * HASH_FACTOR + user_word(code + CODE_SIZE);
+	hash = hash * HASH_FACTOR + user_word(code + CODE_FILE);
+	hash = hash * HASH_FACTOR + user_word(code + CODE_NAME);
+	return hash * HASH_FACTOR + user_word(code + CODE_LINE_TABLE);
+}
+
 static long copy_frame(u32 index, struct slow_walk *context)
 {
 	struct thread *thread = context->thread;
@@ -228,8 +247,7 @@ static long copy_frame(u32 index, struct slow_walk *context)
 		struct frame *copy = &context->event->frames[depth];
 		copy->code = frame.code;
 		copy->instruction = frame.instruction;
-		copy->fingerprint = user_word(frame.code + thread->python.line_table) +
-				    user_word(frame.code + thread->python.first_line) * HASH_FACTOR;
+		copy->fingerprint = fingerprint(thread, frame.code);
 		walk->depth = depth + 1;
 	}
 	walk->next = frame.previous;

@@ -119,8 +119,7 @@ struct python_layout {
 	u8 previous;
 	u8 instruction;
 	u8 owner;
-	u8 line_table; /* in PyCodeObject, as is the next */
-	u8 first_line;
+	u8 first_line; /* in PyCodeObject */
 };
 
 struct stack_info {

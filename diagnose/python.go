@@ -34,7 +34,7 @@ func (p *Process) pythonLeak(sites []*site, steps int, others []Finding) []Findi
 	switch {
 	case 4*returned > int64(steps):
 		f.Evidence += ", but short-lived objects fill and empty arenas too, so it may be innocent"
-	case share < 80 || f.BytesPerStep < arena:
+	case share < 80 || f.BytesPerStep < hiddenChurn:
 		f.Evidence += ", but at this rate whichever line finds the arenas full is blamed"
 	default:
 		if f.Confidence == High {
@@ -53,4 +53,8 @@ func (p *Process) pythonLeak(sites []*site, steps int, others []Finding) []Findi
 	return []Finding{f}
 }
 
-const arena = 1 << 20
+const (
+arena = 1 << 20
+// hiddenChurn is how much can come and go in a step with no arena being given back.
+hiddenChurn = 3 * arena
+)

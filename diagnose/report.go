@@ -32,8 +32,7 @@ func Analyze(recording *record.Recording, rules *phase.Rules) *Report {
 // the way to another program.
 func (r *Report) Add(p Process, findings []Finding) {
 	hadSteps := !p.Timeline.Windows && p.Timeline.Count > 0
-	idle := len(p.Timeline.Layers()) == 0 && !p.Late && p.Readings.series == nil
-	if len(findings) == 0 && !hadSteps && p.SharedFiles == nil && (p.Ending == record.Replaced || idle) {
+	if p.Ending == record.Replaced && len(findings) == 0 && !hadSteps && p.SharedFiles == nil {
 		return
 	}
 	p.Host, p.Judged = r.Job.Host, p.judged()

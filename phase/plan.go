@@ -194,7 +194,7 @@ func (p plan) label(stack *record.Stack) (label uint32, slack int) {
 
 	anchor := 0
 	for i, f := range p.watched(pl) {
-		if f.source == library && i != pl.step {
+		if f.source == library && i != pl.step && (i == 0 || !pl.frames[i-1].serves) {
 			continue
 		}
 		if pl.region == inside && i > pl.depth {

@@ -51,7 +51,7 @@ func turnBetween(a, b []frame) (turn, bool) {
 		return turn{i, i, loop}, true
 	}
 	// Native code calls into libraries over and over.
-	if b[i].source == library {
+	if b[i].source == library && (i == 0 || !b[i-1].serves) {
 		return turn{}, false
 	}
 	for depth := i - 1; depth >= 0; depth-- {

@@ -13,7 +13,8 @@ import (
 func (t *Tracer) readCgroups(processes []*process) {
 	members := make(map[cgroup.Group][]*process)
 	for _, p := range processes {
-		if group, err := cgroup.Of(p.PID); err == nil {
+		// A process that is exiting is shown in the root group.
+		if group, err := cgroup.Of(p.PID); err == nil && !exiting(p.PID) {
 			members[group] = append(members[group], p)
 		}
 	}

@@ -15,7 +15,7 @@ import (
 const (
 	gpuPeriod = 200 * time.Millisecond
 	// gpuRest is how many times longer than they take NVML's answers are spaced.
-	gpuRest = 50
+	gpuRest = 20
 	// gpuTries is how often NVML is asked again if a process allocates meanwhile.
 	gpuTries = 3
 )
@@ -58,11 +58,11 @@ func (t *Tracer) readGPUs() {
 				defer library.Close()
 			}
 		}
-		start, err := time.Now(), openErr
+		took, err := time.Duration(0), openErr
 		if err == nil {
-			err = t.readGPUsOnce(library)
+			took, err = t.readGPUsOnce(library)
 		}
-		rest = max(gpuPeriod, gpuRest*time.Since(start))
+		rest = max(gpuPeriod, gpuRest*took)
 		if err != nil {
 			t.mu.Lock()
 			for _, u := range users {
@@ -97,16 +97,19 @@ func (t *Tracer) gpuUsers() (users []gpuUser) {
 }
 
 // readGPUsOnce brackets NVML's answer with two looks at the books, so that the
-// gap between them is not just a call that was under way.
-func (t *Tracer) readGPUsOnce(library *nvml.Library) (err error) {
+// gap between them is not just a call that was under way. It returns how long
+// NVML took for its last answer.
+func (t *Tracer) readGPUsOnce(library *nvml.Library) (took time.Duration, err error) {
 	var gpus []nvml.GPU
 	var before, after []gpuUser
 	same := func(a, b gpuUser) bool { return a.process == b.process && maps.Equal(a.traced, b.traced) }
 	for try := 0; try < gpuTries && (try == 0 || !slices.EqualFunc(before, after, same)); try++ {
 		_ = t.catchUp() // Drain reports a reader that has stopped.
 		before = t.gpuUsers()
-		if gpus, err = library.Read(); err != nil {
-			return err
+		start := time.Now()
+		gpus, err = library.Read()
+		if took = time.Since(start); err != nil {
+			return took, err
 		}
 		_ = t.catchUp()
 		after = t.gpuUsers()
@@ -126,7 +129,7 @@ func (t *Tracer) readGPUsOnce(library *nvml.Library) (err error) {
 			}
 		}
 	}
-	return nil
+	return took, nil
 }
 
 func (p *process) addGPUReading(now time.Time, r record.Reading) {

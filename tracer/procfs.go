@@ -67,6 +67,12 @@ func isForked(pid int) bool {
 	return stat.Flags&forkNoExec != 0
 }
 
+func exiting(pid int) bool {
+	const flag = 0x4
+	stat, err := statOf(pid)
+	return err != nil || stat.Flags&flag != 0
+}
+
 func alive(pid int) bool {
 	stat, err := statOf(pid)
 	return err == nil && (stat.State != "Z" && stat.State != "X" || stat.NumThreads > 1)

@@ -15,8 +15,8 @@ func TestArenaBlame(t *testing.T) {
 	type score struct{ right, all int }
 	scores := make(map[string]score)
 	for _, version := range []string{"3.11", "3.12", "3.13"} {
-		for _, kept := range []int{128, 512, 1536, 4096} {
-			for _, passing := range []int{0, 64, 512, 2048, 8192} {
+		for _, kept := range []int{128, 512, 1536, 4096, 8192} {
+			for _, passing := range []int{0, 64, 512, 2048, 6144} {
 				job := torchJob(testenv.Torch{Python: testenv.Python(t, version)},
 					"objects.py", fmt.Sprint(kept), fmt.Sprint(passing), fmt.Sprint(max(40, 16<<10/kept)))
 				findings := byRun(t, job).Findings
@@ -25,6 +25,7 @@ func TestArenaBlame(t *testing.T) {
 					continue
 				}
 				f := findings[0]
+				t.Logf("%v on %s: %s, in %s", job.args, version, f.Confidence, f.Phase)
 				s := scores[f.Confidence]
 				if s.all++; f.Site.Line == job.line(t, "python") {
 					s.right++

@@ -154,7 +154,7 @@ func TestHeapLeak(t *testing.T) {
 func TestPythonLeak(t *testing.T) {
 	eachMode(t, func(t *testing.T, trace mode) {
 		for _, version := range []string{"3.11", "3.13"} {
-			job := torchJob(testenv.Torch{Python: testenv.Python(t, version)}, "objects.py", "2048", "0", "30")
+			job := torchJob(testenv.Torch{Python: testenv.Python(t, version)}, "objects.py", "4096", "0", "30")
 			if f := trace(t, job).wantLeak(t, job, "python", "log", "python"); f.Confidence != "medium" {
 				t.Errorf("confidence is %s", f.Confidence)
 			}

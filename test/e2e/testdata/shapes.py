@@ -6,6 +6,7 @@ import gc
 import multiprocessing
 import random
 import sys
+import time
 
 import harness
 import torch
@@ -111,6 +112,7 @@ def stages():
     for _ in range(30):
         for stage in (load, score, save):
             stage()
+            time.sleep(0.002)
     return 30
 
 

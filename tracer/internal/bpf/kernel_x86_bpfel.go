@@ -237,7 +237,6 @@ type KernelPythonLayout struct {
 	Previous     uint8
 	Instruction  uint8
 	Owner        uint8
-	LineTable    uint8
 	FirstLine    uint8
 }
 
@@ -303,7 +302,7 @@ type KernelThread struct {
 	IntervalsPaidUntil uint64
 	Python             KernelPythonLayout
 	HasPython          bool
-	_                  [6]byte
+	_                  [7]byte
 	StateSlot          uint64
 	State              uint64
 	Call               struct {

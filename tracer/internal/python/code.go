@@ -39,7 +39,11 @@ func (in *Interpreter) ReadCode(memory io.ReaderAt, address, fingerprint uint64)
 		return nil, err
 	}
 	word := func(offset int) uint64 { return binary.LittleEndian.Uint64(header[offset:]) }
-	if word(codeLineTable)+word(int(in.Layout.FirstLine))*bpf.HashFactor != fingerprint {
+	var found uint64
+	for _, offset := range []int{int(in.Layout.FirstLine), objectSize, codeFilename, codeQualname, codeLineTable} {
+		found = found*bpf.HashFactor + word(offset)
+	}
+	if found != fingerprint {
 		return nil, errors.New("code object was freed")
 	}
 

@@ -117,9 +117,11 @@ func wordAt(t *testing.T, memory io.ReaderAt, address uint64) uint64 {
 }
 
 // fingerprint does as the kernel does.
-func (s *subject) fingerprint(t *testing.T, memory io.ReaderAt, code uint64) uint64 {
-	layout := s.in.Layout
-	return wordAt(t, memory, code+uint64(layout.LineTable)) + wordAt(t, memory, code+uint64(layout.FirstLine))*bpf.HashFactor
+func (s *subject) fingerprint(t *testing.T, memory io.ReaderAt, code uint64) (hash uint64) {
+	for _, offset := range []uint64{uint64(s.in.Layout.FirstLine), objectSize, codeFilename, codeQualname, codeLineTable} {
+		hash = hash*bpf.HashFactor + wordAt(t, memory, code+offset)
+	}
+	return hash
 }
 
 func (s *subject) read(t *testing.T, d described) *Code {

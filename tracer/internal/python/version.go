@@ -53,7 +53,7 @@ var releases = map[int]*release{
 		Layout: bpf.KernelPythonLayout{
 			ThreadId: 152, Cframe: 56, CurrentFrame: 8,
 			Code: 32, Previous: 48, Instruction: 56, Owner: 69,
-			LineTable: codeLineTable, FirstLine: 72,
+			FirstLine: 72,
 		},
 		bytecode: 184, asciiData: 48, wideData: 72,
 		caches: "00011111100001101444444444222200000000044444000550000005aaaa10aa" +
@@ -67,7 +67,7 @@ var releases = map[int]*release{
 		Layout: bpf.KernelPythonLayout{
 			ThreadId: 136, Cframe: 56, CurrentFrame: 0,
 			Code: 0, Previous: 8, Instruction: 56, Owner: 70,
-			LineTable: codeLineTable, FirstLine: 68,
+			FirstLine: 68,
 		},
 		bytecode: 192, asciiData: 40, wideData: 56,
 		caches: "0000001110100110101111133100330000300033333333333000000031111011" +
@@ -82,7 +82,7 @@ var releases = map[int]*release{
 		Layout: bpf.KernelPythonLayout{
 			ThreadId: 152, CurrentFrame: 72,
 			Code: 0, Previous: 8, Instruction: 56, Owner: 70,
-			LineTable: codeLineTable, FirstLine: 68,
+			FirstLine: 68,
 		},
 		bytecode: 200, asciiData: 40, wideData: 56,
 		caches: "0001010000000000000000000000000000000001300001000000030000110000" +
