@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
@@ -52,14 +53,47 @@ func (p *Process) heapRates(first, last int) (inUse, pages float64, censuses int
 	t := p.Timeline
 	var used, loose []point
 	for _, r := range p.Readings.host().between(t.EndOf(first), t.EndOf(last)) {
-		// Large blocks have mappings, whose growth is judged like any other's.
-		used = append(used, point{t.StepAt(r.Time), r.Lines[string(record.Heap)] - r.Figures[record.MappedBlocks]})
+		used = append(used, point{t.StepAt(r.Time), smallBlocks(r)})
 	}
 	const most = 256
 	for step := first; step <= last; step += 1 + (last-first)/most {
 		loose = append(loose, point{step, t.Loose(step)})
 	}
 	return floorRate(used), floorRate(loose), len(used)
+}
+
+// smallBlocks returns the size of the heap's blocks in use. Large ones have
+// mappings, whose growth is judged like any other's.
+func smallBlocks(census record.Reading) int64 {
+	return census.Lines[string(record.Heap)] + census.Figures[record.Untouched] - census.Figures[record.MappedBlocks]
+}
+
+// heapGrown returns by how much the blocks in use grew over all steps but the
+// first, and over the later half of that time.
+func (p *Process) heapGrown() (all, lately int64) {
+	s := p.Readings.host().between(p.steady())
+	if len(s) < 3 {
+		return 0, 0
+	}
+	// The lower of two neighbours has less short-lived memory in it.
+	floor := func(i int) int64 { return min(smallBlocks(s[i]), smallBlocks(s[i+1])) }
+	last := floor(len(s) - 2)
+	return last - floor(0), last - floor((len(s)-2)/2)
+}
+
+// heapRemarks say what was done to the process's heap, and whether that left a doubt.
+// findings are the process's own.
+func (p *Process) heapRemarks(findings []Finding) (notes, doubts []string) {
+	if p.CoverageOf(record.Heap) == record.Windows {
+		notes = append(notes, "the heap grew, so malloc was probed for a while, which slowed the steps of that time")
+	}
+	const much = 4 * minHeapGrowth
+	all, lately := p.heapGrown()
+	if all >= much && lately >= all/4 && !slices.ContainsFunc(findings, func(f Finding) bool { return f.Pool.Layer == record.Heap }) {
+		doubts = append(doubts, fmt.Sprintf("the heap's blocks grew by %s and were still growing, though no line could be blamed: "+
+			"the growth may be too rare for a window on malloc, or the steps too costly to sample", size(all)))
+	}
+	return notes, doubts
 }
 
 func (p *Process) heapRate(first, last int) float64 {
@@ -109,9 +143,9 @@ func (p *Process) heapLeaks(sites []*site, steps int) (findings []Finding) {
 	}
 	for _, s := range sites {
 		grown := s.growth(w.First, w.Last)
-		rate := float64(grown.bytes) / float64(span)
-		// What the counters do not see at all only replaces blocks from before the window.
-		if s.Stack == nil || grown.bytes < minSamples*w.Period || grown.bytes < total/8 || !s.growsThroughout(w) || counted < rate/32 {
+		rate := s.rateIn(w)
+		// What the counters do not bear out only replaces blocks from before the window.
+		if s.Stack == nil || grown.bytes < minSamples*w.Period || grown.bytes < total/8 || !s.growsThroughout(w) || counted < rate/2 {
 			continue
 		}
 		f := s.Finding
@@ -119,16 +153,38 @@ func (p *Process) heapLeaks(sites []*site, steps int) (findings []Finding) {
 		f.FirstStep = p.heapOnset(w.First, counted)
 		f.Bytes = f.BytesPerStep * int64(steps-f.FirstStep+1)
 		f.Evidence = fmt.Sprintf("malloc was sampled for %d steps from step %d, in which this line kept about %s more blocks, of %s on average; "+
-			"the resident heap grows by %s a step", span+1, w.First, humanize.Comma(grown.blocks), size(grown.bytes/max(grown.blocks, 1)), size(int64(counted)))
-		unseen := counted < rate/2
-		if unseen {
-			f.Evidence += ", so the blocks are mostly untouched, or replace older ones"
+			"the heap's counters grow too", span+1, w.First, humanize.Comma(grown.blocks), size(grown.bytes/max(grown.blocks, 1)))
+		// The window showed every turn of the loop. If other steps are much longer, they are several.
+		if all, _ := p.heapGrown(); p.stepsMergedOutside(w) && all > f.Bytes {
+			f.Bytes = int64(float64(all) * float64(grown.bytes) / float64(total))
+			f.Evidence += "; outside that time the steps were too short to count"
 		}
-		f.Confidence = p.confidence(span < 5, span < 8, grown.bytes < 8*minSamples*w.Period, unseen, unseen)
+		f.Confidence = p.confidence(span < 5, span < 8, grown.bytes < 8*minSamples*w.Period)
 		f.Advice = advice(&f, true)
 		findings = append(findings, f)
 	}
 	return findings
+}
+
+// rateIn returns a site's growth a step in a window. For one that jumps, that is
+// measured from jump to jump.
+func (s *site) rateIn(w phase.HeapWindow) float64 {
+	span, total := w.Last-w.First, s.growth(w.First, w.Last).bytes
+	jumps := slices.DeleteFunc(slices.Clone(s.changes), func(c phase.Growth) bool {
+		return c.Step <= w.First || c.Step > w.Last || c.Bytes*int64(span) < 3*total
+	})
+	if n := len(jumps); n >= 3 {
+		from, to := jumps[0].Step, jumps[n-1].Step
+		return float64(s.growth(from, to).bytes) / float64(to-from)
+	}
+	return float64(total) / float64(span)
+}
+
+func (p *Process) stepsMergedOutside(w phase.HeapWindow) bool {
+	t := p.Timeline
+	inside := t.EndOf(w.Last).Sub(t.EndOf(w.First))
+	outside, steps := t.Duration-inside, t.Count-(w.Last-w.First)
+	return outside/time.Duration(steps) > inside/time.Duration(w.Last-w.First)
 }
 
 // growsThroughout reports whether a site grew in each third of a window, as a

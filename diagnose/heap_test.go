@@ -54,8 +54,18 @@ func TestHeapVerdict(t *testing.T) {
 		t.Errorf("the heap grows by %d", got)
 	}
 
+	every := func(period int) func(int) int64 {
+		return func(step int) int64 { bytes, _ := when(step%period == 0, int64(period)*mib); return bytes }
+	}
+	if f := sampledJob(t, growing, every(6)).Findings; len(f) != 1 || f[0].BytesPerStep != mib {
+		t.Errorf("with jumps, findings are %+v", f)
+	}
+	if r := sampledJob(t, growing, every(30)); len(r.Findings) > 0 || len(r.Processes[0].Doubts) != 1 {
+		t.Errorf("with jumps too rare for the window, the doubts are %q", r.Processes[0].Doubts)
+	}
+
 	for name, r := range map[string]*diagnose.Report{
-		"blocks that replace older ones": sampledJob(t, func(int) int64 { return 50 * mib }, steady),
+		"blocks that replace older ones": sampledJob(t, func(step int) int64 { return 50*mib + int64(step)*mib/10 }, steady),
 		"growth that stops later":        sampledJob(t, func(step int) int64 { return growing(min(step, 50)) }, steady),
 		"a buffer that is resized once":  sampledJob(t, growing, func(step int) int64 { bytes, _ := when(step == 30, 20*mib); return bytes }),
 	} {

@@ -57,6 +57,9 @@ func (p *Process) Leaks() []Finding {
 	for _, f := range p.heapLeaks(sampled, steps) {
 		// glibc gives some of a line's blocks mappings of their own, and not others.
 		if i := slices.IndexFunc(findings, func(other Finding) bool { return other.Key() == f.Key() }); i >= 0 {
+			if f.BytesPerStep > findings[i].BytesPerStep {
+				f, findings[i] = findings[i], f
+			}
 			findings[i].Bytes += f.Bytes
 			findings[i].BytesPerStep += f.BytesPerStep
 			continue
@@ -140,6 +143,9 @@ func sitesOf(process *record.Process, timeline *phase.Timeline) []*site {
 	sites := make(map[string]*site)
 	for origin, changes := range timeline.Growth {
 		f := Finding{Kind: Leak, Severity: Problem, Process: process.ID, PID: process.PID, Pool: origin.Pool}
+		if origin.Stack != nil && timeline.Windows && timeline.Imports(origin.Stack) {
+			continue
+		}
 		if origin.Stack != nil {
 			f.Phase = timeline.PhaseOf(origin.Stack)
 			f.Site, f.Caller = phase.Site(origin.Stack)

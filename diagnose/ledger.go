@@ -2,8 +2,10 @@ package diagnose
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/memphase/memphase/phase"
@@ -14,6 +16,8 @@ import (
 const (
 	// Unexplained is the total less all other lines, and the only one that is a remainder.
 	Unexplained = "unexplained"
+	// SinceCensus is by how much RSS has moved since a census that is old.
+	SinceCensus = "since-census"
 	// Context is what a process held on a GPU after its first step, through no call that allocates.
 	Context = "context"
 )
@@ -56,7 +60,7 @@ var lineOrder = []string{
 	string(record.CUDATensor), string(record.CUDACache), string(record.CUDADriver), string(record.Managed), string(record.Unmapped), Context,
 	string(record.CPUTensor), string(record.Pinned), string(record.Heap), record.HeapKept, string(record.Python), string(record.Mmap),
 	record.Stacks, record.ProgramData, record.CopiedSinceFork, record.Inherited, record.BeforeAttach, record.Self,
-	string(record.Shm), record.Files, record.Kernel,
+	string(record.Shm), record.Files, record.Kernel, SinceCensus,
 }
 
 // compare returns the ledger of a reading, with its growth since an earlier one.
@@ -109,9 +113,31 @@ func (p *Process) Ledgers() []Ledger {
 	from, to := p.steady()
 	ledgers := p.gpuLedgers(p.Timeline.Settled(), p.Timeline.Boundary())
 	if host := p.Readings.host(); host != nil {
-		ledgers = append(ledgers, compare(host.ends(from, to)))
+		first, last := host.ends(from, to)
+		ledgers = append(ledgers, compare(first, p.upToDate(last)))
 	}
 	return ledgers
+}
+
+// stale is the age from which a census no longer stands for the last step.
+const stale = 2 * time.Second
+
+// upToDate adds to an old census what the kernel's counters have moved by since.
+func (p *Process) upToDate(census *record.Reading) *record.Reading {
+	boundary := p.Timeline.Boundary()
+	var resident int64
+	for _, layer := range []record.Layer{record.ResidentAnon, record.ResidentFile, record.ResidentShmem} {
+		resident += boundary.Level(layer, record.NoDevice)
+	}
+	age := boundary.End.Sub(census.Time)
+	if age < stale || resident == 0 {
+		return census
+	}
+	r := *census
+	r.Time, r.Total, r.Lines = boundary.End, resident, record.Amounts{SinceCensus: resident - census.Total}
+	maps.Copy(r.Lines, census.Lines)
+	r.Note = fmt.Sprintf("the last census was taken %v before the last step ended", age.Round(time.Second))
+	return &r
 }
 
 // LedgersAfter is Ledgers for any step, with no growth.
@@ -156,12 +182,29 @@ func (r *Report) sharedLedger(holder *Process, s series) Ledger {
 		const lag = 300 * time.Millisecond
 		from, to := holder.steady()
 		inForce := func(at time.Time) *record.Reading { return &s[max(s.after(at.Add(lag))-1, 0)] }
-		return compare(inForce(from), inForce(to))
+		last := inForce(to)
+		// Of the answers around the last step, take the one that the process's own ledger has.
+		own := slices.DeleteFunc(holder.Ledgers(), func(l Ledger) bool { return l.Subject != last.Subject })
+		for i := max(s.after(to)-1, 0); i < s.after(to.Add(lag)) && len(own) > 0; i++ {
+			if s[i].Lines[record.ProcessLine(holder.PID, holder.Name)] == own[0].Total.Bytes {
+				last = &s[i]
+			}
+		}
+		first := inForce(from)
+		if first.Time.After(last.Time) {
+			first = last
+		}
+		return compare(first, last)
 	}
 	// A launcher has the readings, and the process that it starts has the steps.
 	i := slices.IndexFunc(r.Processes, func(p Process) bool { return p.Host == holder.Host && !p.Timeline.Windows })
 	if holder.Timeline.Windows && i >= 0 {
 		holder = &r.Processes[i]
 	}
-	return compare(s.ends(holder.steady()))
+	from, to := holder.steady()
+	l := compare(s.ends(from, to))
+	if age := to.Sub(l.Time); age >= stale {
+		l.Note = strings.TrimSuffix(fmt.Sprintf("taken %v before the last step ended; %s", age.Round(time.Second), l.Note), "; ")
+	}
+	return l
 }

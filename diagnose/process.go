@@ -18,10 +18,12 @@ type Process struct {
 	// SharedFiles holds, by ID, the latest description that came with this process.
 	SharedFiles map[int64]record.SharedFile
 
-	// Host and Judged are set by [Report.Add].
+	// The rest is set by [Report.Add].
 	Host string
 	// Judged is set once enough steps were seen for "no leak" to mean something.
 	Judged bool
+	// Doubts say why "no leak" may be wrong all the same. Notes has them too.
+	Doubts []string
 }
 
 // AddSharedFiles takes in later descriptions.

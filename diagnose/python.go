@@ -54,7 +54,7 @@ func (p *Process) pythonLeak(sites []*site, steps int, others []Finding) []Findi
 }
 
 const (
-arena = 1 << 20
-// hiddenChurn is how much can come and go in a step with no arena being given back.
-hiddenChurn = 3 * arena
+	arena = 1 << 20
+	// hiddenChurn is how much can come and go in a step with no arena being given back.
+	hiddenChurn = 3 * arena
 )

@@ -36,6 +36,9 @@ func (r *Report) Add(p Process, findings []Finding) {
 		return
 	}
 	p.Host, p.Judged = r.Job.Host, p.judged()
+	notes, doubts := p.heapRemarks(findings)
+	p.Doubts = slices.Concat(p.Timeline.Notes, doubts)
+	p.Notes = slices.Concat(p.Notes, notes, p.Doubts)
 	r.Processes = append(r.Processes, p)
 	r.addFindings(findings...)
 }

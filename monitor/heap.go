@@ -1,8 +1,10 @@
 package monitor
 
 import (
+	"slices"
 	"time"
 
+	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer"
 )
@@ -13,7 +15,7 @@ const (
 	// callCost is what probes add to one malloc and its free, on a slow machine.
 	callCost = 4 * time.Microsecond
 
-	// A window closes when it has had enough steps, time and samples; or fewer
+	// A window closes when it has found a leak with enough steps, time and samples; or fewer
 	// steps, if it has cost or lasted much.
 	enoughSteps, enoughTime        = 14, 1500 * time.Millisecond
 	fewerSteps, muchCost, muchTime = 6, 3 * time.Second, time.Minute
@@ -54,8 +56,11 @@ func (p *process) watchHeap(t *tracer.Tracer) {
 	if w.open {
 		cost := time.Duration(t.HeapCalls(p.ID)-w.callsThen) * callCost
 		steps, elapsed := p.Timeline.Count-step, time.Since(w.since)
-		done := steps >= enoughSteps && elapsed >= enoughTime && sampled >= w.enough
-		if done || steps >= fewerSteps && (cost >= muchCost || elapsed >= muchTime) || cost >= maxCost || elapsed >= maxWindow {
+		found := slices.ContainsFunc(p.findings, func(f diagnose.Finding) bool { return f.Pool.Layer == record.Heap })
+		done := found && steps >= enoughSteps && elapsed >= enoughTime && sampled >= w.enough
+		// At this cost a step, too few would fit.
+		hopeless := cost >= maxCost/fewerSteps*time.Duration(max(steps, 0)+1)
+		if done || hopeless || steps >= fewerSteps && (cost >= muchCost || elapsed >= muchTime) || cost >= maxCost || elapsed >= maxWindow {
 			t.UnwatchHeap(p.ID)
 			*w = heapWatch{since: time.Now(), rest: min(max(2*w.rest, restFactor*cost, minRest), maxRest)}
 		}
@@ -63,8 +68,8 @@ func (p *process) watchHeap(t *tracer.Tracer) {
 	}
 
 	// With no loop in sight, the process is most likely still starting.
-	const startUp = 10
-	if time.Since(w.since) < w.rest || p.Timeline.Windows && p.Timeline.Count < startUp {
+	const startUp = 4
+	if time.Since(w.since) < w.rest || p.Timeline.Windows && (p.Timeline.Count < startUp || p.Timeline.Importing()) {
 		return
 	}
 	if growth := p.HeapGrowth(step); growth > 0 {

@@ -47,12 +47,17 @@ func (d *detector) longest(eligible func(*candidate) bool) *candidate {
 // mainLoop chooses among the loops of a job that has no optimizer. Loading a
 // model, or preparing data, can take longer than all that was seen of their use.
 func (d *detector) mainLoop() *candidate {
-	if loop := d.longest(func(c *candidate) bool { return c.repeats() && c.rollouts.count > 0 }); loop != nil {
-		return loop
+	loop := d.longest(func(c *candidate) bool { return c.repeats() && c.rollouts.count > 0 })
+	if loop == nil {
+		loop = d.longest((*candidate).repeats)
+		if later := d.successor(loop); later != nil && later.time > loop.time/4 {
+			loop = later
+		}
 	}
-	loop := d.longest((*candidate).repeats)
-	if later := d.successor(loop); later != nil && later.time > loop.time/4 {
-		return later
+	// A loop that does little but go through a loader is one of epochs.
+	batches := d.longest(func(c *candidate) bool { return c.outer == loop && c.repeats() && c.readsLoader })
+	if loop != nil && batches != nil && batches.time > loop.time/2 {
+		return batches
 	}
 	return loop
 }

@@ -43,6 +43,9 @@ func sourceOf(f *record.Function) source {
 // the nearest frame that is not. A frame that does not exist has a nil Function.
 func Site(stack *record.Stack) (site, caller record.Frame) {
 	for _, frame := range stack.Frames {
+		if childStart.matches(frame.Function) {
+			break
+		}
 		switch source := sourceOf(frame.Function); {
 		case source == ownCode && site.Function == nil:
 			return frame, record.Frame{}

@@ -25,6 +25,7 @@ type view struct {
 	inBackward bool
 	// unreadable is set if some of the job's own frames are not known.
 	unreadable bool
+	importing  bool
 	// awaiting is set for an event loop that is running none of the job's code.
 	awaiting bool
 }
@@ -52,7 +53,8 @@ func (r *Rules) view(stack *record.Stack) *view {
 		seen++
 		v.frames = append(v.frames, frame{f, ro})
 
-		if ro.torchPhase != "" && !ro.serves || strings.HasPrefix(f.Function.File, "<frozen importlib") {
+		v.importing = v.importing || strings.HasPrefix(f.Function.File, "<frozen importlib")
+		if ro.torchPhase != "" && !ro.serves || v.importing {
 			v.own = min(v.own, i)
 		}
 		if v.torchPhase == "" {

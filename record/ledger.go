@@ -1,6 +1,9 @@
 package record
 
-import "time"
+import (
+	"fmt"
+	"time"
+)
 
 // Views look at memory that the layers hold already, or that is nobody's here.
 // They are kept like layers, and must not be added to them.
@@ -81,6 +84,11 @@ const (
 	Self   = "memphase"
 )
 
+// ProcessLine names the line of a process.
+func ProcessLine(pid int, name string) string {
+	return fmt.Sprintf("pid %d (%s)", pid, name)
+}
+
 // The figures.
 const (
 	Anonymous   = "anonymous_bytes"
@@ -90,6 +98,8 @@ const (
 	Reserved    = "reserved_bytes"
 	Threads     = "threads"
 	Descriptors = "descriptors"
+	// Untouched is what the heap's blocks have beyond their resident bytes.
+	Untouched = "untouched_heap_bytes"
 	// MappedBytes is the size of the mmap layer, touched or not, and MappedBlocks
 	// that of the heap's blocks which have mappings of their own.
 	MappedBytes  = "mapped_bytes"

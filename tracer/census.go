@@ -4,8 +4,11 @@ import (
 	"errors"
 	"maps"
 	"os"
+	"runtime"
 	"slices"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/books"
@@ -20,6 +23,8 @@ const (
 	// censusCredit of work has been spent.
 	censusRest   = 50
 	censusCredit = 3 * time.Second
+	// leastRest keeps a large process from spending all the credit at once.
+	leastRest = 5
 	// The period grows with the age of a process, as what is recorded adds up.
 	minCensusPeriod = 400 * time.Millisecond
 	maxCensusPeriod = 10 * time.Second
@@ -35,10 +40,13 @@ type censusState struct {
 }
 
 func (t *Tracer) takeCensuses() {
+	// Work is measured on this thread's own clock, which a busy machine does not stretch.
+	runtime.LockOSThread()
 	// paidUntil runs ahead of the clock as work is done.
 	paidUntil := time.Now()
-	for t.pause(max(minCensusPeriod/4, time.Until(paidUntil)-censusRest*censusCredit)) {
-		start := time.Now()
+	var work time.Duration
+	for t.pause(max(minCensusPeriod/4, leastRest*work, time.Until(paidUntil)-censusRest*censusCredit)) {
+		start := readClock(unix.CLOCK_THREAD_CPUTIME_ID)
 		due := t.dueForCensus()
 		for _, p := range due {
 			if !t.pause(0) {
@@ -49,10 +57,11 @@ func (t *Tracer) takeCensuses() {
 		if len(due) > 0 {
 			t.readCgroups(due)
 		}
-		if paidUntil.Before(start) {
-			paidUntil = start
+		work = time.Duration(readClock(unix.CLOCK_THREAD_CPUTIME_ID) - start)
+		if now := time.Now(); paidUntil.Before(now) {
+			paidUntil = now
 		}
-		paidUntil = paidUntil.Add(censusRest * time.Since(start))
+		paidUntil = paidUntil.Add(censusRest * work)
 	}
 }
 
@@ -155,7 +164,7 @@ func hostReading(c *resident.Census) record.Reading {
 	r := record.Reading{
 		Scope: record.HostScope, Device: record.NoDevice, Total: c.Anon + c.File + c.Shmem, Lines: make(record.Amounts),
 		Figures: record.Amounts{
-			record.Anonymous: c.Anon, record.Shared: c.Shmem, record.Swapped: c.Swap,
+			record.Anonymous: c.Anon, record.Shared: c.Shmem, record.Swapped: c.Swap, record.Untouched: c.UntouchedHeap,
 			record.Threads: int64(c.Threads), record.Descriptors: int64(c.Descriptors),
 		},
 	}

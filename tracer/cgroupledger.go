@@ -55,7 +55,7 @@ func (t *Tracer) reconcile(group cgroup.Group, members []*process, holdsSelf boo
 	defer t.mu.Unlock()
 	ids := make(map[record.ProcessID]bool)
 	for i, p := range members {
-		reading.Lines[processLine(p.PID, p.Name)], ids[p.ID] = max(0, p.census.proportional+since[i]), true
+		reading.Lines[record.ProcessLine(p.PID, p.Name)], ids[p.ID] = max(0, p.census.proportional+since[i]), true
 	}
 	// Each family may have a recording of its own.
 	for _, p := range members {
@@ -86,11 +86,4 @@ func (t *Tracer) sharedMemory(processes []*process) (sum int64) {
 		}
 	}
 	return sum
-}
-
-func processLine(pid int, name string) string {
-	if name == "" {
-		return fmt.Sprintf("pid %d", pid)
-	}
-	return fmt.Sprintf("pid %d (%s)", pid, name)
 }

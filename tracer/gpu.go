@@ -233,10 +233,10 @@ func deviceReading(gpu *nvml.GPU, users []gpuUser) record.Reading {
 		Lines: make(record.Amounts), Figures: record.Amounts{record.Limit: gpu.Total, record.Reserved: gpu.Reserved},
 	}
 	for _, listing := range gpu.Processes {
-		name := processLine(listing.PID, "untraced")
+		name := record.ProcessLine(listing.PID, "untraced")
 		for _, u := range users {
 			if own, _ := u.listedOn(gpu); own == listing {
-				name = processLine(u.PID, u.Name)
+				name = record.ProcessLine(u.PID, u.Name)
 			}
 		}
 		r.Lines[name] = listing.Bytes

@@ -124,7 +124,7 @@ func TestDeviceReadingNamesEveryProcess(t *testing.T) {
 		{process: &process{Process: record.Process{PID: 7, Name: "train"}}, hostPID: hostPID},
 		{process: &process{Process: record.Process{PID: 8, Name: "idle"}}},
 	}
-	want := record.Amounts{processLine(7, "train"): 500, processLine(hostPID+1, "untraced"): 400}
+	want := record.Amounts{record.ProcessLine(7, "train"): 500, record.ProcessLine(hostPID+1, "untraced"): 400}
 	if got := deviceReading(gpu, users); got.Total != gpu.Used || !reflect.DeepEqual(got.Lines, want) {
 		t.Errorf("the reading is %+v, want the lines %v", got, want)
 	}

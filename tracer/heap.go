@@ -80,6 +80,19 @@ func (t *Tracer) closeWindow(p *process) {
 	p.window.links = nil
 }
 
+// spareFromWindow rids a child of the breakpoints that it was forked with. Under
+// uprobe_multi they stay until some link on them is closed.
+func (t *Tracer) spareFromWindow(child, parent *process) {
+	if parent.window.links == nil || !t.kernel.multi || !returnProbesSafe(child.PID) {
+		return
+	}
+	for _, lib := range parent.libraries {
+		// The end of the parent's window does the same.
+		links, _ := t.kernel.probe(lib, lib.heapProbes, child.PID)
+		t.kernel.release(links...)
+	}
+}
+
 // HeapCalls returns how many blocks a process had asked malloc for, in all its
 // windows, at the last Drain.
 func (t *Tracer) HeapCalls(id record.ProcessID) int64 {

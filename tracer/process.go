@@ -164,6 +164,7 @@ func (t *Tracer) onFork(event *bpf.KernelProcessEvent) {
 		child.account.Inherit(&parent.account)
 		t.adopt(child, parent.libraries)
 		child.code = maps.Clone(parent.code)
+		t.spareFromWindow(child, parent)
 	}
 }
 

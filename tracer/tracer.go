@@ -153,8 +153,12 @@ func (t *Tracer) pause(d time.Duration) bool {
 
 // monotonic reads the clock that the kernel side uses, in nanoseconds.
 func monotonic() uint64 {
+	return readClock(unix.CLOCK_MONOTONIC)
+}
+
+func readClock(clock int32) uint64 {
 	var ts unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &ts) // It cannot fail for this clock.
+	_ = unix.ClockGettime(clock, &ts) // It cannot fail for the clocks in use.
 	return uint64(ts.Nano())
 }
 

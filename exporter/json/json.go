@@ -4,7 +4,6 @@ package json
 import (
 	"encoding/json"
 	"io"
-	"slices"
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/phase"
@@ -137,7 +136,7 @@ func newProcess(p diagnose.Process) process {
 		Lost:     p.TotalLost(),
 		Losses:   p.Lost,
 		Coverage: make(map[record.Layer]record.Coverage),
-		Notes:    append([]string{}, slices.Concat(p.Notes, p.Timeline.Notes)...),
+		Notes:    append([]string{}, p.Notes...),
 		Layers:   each(p.Layers(), func(l diagnose.Layer) layer { return layer{newUsage(l.Usage), l.Live, l.Mapped} }),
 		Ledgers:  each(p.Ledgers(), func(l diagnose.Ledger) ledger { return newLedger(l, p.Host) }),
 		Segments: each(p.SegmentSites(), newSegmentSite),

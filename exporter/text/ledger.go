@@ -24,6 +24,8 @@ var remarks = map[string]string{
 	record.HeapKept:         "freed, and kept by glibc",
 	record.CopiedSinceFork:  "the parent's pages, copied when written to",
 	record.Inherited:        "still shared with the parent",
+	string(record.Shm):      "only the pages that were touched",
+	diagnose.SinceCensus:    "not yet told apart",
 	record.Files:            "the kernel can take these back",
 }
 
@@ -114,8 +116,10 @@ func totalRemark(l *diagnose.Ledger) string {
 func (p *page) ledgers(process *diagnose.Process) {
 	for _, l := range process.Ledgers() {
 		title := "RESIDENT"
-		if l.Scope == record.GPUScope {
-			title = strings.Replace(fmt.Sprint("GPU ", l.Device), "-1", "?", 1)
+		if l.Device != record.NoDevice {
+			title = fmt.Sprint("GPU ", l.Device)
+		} else if l.Scope == record.GPUScope {
+			title = l.Subject
 		}
 		p.ledger(&l, title)
 	}

@@ -172,7 +172,7 @@ func (p *page) blindSpots(process *diagnose.Process) {
 			off = append(off, string(layer))
 		}
 	}
-	notes := slices.Concat(process.Notes, process.Timeline.Notes)
+	notes := slices.Clone(process.Notes)
 	if process.Python == "" && len(process.Notes) == 0 {
 		notes = append(notes, "not a Python program, so there are no stacks, phases or steps")
 	}

@@ -38,6 +38,10 @@ func (p *page) sharedFiles(report *diagnose.Report) {
 	}
 
 	shown := p.limit(min(len(files), reportedFiles), summaryFiles)
+	// Those that came and went as they should are only examples.
+	for shown > summaryFiles && files[shown-1].Gone && !files[shown-1].Mishap() {
+		shown--
+	}
 	for _, f := range files[:shown] {
 		p.line("  %s   %s", f.Name, size(f.Size))
 		p.field("", strings.Join(story(&f), "; "))
@@ -56,7 +60,7 @@ func story(f *diagnose.SharedFile) (events []string) {
 	}
 	for i, pids := range [][]int{f.Mappers, f.Holders} {
 		if len(pids) > 0 {
-			events = append(events, []string{"mapped by ", "held open by "}[i]+strings.Trim(fmt.Sprint(pids), "[]"))
+			events = append(events, []string{"was mapped by ", "was held open by "}[i]+strings.Trim(fmt.Sprint(pids), "[]"))
 		}
 	}
 	if f.Unlink != nil {

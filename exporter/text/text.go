@@ -133,7 +133,7 @@ func (p *page) noFindings(processes []*diagnose.Process) {
 	if !main.Judged && main.Ending == record.Detached {
 		p.line("  trace for longer")
 	}
-	for _, note := range main.Timeline.Notes {
+	for _, note := range main.Doubts {
 		p.field("but", note)
 	}
 	// A worker that lived for a moment has had no time to leak much.

@@ -86,12 +86,13 @@ func countHeaps(mem *memory, heaps []glibcHeap, t *tally, foreign bool) bool {
 		// Enough to read it all and retry often; one bad heap must not starve the others.
 		granted := min(left, 4*resident.untaken(h.span)/int64(pageSize)+1024)
 		mem.budget = granted
-		w := walker{mem: mem, heap: h, fast: fast, untaken: t.untaken}
+		w := walker{mem: mem, heap: h, fast: fast, untaken: t.untaken, resident: resident.untaken}
 		found := w.walk(foreign && h.main)
 		left -= granted - mem.budget
 		claims = append(claims, found...)
 		if len(found) > 0 {
 			kept += w.kept
+			t.untouched += w.untouched
 		}
 	}
 	t.take(anonPages, claims...)

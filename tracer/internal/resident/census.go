@@ -91,6 +91,8 @@ type Census struct {
 	Threads, Descriptors int
 	// WalkedHeap says that a glibc heap was found and walked, at least in part.
 	WalkedHeap bool
+	// UntouchedHeap is the part of the chunks in use that is not resident.
+	UntouchedHeap int64
 	// SharedFiles is sorted by device and inode.
 	SharedFiles []SharedFile
 	// Unsteady says that the counters moved during every try at the scan.
@@ -156,7 +158,7 @@ func (p *Process) census(known func() Known) (*Census, error) {
 			t.lines[line] += u.bytes
 		}
 	}
-	c.Lines = t.lines
+	c.Lines, c.UntouchedHeap = t.lines, t.untouched
 
 	c.SharedFiles, c.Descriptors, err = p.sharedFiles(s.mappings, mounts)
 	return c, err

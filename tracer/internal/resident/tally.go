@@ -2,8 +2,10 @@ package resident
 
 // A tally hands out resident bytes to lines, each byte once.
 type tally struct {
-	runs  []run // what no claim has taken yet
-	lines [NumLines]int64
+	// untouched is what the heap's chunks in use have beyond their resident bytes.
+	untouched int64
+	runs      []run // what no claim has taken yet
+	lines     [NumLines]int64
 }
 
 // take grants claims on pages of the given kinds. The claims are sorted by start.

@@ -27,16 +27,24 @@ type walker struct {
 	heap    glibcHeap
 	fast    []uint64
 	untaken func(span) int64
+	// resident counts pages whatever else they were taken for.
+	resident func(span) int64
 
 	limit uint64
-	kept  int64 // resident bytes in free chunks so far
+	sums
 	trail [trailLength]position
 }
 
 // A position is where the walk has been, and can return to.
 type position struct {
 	addr uint64
-	kept int64
+	sums
+}
+
+// sums are what the walk has found so far.
+type sums struct {
+	kept      int64 // resident bytes in free chunks
+	untouched int64 // the other bytes of chunks in use
 }
 
 // walk returns sorted claims: Heap for what it walked, of which w.kept bytes
@@ -78,7 +86,7 @@ func (w *walker) follow(addr uint64) uint64 {
 	var steps, oldest, retries int
 	var stuck position // the furthest point of failure
 	for addr < w.heap.end {
-		w.trail[steps%trailLength] = position{addr, w.kept}
+		w.trail[steps%trailLength] = position{addr, w.sums}
 		oldest = max(oldest, steps-trailLength+1)
 		next, free, ok := w.step(addr)
 		if ok {
@@ -87,6 +95,8 @@ func (w *walker) follow(addr uint64) uint64 {
 			}
 			if free || w.inFastbin(addr) {
 				w.kept += w.untaken(span{addr, min(next, w.heap.end)})
+			} else if chunk := (span{addr, min(next, w.heap.end)}); chunk.size() > pageSize && w.resident != nil {
+				w.untouched += int64(chunk.size()) - w.resident(chunk)
 			}
 			addr = next
 			steps++
@@ -94,15 +104,15 @@ func (w *walker) follow(addr uint64) uint64 {
 		}
 
 		if addr > stuck.addr {
-			stuck, retries = position{addr, w.kept}, 0
+			stuck, retries = position{addr, w.sums}, 0
 		}
 		if retries == maxRetries || w.mem.budget <= 0 {
-			w.kept = stuck.kept
+			w.sums = stuck.sums
 			return stuck.addr
 		}
 		// The chunk may have been merged into an earlier one, and its header overwritten.
 		steps = max(oldest, steps-1<<retries)
-		addr, w.kept = w.trail[steps%trailLength].addr, w.trail[steps%trailLength].kept
+		addr, w.sums = w.trail[steps%trailLength].addr, w.trail[steps%trailLength].sums
 		retries++
 		w.refresh()
 	}
