@@ -7,7 +7,7 @@ export LC_ALL=C
 
 cache=${MEMPHASE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/memphase}
 cd "$(dirname "$0")"
-out=$cache/built/standin-$(cat build.sh ./*.h driver/* runtime/* cublas/* nvml/* shared/* | sha256sum | cut -c-16)
+out=$cache/built/standin-$(cat build.sh ./*.h driver/* runtime/* cublas/* nvml/* state/* | sha256sum | cut -c-16)
 
 # library NAME ARGUMENT...: every call keeps its frame, as probes would see it in the real thing.
 library() {
@@ -24,11 +24,11 @@ if [ ! -d "$out" ]; then
 	work=$(mktemp -d "$out.XXXXXX")
 	trap 'rm -rf "$work"' EXIT
 
-	library libcuda.so.1 driver/*.c shared/*.c -Wl,--version-script=driver/exports.map -ldl
+	library libcuda.so.1 driver/*.c state/*.c -Wl,--version-script=driver/exports.map -ldl
 	library libcudart.so.12 runtime/*.c -Wl,--version-script=runtime/exports.map \
 		"$work/libcuda.so.1" -Wl,-rpath,\$ORIGIN
 	library libcublas-standin.so cublas/*.c
-	library libnvidia-ml.so.1 nvml/*.c shared/*.c
+	library libnvidia-ml.so.1 nvml/*.c state/*.c
 
 	# Someone else may have got there first, with the same result.
 	chmod 755 "$work"

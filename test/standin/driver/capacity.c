@@ -2,7 +2,7 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "../shared/claims.h"
+#include "../state/claims.h"
 #include "driver.h"
 
 /* What this process holds, and the part of it that is contexts. */

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "../settings.h"
-#include "../shared/claims.h"
+#include "../state/claims.h"
 #include "../stub.h"
 
 /* What the driver keeps for itself, on top of the capacity that CUDA reports. */
