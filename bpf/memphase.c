@@ -115,7 +115,7 @@ int syscall_exit(u64 *args)
 		on_unlink(regs->orig_ax == SYS_UNLINK ? regs->di : regs->si, -result);
 		return 0;
 	}
-	if (kind == IGNORED || !find_current(&cur))
+	if (kind == IGNORED || !find_thread(&cur, kind != MEMORY))
 		return 0;
 	if (kind == MEMORY)
 		on_memory_call(&cur, regs, result);
@@ -134,7 +134,7 @@ SEC("perf_event")
 int timer_tick(void *ctx)
 {
 	struct current cur;
-	if (find_current(&cur))
+	if (find_thread(&cur, true))
 		observe(&cur, SAMPLE);
 	return 0;
 }

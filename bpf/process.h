@@ -155,8 +155,9 @@ struct current {
 	struct thread *thread;
 };
 
-/* Returns false if the current thread is not traced. */
-INLINE bool find_current(struct current *cur)
+/* Returns false if the current thread is not traced, or there is no memory for its
+ * state just now. That loses nothing if the caller only wants a glance. */
+INLINE bool find_thread(struct current *cur, bool glance)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct process *process = find_process(task);
@@ -165,8 +166,12 @@ INLINE bool find_current(struct current *cur)
 
 	struct thread *thread =
 		bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+	/* Making it takes no lock, so it can fail by chance. */
+	if (!thread)
+		thread = bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
 	if (!thread) {
-		count_loss(process, LOSS_EVENT);
+		if (!glance)
+			count_loss(process, LOSS_EVENT);
 		return false;
 	}
 	if (thread->process != process->id) {
@@ -178,4 +183,9 @@ INLINE bool find_current(struct current *cur)
 	cur->process = process;
 	cur->thread = thread;
 	return true;
+}
+
+INLINE bool find_current(struct current *cur)
+{
+	return find_thread(cur, false);
 }

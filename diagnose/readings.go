@@ -92,7 +92,7 @@ func (s series) ends(from, to time.Time) (first, last *record.Reading) {
 		if within[k].Note == "" {
 			i = k
 		}
-		if back := len(within) - 1 - k; within[back].Note == "" {
+		if back := len(within) - 1 - k; within[back].Note == "" && to.Sub(within[back].Time) < stale {
 			j = back
 		}
 	}

@@ -24,7 +24,7 @@ const (
 	censusRest   = 50
 	censusCredit = 3 * time.Second
 	// leastRest keeps a large process from spending all the credit at once.
-	leastRest = 5
+	leastRest = 3
 	// The period grows with the age of a process, as what is recorded adds up.
 	minCensusPeriod = 400 * time.Millisecond
 	maxCensusPeriod = 10 * time.Second
@@ -34,8 +34,9 @@ type censusState struct {
 	// barred is set for a process that has no memory of its own, or cannot be read.
 	barred  bool
 	takenAt time.Time
-	// The rest is from the last census, for its cgroup's ledger.
+	// The rest is from the last census.
 	anon, proportional int64
+	unexplained        int64
 	files              []resident.SharedFile
 }
 
@@ -90,7 +91,7 @@ func (t *Tracer) takeCensus(p *process) {
 	target, err := resident.Open(p.PID)
 	if err == nil {
 		defer target.Close()
-		census, err = target.Census(func() resident.Known {
+		census, err = p.census.confirmed(target, func() resident.Known {
 			at = monotonic()
 			known := resident.Known{Tensors: t.cpuTensors(p), Forked: p.forked}
 			_ = t.catchUp() // Drain reports a reader that has stopped.
@@ -114,12 +115,38 @@ func (t *Tracer) takeCensus(p *process) {
 		p.note("resident memory cannot be read: %v", err)
 		return
 	}
-	p.census = censusState{takenAt: t.wallTime(at), anon: census.Anon, proportional: census.ProportionalAnon, files: census.SharedFiles}
+	p.census = censusState{takenAt: t.wallTime(at), unexplained: unexplained(census), anon: census.Anon, proportional: census.ProportionalAnon, files: census.SharedFiles}
 	reading := hostReading(census)
 	reading.Time = p.census.takenAt
 	reading.Figures[record.MappedBytes], reading.Figures[record.MappedBlocks] = mapped, mappedBlocks
 	p.readings = append(p.readings, reading)
 	t.observeSharedFiles(p, at)
+}
+
+// confirmed takes a census, and takes it again if what it cannot explain has
+// jumped. Pages that came and went during the scan will not do so every time.
+func (s *censusState) confirmed(target *resident.Process, known func() resident.Known) (*resident.Census, error) {
+	const tries, tolerance = 3, 1 << 20
+	for try := 1; ; try++ {
+		census, err := target.Census(known)
+		if err != nil {
+			return nil, err
+		}
+		jump := unexplained(census) - s.unexplained
+		jumped := max(jump, -jump) > max(tolerance, census.Anon/500)
+		if !jumped || try == tries {
+			census.Unsteady = census.Unsteady || jumped
+			return census, nil
+		}
+	}
+}
+
+func unexplained(c *resident.Census) int64 {
+	rest := c.Anon + c.File + c.Shmem
+	for _, bytes := range c.Lines {
+		rest -= bytes
+	}
+	return rest
 }
 
 func (t *Tracer) cpuTensors(p *process) (tensors []resident.Range) {

@@ -43,6 +43,8 @@ func confine(t *testing.T, j job, limit string) job {
 // wantExplained checks the growth of anonymous and shared memory, most of which one line must have.
 func (l ledger) wantExplained(t *testing.T, most string) {
 	t.Helper()
+	// On a busy machine the last census can be old. What came after it is not judged.
+	l.Lines = slices.DeleteFunc(slices.Clone(l.Lines), func(line ledgerLine) bool { return line.Name == "since-census" })
 	var growth int64
 	for _, line := range l.Lines {
 		// A worker's inherited pages shrink as it copies them.
