@@ -35,9 +35,10 @@ func (p *Process) gpuLedgers(first, last *phase.Span) (ledgers []Ledger) {
 	}
 
 	for _, s := range chosen {
-		before, after := p.onGPU(s, first, len(chosen) == 1), p.onGPU(s, last, len(chosen) == 1)
-		if first == last {
-			before = after
+		after := p.onGPU(s, last, len(chosen) == 1)
+		before := after
+		if first != last {
+			before = p.onGPU(s, first, len(chosen) == 1)
 		}
 		ledgers = append(ledgers, compare(before, after))
 	}

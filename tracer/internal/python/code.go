@@ -24,11 +24,9 @@ type Code struct {
 	// Hidden is set for code of the interpreter's own, which no traceback shows.
 	Hidden bool
 	// start is the address of the first instruction.
-	start uint64
-	lines lineTable
-	// handlers is the position from which all code handles exceptions.
-	handlers int
-	guards   []guard
+	start  uint64
+	lines  lineTable
+	guards []guard
 }
 
 // ReadCode reads the code object at an address, provided that it is still the
@@ -64,8 +62,8 @@ func (in *Interpreter) ReadCode(memory io.ReaderAt, address, fingerprint uint64)
 	// Once a class has been called often, 3.13 runs its __init__ under such a frame.
 	code.Hidden = file == "__init__" && firstLine == 0
 	code.Function = record.Function{File: file, Name: name, Wrapper: word(codeFlags)&wrapper == wrapper}
-	code.Function.Loops, code.handlers = in.findLoops(bytecode, code.lines)
-	code.guards = parseExceptionTable(exceptions, code.handlers)
+	loops, handlers := in.findLoops(bytecode, code.lines)
+	code.Function.Loops, code.guards = loops, parseExceptionTable(exceptions, handlers)
 	return code, nil
 }
 
