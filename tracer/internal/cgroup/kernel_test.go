@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/memphase/memphase/internal/testenv"
 )
@@ -76,6 +77,18 @@ func hold(t *testing.T, dir string) Group {
 	return g
 }
 
+// settled waits for a group's parts to add up. The kernel may bring them up to
+// date only every few seconds, though the total is current.
+func settled(t *testing.T, g Group) Usage {
+	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(100 * time.Millisecond) {
+		u, err := g.Read()
+		must(t, err)
+		if u.Total-(u.Anon+u.Shmem+u.FileCache+u.Kernel) < 2*mib || time.Now().After(deadline) {
+			return u
+		}
+	}
+}
+
 func TestProbeUsage(t *testing.T) {
 	testenv.NeedRoot(t)
 	const limit = 256 * mib
@@ -88,8 +101,7 @@ func TestProbeUsage(t *testing.T) {
 	outer.dir = outerDir
 
 	for _, g := range []Group{inner, outer} {
-		u, err := g.Read()
-		must(t, err)
+		u := settled(t, g)
 		t.Logf("v2 %v: %+v", g.v2, u)
 		if u.Limit != limit || u.Processes != 2 || u.Kernel == 0 {
 			t.Errorf("got %+v, want a limit of %d, 2 processes and some kernel memory", u, limit)

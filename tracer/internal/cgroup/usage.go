@@ -16,7 +16,7 @@ var ErrNoCounters = errors.New("no memory counters: it is the root group, or the
 // Usage is the memory charged to a group and its descendants, in bytes.
 type Usage struct {
 	// Total is what counts against the limit. The kernel charges in batches,
-	// so the four parts sum to it only roughly.
+	// and its counts of the four parts can lag by seconds, so they sum to it only roughly.
 	Total int64
 	// Limit is the tightest hard limit on the group or an ancestor, or 0 for none.
 	// On v2 an ancestor that no mount shows is not considered.
