@@ -112,14 +112,23 @@ struct process {
 
 /* Offsets into the structures of one CPython release. */
 struct python_layout {
-	u8 thread_id;     /* in PyThreadState */
-	u8 cframe;        /* in PyThreadState; zero from 3.13 */
-	u8 current_frame; /* in _PyCFrame, or else in PyThreadState */
-	u8 code;          /* in _PyInterpreterFrame, as are the next three */
+	/* The 12 of 3.12. */
+	u8 minor;
+	/* In PyThreadState. cframe is zero from 3.13. */
+	u8 thread_id;
+	u8 cframe;
+	/* In _PyCFrame for 3.11 and 3.12, and otherwise in PyThreadState. */
+	u8 current_frame;
+	/* In the frame. For 3.10, instruction is f_lasti and there is no owner. */
+	u8 code;
 	u8 previous;
 	u8 instruction;
 	u8 owner;
-	u8 first_line; /* in PyCodeObject */
+	/* In PyCodeObject. */
+	u8 first_line;
+	u8 file;
+	u8 name;
+	u8 line_table;
 };
 
 struct stack_info {

@@ -121,6 +121,10 @@ func (d *decoder) phaseRule(r *rows) {
 	d.rec.Job.PhaseRules = append(d.rec.Job.PhaseRules, r.text())
 }
 
+func (d *decoder) ruleFile(r *rows) {
+	d.rec.Job.RuleFiles = append(d.rec.Job.RuleFiles, RuleFile{Name: r.text(), Text: r.text()})
+}
+
 func (d *decoder) process(r *rows) {
 	h := &History{Process: Process{
 		ID: ProcessID(r.int64()), Parent: ProcessID(r.int64()), PID: r.int(),
@@ -168,7 +172,10 @@ func (d *decoder) sentFinding(r *rows) {
 }
 
 func (d *decoder) function(r *rows) {
-	d.functions = append(d.functions, &Function{File: r.text(), Name: r.text(), Wrapper: r.bool()})
+	d.functions = append(d.functions, &Function{
+		Kind: Kind(r.int()), File: r.text(), Name: r.text(), Module: r.text(),
+		Unqualified: r.bool(), Wrapper: r.bool(), Resumable: r.bool(),
+	})
 }
 
 func (d *decoder) loop(r *rows) {
@@ -195,7 +202,7 @@ func (d *decoder) pool(r *rows) {
 func (d *decoder) interval(r *rows) {
 	h := d.historyOf(r)
 	d.intervals = append(d.intervals, intervalRef{h, len(h.Intervals)})
-	h.Intervals = append(h.Intervals, Interval{Start: r.time(), Thread: r.int(), Stack: d.stackOf(r), Cause: Cause(r.int())})
+	h.Intervals = append(h.Intervals, Interval{Start: r.time(), Thread: r.int(), Stack: d.stackOf(r), Cause: Cause(r.int()), StepNumber: r.int64()})
 }
 
 func (d *decoder) usage(r *rows) {

@@ -72,7 +72,7 @@ func (in *interner) function(tx *transaction, f *Function) int64 {
 	}
 	id, fresh := intern(in.functions, fmt.Sprintf("%#v", *f))
 	if fresh {
-		tx.insert("functions", id, f.File, f.Name, f.Wrapper)
+		tx.insert("functions", id, int64(f.Kind), f.File, f.Name, f.Module, f.Unqualified, f.Wrapper, f.Resumable)
 		for _, l := range f.Loops {
 			tx.insert("loops", id, l.First, l.Last, l.Line)
 		}

@@ -66,6 +66,8 @@ type Interval struct {
 	Thread int
 	Stack  *Stack
 	Cause  Cause
+	// StepNumber is the job's own number for the step that ByNumberedStep begins.
+	StepNumber int64
 	// Usage has an entry for each pool that changed.
 	Usage []Usage
 	// Changes says whose memory grew or shrank. In a steady loop the changes of
@@ -86,6 +88,9 @@ const (
 	ByTimer
 	// BySleep is the end of a time.sleep. To be seen there again, the thread must have looped.
 	BySleep
+	// ByStep and ByNumberedStep are the job saying that a step begins.
+	ByStep
+	ByNumberedStep
 )
 
 // Usage is what happened to a pool over some time, in bytes.

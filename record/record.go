@@ -30,6 +30,13 @@ type Job struct {
 	// PhaseRules and StepRule are the user's --phase and --step arguments.
 	PhaseRules []string
 	StepRule   string
+	// RuleFiles are those that --rules named.
+	RuleFiles []RuleFile
+}
+
+// A RuleFile is a file of the user's rules, as it was when it was read.
+type RuleFile struct {
+	Name, Text string
 }
 
 // A History is a process and its intervals, oldest first.

@@ -27,6 +27,7 @@ CREATE TABLE job (
 	step_rule TEXT NOT NULL
 );
 CREATE TABLE phase_rules (rule TEXT NOT NULL);
+CREATE TABLE rule_files (name TEXT NOT NULL, text TEXT NOT NULL);
 
 CREATE TABLE processes (
 	id       INT NOT NULL UNIQUE,
@@ -77,10 +78,14 @@ CREATE TABLE sent_findings (
 );
 
 CREATE TABLE functions (
-	id      INTEGER PRIMARY KEY,
-	file    TEXT NOT NULL,
-	name    TEXT NOT NULL,
-	wrapper INT NOT NULL
+	id          INTEGER PRIMARY KEY,
+	kind        INT NOT NULL, -- 0: Python; 1: native; 2: a range of NVTX or record_function; 3: a mark
+	file        TEXT NOT NULL,
+	name        TEXT NOT NULL,
+	module      TEXT NOT NULL,
+	unqualified INT NOT NULL,
+	wrapper     INT NOT NULL,
+	resumable   INT NOT NULL
 );
 CREATE TABLE loops (
 	function INT NOT NULL REFERENCES functions,
@@ -106,7 +111,8 @@ CREATE TABLE intervals (
 	start_ns INT,
 	thread   INT NOT NULL,
 	stack    INT,
-	cause    INT NOT NULL -- 0: a call; 1: the timer; 2: the end of a time.sleep
+	cause    INT NOT NULL, -- 0: a call; 1: the timer; 2: the end of a time.sleep; 3, 4: the start of a step
+	number   INT NOT NULL -- of that step, if the cause is 4
 );
 CREATE TABLE usage (
 	interval  INT NOT NULL REFERENCES intervals,

@@ -2,8 +2,8 @@ package record
 
 import "strings"
 
-// A Stack is a thread's Python frames, innermost first. It has none if the
-// thread ran no Python code.
+// A Stack is a thread's frames, innermost first: those of Python, and between them
+// any native frames and open ranges. It has none if nothing could be read.
 //
 // Stacks and functions are immutable and shared: within a recording, equal ones
 // have the same address.
@@ -15,29 +15,62 @@ type Stack struct {
 type Frame struct {
 	Function *Function
 	Line     int
-	// Position orders the places of one function. It only falls when the
-	// function loops, or is called anew.
+	// Position orders the places of one Python function. It only falls when the
+	// function loops, or is called anew. In native code it is the offset in the module.
 	Position int
 }
 
-// UnknownFunction names a function whose code was gone before it could be read.
-const UnknownFunction = "<unknown>"
+// Names that stand for no function.
+const (
+	// UnknownFunction is code that has no symbol, or was gone before it could be read.
+	UnknownFunction = "<unknown>"
+	// OmittedFrames is the middle of a stack that was too deep.
+	OmittedFrames = "<frames omitted>"
+)
+
+// A Kind says what a frame stands for.
+type Kind int
+
+// The kinds. They are stored as numbers.
+const (
+	PythonCode Kind = iota
+	NativeCode
+	// Range is an open range of NVTX or record_function. It lies just inside the
+	// frame that opened it, and has only a name.
+	Range
+	// Mark is a range that the job has opened for memphase.
+	Mark
+)
+
+// IsCode reports whether a frame of this kind is a call.
+func (k Kind) IsCode() bool { return k == PythonCode || k == NativeCode }
 
 // A Function is a piece of the job's code. Its names come from the job, and
 // may hold any bytes.
 type Function struct {
+	Kind Kind
+	// File is empty for native code without debug data.
 	File string
-	// Name is qualified, as in "Trainer.step".
+	// Name is qualified, as in "Trainer.step" or "std::vector<int>::resize".
 	Name string
+	// Module is the path of the executable or library that holds native code.
+	Module string
+	// Unqualified is set if the interpreter does not know a method's class, as before 3.11.
+	Unqualified bool
 	// Wrapper is set for a closure that takes *args and **kwargs, which is how
 	// decorators are written.
 	Wrapper bool
+	// Resumable is set for a coroutine or generator, which leaves the stack while it waits.
+	Resumable bool
 	// Loops lists the function's loops, each before those that it encloses.
 	Loops []Loop
 }
 
-// PlainName returns the name without its class, as a traceback shows it.
+// PlainName returns a Python function's name without its class, as a traceback shows it.
 func (f *Function) PlainName() string {
+	if f.Kind != PythonCode {
+		return f.Name
+	}
 	return f.Name[strings.LastIndex(f.Name, ".")+1:]
 }
 

@@ -118,6 +118,9 @@ func writeJob(tx *transaction, job Job) {
 	for _, rule := range job.PhaseRules {
 		tx.insert("phase_rules", rule)
 	}
+	for _, file := range job.RuleFiles {
+		tx.insert("rule_files", file.Name, file.Text)
+	}
 }
 
 func (w *Writer) writeProcess(tx *transaction, p *Process, unsettled []Change) {
@@ -144,7 +147,7 @@ func (w *Writer) writeProcess(tx *transaction, p *Process, unsettled []Change) {
 func (w *Writer) writeIntervals(tx *transaction, process ProcessID, intervals []Interval) {
 	for _, iv := range intervals {
 		w.intervals++
-		tx.insert("intervals", w.intervals, int64(process), nanos(iv.Start), int64(iv.Thread), w.ids.stack(tx, iv.Stack), int64(iv.Cause))
+		tx.insert("intervals", w.intervals, int64(process), nanos(iv.Start), int64(iv.Thread), w.ids.stack(tx, iv.Stack), int64(iv.Cause), iv.StepNumber)
 		for _, u := range iv.Usage {
 			tx.insert("usage", w.intervals, w.ids.pool(tx, u.Pool), u.Allocated, u.Freed, u.Peak, u.Live)
 		}

@@ -230,6 +230,7 @@ type KernelProcessEvent struct {
 
 type KernelPythonLayout struct {
 	_            structs.HostLayout
+	Minor        uint8
 	ThreadId     uint8
 	Cframe       uint8
 	CurrentFrame uint8
@@ -238,6 +239,9 @@ type KernelPythonLayout struct {
 	Instruction  uint8
 	Owner        uint8
 	FirstLine    uint8
+	File         uint8
+	Name         uint8
+	LineTable    uint8
 }
 
 type KernelReservedEvent struct {
@@ -302,7 +306,7 @@ type KernelThread struct {
 	IntervalsPaidUntil uint64
 	Python             KernelPythonLayout
 	HasPython          bool
-	_                  [7]byte
+	_                  [3]byte
 	StateSlot          uint64
 	State              uint64
 	Call               struct {

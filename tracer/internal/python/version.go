@@ -51,9 +51,9 @@ const (
 var releases = map[int]*release{
 	11: {
 		Layout: bpf.KernelPythonLayout{
-			ThreadId: 152, Cframe: 56, CurrentFrame: 8,
+			Minor: 11, ThreadId: 152, Cframe: 56, CurrentFrame: 8,
 			Code: 32, Previous: 48, Instruction: 56, Owner: 69,
-			FirstLine: 72,
+			FirstLine: 72, File: 112, Name: 128, LineTable: 136,
 		},
 		bytecode: 184, asciiData: 48, wideData: 72,
 		caches: "00011111100001101444444444222200000000044444000550000005aaaa10aa" +
@@ -65,9 +65,9 @@ var releases = map[int]*release{
 	},
 	12: {
 		Layout: bpf.KernelPythonLayout{
-			ThreadId: 136, Cframe: 56, CurrentFrame: 0,
+			Minor: 12, ThreadId: 136, Cframe: 56, CurrentFrame: 0,
 			Code: 0, Previous: 8, Instruction: 56, Owner: 70,
-			FirstLine: 68,
+			FirstLine: 68, File: 112, Name: 128, LineTable: 136,
 		},
 		bytecode: 192, asciiData: 40, wideData: 56,
 		caches: "0000001110100110101111133100330000300033333333333000000031111011" +
@@ -80,9 +80,9 @@ var releases = map[int]*release{
 	},
 	13: {
 		Layout: bpf.KernelPythonLayout{
-			ThreadId: 152, CurrentFrame: 72,
+			Minor: 13, ThreadId: 152, CurrentFrame: 72,
 			Code: 0, Previous: 8, Instruction: 56, Owner: 70,
-			FirstLine: 68,
+			FirstLine: 68, File: 112, Name: 128, LineTable: 136,
 		},
 		bytecode: 200, asciiData: 40, wideData: 56,
 		caches: "0001010000000000000000000000000000000001300001000000030000110000" +
