@@ -39,7 +39,7 @@ func (t trend) describe(timeline *phase.Timeline) string {
 	default:
 		how = fmt.Sprintf("reached a lasting new high %d times", len(t.rises))
 	}
-	return fmt.Sprintf("%s from %s %d to %d, of %d seen", how, unit, t.base.step+1, t.last().step, timeline.Count)
+	return fmt.Sprintf("%s from %s %d to %d, of %d seen", how, unit, timeline.NameOf(t.base.step+1), timeline.NameOf(t.last().step), timeline.Count)
 }
 
 func evidence(t trend, timeline *phase.Timeline) string {
@@ -53,7 +53,7 @@ func evidence(t trend, timeline *phase.Timeline) string {
 		text += "; it never shrank"
 	}
 	if t.failedIn > 0 {
-		text += fmt.Sprintf("; in step %d the GPU was full, and an allocation failed", t.failedIn)
+		text += fmt.Sprintf("; in step %d the GPU was full, and an allocation failed", timeline.NameOf(t.failedIn))
 	}
 	return text
 }

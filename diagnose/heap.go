@@ -153,7 +153,7 @@ func (p *Process) heapLeaks(sites []*site, steps int) (findings []Finding) {
 		f.FirstStep = p.heapOnset(w.First, counted)
 		f.Bytes = f.BytesPerStep * int64(steps-f.FirstStep+1)
 		f.Evidence = fmt.Sprintf("malloc was sampled for %d steps from step %d, in which this line kept about %s more blocks, of %s on average; "+
-			"the heap's counters grow too", span+1, w.First, humanize.Comma(grown.blocks), size(grown.bytes/max(grown.blocks, 1)))
+			"the heap's counters grow too", span+1, p.Timeline.NameOf(w.First), humanize.Comma(grown.blocks), size(grown.bytes/max(grown.blocks, 1)))
 		// The window showed every turn of the loop. If other steps are much longer, they are several.
 		if all, _ := p.heapGrown(); p.stepsMergedOutside(w) && all > f.Bytes {
 			f.Bytes = int64(float64(all) * float64(grown.bytes) / float64(total))

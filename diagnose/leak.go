@@ -148,7 +148,7 @@ func sitesOf(process *record.Process, timeline *phase.Timeline) []*site {
 		}
 		if origin.Stack != nil {
 			f.Phase = timeline.PhaseOf(origin.Stack)
-			f.Site, f.Caller = phase.Site(origin.Stack)
+			f.Site, f.Caller = timeline.Site(origin.Stack)
 		}
 		s := sites[f.Key()]
 		if s == nil {

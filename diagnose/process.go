@@ -96,7 +96,7 @@ func (p *Process) SegmentSites() []SegmentSite {
 			continue
 		}
 		key := SegmentSite{Device: c.Pool.Device, Phase: p.Timeline.PhaseOf(c.Stack)}
-		key.Site, _ = phase.Site(c.Stack)
+		key.Site, _ = p.Timeline.Site(c.Stack)
 		key.Site.Position = 0
 		site := cmp.Or(sums[key], key)
 		site.Bytes, site.Count = site.Bytes+c.Bytes, site.Count+c.Blocks

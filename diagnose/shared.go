@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 )
 
@@ -52,7 +51,7 @@ func (r *Report) SharedFiles() []SharedFile {
 		}
 		creator := &r.Processes[j]
 		f.Phase = creator.Timeline.PhaseOf(f.Stack)
-		f.Site, _ = phase.Site(f.Stack)
+		f.Site, _ = creator.Timeline.Site(f.Stack)
 		f.LeftBehind = f.Named && (creator.Ending == record.Exited || creator.Ending == record.Killed)
 	}
 	rank := func(f SharedFile) int {

@@ -38,7 +38,7 @@ func newJobRecord(m *Monitor, name string) record.Job {
 	host, _ := os.Hostname() // It cannot fail on Linux.
 	return record.Job{
 		ID: strings.ToLower(rand.Text()), Name: name, Host: host, Version: m.Version,
-		Start: time.Now(), PhaseRules: m.Phases, StepRule: m.Step,
+		Start: time.Now(), PhaseRules: m.Phases, StepRule: m.Step, RuleFiles: m.RuleFiles,
 	}
 }
 

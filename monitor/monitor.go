@@ -30,9 +30,12 @@ type Settings struct {
 	Output string
 	// Duration, unless it is zero, is when to stop.
 	Duration time.Duration
-	// Phases and Step are as for [phase.NewRules].
-	Phases []string
-	Step   string
+	// Phases, Step and RuleFiles are as for [phase.NewRules].
+	Phases    []string
+	Step      string
+	RuleFiles []record.RuleFile
+	// Native adds native frames to the stacks of tensors.
+	Native bool
 	// ReadyFile, if set, is created once the probes are on.
 	ReadyFile string
 	// Endpoint overrides the OTLP endpoint of the environment.
@@ -46,7 +49,7 @@ func (s *Settings) Check() error {
 	if s.Duration < 0 {
 		return fmt.Errorf("--duration %v is negative: give a length of time, such as 90s or 10m", s.Duration)
 	}
-	if _, err := phase.NewRules(s.Phases, s.Step); err != nil {
+	if _, err := phase.NewRules(s.Phases, s.Step, s.RuleFiles...); err != nil {
 		return err
 	}
 	if otlp.Configured(s.Endpoint) {
@@ -76,7 +79,7 @@ type session struct {
 
 // with calls run with a tracer that traces nothing yet.
 func (m *Monitor) with(run func(*session) error) error {
-	rules, err := phase.NewRules(m.Phases, m.Step)
+	rules, err := phase.NewRules(m.Phases, m.Step, m.RuleFiles...)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,9 @@
 package phase
 
 import (
+	"slices"
+
+	"github.com/memphase/memphase/phase/internal/rules"
 	"github.com/memphase/memphase/record"
 )
 
@@ -8,28 +11,63 @@ import (
 func (d *detector) plan() plan {
 	p := plan{rules: d.rules}
 	var loop *candidate
-	switch {
-	case d.stepThread != 0:
-		p.source, p.thread = fromRule, d.stepThread
-		loop = d.longest(func(c *candidate) bool { return c.nextToStep })
-	case d.optimizerThread != 0:
+	switch set := d.stepRules(); {
+	case set != nil && (set == &d.rules.user || !d.announced):
+		p.source, p.steps = fromRule, set
+		loop = d.longest(func(c *candidate) bool { return slices.Contains(c.nextToStep, set) })
+	case d.announced:
+		p.source = fromMarks
+		loop = d.longest(func(c *candidate) bool { return c.nextToMark })
+	default:
+		loop = d.infer(&p)
+	}
+	if loop != nil {
+		p.loop, p.reach, p.through, p.byLine = loop, loop.reach(), loop.soleCallee(), loop.callsNothing()
+	}
+	return p
+}
+
+// stepRules returns the set of rules that marks the steps, or nil. A framework
+// that drives another has the say.
+func (d *detector) stepRules() *rules.Set {
+	works := func(s *stepper) bool {
+		return !hasUpdates(s.set) || slices.ContainsFunc(s.set.Rules, func(r *rules.Rule) bool { return r.Kind == rules.Update && d.matched[r] })
+	}
+	var best *stepper
+	for _, s := range d.steppers {
+		switch {
+		case !works(s):
+		case s.set == &d.rules.user:
+			return s.set
+		case !slices.ContainsFunc(s.inside, works) && (best == nil || s.time > best.time):
+			best = s
+		}
+	}
+	if best == nil {
+		return nil
+	}
+	return best.set
+}
+
+func hasUpdates(set *rules.Set) bool {
+	return slices.ContainsFunc(set.Rules, func(r *rules.Rule) bool { return r.Kind == rules.Update })
+}
+
+// infer finds the steps of code that no rule knows, and returns their loop if they have one.
+func (d *detector) infer(p *plan) (loop *candidate) {
+	if d.optimizerThread != 0 {
 		p.source, p.thread = fromOptimizer, d.optimizerThread
 		if loop = d.trainingLoop(); loop != nil {
 			p.source, p.thread = fromTrainingLoop, loop.thread
 		}
-	default:
-		loop = d.mainLoop()
-		if loop != nil {
-			p.source, p.thread = fromLoop, loop.thread
-		}
+	} else if loop = d.mainLoop(); loop != nil {
+		p.source, p.thread, p.opener = fromLoop, loop.thread, loop.opener()
 	}
-	if loop != nil {
-		p.loop, p.reach, p.through = loop, loop.reach(), loop.soleCallee()
-		if p.source == fromLoop && loop.dispatches() {
-			p.opener = loop.firstCallee
-		}
+	if r := d.server.round(); r.opener != nil && r.updates == (d.optimizerThread != 0) && d.server.outranks(loop, r) {
+		*p = plan{rules: d.rules, source: fromCalls, round: r}
+		return nil
 	}
-	return p
+	return loop
 }
 
 // longest returns the loop of some kind that took most time. Of nested ones,
@@ -37,7 +75,7 @@ func (d *detector) plan() plan {
 func (d *detector) longest(eligible func(*candidate) bool) *candidate {
 	var best *candidate
 	for _, c := range d.order {
-		if eligible(c) && (best == nil || c.time > best.time) {
+		if !c.ticks && eligible(c) && (best == nil || c.time > best.time) {
 			best = c
 		}
 	}
@@ -78,11 +116,38 @@ func (c *candidate) outermost() *candidate {
 	return c
 }
 
-// dispatches reports whether a loop is the whole body of another, and calls a
-// different function in each turn. The turns of the outer one cannot be seen.
+// opener returns the function that begins each step of a loop whose turns call
+// different ones, as a list of stages or a server's requests do. Otherwise it is nil.
+func (c *candidate) opener() *record.Function {
+	if c.dispatches() {
+		return c.dispatched
+	}
+	if c.isWholeBody() && len(c.callees) > 1 && c.firstCallee != nil &&
+		2*c.callees[c.firstCallee].count <= c.iterations+1 && c.usualCallees() <= 1 {
+		return c.firstCallee
+	}
+	return nil
+}
+
+// dispatches reports whether one call in the loop keeps going to different functions.
 func (c *candidate) dispatches() bool {
-	return c.outer != nil && c.outer.function == c.function && c.outer.totalTurns() == 0 && len(c.callees) > 1 &&
-		c.firstCallee != nil && 2*c.callees[c.firstCallee].count <= c.iterations+1 && c.usualCallees() <= 1
+	const fewSwitches = 4
+	return c.switches >= fewSwitches && 4*c.switches >= c.iterations
+}
+
+// isWholeBody reports whether the loop is all that an outer one does, whose turns then cannot be seen.
+func (c *candidate) isWholeBody() bool {
+	return c.outer != nil && c.outer.function == c.function && c.outer.totalTurns() == 0
+}
+
+// callsNothing reports whether the loop's usual work is done by its own lines and PyTorch.
+func (c *candidate) callsNothing() bool {
+	for function, callee := range c.callees {
+		if function != nil && callee.usual(c.iterations) {
+			return false
+		}
+	}
+	return !c.dispatches()
 }
 
 // trainingLoop starts from the loop next to the optimizer, and moves outwards
@@ -95,9 +160,11 @@ func (d *detector) trainingLoop() *candidate {
 	return loop
 }
 
+// How many updates a step may have.
+const fewUpdates, manyUpdates = 8, 256
+
 // partOf tells the updates within a step from the steps within an epoch.
 func (c *candidate) partOf(outer *candidate) bool {
-	const fewUpdates, manyUpdates = 8, 256
 	perIteration := c.iterations / max(outer.iterations, 1)
 	switch {
 	case outer.hasBackward && !c.hasBackward:
@@ -123,7 +190,7 @@ func (c *candidate) totalTurns() (n int) {
 }
 
 func (c *candidate) repeats() bool {
-	return c.hasBody && c.totalTurns() >= 2 && !c.builds()
+	return c.hasBody && (c.totalTurns() >= 2 || c.dispatches()) && !c.builds()
 }
 
 // builds reports whether the loop runs in a constructor, where a model's layers are made.

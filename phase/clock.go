@@ -19,6 +19,10 @@ type clock struct {
 	// at is where the loop's thread was last seen.
 	at    *place
 	trail trail
+	call  callWatch
+	// number is the job's own for the step under way, if numbered is set.
+	number   int64
+	numbered bool
 	// midway is set until the first sighting of a process that was already running.
 	midway bool
 	// running is set once a step has begun, and real once it has done a step's work.
@@ -42,21 +46,29 @@ const (
 )
 
 // advance moves the clock to an interval. to is nil unless the loop's thread opened it.
-func (c *clock) advance(now time.Time, to *place, cause record.Cause) tick {
+func (c *clock) advance(interval *record.Interval, to *place) tick {
 	from := c.at
+	if to != nil && to.step < 0 && !to.unreadable {
+		c.call.leave(interval.Thread)
+	}
+	if to != nil && !to.placesThread() && !announcesStep(interval) {
+		to = nil
+	}
 	if to != nil {
 		c.at = to
-		c.over = to.region == after || len(to.frames) == 0 && from != nil
+		// A worker thread has no frames between its calls.
+		ended := len(to.frames) == 0 && from != nil && (len(from.frames) > 0 || c.over) && c.plan.source != fromCalls
+		c.over = to.region == after || ended
 	}
 	if c.plan.source == fromClock {
-		return c.advanceWindow(now)
+		return c.advanceWindow(interval.Start)
 	}
 	if to == nil {
 		return continues
 	}
 
-	turn, turned := c.trail.moveTo(to.view, len(c.plan.watched(to)), cause)
-	begins := (from != nil || !c.midway) && c.begins(from, to, turn, turned)
+	// A process that was already running may be in the middle of a step.
+	begins := c.begins(from, to, interval) && (from != nil || !c.midway || announcesStep(interval))
 	result := continues
 	switch {
 	case begins && !c.running:
@@ -64,8 +76,21 @@ func (c *clock) advance(now time.Time, to *place, cause record.Cause) tick {
 	case (begins || c.over) && c.real:
 		result, c.real = completes, false
 	}
-	c.real = c.real || c.running && c.doesWork(to)
+	c.real = c.real || c.running && c.doesWork(to, begins)
 	return result
+}
+
+// endsWhole reports whether the step under way is complete, given that the
+// process has ended. An actor is killed as it waits for its next call.
+func (c *clock) endsWhole() bool {
+	switch c.plan.source {
+	case fromRule:
+		return c.real && (c.at.step < 0 || hasUpdates(c.plan.steps))
+	case fromCalls:
+		return c.real
+	default:
+		return false
+	}
 }
 
 func (c *clock) advanceWindow(now time.Time) tick {
@@ -81,15 +106,23 @@ func (c *clock) advanceWindow(now time.Time) tick {
 }
 
 // begins reports whether a move enters a new iteration, or a new call of the step function.
-func (c *clock) begins(from, to *place, turn turn, turned bool) bool {
+func (c *clock) begins(from, to *place, interval *record.Interval) bool {
 	switch c.plan.source {
-	case fromRule:
-		return to.step >= 0 && (from == nil || from.step != to.step ||
-			diverge(from.frames, to.frames) < to.step || turned && turn.depth < to.step)
+	case fromRule, fromCalls:
+		return to.step >= 0 && c.call.see(to.view, to.step, interval)
+	case fromMarks:
+		// A job may give the same number for each micro-batch.
+		numbered := interval.Cause == record.ByNumberedStep
+		if !announcesStep(interval) || numbered && c.numbered && interval.StepNumber == c.number {
+			return false
+		}
+		c.number, c.numbered = interval.StepNumber, numbered
+		return true
 	case fromOptimizer:
 		// A step ends with the optimizer's.
 		return to.optimizer < 0 && (from == nil || from.optimizer >= 0)
 	default:
+		turn, turned := c.trail.moveTo(to.frames, len(c.plan.watched(to)), interval.Cause)
 		if c.plan.opener != nil {
 			was := c.opening
 			if to.region == inside && to.named >= 0 {
@@ -103,10 +136,12 @@ func (c *clock) begins(from, to *place, turn turn, turned bool) bool {
 }
 
 // doesWork tells a step from a micro-batch, and from a loop finding that it is done.
-func (c *clock) doesWork(at *place) bool {
+func (c *clock) doesWork(at *place, begins bool) bool {
 	switch c.plan.source {
-	case fromRule:
-		return at.step >= 0
+	case fromRule, fromCalls:
+		return at.works
+	case fromMarks:
+		return begins
 	case fromLoop:
 		return at.region == inside && at.frames[at.depth].Position > c.plan.loop.First+loopHeader
 	case fromTrainingLoop:

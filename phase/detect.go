@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/memphase/memphase/phase/internal/rules"
 	"github.com/memphase/memphase/record"
 )
 
@@ -21,15 +22,31 @@ type detector struct {
 	// order lists the loops as they were first seen, so outer ones first.
 	order []*candidate
 
-	// stepThread and optimizerThread last ran --step and an optimizer's step.
-	stepThread, optimizerThread int
-	matched                     map[*rule]bool
+	server server
+
+	// optimizerThread last ran an optimizer's step.
+	optimizerThread int
+	// announced is set once the job has said that a step begins.
+	announced bool
+	matched   map[*rules.Rule]bool
+	// steppers holds the sets of rules whose step functions were seen, in that order.
+	steppers []*stepper
+}
+
+// A stepper is the evidence that a set of rules marks the steps.
+type stepper struct {
+	set *rules.Set
+	// inside lists the sets whose step functions have called this one's.
+	inside []*stepper
+	time   time.Duration
 }
 
 // A sighting is a stack, and the loops that it is in, outermost first.
 type sighting struct {
 	*view
 	loops []enclosure
+	// steppers have a step function on the stack, outermost first.
+	steppers []*stepper
 }
 
 type enclosure struct {
@@ -63,14 +80,25 @@ type candidate struct {
 	// What the loop encloses, and whether it is the innermost loop to do so.
 	hasBackward, hasOptimizer bool
 	nextToOptimizer           bool
-	nextToStep                bool
+	nextToMark                bool
+	nextToStep                []*rules.Set
 	readsLoader               bool
+	// ticks is set for a scheduler's loop.
+	ticks bool
+	// carriesCalls is set for a framework's loop that calls the job's methods, and
+	// worksItself if it also runs PyTorch outside them.
+	carriesCalls, worksItself bool
 	// rollouts counts the iterations that ran a model before their inner loop of updates.
 	rollouts regularity
 	// updatedIn is the last iteration that ran an optimizer.
 	updatedIn   int
 	callees     map[*record.Function]*callee
 	firstCallee *record.Function
+	// switches counts how often one call has gone to another function than the
+	// last time, and dispatched is the first that such a call went to.
+	switches   int
+	dispatched *record.Function
+	lastCalls  map[int]*record.Function
 }
 
 // A callee is a function that a loop calls. That of a nil function stands for
@@ -91,13 +119,14 @@ func (r *regularity) note(iteration int) {
 
 func (r *regularity) usual(iterations int) bool { return 2*r.count > iterations }
 
-func newDetector(rules *Rules) *detector {
+func newDetector(r *Rules) *detector {
 	return &detector{
-		rules:   rules,
+		rules:   r,
+		server:  newServer(),
 		stacks:  make(map[*record.Stack]*sighting),
 		threads: make(map[int]*threadState),
 		loops:   make(map[loopID]*candidate),
-		matched: make(map[*rule]bool),
+		matched: make(map[*rules.Rule]bool),
 	}
 }
 
@@ -106,6 +135,14 @@ func (d *detector) observe(interval *record.Interval) {
 		return
 	}
 	now := d.sighting(interval.Stack)
+	if announcesStep(interval) {
+		if d.announced = true; len(now.loops) > 0 {
+			now.loops[len(now.loops)-1].nextToMark = true
+		}
+	}
+	if !now.unreadable {
+		d.server.observe(now.view, interval)
+	}
 	if !now.placesThread() {
 		return
 	}
@@ -118,16 +155,16 @@ func (d *detector) observe(interval *record.Interval) {
 	for _, loop := range before.loops {
 		loop.time += interval.Start.Sub(thread.since)
 	}
+	for _, s := range before.steppers {
+		s.time += interval.Start.Sub(thread.since)
+	}
 	thread.at, thread.since = now, interval.Start
 
-	if now.step >= 0 {
-		d.stepThread = interval.Thread
-	}
 	if now.optimizer >= 0 {
 		d.optimizerThread = interval.Thread
 	}
 
-	turn, turned := thread.trail.moveTo(now.view, now.own, interval.Cause)
+	turn, turned := thread.trail.moveTo(now.frames, now.own, interval.Cause)
 	fresh := false
 	for i, loop := range now.loops {
 		if turned && turn.loop == loop.loopID && turn.seen-turn.depth <= maxReach {
@@ -159,6 +196,7 @@ func (loop enclosure) noteWork(s *sighting, i int) {
 	first := s.callee(loop.depth + 1)
 	if first >= 0 {
 		function = s.frames[first].Function
+		loop.noteCall(s.frames[loop.depth].Position, function, first == loop.depth+1)
 	} else if s.torchPhase == "" || s.torchPhase == data {
 		return
 	}
@@ -177,6 +215,20 @@ func (loop enclosure) noteWork(s *sighting, i int) {
 	}
 }
 
+func (c *candidate) noteCall(position int, function *record.Function, direct bool) {
+	if !direct || isSpecial(function) {
+		return
+	}
+	if last := c.lastCalls[position]; last != nil && last != function {
+		c.switches, c.dispatched = c.switches+1, cmp.Or(c.dispatched, last)
+	}
+	c.lastCalls[position] = function
+}
+
+func announcesStep(interval *record.Interval) bool {
+	return interval.Cause == record.ByStep || interval.Cause == record.ByNumberedStep
+}
+
 // sighting notes, once for each stack, what it shows of the loops that it is in.
 func (d *detector) sighting(stack *record.Stack) *sighting {
 	if s := d.stacks[stack]; s != nil {
@@ -184,14 +236,12 @@ func (d *detector) sighting(stack *record.Stack) *sighting {
 	}
 	s := &sighting{view: d.rules.view(stack)}
 	d.stacks[stack] = s
-	for _, f := range s.frames {
-		d.matched[f.user] = true
-	}
+	d.noteRules(s)
 	if !s.placesThread() {
 		return s
 	}
 
-	var inner, nextToStep *candidate
+	var inner *candidate
 	for depth, f := range s.frames[:s.own] {
 		for _, loop := range f.Function.Loops {
 			if f.source == library || !loop.Contains(f.Position) {
@@ -204,26 +254,60 @@ func (d *detector) sighting(stack *record.Stack) *sighting {
 			c.hasBody = c.hasBody || f.Line != loop.Line && f.Function.PlainName() != "<listcomp>"
 			c.hasBackward = c.hasBackward || s.inBackward
 			c.hasOptimizer = c.hasOptimizer || s.optimizer >= 0
-			s.loops, inner = append(s.loops, enclosure{c, depth}), c
-			if depth < s.step {
-				nextToStep = c
+			c.ticks = c.ticks || s.ticks && f.source != ownCode
+			if s.entry > depth {
+				c.carriesCalls = true
+			} else if s.torchPhase != "" {
+				c.worksItself = true
 			}
+			s.loops, inner = append(s.loops, enclosure{c, depth}), c
 		}
 	}
 	if inner != nil {
 		inner.nextToOptimizer = inner.nextToOptimizer || s.optimizer >= 0
 		inner.readsLoader = inner.readsLoader || s.torchPhase == data
 	}
-	if nextToStep != nil {
-		nextToStep.nextToStep = true
+	for _, stepper := range s.steppers {
+		step := s.first(rules.Step, stepper.set)
+		for _, loop := range slices.Backward(s.loops) {
+			if loop.depth < step {
+				if !slices.Contains(loop.nextToStep, stepper.set) {
+					loop.nextToStep = append(loop.nextToStep, stepper.set)
+				}
+				break
+			}
+		}
 	}
 	return s
+}
+
+// noteRules notes the rules that match a sighting.
+func (d *detector) noteRules(s *sighting) {
+	for _, f := range s.frames {
+		for _, rule := range f.matched {
+			if d.matched[rule] = true; rule.Kind != rules.Step {
+				continue
+			}
+			i := slices.IndexFunc(d.steppers, func(s *stepper) bool { return s.set == rule.Set })
+			if i < 0 {
+				i, d.steppers = len(d.steppers), append(d.steppers, &stepper{set: rule.Set})
+			}
+			if found := d.steppers[i]; !slices.Contains(s.steppers, found) {
+				for _, outer := range s.steppers {
+					if !slices.Contains(found.inside, outer) {
+						found.inside = append(found.inside, outer)
+					}
+				}
+				s.steppers = append(s.steppers, found)
+			}
+		}
+	}
 }
 
 func (d *detector) candidate(id loopID, outer *candidate, path []frame) *candidate {
 	c := d.loops[id]
 	if c == nil {
-		c = &candidate{loopID: id, outer: outer, path: path, callees: make(map[*record.Function]*callee)}
+		c = &candidate{loopID: id, outer: outer, path: path, callees: make(map[*record.Function]*callee), lastCalls: make(map[int]*record.Function)}
 		d.loops[id], d.order = c, append(d.order, c)
 	}
 	return c

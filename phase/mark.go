@@ -11,7 +11,7 @@ import (
 
 // A mark is what is kept of every step, however long a job runs.
 type mark struct {
-	end int64
+	end, name int64
 	// loose is the anonymous resident memory that no call accounts for: the
 	// heap's small blocks, and what its allocator keeps.
 	loose int64
@@ -43,7 +43,11 @@ func (t *Timeline) markStep() {
 	for _, layer := range []record.Layer{record.CPUTensor, record.Heap, record.Python, record.Mmap} {
 		loose -= s.Level(layer, record.NoDevice)
 	}
-	t.marks = append(t.marks, mark{s.End.UnixNano(), loose})
+	name := int64(t.Count)
+	if t.step.numbered {
+		name = t.step.number
+	}
+	t.marks = append(t.marks, mark{s.End.UnixNano(), name, loose})
 
 	if period := s.find(record.HeapPeriod, record.NoDevice); period.Live > 0 && period.Allocated == 0 && period.Freed == 0 {
 		if n := len(t.HeapWindows); n > 0 && t.HeapWindows[n-1].Last == t.Count-1 {
@@ -79,6 +83,14 @@ func (t *Timeline) Unsure() bool {
 // EndOf returns when a step ended.
 func (t *Timeline) EndOf(step int) time.Time {
 	return time.Unix(0, t.marks[step-1].end)
+}
+
+// NameOf returns the number that the job itself gave a step, or else the step's own.
+func (t *Timeline) NameOf(step int) int64 {
+	if step < 1 || step > len(t.marks) {
+		return int64(step)
+	}
+	return t.marks[step-1].name
 }
 
 // StepAt returns the number of the step that was under way at some time.

@@ -130,7 +130,7 @@ func TestTrackerKeepsEnough(t *testing.T) {
 func TestSite(t *testing.T) {
 	job := jobtest.New()
 	job.Call("score /env/lib/python3.12/site-packages/peft/lora.py:adapt "+forward+" /usr/lib/python3.12/copy.py:deepcopy", 0, 0)
-	site, caller := phase.Site(job.Intervals[0].Stack)
+	site, caller := phase.Build(rules(t, ""), &job.History).Site(job.Intervals[0].Stack)
 	if site.Function.Name != "adapt" || caller.Function.Name != "score" {
 		t.Errorf("site is %s, called from %s", site.Function.Name, caller.Function.Name)
 	}

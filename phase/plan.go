@@ -1,22 +1,14 @@
 package phase
 
 import (
+	"cmp"
 	"hash/maphash"
 	"path"
 	"slices"
 	"strings"
 
+	"github.com/memphase/memphase/phase/internal/rules"
 	"github.com/memphase/memphase/record"
-)
-
-// LoopBody is the phase of the lines of the main loop that are in no function.
-const LoopBody = "loop"
-
-// The phases of what lies outside the loop.
-const (
-	setup     = "setup"
-	exit      = "exit"
-	unplanned = "other"
 )
 
 // A stepSource says what marks the steps.
@@ -30,6 +22,10 @@ const (
 	fromLoop
 	// fromOptimizer is for a loop that is not in Python, or not in sight.
 	fromOptimizer
+	// fromMarks is the job's own word.
+	fromMarks
+	// fromCalls is for an actor or a server.
+	fromCalls
 )
 
 // A plan says how to read the stacks of one process. It uses nothing of its
@@ -37,7 +33,10 @@ const (
 type plan struct {
 	rules  *Rules
 	source stepSource
-	// thread runs the steps.
+	// steps holds the rules that mark the steps, and round the methods that do.
+	steps *rules.Set
+	round round
+	// thread runs the steps. If it is zero, any thread may.
 	thread int
 	loop   *candidate
 	reach  int
@@ -45,14 +44,29 @@ type plan struct {
 	through *record.Function
 	// opener, if set, begins each step of a loop that calls a list of stages in turn.
 	opener *record.Function
+	// byLine is set if the loop calls nothing to name its phases after.
+	byLine bool
 }
 
 func (p plan) String() string {
 	switch p.source {
 	case fromRule:
-		return "calls of " + p.rules.step.text
+		if p.steps != &p.rules.user {
+			return "the rules for " + p.steps.Name
+		}
+		return "calls of " + p.rules.userSteps()
+	case fromMarks:
+		if steps := p.rules.userSteps(); steps != "" {
+			return "calls of " + steps
+		}
+		return byMarks
+	case fromCalls:
+		if p.round.closer == nil && !p.round.updates {
+			return "calls of " + p.round.opener.Name
+		}
+		return "rounds of calls that begin with " + p.round.opener.Name
 	case fromTrainingLoop, fromLoop:
-		if p.opener != nil {
+		if p.opener != nil && p.loop.isWholeBody() {
 			return p.loop.outer.String()
 		}
 		return p.loop.String()
@@ -61,6 +75,16 @@ func (p plan) String() string {
 	default:
 		return "windows of time, as no loop was found"
 	}
+}
+
+func (r *Rules) userSteps() string {
+	var patterns []string
+	for _, rule := range r.user.Rules {
+		if rule.Kind == rules.Step {
+			patterns = append(patterns, rule.Pattern.String())
+		}
+	}
+	return strings.Join(patterns, " or ")
 }
 
 // A region says where a stack lies in relation to the loop.
@@ -84,37 +108,31 @@ type place struct {
 	depth int
 	// named is the index of the innermost frame that the inferred name comes from.
 	named int
+	// step is the index of the frame whose call begins a step, or -1.
+	step int
+	// works is set in the call that makes a step one, if the plan has such.
+	works bool
 	phase string
+	// origins say where the parts of the phase come from.
+	origins []string
 }
 
 func (p plan) place(stack *record.Stack) *place {
-	pl := &place{view: p.rules.view(stack), named: -1}
-	inferred := p.locate(pl)
-
-	var names []string
-	ruled := false
-	for _, f := range pl.frames {
-		name := f.torchPhase
-		if f.user != nil {
-			name, ruled = f.user.phase, true
-		}
-		if name != "" && !slices.Contains(names, name) {
-			names = append(names, name)
+	pl := &place{view: p.rules.view(stack), named: -1, step: -1}
+	switch p.source {
+	case fromRule:
+		pl.step = pl.first(rules.Step, p.steps)
+		pl.works = pl.first(rules.Update, p.steps) >= 0 || pl.step >= 0 && !hasUpdates(p.steps)
+	case fromCalls:
+		if pl.entry >= 0 {
+			method := pl.frames[pl.entry].Function
+			if method == p.round.opener {
+				pl.step = pl.entry
+			}
+			pl.works = p.round.updates && pl.optimizer >= 0 || !p.round.updates && method == cmp.Or(p.round.closer, p.round.opener)
 		}
 	}
-	switch {
-	case inferred != "" && !ruled && !slices.ContainsFunc(pl.frames, func(f frame) bool { return f.serves && f.torchPhase != "" }):
-		// A function called backward need not be followed by torch's.
-		if len(names) > 0 && path.Base(inferred) == names[0] {
-			names = names[1:]
-		}
-		names = slices.Insert(names, 0, inferred)
-	case len(names) == 0 && (pl.region == inside || pl.region == around):
-		names = []string{LoopBody}
-	case len(names) == 0:
-		names = []string{unplanned}
-	}
-	pl.phase = strings.Join(names, "/")
+	p.name(pl, p.locate(pl))
 	return pl
 }
 
@@ -132,11 +150,15 @@ func (p plan) locate(pl *place) string {
 	if pl.awaiting {
 		return ""
 	}
-	if p.loop == nil {
-		if pl.step >= 0 && pl.callee(pl.step+1) >= 0 {
-			return name(pl.step + 1)
-		}
-		return name(max(pl.step, 0))
+	switch {
+	case p.source == fromCalls && pl.entry < 0 && pl.torchPhase == "" && !pl.native:
+		return ""
+	case p.source == fromRule && p.loop == nil && pl.step >= 0 && pl.callee(pl.step+1) >= 0:
+		return name(pl.step + 1)
+	case p.source == fromRule && p.loop == nil && pl.step >= 0:
+		return name(pl.step)
+	case p.loop == nil:
+		return name(max(pl.entry, 0))
 	}
 
 	if pl.depth = pl.find(p.loop.loopID); pl.depth >= 0 {
@@ -176,10 +198,21 @@ func (p plan) locate(pl *place) string {
 // phase. Until the loop is known, and outside it, any of the job's own can.
 func (p plan) watched(pl *place) []frame {
 	n := pl.own
-	if pl.region == inside {
-		n = min(n, max(pl.depth+p.reach, pl.named)+1)
+	switch call := p.call(pl); {
+	case pl.region == inside:
+		n = min(n, max(pl.depth+p.reach, pl.named, call)+1)
+	case call >= 0:
+		n = min(n, max(call+callReach, pl.named)+1)
 	}
 	return pl.frames[:max(n, pl.step+1)]
+}
+
+// call returns the index of the frame whose calls are counted, or -1.
+func (p plan) call(pl *place) int {
+	if pl.step < 0 && (p.source == fromCalls || p.source == fromRule && p.loop == nil) {
+		return pl.entry
+	}
+	return pl.step
 }
 
 var labelSeed = maphash.MakeSeed()
@@ -190,14 +223,14 @@ func (p plan) label(stack *record.Stack) (label uint32, slack int) {
 	var hash maphash.Hash
 	hash.SetSeed(labelSeed)
 	maphash.WriteComparable(&hash, pl.phase)
-	maphash.WriteComparable(&hash, pl.optimizer >= 0)
+	maphash.WriteComparable(&hash, [...]bool{pl.optimizer >= 0, pl.works, pl.awaiting})
 
 	anchor := 0
 	for i, f := range p.watched(pl) {
 		if f.source == library && i != pl.step && (i == 0 || !pl.frames[i-1].serves) {
 			continue
 		}
-		if pl.region == inside && i > pl.depth {
+		if call := p.call(pl); pl.region == inside && i > pl.depth || call >= 0 && i > call {
 			// How often a phase goes round its own loops is of no interest.
 			if j := slices.IndexFunc(f.Function.Loops, func(l record.Loop) bool { return l.Contains(f.Position) }); j >= 0 {
 				f.Position = f.Function.Loops[j].First
@@ -206,6 +239,12 @@ func (p plan) label(stack *record.Stack) (label uint32, slack int) {
 		maphash.WriteComparable(&hash, f.Function)
 		maphash.WriteComparable(&hash, f.Position)
 		anchor = i
+	}
+	// A phase may also end with the call that a rule names it by.
+	for i, f := range pl.frames[:pl.own] {
+		if f.phase != nil {
+			anchor = max(anchor, i)
+		}
 	}
 	return uint32(hash.Sum64()), max(0, len(pl.frames)-1-anchor)
 }

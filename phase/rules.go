@@ -2,132 +2,153 @@
 package phase
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
-	"unicode"
 
+	"github.com/memphase/memphase/phase/internal/rules"
 	"github.com/memphase/memphase/record"
 )
 
-// The phases of plain PyTorch.
+// The phases of the built-in rules that inference knows the meaning of.
 const (
-	forward    = "forward"
-	backward   = "backward"
-	optimizer  = "optimizer"
-	data       = "data"
-	checkpoint = "checkpoint"
+	train     = "train"
+	forward   = "forward"
+	backward  = "backward"
+	optimizer = "optimizer"
+	data      = "data"
 )
 
-type rule struct {
-	phase string
-	pattern
-	// text is the rule as the user gave it.
-	text string
-}
-
-// optimizerStep wraps the step method of every optimizer.
-var optimizerStep = pattern{"torch/optim/optimizer.py", "Optimizer.profile_hook_step.<locals>.wrapper"}
-
 // childStart is the outermost frame of its own that a forked child has.
-var childStart = pattern{"multiprocessing/process.py", "BaseProcess._bootstrap"}
+var childStart = rules.Pattern{File: "multiprocessing/process.py", Function: "BaseProcess._bootstrap"}
 
-// workerLoops belong to libraries, but are all the loop that a worker process has.
-var workerLoops = []pattern{
-	{"torch/utils/data/_utils/worker.py", "_worker_loop"},
-	{"multiprocessing/pool.py", "worker"},
-	{"concurrent/futures/process.py", "_process_worker"},
-}
-
-var torchRules = []rule{
-	{phase: forward, pattern: pattern{"torch/nn/modules/module.py", "Module._wrapped_call_impl"}},
-	{phase: forward, pattern: pattern{"torch/nn/modules/module.py", "Module._call_impl"}},
-	{phase: backward, pattern: pattern{"torch/_tensor.py", "Tensor.backward"}},
-	{phase: backward, pattern: pattern{"torch/autograd/__init__.py", "backward"}},
-	{phase: backward, pattern: pattern{"torch/autograd/__init__.py", "grad"}},
-	{phase: optimizer, pattern: optimizerStep},
-	{phase: optimizer, pattern: pattern{"torch/optim/optimizer.py", "Optimizer.zero_grad"}},
-	{phase: data, pattern: pattern{"torch/utils/data/dataloader.py", "DataLoader.__iter__"}},
-	{phase: data, pattern: pattern{"torch/utils/data/dataloader.py", "_BaseDataLoaderIter.__next__"}},
-	{phase: data, pattern: pattern{"torch/utils/data/_utils/worker.py", "_worker_loop"}},
-	{phase: data, pattern: pattern{"torch/utils/data/_utils/pin_memory.py", "_pin_memory_loop"}},
-	{phase: checkpoint, pattern: pattern{"torch/serialization.py", "save"}},
-	{phase: checkpoint, pattern: pattern{"torch/serialization.py", "load"}},
-	{phase: checkpoint, pattern: pattern{"torch/distributed/checkpoint/state_dict_saver.py", "*save"}},
-	{phase: checkpoint, pattern: pattern{"torch/distributed/checkpoint/state_dict_loader.py", "load"}},
-}
-
-// Rules say which functions are phases, and which is the step. They are safe
-// for concurrent use.
+// Rules say which functions are phases, and which are steps: the user's rules,
+// and under them the built-in ones. They are safe for concurrent use.
 type Rules struct {
-	phases []rule
-	step   *rule
+	user rules.Set
+	// texts holds the user's rules as messages quote them.
+	texts map[*rules.Rule]string
 	// roles caches a *role for each *record.Function.
 	roles sync.Map
 }
 
-// NewRules parses the user's rules: phases as NAME=PATTERN, and the step as a
-// PATTERN or empty. A PATTERN is [FILE:]FUNCTION.
-func NewRules(phases []string, step string) (*Rules, error) {
-	r := &Rules{}
+// NewRules parses the user's rules, strongest first: phases as NAME=PATTERN, the
+// step as a PATTERN or empty, and files. A PATTERN is [FILE:]FUNCTION.
+func NewRules(phases []string, step string, files ...record.RuleFile) (*Rules, error) {
+	r := &Rules{texts: make(map[*rules.Rule]string)}
+	add := func(rule rules.Rule, text string) {
+		r.user.Add(rule)
+		r.texts[r.user.Rules[len(r.user.Rules)-1]] = text
+	}
 	for _, text := range phases {
 		name, glob, ok := strings.Cut(text, "=")
 		name = strings.TrimSpace(name)
-		if !ok || slices.Contains(strings.Split(name, "/"), "") || strings.ContainsFunc(name, unicode.IsControl) {
+		if !ok || rules.CheckPhaseName(name) != nil {
 			return nil, fmt.Errorf("--phase %q lacks a name: write NAME=[FILE:]FUNCTION, as in rollout=worker.py:generate", text)
 		}
-		p, err := parsePattern(glob)
+		p, err := rules.ParsePattern(glob)
 		if err != nil {
 			return nil, fmt.Errorf("--phase %q: %w: write NAME=[FILE:]FUNCTION, as in rollout=worker.py:generate", text, err)
 		}
-		r.phases = append(r.phases, rule{name, p, text})
+		add(rules.Rule{Kind: rules.Phase, Phase: name, Pattern: p}, "--phase "+text)
 	}
 	if step != "" {
-		p, err := parsePattern(step)
+		p, err := rules.ParsePattern(step)
 		if err != nil {
 			return nil, fmt.Errorf("--step %q: %w: write [FILE:]FUNCTION, as in train.py:Trainer.step", step, err)
 		}
-		r.step = &rule{pattern: p, text: step}
+		add(rules.Rule{Kind: rules.Step, Pattern: p}, "--step "+step)
+	}
+
+	var errs []error
+	for _, file := range files {
+		set, err := rules.Parse(file.Name, file.Text)
+		if errs = append(errs, err); err != nil {
+			continue
+		}
+		for _, rule := range set.Rules {
+			if step == "" || rule.Kind != rules.Step && rule.Kind != rules.Update {
+				add(*rule, fmt.Sprintf("%v (%s:%d)", rule, file.Name, rule.Line))
+			}
+		}
+	}
+	if err := errors.Join(errs...); err != nil {
+		return nil, err
 	}
 	return r, nil
 }
 
+// NativeStep returns a test for the names of the native functions whose calls
+// the user takes for steps, or nil if there can be none.
+func (r *Rules) NativeStep() func(name string) bool {
+	steps := slices.DeleteFunc(slices.Clone(r.user.Rules), func(rule *rules.Rule) bool {
+		return rule.Kind != rules.Step || strings.HasSuffix(rule.File, ".py")
+	})
+	if len(steps) == 0 {
+		return nil
+	}
+	return func(name string) bool {
+		return slices.ContainsFunc(steps, func(rule *rules.Rule) bool { return rule.MatchesNative(name) })
+	}
+}
+
 // A role is what the rules make of a function.
 type role struct {
-	// user is the first of the user's phase rules that matches.
-	user *rule
+	// matched lists the rules that match, strongest first.
+	matched []*rules.Rule
+	// phase is the strongest phase rule, or nil.
+	phase *rules.Rule
 	// torchPhase is the phase of plain PyTorch that the function is.
 	torchPhase      string
-	isStep          bool
 	isOptimizerStep bool
 	startsChild     bool
 	// serves is set for a worker's loop, whose source counts as a package.
 	serves bool
+	ticks  bool
 	source source
+}
+
+// is reports whether a rule of some kind in a set matches.
+func (ro *role) is(kind rules.Kind, set *rules.Set) bool {
+	return slices.ContainsFunc(ro.matched, func(rule *rules.Rule) bool { return rule.Kind == kind && rule.Set == set })
 }
 
 func (r *Rules) role(f *record.Function) *role {
 	if cached, ok := r.roles.Load(f); ok {
 		return cached.(*role) //nolint:forcetypeassert // Nothing else is stored.
 	}
-	ro := &role{
-		isStep:          r.step != nil && r.step.matches(f),
-		isOptimizerStep: optimizerStep.matches(f),
-		source:          sourceOf(f),
-		startsChild:     childStart.matches(f),
-		serves:          slices.ContainsFunc(workerLoops, func(p pattern) bool { return p.matches(f) }),
-	}
-	if ro.serves {
-		ro.source = installedPackage
-	}
-	matches := func(rule rule) bool { return rule.matches(f) }
-	if i := slices.IndexFunc(r.phases, matches); i >= 0 {
-		ro.user = &r.phases[i]
-	}
-	if i := slices.IndexFunc(torchRules, matches); i >= 0 {
-		ro.torchPhase = torchRules[i].phase
+	ro := &role{source: sourceOf(f), startsChild: childStart.Matches(f)}
+	for _, set := range slices.Concat([]*rules.Set{&r.user}, rules.Frameworks(), []*rules.Set{rules.Base()}) {
+		for _, rule := range set.Rules {
+			if rule.Matches(f) {
+				ro.add(rule)
+			}
+		}
 	}
 	r.roles.Store(f, ro)
 	return ro
+}
+
+func (ro *role) add(rule *rules.Rule) {
+	ro.matched = append(ro.matched, rule)
+	base := rule.Set == rules.Base()
+	switch rule.Kind {
+	case rules.Phase:
+		if ro.phase == nil {
+			ro.phase = rule
+		}
+		if base {
+			ro.torchPhase = rule.Phase
+		}
+	case rules.Update:
+		ro.isOptimizerStep = ro.isOptimizerStep || base
+	case rules.Tick:
+		ro.ticks = true
+	case rules.Library:
+		ro.source = library
+	case rules.Worker:
+		ro.serves, ro.source = true, installedPackage
+	}
 }

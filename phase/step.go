@@ -33,6 +33,8 @@ type Usage struct {
 type Step struct {
 	// Number counts the steps that were seen, from 1.
 	Number int
+	// Name is the number that the job itself gave the step, or else Number.
+	Name int64
 	Span
 	// Phases are ordered by start, each after its parent.
 	Phases []Phase

@@ -82,6 +82,9 @@ type tally struct {
 	// certain counts the times that the loop's thread was seen other than by the timer.
 	// It takes two places to see a turn, or one sleep.
 	certain int
+	// number is the job's own for the step, if numbered is set.
+	number   int64
+	numbered bool
 }
 
 // enter notes that the process is in a phase from now on.

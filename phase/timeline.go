@@ -1,6 +1,7 @@
 package phase
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -19,8 +20,9 @@ type Timeline struct {
 	Windows bool
 	// Guessed is set unless an optimizer or the user vouches for the steps.
 	Guessed bool
-	// Source says in words what marks the steps.
-	Source string
+	// Source says in words what marks the steps, and PhaseSources what names the phases.
+	Source       string
+	PhaseSources []string
 	// Notes say which of the user's rules came to nothing, and what the steps leave out.
 	Notes []string
 	// Growth lists, for each origin, the steps over which its live memory changed.
@@ -33,11 +35,11 @@ type Timeline struct {
 	plan   plan
 	clock  clock
 	places map[*record.Stack]*place
-	// mainThread stands in for the loop's thread if there is no loop.
-	mainThread int
-	step       tally
-	totals     phaseTable
-	marks      []mark
+	// thread runs the steps. Until they are known, it is the main one.
+	thread int
+	step   tally
+	totals phaseTable
+	marks  []mark
 	// failing counts the latest steps in which an allocation failed.
 	failing int
 	// unsure counts the steps that may be several.
@@ -62,14 +64,14 @@ type Growth struct {
 
 func newTimeline(p plan, process *record.Process) *Timeline {
 	return &Timeline{
-		Windows:    p.source == fromClock,
-		Guessed:    p.source == fromClock || p.source == fromLoop,
-		Source:     p.String(),
-		Growth:     make(map[record.Origin][]Growth),
-		plan:       p,
-		clock:      clock{plan: p, midway: process.Late},
-		places:     make(map[*record.Stack]*place),
-		mainThread: process.PID,
+		Windows: p.source == fromClock,
+		Guessed: p.source == fromClock || p.source == fromLoop || p.source == fromCalls && !p.round.updates,
+		Source:  p.String(),
+		Growth:  make(map[record.Origin][]Growth),
+		plan:    p,
+		clock:   clock{plan: p, midway: process.Late},
+		places:  make(map[*record.Stack]*place),
+		thread:  cmp.Or(p.thread, process.PID),
 	}
 }
 
@@ -161,31 +163,20 @@ func (t *Timeline) place(stack *record.Stack) *place {
 
 // add reports whether the interval is the first of a step, or the first after one.
 func (t *Timeline) add(interval *record.Interval) (boundary bool) {
-	thread := t.plan.thread
-	if thread == 0 {
-		thread = t.mainThread
-	}
-	var to *place
-	if interval.Stack != nil && interval.Thread == thread {
-		// A stack that is too deep has lost the frames that place it.
-		pl := t.place(interval.Stack)
-		if lost := t.plan.loop != nil && pl.region == elsewhere && len(pl.frames) > 0; !lost && pl.placesThread() {
-			to = pl
-		}
-	}
-
+	to := t.follow(interval)
 	now := interval.Start
 	t.step.advance(now)
 	t.whole.End = now
-	tick := t.clock.advance(now, to, interval.Cause)
+	tick := t.clock.advance(interval, to)
 	if tick == completes {
 		t.completeStep()
 	}
 	if tick != continues {
-		t.step = tally{Span: Span{Start: now, End: now}}
+		t.step = tally{Span: Span{Start: now, End: now}, number: t.clock.number, numbered: t.clock.numbered}
 	}
 	if at := t.clock.at; at != nil {
 		t.step.enter(at.phase, now)
+		t.credit(at)
 	}
 
 	for _, u := range interval.Usage {
@@ -200,7 +191,7 @@ func (t *Timeline) add(interval *record.Interval) (boundary bool) {
 	}
 	switch {
 	case to == nil || interval.Cause == record.ByTimer:
-	case interval.Cause == record.BySleep:
+	case interval.Cause != record.ByCall:
 		t.step.certain += 2
 	default:
 		t.step.certain++
@@ -210,6 +201,40 @@ func (t *Timeline) add(interval *record.Interval) (boundary bool) {
 		t.markBoundary()
 	}
 	return tick != continues
+}
+
+// follow returns the place of the thread that runs the steps, if that opened the interval.
+func (t *Timeline) follow(interval *record.Interval) *place {
+	if interval.Stack == nil {
+		return nil
+	}
+	pl := t.place(interval.Stack)
+	if t.plan.thread == 0 && (pl.step >= 0 || pl.works || t.plan.source == fromMarks && announcesStep(interval)) {
+		t.thread = interval.Thread
+	}
+	// Another task of an event loop says nothing of where the loop has got to.
+	elsewhere := t.plan.loop != nil && pl.region == elsewhere && len(pl.frames) > 0 && pl.step < 0 && !pl.awaiting && !announcesStep(interval)
+	if interval.Thread != t.thread || elsewhere {
+		return nil
+	}
+	return pl
+}
+
+// credit notes where the name of a place comes from.
+func (t *Timeline) credit(pl *place) {
+	for _, origin := range pl.origins {
+		if pl.region != before && !pl.importing && !slices.Contains(t.PhaseSources, origin) {
+			t.PhaseSources = append(t.PhaseSources, origin)
+		}
+	}
+}
+
+// end takes note that the process has ended.
+func (t *Timeline) end(process *record.Process) {
+	if process.Ending != "" && process.Ending != record.Detached && t.clock.endsWhole() {
+		t.completeStep()
+		t.clock.real = false
+	}
 }
 
 func (t *Timeline) markBoundary() {
@@ -238,10 +263,11 @@ func (t *Timeline) completeStep() {
 		// Memory from before the loop has no phase in it.
 		if pl := t.place(change.Stack); pl.region != before {
 			t.step.retain(pl.phase, change)
+			t.credit(pl)
 		}
 	}
 
-	step := &Step{Number: t.Count, Span: t.step.Span, Phases: t.step.phases.list()}
+	step := &Step{Number: t.Count, Name: t.NameOf(t.Count), Span: t.step.Span, Phases: t.step.phases.list()}
 	t.Steps = append(t.Steps, step)
 	for _, phase := range step.Phases {
 		lineage := t.totals.lineage(phase.Path)

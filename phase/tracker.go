@@ -4,12 +4,13 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/memphase/memphase/phase/internal/rules"
 	"github.com/memphase/memphase/record"
 )
 
 // Build returns the timeline of a whole history.
-func Build(rules *Rules, history *record.History) *Timeline {
-	d := newDetector(rules)
+func Build(r *Rules, history *record.History) *Timeline {
+	d := newDetector(r)
 	for i := range history.Intervals {
 		d.observe(&history.Intervals[i])
 	}
@@ -17,6 +18,7 @@ func Build(rules *Rules, history *record.History) *Timeline {
 	for i := range history.Intervals {
 		timeline.add(&history.Intervals[i])
 	}
+	timeline.end(&history.Process)
 	timeline.Notes = d.notes(timeline.plan)
 	return timeline
 }
@@ -27,12 +29,9 @@ func (d *detector) notes(p plan) (notes []string) {
 		notes = append(notes, fmt.Sprintf("%v ran for %v after these steps, and was not judged; "+
 			"to judge it, give --step a function that it calls, or attach while it runs", later, later.time.Round(100*time.Millisecond)))
 	}
-	if d.rules.step != nil && d.stepThread == 0 {
-		notes = append(notes, fmt.Sprintf("--step %s matched no function", d.rules.step.text))
-	}
-	for i, rule := range d.rules.phases {
-		if !d.matched[&d.rules.phases[i]] {
-			notes = append(notes, fmt.Sprintf("--phase %s matched no function", rule.text))
+	for _, rule := range d.rules.user.Rules {
+		if !d.matched[rule] && (rule.Kind != rules.Step || p.source != fromMarks) {
+			notes = append(notes, d.rules.texts[rule]+" matched no function")
 		}
 	}
 	return notes
@@ -58,8 +57,8 @@ type Tracker struct {
 }
 
 // NewTracker returns a tracker for a process that has no intervals yet.
-func NewTracker(rules *Rules, process record.Process) *Tracker {
-	return &Tracker{process: process, detector: newDetector(rules), timeline: newTimeline(plan{rules: rules}, &process)}
+func NewTracker(r *Rules, process record.Process) *Tracker {
+	return &Tracker{process: process, detector: newDetector(r), timeline: newTimeline(plan{rules: r}, &process)}
 }
 
 // Timeline returns the timeline, which the next Add changes or replaces.
@@ -102,7 +101,7 @@ func (t *Tracker) Add(update *record.Update) (relabel bool) {
 	for _, interval := range update.Intervals {
 		boundary := t.timeline.add(&interval)
 		at := t.timeline.clock.at
-		steady := t.timeline.Count >= detailedSteps && at != nil && (at.region == inside || at.step >= 0)
+		steady := t.timeline.Count >= detailedSteps && at != nil && (at.region == inside || t.timeline.plan.call(at) >= 0)
 		if boundary || !steady {
 			settle(&interval)
 		}
@@ -112,6 +111,7 @@ func (t *Tracker) Add(update *record.Update) (relabel bool) {
 		}
 		kept = append(kept, interval)
 	}
+	t.timeline.end(&update.Process)
 	update.Intervals, update.Unsettled = kept, t.unsettled.List()
 
 	t.recent = append(t.recent, kept...)

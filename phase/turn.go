@@ -12,17 +12,17 @@ type trail []frame
 
 // moveTo notes a sighting, of which the first n frames matter, and reports
 // whether the thread has gone round a loop since the one before.
-func (t *trail) moveTo(v *view, n int, cause record.Cause) (turn, bool) {
-	from, to := *t, v.frames[:n]
+func (t *trail) moveTo(frames []frame, n int, cause record.Cause) (turn, bool) {
+	from, to := *t, frames[:n]
 	*t = to
 	// A function's variables are freed once it has returned, so a thread is often
 	// seen back at the call. Any later place in that function is then a new call.
-	if n == len(v.frames) && n < len(from) && diverge(from, to) == n {
+	if n == len(frames) && n < len(from) && diverge(from, to) == n {
 		returned := from[n]
 		returned.Position = math.MaxInt
 		*t = append(slices.Clip(to), returned)
 	}
-	if n == len(v.frames) && n > 0 && cause == record.BySleep {
+	if n == len(frames) && n > 0 && cause == record.BySleep {
 		*t = slices.Clone(to)
 		(*t)[n-1].Position++
 	}

@@ -6,23 +6,29 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/memphase/memphase/phase/internal/rules"
 	"github.com/memphase/memphase/record"
 )
 
 // A view is a stack, outermost frame first, with what the rules say of it.
 type view struct {
+	// frames are Python's, if the stack has any, and else native.
 	frames []frame
+	native bool
+	ranges []openRange
 	// own is the number of outer frames that are the job's own control flow. The
 	// rest are inside an import or one of PyTorch's phases, whose loops are no
 	// steps and whose functions are no phases.
 	own int
-	// step is the index of the frame that matches --step, or -1.
-	step int
+	// entry is the index of the function that a framework has called, or -1.
+	entry int
 	// torchPhase is the outermost of PyTorch's phases.
 	torchPhase string
 	// optimizer is the index of the frame of an optimizer's step, or -1.
 	optimizer  int
 	inBackward bool
+	// ticks is set in a scheduler's tick, which is no step.
+	ticks bool
 	// unreadable is set if some of the job's own frames are not known.
 	unreadable bool
 	importing  bool
@@ -40,39 +46,81 @@ type frame struct {
 	*role
 }
 
-func (r *Rules) view(stack *record.Stack) *view {
-	v := &view{own: len(stack.Frames), step: -1, optimizer: -1}
-	seen := 0
-	for _, f := range slices.Backward(stack.Frames) {
-		ro := r.role(f.Function)
-		if ro.startsChild {
-			// The frames so far are where the parent forked.
-			*v = view{own: len(stack.Frames) - seen, step: -1, optimizer: -1}
-		}
-		i := len(v.frames)
-		seen++
-		v.frames = append(v.frames, frame{f, ro})
+func (f frame) inLoop() bool {
+	return slices.ContainsFunc(f.Function.Loops, func(l record.Loop) bool { return l.Contains(f.Position) })
+}
 
+type openRange struct {
+	*record.Function
+	// depth is the number of frames outside it.
+	depth int
+}
+
+func (r *Rules) view(stack *record.Stack) *view {
+	kind := language(stack)
+	v := &view{optimizer: -1, native: kind == record.NativeCode && len(stack.Frames) > 0}
+	for _, f := range slices.Backward(stack.Frames) {
+		if !f.Function.Kind.IsCode() {
+			v.ranges = append(v.ranges, openRange{f.Function, len(v.frames)})
+		} else if f.Function.Kind == kind {
+			ro := r.role(f.Function)
+			if ro.startsChild {
+				// The frames so far are where the parent forked.
+				v.frames, v.ranges = nil, nil
+			}
+			v.frames = append(v.frames, frame{f, ro})
+		}
+	}
+
+	v.own = len(v.frames)
+	for i, f := range v.frames {
 		v.importing = v.importing || strings.HasPrefix(f.Function.File, "<frozen importlib")
-		if ro.torchPhase != "" && !ro.serves || v.importing {
+		if f.torchPhase != "" && !f.serves || v.importing {
 			v.own = min(v.own, i)
 		}
 		if v.torchPhase == "" {
-			v.torchPhase = ro.torchPhase
+			v.torchPhase = f.torchPhase
 		}
-		if ro.isStep && v.step < 0 {
-			v.step = i
-		}
-		if ro.isOptimizerStep && v.optimizer < 0 {
+		if f.isOptimizerStep && v.optimizer < 0 {
 			v.optimizer = i
 		}
-		v.inBackward = v.inBackward || ro.torchPhase == backward
-		v.unreadable = v.unreadable || i < v.own && f.Function.Name == record.UnknownFunction
+		v.inBackward, v.ticks = v.inBackward || f.torchPhase == backward, v.ticks || f.ticks
+		v.unreadable = v.unreadable || i < v.own && !v.native && f.Function.Name == record.UnknownFunction
 	}
 	if i := slices.IndexFunc(v.frames, func(f frame) bool { return strings.Contains(f.Function.File, "/asyncio/") }); i >= 0 {
 		v.awaiting = !slices.ContainsFunc(v.frames[i:], func(f frame) bool { return f.source != library })
 	}
+	if v.entry = v.findEntry(ownCode); v.entry < 0 {
+		v.entry = v.findEntry(installedPackage)
+	}
 	return v
+}
+
+// findEntry returns the index of the first function of a source that lower code
+// has called, or -1 if code of that source is looping above it.
+func (v *view) findEntry(of source) int {
+	called := true
+	for i, f := range v.frames[:v.own] {
+		switch {
+		case v.ticks || f.serves:
+			return -1
+		case f.source > of:
+			called = true
+		case f.Function.Wrapper:
+		case called && f.source == of && phaseName(f.Function) != "":
+			return i
+		case f.inLoop():
+			return -1
+		default:
+			called = false
+		}
+	}
+	return -1
+}
+
+// first returns the index of the outermost frame that a rule of some kind in a set matches, or -1.
+func (v *view) first(kind rules.Kind, set *rules.Set) int {
+	return slices.IndexFunc(v.frames, func(f frame) bool { return f.is(kind, set) })
 }
 
 // callee returns the index of the first function from an index on that can

@@ -21,25 +21,27 @@ type document struct {
 }
 
 type process struct {
-	PID        int                              `json:"pid"`
-	Host       string                           `json:"host"`
-	Rank       *int                             `json:"rank"`
-	Name       string                           `json:"name"`
-	Python     string                           `json:"python"`
-	Ending     record.Ending                    `json:"ending"`
-	Steps      int                              `json:"steps"`
-	StepSource string                           `json:"step_source"`
-	Windows    bool                             `json:"time_windows"`
-	Judged     bool                             `json:"judged"`
-	Lost       int64                            `json:"lost"`
-	Losses     map[record.Loss]int64            `json:"losses"`
-	Coverage   map[record.Layer]record.Coverage `json:"coverage"`
-	Notes      []string                         `json:"notes"`
-	Layers     []layer                          `json:"layers"`
-	Phases     []phaseTotal                     `json:"phases"`
-	Ledgers    []ledger                         `json:"ledgers"`
-	Segments   []segmentSite                    `json:"segments"`
-	Calls      []call                           `json:"calls"`
+	PID        int           `json:"pid"`
+	Host       string        `json:"host"`
+	Rank       *int          `json:"rank"`
+	Name       string        `json:"name"`
+	Python     string        `json:"python"`
+	Ending     record.Ending `json:"ending"`
+	Steps      int           `json:"steps"`
+	StepSource string        `json:"step_source"`
+	// PhaseSources is empty if no phase has a name.
+	PhaseSources []string                         `json:"phase_sources"`
+	Windows      bool                             `json:"time_windows"`
+	Judged       bool                             `json:"judged"`
+	Lost         int64                            `json:"lost"`
+	Losses       map[record.Loss]int64            `json:"losses"`
+	Coverage     map[record.Layer]record.Coverage `json:"coverage"`
+	Notes        []string                         `json:"notes"`
+	Layers       []layer                          `json:"layers"`
+	Phases       []phaseTotal                     `json:"phases"`
+	Ledgers      []ledger                         `json:"ledgers"`
+	Segments     []segmentSite                    `json:"segments"`
+	Calls        []call                           `json:"calls"`
 }
 
 type usage struct {
@@ -86,7 +88,7 @@ type finding struct {
 	Bytes        int64               `json:"bytes"`
 	BytesPerStep int64               `json:"bytes_per_step"`
 	UpperBound   bool                `json:"upper_bound"`
-	FirstStep    int                 `json:"first_step"`
+	FirstStep    int64               `json:"first_step"`
 	Holder       string              `json:"holder"`
 	Evidence     string              `json:"evidence"`
 	Advice       string              `json:"advice"`
@@ -133,15 +135,16 @@ func newProcess(p diagnose.Process) process {
 	out := process{
 		PID: p.PID, Host: p.Host, Rank: known(p.Rank), Name: p.Name, Python: p.Python, Ending: p.Ending,
 		Steps: p.Timeline.Count, StepSource: p.Timeline.Source, Windows: p.Timeline.Windows, Judged: p.Judged,
-		Lost:     p.TotalLost(),
-		Losses:   p.Lost,
-		Coverage: make(map[record.Layer]record.Coverage),
-		Notes:    append([]string{}, p.Notes...),
-		Layers:   each(p.Layers(), func(l diagnose.Layer) layer { return layer{newUsage(l.Usage), l.Live, l.Mapped} }),
-		Ledgers:  each(p.Ledgers(), func(l diagnose.Ledger) ledger { return newLedger(l, p.Host) }),
-		Segments: each(p.SegmentSites(), newSegmentSite),
-		Calls:    each(p.Timeline.Calls(), newCall),
-		Phases:   each(p.Timeline.Phases(), newPhase),
+		PhaseSources: append([]string{}, p.Timeline.PhaseSources...),
+		Lost:         p.TotalLost(),
+		Losses:       p.Lost,
+		Coverage:     make(map[record.Layer]record.Coverage),
+		Notes:        append([]string{}, p.Notes...),
+		Layers:       each(p.Layers(), func(l diagnose.Layer) layer { return layer{newUsage(l.Usage), l.Live, l.Mapped} }),
+		Ledgers:      each(p.Ledgers(), func(l diagnose.Ledger) ledger { return newLedger(l, p.Host) }),
+		Segments:     each(p.SegmentSites(), newSegmentSite),
+		Calls:        each(p.Timeline.Calls(), newCall),
+		Phases:       each(p.Timeline.Phases(), newPhase),
 	}
 	if out.Losses == nil {
 		out.Losses = map[record.Loss]int64{}
@@ -173,7 +176,7 @@ func newFinding(f diagnose.Finding, p *diagnose.Process) finding {
 		Kind: f.Kind, Severity: f.Severity, Confidence: f.Confidence,
 		Layer: f.Pool.Layer, Device: known(f.Pool.Device), PID: f.PID, Host: p.Host, Phase: f.Phase,
 		Site: newFrame(f.Site), Stack: each(f.Stack.Frames, newFrame),
-		Bytes: f.Bytes, BytesPerStep: f.BytesPerStep, UpperBound: f.Blurred, FirstStep: f.FirstStep,
+		Bytes: f.Bytes, BytesPerStep: f.BytesPerStep, UpperBound: f.Blurred, FirstStep: p.Timeline.NameOf(f.FirstStep),
 		Evidence: f.Evidence, Advice: f.Advice,
 	}
 	if f.Caller.Function != nil {

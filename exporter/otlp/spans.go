@@ -77,8 +77,8 @@ func (b *builder) rootSpan() context.Context {
 	ctx, span := b.start(context.Background(), "steps", b.root.SpanID(), start)
 	if len(b.steps) > 0 {
 		span.SetAttributes(
-			attribute.Int("memphase.first_step", b.steps[0].Number),
-			attribute.Int("memphase.last_step", b.steps[len(b.steps)-1].Number))
+			attribute.Int64("memphase.first_step", b.steps[0].Name),
+			attribute.Int64("memphase.last_step", b.steps[len(b.steps)-1].Name))
 	}
 	if b.previous.IsValid() {
 		span.AddLink(trace.Link{SpanContext: b.previous})
@@ -102,7 +102,7 @@ func (b *builder) stepSpans(root context.Context, step *phase.Step, after []diag
 	}
 
 	ctx, span := b.start(root, "step", b.spanID("step", step.Start.UnixNano()), step.Start)
-	span.SetAttributes(stepKey.Int(step.Number))
+	span.SetAttributes(stepKey.Int64(step.Name))
 	if b.windows {
 		span.SetAttributes(attribute.Bool("memphase.window", true))
 	}
@@ -113,7 +113,7 @@ func (b *builder) stepSpans(root context.Context, step *phase.Step, after []diag
 	for _, p := range step.Phases {
 		ctx, span := b.start(parentOf(p.Path, parents), p.Path, b.spanID("phase", step.Start.UnixNano(), p.Path), p.Start)
 		span.SetAttributes(
-			stepKey.Int(step.Number),
+			stepKey.Int64(step.Name),
 			text(phaseKey, p.Path),
 			attribute.Int("memphase.entries", p.Entries),
 			attribute.Int64("memphase.active_ns", int64(p.Active)))

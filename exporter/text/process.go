@@ -8,6 +8,8 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/internal/printable"
 	"github.com/memphase/memphase/phase"
@@ -19,7 +21,10 @@ func (p *page) process(process *diagnose.Process) {
 	if process.Timeline.Windows {
 		p.line("  %s of time, as no loop was found; --step can name the function of a step", steps(process))
 	} else {
-		p.line("  %s, from %s", steps(process), process.Timeline.Source)
+		p.line("  %s%s, from %s", steps(process), ownNumbers(process.Timeline), process.Timeline.Source)
+	}
+	if sources := process.Timeline.PhaseSources; sources != nil {
+		p.line("  phases from %s", english.OxfordWordSeries(sources, "and"))
 	}
 	p.line("")
 	p.table(phaseRows(process))
@@ -32,6 +37,13 @@ func (p *page) process(process *diagnose.Process) {
 		p.table(callRows(process))
 	}
 	p.blindSpots(process)
+}
+
+func ownNumbers(t *phase.Timeline) string {
+	if t.NameOf(t.Count) == int64(t.Count) {
+		return ""
+	}
+	return fmt.Sprintf(" (%d to %d)", t.NameOf(1), t.NameOf(t.Count))
 }
 
 func ending(process *diagnose.Process) string {
