@@ -3,7 +3,8 @@
 #
 # usage: test/provision.sh [PART...]
 #
-#   python311              CPython 3.11
+#   python310, python311   CPython 3.10 and 3.11
+#   python314, python314t  CPython 3.14, and its free-threaded build
 #   torch-cpu              CPU PyTorch and Transformers on CPython 3.12 (2 GB)
 #   torch-cuda             CUDA PyTorch on CPython 3.13 (10 GB)
 #   cuda-headers           what test/standin compiles against
@@ -178,7 +179,10 @@ unpack_mimalloc() {
 
 provision_with_conda() {
 	case $1 in
+	python310) ensure "$1" "$1" conda_env python=3.10 ;;
 	python311) ensure "$1" "$1" conda_env python=3.11 ;;
+	python314) ensure "$1" "$1" conda_env 'python=3.14.*=*_cp314' ;;
+	python314t) ensure "$1" "$1" conda_env 'python=3.14.*=*_cp314t' ;;
 	torch-cpu) ensure "$1" "$1" conda_env python=3.12 'pytorch=2.13.0=cpu*' numpy transformers ;;
 	torch-cuda) ensure "$1" "$1" conda_env python=3.13 'pytorch=2.10.0=cuda129*' numpy ;;
 	cuda-headers) ensure "$1" "$1" conda_env --no-deps cuda-{cudart,crt}-dev_linux-64=12.9 ;;
@@ -194,7 +198,7 @@ provision_with_conda() {
 
 provision_with_pip() {
 	case $1 in
-	python311) ensure "$1" "$1" pip_env python3.11 ;;
+	python3*) ensure "$1" "$1" pip_env "python3.${1#python3}" ;;
 	torch-cpu) ensure "$1" "$1" pip_env python3.12 torch==2.13.0 numpy transformers ;;
 	torch-cuda) ensure "$1" "$1" pip_env python3.13 torch==2.10.0 numpy ;;
 	cuda-headers) ensure "$1" "$1" pip_cuda_headers nvidia-cuda-{runtime,nvcc}-cu12=='12.9.*' ;;
@@ -210,7 +214,7 @@ provision_with_pip() {
 
 provision() {
 	case $1 in
-	python311 | torch-cpu | torch-cuda | cuda-headers | nvidia-libraries | allocators | jaeger-ui | tools)
+	python31[014] | python314t | torch-cpu | torch-cuda | cuda-headers | nvidia-libraries | allocators | jaeger-ui | tools)
 		if [[ $conda ]]; then
 			provision_with_conda "$1"
 		else
@@ -248,7 +252,7 @@ mkdir -p "$cache"/{built,complete,jaeger}
 exec {lock}>"$cache/lock"
 flock "$lock"
 
-(($#)) || set -- python311 torch-cpu torch-cuda cuda-headers nvidia-libraries allocators mimalloc \
+(($#)) || set -- python3{10,11,14,14t} torch-cpu torch-cuda cuda-headers nvidia-libraries allocators mimalloc \
 	jaeger jaeger-ui linux-6.1 linux-6.12
 for part; do
 	provision "$part"

@@ -11,13 +11,16 @@ import (
 
 // pythons names the environment that brings each version of Python.
 var pythons = map[string]string{
-	"3.11": "python311",
-	"3.12": "torch-cpu",
-	"3.13": "torch-cuda",
+	"3.10":  "python310",
+	"3.11":  "python311",
+	"3.12":  "torch-cpu",
+	"3.13":  "torch-cuda",
+	"3.14":  "python314",
+	"3.14t": "python314t",
 }
 
-// Python returns the path of a CPython interpreter: "3.11", "3.12" or "3.13".
-// Only its standard library can be relied on.
+// Python returns the path of a CPython interpreter: "3.10" to "3.14", or the
+// free-threaded "3.14t". Only its standard library can be relied on.
 func Python(t testing.TB, version string) string {
 	t.Helper()
 	part, ok := pythons[version]
