@@ -4,10 +4,12 @@ package elfprobe
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -21,6 +23,8 @@ type File struct {
 	exported symbolTable
 	// local is nil until it is needed.
 	local *symbolTable
+	// relocations is nil until it is needed.
+	relocations []byte
 }
 
 // A symbolTable stays undecoded: debug/elf would allocate for each of
@@ -147,4 +151,101 @@ func (f *File) Contents(s Symbol, limit uint64) ([]byte, error) {
 		}
 	}
 	return nil, fmt.Errorf("read %s: not in the file", s.Name)
+}
+
+// Address returns where a symbol lies if the file is loaded as it was linked.
+func (f *File) Address(s Symbol) uint64 {
+	for _, p := range f.elf.Progs {
+		if p.Type == elf.PT_LOAD && p.Off <= s.Offset && s.Offset-p.Off < p.Filesz {
+			return s.Offset - p.Off + p.Vaddr
+		}
+	}
+	return 0
+}
+
+// Bytes returns what the file holds at an address: size bytes, or fewer where
+// its segment ends, or none.
+func (f *File) Bytes(address, size uint64) []byte {
+	for _, p := range f.elf.Progs {
+		if p.Type == elf.PT_LOAD && p.Vaddr <= address && address-p.Vaddr < p.Filesz {
+			data := make([]byte, min(size, maxTable, p.Filesz-(address-p.Vaddr)))
+			n, _ := p.ReadAt(data, int64(address-p.Vaddr)) // A file that is cut short gives fewer.
+			return data[:n]
+		}
+	}
+	return nil
+}
+
+// Pointer returns the address that is stored at an address. It is zero if it
+// cannot be read, or is left for the loader to find by name.
+func (f *File) Pointer(address uint64) uint64 {
+	if f.relocations == nil {
+		f.relocations = f.readRelocations()
+	}
+	const size = 24 // of an entry: address, kind and addend
+	for rest := f.relocations; len(rest) >= size; rest = rest[size:] {
+		if binary.LittleEndian.Uint64(rest) != address {
+			continue
+		}
+		if elf.R_X86_64(binary.LittleEndian.Uint32(rest[8:])) != elf.R_X86_64_RELATIVE {
+			return 0
+		}
+		return binary.LittleEndian.Uint64(rest[16:])
+	}
+	// A file with a fixed address has the pointer in place, and so has one with packed (RELR) relocations.
+	if word := f.Bytes(address, 8); len(word) == 8 {
+		return binary.LittleEndian.Uint64(word)
+	}
+	return 0
+}
+
+func (f *File) readRelocations() []byte {
+	all := []byte{}
+	for _, s := range f.elf.Sections {
+		if s.Type == elf.SHT_RELA && s.Flags&elf.SHF_ALLOC != 0 && s.Size <= maxTable-uint64(len(all)) { //nolint:misspell // ELF's name
+			data, _ := s.Data() // A broken table is as good as none.
+			all = append(all, data...)
+		}
+	}
+	return all
+}
+
+// FunctionAt makes a symbol for the function that starts at an address. The size
+// comes from the unwind tables, which a stripped file keeps. Without them it is a
+// guess on the large side, which only makes Place more careful.
+func (f *File) FunctionAt(name string, address uint64) (Symbol, bool) {
+	const guess = 16 << 10
+	for _, p := range f.elf.Progs {
+		if p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 && address != 0 && p.Vaddr <= address && address-p.Vaddr < p.Filesz {
+			size := cmp.Or(f.unwoundSize(address), guess)
+			return Symbol{name, address - p.Vaddr + p.Off, min(size, p.Filesz-(address-p.Vaddr))}, true
+		}
+	}
+	return Symbol{}, false
+}
+
+// unwoundSize returns the length of the .eh_frame entry that starts at an address,
+// or zero. It knows only the 32-bit relative encodings, which all linkers use.
+func (f *File) unwoundSize(address uint64) uint64 {
+	i := slices.IndexFunc(f.elf.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_GNU_EH_FRAME })
+	if i < 0 {
+		return 0
+	}
+	base := f.elf.Progs[i].Vaddr
+	index := f.Bytes(base, f.elf.Progs[i].Filesz)
+	if len(index) < 12 || !bytes.HasPrefix(index, []byte{1, 0x1b, 0x03, 0x3b}) {
+		return 0
+	}
+	relative := func(base uint64, data []byte) uint64 { return base + uint64(int32(binary.LittleEndian.Uint32(data))) }
+	for rest := index[12:]; len(rest) >= 8; rest = rest[8:] {
+		if relative(base, rest) != address {
+			continue
+		}
+		// The range follows the entry's length and its link to the common part.
+		at := relative(base, rest[4:]) + 8
+		if span := f.Bytes(at, 8); len(span) == 8 && relative(at, span) == address {
+			return uint64(binary.LittleEndian.Uint32(span[4:]))
+		}
+	}
+	return 0
 }
