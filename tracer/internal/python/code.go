@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
+	"math"
 
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/bpf"
@@ -18,112 +18,155 @@ const (
 	maxLineTable = 4 << 20
 )
 
+// Bits of co_flags.
+const (
+	varargs        = 0x004
+	varkeywords    = 0x008
+	nested         = 0x010
+	generator      = 0x020
+	coroutine      = 0x080
+	asyncGenerator = 0x200
+)
+
+// ErrNotCode means that a frame has led to something other than a code object:
+// the interpreter is not laid out as was thought.
+var ErrNotCode = errors.New("not a code object")
+
+var errFreed = errors.New("code object was freed")
+
 // Code is what is kept of a code object.
 type Code struct {
 	Function record.Function
 	// Hidden is set for code of the interpreter's own, which no traceback shows.
 	Hidden bool
-	// start is the address of the first instruction.
-	start  uint64
+	// start is the address of the first instruction. It is zero in 3.10, whose
+	// frames hold an index.
+	start uint64
+	// length counts units of two bytes, as an index does.
+	length int
 	lines  lineTable
-	guards []guard
+	order  order
 }
+
+// A codeHeader is the fixed part of a code object.
+type codeHeader []byte
+
+func (h codeHeader) word(offset int) uint64 { return binary.LittleEndian.Uint64(h[offset:]) }
 
 // ReadCode reads the code object at an address, provided that it is still the
 // one whose fingerprint the kernel took.
 func (in *Interpreter) ReadCode(memory io.ReaderAt, address, fingerprint uint64) (*Code, error) {
-	header, err := read(memory, address, uint64(in.bytecode), maxName)
+	header, err := in.readHeader(memory, address, fingerprint)
 	if err != nil {
 		return nil, err
 	}
-	word := func(offset int) uint64 { return binary.LittleEndian.Uint64(header[offset:]) }
-	var found uint64
-	for _, offset := range []int{int(in.Layout.FirstLine), objectSize, codeFilename, codeQualname, codeLineTable} {
-		found = found*bpf.HashFactor + word(offset)
+	fileAt, nameAt := header.word(int(in.Layout.File)), header.word(int(in.Layout.Name))
+	if !isCodeType(memory, header.word(objectType)) {
+		return nil, in.reject(memory, address, fingerprint, "it is of another type")
 	}
-	if found != fingerprint {
-		return nil, errors.New("code object was freed")
+	if !isString(memory, fileAt) || !isString(memory, nameAt) {
+		return nil, in.reject(memory, address, fingerprint, "its names are no strings")
 	}
 
-	code := &Code{start: address + uint64(in.bytecode)}
-	file, err1 := in.readString(memory, word(codeFilename))
-	name, err2 := in.readString(memory, word(codeQualname))
-	locations, err3 := readBytes(memory, word(codeLineTable))
-	bytecode, err4 := read(memory, code.start, 2*min(word(objectSize), maxBytecode), maxBytecode)
-	exceptions, err5 := readBytes(memory, word(codeExceptions))
-	if err := errors.Join(err1, err2, err3, err4, err5); err != nil {
+	file, err1 := in.readString(memory, fileAt)
+	name, err2 := in.readString(memory, nameAt)
+	locations, err3 := readBytes(memory, header.word(int(in.Layout.LineTable)))
+	bytecode, exceptions, err4 := in.readBytecode(memory, address, header)
+	if err := errors.Join(err1, err2, err3, err4); err != nil {
 		return nil, err
 	}
 
-	const varargs, varkeywords, nested = 0x04, 0x08, 0x10
 	const wrapper = varargs | varkeywords | nested
-	firstLine := int(int32(word(int(in.Layout.FirstLine))))
-	code.lines = parseLineTable(locations, firstLine)
-	// Once a class has been called often, 3.13 runs its __init__ under such a frame.
-	code.Hidden = file == "__init__" && firstLine == 0
-	code.Function = record.Function{File: file, Name: name, Wrapper: word(codeFlags)&wrapper == wrapper}
-	loops, handlers := in.findLoops(bytecode, code.lines)
-	code.Function.Loops, code.guards = loops, parseExceptionTable(exceptions, handlers)
+	flags, firstLine := header.word(in.flags), int(int32(header.word(int(in.Layout.FirstLine))))
+	code := &Code{
+		Function: record.Function{
+			File:        file,
+			Name:        name,
+			Unqualified: in.Layout.Minor == 10,
+			Wrapper:     flags&wrapper == wrapper,
+			Resumable:   flags&(generator|coroutine|asyncGenerator) != 0,
+		},
+		// From 3.13, a class that has been called often runs its __init__ under such a frame.
+		Hidden: in.Layout.Minor >= 13 && file == "__init__" && firstLine == 0,
+		length: len(bytecode) / 2,
+	}
+	if in.Layout.Minor == 10 {
+		code.lines = parseLineDeltas(locations, firstLine)
+	} else {
+		code.start, code.lines = address+uint64(in.codeSize), parseLineTable(locations, firstLine)
+	}
+	flow := in.readFlow(bytecode, parseExceptionTable(exceptions))
+	code.order = flow.order()
+	code.Function.Loops = flow.loops(code.order, code.lines)
 	return code, nil
 }
 
-// Locate returns the line and position of a frame's instruction pointer.
-func (c *Code) Locate(instruction uint64) (line, position int) {
-	// A frame that has not started points just before its code.
-	position = max(0, int(int64(instruction-c.start)/2))
-	line = c.lines.at(position)
-	// Put a handler back where it was written: after the code that it guards.
-	for _, g := range slices.Backward(c.guards) {
-		if g.handler <= position {
-			return line, g.end
-		}
-	}
-	return line, position
-}
-
-func read(memory io.ReaderAt, address, size, limit uint64) ([]byte, error) {
-	if size > limit {
-		return nil, fmt.Errorf("object at %#x claims %d bytes", address, size)
-	}
-	data := make([]byte, size)
-	if _, err := memory.ReadAt(data, int64(address)); err != nil {
-		return nil, fmt.Errorf("read %#x: %w", address, err)
-	}
-	return data, nil
-}
-
-func readBytes(memory io.ReaderAt, address uint64) ([]byte, error) {
-	header, err := read(memory, address, bytesData, bytesData)
+func (in *Interpreter) readHeader(memory io.ReaderAt, address, fingerprint uint64) (codeHeader, error) {
+	data, err := read(memory, address, uint64(in.codeSize), maxName)
 	if err != nil {
 		return nil, err
 	}
-	return read(memory, address+bytesData, binary.LittleEndian.Uint64(header[objectSize:]), maxLineTable)
+	header := codeHeader(data)
+	var found uint64
+	for _, offset := range []uint8{in.Layout.FirstLine, objectSize, in.Layout.File, in.Layout.Name, in.Layout.LineTable} {
+		found = found*bpf.HashFactor + header.word(int(offset))
+	}
+	if found != fingerprint {
+		return nil, errFreed
+	}
+	return header, nil
 }
 
-func (in *Interpreter) readString(memory io.ReaderAt, address uint64) (string, error) {
-	header, err := read(memory, address, stringState+1, maxName)
+// reject returns the error for an object that does not look like code. Freeing
+// one spares its fingerprint, and the job may have freed it, or ended, just now.
+func (in *Interpreter) reject(memory io.ReaderAt, address, fingerprint uint64, reason string) error {
+	header, err := in.readHeader(memory, address, fingerprint)
 	if err != nil {
-		return "", err
+		return err
 	}
-	const compact, ascii = 1 << 5, 1 << 6
-	length := min(binary.LittleEndian.Uint64(header[objectSize:]), maxName)
-	state := header[stringState]
-	width := uint64(state >> 2 & 7)
-	if state&compact == 0 || width != 1 && width != 2 && width != 4 {
-		return "", fmt.Errorf("no string at %#x", address)
+	if looksFreed(memory, header.word(0), header.word(objectType)) {
+		return errFreed
 	}
-	if state&ascii != 0 {
-		data, err := read(memory, address+uint64(in.asciiData), length, maxName)
-		return string(data), err
-	}
+	return fmt.Errorf("%#x is %w: %s", address, ErrNotCode, reason)
+}
 
-	data, err := read(memory, address+uint64(in.wideData), length*width, 4*maxName)
-	if err != nil {
-		return "", err
+func (in *Interpreter) readBytecode(memory io.ReaderAt, address uint64, header codeHeader) (bytecode, exceptions []byte, err error) {
+	if in.Layout.Minor == 10 {
+		bytecode, err = readBytes(memory, header.word(in.bytecode))
+		return bytecode, nil, err
 	}
-	runes := make([]rune, length)
-	for i, b := range data {
-		runes[uint64(i)/width] |= rune(b) << (uint64(i) % width * 8)
+	bytecode, err1 := read(memory, address+uint64(in.codeSize), 2*min(header.word(objectSize), maxBytecode), maxBytecode)
+	exceptions, err2 := readBytes(memory, header.word(in.exceptions))
+	return bytecode, exceptions, errors.Join(err1, err2)
+}
+
+// index returns which unit of the code a frame's instruction stands for. It is
+// -1 for a frame that has not started.
+func (c *Code) index(instruction uint64) int {
+	switch {
+	case c.start != 0:
+		return int(int64(instruction-c.start) >> 1)
+	case instruction == math.MaxUint32:
+		return -1
+	default:
+		return int(min(instruction, math.MaxInt32))
 	}
-	return string(runes), nil
+}
+
+// Holds reports whether a frame's instruction lies in this code, or just before
+// it, as it does until the frame starts.
+func (c *Code) Holds(instruction uint64) bool {
+	index := c.index(instruction)
+	return -1 <= index && index < c.length && (c.start == 0 || (instruction-c.start)%2 == 0)
+}
+
+// Locate returns the line and position of a frame's instruction: a pointer, or
+// in 3.10 its f_lasti.
+func (c *Code) Locate(instruction uint64) (line, position int) {
+	index := max(0, min(c.index(instruction), c.length-1))
+	if c.start == 0 && c.index(instruction) < 0 {
+		// Later releases begin with an instruction on the line of the def.
+		return c.lines.at(-1), 0
+	}
+	return c.lines.at(index), c.order.position(index)
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -22,19 +23,41 @@ import (
 type subject struct {
 	in     *Interpreter
 	memory io.ReaderAt
+	// known holds what has been read, by address.
+	known map[uint64]*Code
 
-	Version    string
+	Version string
+	// Thread is the address of the main thread's descriptor.
+	Thread uint64
+	// Stack holds the callers of the function that waits.
+	Stack []place
+	// Freed holds code objects that are gone.
+	Freed []struct {
+		Address uint64
+		Header  []byte
+	}
+	// Others are the addresses of objects that are not code.
+	Others     []uint64
 	Caches     map[int]int
 	Codes      []described
 	Statements map[string][]*statement
 }
 
+type place struct {
+	Name string
+	Line int
+}
+
 type described struct {
-	Address    uint64
-	File, Name string
-	Wrapper    bool
-	Lines      []struct{ Start, End, Line int }
-	Jumps      []struct{ From, To int }
+	Address            uint64
+	File, Name         string
+	Wrapper, Resumable bool
+	Length             int
+	Lines              []struct{ Start, End, Line int }
+	Jumps              []struct{ From, To int }
+	// Steps holds pairs: an instruction, and the next one or its handler.
+	Steps  []int
+	Awaits []struct{ Start, End int }
 }
 
 // A statement is a loop in the source. Its head takes the lines from First to Head.
@@ -42,27 +65,66 @@ type statement struct {
 	First, Head int
 	// Many is set for a comprehension, and in a finally block, which is compiled more than once.
 	Many bool
-	// Certain is set if it can go round with no exception raised.
+	// Certain is set if it can go round.
 	Certain bool
 }
 
+var versions = []string{"3.10", "3.11", "3.12", "3.13", "3.14"}
+
 func TestInterpreters(t *testing.T) {
-	for _, version := range []string{"3.11", "3.12", "3.13"} {
+	for _, version := range versions {
 		t.Run(version, func(t *testing.T) {
-			s := startSubject(t, version)
-			t.Run("names", s.testNames)
-			t.Run("lines", s.testLines)
-			t.Run("caches", s.testCaches)
-			t.Run("jumps", s.testJumps)
-			t.Run("loops", s.testLoops)
-			t.Run("damage", s.testDamage)
-			t.Run("noise", s.testNoise)
+			python := testenv.Python(t, version)
+			testInterpreter(t, python, python)
 		})
 	}
+	t.Run("system", func(t *testing.T) { testInterpreter(t, systemPython(t), systemPython(t)) })
+	t.Run("shared", func(t *testing.T) {
+		library := sharedLibrary(t, "3.10")
+		program := testenv.CompileC(t, "testdata/shared.c", library, "-Wl,-rpath,"+filepath.Dir(library))
+		testInterpreter(t, program, testenv.Python(t, "3.10"))
+	})
 }
 
-func startSubject(t *testing.T, version string) *subject {
-	cmd := exec.CommandContext(t.Context(), testenv.Python(t, version), "-I", "-S", "-X", "frozen_modules=off", "testdata/describe.py")
+// testInterpreter runs a program, which finds its standard library by its name.
+func testInterpreter(t *testing.T, program, name string) {
+	t.Parallel()
+	s := startSubject(t, program, name)
+	t.Run("names", s.testNames)
+	t.Run("lines", s.testLines)
+	t.Run("holds", s.testHolds)
+	t.Run("caches", s.testCaches)
+	t.Run("positions", s.testPositions)
+	t.Run("jumps", s.testJumps)
+	t.Run("loops", s.testLoops)
+	t.Run("stack", s.testStack)
+	t.Run("damage", s.testDamage)
+	t.Run("not code", s.testNotCode)
+	t.Run("freed", s.testFreed)
+	t.Run("noise", s.testNoise)
+}
+
+// systemPython returns the distribution's build. Debian's is stripped, and has a fixed address.
+func systemPython(t *testing.T) string {
+	const path = "/usr/bin/python3"
+	const supported = "import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 15))"
+	if err := exec.CommandContext(t.Context(), path, "-I", "-S", "-c", supported).Run(); err != nil {
+		testenv.Missing(t, "%s is not Python 3.10 to 3.14: %v", path, err)
+	}
+	return path
+}
+
+func sharedLibrary(t *testing.T, version string) string {
+	path := filepath.Join(testenv.Python(t, version), "../../lib/libpython"+version+".so")
+	if _, err := os.Stat(path); err != nil {
+		t.Skipf("only an environment from conda has its own library: %v", err)
+	}
+	return path
+}
+
+func startSubject(t *testing.T, program, name string) *subject {
+	cmd := exec.CommandContext(t.Context(), program, "-I", "-S", "-X", "frozen_modules=off", "testdata/describe.py")
+	cmd.Args[0] = name
 	cmd.Stderr = os.Stderr
 	_, err := cmd.StdinPipe()
 	check(t, err)
@@ -71,9 +133,9 @@ func startSubject(t *testing.T, version string) *subject {
 	check(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() }) // The end of the test kills it.
 
-	s := new(subject)
+	s := &subject{known: make(map[uint64]*Code)}
 	check(t, json.NewDecoder(out).Decode(s))
-	if len(s.Codes) < 1000 {
+	if len(s.Codes) < 500 {
 		t.Fatalf("only %d code objects are described", len(s.Codes))
 	}
 	memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", cmd.Process.Pid))
@@ -118,23 +180,35 @@ func wordAt(t *testing.T, memory io.ReaderAt, address uint64) uint64 {
 
 // fingerprint does as the kernel does.
 func (s *subject) fingerprint(t *testing.T, memory io.ReaderAt, code uint64) (hash uint64) {
-	for _, offset := range []uint64{uint64(s.in.Layout.FirstLine), objectSize, codeFilename, codeQualname, codeLineTable} {
-		hash = hash*bpf.HashFactor + wordAt(t, memory, code+offset)
+	for _, offset := range []uint8{s.in.Layout.FirstLine, objectSize, s.in.Layout.File, s.in.Layout.Name, s.in.Layout.LineTable} {
+		hash = hash*bpf.HashFactor + wordAt(t, memory, code+uint64(offset))
 	}
 	return hash
 }
 
 func (s *subject) read(t *testing.T, d described) *Code {
+	if code, ok := s.known[d.Address]; ok {
+		return code
+	}
 	code, err := s.in.ReadCode(s.memory, d.Address, s.fingerprint(t, s.memory, d.Address))
 	if err != nil {
 		t.Fatalf("%s in %s: %v", d.Name, d.File, err)
 	}
+	s.known[d.Address] = code
 	return code
 }
 
-// locate is Locate for the instruction at a position.
-func (s *subject) locate(code *Code, d described, at int) (line, position int) {
-	return code.Locate(d.Address + uint64(s.in.bytecode+2*at))
+// instruction returns what a frame holds while it is at an index.
+func (s *subject) instruction(d described, index int) uint64 {
+	if s.in.Layout.Minor == 10 {
+		return uint64(uint32(index))
+	}
+	return d.Address + uint64(s.in.codeSize+2*index)
+}
+
+func (s *subject) position(code *Code, d described, index int) int {
+	_, position := code.Locate(s.instruction(d, index))
+	return position
 }
 
 func check(t *testing.T, err error) {

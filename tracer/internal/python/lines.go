@@ -2,10 +2,10 @@ package python
 
 import "sort"
 
-// A lineTable lists, by position, where the line changes.
+// A lineTable lists, by index, where the line changes.
 type lineTable []lineStart
 
-type lineStart struct{ position, line int32 }
+type lineStart struct{ index, line int32 }
 
 // The forms of an entry in co_linetable. Lower ones stay on the same line.
 const (
@@ -14,11 +14,11 @@ const (
 	formLong      = 14
 )
 
-// parseLineTable decodes co_linetable. An instruction with no line of its own
-// is given that of the one before.
+// parseLineTable decodes co_linetable, from 3.11. An instruction with no line of
+// its own is given that of the one before.
 func parseLineTable(data []byte, line int) lineTable {
 	table := lineTable{{0, int32(line)}}
-	position := 0
+	index := 0
 	for i, head := range data {
 		// Only the first byte of an entry has its top bit set.
 		if head&0x80 == 0 {
@@ -31,9 +31,29 @@ func parseLineTable(data []byte, line int) lineTable {
 			line += form - formOneLine
 		}
 		if table[len(table)-1].line != int32(line) {
-			table = append(table, lineStart{int32(position), int32(line)})
+			table = append(table, lineStart{int32(index), int32(line)})
 		}
-		position += int(head&7) + 1
+		index += int(head&7) + 1
+	}
+	return table
+}
+
+// parseLineDeltas is parseLineTable for 3.10, whose entries are two bytes each:
+// a length of bytecode, and how far the line moves before it.
+func parseLineDeltas(data []byte, line int) lineTable {
+	const noLine = -128
+	table := lineTable{{0, int32(line)}}
+	offset := 0
+	for ; len(data) >= 2; data = data[2:] {
+		length, delta := int(data[0]), int(int8(data[1]))
+		if delta != noLine {
+			line += delta
+			// A long move is made in steps of no length.
+			if length > 0 && table[len(table)-1].line != int32(line) {
+				table = append(table, lineStart{int32(offset / 2), int32(line)})
+			}
+		}
+		offset += length
 	}
 	return table
 }
@@ -52,7 +72,7 @@ func signedVarint(data []byte) int {
 	return value >> 1
 }
 
-func (t lineTable) at(position int) int {
-	next := sort.Search(len(t), func(i int) bool { return int(t[i].position) > position })
+func (t lineTable) at(index int) int {
+	next := sort.Search(len(t), func(i int) bool { return int(t[i].index) > index })
 	return int(t[max(next-1, 0)].line)
 }

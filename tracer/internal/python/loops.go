@@ -3,43 +3,28 @@ package python
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/memphase/memphase/record"
 )
 
-// findLoops returns the loops of a function, which are its backward jumps, and
-// the position at which its out-of-line exception handlers start. Those jump
-// back too, but only to resume. So from 3.12 a loop is missed if only an
-// exception can lead to it, or round it.
-func (r *release) findLoops(bytecode []byte, lines lineTable) (loops []record.Loop, handlers int) {
-	position, argument := 0, 0
-	for position < len(bytecode)/2 {
-		op := bytecode[2*position]
-		if slices.Contains(r.handlers, op) {
-			break
-		}
-		argument = argument<<8&0xffffffff | int(bytecode[2*position+1])
-		position += 1 + strings.IndexByte("0123456789abcdef", r.caches[op])
-		if slices.Contains(r.backwardJumps, op) && argument <= position {
-			loops = append(loops, record.Loop{First: position - argument, Last: position - 1})
-		}
-		if !slices.Contains(r.extendedArg, op) {
-			argument = 0
+// loops returns the loops of a function, which are the jumps that still lead back
+// once its code is in order. The others resume after a handler.
+func (f *flow) loops(order order, lines lineTable) []record.Loop {
+	var loops []record.Loop
+	onlyHeads := make(map[int]bool)
+	for _, j := range f.jumps {
+		if first, last := order.position(j.to), order.position(j.from); first <= last {
+			onlyHeads[first] = j.onlyHead
+			// The test of a while loop is compiled at its end.
+			loops = append(loops, record.Loop{First: first, Last: last, Line: min(lines.at(j.to), lines.at(j.from))})
 		}
 	}
-
-	loops = mergeJumps(loops)
-	for i, loop := range loops {
-		// The test of a while loop is compiled at its end.
-		loops[i].Line = min(lines.at(loop.First), lines.at(loop.Last))
-	}
-	return loops, position
+	return mergeJumps(loops, onlyHeads)
 }
 
 // mergeJumps makes one loop of the jumps that belong to it: each continue, and
 // each branch that ends the body, has its own.
-func mergeJumps(jumps []record.Loop) []record.Loop {
+func mergeJumps(jumps []record.Loop, onlyHeads map[int]bool) []record.Loop {
 	slices.SortFunc(jumps, func(a, b record.Loop) int {
 		return cmp.Or(cmp.Compare(a.First, b.First), cmp.Compare(b.Last, a.Last))
 	})
@@ -49,14 +34,24 @@ func mergeJumps(jumps []record.Loop) []record.Loop {
 		for len(enclosing) > 0 && !loops[enclosing[len(enclosing)-1]].Contains(jump.First) {
 			enclosing = enclosing[:len(enclosing)-1]
 		}
+		merged := false
 		if len(enclosing) > 0 {
-			if outer := &loops[enclosing[len(enclosing)-1]]; jump.First == outer.First || jump.Last > outer.Last {
-				outer.Last = max(outer.Last, jump.Last)
-				continue
+			outer := &loops[enclosing[len(enclosing)-1]]
+			if merged = jump.First == outer.First || jump.Last > outer.Last && !onlyHeads[outer.First]; merged {
+				outer.Line = min(outer.Line, jump.Line)
 			}
 		}
-		enclosing = append(enclosing, len(loops))
-		loops = append(loops, jump)
+		// A loop that ends another's body is left by a jump from its middle to that one's head.
+		for _, i := range slices.Backward(enclosing) {
+			if loops[i].Last >= jump.Last {
+				break
+			}
+			loops[i].Last = jump.Last
+		}
+		if !merged {
+			enclosing = append(enclosing, len(loops))
+			loops = append(loops, jump)
+		}
 	}
 	return loops
 }

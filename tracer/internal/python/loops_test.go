@@ -19,16 +19,42 @@ func (s *subject) testCaches(t *testing.T) {
 	}
 }
 
-// testJumps checks that the loops cover the backward jumps that dis finds, start
+// testPositions checks that only a jump lowers the position, and that an await has just one.
+func (s *subject) testPositions(t *testing.T) {
+	awaits := 0
+	for _, d := range s.Codes {
+		code := s.read(t, d)
+		for step := range slices.Chunk(d.Steps, 2) {
+			if from, to := s.position(code, d, step[0]), s.position(code, d, step[1]); to < from {
+				t.Errorf("%s in %s: the step %v falls from %d to %d", d.Name, d.File, step, from, to)
+			}
+		}
+		for _, await := range d.Awaits {
+			awaits++
+			for at := await.Start; at <= await.End; at++ {
+				if same := s.position(code, d, at) == s.position(code, d, await.Start); same != (at < await.End) {
+					t.Errorf("%s in %s: index %d shares the position of the await %+v: %t", d.Name, d.File, at, await, same)
+				}
+			}
+		}
+	}
+	if awaits < 50 {
+		t.Errorf("only %d awaits are described", awaits)
+	}
+}
+
+// testJumps checks that the loops cover the jumps that lower the position, start
 // where one lands, and nest.
 func (s *subject) testJumps(t *testing.T) {
 	for _, d := range s.Codes {
-		loops := s.read(t, d).Function.Loops
+		code := s.read(t, d)
+		loops := code.Function.Loops
 		targets := make(map[int]bool)
 		for _, jump := range d.Jumps {
-			targets[jump.To] = true
-			if !slices.ContainsFunc(loops, func(l record.Loop) bool { return l.Contains(jump.From) && l.Contains(jump.To) }) {
-				t.Errorf("%s in %s: none of %+v holds the jump %+v", d.Name, d.File, loops, jump)
+			from, to := s.position(code, d, jump.From), s.position(code, d, jump.To)
+			targets[to] = true
+			if to < from && !slices.ContainsFunc(loops, func(l record.Loop) bool { return l.Contains(from) && l.Contains(to) }) {
+				t.Errorf("%s in %s: none of %+v holds the jump %+v, from %d to %d", d.Name, d.File, loops, jump, from, to)
 			}
 		}
 		for i, loop := range loops {

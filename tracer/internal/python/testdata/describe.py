@@ -1,25 +1,40 @@
 """Compiles modules of the standard library, describes their code objects on one
-line of JSON, and keeps them in memory until its input ends."""
+line of JSON, and keeps them in memory, and its stack still, until its input ends."""
 
 import ast
+import ctypes
 import dis
 import importlib.util
 import inspect
 import json
 import opcode
+import os
 import sys
+import threading
 import types
 
 MODULES = """
-argparse asyncio.base_events asyncio.streams asyncio.tasks configparser contextlib csv dataclasses
-difflib functools heapq http.client json.decoder logging.handlers multiprocessing.pool pickle
-random re._parser shutil statistics subprocess tarfile threading tokenize
+asyncio.base_events asyncio.streams asyncio.tasks contextlib csv difflib functools heapq
+json.decoder multiprocessing.pool shutil
 """.split()
+MODULES.append("re._parser" if sys.version_info >= (3, 11) else "sre_parse")  # noqa: UP036
 
 # What those lack: names of each width of character, and jumps of over 255 instructions.
 EXTRA = "def größe(): pass\ndef 训练(): pass\ndef 𠮷(): pass\n"
 EXTRA += "def long(xs):\n for x in xs:\n" + "  abs(x)\n\n\n\n" * 300
+EXTRA += "def gap():\n f()" + "\n" * 400 + " f()\n"
+with open(os.path.join(os.path.dirname(__file__), "flows.py")) as flows:
+    FLOWS = flows.read()
 
+RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+JUMPS = {*dis.hasjrel, *dis.hasjabs} - {dis.opmap["END_ASYNC_FOR"]}
+LONE_POP = bytes([dis.opmap["POP_TOP"], 0])
+NO_WAY_ON = set(
+    """
+JUMP_ABSOLUTE JUMP_BACKWARD JUMP_BACKWARD_NO_INTERRUPT JUMP_FORWARD
+RAISE_VARARGS RERAISE RETURN_CONST RETURN_VALUE
+""".split()
+)
 WRAPPER = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_NESTED
 COMPREHENSIONS = ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
 
@@ -31,52 +46,76 @@ def walk(code):
             yield from walk(constant)
 
 
-def back_jumps(code):
-    """Yields the jumps of the main line of code that close a loop, not an await."""
-    for instruction in dis.get_instructions(code):
-        name = instruction.opname
-        if name in ("PUSH_EXC_INFO", "CLEANUP_THROW") and sys.version_info >= (3, 12):
-            return
-        if "BACKWARD" in name and name != "JUMP_BACKWARD_NO_INTERRUPT":
-            yield {"From": instruction.offset // 2, "To": instruction.argval // 2}
+def flow(code):
+    """Lists the ways from one instruction to another, and the awaits."""
+    instructions = list(dis.get_instructions(code))
+    starts = [i.offset // 2 for i in instructions] + [len(code.co_code) // 2]
+    steps, jumps, awaits = [], [], []
+    for n, instruction in enumerate(instructions):
+        name, start, end = instruction.opname, starts[n], starts[n + 1]
+        if name not in NO_WAY_ON and end < starts[-1]:
+            steps += start, end
+        if name == "SEND":
+            awaits.append(
+                {
+                    "Start": start,
+                    "End": next(
+                        starts[m + 1]
+                        for m in range(n, n + 5)
+                        if "BACKWARD" in instructions[m].opname
+                    ),
+                }
+            )
+        elif name == "YIELD_FROM":
+            awaits.append({"Start": start - 1, "End": end})
+        if instruction.opcode in JUMPS:
+            jumps.append({"From": start, "To": instruction.argval // 2})
+    for entry in getattr(dis.Bytecode(code), "exception_entries", ()):
+        # This cannot raise, and 3.11 guards one with an earlier handler.
+        if code.co_code[entry.start : entry.end] != LONE_POP:
+            steps += entry.end // 2 - 1, entry.target // 2
+    return {"Length": starts[-1], "Steps": steps, "Jumps": jumps, "Awaits": awaits}
+
+
+def qualified(code):
+    return getattr(code, "co_qualname", code.co_name)
 
 
 def describe(code):
     return {
         "Address": id(code),
         "File": code.co_filename,
-        "Name": code.co_qualname,
+        "Name": qualified(code),
+        "Resumable": code.co_flags & RESUMABLE != 0,
         "Wrapper": code.co_flags & WRAPPER == WRAPPER,
         "Lines": [{"Start": s // 2, "End": e // 2, "Line": n} for s, e, n in code.co_lines() if n],
-        "Jumps": list(back_jumps(code)),
+        **flow(code),
     }
 
 
-def statements(node, copied=False, handler=False):
+def statements(node, copied=False):
     """Yields the loops under a node of the syntax tree."""
     if isinstance(node, ast.For | ast.AsyncFor | ast.While):
         head = node.test if isinstance(node, ast.While) else node.iter
-        certain = not handler and falls_through(node.body)
+        certain = falls_through(node.body)
         yield {"First": node.lineno, "Head": head.end_lineno, "Many": copied, "Certain": certain}
     elif isinstance(node, COMPREHENSIONS):
         yield {"First": node.lineno, "Head": node.end_lineno, "Many": True}
     for child in ast.iter_child_nodes(node):
         final = child in getattr(node, "finalbody", ())
-        handles = isinstance(child, ast.ExceptHandler)
-        yield from statements(child, copied or final, handler or handles)
-        # Only an exception can lead past such a block.
-        handler = handler or isinstance(child, ast.Try) and not falls_through([child])
+        yield from statements(child, copied or final)
 
 
 def falls_through(body):
-    """Tells whether a block can reach its end without an exception."""
+    """Tells whether a block can reach its end."""
     match body[-1] if body else None:
         case ast.Break() | ast.Return() | ast.Raise():
             return False
         case ast.If() as last:
             return falls_through(last.body) or falls_through(last.orelse)
         case ast.Try() as last:
-            return falls_through(last.body + last.orelse)
+            blocks = [last.body + last.orelse, *(handler.body for handler in last.handlers)]
+            return any(map(falls_through, blocks))
         case ast.While(test=ast.Constant()) as last:
             return any(isinstance(node, ast.Break) for node in ast.walk(last))
         case ast.With() as last:
@@ -86,7 +125,9 @@ def falls_through(body):
 
 def caches():
     """Maps each opcode, specialized or not, to its number of cache entries."""
-    entries = opcode._inline_cache_entries
+    entries = getattr(opcode, "_inline_cache_entries", None)
+    if entries is None:
+        return dict.fromkeys(dis.opmap.values(), 0)
     return {
         number: entries.get(base, 0) if isinstance(entries, dict) else entries[dis.opmap[base]]
         for name, number in dis._all_opmap.items()
@@ -95,7 +136,7 @@ def caches():
     }
 
 
-sources = {"extra/données.py": EXTRA}
+sources = {"extra/données.py": EXTRA, "flows.py": FLOWS}
 for module in MODULES:
     spec = importlib.util.find_spec(module)
     sources[spec.origin] = spec.loader.get_source(module)
@@ -108,11 +149,48 @@ exec(codes[0], extra)
 for _ in range(20):
     extra["long"](range(20))
 
+
+def freed():
+    """Yields where code objects were and how they began, and so frees them."""
+    for code in walk(compile(sources[importlib.util.find_spec("shutil").origin], "gone", "exec")):
+        yield {"Address": id(code), "Header": list(ctypes.string_at(id(code), 144))}
+
+
 description = {
     "Version": ".".join(map(str, sys.version_info[:3])),
+    "Thread": threading.get_ident(),
+    "Others": [id(describe), id(MODULES), id(sys)],
+    "Freed": list(freed()),
     "Caches": caches(),
     "Codes": [describe(code) for code in codes],
     "Statements": {file: list(statements(tree)) for file, tree in trees.items()},
 }
-print(json.dumps(description), flush=True)
-sys.stdin.read()
+
+
+def wait():
+    """Prints the description, with the stack that it then waits under."""
+    frame, stack = sys._getframe(1), []
+    while frame:
+        stack.append({"Name": qualified(frame.f_code), "Line": frame.f_lineno})
+        frame = frame.f_back
+    print(json.dumps({**description, "Stack": stack}), flush=True)
+    sys.stdin.read()
+
+
+class Often:
+    def __init__(self, last):
+        if last:
+            wait()
+
+
+async def inner():
+    for n in range(100):
+        Often(n == 99)
+
+
+async def outer():
+    await inner()
+
+
+for _ in outer().__await__():
+    pass

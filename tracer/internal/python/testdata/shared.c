@@ -1,0 +1,7 @@
+/* An interpreter that lives in libpython. */
+int Py_BytesMain(int argc, char **argv);
+
+int main(int argc, char **argv)
+{
+	return Py_BytesMain(argc, argv);
+}
