@@ -1,0 +1,66 @@
+// Package native gives unwind rules and symbols for the x86-64 ELF files that
+// a job has mapped.
+//
+// The job controls these files, and can change them at any time. So every size
+// has a bound, and they are read and never mapped: a mapping of a truncated file
+// raises SIGBUS. What is damaged counts as absent.
+package native
+
+import (
+	"os"
+	"sync"
+)
+
+// A Module is an executable or shared library. Its methods take offsets in the
+// file, and may be called from any goroutine.
+type Module struct {
+	file *os.File
+	path string
+
+	// These two share nothing but the file, so a rule never waits for a symbol.
+	unwinder   func() *unwinder
+	symbolizer func() *symbolizer
+}
+
+// Open takes over a file, and reads nothing yet. The path is its name in the
+// job's mount namespace, and need not exist any more.
+func Open(file *os.File, path string) *Module {
+	return &Module{
+		file:       file,
+		path:       path,
+		unwinder:   sync.OnceValue(func() *unwinder { return newUnwinder(readImage(file)) }),
+		symbolizer: sync.OnceValue(func() *symbolizer { return newSymbolizer(readImage(file), path) }),
+	}
+}
+
+// Path returns the path that Open was given.
+func (m *Module) Path() string {
+	return m.path
+}
+
+// Close releases the file.
+func (m *Module) Close() error {
+	return m.file.Close()
+}
+
+// Rule returns how to find the caller of the code at an offset. For a return
+// address, pass the byte before it: a call can be the last of its function.
+func (m *Module) Rule(offset uint64) Rule {
+	return m.unwinder().rule(offset)
+}
+
+// Symbolize returns the functions at an offset, inlined ones first, or nil if
+// there is no symbol. The result is shared, and must not be changed.
+//
+// A separate debug file is looked for under root, which is /proc/PID/root, or
+// empty if the process is gone.
+func (m *Module) Symbolize(offset uint64, root string) []Symbol {
+	return m.symbolizer().symbolize(offset, root)
+}
+
+// Functions returns, in order, the offsets of the entries of the functions
+// whose demangled name matches. It reads every name in the file's own symbol
+// table, and keeps none.
+func (m *Module) Functions(match func(name string) bool) []uint64 {
+	return functions(readImage(m.file), match)
+}
