@@ -21,6 +21,9 @@ const (
 var cloneSuffix = regexp.MustCompile(
 	`(\.(cold|localalias)(\.\d+)?|\.(isra|part|constprop|lto_priv|clone|_omp_fn|llvm|__uniq|specialized)\.\d+)+$`)
 
+// emptyLists drops what NoEnclosingParams leaves of the parameters of a function around a lambda.
+var emptyLists = strings.NewReplacer("operator()::", "operator()::", "()::", "::", "() const::", "::")
+
 // readable turns a symbol into a qualified name, without parameters or return type.
 func readable(symbol string) string {
 	name, _ := splitSymbol(symbol)
@@ -43,8 +46,12 @@ func demangled(symbol string) (name string) {
 		}
 	}()
 	// Twice the length leaves it to shorten to mark the cut.
-	return demangle.Filter(symbol, demangle.NoParams, demangle.NoEnclosingParams, demangle.NoABITags,
+	name = demangle.Filter(symbol, demangle.NoParams, demangle.NoEnclosingParams, demangle.NoABITags,
 		demangle.MaxLength(maxNameBits+1))
+	if strings.Contains(name, "()") {
+		return emptyLists.Replace(name)
+	}
+	return name
 }
 
 // shorten also makes text valid UTF-8, which JSON and OTLP need.

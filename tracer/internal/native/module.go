@@ -20,17 +20,20 @@ type Module struct {
 	// These two share nothing but the file, so a rule never waits for a symbol.
 	unwinder   func() *unwinder
 	symbolizer func() *symbolizer
+
+	// mu guards the debug file, so that Close does not wait for a symbol either.
+	mu        sync.Mutex
+	debugFile *os.File
+	closed    bool
 }
 
 // Open takes over a file, and reads nothing yet. The path is its name in the
 // job's mount namespace, and need not exist any more.
 func Open(file *os.File, path string) *Module {
-	return &Module{
-		file:       file,
-		path:       path,
-		unwinder:   sync.OnceValue(func() *unwinder { return newUnwinder(readImage(file)) }),
-		symbolizer: sync.OnceValue(func() *symbolizer { return newSymbolizer(readImage(file), path) }),
-	}
+	m := &Module{file: file, path: path}
+	m.unwinder = sync.OnceValue(func() *unwinder { return newUnwinder(readImage(file)) })
+	m.symbolizer = sync.OnceValue(func() *symbolizer { return newSymbolizer(readImage(file), path, m.keep) })
+	return m
 }
 
 // Path returns the path that Open was given.
@@ -38,9 +41,23 @@ func (m *Module) Path() string {
 	return m.path
 }
 
-// Close releases the file.
+// Close releases the file, and its debug file.
 func (m *Module) Close() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.closed = true
+	if m.debugFile != nil {
+		m.debugFile.Close()
+	}
 	return m.file.Close()
+}
+
+func (m *Module) keep(debugFile *os.File) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.debugFile = debugFile; m.closed {
+		debugFile.Close()
+	}
 }
 
 // Rule returns how to find the caller of the code at an offset. For a return

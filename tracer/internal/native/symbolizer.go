@@ -2,8 +2,14 @@ package native
 
 import (
 	"debug/elf"
+	"os"
 	"sync"
+
+	"golang.org/x/sys/unix"
 )
+
+// maxCached bounds the offsets whose symbols are remembered.
+const maxCached = 1 << 16
 
 // A Symbol is a function, and a place in it. File and Line are empty without debug information.
 type Symbol struct {
@@ -11,23 +17,92 @@ type Symbol struct {
 	Line       int
 }
 
+// A symbolizer joins the names from a symbol table with the places from DWARF.
 type symbolizer struct {
 	mu      sync.Mutex
 	image   *image
+	path    string
 	symbols *symbolIndex
+	debug   *debugInfo // nil if there is none
+	cache   map[uint64][]Symbol
+
+	// searched is set once a debug file has been looked for, or if none is needed.
+	searched bool
+	// keep makes a debug file stay open for as long as the module.
+	keep func(*os.File)
 }
 
-func newSymbolizer(im *image, _ string) *symbolizer {
-	return &symbolizer{image: im, symbols: newSymbolIndex(im.symbolTable(elf.SHT_SYMTAB, elf.SHT_DYNSYM))}
+func newSymbolizer(im *image, path string, keep func(*os.File)) *symbolizer {
+	return &symbolizer{
+		image:    im,
+		path:     path,
+		symbols:  newSymbolIndex(im.symbolTable(elf.SHT_SYMTAB, elf.SHT_DYNSYM)),
+		debug:    readDebugInfo(im),
+		cache:    map[uint64][]Symbol{},
+		searched: im.section(".debug_info").Size > 0,
+		keep:     keep,
+	}
 }
 
-func (s *symbolizer) symbolize(offset uint64, _ string) []Symbol {
+func (s *symbolizer) symbolize(offset uint64, root string) []Symbol {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if address, ok := s.image.addressOf(offset); ok {
-		if name := s.symbols.name(address); name != "" {
-			return []Symbol{{Name: name}}
+
+	if !s.searched && root != "" {
+		s.search(root)
+	}
+	symbols, ok := s.cache[offset]
+	if !ok {
+		if len(s.cache) == maxCached {
+			clear(s.cache)
+		}
+		symbols = s.lookup(offset)
+		s.cache[offset] = symbols
+	}
+	return symbols
+}
+
+func (s *symbolizer) search(root string) {
+	dir, err := unix.Open(root, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return // This process is gone, but another may map the same file.
+	}
+	defer unix.Close(dir)
+	s.searched = true
+
+	file := findDebugFile(dir, s.image, s.path)
+	if file == nil {
+		return
+	}
+	s.keep(file)
+	im := readImage(file)
+	if table := im.symbolTable(elf.SHT_SYMTAB); !table.empty() {
+		s.symbols = newSymbolIndex(table)
+	}
+	s.debug = readDebugInfo(im)
+	clear(s.cache)
+}
+
+func (s *symbolizer) lookup(offset uint64) []Symbol {
+	address, ok := s.image.addressOf(offset)
+	if !ok {
+		return nil
+	}
+	symbols := []Symbol{{}}
+	if s.debug != nil {
+		if found, ok := s.debug.lookup(address); ok {
+			symbols = found
+		} else {
+			s.debug = nil
 		}
 	}
-	return nil
+	// The table knows the public name, where DWARF has the one in the source.
+	outermost := &symbols[len(symbols)-1]
+	if name := s.symbols.name(address); name != "" {
+		outermost.Name = name
+	}
+	if outermost.Name == "" {
+		return nil
+	}
+	return symbols
 }
