@@ -3,6 +3,8 @@ package native
 import (
 	"regexp"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/ianlancetaylor/demangle"
 )
@@ -14,6 +16,9 @@ const (
 	// maxName bounds a name that is shown. Templates can fill pages.
 	maxNameBits = 10
 	maxName     = 1 << maxNameBits
+	// maxConversions bounds the conversion operators to templates in one name.
+	maxConversions = 6
+	maxDemangling  = 5 * time.Second
 )
 
 // cloneSuffix matches what compilers append to the copies and parts of a
@@ -27,7 +32,45 @@ var emptyLists = strings.NewReplacer("operator()::", "operator()::", "()::", "::
 // readable turns a symbol into a qualified name, without parameters or return type.
 func readable(symbol string) string {
 	name, _ := splitSymbol(symbol)
-	return shorten(demangled(name))
+	if strings.HasPrefix(name, "_") && !backtracks(name) {
+		name = demangler.run(maxDemangling, name, demangled)
+	}
+	return shorten(name)
+}
+
+var templateParameter = regexp.MustCompile(`T[0-9L_]*_I`)
+
+// backtracks reports whether a name may nest conversions to template
+// parameters with arguments. The demangler's time doubles with each.
+func backtracks(name string) bool {
+	return strings.Count(name, "cv") > maxConversions &&
+		len(templateParameter.FindAllStringIndex(name, maxConversions+1)) > maxConversions
+}
+
+// A watchdog gives up on work that cannot be interrupted. It starts no more
+// while that goes on, so a file can cost a core, but cannot hang the tracer.
+type watchdog struct{ overdue atomic.Int32 }
+
+var demangler watchdog
+
+// run returns the name as it is if convert takes too long.
+func (w *watchdog) run(limit time.Duration, name string, convert func(string) string) string {
+	if w.overdue.Load() > 0 {
+		return name
+	}
+	done := make(chan string, 1)
+	go func() { done <- convert(name) }()
+	select {
+	case converted := <-done:
+		return converted
+	case <-time.After(limit):
+		w.overdue.Add(1)
+		go func() {
+			<-done
+			w.overdue.Add(-1)
+		}()
+		return name
+	}
 }
 
 // splitSymbol drops the version of a symbol, and splits off its clone suffixes.

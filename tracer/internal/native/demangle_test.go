@@ -4,6 +4,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 func TestReadable(t *testing.T) {
@@ -43,11 +45,26 @@ func TestNamesAreBounded(t *testing.T) {
 	}
 	for _, symbol := range []string{
 		doubling + "Evv",
+		"_ZN1a" + strings.Repeat("cvT_IN1a", 60) + "1b" + strings.Repeat("EE", 60) + "Ev",
 		"_Z1fI" + strings.Repeat("P", maxMangled) + "iEvv",
 		strings.Repeat("x", maxMangled),
 	} {
-		if got := readable(symbol); len(got) > maxName {
-			t.Errorf("%.20s: got %d bytes", symbol, len(got))
+		if got := readable(symbol); len(got) > maxName || demangler.overdue.Load() > 0 {
+			t.Errorf("%.20s: got %d bytes, or took too long", symbol, len(got))
 		}
 	}
+}
+
+func TestWatchdog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var w watchdog
+		slow := func(string) string { time.Sleep(time.Minute); return "late" }
+		if got := w.run(time.Second, "a", slow) + w.run(time.Second, "b", strings.ToUpper); got != "ab" {
+			t.Errorf("while overdue: got %q", got)
+		}
+		time.Sleep(time.Minute)
+		if got := w.run(time.Second, "c", strings.ToUpper); got != "C" {
+			t.Errorf("afterwards: got %q", got)
+		}
+	})
 }

@@ -76,8 +76,14 @@ func (m *Module) Symbolize(offset uint64, root string) []Symbol {
 }
 
 // Functions returns, in order, the offsets of the entries of the functions
-// whose demangled name matches. It reads every name in the file's own symbol
-// table, and keeps none.
+// whose demangled name matches. It demangles every name in the file's own
+// symbol table, which takes many seconds for libtorch.
 func (m *Module) Functions(match func(name string) bool) []uint64 {
-	return functions(readImage(m.file), match)
+	return m.FunctionsWith("", match)
+}
+
+// FunctionsWith is Functions among the symbols that contain a word, and
+// demangles only those. Mangling keeps an identifier whole, but not a "::".
+func (m *Module) FunctionsWith(word string, match func(name string) bool) []uint64 {
+	return functions(readImage(m.file), word, match)
 }

@@ -152,3 +152,11 @@ func TestFunctions(t *testing.T) {
 		}
 	}
 }
+
+func TestFunctionsWith(t *testing.T) {
+	path := compile(t, "scopes.cc", "-gdwarf-5")
+	got := open(t, path).FunctionsWith("grow", func(string) bool { return true })
+	if want := openReference(t, path).offsets(t, "_ZN5store4growIiEET_S1_")[:1]; !slices.Equal(got, want) {
+		t.Errorf("got %#x, want %#x", got, want)
+	}
+}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sort"
 	"strings"
+	"time"
 )
 
 const (
@@ -17,8 +18,8 @@ const (
 	maxSymbols = 1 << 22
 	// maxNeighbours bounds the search among symbols that share or enclose an address.
 	maxNeighbours = 64
-	// maxNameBytes bounds the sum of the names that Functions demangles. libtorch_cpu has 70 MiB.
-	maxNameBytes = 512 << 20
+	// maxSearch bounds a search by name. Symbols can share one that is slow to demangle.
+	maxSearch = 2 * time.Minute
 )
 
 // A symbolTable stays in the file: libtorch_cpu's takes 80 MiB with its names.
@@ -185,7 +186,7 @@ func (a alias) before(b alias) bool {
 	return cmp.Or(len(a.name)-len(b.name), strings.Compare(a.name, b.name)) < 0
 }
 
-func functions(im *image, match func(name string) bool) (offsets []uint64) {
+func functions(im *image, word string, match func(name string) bool) (offsets []uint64) {
 	table := im.symbolTable(elf.SHT_SYMTAB, elf.SHT_DYNSYM)
 	var all []function
 	for _, f := range table.all() {
@@ -198,14 +199,16 @@ func functions(im *image, match func(name string) bool) (offsets []uint64) {
 	slices.SortFunc(all, func(a, b function) int { return cmp.Compare(a.name, b.name) })
 
 	names := nameReader{table: table, buffer: make([]byte, 16*maxMangled)}
-	budget := maxNameBytes
+	deadline := time.Now().Add(maxSearch)
 	for _, f := range all {
 		name, suffixes := splitSymbol(names.name(f))
-		if budget -= len(name) + len(suffixes); budget < 0 {
+		if name == "" || !strings.Contains(name, word) || strings.Contains(suffixes, ".cold") {
+			continue
+		}
+		if time.Until(deadline) < 0 {
 			break
 		}
-		offset, left := im.offsetOf(f.start)
-		if left > 0 && name != "" && !strings.Contains(suffixes, ".cold") && match(readable(name)) {
+		if offset, left := im.offsetOf(f.start); left > 0 && match(readable(name)) {
 			offsets = append(offsets, offset)
 		}
 	}
