@@ -95,6 +95,7 @@ struct percpu_counter {
 };
 
 struct mm_struct {
+	unsigned long start_stack;
 	struct percpu_counter rss_stat[4];
 };
 
@@ -111,6 +112,16 @@ struct mm_struct___old {
 	struct mm_rss_stat rss_stat;
 };
 
+struct return_instance {
+	unsigned long stack;
+	unsigned long orig_ret_vaddr;
+	struct return_instance *next;
+};
+
+struct uprobe_task {
+	struct return_instance *return_instances;
+};
+
 struct task_struct {
 	int pid;
 	int tgid;
@@ -121,6 +132,7 @@ struct task_struct {
 	struct mm_struct *mm;
 	struct files_struct *files;
 	struct signal_struct *signal;
+	struct uprobe_task *utask;
 	struct thread_struct thread;
 };
 

@@ -2,7 +2,7 @@
  * whose arguments user space makes sense of. */
 #pragma once
 
-#include "interval.h"
+#include "native.h"
 #include "segment.h"
 
 INLINE bool releases(u64 cookie)
@@ -72,7 +72,7 @@ INLINE void on_driver_return(struct current *cur, u32 error)
 		return;
 	u64 duration = bpf_ktime_get_ns() - thread->call.start;
 	u64 *args = thread->call.args;
-	u32 stack = releases(hook) ? STACK_UNKNOWN : observe(cur, ALLOCATION);
+	u32 stack = releases(hook) ? STACK_UNKNOWN : observe_native(cur);
 	struct driver_event *event = begin_driver_event(cur, EVENT_DRIVER_RETURN, stack);
 	thread->call.cookie = 0;
 	if (!event)

@@ -10,7 +10,7 @@ struct {
 	MAP_INT(max_entries, RING_SIZE);
 } events SEC(".maps");
 
-/* Returns an event of no process, zeroed unless it is a stack. Returns NULL if
+/* Returns an event of no process, zeroed unless it is large. Returns NULL if
  * the ring is full. */
 INLINE void *reserve_event(enum event_kind kind, u32 size)
 {
@@ -18,7 +18,7 @@ INLINE void *reserve_event(enum event_kind kind, u32 size)
 	if (!header)
 		return NULL;
 	__builtin_memset(__builtin_assume_aligned(header, 8), 0,
-			 size == sizeof(struct stack_event) ? sizeof(*header) : size);
+			 size > PAGE_SIZE ? sizeof(*header) : size);
 	header->kind = kind;
 	header->thread = bpf_get_current_pid_tgid();
 	header->time = bpf_ktime_get_ns();

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "change.h"
-#include "interval.h"
+#include "native.h"
 
 struct {
 	MAP_INT(type, BPF_MAP_TYPE_HASH);
@@ -71,7 +71,7 @@ INLINE void on_malloc_return(struct current *cur, u64 returned)
 
 	/* Its last owner may have given it back in a way that is not probed. */
 	on_free(cur, address);
-	sample.stack = observe(cur, ALLOCATION);
+	sample.stack = observe_native(cur);
 	struct block_key key = {address, cur->process->id, HEAP_POOL};
 	if (bpf_map_update_elem(&samples, &key, &sample, BPF_ANY)) {
 		count_loss(cur->process, LOSS_BLOCK);

@@ -37,7 +37,8 @@ enum {
 	BPF_RB_FORCE_WAKEUP
 };
 enum {
-	EEXIST = 17
+	EEXIST = 17,
+	EINVAL = 22
 };
 
 #define HELPER(number, result, name, ...) static result (*const name)(__VA_ARGS__) = (void *)number

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "event.h"
-#include "python.h"
+#include "frames.h"
 
 /* By a hash of the process and the frames. */
 struct {
@@ -39,8 +39,8 @@ u32 last_stack_id = STACK_FIRST;
 #define INTERVAL_CREDIT (10000 * MILLISECOND)
 /* A glance can land on any instruction, so it could find new stacks for ever. */
 #define MAX_GLANCED_STACKS 16384
-/* The size of a chunk of CPython's data stack. */
-#define CHUNK_SIZE 16384
+/* How often a process that has no Python opens an interval. */
+#define NATIVE_TICK (250 * MILLISECOND)
 
 INLINE bool on_autograd_thread(void)
 {
@@ -48,15 +48,37 @@ INLINE bool on_autograd_thread(void)
 	return *(const u64 *)name == *(const u64 *)"pt_autog";
 }
 
-INLINE struct stack_info *add_stack(struct current *cur, u64 hash, u64 top, u32 outer)
+INLINE u32 new_stack_id(void)
 {
-	u32 id = __sync_add_and_fetch(&last_stack_id, 1);
-	struct stack_event *event = BEGIN_EVENT(struct stack_event, cur->process, EVENT_STACK, id);
+	return __sync_add_and_fetch(&last_stack_id, 1);
+}
+
+/* Returns an event with the stack that has just been hashed, or NULL. */
+INLINE struct stack_event *begin_stack_event(struct current *cur, enum event_kind kind, u32 id,
+					     u64 hash)
+{
+	struct thread *thread = cur->thread;
+	struct stack_event *event = BEGIN_EVENT(struct stack_event, cur->process, kind, id);
 	if (!event)
 		return NULL;
 	event->hash = hash;
-	event->outer = outer;
-	copy_frames(cur->thread, top, event);
+	event->outer = thread->walk.outer;
+	for (int i = 0; i < MAX_RANGES; i++) {
+		/* Without a branch, which the verifier would follow both ways for each. */
+		u64 open = -(u64)thread->ranges[i].count;
+		OPAQUE(open);
+		event->ranges[i] = thread->ranges[i].id & open >> 32;
+	}
+	copy_frames(thread, event);
+	return event;
+}
+
+INLINE struct stack_info *add_stack(struct current *cur, u64 hash)
+{
+	u32 id = new_stack_id();
+	struct stack_event *event = begin_stack_event(cur, EVENT_STACK, id, hash);
+	if (!event)
+		return NULL;
 
 	struct stack_info info = {id, id | UNLABELLED};
 	if (bpf_map_update_elem(&stacks, &hash, &info, BPF_NOEXIST))
@@ -108,8 +130,11 @@ INLINE void open_interval(struct current *cur, u32 stack, u32 label, u64 now,
 		return;
 	event->header.interval = __sync_add_and_fetch(&cur->process->interval, 1);
 	/* Had the thread run for longer before it slept, a sample would have seen it. */
-	event->header.time = occasion >= WAKING && thread->seen_at ? thread->seen_at + 1 : now;
+	bool slept = occasion >= WAKING && thread->seen_at && thread->has_python;
+	event->header.time = slept ? thread->seen_at + 1 : now;
 	event->occasion = occasion;
+	if (occasion == STEP)
+		bpf_probe_read_user_str(event->number, sizeof(event->number), thread->step_number);
 	read_levels(event, cur->process);
 	send(event);
 
@@ -133,34 +158,40 @@ __attribute__((noinline)) u32 observe_thread(struct process *process, struct thr
 	u32 outer = on_autograd_thread() ? process->backward_stack : 0;
 	if (outer && occasion != ALLOCATION)
 		return STACK_UNKNOWN;
-	u64 top = top_frame(thread);
+	struct walk *walk = &thread->walk;
+	if (occasion >= SAMPLE)
+		recheck_layout(thread);
+	if (occasion != RELABEL)
+		hash_frames(cur, top_frame(thread), outer);
+	u64 top = walk->top, now = bpf_ktime_get_ns();
 	if (outer && !top)
 		return outer;
-
-	u64 now = bpf_ktime_get_ns();
-	struct walk *walk = &thread->walk;
-	*walk = (struct walk){.next = top, .hash = mix(process->id, (u64)outer << 32)};
-	bpf_loop(top ? MAX_FRAMES : 0, hash_frame, &thread, 0);
 	if (walk->failed)
 		goto unknown;
 	bool torn = occasion == SAMPLE && thread->root_code && walk->root_code != thread->root_code;
-	if (torn || (!top && occasion >= SAMPLE))
+	bool ticks = !thread->has_python && now - process->ticked_at >= NATIVE_TICK;
+	/* A worker thread that has left Python has left its phase. */
+	bool pointless =
+		!top && !ticks && (occasion == SAMPLE || (occasion > SAMPLE && !thread->top_frame));
+	if (torn || pointless)
 		return STACK_UNKNOWN;
 
-	u64 hash = walk->hash;
+	u64 hash = walk->hash ^ thread->ranges_hash;
 	struct stack_info *info = bpf_map_lookup_elem(&stacks, &hash);
 	if (!info && occasion >= SAMPLE && process->glanced_stacks++ >= MAX_GLANCED_STACKS)
 		return STACK_UNKNOWN;
 	if (!info)
-		info = add_stack(cur, hash, top, outer);
+		info = add_stack(cur, hash);
 	if (!info)
 		goto unknown;
 
 	u32 id = info->id, label = info->label;
-	/* A thread that has never run Python has no phases to tell apart. */
-	bool moved = label != thread->label || occasion == SLEPT;
-	if (moved && !outer && (top || thread->label)) {
-		thread->anchor_frame = outer_frame(thread, top, info->slack);
+	/* A thread that has never run Python has no phases to tell apart, but for its ranges. */
+	bool moved = label != thread->label || (occasion == SLEPT && top);
+	bool placed = top || thread->label || thread->ranges_hash;
+	if (!outer && ((moved && placed) || ticks || occasion == STEP)) {
+		process->ticked_at = now;
+		set_anchor(thread, info->slack);
 		open_interval(cur, id, label, now, occasion);
 	}
 	thread->seen_at = now;
@@ -179,11 +210,19 @@ INLINE u32 observe(struct current *cur, enum occasion occasion)
 	return observe_thread(cur->process, cur->thread, occasion);
 }
 
-/* Glances at the stack if nothing else has for a while. */
+/* Glances at the stack if nothing else has for a while, or if the thread has
+ * left its phase: an actor may wait only briefly between two calls of one method. */
 INLINE void observe_waking(struct current *cur, enum occasion occasion, u64 age)
 {
-	if (bpf_ktime_get_ns() - cur->thread->seen_at >= age)
-		observe(cur, occasion);
+	struct thread *thread = cur->thread;
+	if (bpf_ktime_get_ns() - thread->seen_at < age) {
+		if (!thread->top_frame)
+			return;
+		u64 top = top_frame(thread);
+		if (top == thread->top_frame || (top && !back_at_anchor(thread, top)))
+			return;
+	}
+	observe(cur, occasion);
 }
 
 /* A free must count in the phase that made it: a phase may only free, and the
@@ -197,8 +236,7 @@ INLINE void observe_free(struct current *cur, bool survivor)
 		return;
 	}
 	u64 top = top_frame_of_state(thread);
-	bool returned = thread->anchor_frame - top < CHUNK_SIZE;
 	bool moved = top != thread->top_frame;
-	if (returned || (moved && (survivor || !top)))
+	if ((moved && (survivor || !top)) || back_at_anchor(thread, top))
 		observe(cur, FREE);
 }

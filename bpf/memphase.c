@@ -4,6 +4,7 @@
 
 #include "driver.h"
 #include "lifecycle.h"
+#include "range.h"
 #include "syscall.h"
 #include "tensor.h"
 
@@ -17,6 +18,8 @@ int function_entry(struct pt_regs *regs)
 	if (!find_current(&cur))
 		return 0;
 
+	if (native_tensors)
+		note_registers(cur.thread, regs, regs->ip + 1);
 	u64 cookie = bpf_get_attach_cookie(regs);
 	switch ((enum hook)cookie) {
 	case HOOK_NONE:
@@ -29,6 +32,26 @@ int function_entry(struct pt_regs *regs)
 		break;
 	case HOOK_CPU_DELETE:
 		on_cpu_delete(&cur, regs->si);
+		break;
+	case HOOK_RECORD_ENTER:
+		/* A std::string starts with a pointer to its text. */
+		open_range(cur.process, cur.thread, RANGE_RECORD, user_word(regs->si));
+		break;
+	case HOOK_RECORD_EXIT:
+		close_range(cur.process, cur.thread, RANGE_RECORD, 0);
+		break;
+	case HOOK_NVTX_PUSH:
+		open_range(cur.process, cur.thread, RANGE_NVTX, regs->di);
+		break;
+	case HOOK_NVTX_POP:
+		close_range(cur.process, cur.thread, RANGE_NVTX, 0);
+		break;
+	case HOOK_CODE_FREE:
+		on_code_free(cur.process, regs->di);
+		break;
+	case HOOK_STEP:
+		cur.thread->step_number = 0;
+		observe(&cur, STEP);
 		break;
 	case HOOK_MARKER:
 		observe(&cur, MARKER);
@@ -91,6 +114,7 @@ int function_return(struct pt_regs *regs)
 	if (!find_current(&cur))
 		return 0;
 
+	note_registers(cur.thread, regs, regs->ip);
 	enum hook hook = bpf_get_attach_cookie(regs);
 	if (hook >= HOOK_MALLOC)
 		on_malloc_return(&cur, regs->ax);
@@ -119,6 +143,8 @@ int syscall_exit(u64 *args)
 		return 0;
 	if (kind == MEMORY)
 		on_memory_call(&cur, regs, result);
+	else if (kind == MARK)
+		on_mark(&cur, regs->si, regs->di);
 	else if (kind == HEAP)
 		observe(&cur, MARKER);
 	else if (kind == WAIT)
@@ -167,6 +193,8 @@ struct interval_event *mirror_interval_event;
 struct driver_event *mirror_driver_event;
 struct reserved_event *mirror_reserved_event;
 struct stack_event *mirror_stack_event;
+struct page_event *mirror_page_event;
+struct range_event *mirror_range_event;
 struct process_event *mirror_process_event;
 struct memory_event *mirror_memory_event;
 struct file_event *mirror_file_event;

@@ -18,20 +18,64 @@ struct {
 
 #define PAGE_SIZE 4096
 /* The part of an interpreter frame that the walk reads. */
-#define FRAME_SIZE 72
+#define FRAME_SIZE 80
 #define SHORTCUTS 256
 
 /* Where a walk of the stack has got to. On the BPF stack the verifier would
  * follow its values through every turn of the loop, and from Linux 6.7 give up. */
 struct walk {
+	/* The innermost frame, and the stack that continues this one outwards. */
+	u64 top;
+	u32 outer;
 	u64 next;
 	/* The frames that start from window_page to window_last are in the window. */
 	u64 window_page;
 	u64 window_last;
 	u64 hash;
 	u64 root_code;
+	u64 generator;
 	u32 depth;
 	bool failed;
+	/* For the walks that follow: frames to skip or frames copied, and the next CFrame. */
+	u32 count;
+	u64 cframe;
+};
+
+/* Where a walk of the native stack has got to. */
+struct unwinding {
+	u64 ip;
+	u64 sp;
+	u64 bp;
+	u64 end;
+	u64 hash;
+	/* The page of the stack that is in the window, or is to be sent. */
+	u64 page;
+	/* Set if a rule is missing. */
+	bool stuck;
+};
+
+struct open_range {
+	/* Zero for one that has no name. */
+	u32 id;
+	/* What closes it. */
+	u32 key;
+	/* Zero for a free slot. */
+	u16 count;
+	u16 kind;
+};
+
+/* Slots count from 1 here. */
+struct range_search {
+	struct open_range wanted;
+	u32 found;
+	u32 innermost;
+	u32 end;
+};
+
+struct naming {
+	u64 hash;
+	u64 length;
+	char text[RANGE_NAME_SIZE];
 };
 
 /* Where a tour of the segments in a range has got to, and what it does to them. */
@@ -54,6 +98,8 @@ struct thread {
 	u64 top_frame;
 	/* The innermost frame that decides the phase. */
 	u64 anchor_frame;
+	/* Set unless that is on the interpreter's data stack. */
+	bool anchor_on_heap;
 	/* The code of the outermost frame. */
 	u64 root_code;
 	/* The thread may open intervals while this is not far in the future. */
@@ -64,6 +110,13 @@ struct thread {
 	/* The pthread slot that holds the PyThreadState, and what it last held. */
 	u64 state_slot;
 	u64 state;
+
+	struct open_range ranges[MAX_RANGES];
+	u64 ranges_hash;
+	/* How many more are open than there is room for. */
+	u32 unkept_ranges;
+	/* The text of the number that goes with a STEP. */
+	u64 step_number;
 
 	/* The call into CUDA that is under way, unless the cookie is zero. */
 	struct {
@@ -99,9 +152,13 @@ struct thread {
 	u64 mapping;
 	u64 mapping_size;
 
-	/* Scratch space; see python.h and segment.h. */
+	/* Scratch space; see python.h, native.h, range.h and segment.h. */
 	u64 shortcuts[SHORTCUTS];
 	struct walk walk;
+	struct registers registers;
+	struct unwinding unwinding;
+	struct naming naming;
+	struct range_search range_search;
 	struct tour tour;
 	u8 window[PAGE_SIZE + FRAME_SIZE];
 	u8 lone_frame[FRAME_SIZE];

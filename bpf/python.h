@@ -19,10 +19,24 @@ struct {
 	MAP_TYPE(value, struct python_layout);
 } interpreters SEC(".maps");
 
-/* Who owns a frame's memory. */
+/* By process and address: the generation of each code object that has been in a stack. */
+struct {
+	MAP_INT(type, BPF_MAP_TYPE_HASH);
+	MAP_INT(map_flags, BPF_F_NO_PREALLOC);
+	MAP_INT(max_entries, 1 << 18);
+	MAP_TYPE(key, struct block_key);
+	MAP_TYPE(value, u32);
+} generations SEC(".maps");
+
+/* Twice Python's usual limit on recursion. */
+#define MAX_DEPTH 2048
+
+/* Who owns a frame's memory. Higher numbers are on the C stack too. */
 enum {
-	OWNER_THREAD = 0,
-	OWNER_C_STACK = 3
+	OWNER_THREAD,
+	OWNER_GENERATOR,
+	OWNER_FRAME_OBJECT,
+	OWNER_C_STACK
 };
 
 /* glibc keeps the values of the first pthread keys in the thread's descriptor. */
@@ -80,11 +94,27 @@ INLINE bool find_state_slot(struct thread *thread)
 	return thread->state_slot;
 }
 
+/* Before 3.11, every frame is an object on the heap, and C calls each. */
+INLINE bool has_frame_objects(struct thread *thread)
+{
+	return thread->python.minor < 11;
+}
+
+/* User space takes back a layout that has proved wrong. */
+INLINE void recheck_layout(struct thread *thread)
+{
+	u32 id = thread->process;
+	if (thread->has_python && !bpf_map_lookup_elem(&interpreters, &id)) {
+		thread->has_python = false;
+		thread->state_slot = thread->state = 0;
+	}
+}
+
 /* Returns the innermost frame of the thread state that was last seen, or zero. */
 INLINE u64 top_frame_of_state(struct thread *thread)
 {
 	u64 holder = thread->state;
-	if (holder && thread->python.cframe)
+	if (holder && thread->python.cframe && !has_frame_objects(thread))
 		holder = user_word(holder + thread->python.cframe);
 	return holder ? user_word(holder + thread->python.current_frame) : 0;
 }
@@ -103,9 +133,11 @@ struct python_frame {
 	u64 code;
 	u64 previous;
 	u64 instruction;
-	/* stacktop, which is -1 while the frame calls C. */
+	/* stacktop, which is -1 while the frame calls C, or 3.14's stackpointer. */
 	u32 stack_top;
 	u8 owner;
+	/* Set if C called it, in the releases that have no entry frames to show that. */
+	bool from_c;
 };
 
 INLINE u64 word_at(const u8 *frame, u64 offset)
@@ -116,18 +148,40 @@ INLINE u64 word_at(const u8 *frame, u64 offset)
 INLINE void decode_frame(const struct python_layout *layout, const u8 *bytes,
 			 struct python_frame *frame)
 {
-	frame->code = word_at(bytes, layout->code);
+	/* From 3.14, the low bits of a reference are a tag. */
+	frame->code = word_at(bytes, layout->code) & ~3ULL;
 	frame->previous = word_at(bytes, layout->previous);
 	frame->instruction = word_at(bytes, layout->instruction);
 	frame->stack_top = *(const u32 *)(bytes + 64);
-	frame->owner = bytes[64 + (layout->owner & 7)];
+	frame->owner = bytes[64 + (layout->owner & 15)];
+	frame->from_c = bytes[68];
+}
+
+/* Where the fields that matter start in a frame object. */
+#define FRAME_OBJECT_HEAD 24
+
+INLINE void decode_frame_object(const struct python_layout *layout, const u8 *bytes,
+				struct python_frame *frame)
+{
+	*frame = (struct python_frame){
+		.code = word_at(bytes, layout->code - FRAME_OBJECT_HEAD),
+		.previous = word_at(bytes, layout->previous - FRAME_OBJECT_HEAD),
+		.instruction = *(const u32 *)(bytes + FRAME_SIZE - 8),
+		.owner = OWNER_FRAME_OBJECT,
+		.from_c = true,
+	};
 }
 
 INLINE bool read_lone_frame(struct thread *thread, u64 address, struct python_frame *frame)
 {
-	if (bpf_probe_read_user(thread->lone_frame, FRAME_SIZE, address))
+	bool object = has_frame_objects(thread);
+	if (bpf_probe_read_user(thread->lone_frame, FRAME_SIZE,
+				address + (object ? FRAME_OBJECT_HEAD : 0)))
 		return false;
-	decode_frame(&thread->python, thread->lone_frame, frame);
+	if (object)
+		decode_frame_object(&thread->python, thread->lone_frame, frame);
+	else
+		decode_frame(&thread->python, thread->lone_frame, frame);
 	return true;
 }
 
@@ -151,20 +205,73 @@ INLINE bool read_frame(struct thread *thread, u64 address, struct python_frame *
 /* A shortcut holds, in its low bits, how far below a frame its caller lies. The
  * rest is a check of both frames and of the entry frames above and below the
  * caller. A generator in between would have moved the upper entry frame or, if
- * it runs inline, changed the caller's stack_top. */
+ * it runs inline, changed the caller's stack_top or, from 3.14, the walk's generator. */
 #define SHORTCUT_DISTANCE (PAGE_SIZE - 1)
 
-INLINE u64 make_shortcut(u64 callee, u64 entry, u64 caller, const struct python_frame *frame)
+INLINE u64 make_shortcut(struct walk *walk, u64 callee, u64 entry, u64 caller,
+			 const struct python_frame *frame)
 {
-	u64 check = mix(mix(callee ^ frame->code << 16, entry ^ (u64)frame->stack_top << 32),
+	u64 check = mix(mix(callee ^ frame->code << 16 ^ walk->generator << 8,
+			    entry ^ (u64)frame->stack_top << 32),
 			frame->previous ^ frame->instruction << 16);
 	return (check & ~SHORTCUT_DISTANCE) | (callee - caller);
 }
 
-/* Hashes one frame, and finds the next that is not an entry frame. */
-static long hash_frame(u32 index, struct thread **context)
+/* A freed code object's address is soon another's. To read each frame's code would
+ * double the cost of a walk, so the freeing is probed instead. */
+INLINE u64 *freed_code_word(struct process *process, u64 code, u64 *bit)
 {
-	struct thread *thread = *context;
+	u64 hash = code * 0x9e3779b97f4a7c15 >> 50;
+	*bit = 1ULL << (hash & 63);
+	return &process->freed_code[hash >> 6];
+}
+
+INLINE void on_code_free(struct process *process, u64 code)
+{
+	u32 *generation = bpf_map_lookup_elem(&generations, &(struct block_key){code, process->id});
+	if (!generation)
+		return;
+	(*generation)++;
+	u64 bit, *word = freed_code_word(process, code, &bit);
+	*word |= bit; /* The GIL is held. */
+}
+
+INLINE u64 generation_of(struct process *process, u64 code)
+{
+	u64 bit, *word = freed_code_word(process, code, &bit);
+	if (!(*word & bit))
+		return 0;
+	u32 *generation = bpf_map_lookup_elem(&generations, &(struct block_key){code, process->id});
+	return generation ? *generation : 0;
+}
+
+INLINE void add_to_hash(struct current *cur, const struct python_frame *frame)
+{
+	struct walk *walk = &cur->thread->walk;
+	u64 generation = generation_of(cur->process, frame->code);
+	walk->hash =
+		mix(walk->hash + generation * HASH_FACTOR, frame->instruction ^ frame->code << 17);
+	walk->root_code = frame->code;
+	walk->depth++;
+}
+
+static long hash_frame_object(u32 index, struct current *cur)
+{
+	struct walk *walk = &cur->thread->walk;
+	struct python_frame frame;
+	if (!read_lone_frame(cur->thread, walk->next, &frame)) {
+		walk->failed = true;
+		return LOOP_BREAK;
+	}
+	add_to_hash(cur, &frame);
+	walk->next = frame.previous;
+	return frame.previous ? LOOP_CONTINUE : LOOP_BREAK;
+}
+
+/* Hashes one frame, and finds the next that is not an entry frame. */
+static long hash_frame(u32 index, struct current *cur)
+{
+	struct thread *thread = cur->thread;
 	struct walk *walk = &thread->walk;
 	struct python_frame frame, behind;
 	u64 address = walk->next;
@@ -172,10 +279,8 @@ static long hash_frame(u32 index, struct thread **context)
 	if (!read_frame(thread, address, &frame))
 		goto failed;
 	walk->next = frame.previous;
-	if (frame.owner != OWNER_C_STACK) {
-		walk->hash = mix(walk->hash, frame.instruction ^ frame.code << 17);
-		walk->root_code = frame.code;
-	}
+	if (frame.owner < OWNER_C_STACK)
+		add_to_hash(cur, &frame);
 	if (!frame.previous)
 		return LOOP_BREAK;
 	if (address - frame.previous < PAGE_SIZE)
@@ -185,21 +290,21 @@ static long hash_frame(u32 index, struct thread **context)
 	u64 *shortcut = &thread->shortcuts[(address >> 6) & (SHORTCUTS - 1)];
 	u64 caller = address - (*shortcut & SHORTCUT_DISTANCE);
 	if (caller != address && read_frame(thread, caller, &behind) &&
-	    *shortcut == make_shortcut(address, frame.previous, caller, &behind)) {
+	    *shortcut == make_shortcut(walk, address, frame.previous, caller, &behind)) {
 		walk->next = caller;
 		return LOOP_CONTINUE;
 	}
 
 	if (!read_lone_frame(thread, frame.previous, &behind))
 		goto failed;
-	if (behind.owner != OWNER_C_STACK)
+	if (behind.owner < OWNER_C_STACK)
 		return LOOP_CONTINUE;
 	caller = walk->next = behind.previous;
 	if (!caller)
 		return LOOP_BREAK;
 	if (address - caller < PAGE_SIZE && read_frame(thread, caller, &behind) &&
 	    behind.owner == OWNER_THREAD)
-		*shortcut = make_shortcut(address, frame.previous, caller, &behind);
+		*shortcut = make_shortcut(walk, address, frame.previous, caller, &behind);
 	return LOOP_CONTINUE;
 
 failed:
@@ -207,80 +312,23 @@ failed:
 	return LOOP_BREAK;
 }
 
-/* A walk that reads every frame by itself. It runs once for each new stack, and
- * once for each interval. */
-struct slow_walk {
-	struct thread *thread;
-	struct stack_event *event;
-};
+/* exc_info in 3.14's PyThreadState. It points into the innermost generator that runs. */
+#define THREAD_EXCEPTION_INFO 120
 
-/* Offsets in PyCodeObject that all supported releases share. */
-enum {
-	CODE_SIZE = 16,
-	CODE_FILE = 112,
-	CODE_NAME = 128,
-	CODE_LINE_TABLE = 136
-};
-
-/* A module's code often takes the addresses of an earlier one's, and of its parts
- * too. So this takes in the size of the code as well. */
-INLINE u64 fingerprint(struct thread *thread, u64 code)
+/* Hashes the stack below a frame into the thread's walk. */
+INLINE void hash_frames(struct current *cur, u64 top, u32 outer)
 {
-	u64 hash = user_word(code + thread->python.first_line);
-	hash = hash * HASH_FACTOR + user_word(code + CODE_SIZE);
-	hash = hash * HASH_FACTOR + user_word(code + CODE_FILE);
-	hash = hash * HASH_FACTOR + user_word(code + CODE_NAME);
-	return hash * HASH_FACTOR + user_word(code + CODE_LINE_TABLE);
-}
-
-static long copy_frame(u32 index, struct slow_walk *context)
-{
-	struct thread *thread = context->thread;
-	struct walk *walk = &thread->walk;
-	struct python_frame frame;
-	u64 depth = walk->depth;
-
-	OPAQUE(depth);
-	if (depth >= MAX_FRAMES || !read_lone_frame(thread, walk->next, &frame))
-		return LOOP_BREAK;
-	if (frame.owner != OWNER_C_STACK) {
-		struct frame *copy = &context->event->frames[depth];
-		copy->code = frame.code;
-		copy->instruction = frame.instruction;
-		copy->fingerprint = fingerprint(thread, frame.code);
-		walk->depth = depth + 1;
-	}
-	walk->next = frame.previous;
-	return walk->next ? LOOP_CONTINUE : LOOP_BREAK;
-}
-
-/* Fills in the frames of a stack event. */
-INLINE void copy_frames(struct thread *thread, u64 top, struct stack_event *event)
-{
-	struct slow_walk context = {thread, event};
-	thread->walk.next = top;
-	thread->walk.depth = 0;
-	bpf_loop(top ? 2 * MAX_FRAMES : 0, copy_frame, &context, 0);
-	event->depth = thread->walk.depth;
-}
-
-static long skip_frame(u32 index, struct thread **context)
-{
-	struct walk *walk = &(*context)->walk;
-	struct python_frame frame;
-	if (!read_lone_frame(*context, walk->next, &frame))
-		return LOOP_BREAK;
-	if (frame.owner != OWNER_C_STACK && walk->depth-- == 0)
-		return LOOP_BREAK;
-	walk->next = frame.previous;
-	return LOOP_CONTINUE;
-}
-
-/* Returns the frame that lies a number of calls outside top. */
-INLINE u64 outer_frame(struct thread *thread, u64 top, u32 calls)
-{
-	thread->walk.next = top;
-	thread->walk.depth = calls;
-	bpf_loop(calls ? 2 * MAX_FRAMES : 0, skip_frame, &thread, 0);
-	return thread->walk.next;
+	struct thread *thread = cur->thread;
+	thread->walk = (struct walk){
+		.top = top,
+		.outer = outer,
+		.next = top,
+		.hash = mix(cur->process->id, (u64)outer << 32),
+	};
+	if (top && thread->python.minor >= 14)
+		thread->walk.generator = user_word(thread->state + THREAD_EXCEPTION_INFO);
+	if (has_frame_objects(thread))
+		bpf_loop(top ? MAX_DEPTH : 0, hash_frame_object, cur, 0);
+	else
+		bpf_loop(top ? MAX_DEPTH : 0, hash_frame, cur, 0);
 }

@@ -2,7 +2,7 @@
  * as system calls, for NCCL, Ray and others make them without shm_open. */
 #pragma once
 
-#include "interval.h"
+#include "native.h"
 
 enum {
 	S_IFMT = 0170000,
@@ -89,7 +89,7 @@ INLINE u64 hash_name(struct file_event *event)
 INLINE struct file_event *begin_shm_event(struct current *cur, enum event_kind kind,
 					  struct file *file)
 {
-	u32 stack = observe(cur, ALLOCATION);
+	u32 stack = observe_native(cur);
 	struct file_event *event = BEGIN_EVENT(struct file_event, cur->process, kind, stack);
 	if (!event)
 		return NULL;

@@ -15,6 +15,7 @@ enum syscall {
 	SYS_MUNMAP = 11,
 	SYS_BRK = 12,
 	SYS_PWRITE = 18,
+	SYS_ACCESS = 21,
 	SYS_SELECT = 23,
 	SYS_MREMAP = 25,
 	SYS_NANOSLEEP = 35,
@@ -28,6 +29,7 @@ enum syscall {
 	SYS_OPENAT = 257,
 	SYS_UNLINKAT = 263,
 	SYS_PSELECT6 = 270,
+	SYS_EPOLL_PWAIT = 281,
 	SYS_FALLOCATE = 285,
 	SYS_MEMFD_CREATE = 319,
 };
@@ -56,7 +58,7 @@ INLINE u64 whole_pages(u64 size)
 	return (size + PAGE_SIZE - 1) & ~(PAGE_SIZE - 1ULL);
 }
 
-INLINE void on_library(struct current *cur, struct file *file, u64 address, u64 size)
+INLINE void on_library(struct current *cur, struct file *file, u64 address, u64 size, u64 offset)
 {
 	struct file_event *event = BEGIN_EVENT(struct file_event, cur->process, EVENT_LIBRARY, 0);
 	if (!event)
@@ -64,6 +66,7 @@ INLINE void on_library(struct current *cur, struct file *file, u64 address, u64 
 	describe_file(event, file);
 	event->address = address;
 	event->size = size;
+	event->offset = offset;
 	send_now(event);
 }
 
@@ -79,7 +82,7 @@ INLINE void on_mmap(struct current *cur, struct pt_regs *regs, u64 address)
 	u64 size = whole_pages(regs->si), protection = regs->dx, flags = regs->r10;
 	struct file *file = flags & MAP_ANONYMOUS ? NULL : file_of(regs->r8);
 	if (file && protection & PROT_EXEC)
-		on_library(cur, file, address, size);
+		on_library(cur, file, address, size, regs->r9);
 	if (file && flags & MAP_SHARED && is_shared_memory(file)) {
 		on_shm_map(cur, file, address, size, flags & MAP_FIXED);
 		return;
@@ -87,7 +90,7 @@ INLINE void on_mmap(struct current *cur, struct pt_regs *regs, u64 address)
 
 	/* The kernel can take a file's pages back, and a reservation has none. */
 	bool counted = flags & MAP_ANONYMOUS && protection;
-	u32 stack = counted ? observe(cur, ALLOCATION) : STACK_UNKNOWN;
+	u32 stack = counted ? observe_native(cur) : STACK_UNKNOWN;
 	struct memory_event *event =
 		BEGIN_EVENT(struct memory_event, cur->process, EVENT_MAP, stack);
 	if (!event)
@@ -114,7 +117,7 @@ INLINE void on_munmap(struct current *cur, u64 address, u64 size)
 INLINE void on_mremap(struct current *cur, struct pt_regs *regs, u64 address)
 {
 	u64 flags = regs->r10;
-	u32 stack = observe(cur, ALLOCATION);
+	u32 stack = observe_native(cur);
 	struct memory_event *event =
 		BEGIN_EVENT(struct memory_event, cur->process, EVENT_REMAP, stack);
 	if (!event)
@@ -134,6 +137,7 @@ enum syscall_kind {
 	MEMORY,
 	HEAP,
 	UNLINK,
+	MARK,
 	SLEEP,
 	PYTHON_SLEEP,
 	WAIT
@@ -160,6 +164,8 @@ INLINE enum syscall_kind classify(struct pt_regs *regs, long result)
 	case SYS_UNLINK:
 	case SYS_UNLINKAT:
 		return UNLINK;
+	case SYS_ACCESS:
+		return result == -EINVAL ? MARK : IGNORED;
 	case SYS_BRK:
 		return HEAP;
 	case SYS_NANOSLEEP:
@@ -174,6 +180,7 @@ INLINE enum syscall_kind classify(struct pt_regs *regs, long result)
 	case SYS_WAIT4:
 	case SYS_FUTEX:
 	case SYS_EPOLL_WAIT:
+	case SYS_EPOLL_PWAIT:
 	case SYS_PSELECT6:
 		return WAIT;
 	default:
@@ -183,6 +190,7 @@ INLINE enum syscall_kind classify(struct pt_regs *regs, long result)
 
 INLINE void on_memory_call(struct current *cur, struct pt_regs *regs, long result)
 {
+	note_registers(cur->thread, regs, regs->ip);
 	switch (regs->orig_ax) {
 	case SYS_MMAP:
 		on_mmap(cur, regs, result);

@@ -16,7 +16,7 @@ struct {
 static void tensor_born(struct current *cur, u32 pool, u64 address, s64 size)
 {
 	struct process *process = cur->process;
-	u32 stack = observe(cur, ALLOCATION);
+	u32 stack = native_tensors ? observe_native(cur) : observe(cur, ALLOCATION);
 	struct block_key key = {address, process->id, pool};
 	struct block block = {size, stack, process->interval};
 

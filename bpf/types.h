@@ -3,7 +3,10 @@
 
 #include "vmlinux.h"
 
+/* Of a deeper stack, half as many are kept at each end. */
 #define MAX_FRAMES 256
+#define MAX_RANGES 16
+#define RANGE_NAME_SIZE 64
 #define MAX_DEVICES 16
 /* Room for "/dev/shm/" and the longest file name. */
 #define NAME_SIZE 274
@@ -22,10 +25,17 @@ enum hook : u8 {
 	HOOK_CUDA_USAGE,
 	HOOK_CPU_NEW,
 	HOOK_CPU_DELETE,
+	HOOK_RECORD_ENTER,
+	HOOK_RECORD_EXIT,
 	HOOK_MARKER,
 	HOOK_BACKWARD,
 	HOOK_POOL_BEGIN,
 	HOOK_POOL_END,
+	/* NVTX, the interpreter, and a native function that the user takes for the step. */
+	HOOK_NVTX_PUSH,
+	HOOK_NVTX_POP,
+	HOOK_CODE_FREE,
+	HOOK_STEP,
 	/* CUDA: calls that can make or end a segment of PyTorch's, then all others. */
 	HOOK_DEVICE_ALLOC,
 	HOOK_DEVICE_MAP,
@@ -62,6 +72,10 @@ enum occasion : u32 {
 	/* The rest are glances, which only keep the clock of phases running. */
 	FREE,
 	MARKER,
+	/* The stack that has just been walked has other ranges now. */
+	RELABEL,
+	/* The job says that a step begins. */
+	STEP,
 	/* The thread was interrupted, maybe half way through a call. */
 	SAMPLE,
 	/* The thread has just woken up, at the place where it fell asleep. */
@@ -94,6 +108,8 @@ struct process {
 	u32 backward_stack;
 	/* How many stacks were first seen by a glance and not by an allocation. */
 	u32 glanced_stacks;
+	u32 native_stacks;
+	u32 named_ranges;
 	/* The PID in the machine's first namespace, which is what NVML may report. */
 	u32 host_pid;
 	/* Set while PyTorch allocates into a private pool. */
@@ -108,6 +124,11 @@ struct process {
 	struct cache caches[MAX_DEVICES];
 	u64 contexts[MAX_DEVICES];
 	u64 lost[LOSS_KINDS];
+	/* When it last opened an interval for want of Python. */
+	u64 ticked_at;
+	/* A bit for each hash of an address whose code object was in a stack, and has been freed.
+	 */
+	u64 freed_code[256];
 };
 
 /* Offsets into the structures of one CPython release. */
@@ -186,6 +207,9 @@ struct segment {
 
 enum event_kind : u32 {
 	EVENT_STACK,
+	EVENT_STACK_PAGE,
+	EVENT_NATIVE_STACK,
+	EVENT_RANGE,
 	EVENT_INTERVAL,
 	/* Processes. */
 	EVENT_FORK,
@@ -231,13 +255,47 @@ struct interval_event {
 	u64 heap_period;
 	struct cache caches[MAX_DEVICES];
 	enum occasion occasion;
+	/* The job's own number for a STEP, if it has one. */
+	char number[20];
 };
 
 struct frame {
 	u64 code;
 	u64 instruction;
-	/* Tells a code object from an earlier one at the same address. */
+	/* Tells a code object from a later one at the same address. */
 	u64 fingerprint;
+	/* If C called the frame, an address in the native frame that runs it. */
+	u64 host;
+	/* How many code objects at that address have been seen and freed. */
+	u32 generation;
+};
+
+#define MAX_PROBED_RETURNS 4
+
+/* What it takes to unwind a native stack. */
+struct registers {
+	u64 ip;
+	u64 sp;
+	u64 bp;
+	/* The return addresses that probes have replaced, and where on the stack. */
+	struct {
+		u64 slot;
+		u64 address;
+	} returns[MAX_PROBED_RETURNS];
+};
+
+/* Mirrors native.Base. */
+enum unwind_base : u32 {
+	BASE_END,
+	BASE_SP,
+	BASE_BP,
+	BASE_REALIGNED,
+};
+
+struct unwind_rule {
+	enum unwind_base base;
+	s32 offset;
+	s32 saved_bp;
 };
 
 struct stack_event {
@@ -245,8 +303,34 @@ struct stack_event {
 	u64 hash;
 	/* The stack that continues this one outwards, or zero. */
 	u32 outer;
+	/* Past MAX_FRAMES, frames go round and round the upper half of the array. */
 	u32 depth;
+	/* The ids of the open ranges, outermost first, with gaps. */
+	u32 ranges[MAX_RANGES];
+	/* Set for an EVENT_NATIVE_STACK, whose pages the thread has just sent. */
+	struct registers registers;
 	struct frame frames[MAX_FRAMES];
+};
+
+struct page_event {
+	struct event_header header;
+	u64 address;
+	u8 bytes[4096];
+};
+
+enum range_kind : u32 {
+	RANGE_RECORD,
+	RANGE_NVTX,
+	RANGE_MARK,
+};
+
+/* Names a range, which the header's stack has opened. */
+struct range_event {
+	struct event_header header;
+	u64 hash;
+	u32 id;
+	enum range_kind kind;
+	char name[RANGE_NAME_SIZE];
 };
 
 struct process_event {
@@ -308,6 +392,8 @@ struct file_event {
 	u64 size;
 	u64 inode;
 	u64 file_size;
+	/* Where in its file an EVENT_LIBRARY starts. */
+	u64 offset;
 	u64 name_hash;
 	u32 filesystem;
 	/* The one that an EVENT_SHM_CREATE opened, or an EVENT_SHM_CLOSE closed. */

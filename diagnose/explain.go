@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -65,6 +66,14 @@ func size(bytes int64) string {
 func advice(f *Finding, addsBlocks bool) string {
 	if !addsBlocks {
 		return "this line builds a larger buffer each time, as concatenating onto an old result does: cap it, or write it out and start afresh"
+	}
+	if native := cmp.Or(f.Native.Function, f.Site.Function); native != nil && native.Kind == record.NativeCode {
+		switch f.Pool.Layer {
+		case record.Heap:
+			return "look for a missing free or delete of what this native function allocates, or for the container or object that keeps it"
+		case record.Mmap:
+			return "look for a missing munmap of what this native function maps, or for the object that keeps it"
+		}
 	}
 	switch f.Pool.Layer {
 	case record.CUDADriver:

@@ -42,12 +42,14 @@ type Finding struct {
 	Pool       record.Pool
 	// Phase is where the memory was born.
 	Phase string
-	// Site is the innermost frame outside the standard library and torch. Its
-	// Function is nil if the memory was allocated with no Python stack.
+	// Site is the innermost frame outside the standard library and torch. It is native
+	// only if the stack has no Python, and its Function is nil if that has no frames.
 	Site record.Frame
 	// Caller is the nearest frame of the user's own code if Site lies in an
 	// installed package. Otherwise its Function is nil.
 	Caller record.Frame
+	// Native is the innermost native frame under Python's that is no runtime's, or has a nil Function.
+	Native record.Frame
 	// Stack is the one that leaked most, of those that share the site.
 	Stack *record.Stack
 	// Bytes have piled up since FirstStep, the first step that grew.
@@ -70,5 +72,5 @@ func place(f record.Frame) string {
 	if f.Function == nil {
 		return "-"
 	}
-	return fmt.Sprintf("%s:%d", f.Function.File, f.Line)
+	return f.Place()
 }

@@ -163,6 +163,9 @@ func sitesOf(process *record.Process, timeline *phase.Timeline) []*site {
 		}
 		if grown > s.worst || grown == s.worst && compareStacks(origin.Stack, s.Stack) < 0 {
 			s.worst, s.Stack = grown, origin.Stack
+			if s.Stack != nil {
+				s.Native = phase.NativeSite(s.Stack)
+			}
 		}
 	}
 
@@ -176,7 +179,7 @@ func sitesOf(process *record.Process, timeline *phase.Timeline) []*site {
 // compareStacks breaks ties, so that a recording always gives the same report.
 func compareStacks(a, b *record.Stack) int {
 	return slices.CompareFunc(a.Frames, b.Frames, func(a, b record.Frame) int {
-		return cmp.Or(cmp.Compare(a.Line, b.Line), cmp.Compare(a.Function.Name, b.Function.Name))
+		return cmp.Or(cmp.Compare(a.Line, b.Line), cmp.Compare(a.Function.Name, b.Function.Name), cmp.Compare(a.Position, b.Position))
 	})
 }
 

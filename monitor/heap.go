@@ -43,8 +43,7 @@ type heapWatch struct {
 }
 
 func (p *process) watchHeap(t *tracer.Tracer) {
-	// Without stacks, a window would tell no more than the counters.
-	if p.Ending != "" || p.Python == "" {
+	if p.Ending != "" {
 		return
 	}
 	w := &p.heap

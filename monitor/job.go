@@ -96,10 +96,6 @@ func (j *job) greet() {
 		return
 	}
 	first := j.processes[0]
-	if !slices.ContainsFunc(j.processes, func(p *process) bool { return p.Python != "" || len(p.Notes) > 0 }) {
-		j.say("pid %d (%s) is not Python, so its memory is counted without stacks or phases; "+
-			"if it only launches the job, the job is traced when it starts", first.PID, first.Name)
-	}
 	for _, note := range first.Notes {
 		j.say("pid %d: %s", first.PID, note)
 	}

@@ -83,7 +83,9 @@ func (m *Monitor) with(run func(*session) error) error {
 	if err != nil {
 		return err
 	}
-	t, err := tracer.New(tracer.Options{Label: rules.Label})
+	options := tracer.Options{Label: rules.Label, NativeTensors: m.Native}
+	options.Step.Match, options.Step.Word = rules.NativeStep()
+	t, err := tracer.New(options)
 	if err != nil {
 		return err
 	}

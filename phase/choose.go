@@ -75,7 +75,7 @@ func (d *detector) infer(p *plan) (loop *candidate) {
 func (d *detector) longest(eligible func(*candidate) bool) *candidate {
 	var best *candidate
 	for _, c := range d.order {
-		if !c.ticks && eligible(c) && (best == nil || c.time > best.time) {
+		if eligible(c) && (best == nil || c.time > best.time) {
 			best = c
 		}
 	}
@@ -190,7 +190,7 @@ func (c *candidate) totalTurns() (n int) {
 }
 
 func (c *candidate) repeats() bool {
-	return c.hasBody && (c.totalTurns() >= 2 || c.dispatches()) && !c.builds()
+	return !c.ticks && c.hasBody && (c.totalTurns() >= 2 || c.dispatches()) && !c.builds()
 }
 
 // builds reports whether the loop runs in a constructor, where a model's layers are made.

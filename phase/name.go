@@ -52,15 +52,11 @@ func (p plan) terms(v *view) (terms []term) {
 		}
 	}
 	for _, r := range v.ranges {
-		opener := ownCode
-		if r.depth > 0 {
-			opener = v.frames[r.depth-1].source
-		}
 		// A framework's ranges only repeat what its rules say.
 		origin := byRanges
 		if r.Kind == record.Mark {
 			origin = byMarks
-		} else if opener == library || opener != ownCode && ruled {
+		} else if opener := sourceOf(r.Function); opener == library || opener != ownCode && ruled {
 			continue
 		}
 		at := slices.IndexFunc(terms, func(t term) bool { return t.depth > r.depth || t.depth == r.depth && t.set != nil })
@@ -116,8 +112,12 @@ func (p plan) name(pl *place, inferred string) {
 
 // overrules reports whether some terms replace the inferred name of a place, or only nest inside it.
 func (p plan) overrules(pl *place, terms []term) bool {
+	// Under a framework's rules, the names of its functions only stand in for a phase that it lacks.
+	framework := p.steps != nil && p.steps != &p.rules.user
 	for i, t := range terms {
 		switch {
+		case framework && pl.named >= 0 && (t.set != rules.Base() || pl.frames[pl.named].source != ownCode):
+			return true
 		case t.origin == byUser || t.origin == byMarks || t.origin == byRanges && i == 0:
 			return true
 		case t.set == rules.Base():
@@ -126,7 +126,7 @@ func (p plan) overrules(pl *place, terms []term) bool {
 			}
 		case t.set != nil && pl.named >= 0:
 			// The job's own loop may call a framework from several phases.
-			if t.depth <= pl.named || pl.frames[pl.named].source != ownCode || p.steps != nil && p.steps != &p.rules.user {
+			if t.depth <= pl.named || pl.frames[pl.named].source != ownCode {
 				return true
 			}
 		}

@@ -4,6 +4,7 @@ package phase
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -80,19 +81,24 @@ func NewRules(phases []string, step string, files ...record.RuleFile) (*Rules, e
 	return r, nil
 }
 
-// NativeStep returns a test for the names of the native functions whose calls
-// the user takes for steps, or nil if there can be none.
-func (r *Rules) NativeStep() func(name string) bool {
+// NativeStep returns a test for the names of the native functions whose calls the
+// user takes for steps, or nil if there can be none. Each such name has word in it.
+func (r *Rules) NativeStep() (match func(name string) bool, word string) {
 	steps := slices.DeleteFunc(slices.Clone(r.user.Rules), func(rule *rules.Rule) bool {
 		return rule.Kind != rules.Step || strings.HasSuffix(rule.File, ".py")
 	})
 	if len(steps) == 0 {
-		return nil
+		return nil, ""
+	}
+	if name := steps[0].Function; len(steps) == 1 && !strings.Contains(name, "[") {
+		word = firstWord.FindString(name[strings.LastIndex(name, ":")+1:])
 	}
 	return func(name string) bool {
 		return slices.ContainsFunc(steps, func(rule *rules.Rule) bool { return rule.MatchesNative(name) })
-	}
+	}, word
 }
+
+var firstWord = regexp.MustCompile(`\w+`)
 
 // A role is what the rules make of a function.
 type role struct {

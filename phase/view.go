@@ -102,7 +102,7 @@ func (v *view) findEntry(of source) int {
 	called := true
 	for i, f := range v.frames[:v.own] {
 		switch {
-		case v.ticks || f.serves:
+		case f.serves:
 			return -1
 		case f.source > of:
 			called = true

@@ -1,6 +1,10 @@
 package record
 
-import "strings"
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
 
 // A Stack is a thread's frames, innermost first: those of Python, and between them
 // any native frames and open ranges. It has none if nothing could be read.
@@ -11,6 +15,11 @@ type Stack struct {
 	Frames []Frame
 }
 
+// Calls returns the frames that are no ranges.
+func (s *Stack) Calls() []Frame {
+	return slices.DeleteFunc(slices.Clone(s.Frames), func(f Frame) bool { return !f.Function.Kind.IsCode() })
+}
+
 // A Frame is a place in a function.
 type Frame struct {
 	Function *Function
@@ -18,6 +27,18 @@ type Frame struct {
 	// Position orders the places of one Python function. It only falls when the
 	// function loops, or is called anew. In native code it is the offset in the module.
 	Position int
+}
+
+// Place returns "FILE:LINE", or "MODULE+OFFSET" for native code without debug data.
+func (f Frame) Place() string {
+	switch fn := f.Function; {
+	case fn.Kind != NativeCode || fn.File != "":
+		return fmt.Sprintf("%s:%d", fn.File, f.Line)
+	case fn.Module == "":
+		return "?"
+	default:
+		return fmt.Sprintf("%s+%#x", fn.Module, f.Position)
+	}
 }
 
 // Names that stand for no function.
@@ -36,7 +57,7 @@ const (
 	PythonCode Kind = iota
 	NativeCode
 	// Range is an open range of NVTX or record_function. It lies just inside the
-	// frame that opened it, and has only a name.
+	// frame that it is for. Its File is that of the code that named it.
 	Range
 	// Mark is a range that the job has opened for memphase.
 	Mark

@@ -53,7 +53,7 @@ func CheckSystem() []Check {
 	if privileges != nil || kernel != nil {
 		return checks
 	}
-	k, err := loadKernel(false)
+	k, err := loadKernel(Options{})
 	if err != nil {
 		return append(checks, check("programs", err, ""))
 	}
@@ -116,6 +116,7 @@ func CheckProcess(pid int) []Check {
 	checks := []Check{
 		{"process", Works, fmt.Sprintf("pid %d (%s)", pid, Name(pid))},
 		stacks,
+		{"native-stacks", Works, "from .eh_frame; they have lines where a file has debug data"},
 		tensors,
 		{string(record.CUDACache), tensors.Verdict, tensors.Detail},
 		driver,
@@ -146,16 +147,16 @@ func checkCgroup(pid int) Check {
 }
 
 func checkPython(libs []*library) Check {
-	const subject = "stacks"
+	const subject = "python-stacks"
 	for _, lib := range libs {
 		if lib.python != nil {
 			return Check{subject, Works, "CPython " + lib.python.Version}
 		}
 		if lib.pythonErr != nil {
-			return Check{subject, Lacking, lib.pythonErr.Error()}
+			return Check{subject, Lacking, lib.pythonErr.Error() + ", " + nativeInstead}
 		}
 	}
-	return Check{subject, Lacking, "not a Python program, so its memory is counted without stacks or phases; its children are traced too"}
+	return Check{subject, Lacking, "not a Python program, " + nativeInstead + "; its children are traced too"}
 }
 
 func checkHook(layer record.Layer, libs []*library, hook bpf.KernelHook, missing string) Check {

@@ -31,41 +31,56 @@ func (t *Tracer) Detach() ([]record.Update, error) {
 }
 
 func (t *Tracer) drain(detach bool) ([]record.Update, error) {
+	updates, drafts, err := t.collect(detach)
+	for _, d := range drafts {
+		d.finish()
+	}
+	return updates, err
+}
+
+// collect returns the updates, and the stacks in them that are not finished.
+func (t *Tracer) collect(detach bool) (updates []record.Update, drafts []*draft, err error) {
 	// All that happened before now is in the table and the ring once they are swapped and flushed.
 	now := monotonic()
 	changes, err := t.kernel.swapChanges()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := t.catchUp(); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if err := eachEntry(changes.BatchLookupAndDelete, t.onChange); err != nil {
-		return nil, fmt.Errorf("drain table of changes: %w", err)
+		return nil, nil, fmt.Errorf("drain table of changes: %w", err)
 	}
 
 	processes := t.sortedProcesses()
 	for _, p := range processes {
 		if p.Ending == "" {
 			t.poll(p, now)
+			t.checkInterpreter(p, now)
 		}
 	}
 	t.tellSharedFiles(now)
-	var updates []record.Update
 	for _, p := range processes {
 		if detach {
 			t.end(p, record.Detached, now)
 			p.endedAt = min(p.endedAt, now)
 		}
-		updates = append(updates, t.update(p, now))
+		update := t.update(p, now)
+		updates, drafts = append(updates, update), append(drafts, t.takeDrafts(&update)...)
+	}
+	for i, p := range processes {
+		if updates[i].Process.Ending != "" {
+			t.forget(p)
+		}
 	}
 	if len(t.graveyard) > 0 && !detach && time.Since(t.sweptAt) > sweepPeriod {
 		err = t.sweep()
 	}
-	return updates, err
+	return updates, drafts, err
 }
 
 // sortedProcesses puts parents before their children.
@@ -115,7 +130,6 @@ func (t *Tracer) update(p *process, now uint64) record.Update {
 	p.readings, p.sharedFiles = nil, nil
 	if p.Ending != "" && p.endedAt <= now {
 		now = p.endedAt
-		t.forget(p)
 	} else {
 		// Its last changes are in the table that the next drain reads.
 		update.Process.Ending = ""
@@ -131,6 +145,9 @@ func (t *Tracer) update(p *process, now uint64) record.Update {
 func (t *Tracer) forget(p *process) {
 	delete(t.processes, p.id())
 	p.account.Retired = true
+	for _, stack := range p.nativeStacks {
+		delete(t.drafts, stack)
+	}
 	if p.Ending == record.Detached {
 		return
 	}
@@ -139,16 +156,20 @@ func (t *Tracer) forget(p *process) {
 	for _, known := range p.stacks {
 		_ = t.kernel.Stacks.Delete(known.hash)
 	}
-	if p.intervals.fillsTables() {
+	for _, r := range p.ranges {
+		_ = t.kernel.Stacks.Delete(r.hash)
+	}
+	if p.intervals.fillsTables() || len(p.code) > 0 || len(p.unwinder.rules) > 0 {
 		t.graveyard[p.id()] = true
 	}
 }
 
 func (t *Tracer) sweep() error {
 	dead := func(process uint32) bool { return t.graveyard[process] }
-	err := errors.Join(purge[bpf.KernelBlock](t.kernel.Blocks, dead), purge[bpf.KernelSegment](t.kernel.Segments, dead))
+	err := errors.Join(purge[bpf.KernelBlock](t.kernel.Blocks, dead), purge[bpf.KernelSegment](t.kernel.Segments, dead),
+		purge[uint32](t.kernel.Generations, dead), purge[bpf.KernelUnwindRule](t.kernel.UnwindRules, dead))
 	if err != nil {
-		return fmt.Errorf("forget the tensors of ended processes: %w", err)
+		return fmt.Errorf("forget ended processes: %w", err)
 	}
 	clear(t.graveyard)
 	t.sweptAt = time.Now()

@@ -2,6 +2,7 @@ package tracer
 
 import (
 	"errors"
+	"strconv"
 
 	"github.com/cilium/ebpf/ringbuf"
 
@@ -59,10 +60,16 @@ func (t *Tracer) handle(event []byte) {
 	if p == nil || p.Ending != "" {
 		return
 	}
+	if h.Kind == bpf.KernelEventKindEVENT_STACK_PAGE {
+		p.unwinder.onPage(bpf.View[bpf.KernelPageEvent](event))
+		return
+	}
 	p.account.At(books.Moment{Time: h.Time, Interval: h.Interval})
 	switch h.Kind {
-	case bpf.KernelEventKindEVENT_STACK:
+	case bpf.KernelEventKindEVENT_STACK, bpf.KernelEventKindEVENT_NATIVE_STACK:
 		t.onStack(p, bpf.View[bpf.KernelStackEvent](event))
+	case bpf.KernelEventKindEVENT_RANGE:
+		t.onRange(p, bpf.View[bpf.KernelRangeEvent](event))
 	case bpf.KernelEventKindEVENT_INTERVAL:
 		t.onInterval(p, bpf.View[bpf.KernelIntervalEvent](event))
 	case bpf.KernelEventKindEVENT_EXIT:
@@ -84,7 +91,9 @@ func (t *Tracer) handle(event []byte) {
 	}
 }
 
-var causes = map[bpf.KernelOccasion]record.Cause{bpf.KernelOccasionSAMPLE: record.ByTimer, bpf.KernelOccasionSLEPT: record.BySleep}
+var causes = map[bpf.KernelOccasion]record.Cause{
+	bpf.KernelOccasionSAMPLE: record.ByTimer, bpf.KernelOccasionSLEPT: record.BySleep, bpf.KernelOccasionSTEP: record.ByStep,
+}
 
 func (t *Tracer) onInterval(p *process, event *bpf.KernelIntervalEvent) {
 	h := &event.Header
@@ -106,5 +115,11 @@ func (t *Tracer) onInterval(p *process, event *bpf.KernelIntervalEvent) {
 		}
 	}
 	p.intervals.at(h.Interval - 1).levels = levels
-	p.intervals.open(&pendingInterval{number: h.Interval, start: h.Time, thread: int(h.Thread), stack: t.stack(p, h.Stack), cause: causes[bpf.KernelOccasion(event.Occasion)]})
+	interval := &pendingInterval{number: h.Interval, start: h.Time, thread: int(h.Thread), stack: t.stack(p, h.Stack), cause: causes[bpf.KernelOccasion(event.Occasion)]}
+	if interval.cause == record.ByStep {
+		if number, err := strconv.ParseInt(bpf.String(event.Number[:]), 10, 64); err == nil {
+			interval.cause, interval.stepNumber = record.ByNumberedStep, number
+		}
+	}
+	p.intervals.open(interval)
 }

@@ -23,14 +23,15 @@ type assembler struct {
 }
 
 type pendingInterval struct {
-	number  uint32
-	start   uint64
-	thread  int
-	stack   *record.Stack
-	cause   record.Cause
-	tensors []tensorSum
-	entries []books.Entry
-	calls   []record.Call
+	number     uint32
+	start      uint64
+	thread     int
+	stack      *record.Stack
+	cause      record.Cause
+	stepNumber int64
+	tensors    []tensorSum
+	entries    []books.Entry
+	calls      []record.Call
 	// levels are those at its end, of pools that are only ever read.
 	levels []level
 }
@@ -92,7 +93,7 @@ func (a *assembler) take(now uint64, wallTime func(uint64) time.Time) []record.I
 		// An interval can be backdated, and two threads can race to open one.
 		a.lastStart = max(a.lastStart, p.start)
 		taken = append(taken, record.Interval{
-			Start: wallTime(a.lastStart), Thread: p.thread, Stack: p.stack, Cause: p.cause,
+			Start: wallTime(a.lastStart), Thread: p.thread, Stack: p.stack, Cause: p.cause, StepNumber: p.stepNumber,
 			Usage: usage, Changes: changes, Calls: p.calls,
 		})
 	}

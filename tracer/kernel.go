@@ -29,12 +29,12 @@ type kernel struct {
 	closing      sync.WaitGroup
 }
 
-func loadKernel(perfUprobes bool) (*kernel, error) {
+func loadKernel(opts Options) (*kernel, error) {
 	if err := errors.Join(checkPrivileges(), checkKernel()); err != nil {
 		return nil, err
 	}
-	k := &kernel{multi: !perfUprobes && haveSoundUprobeMulti()}
-	if err := k.load(); err != nil {
+	k := &kernel{multi: !opts.PerfUprobes && haveSoundUprobeMulti()}
+	if err := k.load(opts); err != nil {
 		return nil, errors.Join(err, k.close())
 	}
 	if err := k.attachHooks(); err != nil {
@@ -43,7 +43,7 @@ func loadKernel(perfUprobes bool) (*kernel, error) {
 	return k, nil
 }
 
-func (k *kernel) load() error {
+func (k *kernel) load(opts Options) error {
 	spec, err := bpf.LoadKernel()
 	if err != nil {
 		return err
@@ -52,7 +52,7 @@ func (k *kernel) load() error {
 	if err != nil {
 		return err
 	}
-	if err := spec.Variables[bpf.KernelVarPidNamespace].Set(namespace); err != nil {
+	if err := errors.Join(spec.Variables[bpf.KernelVarPidNamespace].Set(namespace), spec.Variables[bpf.KernelVarNativeTensors].Set(opts.NativeTensors)); err != nil {
 		return err
 	}
 	if k.multi {

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/prometheus/procfs"
-	"golang.org/x/sys/unix"
 
 	"github.com/memphase/memphase/internal/elfprobe"
 	"github.com/memphase/memphase/tracer/internal/bpf"
@@ -30,7 +29,7 @@ func stem(name string) string {
 
 // interesting reports whether a library may hold targets or an interpreter.
 func interesting(name string) bool {
-	return roleOf(name) != anyCode || slices.Contains([]string{"libc10", torchCUDA, "libtorch_cpu", "libcuda", "libcudart"}, stem(name))
+	return roleOf(name) != anyCode || slices.Contains([]string{"libc10", torchCUDA, "libtorch_cpu", "libtorch_python", "libnvToolsExt", "libnvtx3interop", "libcuda", "libcudart"}, stem(name))
 }
 
 type fileID struct{ device, inode uint64 }
@@ -59,7 +58,7 @@ func (p probe) hook() bpf.KernelHook { return targets[p.target].hook }
 
 // path names the library to the kernel.
 func (l *library) path() string {
-	return fmt.Sprintf("/proc/self/fd/%d", l.file.Fd())
+	return descriptorPath(l.file)
 }
 
 func (l *library) has(hook bpf.KernelHook) bool {
@@ -120,12 +119,7 @@ func (ls libraries) get(pid int, m *procfs.ProcMap, name string) (*library, erro
 }
 
 func readLibrary(pid int, m *procfs.ProcMap, name string) (*library, error) {
-	// This opens the very file that is mapped, and so never a path that the job chose.
-	mapped := fmt.Sprintf("/proc/%d/map_files/%x-%x", pid, m.StartAddr, m.EndAddr)
-	if info, err := os.Stat(mapped); err == nil && !info.Mode().IsRegular() {
-		return nil, errors.New("not a regular file")
-	}
-	file, err := os.OpenFile(mapped, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	file, err := openMapped(pid, rangeOf(m))
 	if err != nil {
 		return nil, err
 	}
@@ -148,12 +142,16 @@ func inspect(file *os.File, name string) (*library, error) {
 		}
 		// Allocators give one function several names.
 		place, ok := t.place(elf, name)
+		ok = ok && (t.needs == bpf.KernelHookHOOK_NONE || lib.has(t.needs))
 		if ok && !slices.ContainsFunc(*list, func(p probe) bool { return p.Offset == place.Offset }) {
 			*list = append(*list, probe{i, place})
 		}
 	}
 	if lib.python, err = python.Identify(elf); !errors.Is(err, python.ErrNotPython) {
 		lib.pythonErr = err
+	}
+	if lib.python != nil && lib.python.Dealloc.Offset != 0 {
+		lib.probes = append(lib.probes, probe{targetOf(bpf.KernelHookHOOK_CODE_FREE), elf.Place(lib.python.Dealloc, 1)})
 	}
 	return lib, nil
 }

@@ -16,7 +16,7 @@ func TestInteresting(t *testing.T) {
 		"libjemalloc.so.2":          true,
 		"libm.so.6":                 false,
 		"libcudadebugger.so.1":      false,
-		"libtorch_python.so":        false,
+		"libtorch_python.so":        true,
 		"python3":                   false,
 		"":                          false,
 	} {

@@ -50,8 +50,9 @@ func (l *library) role() role {
 
 func (t *Tracer) onLibrary(p *process, event *bpf.KernelFileEvent) {
 	name := bpf.String(event.Name[:])
-	p.text.Set(books.Range{Start: event.Address, Size: event.Size}, roleOf(name))
-	if interesting(name) {
+	mapped := t.mapText(p, books.Range{Start: event.Address, Size: event.Size}, event.Offset, roleOf(name))
+	// The loader may have cut the mapping up already.
+	if interesting(name) || mapped.module == nil {
 		t.scan(p, false)
 	}
 }
@@ -78,13 +79,13 @@ func (t *Tracer) onMapping(p *process, event *bpf.KernelMemoryEvent) {
 // caller returns the role of the code that wanted a system call, which is not
 // glibc for only having wrapped it.
 func (p *process) caller(event *bpf.KernelMemoryEvent) role {
-	if r, _ := p.text.At(event.Callers[0]); r != glibc {
-		return r
+	if code, _ := p.text.At(event.Callers[0]); code.role != glibc {
+		return code.role
 	}
 	// The wrapper may have pushed some registers on top of its return address.
 	for _, word := range event.Callers[1:] {
-		if r, ok := p.text.At(word); ok {
-			return r
+		if code, ok := p.text.At(word); ok {
+			return code.role
 		}
 	}
 	return anyCode

@@ -1,9 +1,13 @@
 package tracer_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os/exec"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -16,45 +20,75 @@ import (
 const (
 	// allocation dwarfs whatever the interpreter maps for itself on the same line.
 	allocation = 64 * mib
-	// maxFrames is how many of the innermost frames a stack keeps.
-	maxFrames = 256
+	// keptFrames is how many a deep stack keeps at each end.
+	keptFrames = 128
 )
 
 func TestProbePythonStacks(t *testing.T) {
 	shared := newTrace(t, tracer.Options{})
-	for _, version := range []string{"3.11", "3.12", "3.13"} {
-		t.Run(version, func(t *testing.T) {
-			tr := shared.in(t)
-			python := tr.attach(start(t, exec.CommandContext(t.Context(),
-				testenv.Python(t, version), "-I", "-S", "testdata/stacks.py", strconv.Itoa(allocation))))
-			if got := tr.history(python.pid).Process.Python; !strings.HasPrefix(got, version+".") {
-				t.Errorf("the interpreter is taken for %q", got)
+	interpreters := map[string]func(testing.TB) string{}
+	for _, version := range testenv.PythonVersions {
+		interpreters[version] = func(t testing.TB) string { return testenv.Python(t, version) }
+	}
+	if !testing.Short() {
+		// Debian's is stripped, and not position-independent.
+		interpreters["system"] = func(t testing.TB) string { return testenv.Program(t, "/usr/bin/python3") }
+		interpreters["shared"] = sharedPython
+	}
+	for _, name := range slices.Sorted(maps.Keys(interpreters)) {
+		t.Run(name, func(t *testing.T) {
+			tr, program := shared.in(t), interpreters[name](t)
+			python := tr.attach(start(t, exec.CommandContext(t.Context(), program, "-I", "-S", "testdata/stacks.py", strconv.Itoa(allocation))))
+			if p := tr.history(python.pid).Process; p.Python == "" || name[0] == '3' && !strings.HasPrefix(p.Python, name+".") {
+				t.Errorf("the interpreter is taken for %q: %q", p.Python, p.Notes)
 			}
 
 			for _, scenario := range []string{
-				"plain", "through_c", "constructor", "generators", "second_thread", "non_ascii",
-				"recursion", "too_deep", "same_addresses", "generator_in_between",
+				"plain", "through_c", "constructor", "generators", "event_loop", "second_thread", "non_ascii",
+				"recursion", "too_deep", "same_addresses", "generator_in_between", "reused_code",
 			} {
 				t.Run(scenario, func(t *testing.T) {
 					compareStacks(shared.in(t), python.within(t), scenario)
 				})
 			}
-			t.Run("arenas", func(t *testing.T) { testArenas(shared.in(t), version) })
+			t.Run("arenas", func(t *testing.T) { testArenas(shared.in(t), program) })
 		})
 	}
 }
 
+// sharedPython returns an interpreter that is all in libpython.
+func sharedPython(t testing.TB) string {
+	lib := filepath.Join(filepath.Dir(testenv.Python(t, "3.14")), "../lib")
+	return testenv.CompileC(t, "testdata/shared_python.c", "-L"+lib, "-Wl,-rpath,"+lib, "-lpython3.14", fmt.Sprintf(`-DPROGRAM="%s"`, testenv.Python(t, "3.14")))
+}
+
+func TestUnknownInterpreter(t *testing.T) {
+	tr := newTrace(t, tracer.Options{})
+	python := tr.attach(start(t, exec.CommandContext(t.Context(), testenv.Python(t, "3.14t"), "-I", "-S", "testdata/stacks.py", strconv.Itoa(allocation))))
+	python.send("plain")
+	python.line()
+
+	h := tr.history(python.pid)
+	if notes := strings.Join(h.Process.Notes, "\n"); !strings.Contains(notes, "free-threaded") || !strings.Contains(notes, "native") {
+		t.Errorf("the notes are %q", notes)
+	}
+	largest := slices.MaxFunc(changes(h, record.Mmap), func(a, b record.Change) int { return cmp.Compare(a.Bytes, b.Bytes) })
+	if names := functionNames(largest.Stack); !slices.Contains(names, "_PyEval_EvalFrameDefault") || !slices.Contains(names, "Py_BytesMain") {
+		t.Errorf("the stack is %v", names)
+	}
+}
+
 // testArenas compares the python layer with CPython's own count of arenas.
-func testArenas(tr *trace, version string) {
+func testArenas(tr *trace, program string) {
 	t := tr.t
-	p := tr.attach(start(t, exec.CommandContext(t.Context(), testenv.Python(t, version), "-I", "-S", "testdata/arenas.py")))
+	p := tr.attach(start(t, exec.CommandContext(t.Context(), program, "-I", "-S", "testdata/arenas.py")))
 	line, grown := p.do("line"), p.do("grow")
 	if grown < 4*mib {
 		t.Fatalf("the arenas grew by only %d bytes", grown)
 	}
 	var got int64
 	for _, c := range changes(tr.history(p.pid), record.Python) {
-		if c.Stack != nil && len(c.Stack.Frames) > 0 && int64(c.Stack.Frames[0].Line) == line {
+		if frames := pythonFrames(c.Stack); len(frames) > 0 && int64(frames[0].Line) == line {
 			got += c.Bytes
 		}
 	}
@@ -69,8 +103,14 @@ func testArenas(tr *trace, version string) {
 func compareStacks(tr *trace, p *puppet, scenario string) {
 	t := tr.t
 	p.send(scenario)
+	reply := p.line()
+	for ; reply == "waiting"; reply = p.line() {
+		// Its code is about to be freed.
+		tr.drain()
+		p.send("")
+	}
 	var tracebacks [][]string
-	check(t, json.Unmarshal([]byte(p.line()), &tracebacks))
+	check(t, json.Unmarshal([]byte(reply), &tracebacks))
 	if len(tracebacks) == 0 {
 		t.Fatal("the scenario allocated nothing")
 	}
@@ -78,7 +118,10 @@ func compareStacks(tr *trace, p *puppet, scenario string) {
 	type count struct{ got, want int64 }
 	counts := make(map[string]count)
 	for _, frames := range tracebacks {
-		stack := strings.Join(frames[:min(len(frames), maxFrames)], "\n")
+		if len(frames) > 2*keptFrames {
+			frames = slices.Replace(frames, keptFrames, len(frames)-keptFrames, ":0 "+record.OmittedFrames)
+		}
+		stack := strings.Join(frames, "\n")
 		counts[stack] = count{want: counts[stack].want + 1}
 	}
 	for _, c := range changes(tr.history(p.pid), record.Mmap) {
@@ -97,8 +140,15 @@ func formatStack(stack *record.Stack) string {
 		return "(before the attach)"
 	}
 	var lines []string
-	for _, f := range stack.Frames {
+	for _, f := range pythonFrames(stack) {
 		lines = append(lines, fmt.Sprintf("%s:%d %s", f.Function.File, f.Line, f.Function.Name))
 	}
 	return strings.Join(lines, "\n")
+}
+
+func pythonFrames(stack *record.Stack) []record.Frame {
+	if stack == nil {
+		return nil
+	}
+	return slices.DeleteFunc(stack.Calls(), func(f record.Frame) bool { return f.Function.Kind != record.PythonCode })
 }

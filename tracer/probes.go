@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"slices"
 	"strings"
 
@@ -20,19 +21,34 @@ import (
 // scan probes the libraries that a process has mapped since the last scan. The
 // first scan after an attach also notes all that is mapped already.
 func (t *Tracer) scan(p *process, first bool) {
+	var program *module
+	executable, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", p.PID)) // A process that has none has no mappings either.
 	found, err := t.libraries.mappedBy(p.PID, func(m *procfs.ProcMap, lib *library) {
-		r := books.Range{Start: uint64(m.StartAddr), Size: uint64(m.EndAddr - m.StartAddr)}
+		r := rangeOf(m)
 		if first {
 			p.account.MapPrior(r)
 		}
-		if m.Perms.Execute {
-			p.text.Set(r, lib.role())
+		if !m.Perms.Execute {
+			return
+		}
+		code, _ := p.text.At(r.Start)
+		if code.module == nil || code.base != r.Start-uint64(m.Offset) || code.role != lib.role() {
+			if code = t.mapText(p, r, uint64(m.Offset), lib.role()); m.Pathname == executable {
+				program = code.module
+			}
 		}
 	})
 	if err != nil && !gone(err) {
 		p.note("cannot read what the process has mapped: %v", err)
 	}
 	t.adopt(p, found)
+	if p.Python == "" && !t.glanceOnly {
+		t.probeSteps(p, program)
+	}
+}
+
+func rangeOf(m *procfs.ProcMap) books.Range {
+	return books.Range{Start: uint64(m.StartAddr), Size: uint64(m.EndAddr - m.StartAddr)}
 }
 
 // adopt probes a process's libraries, and learns its interpreter.
@@ -41,21 +57,21 @@ func (t *Tracer) adopt(p *process, libs []*library) {
 		if slices.Contains(p.libraries, lib) || p.gpus.barred && strings.HasPrefix(lib.name, "libcuda") {
 			continue
 		}
-		if lib.python != nil && p.python == nil {
+		if lib.python != nil && p.Python == "" {
 			p.python, p.Python = lib.python, lib.python.Version
 			if err := t.kernel.Interpreters.Put(p.id(), lib.python.Layout); err != nil {
 				p.note("no Python stacks: %v", err)
 			}
 		}
 		if lib.pythonErr != nil {
-			p.note("no stacks, phases or steps: %v", lib.pythonErr)
+			p.note("%v, %s", lib.pythonErr, nativeInstead)
 		}
 		if lib.has(bpf.KernelHookHOOK_DEVICE_ALLOC) && !returnProbesSafe(p.PID) {
 			p.note("cuda-driver and pinned are off: %s", seccompHazard())
 			continue
 		}
 		// A link outlives exec, for it belongs to the PID.
-		if _, linked := p.links[lib.id]; !linked {
+		if _, linked := p.links[lib.id]; !linked && !t.glanceOnly {
 			links, err := t.kernel.probe(lib, lib.probes, p.PID)
 			if err != nil {
 				if !gone(err) {
@@ -79,6 +95,8 @@ func (t *Tracer) removeProbes(p *process) {
 		t.kernel.release(links...)
 		delete(p.links, id)
 	}
+	t.kernel.release(p.stepLinks...)
+	p.stepLinks = nil
 	t.closeWindow(p)
 }
 

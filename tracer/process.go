@@ -30,13 +30,19 @@ type process struct {
 	libraries []*library
 	links     map[fileID][]io.Closer
 	// text says whose code lies where.
-	text   books.Atlas[role]
-	window heapWindow
+	text      books.Atlas[text]
+	stepLinks []io.Closer
+	window    heapWindow
 
-	python *python.Interpreter
-	code   map[codeKey]*code
-	stacks map[uint32]knownStack
-	label  Labeler
+	python   *python.Interpreter
+	proof    proof
+	code     map[uint64]*code
+	ranges   map[uint32]namedRange
+	unwinder unwinder
+	stacks   map[uint32]knownStack
+	// nativeStacks are by a hash of their frames.
+	nativeStacks map[uint64]*record.Stack
+	label        Labeler
 
 	account   books.Account
 	intervals assembler
@@ -59,13 +65,16 @@ func (p *process) note(format string, args ...any) {
 
 func (t *Tracer) addProcess(id uint32, pid int, now uint64) *process {
 	p := &process{
-		Process:   record.Process{ID: record.ProcessID(id), PID: pid, Rank: record.NoRank, Start: t.wallTime(now)},
-		links:     make(map[fileID][]io.Closer),
-		code:      make(map[codeKey]*code),
-		stacks:    make(map[uint32]knownStack),
-		label:     t.label,
-		account:   books.Account{PID: pid},
-		intervals: newAssembler(now),
+		Process:      record.Process{ID: record.ProcessID(id), PID: pid, Rank: record.NoRank, Start: t.wallTime(now)},
+		links:        make(map[fileID][]io.Closer),
+		code:         make(map[uint64]*code),
+		ranges:       make(map[uint32]namedRange),
+		unwinder:     unwinder{make(map[uint32]*stackCopy), make(map[uint64]knownRule)},
+		nativeStacks: make(map[uint64]*record.Stack),
+		stacks:       make(map[uint32]knownStack),
+		label:        t.label,
+		account:      books.Account{PID: pid},
+		intervals:    newAssembler(now),
 	}
 	t.processes[id] = p
 	return p
@@ -163,7 +172,7 @@ func (t *Tracer) onFork(event *bpf.KernelProcessEvent) {
 		child.gpus.barred = parent.gpus.barred || len(used) > 0
 		child.account.Inherit(&parent.account)
 		t.adopt(child, parent.libraries)
-		child.code = maps.Clone(parent.code)
+		child.inheritCode(parent)
 		t.spareFromWindow(child, parent)
 	}
 }

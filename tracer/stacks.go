@@ -9,7 +9,6 @@ import (
 
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/bpf"
-	"github.com/memphase/memphase/tracer/internal/python"
 )
 
 // A knownStack is a stack that the kernel has given an id.
@@ -17,13 +16,8 @@ type knownStack struct {
 	*record.Stack
 	// hash is its key in the kernel's table.
 	hash uint64
-}
-
-type codeKey struct{ address, fingerprint uint64 }
-
-type code struct {
-	*python.Code
-	function *record.Function
+	// native is set for one with native frames, which has no label and opens no interval.
+	native bool
 }
 
 // stack returns the stack that the kernel knows by an id.
@@ -37,53 +31,26 @@ func (t *Tracer) stack(p *process, id uint32) *record.Stack {
 	return t.stacks.stack(nil)
 }
 
-// onStack reads a new stack's names from the process, at once, while its code
-// objects are still there.
 func (t *Tracer) onStack(p *process, event *bpf.KernelStackEvent) {
-	var frames []record.Frame
-	for _, raw := range event.Frames[:min(int(event.Depth), len(event.Frames))] {
-		if frame, shown := t.frame(p, raw); shown {
-			frames = append(frames, frame)
+	frames := p.withRanges(t.pythonFrames(p, event), event.Ranges[:])
+	if outer, ok := p.stacks[event.Outer]; ok {
+		for _, f := range outer.Frames {
+			frames = append(frames, hostedFrame{Frame: f})
 		}
 	}
-	if outer, ok := p.stacks[event.Outer]; ok {
-		frames = append(frames, outer.Frames...)
+	if event.Header.Kind == bpf.KernelEventKindEVENT_NATIVE_STACK {
+		p.stacks[event.Header.Stack] = knownStack{t.nativeStack(p, event, frames), event.Hash, true}
+		return
 	}
-	p.stacks[event.Header.Stack] = knownStack{t.stacks.stack(frames), event.Hash}
+	p.stacks[event.Header.Stack] = knownStack{t.stacks.stack(unhosted(frames)), event.Hash, false}
 	t.applyLabel(p, event.Header.Stack)
 }
 
-func (t *Tracer) frame(p *process, raw bpf.KernelFrame) (frame record.Frame, shown bool) {
-	key := codeKey{raw.Code, raw.Fingerprint}
-	c := p.code[key]
-	if c == nil && p.python != nil {
-		if read, err := p.readCode(raw); err == nil {
-			firstLine, _ := read.Locate(0)
-			c = &code{read, t.stacks.function(read.Function, firstLine)}
-			p.code[key] = c
-		}
-	}
-	if c == nil {
-		return record.Frame{Function: t.stacks.function(record.Function{Name: record.UnknownFunction}, 0)}, true
-	}
-	line, position := c.Locate(raw.Instruction)
-	return record.Frame{Function: c.function, Line: line, Position: position}, !c.Hidden
-}
-
-func (p *process) readCode(raw bpf.KernelFrame) (*python.Code, error) {
-	memory, err := openMemory(p.PID)
-	if err != nil {
-		return nil, err
-	}
-	defer memory.Close()
-	return p.python.ReadCode(memory, raw.Code, raw.Fingerprint)
-}
-
 func (t *Tracer) applyLabel(p *process, id uint32) {
-	if p.label == nil {
+	known := p.stacks[id]
+	if p.label == nil || known.native {
 		return
 	}
-	known := p.stacks[id]
 	label, slack := p.label(known.Stack)
 	// The top bit is the kernel's, and zero is a thread that has had no label yet.
 	info := bpf.KernelStackInfo{Id: id, Label: max(label&0x7fffffff, 1), Slack: uint32(slack)}
@@ -104,11 +71,16 @@ func newInterner() interner {
 
 // function tells namesakes in one file apart by their first line.
 func (in interner) function(f record.Function, firstLine int) *record.Function {
-	key := fmt.Sprintf("%q %q %d %t %v", f.File, f.Name, firstLine, f.Wrapper, f.Loops)
+	key := fmt.Sprintf("%#v %d", f, firstLine)
 	if in.functions[key] == nil {
 		in.functions[key] = &f
 	}
 	return in.functions[key]
+}
+
+// placeholder returns a frame that stands for no function.
+func (in interner) placeholder(name string) record.Frame {
+	return record.Frame{Function: in.function(record.Function{Name: name}, 0)}
 }
 
 func (in interner) stack(frames []record.Frame) *record.Stack {

@@ -29,12 +29,29 @@ type Options struct {
 	Label Labeler
 	// PerfUprobes keeps the tracer from using uprobe_multi.
 	PerfUprobes bool
+	// NativeTensors adds native frames to the stacks of tensors, as all others have.
+	NativeTensors bool
+	// Step names the functions whose calls are the steps of a program without Python.
+	Step Functions
+	// GlanceOnly puts no probe into a process. Stacks are still seen by the
+	// timer, and at system calls.
+	GlanceOnly bool
+}
+
+// Functions picks native functions by their demangled names.
+type Functions struct {
+	// Match is nil if there are none.
+	Match func(name string) bool
+	// Word, if set, is an identifier in each of the names, which speeds up the search.
+	Word string
 }
 
 // A Tracer traces processes, and all that they go on to start.
 type Tracer struct {
-	kernel *kernel
-	label  Labeler
+	kernel     *kernel
+	label      Labeler
+	step       Functions
+	glanceOnly bool
 	// bootTime converts the kernel's clock to wall time. It is read once, so that
 	// a record keeps its order when the system's clock is set.
 	bootTime time.Time
@@ -54,16 +71,18 @@ type Tracer struct {
 	processes map[uint32]*process
 	lastID    uint32
 	libraries libraries
+	modules   modules
 	stacks    interner
+	drafts    map[*record.Stack]*draft
 	segments  *books.Segments
-	// graveyard holds ended processes whose tensors are still in the kernel's table.
+	// graveyard holds ended processes that still have entries in the kernel's tables.
 	graveyard map[uint32]bool
 	sweptAt   time.Time
 }
 
 // New loads the kernel side. Nothing is traced until Attach or FollowChildren.
 func New(opts Options) (*Tracer, error) {
-	k, err := loadKernel(opts.PerfUprobes)
+	k, err := loadKernel(opts)
 	if err != nil {
 		return nil, err
 	}
@@ -72,19 +91,23 @@ func New(opts Options) (*Tracer, error) {
 		return nil, errors.Join(fmt.Errorf("open event ring: %w", err), k.close())
 	}
 	t := &Tracer{
-		kernel:    k,
-		label:     opts.Label,
-		bootTime:  time.Now().Round(0).Add(-time.Duration(monotonic())),
-		ring:      ring,
-		caughtUp:  make(chan struct{}),
-		closed:    make(chan struct{}),
-		exits:     make(chan struct{}, 1),
-		processes: make(map[uint32]*process),
-		lastID:    1,
-		libraries: make(libraries),
-		stacks:    newInterner(),
-		segments:  books.NewSegments(),
-		graveyard: make(map[uint32]bool),
+		kernel:     k,
+		label:      opts.Label,
+		step:       opts.Step,
+		glanceOnly: opts.GlanceOnly,
+		bootTime:   time.Now().Round(0).Add(-time.Duration(monotonic())),
+		ring:       ring,
+		caughtUp:   make(chan struct{}),
+		closed:     make(chan struct{}),
+		exits:      make(chan struct{}, 1),
+		processes:  make(map[uint32]*process),
+		lastID:     1,
+		libraries:  make(libraries),
+		modules:    make(modules),
+		stacks:     newInterner(),
+		drafts:     make(map[*record.Stack]*draft),
+		segments:   books.NewSegments(),
+		graveyard:  make(map[uint32]bool),
 	}
 	go t.readEvents()
 	t.censusing.Go(t.takeCensuses)
@@ -138,7 +161,7 @@ func (t *Tracer) Close() error {
 	for _, p := range t.processes {
 		t.removeProbes(p)
 	}
-	return errors.Join(err, t.kernel.close(), t.libraries.close())
+	return errors.Join(err, t.kernel.close(), t.libraries.close(), t.modules.close())
 }
 
 // pause waits for some time, and reports whether the tracer is still open.

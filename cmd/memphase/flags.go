@@ -13,11 +13,14 @@ import (
 
 	"github.com/memphase/memphase/internal/launch"
 	"github.com/memphase/memphase/monitor"
+	"github.com/memphase/memphase/phase"
+	"github.com/memphase/memphase/record"
 )
 
 // tracingFlags are those that run, attach and node share.
 type tracingFlags struct {
 	monitor.Settings
+	rulePaths   []string
 	maxOverhead string
 }
 
@@ -25,15 +28,28 @@ func (f *tracingFlags) register(flags *pflag.FlagSet, outputUsage string) {
 	flags.SortFlags = false
 	flags.StringVarP(&f.Output, "output", "o", "", outputUsage)
 	flags.DurationVar(&f.Duration, "duration", 0, "stop tracing after this `time`, such as 90s or 10m")
-	registerRules(flags, &f.Phases, &f.Step)
+	registerRules(flags, &f.Phases, &f.Step, &f.rulePaths)
+	flags.BoolVar(&f.Native, "native", false, "add native frames to the stacks of tensors too, which costs more")
 	registerEndpoint(flags, &f.Endpoint)
 	flags.StringVar(&f.ReadyFile, "ready-file", "", "create this `file` once the probes are on")
 	flags.StringVar(&f.maxOverhead, "max-overhead", "100%", "a `percentage` that this version checks but does not yet keep to")
 }
 
-func registerRules(flags *pflag.FlagSet, phases *[]string, step *string) {
+func registerRules(flags *pflag.FlagSet, phases *[]string, step *string, paths *[]string) {
 	flags.StringArrayVar(phases, "phase", nil, "name a phase, as `NAME=[FILE:]FUNCTION`, with globs; can be repeated")
 	flags.StringVar(step, "step", "", "the `[FILE:]FUNCTION` whose calls are the steps (default: the job's main loop)")
+	flags.StringArrayVar(paths, "rules", nil, "read phases and steps from this `file`; can be repeated")
+}
+
+func readRuleFiles(paths []string) (files []record.RuleFile, err error) {
+	for _, path := range paths {
+		file, err := phase.ReadRuleFile(path)
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, file)
+	}
+	return files, nil
 }
 
 func registerEndpoint(flags *pflag.FlagSet, endpoint *string) {
@@ -53,6 +69,9 @@ func (f *tracingFlags) monitor() (*monitor.Monitor, *launch.User, error) {
 	percent, err := strconv.ParseFloat(strings.TrimSuffix(f.maxOverhead, "%"), 64)
 	if err != nil || !(percent > 0 && percent <= 100) {
 		return nil, nil, misuse("--max-overhead %q is not a percentage above 0 and up to 100: write it as in 5%%", f.maxOverhead)
+	}
+	if f.RuleFiles, err = readRuleFiles(f.rulePaths); err != nil {
+		return nil, nil, misuse("%w", err)
 	}
 	if err := f.Check(); err != nil {
 		return nil, nil, misuse("%w", err)

@@ -29,6 +29,8 @@ type reportFlags struct {
 	format, output string
 	phases         []string
 	step           string
+	rulePaths      []string
+	ruleFiles      []record.RuleFile
 	endpoint       string
 	failOnLeak     bool
 }
@@ -38,8 +40,8 @@ func newReportCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "report [flags] FILE...",
 		Short: "Diagnose recordings, or send them as spans",
-		Long: "Diagnose recordings, finished or still growing. It needs no privileges. --phase and\n" +
-			"--step replace the rules that a recording was made with.",
+		Long: "Diagnose recordings, finished or still growing. It needs no privileges. --phase,\n" +
+			"--step and --rules replace the rules that a recording was made with.",
 		Example: "  memphase report --format json rank-*.db",
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			if err := f.check(paths); err != nil {
@@ -53,13 +55,16 @@ func newReportCommand() *cobra.Command {
 	flags.StringVar(&f.format, "format", "text", "the `kind` of report: text, json or otlp")
 	flags.StringVarP(&f.output, "output", "o", "", "the `file` to write, which must not exist (default: stdout)")
 	flags.BoolVar(&f.failOnLeak, "fail-on-leak", false, "exit with 3 if any problem is found")
-	registerRules(flags, &f.phases, &f.step)
+	registerRules(flags, &f.phases, &f.step, &f.rulePaths)
 	registerEndpoint(flags, &f.endpoint)
 	return cmd
 }
 
-func (f *reportFlags) check(paths []string) error {
-	if _, err := phase.NewRules(f.phases, f.step); err != nil {
+func (f *reportFlags) check(paths []string) (err error) {
+	if f.ruleFiles, err = readRuleFiles(f.rulePaths); err != nil {
+		return err
+	}
+	if _, err := phase.NewRules(f.phases, f.step, f.ruleFiles...); err != nil {
 		return err
 	}
 	switch {
@@ -133,14 +138,17 @@ func (f *reportFlags) report(cmd *cobra.Command, paths []string) error {
 }
 
 func (f *reportFlags) rulesFor(job *record.Job) (*phase.Rules, error) {
-	phases, step := job.PhaseRules, job.StepRule
+	phases, step, files := job.PhaseRules, job.StepRule, job.RuleFiles
+	if f.ruleFiles != nil {
+		files = f.ruleFiles
+	}
 	if f.phases != nil {
 		phases = f.phases
 	}
 	if f.step != "" {
 		step = f.step
 	}
-	return phase.NewRules(phases, step)
+	return phase.NewRules(phases, step, files...)
 }
 
 func (f *reportFlags) deliver(stdout io.Writer, report []byte) error {

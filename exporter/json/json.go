@@ -2,6 +2,7 @@
 package json
 
 import (
+	"cmp"
 	"encoding/json"
 	"io"
 
@@ -84,6 +85,7 @@ type finding struct {
 	Phase        string              `json:"phase"`
 	Site         frame               `json:"site"`
 	Caller       *frame              `json:"caller,omitempty"`
+	NativeSite   *frame              `json:"native_site,omitempty"`
 	Stack        []frame             `json:"stack"`
 	Bytes        int64               `json:"bytes"`
 	BytesPerStep int64               `json:"bytes_per_step"`
@@ -99,6 +101,10 @@ type frame struct {
 	Line          int    `json:"line"`
 	Function      string `json:"function"`
 	QualifiedName string `json:"qualified_name"`
+	// The rest is only for native frames.
+	Native bool   `json:"native,omitempty"`
+	Module string `json:"module,omitempty"`
+	Offset int    `json:"offset,omitempty"`
 }
 
 // Write writes a report.
@@ -175,9 +181,12 @@ func newFinding(f diagnose.Finding, p *diagnose.Process) finding {
 	out := finding{
 		Kind: f.Kind, Severity: f.Severity, Confidence: f.Confidence,
 		Layer: f.Pool.Layer, Device: known(f.Pool.Device), PID: f.PID, Host: p.Host, Phase: f.Phase,
-		Site: newFrame(f.Site), Stack: each(f.Stack.Frames, newFrame),
+		Site: newFrame(f.Site), Stack: each(f.Stack.Calls(), newFrame),
 		Bytes: f.Bytes, BytesPerStep: f.BytesPerStep, UpperBound: f.Blurred, FirstStep: p.Timeline.NameOf(f.FirstStep),
 		Evidence: f.Evidence, Advice: f.Advice,
+	}
+	if f.Native.Function != nil {
+		out.NativeSite = new(newFrame(f.Native))
 	}
 	if f.Caller.Function != nil {
 		out.Caller = new(newFrame(f.Caller))
@@ -189,5 +198,10 @@ func newFrame(f record.Frame) frame {
 	if f.Function == nil {
 		return frame{}
 	}
-	return frame{f.Function.File, f.Line, f.Function.PlainName(), f.Function.Name}
+	out := frame{File: f.Function.File, Line: f.Line, Function: f.Function.PlainName(), QualifiedName: f.Function.Name}
+	if f.Function.Kind == record.NativeCode {
+		out.File = cmp.Or(out.File, f.Function.Module)
+		out.Native, out.Module, out.Offset = true, f.Function.Module, f.Position
+	}
+	return out
 }

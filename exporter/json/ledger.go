@@ -104,7 +104,7 @@ func newSharedFile(f diagnose.SharedFile) sharedFile {
 		out.Creator = &f.Creator
 	}
 	if f.Stack != nil {
-		out.Stack = each(f.Stack.Frames, newFrame)
+		out.Stack = each(f.Stack.Calls(), newFrame)
 	}
 	return out
 }

@@ -43,7 +43,7 @@ func steps(first, last int) (all []*phase.Step) {
 		span := func(from, to float64) phase.Span {
 			return phase.Span{Start: at(float64(n-1) + from), End: at(float64(n-1) + to), Usage: []phase.Usage{usage(gpu, 100)}}
 		}
-		all = append(all, &phase.Step{Number: n, Span: span(0, 1), Phases: []phase.Phase{
+		all = append(all, &phase.Step{Number: n, Name: int64(n), Span: span(0, 1), Phases: []phase.Phase{
 			{Path: "train", Span: span(0, 0.75), Entries: 1, Active: 750 * time.Millisecond},
 			{Path: "train/backward", Span: span(0.25, 0.75), Entries: 2, Active: 400 * time.Millisecond},
 			{Path: "eval", Span: span(0.75, 1), Entries: 1, Active: 250 * time.Millisecond},

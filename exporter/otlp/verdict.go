@@ -1,6 +1,7 @@
 package otlp
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -44,9 +45,12 @@ func newVerdict(f *diagnose.Finding) *verdict {
 	}
 	if f.Site.Function != nil {
 		v.attributes = append(v.attributes,
-			text(semconv.CodeFilePathKey, f.Site.Function.File),
+			text(semconv.CodeFilePathKey, cmp.Or(f.Site.Function.File, f.Site.Function.Module)),
 			semconv.CodeLineNumber(f.Site.Line),
 			text(semconv.CodeFunctionNameKey, f.Site.Function.Name))
+	}
+	if f.Native.Function != nil {
+		v.attributes = append(v.attributes, text("memphase.finding.native_site", place(f.Native)))
 	}
 	if f.Caller.Function != nil {
 		v.attributes = append(v.attributes, text("memphase.finding.caller", place(f.Caller)))
@@ -66,7 +70,7 @@ func newVerdict(f *diagnose.Finding) *verdict {
 }
 
 func place(f record.Frame) string {
-	return fmt.Sprintf("%s:%d in %s", f.Function.File, f.Line, f.Function.Name)
+	return f.Place() + " in " + f.Function.Name
 }
 
 // stacktrace lists frames innermost first, so that a back end that cuts long
@@ -74,10 +78,11 @@ func place(f record.Frame) string {
 func stacktrace(s *record.Stack) string {
 	var lines []string
 	size := 0
-	for i, f := range s.Frames {
+	frames := s.Calls()
+	for i, f := range frames {
 		line := clean(place(f))
 		if size += len(line) + 1; size > maxStack {
-			lines = append(lines, fmt.Sprintf("... %d more frames", len(s.Frames)-i))
+			lines = append(lines, fmt.Sprintf("... %d more frames", len(frames)-i))
 			break
 		}
 		lines = append(lines, line)

@@ -3,6 +3,7 @@ package text
 import (
 	"fmt"
 	"path"
+	"regexp"
 	"strings"
 
 	"github.com/dustin/go-humanize/english"
@@ -26,6 +27,9 @@ func (p *page) finding(f *diagnose.Finding, process *diagnose.Process) {
 	p.line("%s  %s a %s in %s, %s so far, %s     confidence: %s", strings.ToUpper(string(f.Kind)),
 		rate(f), stepUnit(process), poolName(f.Pool), size(f.Bytes), describe(process), f.Confidence)
 	p.line("  born   %s   %s", f.Phase, shortPlace(f.Site))
+	if f.Native.Function != nil {
+		p.line("  native %s", shortPlace(f.Native))
+	}
 	if f.Caller.Function != nil {
 		p.line("  from   %s", shortPlace(f.Caller))
 	}
@@ -69,31 +73,42 @@ func (p *page) field(label, text string) {
 // torch or the standard library is one line.
 func stackLines(stack *record.Stack, brief bool) []string {
 	var lines []string
-	for rest := stack.Frames; len(rest) > 0; {
+	for rest := stack.Calls(); len(rest) > 0; {
 		run := 0
 		for brief && run < len(rest) && phase.IsLibrary(rest[run].Function) {
 			run++
 		}
 		switch f := rest[0]; run {
 		case 0:
-			file := f.Function.File
-			if _, inPackage, ok := strings.Cut(file, "/site-packages/"); ok && brief {
-				file = inPackage
+			place := f.Place()
+			if _, inPackage, ok := strings.Cut(place, "/site-packages/"); ok && brief {
+				place = inPackage
 			}
-			lines = append(lines, fmt.Sprintf("%s:%d in %s", file, f.Line, f.Function.Name))
+			lines = append(lines, place+" in "+functionName(f, brief))
 		case 1:
-			lines = append(lines, "("+f.Function.Name+")")
+			lines = append(lines, "("+functionName(f, brief)+")")
 		default:
-			lines = append(lines, fmt.Sprintf("(%s, and %s)", f.Function.Name, english.Plural(run-1, "more library frame", "")))
+			lines = append(lines, fmt.Sprintf("(%s, and %s)", functionName(f, brief), english.Plural(run-1, "more library frame", "")))
 		}
 		rest = rest[max(run, 1):]
 	}
 	return lines
 }
 
+var templateArguments = regexp.MustCompile(`(\w)<[^<>]*>`)
+
+// functionName leaves a template's arguments out if brief. They can fill a screen.
+func functionName(f record.Frame, brief bool) string {
+	name := f.Function.Name
+	for brief && f.Function.Kind == record.NativeCode && templateArguments.MatchString(name) {
+		name = templateArguments.ReplaceAllString(name, "$1")
+	}
+	return name
+}
+
 func shortPlace(f record.Frame) string {
 	if f.Function == nil {
-		return "with no Python stack"
+		return "with no stack"
 	}
-	return fmt.Sprintf("%s:%d in %s", path.Base(f.Function.File), f.Line, f.Function.Name)
+	return path.Base(f.Place()) + " in " + functionName(f, true)
 }

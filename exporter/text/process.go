@@ -185,9 +185,6 @@ func (p *page) blindSpots(process *diagnose.Process) {
 		}
 	}
 	notes := slices.Clone(process.Notes)
-	if process.Python == "" && len(process.Notes) == 0 {
-		notes = append(notes, "not a Python program, so there are no stacks, phases or steps")
-	}
 	for _, loss := range slices.Sorted(maps.Keys(process.Lost)) {
 		if text, ok := lossTexts[loss]; ok {
 			notes = append(notes, fmt.Sprintf(text, process.Lost[loss]))

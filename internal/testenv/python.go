@@ -19,6 +19,9 @@ var pythons = map[string]string{
 	"3.14t": "python314t",
 }
 
+// PythonVersions lists those whose stacks can be read.
+var PythonVersions = []string{"3.10", "3.11", "3.12", "3.13", "3.14"}
+
 // Python returns the path of a CPython interpreter: "3.10" to "3.14", or the
 // free-threaded "3.14t". Only its standard library can be relied on.
 func Python(t testing.TB, version string) string {

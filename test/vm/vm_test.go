@@ -80,7 +80,7 @@ func guestImage(t *testing.T) string {
 		r.copyTree(filepath.Join(cache, "built"))
 		r.copyTree(filepath.Join(cache, "complete"))
 		r.mkdir(filepath.Join(cache, "cuda-headers"))
-		for _, version := range []string{"3.11", "3.12", "3.13"} {
+		for _, version := range testenv.PythonVersions {
 			copyPython(r, testenv.Python(t, version))
 		}
 	})

@@ -1,6 +1,7 @@
 """Runs the scenario named on each line of input, and replies with the stack of
 each allocation that it made, innermost frame first, as traceback sees it."""
 
+import asyncio
 import functools
 import json
 import mmap
@@ -19,7 +20,11 @@ stacks = []
 
 def note(frame):
     places = traceback.walk_stack(frame)
-    stacks.append([f"{f.f_code.co_filename}:{n} {f.f_code.co_qualname}" for f, n in places])
+    stacks.append([f"{f.f_code.co_filename}:{n} {name(f.f_code)}" for f, n in places])
+
+
+def name(code):
+    return getattr(code, "co_qualname", code.co_name)
 
 
 def allocate(*_):
@@ -145,6 +150,7 @@ def recursion():
 
 def too_deep():
     descend(400)
+    descend(100, Module())
 
 
 def left(inner):
@@ -179,6 +185,35 @@ def generator_in_between():
     for _ in range(WARM):
         for items in map(allocate, range(1)), relay(map(allocate, range(WARM))):
             consume(items)
+
+
+async def task():
+    for _ in range(WARM):
+        await fetch()
+        await asyncio.sleep(0)
+        allocate()
+
+
+async def tasks():
+    await asyncio.gather(task(), task(), serve())
+
+
+def event_loop():
+    asyncio.run(tasks())
+
+
+def reused_code():
+    """Each function is freed before the next is made, and differs only in a line number."""
+    addresses = []
+    for blank_lines in list(range(5)) * 4:
+        names = {"allocate": allocate}
+        exec(compile("def made():\n" + "\n" * blank_lines + " allocate()", "made.py", "exec"), names)
+        addresses.append(id(names["made"].__code__))
+        names["made"]()
+        print("waiting", flush=True)
+        sys.stdin.readline()
+        names.clear()
+    assert len(set(addresses)) < len(addresses) / 2, "no address was reused"
 
 
 print(os.getpid(), flush=True)

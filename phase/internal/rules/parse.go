@@ -62,8 +62,11 @@ func (s *Set) parseLine(line string, number int) error {
 
 // CheckPhaseName refuses what cannot be a path of phases.
 func CheckPhaseName(name string) error {
-	if slices.Contains(strings.Split(name, "/"), "") || strings.ContainsFunc(name, unicode.IsControl) {
+	if slices.Contains(strings.Split(name, "/"), "") {
 		return errors.New("it lacks a name")
+	}
+	if strings.ContainsFunc(name, unicode.IsControl) {
+		return fmt.Errorf("the name %.60q has a control character", name)
 	}
 	return nil
 }

@@ -71,24 +71,27 @@ type KernelEventKind uint32
 
 const (
 	KernelEventKindEVENT_STACK          KernelEventKind = 0
-	KernelEventKindEVENT_INTERVAL       KernelEventKind = 1
-	KernelEventKindEVENT_FORK           KernelEventKind = 2
-	KernelEventKindEVENT_VFORK          KernelEventKind = 3
-	KernelEventKindEVENT_EXEC           KernelEventKind = 4
-	KernelEventKindEVENT_EXIT           KernelEventKind = 5
-	KernelEventKindEVENT_LIBRARY        KernelEventKind = 6
-	KernelEventKindEVENT_MAP            KernelEventKind = 7
-	KernelEventKindEVENT_UNMAP          KernelEventKind = 8
-	KernelEventKindEVENT_REMAP          KernelEventKind = 9
-	KernelEventKindEVENT_MAPPED_TENSOR  KernelEventKind = 10
-	KernelEventKindEVENT_SHM_CREATE     KernelEventKind = 11
-	KernelEventKindEVENT_SHM_RESIZE     KernelEventKind = 12
-	KernelEventKindEVENT_SHM_MAP        KernelEventKind = 13
-	KernelEventKindEVENT_SHM_CLOSE      KernelEventKind = 14
-	KernelEventKindEVENT_UNLINK         KernelEventKind = 15
-	KernelEventKindEVENT_DRIVER_RELEASE KernelEventKind = 16
-	KernelEventKindEVENT_DRIVER_RETURN  KernelEventKind = 17
-	KernelEventKindEVENT_RESERVED       KernelEventKind = 18
+	KernelEventKindEVENT_STACK_PAGE     KernelEventKind = 1
+	KernelEventKindEVENT_NATIVE_STACK   KernelEventKind = 2
+	KernelEventKindEVENT_RANGE          KernelEventKind = 3
+	KernelEventKindEVENT_INTERVAL       KernelEventKind = 4
+	KernelEventKindEVENT_FORK           KernelEventKind = 5
+	KernelEventKindEVENT_VFORK          KernelEventKind = 6
+	KernelEventKindEVENT_EXEC           KernelEventKind = 7
+	KernelEventKindEVENT_EXIT           KernelEventKind = 8
+	KernelEventKindEVENT_LIBRARY        KernelEventKind = 9
+	KernelEventKindEVENT_MAP            KernelEventKind = 10
+	KernelEventKindEVENT_UNMAP          KernelEventKind = 11
+	KernelEventKindEVENT_REMAP          KernelEventKind = 12
+	KernelEventKindEVENT_MAPPED_TENSOR  KernelEventKind = 13
+	KernelEventKindEVENT_SHM_CREATE     KernelEventKind = 14
+	KernelEventKindEVENT_SHM_RESIZE     KernelEventKind = 15
+	KernelEventKindEVENT_SHM_MAP        KernelEventKind = 16
+	KernelEventKindEVENT_SHM_CLOSE      KernelEventKind = 17
+	KernelEventKindEVENT_UNLINK         KernelEventKind = 18
+	KernelEventKindEVENT_DRIVER_RELEASE KernelEventKind = 19
+	KernelEventKindEVENT_DRIVER_RETURN  KernelEventKind = 20
+	KernelEventKindEVENT_RESERVED       KernelEventKind = 21
 )
 
 type KernelFileEvent struct {
@@ -98,6 +101,7 @@ type KernelFileEvent struct {
 	Size       uint64
 	Inode      uint64
 	FileSize   uint64
+	Offset     uint64
 	NameHash   uint64
 	Filesystem uint32
 	Descriptor uint32
@@ -113,6 +117,9 @@ type KernelFrame struct {
 	Code        uint64
 	Instruction uint64
 	Fingerprint uint64
+	Host        uint64
+	Generation  uint32
+	_           [4]byte
 }
 
 type KernelHook uint8
@@ -122,27 +129,33 @@ const (
 	KernelHookHOOK_CUDA_USAGE     KernelHook = 1
 	KernelHookHOOK_CPU_NEW        KernelHook = 2
 	KernelHookHOOK_CPU_DELETE     KernelHook = 3
-	KernelHookHOOK_MARKER         KernelHook = 4
-	KernelHookHOOK_BACKWARD       KernelHook = 5
-	KernelHookHOOK_POOL_BEGIN     KernelHook = 6
-	KernelHookHOOK_POOL_END       KernelHook = 7
-	KernelHookHOOK_DEVICE_ALLOC   KernelHook = 8
-	KernelHookHOOK_DEVICE_MAP     KernelHook = 9
-	KernelHookHOOK_ACQUIRE        KernelHook = 10
-	KernelHookHOOK_DEVICE_FREE    KernelHook = 11
-	KernelHookHOOK_DEVICE_UNMAP   KernelHook = 12
-	KernelHookHOOK_RELEASE        KernelHook = 13
-	KernelHookHOOK_SET_DEVICE     KernelHook = 14
-	KernelHookHOOK_RETAIN_CONTEXT KernelHook = 15
-	KernelHookHOOK_SET_CONTEXT    KernelHook = 16
-	KernelHookHOOK_PUSH_CONTEXT   KernelHook = 17
-	KernelHookHOOK_POP_CONTEXT    KernelHook = 18
-	KernelHookHOOK_MALLOC         KernelHook = 19
-	KernelHookHOOK_CALLOC         KernelHook = 20
-	KernelHookHOOK_REALLOC        KernelHook = 21
-	KernelHookHOOK_MEMALIGN       KernelHook = 22
-	KernelHookHOOK_POSIX_MEMALIGN KernelHook = 23
-	KernelHookHOOK_FREE           KernelHook = 24
+	KernelHookHOOK_RECORD_ENTER   KernelHook = 4
+	KernelHookHOOK_RECORD_EXIT    KernelHook = 5
+	KernelHookHOOK_MARKER         KernelHook = 6
+	KernelHookHOOK_BACKWARD       KernelHook = 7
+	KernelHookHOOK_POOL_BEGIN     KernelHook = 8
+	KernelHookHOOK_POOL_END       KernelHook = 9
+	KernelHookHOOK_NVTX_PUSH      KernelHook = 10
+	KernelHookHOOK_NVTX_POP       KernelHook = 11
+	KernelHookHOOK_CODE_FREE      KernelHook = 12
+	KernelHookHOOK_STEP           KernelHook = 13
+	KernelHookHOOK_DEVICE_ALLOC   KernelHook = 14
+	KernelHookHOOK_DEVICE_MAP     KernelHook = 15
+	KernelHookHOOK_ACQUIRE        KernelHook = 16
+	KernelHookHOOK_DEVICE_FREE    KernelHook = 17
+	KernelHookHOOK_DEVICE_UNMAP   KernelHook = 18
+	KernelHookHOOK_RELEASE        KernelHook = 19
+	KernelHookHOOK_SET_DEVICE     KernelHook = 20
+	KernelHookHOOK_RETAIN_CONTEXT KernelHook = 21
+	KernelHookHOOK_SET_CONTEXT    KernelHook = 22
+	KernelHookHOOK_PUSH_CONTEXT   KernelHook = 23
+	KernelHookHOOK_POP_CONTEXT    KernelHook = 24
+	KernelHookHOOK_MALLOC         KernelHook = 25
+	KernelHookHOOK_CALLOC         KernelHook = 26
+	KernelHookHOOK_REALLOC        KernelHook = 27
+	KernelHookHOOK_MEMALIGN       KernelHook = 28
+	KernelHookHOOK_POSIX_MEMALIGN KernelHook = 29
+	KernelHookHOOK_FREE           KernelHook = 30
 )
 
 type KernelIntervalEvent struct {
@@ -158,7 +171,7 @@ type KernelIntervalEvent struct {
 		Idle int64
 	}
 	Occasion uint32
-	_        [4]byte
+	Number   [20]int8
 }
 
 type KernelLoss uint32
@@ -192,10 +205,19 @@ const (
 	KernelOccasionALLOCATION KernelOccasion = 0
 	KernelOccasionFREE       KernelOccasion = 1
 	KernelOccasionMARKER     KernelOccasion = 2
-	KernelOccasionSAMPLE     KernelOccasion = 3
-	KernelOccasionWAKING     KernelOccasion = 4
-	KernelOccasionSLEPT      KernelOccasion = 5
+	KernelOccasionRELABEL    KernelOccasion = 3
+	KernelOccasionSTEP       KernelOccasion = 4
+	KernelOccasionSAMPLE     KernelOccasion = 5
+	KernelOccasionWAKING     KernelOccasion = 6
+	KernelOccasionSLEPT      KernelOccasion = 7
 )
+
+type KernelPageEvent struct {
+	_       structs.HostLayout
+	Header  KernelEventHeader
+	Address uint64
+	Bytes   [4096]uint8
+}
 
 type KernelProcess struct {
 	_             structs.HostLayout
@@ -203,6 +225,8 @@ type KernelProcess struct {
 	Interval      uint32
 	BackwardStack uint32
 	GlancedStacks uint32
+	NativeStacks  uint32
+	NamedRanges   uint32
 	HostPid       uint32
 	InPrivatePool bool
 	MapsPages     bool
@@ -215,8 +239,10 @@ type KernelProcess struct {
 		Free int64
 		Idle int64
 	}
-	Contexts [16]uint64
-	Lost     [5]uint64
+	Contexts  [16]uint64
+	Lost      [5]uint64
+	TickedAt  uint64
+	FreedCode [256]uint64
 }
 
 type KernelProcessEvent struct {
@@ -242,6 +268,35 @@ type KernelPythonLayout struct {
 	File         uint8
 	Name         uint8
 	LineTable    uint8
+}
+
+type KernelRangeEvent struct {
+	_      structs.HostLayout
+	Header KernelEventHeader
+	Hash   uint64
+	Id     uint32
+	Kind   KernelRangeKind
+	Name   [64]int8
+}
+
+type KernelRangeKind uint32
+
+const (
+	KernelRangeKindRANGE_RECORD KernelRangeKind = 0
+	KernelRangeKindRANGE_NVTX   KernelRangeKind = 1
+	KernelRangeKindRANGE_MARK   KernelRangeKind = 2
+)
+
+type KernelRegisters struct {
+	_       structs.HostLayout
+	Ip      uint64
+	Sp      uint64
+	Bp      uint64
+	Returns [4]struct {
+		_       structs.HostLayout
+		Slot    uint64
+		Address uint64
+	}
 }
 
 type KernelReservedEvent struct {
@@ -280,12 +335,14 @@ const (
 )
 
 type KernelStackEvent struct {
-	_      structs.HostLayout
-	Header KernelEventHeader
-	Hash   uint64
-	Outer  uint32
-	Depth  uint32
-	Frames [256]KernelFrame
+	_         structs.HostLayout
+	Header    KernelEventHeader
+	Hash      uint64
+	Outer     uint32
+	Depth     uint32
+	Ranges    [16]uint32
+	Registers KernelRegisters
+	Frames    [256]KernelFrame
 }
 
 type KernelStackInfo struct {
@@ -302,6 +359,8 @@ type KernelThread struct {
 	SeenAt             uint64
 	TopFrame           uint64
 	AnchorFrame        uint64
+	AnchorOnHeap       bool
+	_                  [7]byte
 	RootCode           uint64
 	IntervalsPaidUntil uint64
 	Python             KernelPythonLayout
@@ -309,7 +368,18 @@ type KernelThread struct {
 	_                  [3]byte
 	StateSlot          uint64
 	State              uint64
-	Call               struct {
+	Ranges             [16]struct {
+		_     structs.HostLayout
+		Id    uint32
+		Key   uint32
+		Count uint16
+		Kind  uint16
+	}
+	RangesHash   uint64
+	UnkeptRanges uint32
+	_            [4]byte
+	StepNumber   uint64
+	Call         struct {
 		_      structs.HostLayout
 		Cookie uint64
 		Args   [4]uint64
@@ -337,14 +407,52 @@ type KernelThread struct {
 	Shortcuts     [256]uint64
 	Walk          struct {
 		_          structs.HostLayout
+		Top        uint64
+		Outer      uint32
+		_          [4]byte
 		Next       uint64
 		WindowPage uint64
 		WindowLast uint64
 		Hash       uint64
 		RootCode   uint64
+		Generator  uint64
 		Depth      uint32
 		Failed     bool
 		_          [3]byte
+		Count      uint32
+		_          [4]byte
+		Cframe     uint64
+	}
+	Registers KernelRegisters
+	Unwinding struct {
+		_     structs.HostLayout
+		Ip    uint64
+		Sp    uint64
+		Bp    uint64
+		End   uint64
+		Hash  uint64
+		Page  uint64
+		Stuck bool
+		_     [7]byte
+	}
+	Naming struct {
+		_      structs.HostLayout
+		Hash   uint64
+		Length uint64
+		Text   [64]int8
+	}
+	RangeSearch struct {
+		_      structs.HostLayout
+		Wanted struct {
+			_     structs.HostLayout
+			Id    uint32
+			Key   uint32
+			Count uint16
+			Kind  uint16
+		}
+		Found     uint32
+		Innermost uint32
+		End       uint32
 	}
 	Tour struct {
 		_       structs.HostLayout
@@ -356,8 +464,24 @@ type KernelThread struct {
 		Busy    bool
 		_       [7]byte
 	}
-	Window    [4168]uint8
-	LoneFrame [72]uint8
+	Window    [4176]uint8
+	LoneFrame [80]uint8
+}
+
+type KernelUnwindBase uint32
+
+const (
+	KernelUnwindBaseBASE_END       KernelUnwindBase = 0
+	KernelUnwindBaseBASE_SP        KernelUnwindBase = 1
+	KernelUnwindBaseBASE_BP        KernelUnwindBase = 2
+	KernelUnwindBaseBASE_REALIGNED KernelUnwindBase = 3
+)
+
+type KernelUnwindRule struct {
+	_       structs.HostLayout
+	Base    KernelUnwindBase
+	Offset  int32
+	SavedBp int32
 }
 
 // Names of all BPF objects in the ELF.
@@ -368,6 +492,7 @@ const (
 	KernelMapChanges             = "changes"
 	KernelMapDescriptors         = "descriptors"
 	KernelMapEvents              = "events"
+	KernelMapGenerations         = "generations"
 	KernelMapHeapPeriods         = "heap_periods"
 	KernelMapInterpreters        = "interpreters"
 	KernelMapProcesses           = "processes"
@@ -375,6 +500,7 @@ const (
 	KernelMapSegments            = "segments"
 	KernelMapStacks              = "stacks"
 	KernelMapThreads             = "threads"
+	KernelMapUnwindRules         = "unwind_rules"
 	KernelMapWatchedNames        = "watched_names"
 	KernelProgFunctionEntry      = "function_entry"
 	KernelProgFunctionReturn     = "function_return"
@@ -395,10 +521,13 @@ const (
 	KernelVarMirrorLoss          = "mirror_loss"
 	KernelVarMirrorMemoryEvent   = "mirror_memory_event"
 	KernelVarMirrorOccasion      = "mirror_occasion"
+	KernelVarMirrorPageEvent     = "mirror_page_event"
 	KernelVarMirrorProcessEvent  = "mirror_process_event"
+	KernelVarMirrorRangeEvent    = "mirror_range_event"
 	KernelVarMirrorReservedEvent = "mirror_reserved_event"
 	KernelVarMirrorSpecialStack  = "mirror_special_stack"
 	KernelVarMirrorStackEvent    = "mirror_stack_event"
+	KernelVarNativeTensors       = "native_tensors"
 	KernelVarPidNamespace        = "pid_namespace"
 )
 
@@ -461,6 +590,7 @@ type KernelMapSpecs struct {
 	Changes      *ebpf.MapSpec `ebpf:"changes"`
 	Descriptors  *ebpf.MapSpec `ebpf:"descriptors"`
 	Events       *ebpf.MapSpec `ebpf:"events"`
+	Generations  *ebpf.MapSpec `ebpf:"generations"`
 	HeapPeriods  *ebpf.MapSpec `ebpf:"heap_periods"`
 	Interpreters *ebpf.MapSpec `ebpf:"interpreters"`
 	Processes    *ebpf.MapSpec `ebpf:"processes"`
@@ -468,6 +598,7 @@ type KernelMapSpecs struct {
 	Segments     *ebpf.MapSpec `ebpf:"segments"`
 	Stacks       *ebpf.MapSpec `ebpf:"stacks"`
 	Threads      *ebpf.MapSpec `ebpf:"threads"`
+	UnwindRules  *ebpf.MapSpec `ebpf:"unwind_rules"`
 	WatchedNames *ebpf.MapSpec `ebpf:"watched_names"`
 }
 
@@ -487,10 +618,13 @@ type KernelVariableSpecs struct {
 	MirrorLoss          *ebpf.VariableSpec `ebpf:"mirror_loss"`
 	MirrorMemoryEvent   *ebpf.VariableSpec `ebpf:"mirror_memory_event"`
 	MirrorOccasion      *ebpf.VariableSpec `ebpf:"mirror_occasion"`
+	MirrorPageEvent     *ebpf.VariableSpec `ebpf:"mirror_page_event"`
 	MirrorProcessEvent  *ebpf.VariableSpec `ebpf:"mirror_process_event"`
+	MirrorRangeEvent    *ebpf.VariableSpec `ebpf:"mirror_range_event"`
 	MirrorReservedEvent *ebpf.VariableSpec `ebpf:"mirror_reserved_event"`
 	MirrorSpecialStack  *ebpf.VariableSpec `ebpf:"mirror_special_stack"`
 	MirrorStackEvent    *ebpf.VariableSpec `ebpf:"mirror_stack_event"`
+	NativeTensors       *ebpf.VariableSpec `ebpf:"native_tensors"`
 	PidNamespace        *ebpf.VariableSpec `ebpf:"pid_namespace"`
 }
 
@@ -518,6 +652,7 @@ type KernelMaps struct {
 	Changes      *ebpf.Map `ebpf:"changes"`
 	Descriptors  *ebpf.Map `ebpf:"descriptors"`
 	Events       *ebpf.Map `ebpf:"events"`
+	Generations  *ebpf.Map `ebpf:"generations"`
 	HeapPeriods  *ebpf.Map `ebpf:"heap_periods"`
 	Interpreters *ebpf.Map `ebpf:"interpreters"`
 	Processes    *ebpf.Map `ebpf:"processes"`
@@ -525,6 +660,7 @@ type KernelMaps struct {
 	Segments     *ebpf.Map `ebpf:"segments"`
 	Stacks       *ebpf.Map `ebpf:"stacks"`
 	Threads      *ebpf.Map `ebpf:"threads"`
+	UnwindRules  *ebpf.Map `ebpf:"unwind_rules"`
 	WatchedNames *ebpf.Map `ebpf:"watched_names"`
 }
 
@@ -534,6 +670,7 @@ func (m *KernelMaps) Close() error {
 		m.Changes,
 		m.Descriptors,
 		m.Events,
+		m.Generations,
 		m.HeapPeriods,
 		m.Interpreters,
 		m.Processes,
@@ -541,6 +678,7 @@ func (m *KernelMaps) Close() error {
 		m.Segments,
 		m.Stacks,
 		m.Threads,
+		m.UnwindRules,
 		m.WatchedNames,
 	)
 }
@@ -561,10 +699,13 @@ type KernelVariables struct {
 	MirrorLoss          *ebpf.Variable `ebpf:"mirror_loss"`
 	MirrorMemoryEvent   *ebpf.Variable `ebpf:"mirror_memory_event"`
 	MirrorOccasion      *ebpf.Variable `ebpf:"mirror_occasion"`
+	MirrorPageEvent     *ebpf.Variable `ebpf:"mirror_page_event"`
 	MirrorProcessEvent  *ebpf.Variable `ebpf:"mirror_process_event"`
+	MirrorRangeEvent    *ebpf.Variable `ebpf:"mirror_range_event"`
 	MirrorReservedEvent *ebpf.Variable `ebpf:"mirror_reserved_event"`
 	MirrorSpecialStack  *ebpf.Variable `ebpf:"mirror_special_stack"`
 	MirrorStackEvent    *ebpf.Variable `ebpf:"mirror_stack_event"`
+	NativeTensors       *ebpf.Variable `ebpf:"native_tensors"`
 	PidNamespace        *ebpf.Variable `ebpf:"pid_namespace"`
 }
 

@@ -1,0 +1,200 @@
+/* Ranges that the job names: NVTX's, record_function's and memphase's own marks.
+ * Those that a thread has open are part of its stack. */
+#pragma once
+
+#include "interval.h"
+
+/* A job can make up names for ever. */
+#define MAX_NAMED_RANGES 4096
+
+INLINE bool is_digit(u8 character)
+{
+	return (u8)(character - '0') < 10;
+}
+
+/* Copies a character of the name, unless it is part of a number: "step 17" and
+ * "step 18" are one phase. A lone digit after a letter, as in "stage2", is kept. */
+static long take_character(u32 turn, struct thread **context)
+{
+	struct thread *thread = *context;
+	struct naming *naming = &thread->naming;
+	u64 from = turn, to = naming->length;
+	OPAQUE(from);
+	OPAQUE(to);
+	if (from >= RANGE_NAME_SIZE - 1 || to >= RANGE_NAME_SIZE)
+		return LOOP_BREAK;
+	u8 before = thread->window[from], character = thread->window[from + 1];
+	if (!character)
+		return LOOP_BREAK;
+	if (is_digit(character) &&
+	    ((u8)((before | 0x20) - 'a') >= 26 || is_digit(thread->window[from + 2])))
+		return LOOP_CONTINUE;
+	naming->text[to] = character;
+	naming->length = to + 1;
+	naming->hash = mix(naming->hash, character);
+	return LOOP_CONTINUE;
+}
+
+INLINE void read_name(struct thread *thread, u64 address)
+{
+	thread->naming = (struct naming){};
+	thread->window[0] = 0;
+	if (bpf_probe_read_user_str(thread->window + 1, RANGE_NAME_SIZE, address) > 0)
+		bpf_loop(RANGE_NAME_SIZE, take_character, &thread, 0);
+}
+
+/* Returns the id of the range that has just been named on the stack just walked, or zero. */
+INLINE u32 range_id(struct current *cur, enum range_kind kind, u32 stack)
+{
+	struct thread *thread = cur->thread;
+	u64 hash = mix(mix(thread->walk.hash, thread->naming.hash), kind);
+	struct stack_info *known = bpf_map_lookup_elem(&stacks, &hash);
+	if (known)
+		return known->id;
+	if (cur->process->named_ranges++ >= MAX_NAMED_RANGES)
+		return 0;
+
+	struct range_event *event =
+		BEGIN_EVENT(struct range_event, cur->process, EVENT_RANGE, stack);
+	if (!event)
+		return 0;
+	struct stack_info info = {new_stack_id()};
+	event->hash = hash;
+	event->id = info.id;
+	event->kind = kind;
+	bpf_probe_read_kernel(event->name, sizeof(event->name), thread->naming.text);
+	send(event);
+	bpf_map_update_elem(&stacks, &hash, &info, BPF_ANY);
+	return info.id;
+}
+
+INLINE struct open_range *range_at(struct thread *thread, u64 index)
+{
+	OPAQUE(index);
+	return &thread->ranges[index & (MAX_RANGES - 1)];
+}
+
+/* Finds the innermost range that is wanted, or else the innermost of its kind. */
+static long find_range(u32 index, struct thread **context)
+{
+	struct thread *thread = *context;
+	struct range_search *search = &thread->range_search;
+	struct open_range *range = range_at(thread, index), *wanted = &search->wanted;
+	if (!range->count)
+		return LOOP_CONTINUE;
+	search->end = index + 1;
+	if (range->kind != wanted->kind)
+		return LOOP_CONTINUE;
+	search->innermost = index + 1;
+	if (wanted->id ? range->id == wanted->id : range->key == wanted->key)
+		search->found = index + 1;
+	return LOOP_CONTINUE;
+}
+
+/* Closes the ranges of a kind from the one found inwards, and hashes the rest. */
+static long sweep_range(u32 index, struct thread **context)
+{
+	struct thread *thread = *context;
+	struct range_search *search = &thread->range_search;
+	struct open_range *range = range_at(thread, index);
+	if (search->found && index + 1 >= search->found && range->kind == search->wanted.kind)
+		range->count = 0;
+	if (range->count && range->id)
+		thread->ranges_hash = mix(thread->ranges_hash, range->id);
+	return LOOP_CONTINUE;
+}
+
+INLINE struct range_search *search_ranges(struct thread *thread, struct open_range wanted)
+{
+	thread->range_search = (struct range_search){wanted};
+	bpf_loop(MAX_RANGES, find_range, &thread, 0);
+	return &thread->range_search;
+}
+
+INLINE void sweep_ranges(struct thread *thread, u32 found)
+{
+	thread->range_search.found = found;
+	thread->ranges_hash = 0;
+	bpf_loop(MAX_RANGES, sweep_range, &thread, 0);
+}
+
+/* A mark is closed by name. Any other range is closed from as deep in the stack as it was opened.
+ */
+INLINE u32 range_key(struct thread *thread, enum range_kind kind)
+{
+	return kind == RANGE_MARK ? thread->naming.hash : thread->walk.depth;
+}
+
+__attribute__((noinline)) int open_range(struct process *process, struct thread *thread,
+					 enum range_kind kind, u64 name)
+{
+	if (!process || !thread)
+		return 0;
+	struct current *cur = &(struct current){process, thread};
+	u32 stack = observe(cur, MARKER);
+	if (stack == STACK_UNKNOWN)
+		return 0;
+	read_name(thread, name);
+	struct open_range range = {range_id(cur, kind, stack), range_key(thread, kind), 1, kind};
+
+	struct range_search *search = search_ranges(thread, range);
+	if (range.id && search->found && kind == RANGE_MARK) {
+		/* Several coroutines are in it. */
+		range_at(thread, search->found - 1)->count++;
+		return 0;
+	}
+	if (range.id && search->found) {
+		/* It was never closed, nor those inside: an exception skips NVTX's pop. */
+		sweep_ranges(thread, search->found);
+		search_ranges(thread, range);
+	}
+	if (search->end < MAX_RANGES)
+		*range_at(thread, search->end) = range;
+	else if (kind != RANGE_MARK)
+		thread->unkept_ranges++;
+	sweep_ranges(thread, 0);
+	observe(cur, RELABEL);
+	return 0;
+}
+
+__attribute__((noinline)) int close_range(struct process *process, struct thread *thread,
+					  enum range_kind kind, u64 name)
+{
+	if (!process || !thread)
+		return 0;
+	struct current *cur = &(struct current){process, thread};
+	if (kind != RANGE_MARK && thread->unkept_ranges) {
+		thread->unkept_ranges--;
+		return 0;
+	}
+	u32 stack = observe(cur, MARKER);
+	read_name(thread, name);
+	struct range_search *search =
+		search_ranges(thread, (struct open_range){0, range_key(thread, kind), 1, kind});
+	if (kind == RANGE_MARK && search->found)
+		range_at(thread, search->found - 1)->count--;
+	sweep_ranges(thread, kind == RANGE_MARK ? 0 : search->found ?: search->innermost);
+	if (stack != STACK_UNKNOWN)
+		observe(cur, RELABEL);
+	return 0;
+}
+
+/* python/memphase.py calls access(2) with these modes, which the kernel refuses
+ * before it looks at the path. */
+enum mark {
+	MARK_BEGIN = 0x4d500008,
+	MARK_END = 0x4d500010,
+	MARK_STEP = 0x4d500018,
+};
+
+INLINE void on_mark(struct current *cur, enum mark mark, u64 text)
+{
+	if (mark == MARK_BEGIN) {
+		open_range(cur->process, cur->thread, RANGE_MARK, text);
+	} else if (mark == MARK_END) {
+		close_range(cur->process, cur->thread, RANGE_MARK, text);
+	} else if (mark == MARK_STEP) {
+		cur->thread->step_number = text;
+		observe(cur, STEP);
+	}
+}

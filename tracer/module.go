@@ -1,0 +1,133 @@
+package tracer
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"strings"
+	"weak"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/books"
+	"github.com/memphase/memphase/tracer/internal/native"
+)
+
+// A module is any file of code that a process has mapped. It is opened at once
+// and read only when a stack needs it, so it may be deleted, or outlive the process.
+type module struct {
+	*native.Module
+	file *os.File
+	// frames and functions are only for the goroutine that drains.
+	frames    map[uint64][]record.Frame
+	functions map[native.Symbol]*record.Function
+}
+
+// A file can be written anew in place.
+type moduleID struct {
+	fileID
+	size    int64
+	written unix.Timespec
+}
+
+// modules lets all processes share each module. The collector closes those that none has any more.
+type modules map[moduleID]weak.Pointer[module]
+
+// open returns the file that a process has mapped at exactly some range, or nil.
+func (ms modules) open(pid int, r books.Range) *module {
+	file, err := openMapped(pid, r)
+	if err != nil {
+		return nil
+	}
+	var stat unix.Stat_t
+	path, err := os.Readlink(descriptorPath(file))
+	if err := errors.Join(err, unix.Fstat(int(file.Fd()), &stat)); err != nil {
+		file.Close()
+		return nil
+	}
+	id := moduleID{fileID{stat.Dev, stat.Ino}, stat.Size, stat.Mtim}
+	if m := ms[id].Value(); m != nil {
+		file.Close()
+		return m
+	}
+
+	maps.DeleteFunc(ms, func(_ moduleID, m weak.Pointer[module]) bool { return m.Value() == nil })
+	m := &module{
+		Module: native.Open(file, strings.TrimSuffix(path, " (deleted)")), file: file,
+		frames: make(map[uint64][]record.Frame), functions: make(map[native.Symbol]*record.Function),
+	}
+	ms[id] = weak.Make(m)
+	return m
+}
+
+func (ms modules) close() error {
+	var errs []error
+	for _, pointer := range ms {
+		if m := pointer.Value(); m != nil {
+			errs = append(errs, m.Close())
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// openMapped opens the very file that is mapped, and so never a path that the job chose.
+func openMapped(pid int, r books.Range) (*os.File, error) {
+	mapped := fmt.Sprintf("/proc/%d/map_files/%x-%x", pid, r.Start, r.Start+r.Size)
+	if info, err := os.Stat(mapped); err == nil && !info.Mode().IsRegular() {
+		return nil, errors.New("not a regular file")
+	}
+	return os.OpenFile(mapped, os.O_RDONLY|unix.O_NONBLOCK, 0)
+}
+
+func descriptorPath(file *os.File) string {
+	return fmt.Sprintf("/proc/self/fd/%d", file.Fd())
+}
+
+var unknownCode = []record.Frame{{Function: &record.Function{Kind: record.NativeCode, Name: record.UnknownFunction}}}
+
+// framesAt returns the frames at an offset, inlined ones first. root is as for [native.Module.Symbolize].
+func (m *module) framesAt(offset uint64, root string) []record.Frame {
+	if m == nil {
+		return unknownCode
+	}
+	if m.frames[offset] != nil {
+		return m.frames[offset]
+	}
+	symbols := m.Symbolize(offset, root)
+	if symbols == nil {
+		symbols = []native.Symbol{{Name: record.UnknownFunction}}
+	}
+	for _, s := range symbols {
+		key := native.Symbol{Name: s.Name, File: s.File}
+		if m.functions[key] == nil {
+			m.functions[key] = &record.Function{Kind: record.NativeCode, File: s.File, Name: s.Name, Module: m.Path()}
+		}
+		m.frames[offset] = append(m.frames[offset], record.Frame{Function: m.functions[key], Line: s.Line, Position: int(offset)})
+	}
+	return m.frames[offset]
+}
+
+// A text is a mapping of code.
+type text struct {
+	role role
+	// module is nil if the file could not be opened.
+	module *module
+	// base is the address at which the start of the file would be.
+	base uint64
+}
+
+// mapText notes a mapping of code, from some offset in its file on.
+func (t *Tracer) mapText(p *process, r books.Range, offset uint64, role role) text {
+	mapped := text{role, t.modules.open(p.PID, r), r.Start - offset}
+	old, _ := p.text.At(r.Start)
+	if mapped.module == nil && old.base == mapped.base {
+		mapped.module = old.module
+	}
+	if old.module != mapped.module || old.base != mapped.base {
+		t.forgetRules(p, r)
+	}
+	p.text.Set(r, mapped)
+	return mapped
+}

@@ -1,0 +1,138 @@
+package tracer
+
+import (
+	"fmt"
+	"hash/maphash"
+	"slices"
+
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/bpf"
+)
+
+// A draft is a stack whose native frames have no names yet. To name them can take
+// a second, and most stacks never hold memory for long enough to be in a record.
+// Until then the stack has only Python's frames.
+type draft struct {
+	stack *record.Stack
+	pid   int
+	parts []part
+}
+
+// A part is a frame of Python's, or else a native one.
+type part struct {
+	python record.Frame
+	module *module
+	offset uint64
+}
+
+// nativeStack returns the stack of an event that has native frames as well as some of Python's.
+func (t *Tracer) nativeStack(p *process, event *bpf.KernelStackEvent, python []hostedFrame) *record.Stack {
+	var host uint64
+	if i := slices.IndexFunc(python, func(f hostedFrame) bool { return f.host != 0 }); i >= 0 {
+		host = python[i].host
+	}
+	natives := t.unwind(p, event.Header.Thread, &event.Registers, host)
+	if python == nil && slices.ContainsFunc(natives, func(f nativeFrame) bool { return f.role == interpreter }) {
+		p.proof.blind++
+	}
+
+	parts := interleave(natives, python)
+	var hash maphash.Hash
+	hash.SetSeed(t.stacks.seed)
+	for _, part := range parts {
+		maphash.WriteComparable(&hash, part)
+	}
+	// A stack is sent again and again until the kernel has its rules.
+	key := hash.Sum64()
+	if p.nativeStacks[key] == nil {
+		stack := &record.Stack{Frames: unhosted(python)}
+		p.nativeStacks[key], t.drafts[stack] = stack, &draft{stack, p.PID, parts}
+	}
+	return p.nativeStacks[key]
+}
+
+// interleave puts each run of Python's frames in the place of the native frame that
+// runs it. Of the interpreter's other frames, it keeps only those that the innermost has called.
+func interleave(natives []nativeFrame, python []hostedFrame) (parts []part) {
+	inPython := false
+	for _, f := range natives {
+		hosts := false
+		for {
+			last := slices.IndexFunc(python, func(f hostedFrame) bool { return f.host != 0 })
+			if last < 0 || python[last].host >= f.end {
+				break
+			}
+			for _, frame := range python[:last+1] {
+				parts = append(parts, part{python: frame.Frame})
+			}
+			python, hosts, inPython = python[last+1:], true, true
+		}
+		startsThread := f.role == glibc && !slices.ContainsFunc(python, func(f hostedFrame) bool { return f.host != 0 })
+		if !hosts && (!inPython || f.role != interpreter && !startsThread) {
+			parts = append(parts, part{module: f.module, offset: f.offset})
+		}
+	}
+	for _, frame := range python {
+		parts = append(parts, part{python: frame.Frame})
+	}
+	return parts
+}
+
+// takeDrafts returns the drafts of the stacks in an update.
+func (t *Tracer) takeDrafts(update *record.Update) (drafts []*draft) {
+	take := func(stack *record.Stack) {
+		if d := t.drafts[stack]; d != nil {
+			drafts = append(drafts, d)
+			delete(t.drafts, stack)
+		}
+	}
+	for _, interval := range update.Intervals {
+		for _, change := range interval.Changes {
+			take(change.Stack)
+		}
+	}
+	for _, file := range update.SharedFiles {
+		take(file.Stack)
+	}
+	return drafts
+}
+
+// finish gives the stack all its frames. It needs no lock.
+func (d *draft) finish() {
+	root := ""
+	if alive(d.pid) {
+		root = fmt.Sprintf("/proc/%d/root", d.pid)
+	}
+	var frames []record.Frame
+	for _, part := range d.parts {
+		if part.python.Function != nil {
+			frames = append(frames, part.python)
+		} else {
+			frames = append(frames, part.module.framesAt(part.offset, root)...)
+		}
+	}
+	d.stack.Frames = frames
+}
+
+// probeSteps probes the functions of a native program whose calls are its steps.
+func (t *Tracer) probeSteps(p *process, program *module) {
+	if t.step.Match == nil || p.stepLinks != nil || program == nil {
+		return
+	}
+	// A pattern that matches more is not meant for this program.
+	const most = 16
+	offsets := program.FunctionsWith(t.step.Word, t.step.Match)
+	if len(offsets) == 0 || len(offsets) > most {
+		return
+	}
+	var probes []probe
+	for _, offset := range offsets {
+		found := probe{target: targetOf(bpf.KernelHookHOOK_STEP)}
+		found.Offset = offset
+		probes = append(probes, found)
+	}
+	var err error
+	if p.stepLinks, err = t.kernel.probe(&library{file: program.file}, probes, p.PID); err != nil && !gone(err) {
+		p.note("cannot probe the function of the steps: %v", err)
+	}
+}
