@@ -7,6 +7,8 @@
 #   python314, python314t  CPython 3.14, and its free-threaded build
 #   torch-cpu              CPU PyTorch and Transformers on CPython 3.12 (2 GB)
 #   torch-cuda             CUDA PyTorch on CPython 3.13 (10 GB)
+#   frameworks             torch-cpu with Accelerate and Lightning
+#   ray                    Ray and CPU PyTorch on CPython 3.13
 #   cuda-headers           what test/standin compiles against
 #   nvidia-libraries       NVIDIA's own libcuda and libcudart, to place probes on
 #   allocators             jemalloc and tcmalloc
@@ -185,6 +187,9 @@ provision_with_conda() {
 	python314t) ensure "$1" "$1" conda_env 'python=3.14.*=*_cp314t' ;;
 	torch-cpu) ensure "$1" "$1" conda_env python=3.12 'pytorch=2.13.0=cpu*' numpy transformers ;;
 	torch-cuda) ensure "$1" "$1" conda_env python=3.13 'pytorch=2.10.0=cuda129*' numpy ;;
+	frameworks) ensure "$1" "$1" conda_env python=3.12 'pytorch=2.13.0=cpu*' numpy transformers=5.17 accelerate=1.13 lightning=2.6 ;;
+	# Ray's build and PyTorch 2.13's need different versions of Abseil.
+	ray) ensure "$1" "$1" conda_env python=3.13 'pytorch=2.10.0=cpu*' numpy ray-core=2.54 ;;
 	cuda-headers) ensure "$1" "$1" conda_env --no-deps cuda-{cudart,crt}-dev_linux-64=12.9 ;;
 	nvidia-libraries) ensure "$1" "$1" conda_env --no-deps cuda-compat-impl=575.57.08 cuda-cudart{,_linux-64}=12.9 ;;
 	allocators) ensure "$1" "$1" conda_env jemalloc gperftools ;;
@@ -201,6 +206,8 @@ provision_with_pip() {
 	python3*) ensure "$1" "$1" pip_env "python3.${1#python3}" ;;
 	torch-cpu) ensure "$1" "$1" pip_env python3.12 torch==2.13.0 numpy transformers ;;
 	torch-cuda) ensure "$1" "$1" pip_env python3.13 torch==2.10.0 numpy ;;
+	frameworks) ensure "$1" "$1" pip_env python3.12 torch==2.13.0 numpy 'transformers==5.17.*' 'accelerate==1.13.*' 'lightning==2.6.*' ;;
+	ray) ensure "$1" "$1" pip_env python3.13 torch==2.10.0 numpy 'ray==2.54.*' ;;
 	cuda-headers) ensure "$1" "$1" pip_cuda_headers nvidia-cuda-{runtime,nvcc}-cu12=='12.9.*' ;;
 	nvidia-libraries) ensure "$1" "$1" pip_cuda_runtime nvidia-cuda-runtime-cu12=='12.9.*' ;;
 	allocators) note "skipping $1: the tests will look for the system's" ;;
@@ -214,7 +221,7 @@ provision_with_pip() {
 
 provision() {
 	case $1 in
-	python31[014] | python314t | torch-cpu | torch-cuda | cuda-headers | nvidia-libraries | allocators | jaeger-ui | tools)
+	python31[014] | python314t | torch-cpu | torch-cuda | frameworks | ray | cuda-headers | nvidia-libraries | allocators | jaeger-ui | tools)
 		if [[ $conda ]]; then
 			provision_with_conda "$1"
 		else
@@ -253,7 +260,7 @@ exec {lock}>"$cache/lock"
 flock "$lock"
 
 (($#)) || set -- python3{10,11,14,14t} torch-cpu torch-cuda cuda-headers nvidia-libraries allocators mimalloc \
-	jaeger jaeger-ui linux-6.1 linux-6.12
+	frameworks ray jaeger jaeger-ui linux-6.1 linux-6.12
 for part; do
 	provision "$part"
 done

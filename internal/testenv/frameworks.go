@@ -1,0 +1,26 @@
+package testenv
+
+import "testing"
+
+// Frameworks returns a CPU build of PyTorch with the Hugging Face Trainer and Lightning.
+func Frameworks(t testing.TB) Torch {
+	t.Helper()
+	return Torch{
+		Python: provisioned(t, "frameworks", "frameworks/bin/python"),
+		Env:    []string{"HF_HUB_OFFLINE=1", "HF_HUB_DISABLE_TELEMETRY=1"},
+	}
+}
+
+// Ray returns a CPU build of PyTorch with Ray. Ray may listen on every interface,
+// so run it in a network namespace of its own.
+func Ray(t testing.TB) Torch {
+	t.Helper()
+	return Torch{
+		Python: provisioned(t, "ray", "ray/bin/python"),
+		Env: []string{
+			"RAY_USAGE_STATS_ENABLED=0",
+			// On Linux too, this makes loopback the node's address, where Ray would look for a route out.
+			"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0",
+		},
+	}
+}
