@@ -141,16 +141,16 @@ func (j frameworkJob) trace(t *testing.T, by mode) (*trace, frameworkTruth) {
 		truth.PIDs = map[string]int{"": tr.main(t).PID}
 	}
 
-	want := tr.truth.Steps
+	want, least := tr.truth.Steps, tr.truth.Steps
 	if tr.job != tr.memphase {
-		want-- // The step that an attach lands in is not seen whole.
+		least-- // The step that an attach lands in counts only if one of its micro-batches is seen to begin.
 	}
 	for name := range j.leaks {
 		i := slices.IndexFunc(tr.Processes, func(p reportedProcess) bool { return p.PID == truth.PIDs[name] })
 		if i < 0 {
 			t.Fatalf("process %q, pid %d, is not in the report", name, truth.PIDs[name])
 		}
-		if got := tr.Processes[i].Steps; got != want {
+		if got := tr.Processes[i].Steps; got < least || got > want {
 			t.Errorf("counted %d steps in process %q, want %d", got, name, want)
 		}
 	}
