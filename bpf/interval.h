@@ -3,6 +3,7 @@
 
 #include "event.h"
 #include "frames.h"
+#include "open_ranges.h"
 
 /* By a hash of the process and the frames. */
 struct {
@@ -53,6 +54,14 @@ INLINE u32 new_stack_id(void)
 	return __sync_add_and_fetch(&last_stack_id, 1);
 }
 
+static long copy_range(u32 turn, struct copying *context)
+{
+	u64 index = turn;
+	OPAQUE(index);
+	context->event->ranges[index & (MAX_RANGES - 1)] = range_in_stack(context->thread, turn);
+	return LOOP_CONTINUE;
+}
+
 /* Returns an event with the stack that has just been hashed, or NULL. */
 INLINE struct stack_event *begin_stack_event(struct current *cur, enum event_kind kind, u32 id,
 					     u64 hash)
@@ -63,12 +72,7 @@ INLINE struct stack_event *begin_stack_event(struct current *cur, enum event_kin
 		return NULL;
 	event->hash = hash;
 	event->outer = thread->walk.outer;
-	for (int i = 0; i < MAX_RANGES; i++) {
-		/* Without a branch, which the verifier would follow both ways for each. */
-		u64 open = -(u64)thread->ranges[i].count;
-		OPAQUE(open);
-		event->ranges[i] = thread->ranges[i].id & open >> 32;
-	}
+	bpf_loop(MAX_RANGES, copy_range, &(struct copying){thread, event}, 0);
 	copy_frames(thread, event);
 	return event;
 }
@@ -176,6 +180,8 @@ __attribute__((noinline)) u32 observe_thread(struct process *process, struct thr
 	if (torn || pointless)
 		return STACK_UNKNOWN;
 
+	if (occasion == RELABEL || (thread->ranges_hash && thread->ranges_task != walk->task))
+		hash_ranges(thread);
 	u64 hash = walk->hash ^ thread->ranges_hash;
 	struct stack_info *info = bpf_map_lookup_elem(&stacks, &hash);
 	if (!info && occasion >= SAMPLE && process->glanced_stacks++ >= MAX_GLANCED_STACKS)

@@ -34,6 +34,9 @@ struct walk {
 	u64 hash;
 	u64 root_code;
 	u64 generator;
+	/* Stands for the outermost coroutine or generator, or is zero. */
+	u32 task;
+	u64 other_ranges;
 	u32 depth;
 	bool failed;
 	/* For the walks that follow: frames to skip or frames copied, and the next CFrame. */
@@ -59,6 +62,8 @@ struct open_range {
 	u32 id;
 	/* What closes it. */
 	u32 key;
+	/* As in struct walk, or ANY_TASK. */
+	u32 task;
 	/* Zero for a free slot. */
 	u16 count;
 	u16 kind;
@@ -68,8 +73,11 @@ struct open_range {
 struct range_search {
 	struct open_range wanted;
 	u32 found;
+	/* The innermost of its kind and task, and the like of it in any task. */
 	u32 innermost;
+	u32 alike;
 	u32 end;
+	u32 hole;
 };
 
 struct naming {
@@ -112,7 +120,9 @@ struct thread {
 	u64 state;
 
 	struct open_range ranges[MAX_RANGES];
+	/* Their hash, and the task that it holds for. */
 	u64 ranges_hash;
+	u32 ranges_task;
 	/* How many more are open than there is room for. */
 	u32 unkept_ranges;
 	/* The text of the number that goes with a STEP. */

@@ -167,7 +167,7 @@ INLINE void decode_frame_object(const struct python_layout *layout, const u8 *by
 		.code = word_at(bytes, layout->code - FRAME_OBJECT_HEAD),
 		.previous = word_at(bytes, layout->previous - FRAME_OBJECT_HEAD),
 		.instruction = *(const u32 *)(bytes + FRAME_SIZE - 8),
-		.owner = OWNER_FRAME_OBJECT,
+		.owner = *(const u64 *)(bytes + 64) ? OWNER_GENERATOR : OWNER_FRAME_OBJECT,
 		.from_c = true,
 	};
 }
@@ -245,7 +245,7 @@ INLINE u64 generation_of(struct process *process, u64 code)
 	return generation ? *generation : 0;
 }
 
-INLINE void add_to_hash(struct current *cur, const struct python_frame *frame)
+INLINE void add_to_hash(struct current *cur, u64 address, const struct python_frame *frame)
 {
 	struct walk *walk = &cur->thread->walk;
 	u64 generation = generation_of(cur->process, frame->code);
@@ -253,6 +253,8 @@ INLINE void add_to_hash(struct current *cur, const struct python_frame *frame)
 		mix(walk->hash + generation * HASH_FACTOR, frame->instruction ^ frame->code << 17);
 	walk->root_code = frame->code;
 	walk->depth++;
+	if (frame->owner == OWNER_GENERATOR)
+		walk->task = address >> 3;
 }
 
 static long hash_frame_object(u32 index, struct current *cur)
@@ -263,7 +265,7 @@ static long hash_frame_object(u32 index, struct current *cur)
 		walk->failed = true;
 		return LOOP_BREAK;
 	}
-	add_to_hash(cur, &frame);
+	add_to_hash(cur, walk->next, &frame);
 	walk->next = frame.previous;
 	return frame.previous ? LOOP_CONTINUE : LOOP_BREAK;
 }
@@ -280,7 +282,7 @@ static long hash_frame(u32 index, struct current *cur)
 		goto failed;
 	walk->next = frame.previous;
 	if (frame.owner < OWNER_C_STACK)
-		add_to_hash(cur, &frame);
+		add_to_hash(cur, address, &frame);
 	if (!frame.previous)
 		return LOOP_BREAK;
 	if (address - frame.previous < PAGE_SIZE)

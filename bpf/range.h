@@ -1,5 +1,4 @@
-/* Ranges that the job names: NVTX's, record_function's and memphase's own marks.
- * Those that a thread has open are part of its stack. */
+/* Ranges that the job names: NVTX's, record_function's and memphase's own marks. */
 #pragma once
 
 #include "interval.h"
@@ -68,39 +67,26 @@ INLINE u32 range_id(struct current *cur, enum range_kind kind, u32 stack)
 	return info.id;
 }
 
-INLINE struct open_range *range_at(struct thread *thread, u64 index)
-{
-	OPAQUE(index);
-	return &thread->ranges[index & (MAX_RANGES - 1)];
-}
-
-/* Finds the innermost range that is wanted, or else the innermost of its kind. */
 static long find_range(u32 index, struct thread **context)
 {
 	struct thread *thread = *context;
 	struct range_search *search = &thread->range_search;
 	struct open_range *range = range_at(thread, index), *wanted = &search->wanted;
-	if (!range->count)
+	if (!range->count) {
+		search->hole = index + 1;
 		return LOOP_CONTINUE;
+	}
 	search->end = index + 1;
 	if (range->kind != wanted->kind)
 		return LOOP_CONTINUE;
+	bool alike = wanted->id ? range->id == wanted->id : range->key == wanted->key;
+	if (alike && (!search->alike || range->task == ANY_TASK))
+		search->alike = index + 1;
+	if (range->task != wanted->task)
+		return LOOP_CONTINUE;
 	search->innermost = index + 1;
-	if (wanted->id ? range->id == wanted->id : range->key == wanted->key)
+	if (alike)
 		search->found = index + 1;
-	return LOOP_CONTINUE;
-}
-
-/* Closes the ranges of a kind from the one found inwards, and hashes the rest. */
-static long sweep_range(u32 index, struct thread **context)
-{
-	struct thread *thread = *context;
-	struct range_search *search = &thread->range_search;
-	struct open_range *range = range_at(thread, index);
-	if (search->found && index + 1 >= search->found && range->kind == search->wanted.kind)
-		range->count = 0;
-	if (range->count && range->id)
-		thread->ranges_hash = mix(thread->ranges_hash, range->id);
 	return LOOP_CONTINUE;
 }
 
@@ -111,11 +97,20 @@ INLINE struct range_search *search_ranges(struct thread *thread, struct open_ran
 	return &thread->range_search;
 }
 
-INLINE void sweep_ranges(struct thread *thread, u32 found)
+static long sweep_range(u32 index, struct thread **context)
 {
-	thread->range_search.found = found;
-	thread->ranges_hash = 0;
-	bpf_loop(MAX_RANGES, sweep_range, &thread, 0);
+	struct range_search *search = &(*context)->range_search;
+	struct open_range *range = range_at(*context, index);
+	if (index + 1 >= search->found && range->kind == search->wanted.kind &&
+	    range->task == search->wanted.task)
+		range->count = 0;
+	return LOOP_CONTINUE;
+}
+
+/* Closes the range that was found, and those of its kind and task inside it. */
+INLINE void sweep_ranges(struct thread *thread)
+{
+	bpf_loop(thread->range_search.found ? MAX_RANGES : 0, sweep_range, &thread, 0);
 }
 
 /* A mark is closed by name. Any other range is closed from as deep in the stack as it was opened.
@@ -131,28 +126,29 @@ __attribute__((noinline)) int open_range(struct process *process, struct thread 
 	if (!process || !thread)
 		return 0;
 	struct current *cur = &(struct current){process, thread};
-	u32 stack = observe(cur, MARKER);
+	u32 stack = on_autograd_thread() ? STACK_UNKNOWN : observe(cur, MARKER);
 	if (stack == STACK_UNKNOWN)
 		return 0;
 	read_name(thread, name);
-	struct open_range range = {range_id(cur, kind, stack), range_key(thread, kind), 1, kind};
+	struct open_range range = {range_id(cur, kind, stack), range_key(thread, kind),
+				   thread->walk.task, 1, kind};
 
 	struct range_search *search = search_ranges(thread, range);
-	if (range.id && search->found && kind == RANGE_MARK) {
-		/* Several coroutines are in it. */
-		range_at(thread, search->found - 1)->count++;
-		return 0;
-	}
 	if (range.id && search->found) {
 		/* It was never closed, nor those inside: an exception skips NVTX's pop. */
-		sweep_ranges(thread, search->found);
+		sweep_ranges(thread);
 		search_ranges(thread, range);
 	}
-	if (search->end < MAX_RANGES)
-		*range_at(thread, search->end) = range;
-	else if (kind != RANGE_MARK)
+	if (search->end < MAX_RANGES || search->hole) {
+		*range_at(thread, search->end < MAX_RANGES ? search->end : search->hole - 1) =
+			range;
+	} else if (range.id && search->alike) {
+		struct open_range *shared = range_at(thread, search->alike - 1);
+		shared->task = ANY_TASK;
+		shared->count++;
+	} else if (kind != RANGE_MARK) {
 		thread->unkept_ranges++;
-	sweep_ranges(thread, 0);
+	}
 	observe(cur, RELABEL);
 	return 0;
 }
@@ -163,19 +159,24 @@ __attribute__((noinline)) int close_range(struct process *process, struct thread
 	if (!process || !thread)
 		return 0;
 	struct current *cur = &(struct current){process, thread};
+	if (on_autograd_thread())
+		return 0;
 	if (kind != RANGE_MARK && thread->unkept_ranges) {
 		thread->unkept_ranges--;
 		return 0;
 	}
-	u32 stack = observe(cur, MARKER);
+	observe(cur, MARKER);
 	read_name(thread, name);
 	struct range_search *search =
-		search_ranges(thread, (struct open_range){0, range_key(thread, kind), 1, kind});
-	if (kind == RANGE_MARK && search->found)
-		range_at(thread, search->found - 1)->count--;
-	sweep_ranges(thread, kind == RANGE_MARK ? 0 : search->found ?: search->innermost);
-	if (stack != STACK_UNKNOWN)
-		observe(cur, RELABEL);
+		search_ranges(thread, (struct open_range){0, range_key(thread, kind),
+							  thread->walk.task, 1, kind});
+	/* Failing its own, this is the nearest that it can be. */
+	if (!search->found && search->alike)
+		range_at(thread, search->alike - 1)->count--;
+	else if (!search->found && kind != RANGE_MARK)
+		search->found = search->innermost;
+	sweep_ranges(thread);
+	observe(cur, RELABEL);
 	return 0;
 }
 

@@ -305,7 +305,8 @@ struct stack_event {
 	u32 outer;
 	/* Past MAX_FRAMES, frames go round and round the upper half of the array. */
 	u32 depth;
-	/* The ids of the open ranges, outermost first, with gaps. */
+	/* The ids of the open ranges, outermost first, with gaps. The top bit is set
+	 * for one that another coroutine has opened. */
 	u32 ranges[MAX_RANGES];
 	/* Set for an EVENT_NATIVE_STACK, whose pages the thread has just sent. */
 	struct registers registers;

@@ -26,11 +26,15 @@ func (p *Process) confidence(doubts ...bool) Confidence {
 	return []Confidence{High, Medium, Low}[min(n, 2)]
 }
 
-func (t trend) describe(timeline *phase.Timeline) string {
-	unit := "step"
+func unitOf(timeline *phase.Timeline) string {
 	if timeline.Windows {
-		unit = "window"
+		return "window"
 	}
+	return "step"
+}
+
+func (t trend) describe(timeline *phase.Timeline) string {
+	unit := unitOf(timeline)
 	var how string
 	switch gaps := t.gaps(); {
 	case slices.Max(gaps) == 1:

@@ -152,12 +152,14 @@ func (p *Process) heapLeaks(sites []*site, steps int) (findings []Finding) {
 		f.Pool.Layer, f.BytesPerStep = record.Heap, int64(math.Ceil(rate))
 		f.FirstStep = p.heapOnset(w.First, counted)
 		f.Bytes = f.BytesPerStep * int64(steps-f.FirstStep+1)
-		f.Evidence = fmt.Sprintf("malloc was sampled for %d steps from step %d, in which this line kept about %s more blocks, of %s on average; "+
-			"the heap's counters grow too", span+1, p.Timeline.NameOf(w.First), humanize.Comma(grown.blocks), size(grown.bytes/max(grown.blocks, 1)))
+		f.Evidence = fmt.Sprintf("malloc was sampled for %d %ss from %[2]s %d, in which this line kept about %s more blocks, of %s on average; "+
+			"the heap's counters grow too", span+1, unitOf(p.Timeline), p.Timeline.NameOf(w.First), humanize.Comma(grown.blocks), size(grown.bytes/max(grown.blocks, 1)))
 		// The window showed every turn of the loop. If other steps are much longer, they are several.
 		if all, _ := p.heapGrown(); p.stepsMergedOutside(w) && all > f.Bytes {
 			f.Bytes = int64(float64(all) * float64(grown.bytes) / float64(total))
-			f.Evidence += "; outside that time the steps were too short to count"
+			if !p.Timeline.Windows {
+				f.Evidence += "; outside that time the steps were too short to count"
+			}
 		}
 		f.Confidence = p.confidence(span < 5, span < 8, grown.bytes < 8*minSamples*w.Period)
 		f.Advice = advice(&f, true)

@@ -46,16 +46,19 @@ type Settings struct {
 
 // Check returns what is wrong with the settings themselves.
 func (s *Settings) Check() error {
+	if err := s.CheckRules(); err != nil || !otlp.Configured(s.Endpoint) {
+		return err
+	}
+	return otlp.CheckEndpoint(s.Endpoint)
+}
+
+// CheckRules is Check for the settings that [Settings.Survey] uses.
+func (s *Settings) CheckRules() error {
 	if s.Duration < 0 {
 		return fmt.Errorf("--duration %v is negative: give a length of time, such as 90s or 10m", s.Duration)
 	}
-	if _, err := phase.NewRules(s.Phases, s.Step, s.RuleFiles...); err != nil {
-		return err
-	}
-	if otlp.Configured(s.Endpoint) {
-		return otlp.CheckEndpoint(s.Endpoint)
-	}
-	return nil
+	_, err := phase.NewRules(s.Phases, s.Step, s.RuleFiles...)
+	return err
 }
 
 // A Monitor traces jobs. Each of its methods returns when its context ends, and

@@ -105,7 +105,9 @@ type candidate struct {
 // calls into PyTorch's phases.
 type callee struct {
 	regularity
-	callees map[*record.Function]*regularity
+	// position is where the loop was first seen to call it.
+	position int
+	callees  map[*record.Function]*regularity
 }
 
 // A regularity counts the iterations in which something happened.
@@ -202,7 +204,7 @@ func (loop enclosure) noteWork(s *sighting, i int) {
 	}
 	c := loop.callees[function]
 	if c == nil {
-		c = &callee{callees: make(map[*record.Function]*regularity)}
+		c = &callee{position: s.frames[loop.depth].Position, callees: make(map[*record.Function]*regularity)}
 		loop.callees[function], loop.firstCallee = c, cmp.Or(loop.firstCallee, function)
 	}
 	c.note(loop.iterations)

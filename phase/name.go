@@ -42,12 +42,8 @@ type term struct {
 func (p plan) terms(v *view) (terms []term) {
 	ruled := false
 	for i, f := range v.frames {
-		switch rule := f.phase; {
-		case rule == nil:
-		case rule.Set == &p.rules.user:
-			terms, ruled = append(terms, term{rule.Phase, byUser, i, rule.Set}), true
-		default:
-			terms = append(terms, term{rule.Phase, "the rules for " + rule.Set.Name, i, rule.Set})
+		if rule := f.phase; rule != nil {
+			terms = append(terms, term{rule.Phase, p.rules.origin(rule.Set), i, rule.Set})
 			ruled = ruled || rule.Set != rules.Base()
 		}
 	}

@@ -52,7 +52,7 @@ func (p plan) String() string {
 	switch p.source {
 	case fromRule:
 		if p.steps != &p.rules.user {
-			return "the rules for " + p.steps.Name
+			return p.rules.origin(p.steps)
 		}
 		return "calls of " + p.rules.userSteps()
 	case fromMarks:

@@ -81,6 +81,19 @@ func NewRules(phases []string, step string, files ...record.RuleFile) (*Rules, e
 	return r, nil
 }
 
+// sets returns all rules, strongest first.
+func (r *Rules) sets() []*rules.Set {
+	return slices.Concat([]*rules.Set{&r.user}, rules.Frameworks(), []*rules.Set{rules.Base()})
+}
+
+// origin names a set for the user.
+func (r *Rules) origin(set *rules.Set) string {
+	if set == &r.user {
+		return byUser
+	}
+	return "the rules for " + set.Name
+}
+
 // NativeStep returns a test for the names of the native functions whose calls the
 // user takes for steps, or nil if there can be none. Each such name has word in it.
 func (r *Rules) NativeStep() (match func(name string) bool, word string) {
@@ -126,7 +139,7 @@ func (r *Rules) role(f *record.Function) *role {
 		return cached.(*role) //nolint:forcetypeassert // Nothing else is stored.
 	}
 	ro := &role{source: sourceOf(f), startsChild: childStart.Matches(f)}
-	for _, set := range slices.Concat([]*rules.Set{&r.user}, rules.Frameworks(), []*rules.Set{rules.Base()}) {
+	for _, set := range r.sets() {
 		for _, rule := range set.Rules {
 			if rule.Matches(f) {
 				ro.add(rule)

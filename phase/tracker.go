@@ -10,6 +10,11 @@ import (
 
 // Build returns the timeline of a whole history.
 func Build(r *Rules, history *record.History) *Timeline {
+	_, timeline := build(r, history)
+	return timeline
+}
+
+func build(r *Rules, history *record.History) (*detector, *Timeline) {
 	d := newDetector(r)
 	for i := range history.Intervals {
 		d.observe(&history.Intervals[i])
@@ -20,7 +25,7 @@ func Build(r *Rules, history *record.History) *Timeline {
 	}
 	timeline.end(&history.Process)
 	timeline.Notes = d.notes(timeline.plan)
-	return timeline
+	return d, timeline
 }
 
 // notes says which of the user's rules no stack has matched, and what the steps leave out.

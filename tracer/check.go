@@ -113,17 +113,20 @@ func CheckProcess(pid int) []Check {
 		heap.Verdict, heap.Detail = Lacking, "totals only: "+seccompHazard()
 	}
 	stacks := checkPython(libs)
+	arenas := Check{string(record.Python), Works, "the interpreter's arenas"}
+	if !slices.ContainsFunc(libs, func(lib *library) bool { return lib.python != nil }) {
+		arenas.Verdict = Lacking
+	}
 	checks := []Check{
 		{"process", Works, fmt.Sprintf("pid %d (%s)", pid, Name(pid))},
 		stacks,
-		{"native-stacks", Works, "from .eh_frame; they have lines where a file has debug data"},
 		tensors,
 		{string(record.CUDACache), tensors.Verdict, tensors.Detail},
 		driver,
 		{string(record.Pinned), driver.Verdict, driver.Detail},
 		checkHook(record.CPUTensor, libs, bpf.KernelHookHOOK_CPU_NEW, noTorch),
 		heap,
-		{string(record.Python), stacks.Verdict, "the interpreter's arenas"},
+		arenas,
 		{string(record.Mmap), Works, "system calls"},
 		{string(record.Shm), Works, "system calls"},
 		checkCgroup(pid),
@@ -147,16 +150,16 @@ func checkCgroup(pid int) Check {
 }
 
 func checkPython(libs []*library) Check {
-	const subject = "python-stacks"
+	const subject = "stacks"
 	for _, lib := range libs {
 		if lib.python != nil {
-			return Check{subject, Works, "CPython " + lib.python.Version}
+			return Check{subject, Works, "CPython " + lib.python.Version + ", and native frames"}
 		}
 		if lib.pythonErr != nil {
 			return Check{subject, Lacking, lib.pythonErr.Error() + ", " + nativeInstead}
 		}
 	}
-	return Check{subject, Lacking, "not a Python program, " + nativeInstead + "; its children are traced too"}
+	return Check{subject, Works, "native, as this is not a Python program; its children are traced too"}
 }
 
 func checkHook(layer record.Layer, libs []*library, hook bpf.KernelHook, missing string) Check {

@@ -66,21 +66,28 @@ func entersContext(frames []record.Frame) bool {
 }
 
 // withRanges puts each open range into a stack, just inside its owner. One whose
-// owner is not there belongs to another coroutine, or was never closed.
+// owner is not there was never closed.
 func (p *process) withRanges(frames []hostedFrame, open []uint32) []hostedFrame {
+	const otherTask = 1 << 31
+	var placed []*record.Function
 	for _, id := range open {
-		r := p.ranges[id]
-		if r.function == nil {
+		r := p.ranges[id&^otherTask]
+		// The kernel also takes a context manager's generator for a task.
+		if r.function == nil || id&otherTask != 0 && r.inTask() || slices.Contains(placed, r.function) {
 			continue
 		}
 		if at := r.find(frames); at >= 0 {
 			for at > 0 && !frames[at-1].Function.Kind.IsCode() {
 				at--
 			}
-			frames = slices.Insert(frames, at, hostedFrame{Frame: record.Frame{Function: r.function}})
+			frames, placed = slices.Insert(frames, at, hostedFrame{Frame: record.Frame{Function: r.function}}), append(placed, r.function)
 		}
 	}
 	return frames
+}
+
+func (r namedRange) inTask() bool {
+	return slices.ContainsFunc(r.owner, func(f record.Frame) bool { return f.Function.Resumable })
 }
 
 // find returns the index of the range's owner in a stack, or -1.

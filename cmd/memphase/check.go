@@ -2,43 +2,71 @@ package main
 
 import (
 	"fmt"
+	"io"
+	"slices"
 	"text/tabwriter"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/memphase/memphase/exporter/text"
 	"github.com/memphase/memphase/internal/printable"
+	"github.com/memphase/memphase/monitor"
 	"github.com/memphase/memphase/tracer"
 )
 
 func newCheckCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "check [PID]",
+	var settings monitor.Settings
+	var rulePaths []string
+	cmd := &cobra.Command{
+		Use:   "check [flags] [PID]",
 		Short: "Say what this machine, and a process, allow",
 		Long: "Say what this kernel, these privileges and a process allow, and how to mend what is\n" +
-			"missing. No probe is put on the process. The exit status is 1 if tracing cannot work.",
+			"missing. Then glance at the process's stacks, show which rules they match, and suggest\n" +
+			"more. No probe is put on the process. The exit status is 1 if tracing cannot work.",
 		Args: cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			var ofProcess []tracer.Check
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if settings.RuleFiles, err = readRuleFiles(rulePaths); err == nil {
+				err = settings.CheckRules()
+			}
+			if err != nil {
+				return misuse("%w", err)
+			}
+			pid, ofProcess := 0, []tracer.Check(nil)
 			for _, arg := range args {
-				pid, err := parsePID(arg)
-				if err != nil {
+				if pid, err = parsePID(arg); err != nil {
 					return err
 				}
 				ofProcess = tracer.CheckProcess(pid)
 			}
 
-			status := 0
-			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-			for _, check := range append(tracer.CheckSystem(), ofProcess...) {
-				fmt.Fprintf(table, "%s\t%s\t%s\n", check.Verdict, check.Subject, printable.String(check.Detail))
-				if check.Verdict == tracer.Broken {
-					status = exitFailure
-				}
-			}
-			if err := table.Flush(); err != nil {
+			checks := append(tracer.CheckSystem(), ofProcess...)
+			if err := writeChecks(cmd.OutOrStdout(), checks); err != nil {
 				return err
 			}
-			return exitError{status: status}
+			if slices.ContainsFunc(checks, func(c tracer.Check) bool { return c.Verdict == tracer.Broken }) {
+				return exitError{status: exitFailure}
+			}
+			if pid == 0 || settings.Duration == 0 {
+				return nil
+			}
+			surveys, err := settings.Survey(untilInterrupted(cmd.Context()), pid)
+			if err != nil {
+				return err
+			}
+			return text.WriteSurveys(cmd.OutOrStdout(), surveys)
 		},
 	}
+	cmd.Flags().SortFlags = false
+	cmd.Flags().DurationVar(&settings.Duration, "duration", 3*time.Second, "look at the stacks for this `time`, which should span a few steps")
+	registerRules(cmd.Flags(), &settings.Phases, &settings.Step, &rulePaths)
+	return cmd
+}
+
+func writeChecks(w io.Writer, checks []tracer.Check) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	for _, check := range checks {
+		fmt.Fprintf(table, "%s\t%s\t%s\n", check.Verdict, check.Subject, printable.String(check.Detail))
+	}
+	return table.Flush()
 }

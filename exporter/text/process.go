@@ -83,6 +83,10 @@ func phaseRows(process *diagnose.Process) [][]string {
 	per := "/" + stepUnit(process)
 	rows := [][]string{{"PHASE", "time" + per, "RSS" + per, "layer", "allocated" + per, "peak", "retained" + per}}
 	steps := int64(max(process.Timeline.Count, 1))
+	untimed := "other thread"
+	if process.Python == "" {
+		untimed = "not timed"
+	}
 	for _, ph := range treeOrder(process.Timeline.Phases()) {
 		var resident int64
 		var layers [][]string
@@ -100,7 +104,7 @@ func phaseRows(process *diagnose.Process) [][]string {
 		}
 		first := []string{ph.Path, duration(ph.Active / time.Duration(steps)), growth(resident / max(steps-1, 1))}
 		if ph.Entries == 0 {
-			first = []string{ph.Path, "other thread", ""}
+			first = []string{ph.Path, untimed, ""}
 		}
 		if layers == nil {
 			layers = [][]string{{"", "", "", ""}}

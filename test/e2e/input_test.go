@@ -91,7 +91,7 @@ func TestNotPython(t *testing.T) {
 	testenv.NeedRoot(t)
 	job := start(t, exec.Command("cat"))
 	wantText(t, &memphase(t, "check", job.pid()).wantStatus(0).stdout, "not a Python program")
-	wantText(t, &memphase(t, "attach", "--duration", "10ms", job.pid()).wantStatus(0).stderr, "is not Python", "TOO EARLY TO TELL")
+	wantText(t, &memphase(t, "attach", "--duration", "10ms", job.pid()).wantStatus(0).stderr, "TOO EARLY TO TELL")
 	check(t, job.stdin.Close())
 	job.wantStatus(0)
 }
@@ -101,7 +101,7 @@ func TestCheckCUDAJob(t *testing.T) {
 	job := torchJob(testenv.TorchCUDA(t), "train.py", "cuda", "fixed").start(t, "1")
 	job.awaitOutput("paused")
 	verdicts := make(map[string]string)
-	for line := range strings.Lines(memphase(t, "check", job.pid()).wantStatus(0).stdout.String()) {
+	for line := range strings.Lines(memphase(t, "check", "--duration", "0", job.pid()).wantStatus(0).stdout.String()) {
 		fields := strings.Fields(line)
 		verdicts[fields[1]] = fields[0]
 		if strings.Contains(line, "slow to probe") {

@@ -39,6 +39,9 @@ func (j job) path(t *testing.T) string {
 }
 
 func (j job) argv(t *testing.T) []string {
+	if strings.HasSuffix(j.script, ".cc") {
+		return append([]string{testenv.CompileC(t, j.path(t), "-O2", "-g", "-lstdc++")}, j.args...)
+	}
 	return append([]string{j.Python, "-B", j.path(t)}, j.args...)
 }
 
@@ -55,7 +58,9 @@ func (j job) line(t *testing.T, comment string) int {
 	t.Helper()
 	source, err := os.ReadFile(j.path(t))
 	check(t, err)
-	i := slices.IndexFunc(strings.Split(string(source), "\n"), func(line string) bool { return strings.HasSuffix(line, "  # "+comment) })
+	i := slices.IndexFunc(strings.Split(string(source), "\n"), func(line string) bool {
+		return strings.HasSuffix(line, "  # "+comment) || strings.HasSuffix(line, " // "+comment)
+	})
 	if i < 0 {
 		t.Fatalf("no line of %s ends in # %s", j.script, comment)
 	}
@@ -137,17 +142,19 @@ type report struct {
 }
 
 type reportedProcess struct {
-	PID      int
-	Host     string
-	Rank     *int
-	Ending   string
-	Steps    int
-	Lost     int
-	Coverage map[string]string
-	Layers   []layer
-	Phases   []struct{ Name string }
-	Ledgers  []ledger
-	Segments []struct {
+	PID          int
+	Host         string
+	Rank         *int
+	Ending       string
+	Steps        int
+	Lost         int
+	Coverage     map[string]string
+	Layers       []layer
+	Phases       []struct{ Name string }
+	StepSource   string   `json:"step_source"`
+	PhaseSources []string `json:"phase_sources"`
+	Ledgers      []ledger
+	Segments     []struct {
 		Phase string
 		Site  frame
 		Bytes int64
@@ -177,12 +184,14 @@ type finding struct {
 	Stack                      []frame
 	Bytes                      int64
 	BytesPerStep               int64 `json:"bytes_per_step"`
+	FirstStep                  int   `json:"first_step"`
 	Evidence, Advice           string
 }
 
 type frame struct {
 	File, Function string
 	Line           int
+	Native         bool
 }
 
 func readReport(t *testing.T, args ...string) (r report) {

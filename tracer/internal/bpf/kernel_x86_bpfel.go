@@ -372,12 +372,13 @@ type KernelThread struct {
 		_     structs.HostLayout
 		Id    uint32
 		Key   uint32
+		Task  uint32
 		Count uint16
 		Kind  uint16
 	}
 	RangesHash   uint64
+	RangesTask   uint32
 	UnkeptRanges uint32
-	_            [4]byte
 	StepNumber   uint64
 	Call         struct {
 		_      structs.HostLayout
@@ -406,22 +407,25 @@ type KernelThread struct {
 	MappingSize   uint64
 	Shortcuts     [256]uint64
 	Walk          struct {
-		_          structs.HostLayout
-		Top        uint64
-		Outer      uint32
-		_          [4]byte
-		Next       uint64
-		WindowPage uint64
-		WindowLast uint64
-		Hash       uint64
-		RootCode   uint64
-		Generator  uint64
-		Depth      uint32
-		Failed     bool
-		_          [3]byte
-		Count      uint32
-		_          [4]byte
-		Cframe     uint64
+		_           structs.HostLayout
+		Top         uint64
+		Outer       uint32
+		_           [4]byte
+		Next        uint64
+		WindowPage  uint64
+		WindowLast  uint64
+		Hash        uint64
+		RootCode    uint64
+		Generator   uint64
+		Task        uint32
+		_           [4]byte
+		OtherRanges uint64
+		Depth       uint32
+		Failed      bool
+		_           [3]byte
+		Count       uint32
+		_           [4]byte
+		Cframe      uint64
 	}
 	Registers KernelRegisters
 	Unwinding struct {
@@ -447,13 +451,17 @@ type KernelThread struct {
 			_     structs.HostLayout
 			Id    uint32
 			Key   uint32
+			Task  uint32
 			Count uint16
 			Kind  uint16
 		}
 		Found     uint32
 		Innermost uint32
+		Alike     uint32
 		End       uint32
+		Hole      uint32
 	}
+	_    [4]byte
 	Tour struct {
 		_       structs.HostLayout
 		Next    uint64
