@@ -3,7 +3,7 @@
 
 #include "process.h"
 
-#define RING_SIZE (16 << 20)
+#define RING_SIZE (32 << 20)
 
 struct {
 	MAP_INT(type, BPF_MAP_TYPE_RINGBUF);
@@ -46,7 +46,7 @@ INLINE void *begin_event(struct process *process, enum event_kind kind, u32 stac
  * the job more than the event did. */
 INLINE void send(void *event)
 {
-	bool filling = bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) > RING_SIZE / 16;
+	bool filling = bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) > RING_SIZE / 32;
 	bpf_ringbuf_submit(event, filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
 }
 

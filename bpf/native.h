@@ -156,15 +156,15 @@ __attribute__((noinline)) u32 unwind_thread(struct process *process, struct thre
 	struct stack_event *event = NULL;
 	struct stack_info info = {new_stack_id(), .slack = known ? known->slack + 1 : 0};
 	/* Events that keep the books come first. */
-	if (bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) < RING_SIZE / 2 &&
-	    (known || process->native_stacks++ < MAX_NATIVE_STACKS)) {
+	u64 waiting = bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA);
+	if (waiting < RING_SIZE / 4 && (known || process->native_stacks++ < MAX_NATIVE_STACKS)) {
 		unwinding->page = registers->sp & ~(PAGE_SIZE - 1ULL);
-		unwinding->end = end;
+		unwinding->end = host && waiting > RING_SIZE / 16 ? host : end;
 		bpf_loop(MAX_STACK_PAGES, send_page, cur, 0);
 		event = begin_stack_event(cur, EVENT_NATIVE_STACK, info.id, hash);
 	}
 	if (!event) {
-		if (!thread->walk.top && !thread->walk.outer)
+		if (!thread->has_python)
 			count_loss(process, LOSS_STACK);
 		return python_stack;
 	}

@@ -57,7 +57,7 @@ func (c *clock) advance(interval *record.Interval, to *place) tick {
 	if to != nil {
 		c.at = to
 		// A worker thread has no frames between its calls.
-		ended := len(to.frames) == 0 && from != nil && (len(from.frames) > 0 || c.over) && c.plan.source != fromCalls
+		ended := to.outside && to.step < 0 && from != nil && (!from.outside || c.over) && c.plan.source != fromCalls
 		c.over = to.region == after || ended
 	}
 	if c.plan.source == fromClock {

@@ -112,7 +112,10 @@ type place struct {
 	step int
 	// works is set in the call that makes a step one, if the plan has such.
 	works bool
-	phase string
+	// outside is set if the stack is not under the outermost function of the loop's.
+	// Then the loop's thread has returned from it, and is exiting.
+	outside bool
+	phase   string
 	// origins say where the parts of the phase come from.
 	origins []string
 }
@@ -132,6 +135,7 @@ func (p plan) place(stack *record.Stack) *place {
 			pl.works = p.round.updates && pl.optimizer >= 0 || !p.round.updates && method == cmp.Or(p.round.closer, p.round.opener)
 		}
 	}
+	pl.outside = len(pl.frames) == 0 || p.loop != nil && !pl.unreadable && pl.frames[0].Function != p.loop.path[0].Function
 	p.name(pl, p.locate(pl))
 	return pl
 }
@@ -223,7 +227,7 @@ func (p plan) label(stack *record.Stack) (label uint32, slack int) {
 	var hash maphash.Hash
 	hash.SetSeed(labelSeed)
 	maphash.WriteComparable(&hash, pl.phase)
-	maphash.WriteComparable(&hash, [...]bool{pl.optimizer >= 0, pl.works, pl.awaiting})
+	maphash.WriteComparable(&hash, [...]bool{pl.optimizer >= 0, pl.works, pl.awaiting, pl.outside})
 
 	anchor := 0
 	for i, f := range p.watched(pl) {

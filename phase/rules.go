@@ -124,9 +124,10 @@ type role struct {
 	isOptimizerStep bool
 	startsChild     bool
 	// serves is set for a worker's loop, whose source counts as a package.
-	serves bool
-	ticks  bool
-	source source
+	serves               bool
+	ticks                bool
+	imports, inEventLoop bool
+	source               source
 }
 
 // is reports whether a rule of some kind in a set matches.
@@ -138,7 +139,10 @@ func (r *Rules) role(f *record.Function) *role {
 	if cached, ok := r.roles.Load(f); ok {
 		return cached.(*role) //nolint:forcetypeassert // Nothing else is stored.
 	}
-	ro := &role{source: sourceOf(f), startsChild: childStart.Matches(f)}
+	ro := &role{
+		source: sourceOf(f), startsChild: childStart.Matches(f),
+		imports: strings.HasPrefix(f.File, "<frozen importlib"), inEventLoop: strings.Contains(f.File, "/asyncio/"),
+	}
 	for _, set := range r.sets() {
 		for _, rule := range set.Rules {
 			if rule.Matches(f) {

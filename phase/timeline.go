@@ -213,7 +213,7 @@ func (t *Timeline) follow(interval *record.Interval) *place {
 		t.thread = interval.Thread
 	}
 	// Another task of an event loop says nothing of where the loop has got to.
-	elsewhere := t.plan.loop != nil && pl.region == elsewhere && len(pl.frames) > 0 && pl.step < 0 && !pl.awaiting && !announcesStep(interval)
+	elsewhere := t.plan.loop != nil && pl.region == elsewhere && !pl.outside && pl.step < 0 && !pl.awaiting && !announcesStep(interval)
 	if interval.Thread != t.thread || elsewhere {
 		return nil
 	}

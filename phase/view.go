@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/memphase/memphase/phase/internal/rules"
 	"github.com/memphase/memphase/record"
@@ -58,7 +57,7 @@ type openRange struct {
 
 func (r *Rules) view(stack *record.Stack) *view {
 	kind := language(stack)
-	v := &view{optimizer: -1, native: kind == record.NativeCode && len(stack.Frames) > 0}
+	v := &view{frames: make([]frame, 0, len(stack.Frames)), optimizer: -1, native: kind == record.NativeCode && len(stack.Frames) > 0}
 	for _, f := range slices.Backward(stack.Frames) {
 		if !f.Function.Kind.IsCode() {
 			v.ranges = append(v.ranges, openRange{f.Function, len(v.frames)})
@@ -74,7 +73,7 @@ func (r *Rules) view(stack *record.Stack) *view {
 
 	v.own = len(v.frames)
 	for i, f := range v.frames {
-		v.importing = v.importing || strings.HasPrefix(f.Function.File, "<frozen importlib")
+		v.importing = v.importing || f.imports
 		if f.torchPhase != "" && !f.serves || v.importing {
 			v.own = min(v.own, i)
 		}
@@ -87,7 +86,7 @@ func (r *Rules) view(stack *record.Stack) *view {
 		v.inBackward, v.ticks = v.inBackward || f.torchPhase == backward, v.ticks || f.ticks
 		v.unreadable = v.unreadable || i < v.own && !v.native && f.Function.Name == record.UnknownFunction
 	}
-	if i := slices.IndexFunc(v.frames, func(f frame) bool { return strings.Contains(f.Function.File, "/asyncio/") }); i >= 0 {
+	if i := slices.IndexFunc(v.frames, func(f frame) bool { return f.inEventLoop }); i >= 0 {
 		v.awaiting = !slices.ContainsFunc(v.frames[i:], func(f frame) bool { return f.source != library })
 	}
 	if v.entry = v.findEntry(ownCode); v.entry < 0 {

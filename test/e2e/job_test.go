@@ -126,7 +126,7 @@ func conclude(t *testing.T, job, tracer *process, recording string) *trace {
 	tr.report = readReport(t, recording)
 	for _, p := range tr.Processes {
 		if p.Lost != 0 {
-			t.Errorf("%d events of pid %d were lost", p.Lost, p.PID)
+			t.Errorf("pid %d has lost %v", p.PID, p.Losses)
 		}
 	}
 	return tr
@@ -147,6 +147,7 @@ type reportedProcess struct {
 	Rank         *int
 	Ending       string
 	Steps        int
+	Losses       map[string]int
 	Lost         int
 	Coverage     map[string]string
 	Layers       []layer
