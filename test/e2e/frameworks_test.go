@@ -9,7 +9,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/memphase/memphase/internal/testenv"
 )
@@ -103,7 +107,11 @@ func isolated(t *testing.T, torch testenv.Torch, args ...string) testenv.Torch {
 	// The path of t.TempDir is too long for Ray's sockets.
 	dir, err := os.MkdirTemp("", "job") //nolint:usetesting // See above.
 	check(t, err)
-	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
+	temporary := "TMPDIR=" + dir
+	t.Cleanup(func() {
+		killHeirs(t, temporary)
+		check(t, os.RemoveAll(dir))
+	})
 
 	words := slices.Concat([]string{
 		testenv.Program(t, "unshare"), "--net", "sh", "-c", `"$0" link set lo up && exec "$@"`,
@@ -116,10 +124,31 @@ func isolated(t *testing.T, torch testenv.Torch, args ...string) testenv.Torch {
 	check(t, os.WriteFile(wrapper, fmt.Appendf(nil, "#!/bin/sh\nexec %s \"$@\"\n", strings.Join(words, " ")), 0o755))
 
 	return testenv.Torch{Python: wrapper, Env: slices.Concat(torch.Env, []string{
-		"TMPDIR=" + dir,
+		temporary,
 		"PYTHONPATH=" + filepath.Join(testenv.Root(t), "test/e2e/testdata"),
 		"PYTHONDONTWRITEBYTECODE=1",
 	})}
+}
+
+// killHeirs ends the processes that have inherited a variable which is one job's
+// alone. A test that gives up kills memphase, and the job would go on.
+func killHeirs(t *testing.T, variable string) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		all, err := procfs.AllProcs()
+		check(t, err)
+		heirs := slices.DeleteFunc(all, func(p procfs.Proc) bool {
+			environ, _ := p.Environ() // It may have ended since.
+			return !slices.Contains(environ, variable)
+		})
+		if len(heirs) == 0 {
+			return
+		}
+		for _, p := range heirs {
+			_ = syscall.Kill(p.PID, syscall.SIGKILL)
+		}
+	}
+	t.Errorf("processes with %s do not end", variable)
 }
 
 // frameworkTruth is what a frameworkJob says of itself.
