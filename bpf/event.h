@@ -18,7 +18,7 @@ INLINE void *reserve_event(enum event_kind kind, u32 size)
 	if (!header)
 		return NULL;
 	__builtin_memset(__builtin_assume_aligned(header, 8), 0,
-			 size > PAGE_SIZE ? sizeof(*header) : size);
+			 size > 1024 ? sizeof(*header) : size);
 	header->kind = kind;
 	header->thread = bpf_get_current_pid_tgid();
 	header->time = bpf_ktime_get_ns();

@@ -32,12 +32,12 @@ INLINE u32 watch_code(u32 process, u64 code)
 	return 0;
 }
 
-INLINE struct frame *frame_at(struct stack_event *event, u64 depth)
+INLINE struct frame *frame_at(struct stack_event *event, u64 depth, u64 room)
 {
 	const u64 half = MAX_FRAMES / 2;
 	u64 index = depth < half ? depth : half + depth % half;
 	OPAQUE(index);
-	return &event->frames[index & (MAX_FRAMES - 1)];
+	return &event->frames[index & (room - 1)];
 }
 
 /* Each call from C keeps a CFrame on the native stack, or from 3.12 an entry frame. */
@@ -46,7 +46,7 @@ INLINE u64 first_cframe(struct thread *thread)
 	return thread->python.minor < 12 ? user_word(thread->state + thread->python.cframe) : 0;
 }
 
-static long copy_frame(u32 index, struct copying *context)
+INLINE long copy_frame(struct copying *context, u64 room)
 {
 	struct thread *thread = context->thread;
 	struct walk *walk = &thread->walk;
@@ -55,7 +55,7 @@ static long copy_frame(u32 index, struct copying *context)
 		return LOOP_BREAK;
 
 	if (frame.owner < OWNER_C_STACK) {
-		struct frame *copy = frame_at(context->event, walk->count++);
+		struct frame *copy = frame_at(context->event, walk->count++, room);
 		copy->code = frame.code;
 		copy->instruction = frame.instruction;
 		copy->fingerprint = fingerprint(&thread->python, frame.code);
@@ -65,22 +65,34 @@ static long copy_frame(u32 index, struct copying *context)
 			walk->cframe =
 				user_word(walk->cframe + (has_frame_objects(thread) ? 8 : 16));
 	} else if (walk->count) {
-		struct frame *callee = frame_at(context->event, walk->count - 1);
+		struct frame *callee = frame_at(context->event, walk->count - 1, room);
 		callee->host = callee->host ?: walk->next;
 	}
 	walk->next = frame.previous;
-	return walk->next && walk->count < MAX_DEPTH ? LOOP_CONTINUE : LOOP_BREAK;
+	return walk->next && walk->count < (room < MAX_FRAMES ? room : MAX_DEPTH) ? LOOP_CONTINUE
+										  : LOOP_BREAK;
+}
+
+static long copy_one_of_few(u32 index, struct copying *context)
+{
+	return copy_frame(context, FEW_FRAMES);
+}
+
+static long copy_one_of_many(u32 index, struct copying *context)
+{
+	return copy_frame(context, MAX_FRAMES);
 }
 
 /* Fills in the frames of the stack that has just been hashed. */
-INLINE void copy_frames(struct thread *thread, struct stack_event *event)
+INLINE void copy_frames(struct thread *thread, struct stack_event *event, bool few)
 {
 	struct copying context = {thread, event};
 	struct walk *walk = &thread->walk;
 	walk->next = walk->top;
 	walk->count = 0;
 	walk->cframe = first_cframe(thread);
-	bpf_loop(walk->top ? 2 * MAX_DEPTH : 0, copy_frame, &context, 0);
+	bpf_loop(walk->top ? 2 * MAX_DEPTH : 0, few ? copy_one_of_few : copy_one_of_many, &context,
+		 0);
 	event->depth = walk->count;
 }
 

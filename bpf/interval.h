@@ -62,19 +62,30 @@ static long copy_range(u32 turn, struct copying *context)
 	return LOOP_CONTINUE;
 }
 
-/* Returns an event with the stack that has just been hashed, or NULL. */
-INLINE struct stack_event *begin_stack_event(struct current *cur, enum event_kind kind, u32 id,
-					     u64 hash)
+INLINE struct stack_event *begin_sized_stack_event(struct current *cur, enum event_kind kind,
+						   u32 id, u64 hash, bool few)
 {
 	struct thread *thread = cur->thread;
-	struct stack_event *event = BEGIN_EVENT(struct stack_event, cur->process, kind, id);
+	u32 size = sizeof(struct stack_event) -
+		   (few ? (MAX_FRAMES - FEW_FRAMES) * sizeof(struct frame) : 0);
+	struct stack_event *event = begin_event(cur->process, kind, id, size);
 	if (!event)
 		return NULL;
 	event->hash = hash;
 	event->outer = thread->walk.outer;
 	bpf_loop(MAX_RANGES, copy_range, &(struct copying){thread, event}, 0);
-	copy_frames(thread, event);
+	copy_frames(thread, event, few);
 	return event;
+}
+
+/* Returns an event with the stack that has just been hashed, or NULL. A first step
+ * has thousands of new stacks, which at full size would fill the ring. */
+INLINE struct stack_event *begin_stack_event(struct current *cur, enum event_kind kind, u32 id,
+					     u64 hash)
+{
+	if (cur->thread->walk.depth < FEW_FRAMES)
+		return begin_sized_stack_event(cur, kind, id, hash, true);
+	return begin_sized_stack_event(cur, kind, id, hash, false);
 }
 
 INLINE struct stack_info *add_stack(struct current *cur, u64 hash)

@@ -5,6 +5,8 @@
 
 /* Of a deeper stack, half as many are kept at each end. */
 #define MAX_FRAMES 256
+/* The event of a stack that is no deeper than this ends early. */
+#define FEW_FRAMES 64
 #define MAX_RANGES 16
 #define RANGE_NAME_SIZE 64
 #define MAX_DEVICES 16

@@ -68,6 +68,12 @@ func (f *Finding) Key() string {
 		f.Kind, f.Process, f.Pool.Layer, f.Pool.Device, f.Phase, place(f.Site), place(f.Caller))
 }
 
+// dwarfs reports whether the finding is of tensors, and faster than another on the same line.
+func (f *Finding) dwarfs(other *Finding) bool {
+	return (f.Pool.Layer == record.CPUTensor || f.Pool.Layer == record.CUDATensor) && f.BytesPerStep > other.BytesPerStep &&
+		f.Phase == other.Phase && place(f.Site) == place(other.Site)
+}
+
 func place(f record.Frame) string {
 	if f.Function == nil {
 		return "-"

@@ -161,6 +161,10 @@ func (p *Process) heapLeaks(sites []*site, steps int) (findings []Finding) {
 				f.Evidence += "; outside that time the steps were too short to count"
 			}
 		}
+		// The heap of a job with many threads swings by more than that.
+		if f.Bytes < minHeapGrowth {
+			continue
+		}
 		f.Confidence = p.confidence(span < 5, span < 8, grown.bytes < 8*minSamples*w.Period)
 		f.Advice = advice(&f, true)
 		findings = append(findings, f)

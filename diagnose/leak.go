@@ -64,7 +64,10 @@ func (p *Process) Leaks() []Finding {
 			findings[i].BytesPerStep += f.BytesPerStep
 			continue
 		}
-		findings = append(findings, f)
+		// Each tensor has some small blocks of its own.
+		if !slices.ContainsFunc(findings, func(other Finding) bool { return other.dwarfs(&f) }) {
+			findings = append(findings, f)
+		}
 	}
 	findings = append(findings, p.pythonLeak(arenas, steps, findings)...)
 	for i := range findings {

@@ -111,8 +111,9 @@ func (p *Process) SegmentSites() []SegmentSite {
 // loop, that holds a little host memory at most.
 func (p *Process) Minor() bool {
 	const little = 64 << 20
+	// A fork on its way to exec has only what it inherited.
 	return p.Timeline.Windows && !slices.ContainsFunc(p.Layers(), func(l Layer) bool {
-		everyone := l.Pool.Layer == record.Mmap || l.Pool.Layer == record.Heap || l.Pool.Layer == record.Python
+		everyone := p.Ending == record.Replaced || l.Pool.Layer == record.Mmap || l.Pool.Layer == record.Heap || l.Pool.Layer == record.Python
 		return !everyone && l.Peak > 0 || l.Peak > little
 	})
 }

@@ -51,7 +51,7 @@ func (c *clock) advance(interval *record.Interval, to *place) tick {
 	if to != nil && to.step < 0 && !to.unreadable {
 		c.call.leave(interval.Thread)
 	}
-	if to != nil && !to.placesThread() && !announcesStep(interval) {
+	if to != nil && !to.placesThread() && !announcesStep(interval) && !c.plan.idles(to) {
 		to = nil
 	}
 	if to != nil {

@@ -12,6 +12,9 @@ import (
 // LoopBody is the phase of the lines of the main loop that are in no function.
 const LoopBody = "loop"
 
+// LinePrefix and a number name the phases of a loop that calls no function.
+const LinePrefix = "line "
+
 // The phases of what lies outside the loop.
 const (
 	setup     = "setup"
@@ -75,11 +78,11 @@ func (p plan) name(pl *place, inferred string) {
 		}
 		terms = slices.Insert(terms, 0, term{name: inferred, origin: origin})
 	case len(terms) > 0:
-	case pl.region == inside && p.byLine:
-		terms = []term{{name: fmt.Sprint("line ", pl.frames[pl.depth].Line), origin: byLines}}
-	case pl.region == inside || pl.region == around:
+	case pl.region == inside && p.byLine && !p.byFramework():
+		terms = []term{{name: fmt.Sprint(LinePrefix, pl.frames[pl.depth].Line), origin: byLines}}
+	case pl.region == inside || pl.region == around || pl.step >= 0:
 		terms = []term{{name: LoopBody}}
-	case p.source == fromCalls && pl.entry < 0:
+	case p.source == fromCalls && pl.entry < 0 || p.idles(pl):
 		terms = []term{{name: idle}}
 	default:
 		terms = []term{{name: unplanned}}
@@ -108,11 +111,9 @@ func (p plan) name(pl *place, inferred string) {
 
 // overrules reports whether some terms replace the inferred name of a place, or only nest inside it.
 func (p plan) overrules(pl *place, terms []term) bool {
-	// Under a framework's rules, the names of its functions only stand in for a phase that it lacks.
-	framework := p.steps != nil && p.steps != &p.rules.user
 	for i, t := range terms {
 		switch {
-		case framework && pl.named >= 0 && (t.set != rules.Base() || pl.frames[pl.named].source != ownCode):
+		case p.byFramework() && pl.named >= 0 && t.set != rules.Base():
 			return true
 		case t.origin == byUser || t.origin == byMarks || t.origin == byRanges && i == 0:
 			return true

@@ -140,11 +140,31 @@ func (p plan) place(stack *record.Stack) *place {
 	return pl
 }
 
+// idles reports whether an event loop is waiting for calls, and not within a step's loop.
+func (p plan) idles(pl *place) bool {
+	return pl.awaiting && p.loop == nil && (p.source == fromCalls || p.source == fromRule)
+}
+
+func (p plan) byFramework() bool {
+	return p.steps != nil && p.steps != &p.rules.user
+}
+
+// isOwn reports whether a frame is the job's, and not the framework's. That may be
+// run from a checkout, and is then known only by the files of its rules.
+func (p plan) isOwn(pl *place, index int) bool {
+	f := pl.frames[index]
+	return f.source == ownCode && !slices.ContainsFunc(p.steps.Rules, func(rule *rules.Rule) bool { return rule.MatchesFile(f.Function.File) })
+}
+
 // locate sets the region of a place, and returns the phase that the job's own
 // functions give it, if any.
 func (p plan) locate(pl *place) string {
 	name := func(from int) string {
 		i := pl.callee(from)
+		// What a framework's rules leave out of its code is no phase.
+		for i >= 0 && p.byFramework() && !p.isOwn(pl, i) {
+			i = pl.callee(i + 1)
+		}
 		if i < 0 {
 			return ""
 		}

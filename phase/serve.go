@@ -16,6 +16,8 @@ const minCalls = 3
 // A method is a function that a framework calls.
 type method struct {
 	function *record.Function
+	// own is set for the job's own code.
+	own      bool
 	watch    callWatch
 	calls    int
 	lastCall time.Time
@@ -44,7 +46,7 @@ func (s *server) observe(v *view, interval *record.Interval) {
 	if v.entry >= 0 {
 		function := v.frames[v.entry].Function
 		if m = s.byFunction[function]; m == nil {
-			m = &method{function: function}
+			m = &method{function: function, own: v.frames[v.entry].source == ownCode}
 			s.methods, s.byFunction[function] = append(s.methods, m), m
 		}
 	}
@@ -56,6 +58,9 @@ func (s *server) observe(v *view, interval *record.Interval) {
 		return
 	}
 	s.within[interval.Thread] = m
+	if !m.own && s.hasOwn() {
+		return
+	}
 	if m.watch.see(v, v.entry, interval) {
 		if m.calls++; s.lastCalled != m {
 			m.runs++
@@ -65,6 +70,11 @@ func (s *server) observe(v *view, interval *record.Interval) {
 	if v.optimizer >= 0 {
 		m.updates.note(m.calls)
 	}
+}
+
+// hasOwn reports whether a method of the job's own recurs. Those of packages are then plumbing.
+func (s *server) hasOwn() bool {
+	return slices.ContainsFunc(s.methods, func(m *method) bool { return m.own && m.calls >= minCalls })
 }
 
 // A round is the calls that make a step.
@@ -77,9 +87,13 @@ type round struct {
 
 // round returns a zero opener if no method recurs.
 func (s *server) round() round {
+	methods := s.methods
+	if s.hasOwn() {
+		methods = slices.DeleteFunc(slices.Clone(methods), func(m *method) bool { return !m.own })
+	}
 	var updates, runs int
 	var busiest *method
-	for _, m := range s.methods {
+	for _, m := range methods {
 		updates, runs = max(updates, m.updates.count), max(runs, m.runs)
 		if busiest == nil || m.calls > busiest.calls {
 			busiest = m
@@ -87,15 +101,15 @@ func (s *server) round() round {
 	}
 	if updates >= 2 {
 		// The first round may have been seen only in part, and any call can be missed.
-		i := slices.IndexFunc(s.methods, func(m *method) bool { return m.calls >= max(2, updates-1) })
-		return round{opener: s.methods[i].function, updates: true}
+		i := slices.IndexFunc(methods, func(m *method) bool { return m.calls >= max(2, updates-1) })
+		return round{opener: methods[i].function, updates: true}
 	}
 	if busiest == nil || busiest.calls < minCalls {
 		return round{}
 	}
 
 	const manyInARow = 16
-	regular := slices.DeleteFunc(slices.Clone(s.methods), func(m *method) bool { return m.runs < max(minCalls, runs-1) })
+	regular := slices.DeleteFunc(slices.Clone(methods), func(m *method) bool { return m.runs < max(minCalls, runs-1) })
 	if len(regular) < 2 || busiest.calls > manyInARow*runs {
 		return round{opener: busiest.function}
 	}
@@ -115,6 +129,10 @@ func (s *server) outranks(loop *candidate, r round) bool {
 			// The loop is part of a call, unless the call is a whole epoch.
 			return !loop.readsLoader && loop.iterations <= manyUpdates*m.calls
 		}
+	}
+	// A task in the background, which runs no model, is beside the point.
+	if loop.function.Resumable && !loop.worksItself && !loop.hasOptimizer && s.byFunction[r.opener].calls >= minCalls && s.byFunction[loop.function] != nil {
+		return true
 	}
 	// Otherwise it is either the framework's own, or beside the point.
 	return loop.carriesCalls && !loop.worksItself || s.isBrief(loop, r)

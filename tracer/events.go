@@ -67,7 +67,7 @@ func (t *Tracer) handle(event []byte) {
 	p.account.At(books.Moment{Time: h.Time, Interval: h.Interval})
 	switch h.Kind {
 	case bpf.KernelEventKindEVENT_STACK, bpf.KernelEventKindEVENT_NATIVE_STACK:
-		t.onStack(p, bpf.View[bpf.KernelStackEvent](event))
+		t.onStack(p, bpf.ViewShort[bpf.KernelStackEvent](event))
 	case bpf.KernelEventKindEVENT_RANGE:
 		t.onRange(p, bpf.View[bpf.KernelRangeEvent](event))
 	case bpf.KernelEventKindEVENT_INTERVAL:

@@ -106,6 +106,10 @@ func phaseRows(process *diagnose.Process) [][]string {
 		if ph.Entries == 0 {
 			first = []string{ph.Path, untimed, ""}
 		}
+		// Most lines of a loop do next to nothing.
+		if layers == nil && strings.HasPrefix(ph.Path, phase.LinePrefix) && 100*ph.Active < process.Timeline.Duration {
+			continue
+		}
 		if layers == nil {
 			layers = [][]string{{"", "", "", ""}}
 		}

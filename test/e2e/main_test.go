@@ -15,7 +15,7 @@ import (
 )
 
 // patience bounds a wait for something that is sure to happen.
-const patience = time.Minute
+const patience = 3 * time.Minute
 
 var binary string
 

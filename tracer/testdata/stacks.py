@@ -207,7 +207,8 @@ def reused_code():
     addresses = []
     for blank_lines in list(range(5)) * 4:
         names = {"allocate": allocate}
-        exec(compile("def made():\n" + "\n" * blank_lines + " allocate()", "made.py", "exec"), names)
+        source = "def made():\n" + "\n" * blank_lines + " allocate()"
+        exec(compile(source, "made.py", "exec"), names)
         addresses.append(id(names["made"].__code__))
         names["made"]()
         print("waiting", flush=True)

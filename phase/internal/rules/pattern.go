@@ -58,15 +58,15 @@ func (p Pattern) String() string {
 func (p Pattern) Matches(f *record.Function) bool {
 	switch {
 	case f.Kind == record.NativeCode:
-		return p.MatchesNative(f.Name) && (p.matchesFile(f.File) || p.matchesFile(f.Module))
+		return p.MatchesNative(f.Name) && (p.MatchesFile(f.File) || p.MatchesFile(f.Module))
 	case f.Kind != record.PythonCode:
 		return false
 	case f.Unqualified:
 		// A pattern for any method of a class would match every function.
 		name := p.Function[strings.LastIndex(p.Function, ".")+1:]
-		return (name != "*" || name == p.Function) && matchesEnd(name, f.Name, ".") && p.matchesFile(f.File)
+		return (name != "*" || name == p.Function) && matchesEnd(name, f.Name, ".") && p.MatchesFile(f.File)
 	default:
-		return matchesEnd(p.Function, f.Name, ".") && p.matchesFile(f.File)
+		return matchesEnd(p.Function, f.Name, ".") && p.MatchesFile(f.File)
 	}
 }
 
@@ -75,7 +75,8 @@ func (p Pattern) MatchesNative(name string) bool {
 	return matchesEnd(p.Function, name, "::")
 }
 
-func (p Pattern) matchesFile(file string) bool {
+// MatchesFile is Matches for the path alone. A FILE that ends in a slash is all that is under a folder.
+func (p Pattern) MatchesFile(file string) bool {
 	if folder, ok := strings.CutSuffix(p.File, "/"); ok {
 		for dir := path.Dir(file); dir != path.Dir(dir); dir = path.Dir(dir) {
 			if matchesEnd(folder, dir, "/") {

@@ -2,6 +2,7 @@
 package bpf
 
 import (
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -35,6 +36,12 @@ func View[T any](event []byte) *T {
 		return nil
 	}
 	return (*T)(unsafe.Pointer(unsafe.SliceData(event)))
+}
+
+// ViewShort is View for an event that may end early. The rest of the T is undefined.
+func ViewShort[T any](event []byte) *T {
+	size := int(unsafe.Sizeof(*new(T)))
+	return View[T](slices.Grow(event, max(0, size-len(event)))[:size])
 }
 
 // String returns the text of a C array.
