@@ -59,7 +59,7 @@ check-generated: generate ## Fail if the committed BPF objects are out of date
 	@! git status --porcelain -- $(GENERATED) | grep . || \
 		{ echo 'These are out of date: run make generate, and commit them.' >&2; exit 1; }
 
-provision: ## Install what the tests need in the cache (about 12 GB)
+provision: ## Install what the tests need in the cache (about 20 GB)
 	test/provision.sh
 
 tools: ## Install clang and the linters in the cache

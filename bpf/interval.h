@@ -62,45 +62,44 @@ static long copy_range(u32 turn, struct copying *context)
 	return LOOP_CONTINUE;
 }
 
-INLINE struct stack_event *begin_sized_stack_event(struct current *cur, enum event_kind kind,
-						   u32 id, u64 hash, bool few)
+INLINE u32 add_sized_stack(struct current *cur, u64 hash, struct stack_info info, bool native,
+			   bool few)
 {
 	struct thread *thread = cur->thread;
 	u32 size = sizeof(struct stack_event) -
 		   (few ? (MAX_FRAMES - FEW_FRAMES) * sizeof(struct frame) : 0);
-	struct stack_event *event = begin_event(cur->process, kind, id, size);
+	struct stack_event *event =
+		begin_event(cur->process, native ? EVENT_NATIVE_STACK : EVENT_STACK, info.id, size);
 	if (!event)
-		return NULL;
+		return 0;
 	event->hash = hash;
 	event->outer = thread->walk.outer;
+	event->registers = thread->registers;
 	bpf_loop(MAX_RANGES, copy_range, &(struct copying){thread, event}, 0);
 	copy_frames(thread, event, few);
-	return event;
-}
 
-/* Returns an event with the stack that has just been hashed, or NULL. A first step
- * has thousands of new stacks, which at full size would fill the ring. */
-INLINE struct stack_event *begin_stack_event(struct current *cur, enum event_kind kind, u32 id,
-					     u64 hash)
-{
-	if (cur->thread->walk.depth < FEW_FRAMES)
-		return begin_sized_stack_event(cur, kind, id, hash, true);
-	return begin_sized_stack_event(cur, kind, id, hash, false);
-}
-
-INLINE struct stack_info *add_stack(struct current *cur, u64 hash)
-{
-	u32 id = new_stack_id();
-	struct stack_event *event = begin_stack_event(cur, EVENT_STACK, id, hash);
-	if (!event)
-		return NULL;
-
-	struct stack_info info = {id, id | UNLABELLED};
-	if (bpf_map_update_elem(&stacks, &hash, &info, BPF_NOEXIST))
+	/* Another thread may have been first. */
+	if (bpf_map_update_elem(&stacks, &hash, &info, native ? BPF_ANY : BPF_NOEXIST) && !native)
 		bpf_ringbuf_discard(event, BPF_RB_NO_WAKEUP);
 	else
 		send_now(event);
-	return bpf_map_lookup_elem(&stacks, &hash);
+	return info.id;
+}
+
+/* Sends and enters the stack that has just been hashed. sends is how often it has
+ * been sent with native frames, this time included. Returns its id, or zero. */
+__attribute__((noinline)) u32 add_stack(struct process *process, struct thread *thread, u64 hash,
+					u32 sends)
+{
+	if (!process || !thread)
+		return 0;
+	struct current *cur = &(struct current){process, thread};
+	u32 id = new_stack_id();
+	struct stack_info info = {id, id | UNLABELLED, sends};
+	/* A first step has thousands of new stacks, which at full size would fill the ring. */
+	if (thread->walk.depth < FEW_FRAMES)
+		return add_sized_stack(cur, hash, info, sends, true);
+	return add_sized_stack(cur, hash, info, sends, false);
 }
 
 enum {
@@ -197,8 +196,8 @@ __attribute__((noinline)) u32 observe_thread(struct process *process, struct thr
 	struct stack_info *info = bpf_map_lookup_elem(&stacks, &hash);
 	if (!info && occasion >= SAMPLE && process->glanced_stacks++ >= MAX_GLANCED_STACKS)
 		return STACK_UNKNOWN;
-	if (!info)
-		info = add_stack(cur, hash);
+	if (!info && add_stack(process, thread, hash, 0))
+		info = bpf_map_lookup_elem(&stacks, &hash);
 	if (!info)
 		goto unknown;
 

@@ -153,25 +153,18 @@ __attribute__((noinline)) u32 unwind_thread(struct process *process, struct thre
 	if (known && (!unwinding->stuck || known->slack >= MAX_RESENDS))
 		return known->id;
 
-	struct stack_event *event = NULL;
-	struct stack_info info = {new_stack_id(), .slack = known ? known->slack + 1 : 0};
+	u32 id = 0;
 	/* Events that keep the books come first. */
 	u64 waiting = bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA);
 	if (waiting < RING_SIZE / 4 && (known || process->native_stacks++ < MAX_NATIVE_STACKS)) {
 		unwinding->page = registers->sp & ~(PAGE_SIZE - 1ULL);
 		unwinding->end = host && waiting > RING_SIZE / 16 ? host : end;
 		bpf_loop(MAX_STACK_PAGES, send_page, cur, 0);
-		event = begin_stack_event(cur, EVENT_NATIVE_STACK, info.id, hash);
+		id = add_stack(process, thread, hash, known ? known->slack + 1 : 1);
 	}
-	if (!event) {
-		if (!thread->has_python)
-			count_loss(process, LOSS_STACK);
-		return python_stack;
-	}
-	event->registers = *registers;
-	send_now(event);
-	bpf_map_update_elem(&stacks, &hash, &info, BPF_ANY);
-	return info.id;
+	if (!id && !thread->has_python)
+		count_loss(process, LOSS_STACK);
+	return id ?: python_stack;
 }
 
 /* Is observe for an allocation, with native frames. The registers must have been noted. */

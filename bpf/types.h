@@ -159,7 +159,8 @@ struct stack_info {
 	/* A thread opens an interval when this changes. User space sets it; until
 	 * then every stack is a label of its own. */
 	u32 label;
-	/* How many of the innermost frames can move without changing the phase. */
+	/* How many of the innermost frames can move without changing the phase. For
+	 * a stack with native frames, how often it has been sent. */
 	u32 slack;
 };
 

@@ -93,6 +93,12 @@ func (t *Tracer) codeOf(p *process, raw bpf.KernelFrame) (*code, error) {
 	}
 	defer memory.Close()
 	read, err := p.python.ReadCode(memory, raw.Code, raw.Fingerprint)
+	if err != nil && old != nil && old.generation == raw.Generation && p.python.Dealloc.Offset != 0 {
+		// The kernel cannot read a page that is being moved, which spoils the fingerprint.
+		if _, err := p.python.ReadCode(memory, raw.Code, old.fingerprint); err == nil {
+			return old, nil
+		}
+	}
 	var generation uint32
 	if t.kernel.Generations.Lookup(bpf.KernelBlockKey{Address: raw.Code, Process: p.id()}, &generation) == nil && generation != raw.Generation {
 		return nil, errFreed

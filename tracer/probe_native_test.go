@@ -118,7 +118,7 @@ func TestProbeNativeStacks(t *testing.T) {
 		}
 	})
 
-	for _, version := range testenv.PythonVersions {
+	for _, version := range testenv.PythonVersions() {
 		t.Run("between the frames of "+version, func(t *testing.T) {
 			tr := shared.in(t)
 			p := tr.attach(start(t, exec.CommandContext(t.Context(),

@@ -27,7 +27,7 @@ const (
 func TestProbePythonStacks(t *testing.T) {
 	shared := newTrace(t, tracer.Options{})
 	interpreters := map[string]func(testing.TB) string{}
-	for _, version := range testenv.PythonVersions {
+	for _, version := range testenv.PythonVersions() {
 		interpreters[version] = func(t testing.TB) string { return testenv.Python(t, version) }
 	}
 	if !testing.Short() {

@@ -33,7 +33,7 @@ func testResidentViews(tr *trace) {
 	const private, shared = 96 * mib, 48 * mib
 	t := tr.t
 	p := tr.attach(start(t, exec.CommandContext(t.Context(),
-		testenv.Python(t, "3.12"), "-I", "-S", "testdata/resident.py", strconv.Itoa(private), strconv.Itoa(shared))))
+		testenv.Python(t, "3.14"), "-I", "-S", "testdata/resident.py", strconv.Itoa(private), strconv.Itoa(shared))))
 	p.do("touch")
 
 	h, status := tr.history(p.pid), p.status()

@@ -19,8 +19,16 @@ var pythons = map[string]string{
 	"3.14t": "python314t",
 }
 
-// PythonVersions lists those whose stacks can be read.
-var PythonVersions = []string{"3.10", "3.11", "3.12", "3.13", "3.14"}
+// ShortPythonVersions has one for each way in which the kernel walks frames.
+var ShortPythonVersions = []string{"3.10", "3.14"}
+
+// PythonVersions lists those whose stacks can be read, or under -short a few.
+func PythonVersions() []string {
+	if testing.Short() {
+		return ShortPythonVersions
+	}
+	return []string{"3.10", "3.11", "3.12", "3.13", "3.14"}
+}
 
 // Python returns the path of a CPython interpreter: "3.10" to "3.14", or the
 // free-threaded "3.14t". Only its standard library can be relied on.

@@ -25,7 +25,7 @@ var (
 )
 
 // guestTimeout bounds the tests in one guest. A hung kernel gets a minute more.
-const guestTimeout = 5 * time.Minute
+const guestTimeout = 8 * time.Minute
 
 func TestKernels(t *testing.T) {
 	testenv.NeedRoot(t)
@@ -34,6 +34,7 @@ func TestKernels(t *testing.T) {
 
 	for _, series := range []string{"6.1", "6.12"} {
 		t.Run(series, func(t *testing.T) {
+			t.Parallel()
 			console := boot(t, qemu, testenv.Kernel(t, series), image)
 			if problem := judge(console, series); problem != "" {
 				t.Error(problem)
@@ -80,7 +81,7 @@ func guestImage(t *testing.T) string {
 		r.copyTree(filepath.Join(cache, "built"))
 		r.copyTree(filepath.Join(cache, "complete"))
 		r.mkdir(filepath.Join(cache, "cuda-headers"))
-		for _, version := range testenv.PythonVersions {
+		for _, version := range testenv.ShortPythonVersions {
 			copyPython(r, testenv.Python(t, version))
 		}
 	})
