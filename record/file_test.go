@@ -16,7 +16,7 @@ import (
 
 var (
 	epoch   = time.Unix(1_700_000_000, 123)
-	testJob = Job{ID: "f00d", Name: "train.py", Host: "n17", Version: "v1", Start: epoch, PhaseRules: []string{"b=y", "a=x"}, StepRule: "step"}
+	testJob = Job{ID: "f00d", Name: "train.py", Host: "n17", Version: "v1", Start: epoch, PhaseRules: []string{"b=y", "a=x"}, StepRule: "step", RuleFiles: []RuleFile{{"my.rules", "step = f\n"}}}
 	gpu     = Pool{CUDATensor, 1}
 	host    = Pool{Mmap, NoDevice}
 )
@@ -46,15 +46,15 @@ func mustRead(tb testing.TB, path string) *Recording {
 
 // tick is the nth update of a made-up job. It touches every table that can change.
 func tick(n int) []Update {
-	function := &Function{File: "job.py", Name: fmt.Sprint("f", n), Loops: []Loop{{1, n, 2}}}
-	stack := &Stack{Frames: []Frame{{function, n, 1}, {&Function{Name: "main"}, 1, 1}}}
+	function := &Function{File: "job.py", Name: fmt.Sprint("f", n), Unqualified: true, Resumable: true, Loops: []Loop{{1, n, 2}}}
+	stack := &Stack{Frames: []Frame{{function, n, 1}, {&Function{Kind: NativeCode, Name: "main", Module: "/bin/job"}, 1, 1}}}
 	u := Update{
 		Process:   Process{ID: 1, Status: n, Notes: []string{fmt.Sprint(n)}},
 		Unsettled: []Change{{Origin{host, stack}, int64(n), 1}},
 	}
 	for i := range 100 {
 		u.Intervals = append(u.Intervals, Interval{
-			Start: epoch.Add(time.Duration(100*n + i)), Thread: 7, Stack: stack,
+			Start: epoch.Add(time.Duration(100*n + i)), Thread: 7, Stack: stack, Cause: ByNumberedStep, StepNumber: int64(n),
 			Usage:   []Usage{{Pool{CUDATensor, n}, 1 << 30, 1 << 29, 1 << 40, int64(i)}},
 			Changes: []Change{{Origin{gpu, stack}, int64(i), 1}},
 		})

@@ -78,6 +78,26 @@ func TestUnknownInterpreter(t *testing.T) {
 	}
 }
 
+func TestWrongLayout(t *testing.T) {
+	tr := newTrace(t, tracer.Options{})
+	python := tr.attach(start(t, exec.CommandContext(t.Context(), testenv.Python(t, "3.11"), "-I", "-S", "testdata/stacks.py", strconv.Itoa(allocation))))
+	check(t, tr.MisplaceFrames(python.pid))
+	python.send("through_c")
+	python.line()
+
+	h := tr.history(python.pid)
+	if notes := strings.Join(h.Process.Notes, "\n"); !strings.Contains(notes, "not laid out as") {
+		t.Errorf("the notes are %q", notes)
+	}
+	h.Intervals = nil
+	python.send("plain")
+	python.line()
+	found := changes(tr.history(python.pid), record.Mmap)
+	if len(found) == 0 || slices.ContainsFunc(found, func(c record.Change) bool { return len(pythonFrames(c.Stack)) > 0 || len(c.Stack.Frames) == 0 }) {
+		t.Errorf("not all of %d stacks are native", len(found))
+	}
+}
+
 // testArenas compares the python layer with CPython's own count of arenas.
 func testArenas(tr *trace, program string) {
 	t := tr.t

@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -73,7 +74,12 @@ func TestCUDAMallocLeak(t *testing.T) {
 func testNativeLeak(t *testing.T, python testenv.Torch, function, layer string) {
 	eachMode(t, func(t *testing.T, trace mode) {
 		job := torchJob(python, "native.py", function, "leaky")
-		trace(t, job).wantLeak(t, job, layer, "exchange", function)
+		f := trace(t, job).wantLeak(t, job, layer, "exchange", function)
+		// The call comes through ctypes, and in cudaMalloc under two return probes.
+		if native := f.Stack[:max(0, slices.Index(f.Stack, f.Site))]; len(native) < 3 ||
+			layer != "shm" && !slices.ContainsFunc(native, func(f frame) bool { return f.Function == "ffi_call" }) {
+			t.Errorf("the native frames are %+v", native)
+		}
 		trace(t, torchJob(python, "native.py", function, "fixed")).wantClean(t)
 	})
 }

@@ -14,6 +14,7 @@
 #define KEPT __attribute__((noinline, noclone))
 /* Notes the line, and keeps the call from becoming a jump. */
 #define CALL(call) (lines[depth++] = __LINE__, call, depth--)
+#define RESERVE(size) mmap(0, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
 
 static volatile int lines[512], depth;
 static void *volatile held;
@@ -32,7 +33,7 @@ KEPT void allocate(void)
 	if (use_malloc)
 		CALL((held = malloc(64 << 20), reply()));
 	else
-		CALL((held = mmap(0, 64 << 20, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), reply()));
+		CALL((held = RESERVE(64 << 20), reply()));
 }
 
 static inline __attribute__((always_inline)) void inlined(void)

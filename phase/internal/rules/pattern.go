@@ -24,6 +24,8 @@ func ParsePattern(text string) (Pattern, error) {
 	}
 
 	switch {
+	case strings.ContainsFunc(p.File+p.Function, unicode.IsControl):
+		return p, errors.New("it has a control character")
 	case p.Function == "":
 		return p, errors.New("it names no function")
 	case colon >= 0 && p.File == "":

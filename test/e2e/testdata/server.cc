@@ -39,7 +39,7 @@ struct Cache {
 
 int main(int argc, char **)
 {
-	const int steps = 300;
+	const int steps = 250;
 	for (int step = 0; step < steps; step++) {
 		usleep(40000);
 		service::parse();
