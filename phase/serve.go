@@ -130,8 +130,10 @@ func (s *server) outranks(loop *candidate, r round) bool {
 			return !loop.readsLoader && loop.iterations <= manyUpdates*m.calls
 		}
 	}
-	// A task in the background, which runs no model, is beside the point.
-	if loop.function.Resumable && !loop.worksItself && !loop.hasOptimizer && s.byFunction[r.opener].calls >= minCalls && s.byFunction[loop.function] != nil {
+	// A task of a framework's event loop that runs no model is in the background. Under
+	// the job's own event loop, it may be what starts the other tasks.
+	task := slices.IndexFunc(loop.path, func(f frame) bool { return f.source == ownCode })
+	if task > 0 && loop.path[task].Function.Resumable && !loop.worksItself && !loop.hasOptimizer {
 		return true
 	}
 	// Otherwise it is either the framework's own, or beside the point.
