@@ -30,6 +30,7 @@ type options struct {
 	memphase string
 	rounds   int
 	history  bool
+	native   bool
 	only     string
 }
 
@@ -38,6 +39,7 @@ func main() {
 	flag.StringVar(&opts.memphase, "memphase", "bin/memphase", "the `binary` to measure, or empty to leave it out")
 	flag.IntVar(&opts.rounds, "rounds", 15, "rounds for each workload")
 	flag.BoolVar(&opts.history, "history", false, "also measure torch's _record_memory_history, with Python stacks")
+	flag.BoolVar(&opts.native, "native", false, "also measure memphase --native")
 	flag.StringVar(&opts.only, "only", "", "run one `workload`: cuda, cpu or llama")
 	flag.Parse()
 
@@ -103,6 +105,9 @@ func measure(ctx context.Context, load workload, opts options) (*result, error) 
 	}
 	if opts.memphase != "" {
 		arms[traced] = func() (turn, error) { return traceTurn(ctx, opts.memphase, w, load.layer) }
+	}
+	if opts.memphase != "" && opts.native {
+		arms[native] = func() (turn, error) { return traceTurn(ctx, opts.memphase, w, load.layer, "--native") }
 	}
 	if opts.history && load.name == "cuda" {
 		arms[history] = w.takeTurnWithHistory

@@ -39,7 +39,7 @@ func (r *result) print(out io.Writer) {
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
 	defer table.Flush()
 	fmt.Fprintf(table, "  \t%s\tadded %[1]s\t%s\n", unit, heading)
-	for _, a := range []arm{untraced, empty, traced, history} {
+	for _, a := range []arm{untraced, empty, traced, native, history} {
 		if !r.has(a) {
 			continue
 		}

@@ -13,6 +13,7 @@ const (
 	untraced arm = "untraced"
 	empty    arm = "empty probes"
 	traced   arm = "memphase"
+	native   arm = "memphase --native"
 	history  arm = "_record_memory_history"
 )
 

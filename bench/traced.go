@@ -14,7 +14,7 @@ import (
 )
 
 // traceTurn keeps memphase attached for one turn, and then checks its recording.
-func traceTurn(ctx context.Context, memphase string, w *worker, layer string) (turn, error) {
+func traceTurn(ctx context.Context, memphase string, w *worker, layer string, flags ...string) (turn, error) {
 	dir, err := os.MkdirTemp("", "memphase-bench")
 	if err != nil {
 		return turn{}, err
@@ -23,7 +23,7 @@ func traceTurn(ctx context.Context, memphase string, w *worker, layer string) (t
 	ready, recording := filepath.Join(dir, "ready"), filepath.Join(dir, "recording")
 
 	var stderr bytes.Buffer
-	attach := exec.CommandContext(ctx, memphase, "attach", "--ready-file", ready, "-o", recording, strconv.Itoa(w.pid()))
+	attach := exec.CommandContext(ctx, memphase, append([]string{"attach", "--ready-file", ready, "-o", recording, strconv.Itoa(w.pid())}, flags...)...)
 	attach.Stderr = &stderr
 	if err := attach.Start(); err != nil {
 		return turn{}, err
