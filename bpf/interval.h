@@ -39,7 +39,7 @@ u32 last_stack_id = STACK_FIRST;
 #define INTERVAL_PRICE (MILLISECOND / 10)
 #define INTERVAL_CREDIT (10000 * MILLISECOND)
 /* A glance can land on any instruction, so it could find new stacks for ever. */
-#define MAX_GLANCED_STACKS 16384
+#define MAX_GLANCED_STACKS 32768
 /* How often a process that has no Python opens an interval. */
 #define NATIVE_TICK (250 * MILLISECOND)
 

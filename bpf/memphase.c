@@ -148,7 +148,7 @@ int syscall_exit(u64 *args)
 	else if (kind == HEAP)
 		observe(&cur, MARKER);
 	else if (kind == WAIT)
-		observe_waking(&cur, WAKING, 10 * MILLISECOND);
+		observe_waking(&cur, WAKING, 3 * MILLISECOND);
 	else
 		observe_waking(&cur, kind == PYTHON_SLEEP ? SLEPT : WAKING, MILLISECOND / 2);
 	return 0;

@@ -1,7 +1,9 @@
 package phase
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/memphase/memphase/phase/internal/rules"
 	"github.com/memphase/memphase/record"
@@ -23,6 +25,7 @@ func (d *detector) plan() plan {
 	}
 	if loop != nil {
 		p.loop, p.reach, p.through, p.byLine = loop, loop.reach(), loop.soleCallee(), loop.callsNothing()
+		p.recurs = d.server.methodOf(loop) != nil
 	}
 	return p
 }
@@ -88,16 +91,36 @@ func (d *detector) mainLoop() *candidate {
 	loop := d.longest(func(c *candidate) bool { return c.repeats() && c.rollouts.count > 0 })
 	if loop == nil {
 		loop = d.longest((*candidate).repeats)
+		loop = cmp.Or(d.longest(func(c *candidate) bool { return c.repeats() && d.isWatchedBy(c, loop) }), loop)
 		if later := d.successor(loop); later != nil && later.time > loop.time/4 {
 			loop = later
 		}
 	}
-	// A loop that does little but go through a loader is one of epochs.
-	batches := d.longest(func(c *candidate) bool { return c.outer == loop && c.repeats() && c.readsLoader })
-	if loop != nil && batches != nil && batches.time > loop.time/2 {
+	if loop == nil {
+		// It may be written on one line.
+		return d.longest(func(c *candidate) bool { return c.turnsOften() && c.firstCallee != nil })
+	}
+	batches := d.longest(func(c *candidate) bool { return c.outer == loop && c.repeats() && c.isEpoch() })
+	if batches != nil && batches.time > loop.time/2 {
 		return batches
 	}
 	return loop
+}
+
+// isWatchedBy reports whether a loop does the work, and a longer one on another thread only looks on.
+func (d *detector) isWatchedBy(loop, longer *candidate) bool {
+	return loop.thread != longer.thread && loop.time > longer.time/4 && !longer.allocates && (loop.allocates || loop.thread == d.mainThread)
+}
+
+// isEpoch reports whether the loop goes through the data, once in each turn of the one around it.
+func (c *candidate) isEpoch() bool {
+	if c.readsLoader || strings.Contains(c.function.PlainName(), "epoch") && c.function != c.outer.function {
+		return true
+	}
+	// A job has few epochs of many batches, and many steps of a few parts.
+	const fewToJudge = 4
+	epochs := c.outer.iterations
+	return !c.callsNothing() && c.iterations >= epochs*max(epochs, fewUpdates) && (c.function == c.outer.function || epochs <= fewToJudge)
 }
 
 // successor returns the longest loop that a thread went on to when it was done with one.
@@ -178,7 +201,7 @@ func (c *candidate) partOf(outer *candidate) bool {
 		// Reinforcement learning: fresh samples, then some updates on them.
 		return perIteration <= manyUpdates
 	default:
-		return perIteration <= fewUpdates && outer.usualCallees() > 1
+		return perIteration <= fewUpdates && outer.usualCallees()-outer.usualChores() > 1
 	}
 }
 
@@ -190,7 +213,11 @@ func (c *candidate) totalTurns() (n int) {
 }
 
 func (c *candidate) repeats() bool {
-	return !c.ticks && c.hasBody && (c.totalTurns() >= 2 || c.dispatches()) && !c.builds()
+	return c.hasBody && c.turnsOften()
+}
+
+func (c *candidate) turnsOften() bool {
+	return !c.ticks && (c.totalTurns() >= 2 || c.dispatches()) && !c.builds()
 }
 
 // builds reports whether the loop runs in a constructor, where a model's layers are made.
@@ -218,6 +245,16 @@ func (c *candidate) reach() int {
 func (c *candidate) usualCallees() (n int) {
 	for _, callee := range c.callees {
 		if callee.usual(c.iterations) {
+			n++
+		}
+	}
+	return n
+}
+
+// usualChores counts the usual callees that are no part of the training.
+func (c *candidate) usualChores() (n int) {
+	for function, callee := range c.callees {
+		if function != nil && callee.usual(c.iterations) && isChore(function) {
 			n++
 		}
 	}

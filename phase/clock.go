@@ -89,7 +89,7 @@ func (c *clock) endsWhole() bool {
 	case fromCalls:
 		return c.real
 	default:
-		return false
+		return c.real && c.plan.recurs
 	}
 }
 

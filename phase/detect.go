@@ -24,6 +24,7 @@ type detector struct {
 
 	server server
 
+	mainThread int
 	// optimizerThread last ran an optimizer's step.
 	optimizerThread int
 	// announced is set once the job has said that a step begins.
@@ -83,6 +84,8 @@ type candidate struct {
 	nextToMark                bool
 	nextToStep                []*rules.Set
 	readsLoader               bool
+	// allocates is set once memory has been born in it.
+	allocates bool
 	// ticks is set for a scheduler's loop.
 	ticks bool
 	// carriesCalls is set for a framework's loop that calls the job's methods, and
@@ -121,18 +124,22 @@ func (r *regularity) note(iteration int) {
 
 func (r *regularity) usual(iterations int) bool { return 2*r.count > iterations }
 
-func newDetector(r *Rules) *detector {
+func newDetector(r *Rules, process *record.Process) *detector {
 	return &detector{
-		rules:   r,
-		server:  newServer(),
-		stacks:  make(map[*record.Stack]*sighting),
-		threads: make(map[int]*threadState),
-		loops:   make(map[loopID]*candidate),
-		matched: make(map[*rules.Rule]bool),
+		mainThread: process.PID,
+		rules:      r,
+		server:     newServer(),
+		stacks:     make(map[*record.Stack]*sighting),
+		threads:    make(map[int]*threadState),
+		loops:      make(map[loopID]*candidate),
+		matched:    make(map[*rules.Rule]bool),
 	}
 }
 
 func (d *detector) observe(interval *record.Interval) {
+	if d.optimizerThread == 0 {
+		d.noteBirths(interval.Changes)
+	}
 	if interval.Stack == nil {
 		return
 	}
@@ -184,10 +191,23 @@ func (d *detector) observe(interval *record.Interval) {
 	}
 }
 
+// noteBirths notes the loops that allocate. Any code can come to need an arena.
+func (d *detector) noteBirths(changes []record.Change) {
+	for _, c := range changes {
+		if c.Stack == nil || c.Bytes <= 0 || c.Pool.Layer == record.Python || c.Pool.Layer.IsView() {
+			continue
+		}
+		for _, loop := range d.sighting(c.Stack).loops {
+			loop.allocates = true
+		}
+	}
+}
+
 // noteWork notes what the loop, which is the i-th of a sighting, does in this iteration.
 func (loop enclosure) noteWork(s *sighting, i int) {
 	updating := slices.ContainsFunc(s.loops[i+1:], func(inner enclosure) bool { return inner.hasOptimizer })
-	if s.torchPhase == forward && !updating && loop.updatedIn != loop.iterations {
+	evaluating := slices.ContainsFunc(s.frames[loop.depth+1:s.own], func(f frame) bool { return f.chore })
+	if s.torchPhase == forward && !updating && (!evaluating || !loop.hasOptimizer) && loop.updatedIn != loop.iterations {
 		loop.rollouts.note(loop.iterations)
 	}
 	if s.optimizer >= 0 {
@@ -283,11 +303,11 @@ func (d *detector) sighting(stack *record.Stack) *sighting {
 	return s
 }
 
-// noteRules notes the rules that match a sighting.
+// noteRules notes the rules that match a sighting. A native step is probed, and announces itself.
 func (d *detector) noteRules(s *sighting) {
 	for _, f := range s.frames {
 		for _, rule := range f.matched {
-			if d.matched[rule] = true; rule.Kind != rules.Step {
+			if d.matched[rule] = true; rule.Kind != rules.Step || s.native {
 				continue
 			}
 			i := slices.IndexFunc(d.steppers, func(s *stepper) bool { return s.set == rule.Set })

@@ -78,6 +78,8 @@ func (p plan) name(pl *place, inferred string) {
 		}
 		terms = slices.Insert(terms, 0, term{name: inferred, origin: origin})
 	case len(terms) > 0:
+	case p.recurs && pl.region == around && pl.entry < 0:
+		terms = []term{{name: idle}}
 	case pl.region == inside && p.byLine && !p.byFramework():
 		terms = []term{{name: fmt.Sprint(LinePrefix, pl.frames[pl.depth].Line), origin: byLines}}
 	case pl.region == inside || pl.region == around || pl.step >= 0:

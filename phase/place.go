@@ -103,6 +103,9 @@ func (p plan) locate(pl *place) string {
 		return name(pl.step + 1)
 	case p.source == fromRule && p.loop == nil && pl.step >= 0:
 		return name(pl.step)
+	case pl.native && pl.entry >= 0 && pl.callee(pl.entry+1) >= 0 && !slices.ContainsFunc(pl.frames, func(f frame) bool { return f.Function.Name == "main" }):
+		// What main is to a program, the function that it starts with is to a thread.
+		return name(pl.entry + 1)
 	case p.loop == nil:
 		return name(max(pl.entry, 0))
 	}
@@ -114,6 +117,14 @@ func (p plan) locate(pl *place) string {
 			return path.Join(outer, name(pl.named+1))
 		}
 		return outer
+	}
+
+	if p.recurs && !pl.outside {
+		pl.region = around
+		if pl.entry < 0 {
+			return ""
+		}
+		return name(pl.entry)
 	}
 
 	own, route := pl.frames[:pl.own], p.loop.path

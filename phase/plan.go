@@ -42,6 +42,8 @@ type plan struct {
 	opener *record.Function
 	// byLine is set if the loop calls nothing to name its phases after.
 	byLine bool
+	// recurs is set if the loop is in a method that is called again, so that nothing lies before or after it.
+	recurs bool
 }
 
 func (p plan) String() string {

@@ -127,6 +127,7 @@ type role struct {
 	serves               bool
 	ticks                bool
 	imports, inEventLoop bool
+	chore                bool
 	source               source
 }
 
@@ -140,7 +141,7 @@ func (r *Rules) role(f *record.Function) *role {
 		return cached.(*role) //nolint:forcetypeassert // Nothing else is stored.
 	}
 	ro := &role{
-		source: sourceOf(f), startsChild: childStart.Matches(f),
+		source: sourceOf(f), startsChild: childStart.Matches(f), chore: isChore(f),
 		imports: strings.HasPrefix(f.File, "<frozen importlib"), inEventLoop: strings.Contains(f.File, "/asyncio/"),
 	}
 	for _, set := range r.sets() {

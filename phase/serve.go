@@ -116,6 +116,16 @@ func (s *server) round() round {
 	return round{opener: regular[0].function, closer: regular[len(regular)-1].function}
 }
 
+// methodOf returns the method that a loop is in, if that has been called more than once.
+func (s *server) methodOf(loop *candidate) *method {
+	for _, f := range loop.path {
+		if m := s.byFunction[f.Function]; m != nil && m.calls >= 2 {
+			return m
+		}
+	}
+	return nil
+}
+
 // outranks reports whether the calls of a process's methods make better steps than a loop.
 func (s *server) outranks(loop *candidate, r round) bool {
 	if loop == nil {
@@ -124,11 +134,9 @@ func (s *server) outranks(loop *candidate, r round) bool {
 	if !r.updates && loop.hasOptimizer {
 		return false
 	}
-	for _, f := range loop.path {
-		if m := s.byFunction[f.Function]; m != nil && m.calls >= 2 {
-			// The loop is part of a call, unless the call is a whole epoch.
-			return !loop.readsLoader && loop.iterations <= manyUpdates*m.calls
-		}
+	if m := s.methodOf(loop); m != nil {
+		// The loop is part of a call, unless the call is a whole epoch.
+		return !loop.readsLoader && loop.iterations <= manyUpdates*m.calls
 	}
 	// A task of a framework's event loop that runs no model is in the background. Under
 	// the job's own event loop, it may be what starts the other tasks.

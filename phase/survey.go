@@ -2,7 +2,6 @@ package phase
 
 import (
 	"path"
-	"regexp"
 	"slices"
 
 	"github.com/memphase/memphase/phase/internal/rules"
@@ -44,6 +43,13 @@ func NewSurvey(r *Rules, history *record.History) *Survey {
 	p := timeline.plan
 	if step := p.stepFunction(); step != nil {
 		s.suggest(rules.Rule{Kind: rules.Step}, step)
+		// The function may be called several times a step.
+		if p.source == fromTrainingLoop || p.round.updates {
+			i := slices.IndexFunc(rules.Base().Rules, func(rule *rules.Rule) bool { return rule.Kind == rules.Update })
+			s.Suggested = append(s.Suggested, rules.Base().Rules[i].String())
+		} else if p.round.closer != nil {
+			s.suggest(rules.Rule{Kind: rules.Update}, p.round.closer)
+		}
 	}
 	for _, interval := range history.Intervals {
 		if interval.Stack == nil {
@@ -57,7 +63,7 @@ func NewSurvey(r *Rules, history *record.History) *Survey {
 	return s
 }
 
-// stepFunction returns a function that each inferred step calls once, or nil.
+// stepFunction returns a function that begins each inferred step, or nil.
 func (p plan) stepFunction() *record.Function {
 	switch {
 	case p.source == fromCalls:
@@ -69,7 +75,9 @@ func (p plan) stepFunction() *record.Function {
 	}
 	var first *record.Function
 	for function, c := range p.loop.callees {
-		if function != nil && c.usual(p.loop.iterations) && (first == nil || c.position < p.loop.callees[first].position) {
+		innermost, _ := innermostLoop(p.loop.function, c.position, c.position)
+		once := innermost == p.loop.loopID || p.source == fromTrainingLoop
+		if function != nil && once && c.usual(p.loop.iterations) && (first == nil || c.position < p.loop.callees[first].position) {
 			first = function
 		}
 	}
@@ -83,29 +91,4 @@ func (s *Survey) suggest(rule rules.Rule, function *record.Function) {
 	if line := rule.String(); err == nil && rule.Matches(function) && !slices.Contains(s.Suggested, line) && len(s.Suggested) < most {
 		s.Suggested = append(s.Suggested, line)
 	}
-}
-
-// vocabulary holds the names of the built-in rules, and the words that hint at each.
-var vocabulary = []struct {
-	name  string
-	words *regexp.Regexp
-}{
-	{"ref_logprob", regexp.MustCompile(`ref.*log_?prob`)},
-	{"logprob", regexp.MustCompile(`log_?prob`)},
-	{"rollout", regexp.MustCompile(`rollout|generat`)},
-	{"eval", regexp.MustCompile(`eval|validat`)},
-	{"checkpoint", regexp.MustCompile(`checkpoint|ckpt`)},
-	{"offload", regexp.MustCompile(`offload`)},
-	{"sync", regexp.MustCompile(`(^|_)sync|refit|(push|update|broadcast)_weights`)},
-	{train, regexp.MustCompile(`train|learn`)},
-	{"log", regexp.MustCompile(`(^|_)log(_|$)`)},
-}
-
-func commonName(name string) string {
-	for _, entry := range vocabulary {
-		if entry.words.MatchString(name) {
-			return entry.name
-		}
-	}
-	return name
 }

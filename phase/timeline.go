@@ -213,7 +213,8 @@ func (t *Timeline) follow(interval *record.Interval) *place {
 		t.thread = interval.Thread
 	}
 	// Another task of an event loop says nothing of where the loop has got to.
-	elsewhere := t.plan.loop != nil && pl.region == elsewhere && !pl.outside && pl.step < 0 && !pl.awaiting && !announcesStep(interval)
+	byLoop := t.plan.source == fromLoop || t.plan.source == fromTrainingLoop
+	elsewhere := byLoop && pl.region == elsewhere && !pl.outside
 	if interval.Thread != t.thread || elsewhere {
 		return nil
 	}

@@ -15,7 +15,7 @@ func Build(r *Rules, history *record.History) *Timeline {
 }
 
 func build(r *Rules, history *record.History) (*detector, *Timeline) {
-	d := newDetector(r)
+	d := newDetector(r, &history.Process)
 	for i := range history.Intervals {
 		d.observe(&history.Intervals[i])
 	}
@@ -30,9 +30,12 @@ func build(r *Rules, history *record.History) (*detector, *Timeline) {
 
 // notes says which of the user's rules no stack has matched, and what the steps leave out.
 func (d *detector) notes(p plan) (notes []string) {
-	if later := d.successor(p.loop); later != nil && later.time > p.loop.time/4 {
+	if later := d.successor(p.loop); later != nil && !p.byFramework() && later.time > p.loop.time/4 {
 		notes = append(notes, fmt.Sprintf("%v ran for %v after these steps, and was not judged; "+
 			"to judge it, give --step a function that it calls, or attach while it runs", later, later.time.Round(100*time.Millisecond)))
+	}
+	if hasUpdates(&d.rules.user) && d.rules.userSteps() == "" {
+		notes = append(notes, "an update rule has no effect without a step rule")
 	}
 	for _, rule := range d.rules.user.Rules {
 		if !d.matched[rule] && (rule.Kind != rules.Step || p.source != fromMarks) {
@@ -63,7 +66,7 @@ type Tracker struct {
 
 // NewTracker returns a tracker for a process that has no intervals yet.
 func NewTracker(r *Rules, process record.Process) *Tracker {
-	return &Tracker{process: process, detector: newDetector(r), timeline: newTimeline(plan{rules: r}, &process)}
+	return &Tracker{process: process, detector: newDetector(r, &process), timeline: newTimeline(plan{rules: r}, &process)}
 }
 
 // Timeline returns the timeline, which the next Add changes or replaces.
