@@ -37,6 +37,7 @@ struct walk {
 	/* Stands for the outermost coroutine or generator, or is zero. */
 	u32 task;
 	u64 other_ranges;
+	/* At least the number of frames, and the same for stacks of one shape. */
 	u32 depth;
 	bool failed;
 	/* For the walks that follow: frames to skip or frames copied, and the next CFrame. */

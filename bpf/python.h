@@ -219,42 +219,40 @@ INLINE u64 make_shortcut(struct walk *walk, u64 callee, u64 entry, u64 caller,
 
 /* A freed code object's address is soon another's. To read each frame's code would
  * double the cost of a walk, so the freeing is probed instead. */
-INLINE u64 *freed_code_word(struct process *process, u64 code, u64 *bit)
+INLINE u8 *freed_code_byte(struct process *process, u64 code)
 {
-	u64 hash = code * 0x9e3779b97f4a7c15 >> 50;
-	*bit = 1ULL << (hash & 63);
-	return &process->freed_code[hash >> 6];
+	return &process->freed_code[(code >> 7) & (sizeof(process->freed_code) - 1)];
 }
+
+#define FREED_CODE_BIT(code) (1 << ((code) >> 4 & 7))
 
 INLINE void on_code_free(struct process *process, u64 code)
 {
 	u32 *generation = bpf_map_lookup_elem(&generations, &(struct block_key){code, process->id});
 	if (!generation)
 		return;
+	/* The GIL is held. */
 	(*generation)++;
-	u64 bit, *word = freed_code_word(process, code, &bit);
-	*word |= bit; /* The GIL is held. */
+	*freed_code_byte(process, code) |= FREED_CODE_BIT(code);
 }
 
-INLINE u64 generation_of(struct process *process, u64 code)
+INLINE void add_generation(struct walk *walk, u32 process, u64 code)
 {
-	u64 bit, *word = freed_code_word(process, code, &bit);
-	if (!(*word & bit))
-		return 0;
-	u32 *generation = bpf_map_lookup_elem(&generations, &(struct block_key){code, process->id});
-	return generation ? *generation : 0;
+	u32 *generation = bpf_map_lookup_elem(&generations, &(struct block_key){code, process});
+	if (generation)
+		walk->hash += *generation * HASH_FACTOR;
 }
 
-INLINE void add_to_hash(struct current *cur, u64 address, const struct python_frame *frame)
+INLINE void add_to_hash(struct current *cur, struct walk *walk, u64 address,
+			const struct python_frame *frame)
 {
-	struct walk *walk = &cur->thread->walk;
-	u64 generation = generation_of(cur->process, frame->code);
-	walk->hash =
-		mix(walk->hash + generation * HASH_FACTOR, frame->instruction ^ frame->code << 17);
+	walk->hash = mix(walk->hash, frame->instruction ^ frame->code << 17);
 	walk->root_code = frame->code;
-	walk->depth++;
 	if (frame->owner == OWNER_GENERATOR)
 		walk->task = address >> 3;
+	if (__builtin_expect(
+		    *freed_code_byte(cur->process, frame->code) & FREED_CODE_BIT(frame->code), 0))
+		add_generation(walk, cur->process->id, frame->code);
 }
 
 static long hash_frame_object(u32 index, struct current *cur)
@@ -265,7 +263,7 @@ static long hash_frame_object(u32 index, struct current *cur)
 		walk->failed = true;
 		return LOOP_BREAK;
 	}
-	add_to_hash(cur, walk->next, &frame);
+	add_to_hash(cur, walk, walk->next, &frame);
 	walk->next = frame.previous;
 	return frame.previous ? LOOP_CONTINUE : LOOP_BREAK;
 }
@@ -282,7 +280,7 @@ static long hash_frame(u32 index, struct current *cur)
 		goto failed;
 	walk->next = frame.previous;
 	if (frame.owner < OWNER_C_STACK)
-		add_to_hash(cur, address, &frame);
+		add_to_hash(cur, walk, address, &frame);
 	if (!frame.previous)
 		return LOOP_BREAK;
 	if (address - frame.previous < PAGE_SIZE)
@@ -330,7 +328,7 @@ INLINE void hash_frames(struct current *cur, u64 top, u32 outer)
 	if (top && thread->python.minor >= 14)
 		thread->walk.generator = user_word(thread->state + THREAD_EXCEPTION_INFO);
 	if (has_frame_objects(thread))
-		bpf_loop(top ? MAX_DEPTH : 0, hash_frame_object, cur, 0);
+		thread->walk.depth = bpf_loop(top ? MAX_DEPTH : 0, hash_frame_object, cur, 0);
 	else
-		bpf_loop(top ? MAX_DEPTH : 0, hash_frame, cur, 0);
+		thread->walk.depth = bpf_loop(top ? MAX_DEPTH : 0, hash_frame, cur, 0);
 }

@@ -130,7 +130,7 @@ struct process {
 	u64 ticked_at;
 	/* A bit for each hash of an address whose code object was in a stack, and has been freed.
 	 */
-	u64 freed_code[256];
+	u8 freed_code[2048];
 };
 
 /* Offsets into the structures of one CPython release. */

@@ -4,6 +4,7 @@ package e2e_test
 
 import "testing"
 
+func TestAttachToLightning(t *testing.T) { lightningJob(t).wantLeaks(t, byAttach) }
 func TestAttachToTorchrun(t *testing.T)  { torchrunJob(t).wantLeaks(t, byAttach) }
 func TestAttachToRayActors(t *testing.T) { rayJob(t).wantLeaks(t, byAttach) }
 

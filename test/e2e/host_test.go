@@ -144,7 +144,11 @@ func TestHeapLeak(t *testing.T) {
 	t.Run("fixed", func(t *testing.T) {
 		byRun(t, torchJob(job.Torch, "heap.py", "0").with("STEP_SECONDS=0.02")).wantClean(t)
 	})
-	for _, allocator := range []string{"jemalloc", "tcmalloc", "mimalloc"} {
+	allocators := []string{"jemalloc"}
+	if long {
+		allocators = append(allocators, "tcmalloc", "mimalloc")
+	}
+	for _, allocator := range allocators {
 		t.Run(allocator, func(t *testing.T) {
 			tr := byAttach(t, job.with("LD_PRELOAD="+testenv.Allocator(t, allocator)))
 			t.Logf("found %d bytes a step", tr.wantLeak(t, job, "heap", "annotate", "heap").BytesPerStep)

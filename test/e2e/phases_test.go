@@ -67,6 +67,7 @@ func TestMarks(t *testing.T) {
 func TestUnknownCode(t *testing.T) {
 	for shape, phases := range map[string][]string{
 		"shared":     {"store", "collect", "think"},
+		"epochs":     {"store", "collect", "think"},
 		"dispatched": {"store", "collect", "think"},
 		"pooled":     {"store", "collect", "think"},
 		"served":     {"do_GET"},

@@ -35,7 +35,11 @@ func TestCUDATensorLeak(t *testing.T) {
 
 func testTensorLeaks(t *testing.T, torch testenv.Torch, device string, checkCounters func(*testing.T, *trace)) {
 	eachMode(t, func(t *testing.T, trace mode) {
-		for _, leak := range []string{"collect", "learn", "score", "fixed"} {
+		leaks := []string{"learn", "fixed"}
+		if long || strings.HasSuffix(t.Name(), "/run") {
+			leaks = append(leaks, "collect", "score")
+		}
+		for _, leak := range leaks {
 			t.Run(leak, func(t *testing.T) {
 				job := torchJob(torch, "train.py", device, leak)
 				tr := trace(t, job)

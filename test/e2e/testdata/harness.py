@@ -29,4 +29,6 @@ def steps(count, on_attach=lambda: None):
 
 def finish(count, **facts):
     """Reports the steps since the first pause, which is when tests attach."""
+    # Names are read from the living process, and some jobs take only a millisecond.
+    time.sleep(0.1)
     print(json.dumps({"steps": count - min(PAUSES, default=0), **facts}), flush=True)

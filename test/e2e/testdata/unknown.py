@@ -49,6 +49,23 @@ def shared():
         store()
 
 
+def epochs():
+    """Another thread loops for longer than the job does, and each epoch ends in other work."""
+
+    def monitor():
+        while True:
+            time.sleep(0.02)
+
+    threading.Thread(target=monitor, daemon=True).start()
+    time.sleep(0.1)
+    for _ in range(2):
+        for _ in range(STEPS // 2):
+            collect()
+            store()
+            think()
+        buffer()
+
+
 def dispatched():
     """A worker of the job's own, which is told what to call."""
     requests = queue.SimpleQueue()

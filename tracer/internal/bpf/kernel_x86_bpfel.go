@@ -242,7 +242,7 @@ type KernelProcess struct {
 	Contexts  [16]uint64
 	Lost      [5]uint64
 	TickedAt  uint64
-	FreedCode [256]uint64
+	FreedCode [2048]uint8
 }
 
 type KernelProcessEvent struct {
