@@ -11,7 +11,7 @@ import (
 
 // plan returns the best reading of the evidence so far.
 func (d *detector) plan() plan {
-	p := plan{rules: d.rules}
+	p := plan{rules: d.rules, python: d.python}
 	var loop *candidate
 	switch set := d.stepRules(); {
 	case set != nil && (set == &d.rules.user || !d.announced):
@@ -67,7 +67,7 @@ func (d *detector) infer(p *plan) (loop *candidate) {
 		p.source, p.thread, p.opener = fromLoop, loop.thread, loop.opener()
 	}
 	if r := d.server.round(); r.opener != nil && r.updates == (d.optimizerThread != 0) && d.server.outranks(loop, r) {
-		*p = plan{rules: d.rules, source: fromCalls, round: r}
+		*p = plan{rules: d.rules, python: d.python, source: fromCalls, round: r}
 		return nil
 	}
 	return loop

@@ -25,6 +25,7 @@ type detector struct {
 	server server
 
 	mainThread int
+	python     bool
 	// optimizerThread last ran an optimizer's step.
 	optimizerThread int
 	// announced is set once the job has said that a step begins.
@@ -137,6 +138,7 @@ func newDetector(r *Rules, process *record.Process) *detector {
 }
 
 func (d *detector) observe(interval *record.Interval) {
+	d.python = d.python || interval.Stack != nil && language(interval.Stack) == record.PythonCode
 	if d.optimizerThread == 0 {
 		d.noteBirths(interval.Changes)
 	}

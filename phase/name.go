@@ -84,7 +84,7 @@ func (p plan) name(pl *place, inferred string) {
 		terms = []term{{name: fmt.Sprint(LinePrefix, pl.frames[pl.depth].Line), origin: byLines}}
 	case pl.region == inside || pl.region == around || pl.step >= 0:
 		terms = []term{{name: LoopBody}}
-	case p.source == fromCalls && pl.entry < 0 || p.idles(pl):
+	case p.source == fromCalls && pl.entry < 0 && !pl.native || p.idles(pl):
 		terms = []term{{name: idle}}
 	default:
 		terms = []term{{name: unplanned}}

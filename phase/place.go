@@ -93,11 +93,11 @@ func (p plan) locate(pl *place) string {
 		pl.named = i
 		return phaseName(pl.frames[i].Function)
 	}
-	if pl.awaiting {
+	if pl.awaiting || pl.native && p.python {
 		return ""
 	}
 	switch {
-	case p.source == fromCalls && pl.entry < 0 && pl.torchPhase == "" && !pl.native:
+	case p.source == fromCalls && pl.entry < 0 && pl.torchPhase == "":
 		return ""
 	case p.source == fromRule && p.loop == nil && pl.step >= 0 && pl.callee(pl.step+1) >= 0:
 		return name(pl.step + 1)

@@ -27,7 +27,9 @@ const (
 // A plan says how to read the stacks of one process. It uses nothing of its
 // loop that changes, so it is safe for concurrent use.
 type plan struct {
-	rules  *Rules
+	rules *Rules
+	// python is set for a process whose phases are in Python. Its native threads only help.
+	python bool
 	source stepSource
 	// steps holds the rules that mark the steps, and round the methods that do.
 	steps *rules.Set

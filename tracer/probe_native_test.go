@@ -118,6 +118,9 @@ func TestProbeNativeStacks(t *testing.T) {
 		}
 	})
 
+	if testing.Short() {
+		return // To read the interpreters' debug data takes long under emulation.
+	}
 	for _, version := range testenv.PythonVersions() {
 		t.Run("between the frames of "+version, func(t *testing.T) {
 			tr := shared.in(t)

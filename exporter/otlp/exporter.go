@@ -109,7 +109,7 @@ func (e *Exporter) Update(r *diagnose.Report, final bool) {
 			e.tracks[p.ID] = t
 		}
 		// While the queue is full, steps wait in their timeline.
-		if !t.ready(p, len(findings[p.ID]) > 0, now, final) || (!final && e.sender.full()) {
+		if !t.ready(p, findings[p.ID], now, final) || (!final && e.sender.full()) {
 			continue
 		}
 		blocks, skipped := t.cut(&r.Job, p, findings[p.ID], now)

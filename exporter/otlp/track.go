@@ -94,14 +94,16 @@ func resumeTrack(mark record.Sent) *track {
 }
 
 // ready reports whether it is time to cut.
-func (t *track) ready(p *diagnose.Process, hasFindings bool, now time.Time, final bool) bool {
-	timeline := p.Timeline
+func (t *track) ready(p *diagnose.Process, findings []*diagnose.Finding, now time.Time, final bool) bool {
+	timeline, hasFindings := p.Timeline, len(findings) > 0
 	// A slow start must not use up the time that the real steps may wait.
 	if t.heldSince.IsZero() || t.windows != timeline.Windows || (len(timeline.Steps) == 0 && !hasFindings) {
 		t.heldSince, t.windows = now, timeline.Windows
 	}
 	if !final && p.Ending == "" {
-		judged := p.Judged && !timeline.Windows
+		// What grows in the first few steps often stops in the next few.
+		unsure := slices.ContainsFunc(findings, func(f *diagnose.Finding) bool { return f.Confidence == diagnose.Low })
+		judged := p.Judged && !timeline.Windows && !unsure
 		if (!judged && now.Sub(t.heldSince) < maxHold) || now.Sub(t.lastCut) < blockPeriod {
 			return false
 		}

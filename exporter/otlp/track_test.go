@@ -92,12 +92,13 @@ func TestRebuiltTimeline(t *testing.T) {
 }
 
 func TestFindingsChange(t *testing.T) {
-	low, grown := leak(), leak()
-	low.Confidence = diagnose.Low
+	low, medium, grown := leak(), leak(), leak()
+	low.Confidence, medium.Confidence = diagnose.Low, diagnose.Medium
 	grown.Bytes *= 2
 
 	r := start(t)
-	for _, findings := range [][]diagnose.Finding{nil, {low}, {leak()}, {grown}, nil, {leak()}} {
+	// An early doubt that passes is never sent.
+	for _, findings := range [][]diagnose.Finding{{low}, nil, {medium}, {leak()}, {grown}, nil, {leak()}} {
 		next := report(steps(1, 5), findings...)
 		r.after(blockPeriod, next)
 		clear(next.Findings)
@@ -105,7 +106,7 @@ func TestFindingsChange(t *testing.T) {
 	}
 	spans := r.delivered().Named("finding")
 	equal(t, "changes", values(spans, "memphase.finding.change"), []any{"raised", "revised", "withdrawn", "raised"})
-	equal(t, "confidence", values(spans, "memphase.finding.confidence"), []any{"low", "high", "high", "high"})
+	equal(t, "confidence", values(spans, "memphase.finding.confidence"), []any{"medium", "high", "high", "high"})
 	if spans[0].ID == spans[3].ID {
 		t.Error("two raises share an ID")
 	}

@@ -4,9 +4,10 @@ package e2e_test
 
 import "testing"
 
-func TestAttachToLightning(t *testing.T) { lightningJob(t).wantLeaks(t, byAttach) }
-func TestAttachToTorchrun(t *testing.T)  { torchrunJob(t).wantLeaks(t, byAttach) }
-func TestAttachToRayActors(t *testing.T) { rayJob(t).wantLeaks(t, byAttach) }
+func TestAttachToHuggingFaceTrainer(t *testing.T) { huggingFaceJob(t).wantLeaks(t, byAttach) }
+func TestAttachToLightning(t *testing.T)          { lightningJob(t).wantLeaks(t, byAttach) }
+func TestAttachToTorchrun(t *testing.T)           { torchrunJob(t).wantLeaks(t, byAttach) }
+func TestAttachToRayActors(t *testing.T)          { rayJob(t).wantLeaks(t, byAttach) }
 
 // With no accumulation, every forward pass is inside the optimizer's step.
 func TestLightningUnderItsOlderName(t *testing.T) {

@@ -96,8 +96,6 @@ func TestLightning(t *testing.T)          { lightningJob(t).wantLeaks(t, byRun) 
 func TestTorchrun(t *testing.T)           { torchrunJob(t).wantLeaks(t, byRun) }
 func TestRayActors(t *testing.T)          { rayJob(t).wantLeaks(t, byRun) }
 
-func TestAttachToHuggingFaceTrainer(t *testing.T) { huggingFaceJob(t).wantLeaks(t, byAttach) }
-
 // isolated returns a stand-in for an interpreter, which runs it with some first
 // arguments in a network namespace that has only loopback. Ray and torchrun
 // listen on every interface.

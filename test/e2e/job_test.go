@@ -40,7 +40,8 @@ func (j job) path(t *testing.T) string {
 
 func (j job) argv(t *testing.T) []string {
 	if strings.HasSuffix(j.script, ".cc") {
-		return append([]string{testenv.CompileC(t, j.path(t), "-O2", "-g", "-lstdc++")}, j.args...)
+		// The path is in the debug data, so each checkout needs a build of its own.
+		return append([]string{testenv.CompileC(t, j.path(t), "-O2", "-g", "-lstdc++", "-I"+testenv.Root(t))}, j.args...)
 	}
 	return append([]string{j.Python, "-B", j.path(t)}, j.args...)
 }
@@ -88,6 +89,15 @@ type mode func(t *testing.T, j job, flags ...string) *trace
 func eachMode(t *testing.T, test func(*testing.T, mode)) {
 	t.Run("run", func(t *testing.T) { test(t, byRun) })
 	t.Run("attach", func(t *testing.T) { test(t, byAttach) })
+}
+
+// eachModeIfLong is eachMode where an attach adds little to what other tests show.
+func eachModeIfLong(t *testing.T, test func(*testing.T, mode)) {
+	if long {
+		eachMode(t, test)
+	} else {
+		test(t, byRun)
+	}
 }
 
 func byRun(t *testing.T, j job, flags ...string) *trace {

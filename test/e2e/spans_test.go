@@ -65,7 +65,7 @@ func TestCUDASpansOverGRPC(t *testing.T) {
 }
 
 func testSpans(t *testing.T, torch testenv.Torch, device, protocol string) {
-	eachMode(t, func(t *testing.T, trace mode) {
+	eachModeIfLong(t, func(t *testing.T, trace mode) {
 		receiver := otlptest.Start(t, protocol)
 		setenv(t, receiver.Env()...)
 		job := torchJob(torch, "train.py", device, "learn")

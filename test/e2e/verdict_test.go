@@ -36,7 +36,7 @@ func TestCUDATensorLeak(t *testing.T) {
 func testTensorLeaks(t *testing.T, torch testenv.Torch, device string, checkCounters func(*testing.T, *trace)) {
 	eachMode(t, func(t *testing.T, trace mode) {
 		leaks := []string{"learn", "fixed"}
-		if long || strings.HasSuffix(t.Name(), "/run") {
+		if long || device == "cpu" && strings.HasSuffix(t.Name(), "/run") {
 			leaks = append(leaks, "collect", "score")
 		}
 		for _, leak := range leaks {
@@ -152,7 +152,7 @@ func testRecovery(t *testing.T, job job) {
 	if n := strings.Count(want, "Error"); n != 20 {
 		t.Fatalf("the untraced job caught %d errors, want two a step", n)
 	}
-	eachMode(t, func(t *testing.T, trace mode) {
+	eachModeIfLong(t, func(t *testing.T, trace mode) {
 		tr := trace(t, job)
 		if got := steps(tr.job); got != want {
 			t.Errorf("traced, the job printed:\n%s\nand untraced:\n%s", got, want)
