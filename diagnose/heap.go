@@ -154,6 +154,10 @@ func (p *Process) heapLeaks(sites []*site, steps int) (findings []Finding) {
 		f.Bytes = f.BytesPerStep * int64(steps-f.FirstStep+1)
 		f.Evidence = fmt.Sprintf("malloc was sampled for %d %ss from %[2]s %d, in which this line kept about %s more blocks, of %s on average; "+
 			"the heap's counters grow too", span+1, unitOf(p.Timeline), p.Timeline.NameOf(w.First), humanize.Comma(grown.blocks), size(grown.bytes/max(grown.blocks, 1)))
+		// Start-up can fill the counters, and a few buffers the samples.
+		if max(f.Bytes, grown.bytes) < minHeapGrowth/4 {
+			continue
+		}
 		// The window showed every turn of the loop. If other steps are much longer, they are several.
 		if all, _ := p.heapGrown(); p.stepsMergedOutside(w) && all > f.Bytes {
 			f.Bytes = int64(float64(all) * float64(grown.bytes) / float64(total))
