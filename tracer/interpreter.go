@@ -87,8 +87,11 @@ func (t *Tracer) codeOf(p *process, raw bpf.KernelFrame) (*code, error) {
 		old.stacks = nil
 	}
 
+	if p.python == nil {
+		return nil, python.ErrNotPython
+	}
 	memory, err := openMemory(p.PID)
-	if err != nil || p.python == nil {
+	if err != nil {
 		return nil, errNoProcess
 	}
 	defer memory.Close()
