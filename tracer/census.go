@@ -3,6 +3,7 @@ package tracer
 import (
 	"errors"
 	"maps"
+	"math"
 	"os"
 	"runtime"
 	"slices"
@@ -34,9 +35,9 @@ type censusState struct {
 	// barred is set for a process that has no memory of its own, or cannot be read.
 	barred  bool
 	takenAt time.Time
-	// The rest is from the last census.
-	anon, proportional int64
+	// unexplained is from the last census that was steady, and the rest from the last.
 	unexplained        int64
+	anon, proportional int64
 	files              []resident.SharedFile
 }
 
@@ -84,24 +85,36 @@ func (t *Tracer) dueForCensus() []*process {
 	return candidates
 }
 
+// A sighting is a census, and what the books said at that moment.
+type sighting struct {
+	*resident.Census
+	at                   uint64
+	mapped, mappedBlocks int64
+}
+
+func (t *Tracer) sight(p *process, target *resident.Process) (*sighting, error) {
+	var s sighting
+	var err error
+	s.Census, err = target.Census(func() resident.Known {
+		s.at = monotonic()
+		known := resident.Known{Tensors: t.cpuTensors(p), Forked: p.forked}
+		_ = t.catchUp() // Drain reports a reader that has stopped.
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		known.Regions, known.ForeignAllocator = p.regions(), p.hasOwnAllocator()
+		s.mapped = p.account.Level(record.Pool{Layer: record.Mmap, Device: record.NoDevice})
+		s.mappedBlocks = p.account.Level(record.Pool{Layer: record.Heap, Device: record.NoDevice})
+		return known
+	})
+	return &s, err
+}
+
 func (t *Tracer) takeCensus(p *process) {
-	var at uint64
-	var mapped, mappedBlocks int64
-	var census *resident.Census
+	var census *sighting
 	target, err := resident.Open(p.PID)
 	if err == nil {
 		defer target.Close()
-		census, err = p.census.confirmed(target, func() resident.Known {
-			at = monotonic()
-			known := resident.Known{Tensors: t.cpuTensors(p), Forked: p.forked}
-			_ = t.catchUp() // Drain reports a reader that has stopped.
-			t.mu.Lock()
-			defer t.mu.Unlock()
-			known.Regions, known.ForeignAllocator = p.regions(), p.hasOwnAllocator()
-			mapped = p.account.Level(record.Pool{Layer: record.Mmap, Device: record.NoDevice})
-			mappedBlocks = p.account.Level(record.Pool{Layer: record.Heap, Device: record.NoDevice})
-			return known
-		})
+		census, err = p.census.confirmed(func() (*sighting, error) { return t.sight(p, target) })
 	}
 
 	t.mu.Lock()
@@ -115,33 +128,46 @@ func (t *Tracer) takeCensus(p *process) {
 		p.note("resident memory cannot be read: %v", err)
 		return
 	}
-	p.census = censusState{takenAt: t.wallTime(at), unexplained: unexplained(census), anon: census.Anon, proportional: census.ProportionalAnon, files: census.SharedFiles}
-	reading := hostReading(census)
-	reading.Time = p.census.takenAt
-	reading.Figures[record.MappedBytes], reading.Figures[record.MappedBlocks] = mapped, mappedBlocks
+	s := &p.census
+	s.takenAt, s.anon, s.proportional, s.files = t.wallTime(census.at), census.Anon, census.ProportionalAnon, census.SharedFiles
+	if !census.Unsteady {
+		s.unexplained = census.unexplained()
+	}
+	reading := hostReading(census.Census)
+	reading.Time = s.takenAt
+	reading.Figures[record.MappedBytes], reading.Figures[record.MappedBlocks] = census.mapped, census.mappedBlocks
 	p.readings = append(p.readings, reading)
-	t.observeSharedFiles(p, at)
+	t.observeSharedFiles(p, census.at)
 }
 
 // confirmed takes a census, and takes it again if what it cannot explain has
-// jumped. Pages that came and went during the scan will not do so every time.
-func (s *censusState) confirmed(target *resident.Process, known func() resident.Known) (*resident.Census, error) {
-	const tries, tolerance = 3, 1 << 20
-	for try := 1; ; try++ {
-		census, err := target.Census(known)
+// jumped. Pages that came and went during the scan will not do so every time,
+// while a real change is the same in every try.
+func (s *censusState) confirmed(take func() (*sighting, error)) (*sighting, error) {
+	const tries, tolerance = 4, 1 << 20
+	var best *sighting
+	lowest, highest := int64(math.MaxInt64), int64(math.MinInt64)
+	jump := func(c *sighting) int64 { return max(c.unexplained()-s.unexplained, s.unexplained-c.unexplained()) }
+	for range tries {
+		c, err := take()
 		if err != nil {
 			return nil, err
 		}
-		jump := unexplained(census) - s.unexplained
-		jumped := max(jump, -jump) > max(tolerance, census.Anon/500)
-		if !jumped || try == tries {
-			census.Unsteady = census.Unsteady || jumped
-			return census, nil
+		if jump(c) <= max(tolerance, c.Anon/500) {
+			return c, nil
 		}
+		if best == nil || jump(c) < jump(best) {
+			best = c
+		}
+		lowest, highest = min(lowest, c.unexplained()), max(highest, c.unexplained())
 	}
+	// No byte counts twice, so less than nothing is never a real change.
+	slack := max(tolerance, best.Anon/500)
+	best.Unsteady = best.Unsteady || highest-lowest > slack || best.unexplained() < -slack
+	return best, nil
 }
 
-func unexplained(c *resident.Census) int64 {
+func (c *sighting) unexplained() int64 {
 	rest := c.Anon + c.File + c.Shmem
 	for _, bytes := range c.Lines {
 		rest -= bytes
