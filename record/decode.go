@@ -129,7 +129,7 @@ func (d *decoder) process(r *rows) {
 	h := &History{Process: Process{
 		ID: ProcessID(r.int64()), Parent: ProcessID(r.int64()), PID: r.int(),
 		Name: r.text(), Rank: r.int(), Python: r.text(), Late: r.bool(),
-		Start: r.time(), End: r.time(), Ending: Ending(r.text()), Status: r.int(),
+		Start: r.time(), End: r.time(), Ending: Ending(r.text()), Status: r.int(), Identity: nextJSON[Identity](r),
 	}}
 	d.histories[int64(h.Process.ID)] = h
 	d.rec.Processes = append(d.rec.Processes, h)

@@ -20,8 +20,9 @@ type Process struct {
 	PID    int
 	// Name is the program and, for an interpreter, its script. It is never the
 	// whole command line, which may hold secrets.
-	Name string
-	Rank int
+	Name     string
+	Rank     int
+	Identity Identity
 	// Python is the interpreter's version, or empty.
 	Python string
 	// Late is set if the process ran before tracing began.

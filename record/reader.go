@@ -23,7 +23,7 @@ var tables = []table{
 	{"job", "id, name, host, version, start_ns, end_ns, step_rule", false, (*decoder).job},
 	{"phase_rules", "rule", false, (*decoder).phaseRule},
 	{"rule_files", "name, text", false, (*decoder).ruleFile},
-	{"processes", "id, parent, pid, name, rank, python, late, start_ns, end_ns, ending, status", false, (*decoder).process},
+	{"processes", "id, parent, pid, name, rank, python, late, start_ns, end_ns, ending, status, identity", false, (*decoder).process},
 	{"coverage", "process, layer, degree", false, (*decoder).coverage},
 	{"notes", "process, note", false, (*decoder).note},
 	{"losses", "process, loss, count", false, (*decoder).loss},

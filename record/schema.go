@@ -40,7 +40,8 @@ CREATE TABLE processes (
 	start_ns INT,
 	end_ns   INT,
 	ending   TEXT NOT NULL,
-	status   INT NOT NULL
+	status   INT NOT NULL,
+	identity TEXT NOT NULL -- a JSON object
 );
 CREATE TABLE coverage (
 	process INT NOT NULL REFERENCES processes (id),
@@ -65,6 +66,8 @@ CREATE TABLE unsettled ( -- changes that no interval carries yet
 );
 CREATE INDEX coverage_by_process ON coverage (process);
 CREATE INDEX unsettled_by_process ON unsettled (process);
+
+CREATE TABLE digest (data BLOB NOT NULL); -- at most one row
 
 CREATE TABLE sent (
 	endpoint   TEXT NOT NULL,

@@ -126,9 +126,9 @@ func writeJob(tx *transaction, job Job) {
 func (w *Writer) writeProcess(tx *transaction, p *Process, unsettled []Change) {
 	id := int64(p.ID)
 	// The rowid is kept, as it gives the order of appearance.
-	tx.exec(`REPLACE INTO processes (rowid, id, parent, pid, name, rank, python, late, start_ns, end_ns, ending, status)
-		VALUES ((SELECT rowid FROM processes WHERE id = ?1), ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)`,
-		id, p.Parent, p.PID, p.Name, p.Rank, p.Python, p.Late, nanos(p.Start), nanos(p.End), p.Ending, p.Status)
+	tx.exec(`REPLACE INTO processes (rowid, id, parent, pid, name, rank, python, late, start_ns, end_ns, ending, status, identity)
+		VALUES ((SELECT rowid FROM processes WHERE id = ?1), ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)`,
+		id, p.Parent, p.PID, p.Name, p.Rank, p.Python, p.Late, nanos(p.Start), nanos(p.End), p.Ending, p.Status, jsonText(p.Identity))
 	for _, table := range []string{"coverage", "notes", "losses", "unsettled"} {
 		tx.exec("DELETE FROM "+table+" WHERE process = ?", id)
 	}

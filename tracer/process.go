@@ -138,7 +138,7 @@ func (t *Tracer) attachOne(pid int, parent record.ProcessID) error {
 
 	p := t.addProcess(id, pid, now)
 	p.Parent, p.Late, p.forked = parent, true, isForked(pid)
-	p.Name, p.Rank = identify(pid, "")
+	p.identify("")
 	t.scan(p, true)
 	p.gpus.older = p.hasDriver()
 	if !alive(pid) {
@@ -164,7 +164,8 @@ func (t *Tracer) onFork(event *bpf.KernelProcessEvent) {
 	if parent == nil {
 		return
 	}
-	child.Parent, child.Name, child.Rank = parent.ID, parent.Name, parent.Rank
+	child.Parent = parent.ID
+	child.inheritIdentity(parent)
 	// A vfork child borrows its parent's memory, and only to call exec.
 	if h.Kind == bpf.KernelEventKindEVENT_FORK {
 		child.forked, child.text = true, parent.text.Clone()
@@ -187,7 +188,7 @@ func (t *Tracer) onExec(event *bpf.KernelProcessEvent) {
 		t.end(old, record.Replaced, h.Time)
 	}
 	t.scan(p, false)
-	p.Name, p.Rank = identify(p.PID, bpf.String(event.Name[:]))
+	p.identify(bpf.String(event.Name[:]))
 }
 
 func (t *Tracer) onExit(p *process, event *bpf.KernelProcessEvent) {
