@@ -8,8 +8,11 @@ type Identity struct {
 	Job string `json:"job,omitempty"`
 	// JobName is what people call the job. Other jobs may have the same name.
 	JobName string `json:"job_name,omitempty"`
-	// Launcher gave the Job: torchrun, slurm, mpi, ray or kubernetes.
+	// Launcher gave the last part of the Job: torchrun, slurm, mpi, ray or
+	// kubernetes, or torch if there is only the address at which the ranks meet.
 	Launcher string `json:"launcher,omitempty"`
+	// Allocation is the job of Slurm or Kubernetes. Several Jobs may run in one.
+	Allocation string `json:"allocation,omitempty"`
 	// Role tells apart the groups of a job that each have a rank 0.
 	Role string `json:"role,omitempty"`
 	// RankFrom is the variable that gave the rank.

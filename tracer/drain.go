@@ -107,6 +107,7 @@ func (t *Tracer) onChange(key bpf.KernelChangeKey, change bpf.KernelChange) {
 
 // poll reads a process's counts of losses, and notices if its exit was one of them.
 func (t *Tracer) poll(p *process, now uint64) {
+	p.refreshIdentity(now)
 	var state bpf.KernelProcess
 	if err := t.kernel.Processes.Lookup(uint32(p.PID), &state); err == nil && state.Id == p.id() {
 		p.Lost, p.missing, p.window.calls = losses(state.Lost), false, int64(state.HeapCalls)

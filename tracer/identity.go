@@ -1,19 +1,82 @@
 package tracer
 
 import (
-	"github.com/memphase/memphase/record"
+	"time"
+
+	"github.com/memphase/memphase/tracer/internal/identity"
 )
+
+// A process is looked at again after a quarter of the time for which it has stayed the same, within these limits.
+const (
+	unsettledRest = uint64(4 * time.Second)
+	settledRest   = uint64(time.Minute)
+)
+
+// identityState has its times on the kernel's clock.
+type identityState struct {
+	*identity.Process
+	changedAt, due uint64
+}
 
 // identify learns who a process is, after an attach or an exec. If it has ended,
 // all that is left is comm, the kernel's short name for it.
 func (p *process) identify(comm string) {
-	p.Name, p.Rank = identify(p.PID, comm)
-	if status, err := statusOf(p.PID); err == nil {
-		p.Identity = record.Identity{UID: int(status.UIDs[0])}
-	}
+	p.who = identityState{Process: identity.New(p.PID, comm)}
+	p.who.Refresh()
+	p.showIdentity()
 }
 
 func (p *process) inheritIdentity(parent *process) {
-	p.Name, p.Rank, p.Identity = parent.Name, parent.Rank, parent.Identity
-	p.Identity.Worker = p.Rank != record.NoRank
+	if parent.who.Process != nil {
+		p.who = identityState{Process: parent.who.Fork(p.PID)}
+		p.showIdentity()
+	}
+}
+
+// refreshIdentity notices the variables and titles that a process sets as it runs.
+func (p *process) refreshIdentity(now uint64) {
+	who := &p.who
+	if now < who.due {
+		return
+	}
+	if who.Process == nil {
+		who.Process = identity.New(p.PID, p.Name)
+	}
+	before := who.Description
+	who.Refresh()
+	p.showIdentity()
+
+	// A title may change all the time, and is no sign that more is to come.
+	if who.changedAt == 0 || who.Rank != before.Rank || who.Job != before.Job {
+		who.changedAt = now
+	}
+	longest := settledRest
+	if who.Unsettled() {
+		longest = unsettledRest
+	}
+	who.due = now + min((now-who.changedAt)/4, longest)
+}
+
+func (p *process) showIdentity() {
+	p.Name, p.Rank, p.Identity = p.who.Name, p.who.Rank, p.who.Identity
+}
+
+// Name returns the program of a process and, for Python, its script.
+func Name(pid int) string {
+	return identity.Name(pid)
+}
+
+// CommandName names a command by its program and, for Python, its script. Other
+// arguments may be secrets.
+func CommandName(argv []string) string {
+	return identity.CommandName(argv)
+}
+
+// cudaSettings returns the variables that number a process's GPUs. They are not recorded.
+func cudaSettings(pid int) (visibleDevices *string, deviceOrder string) {
+	values := new(identity.Environment).Read(pid, "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+	if value, ok := values["CUDA_VISIBLE_DEVICES"]; ok {
+		visibleDevices = &value
+	}
+	return visibleDevices, values["CUDA_DEVICE_ORDER"]
 }

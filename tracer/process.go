@@ -26,6 +26,7 @@ type process struct {
 	missing bool
 	// forked is set if the process began as a copy of its parent.
 	forked bool
+	who    identityState
 
 	libraries []*library
 	links     map[fileID][]io.Closer

@@ -5,13 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path"
-	"strconv"
-	"strings"
 
 	"github.com/prometheus/procfs"
-
-	"github.com/memphase/memphase/record"
 )
 
 // Resolve returns the process that a PID or thread id belongs to, or the
@@ -93,81 +88,6 @@ func childrenByParent() map[int][]int {
 func underSeccomp(pid int) bool {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	return err != nil || bytes.Contains(status, []byte("\nSeccomp:\t2"))
-}
-
-// Name returns the program of a process and, for Python, its script.
-func Name(pid int) string {
-	name, _ := identify(pid, "")
-	return name
-}
-
-// identify returns the name and rank of a process. If it has ended, all that is
-// left is comm, the kernel's short name for it.
-func identify(pid int, comm string) (name string, rank int) {
-	proc, err := procfs.NewProc(pid)
-	if err != nil {
-		return comm, record.NoRank
-	}
-	name = comm
-	if argv, _ := proc.CmdLine(); len(argv) > 0 {
-		name = CommandName(argv)
-	}
-	environment, _ := proc.Environ() // Without it there is just no rank.
-	return name, rankIn(environment)
-}
-
-// CommandName names a command by its program and, for Python, its script. Other
-// arguments may be secrets.
-func CommandName(argv []string) string {
-	// A process that sets its title puts all of it in the first argument.
-	program, _, _ := strings.Cut(argv[0], " ")
-	program = path.Base(program)
-	if !strings.HasPrefix(program, "python") {
-		return program
-	}
-	for i := 1; i < len(argv); i++ {
-		switch arg := argv[i]; {
-		case !strings.HasPrefix(arg, "-"):
-			return program + " " + path.Base(arg)
-		case strings.HasPrefix(arg, "-m") && len(arg) > 2:
-			return program + " " + arg[2:]
-		case strings.HasPrefix(arg, "-W") || strings.HasPrefix(arg, "-X"):
-			if len(arg) == 2 {
-				i++
-			}
-		case arg == "-" || strings.Contains(arg, "c"):
-			return program
-		}
-	}
-	return program
-}
-
-// rankIn keeps only a number of a job's environment.
-func rankIn(environment []string) int {
-	for _, name := range []string{"RANK=", "OMPI_COMM_WORLD_RANK=", "SLURM_PROCID="} {
-		for _, variable := range environment {
-			if value, ok := strings.CutPrefix(variable, name); ok {
-				if rank, err := strconv.Atoi(value); err == nil && rank >= 0 {
-					return rank
-				}
-			}
-		}
-	}
-	return record.NoRank
-}
-
-// cudaSettings returns the variables that number a process's GPUs. They are not recorded.
-func cudaSettings(pid int) (visibleDevices *string, deviceOrder string) {
-	environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)) // Without it, they count as unset.
-	for variable := range strings.SplitSeq(string(environment), "\x00") {
-		switch name, value, _ := strings.Cut(variable, "="); name {
-		case "CUDA_VISIBLE_DEVICES":
-			visibleDevices = &value
-		case "CUDA_DEVICE_ORDER":
-			deviceOrder = value
-		}
-	}
-	return visibleDevices, deviceOrder
 }
 
 // openMemory opens the memory of a process for reading, which does not stop it.

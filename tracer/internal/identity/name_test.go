@@ -1,9 +1,8 @@
-package tracer
+package identity
 
 import (
+	"strings"
 	"testing"
-
-	"github.com/memphase/memphase/record"
 )
 
 func TestCommandName(t *testing.T) {
@@ -23,30 +22,17 @@ func TestCommandName(t *testing.T) {
 		{[]string{"python", "-uc", "login('secret')"}, "python"},
 		{[]string{"python", "-", "secret"}, "python"},
 		{[]string{"python", "-W"}, "python"},
-		{[]string{"ray::Worker.train --token secret"}, "ray::Worker.train"},
+		{[]string{"ray::Worker.train --token secret"}, "ray::Worker"},
+		{[]string{"ray::Worker"}, "ray::Worker"},
+		{[]string{"ray::score()"}, "ray::score"},
+		{[]string{"VLLM::Worker_TP1"}, "VLLM::Worker_TP1"},
+		{[]string{strings.Repeat("x", 4000)}, strings.Repeat("x", maxName)},
+		{[]string{"a\xffb"}, "a?b"},
+		{nil, ""},
 		{[]string{"worker --key /keys/secret"}, "worker"},
 	} {
 		if got := CommandName(test.argv); got != test.want {
 			t.Errorf("CommandName(%q) = %q, want %q", test.argv, got, test.want)
-		}
-	}
-}
-
-func TestRankIn(t *testing.T) {
-	for _, test := range []struct {
-		environment []string
-		want        int
-	}{
-		{nil, record.NoRank},
-		{[]string{"HOME=/", "RANK=0"}, 0},
-		{[]string{"LOCAL_RANK=1", "RANKS=8"}, record.NoRank},
-		{[]string{"SLURM_PROCID=1", "OMPI_COMM_WORLD_RANK=2", "RANK=3"}, 3},
-		{[]string{"SLURM_PROCID=1", "OMPI_COMM_WORLD_RANK=2"}, 2},
-		{[]string{"RANK=-1", "SLURM_PROCID=1"}, 1},
-		{[]string{"RANK=", "SLURM_PROCID=first"}, record.NoRank},
-	} {
-		if got := rankIn(test.environment); got != test.want {
-			t.Errorf("rankIn(%q) = %d, want %d", test.environment, got, test.want)
 		}
 	}
 }

@@ -1,0 +1,96 @@
+package identity
+
+import (
+	"cmp"
+	"os"
+	"regexp"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	rayTitle = "ray::"
+	rayIdle  = "ray::IDLE"
+	// rayNoJob is the job of a worker that was started before any job needed it.
+	rayNoJob = "ffffffff"
+	// rayDescriptors is how many of a driver's files are looked at. Ray opens its log early.
+	rayDescriptors = 128
+)
+
+// A rayJob is a job in a cluster of Ray. Each cluster counts its jobs from 01000000.
+type rayJob struct {
+	// session names the cluster, by the microsecond at which it started.
+	session string
+	id      string
+}
+
+// The environment tells little: no cluster, no job for a driver, and none for
+// most workers. But each of Ray's processes has a log in the session's folder.
+var (
+	rayLog       = regexp.MustCompile(`/session_(\d[\d_-]{1,60})/logs/(?:python-core-driver-([0-9a-f]{8}))?[^/]*$`)
+	rayJobNotice = regexp.MustCompile(`(?m)^:job_id:([0-9a-f]{8})$`)
+)
+
+// rayWorkerJob is for a process that descends from a raylet.
+func rayWorkerJob(pid int, v variables) (job rayJob) {
+	if v["RAY_JOB_ID"] != rayNoJob {
+		job.id = v["RAY_JOB_ID"]
+	}
+	match := rayLog.FindStringSubmatch(link(pid, "fd/1"))
+	if match == nil {
+		return job
+	}
+	job.session = match[1]
+	if job.id == "" {
+		job.id = announcedJob(pid)
+	}
+	return job
+}
+
+// announcedJob returns the job that a worker has named in its output, for Ray's log monitor.
+func announcedJob(pid int) string {
+	output, err := unix.Open(procPath(pid, "fd/1"), unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return ""
+	}
+	if match := rayJobNotice.FindSubmatch(readRegular(output, pageSize)); match != nil {
+		return string(match[1])
+	}
+	return ""
+}
+
+// rayDriverJob returns the job of a process that has called ray.init, if it has.
+func rayDriverJob(pid int) rayJob {
+	dir, err := os.Open(procPath(pid, "fd"))
+	if err != nil {
+		return rayJob{}
+	}
+	defer dir.Close()
+	descriptors, _ := dir.Readdirnames(rayDescriptors)
+	for _, descriptor := range descriptors {
+		if file := link(pid, "fd/"+descriptor); strings.Contains(file, "/python-core-driver-") {
+			if match := rayLog.FindStringSubmatch(file); match != nil {
+				return rayJob{match[1], match[2]}
+			}
+		}
+	}
+	return rayJob{}
+}
+
+// or fills what is not known from an earlier look.
+func (j rayJob) or(earlier rayJob) rayJob {
+	return rayJob{cmp.Or(j.session, earlier.session), cmp.Or(j.id, earlier.id)}
+}
+
+func (v variables) underRaylet() bool {
+	return v["RAY_RAYLET_PID"] != "" || v["RAY_JOB_ID"] != ""
+}
+
+// rayClass returns the class of an actor, or the function of a task, from the name of its process.
+func rayClass(name string) string {
+	if class, ok := strings.CutPrefix(name, rayTitle); ok && !strings.HasPrefix(name, rayIdle) {
+		return class
+	}
+	return ""
+}
