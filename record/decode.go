@@ -1,7 +1,10 @@
 package record
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 )
 
@@ -12,14 +15,27 @@ type decoder struct {
 	jobs     int
 	dangling string
 
-	histories map[int64]*History
+	histories map[int64]*draft
 	marks     map[markKey]int
 	stacks    map[int64]*Stack
 	// These are indexed by id, less one.
 	functions []*Function
 	frames    []frameNode
 	pools     []Pool
+	// intervals begin after the id skipped.
 	intervals []intervalRef
+	skipped   int64
+}
+
+// A draft is a history that is being read.
+type draft struct {
+	History
+	// order is the process's rowid, and ended its place among the endings, or zero.
+	order, ended int64
+	// These are the ids of the history's rows.
+	intervalIDs, readingIDs, fileIDs []int64
+	folded                           Interval
+	unsettled                        []Change
 }
 
 type markKey struct {
@@ -34,13 +50,13 @@ type frameNode struct {
 }
 
 type intervalRef struct {
-	history *History
+	history *draft
 	index   int
 }
 
 func newDecoder() *decoder {
 	return &decoder{
-		histories: make(map[int64]*History),
+		histories: make(map[int64]*draft),
 		marks:     make(map[markKey]int),
 		stacks:    map[int64]*Stack{0: {}},
 	}
@@ -71,19 +87,21 @@ func lookup[T any](d *decoder, kind string, all []T, id int64) (found T) {
 	return all[id-1]
 }
 
-func (d *decoder) historyOf(r *rows) *History {
+func (d *decoder) historyOf(r *rows) *draft {
 	id := r.int64()
 	if h, ok := d.histories[id]; ok {
 		return h
 	}
 	d.miss("process", id)
-	return new(History)
+	return new(draft)
 }
 
 func (d *decoder) intervalOf(r *rows) *Interval {
-	if ref := lookup(d, "interval", d.intervals, r.int64()); ref.history != nil {
-		return &ref.history.Intervals[ref.index]
+	id := r.int64()
+	if i := id - d.skipped - 1; 0 <= i && i < int64(len(d.intervals)) {
+		return &d.intervals[i].history.Intervals[d.intervals[i].index]
 	}
+	d.miss("interval", id)
 	return new(Interval)
 }
 
@@ -112,6 +130,14 @@ func (d *decoder) changeOf(r *rows) Change {
 	return Change{Origin: Origin{Pool: d.poolOf(r), Stack: d.stackOf(r)}, Bytes: r.int64(), Blocks: r.int64()}
 }
 
+func (d *decoder) usageOf(r *rows) Usage {
+	return Usage{Pool: d.poolOf(r), Allocated: r.int64(), Freed: r.int64(), Peak: r.int64(), Live: r.int64()}
+}
+
+func callOf(r *rows) Call {
+	return Call{Function: r.text(), Count: r.int64(), Failed: r.int64(), Time: time.Duration(r.int64())}
+}
+
 func (d *decoder) job(r *rows) {
 	d.jobs++
 	d.rec.Job = Job{ID: r.text(), Name: r.text(), Host: r.text(), Version: r.text(), Start: r.time(), End: r.time(), StepRule: r.text()}
@@ -126,13 +152,17 @@ func (d *decoder) ruleFile(r *rows) {
 }
 
 func (d *decoder) process(r *rows) {
-	h := &History{Process: Process{
+	h := &draft{order: r.int64()}
+	if !r.null() {
+		h.ended = r.int64()
+	}
+	h.Process = Process{
 		ID: ProcessID(r.int64()), Parent: ProcessID(r.int64()), PID: r.int(),
 		Name: r.text(), Rank: r.int(), Python: r.text(), Late: r.bool(),
 		Start: r.time(), End: r.time(), Ending: Ending(r.text()), Status: r.int(), Identity: nextJSON[Identity](r),
-	}}
+		TrimmedBefore: r.time(),
+	}
 	d.histories[int64(h.Process.ID)] = h
-	d.rec.Processes = append(d.rec.Processes, h)
 }
 
 func (d *decoder) coverage(r *rows) {
@@ -200,14 +230,19 @@ func (d *decoder) pool(r *rows) {
 }
 
 func (d *decoder) interval(r *rows) {
-	h := d.historyOf(r)
+	id, h := r.int64(), d.historyOf(r)
+	if id != d.skipped+int64(len(d.intervals))+1 {
+		// The writer has trimmed all before it.
+		d.intervals, d.skipped = nil, id-1
+	}
+	h.intervalIDs = append(h.intervalIDs, id)
 	d.intervals = append(d.intervals, intervalRef{h, len(h.Intervals)})
 	h.Intervals = append(h.Intervals, Interval{Start: r.time(), Thread: r.int(), Stack: d.stackOf(r), Cause: Cause(r.int()), StepNumber: r.int64()})
 }
 
 func (d *decoder) usage(r *rows) {
 	iv := d.intervalOf(r)
-	iv.Usage = append(iv.Usage, Usage{Pool: d.poolOf(r), Allocated: r.int64(), Freed: r.int64(), Peak: r.int64(), Live: r.int64()})
+	iv.Usage = append(iv.Usage, d.usageOf(r))
 }
 
 func (d *decoder) change(r *rows) {
@@ -217,11 +252,12 @@ func (d *decoder) change(r *rows) {
 
 func (d *decoder) call(r *rows) {
 	iv := d.intervalOf(r)
-	iv.Calls = append(iv.Calls, Call{Function: r.text(), Count: r.int64(), Failed: r.int64(), Time: time.Duration(r.int64())})
+	iv.Calls = append(iv.Calls, callOf(r))
 }
 
 func (d *decoder) reading(r *rows) {
-	h := d.historyOf(r)
+	id, h := r.int64(), d.historyOf(r)
+	h.readingIDs = append(h.readingIDs, id)
 	h.Readings = append(h.Readings, Reading{
 		Time: r.time(), Scope: Scope(r.text()), Subject: r.text(), Device: r.int(), Total: r.int64(),
 		Lines: nextJSON[Amounts](r), Figures: nextJSON[Amounts](r), Note: r.text(),
@@ -229,7 +265,8 @@ func (d *decoder) reading(r *rows) {
 }
 
 func (d *decoder) sharedFile(r *rows) {
-	h := d.historyOf(r)
+	id, h := r.int64(), d.historyOf(r)
+	h.fileIDs = append(h.fileIDs, id)
 	h.SharedFiles = append(h.SharedFiles, SharedFile{
 		ID: r.int64(), Time: r.time(), Inode: uint64(r.int64()), Name: r.text(), Size: r.int64(), Creator: r.int(), Stack: d.stackOf(r),
 		Mappers: nextJSON[[]int](r), Holders: nextJSON[[]int](r), Named: r.bool(), Gone: r.bool(),
@@ -239,9 +276,47 @@ func (d *decoder) sharedFile(r *rows) {
 
 func (d *decoder) unsettled(r *rows) {
 	h := d.historyOf(r)
-	if len(h.Intervals) == 0 {
-		h.Intervals = []Interval{{Start: h.Process.Start}}
+	h.unsettled = append(h.unsettled, d.changeOf(r))
+}
+
+func (d *decoder) foldedUsage(r *rows) {
+	iv := &d.historyOf(r).folded
+	iv.Usage = append(iv.Usage, d.usageOf(r))
+}
+
+func (d *decoder) foldedChange(r *rows) {
+	iv := &d.historyOf(r).folded
+	iv.Changes = append(iv.Changes, d.changeOf(r))
+}
+
+func (d *decoder) foldedCall(r *rows) {
+	iv := &d.historyOf(r).folded
+	iv.Calls = append(iv.Calls, callOf(r))
+}
+
+// recording returns all that was decoded.
+func (d *decoder) recording() *Recording {
+	rec := d.rec
+	for _, h := range slices.SortedFunc(maps.Values(d.histories), func(a, b *draft) int { return cmp.Compare(a.order, b.order) }) {
+		rec.Processes = append(rec.Processes, h.finish())
 	}
-	last := &h.Intervals[len(h.Intervals)-1]
-	last.Changes = append(last.Changes, d.changeOf(r))
+	return &rec
+}
+
+func (h *draft) finish() *History {
+	history := h.History
+	p := &history.Process
+	if !p.TrimmedBefore.IsZero() {
+		p.Late = true
+		p.Notes = append(p.Notes, fmt.Sprintf("to keep to the disk limit, all before %s UTC was folded into sums, so steps count from there",
+			p.TrimmedBefore.UTC().Format(time.DateTime)))
+	}
+	if h.unsettled != nil {
+		if len(history.Intervals) == 0 {
+			history.Intervals = []Interval{{Start: p.Start}}
+		}
+		last := &history.Intervals[len(history.Intervals)-1]
+		last.Changes = append(last.Changes, h.unsettled...)
+	}
+	return &history
 }

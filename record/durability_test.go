@@ -149,9 +149,7 @@ func tornFiles(t *testing.T) [][]byte {
 	// A second name keeps the journal from going away with the commit.
 	journal := filepath.Join(t.TempDir(), "kept")
 	must(t, w.store.update(func(tx *transaction) {
-		u := tick(1)[0]
-		w.writeProcess(tx, &u.Process, u.Unsettled)
-		w.writeIntervals(tx, 1, u.Intervals)
+		w.writeUpdates(tx, tick(1))
 		must(t, os.Link(journalPath(path), journalPath(journal)))
 	}))
 	after, err := os.ReadFile(path)

@@ -19,7 +19,11 @@ func damaged(format string, args ...any) error {
 
 // openFile opens a regular file. It does not hang on a FIFO.
 func openFile(path string, flag int) (*os.File, error) {
-	info, err := os.Stat(path)
+	stat := os.Stat
+	if flag&syscall.O_NOFOLLOW != 0 {
+		stat = os.Lstat
+	}
+	info, err := stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("%w; %s", syscall.ENOENT, wrongFileCure)
@@ -27,6 +31,8 @@ func openFile(path string, flag int) (*os.File, error) {
 		return nil, err
 	case info.IsDir():
 		return nil, errors.New("it is a folder; " + wrongFileCure)
+	case info.Mode()&fs.ModeSymlink != 0:
+		return nil, errors.New("it is a symbolic link; give the file itself")
 	case !info.Mode().IsRegular():
 		return nil, errors.New("it is a pipe, socket or device; save the recording to a file first")
 	}

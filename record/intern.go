@@ -6,6 +6,13 @@ import (
 	"slices"
 )
 
+// The lookups by address keep stacks and functions alive, and each process has
+// its own. So they start afresh at these sizes, which come to some 40 MB.
+const (
+	maxHeldFrames    = 1 << 20
+	maxHeldFunctions = 1 << 16
+)
+
 // An interner stores each pool, function and frame once, and knows their ids.
 type interner struct {
 	pools     map[Pool]int64
@@ -14,6 +21,7 @@ type interner struct {
 	// These spare the lookups by value.
 	functionAt map[*Function]int64
 	stackAt    map[*Stack]int64
+	heldFrames int
 }
 
 // A frameRow is a node in the tree of all stacks.
@@ -30,6 +38,28 @@ func newInterner() *interner {
 		functionAt: make(map[*Function]int64),
 		stackAt:    make(map[*Stack]int64),
 	}
+}
+
+// learn takes in the ids that a recording has given already.
+func (in *interner) learn(d *decoder) {
+	for i, p := range d.pools {
+		in.pools[p] = int64(i + 1)
+	}
+	ids := make(map[*Function]int64)
+	for i, f := range d.functions {
+		in.functions[functionKey(f)], ids[f] = int64(i+1), int64(i+1)
+	}
+	for i, f := range d.frames {
+		in.frames[frameRow{f.caller, ids[f.Function], f.Line, f.Position}] = int64(i + 1)
+	}
+}
+
+func functionKey(f *Function) string {
+	key := *f
+	if len(key.Loops) == 0 {
+		key.Loops = nil
+	}
+	return fmt.Sprintf("%#v", key)
 }
 
 // savepoint returns a function that forgets all that is interned from now on.
@@ -70,7 +100,7 @@ func (in *interner) function(tx *transaction, f *Function) int64 {
 	if id, ok := in.functionAt[f]; ok {
 		return id
 	}
-	id, fresh := intern(in.functions, fmt.Sprintf("%#v", *f))
+	id, fresh := intern(in.functions, functionKey(f))
 	if fresh {
 		tx.insert("functions", id, int64(f.Kind), f.File, f.Name, f.Module, f.Unqualified, f.Wrapper, f.Resumable)
 		for _, l := range f.Loops {
@@ -90,6 +120,12 @@ func (in *interner) stack(tx *transaction, s *Stack) any {
 	if ok {
 		return id
 	}
+	if in.heldFrames > maxHeldFrames || len(in.functionAt) > maxHeldFunctions {
+		clear(in.stackAt)
+		clear(in.functionAt)
+		in.heldFrames = 0
+	}
+	in.heldFrames += 1 + len(s.Frames)
 	for _, f := range slices.Backward(s.Frames) {
 		row := frameRow{id, in.function(tx, f.Function), f.Line, f.Position}
 		var fresh bool

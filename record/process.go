@@ -25,8 +25,13 @@ type Process struct {
 	Identity Identity
 	// Python is the interpreter's version, or empty.
 	Python string
-	// Late is set if the process ran before tracing began.
+	// Late is set if the process ran before its first interval: tracing began
+	// later, or the recording has been trimmed.
 	Late bool
+	// TrimmedBefore is the time from which a recording has all its detail, or zero
+	// if it has given none up. The first interval then has no stack, takes no time,
+	// and sums up all that were dropped. Only readers set it.
+	TrimmedBefore time.Time
 	// Start and End bound the time for which the process has been watched.
 	Start, End time.Time
 	Ending     Ending

@@ -2,65 +2,34 @@ package record
 
 import (
 	"database/sql"
+	"errors"
 	"os"
-	"strings"
+	"slices"
 )
 
-// viewRows is how many rows of a growing table are read in one view: few enough
+// So many rows of a table, or ended processes, are read in one view: few enough
 // to fit between two commits.
-const viewRows = 2048
-
-// A table says how to read one table of the schema.
-type table struct {
-	name, columns string
-	grows         bool
-	// decode consumes one row.
-	decode func(*decoder, *rows)
-}
-
-// tables come after those that they refer to.
-var tables = []table{
-	{"job", "id, name, host, version, start_ns, end_ns, step_rule", false, (*decoder).job},
-	{"phase_rules", "rule", false, (*decoder).phaseRule},
-	{"rule_files", "name, text", false, (*decoder).ruleFile},
-	{"processes", "id, parent, pid, name, rank, python, late, start_ns, end_ns, ending, status, identity", false, (*decoder).process},
-	{"coverage", "process, layer, degree", false, (*decoder).coverage},
-	{"notes", "process, note", false, (*decoder).note},
-	{"losses", "process, loss, count", false, (*decoder).loss},
-	{"sent", "endpoint, process, through_ns", false, (*decoder).sent},
-	{"sent_findings", "endpoint, process, finding", false, (*decoder).sentFinding},
-	{"functions", "kind, file, name, module, unqualified, wrapper, resumable", true, (*decoder).function},
-	{"loops", "function, first, last, line", true, (*decoder).loop},
-	{"frames", "caller, function, line, position", true, (*decoder).frame},
-	{"pools", "layer, device", true, (*decoder).pool},
-	{"intervals", "process, start_ns, thread, stack, cause, number", true, (*decoder).interval},
-	{"usage", "interval, pool, allocated, freed, peak, live", true, (*decoder).usage},
-	{"changes", "interval, pool, stack, bytes, blocks", true, (*decoder).change},
-	{"calls", "interval, function, count, failed, time_ns", true, (*decoder).call},
-	{"readings", "process, time_ns, scope, subject, device, total, lines, figures, note", true, (*decoder).reading},
-	{
-		"shared_files",
-		"process, file, time_ns, inode, name, size, creator, stack, mappers, holders, named, gone, unlink, failed_unlink, failed_unlinks",
-		true, (*decoder).sharedFile,
-	},
-	{"unsettled", "process, pool, stack, bytes, blocks", false, (*decoder).unsettled},
-}
-
-func (t *table) width() int { return strings.Count(t.columns, ",") + 1 }
-
-func (t *table) load(db *sql.DB, r *rows, first, last int64) error {
-	query := "SELECT " + t.columns + " FROM " + t.name + " WHERE rowid BETWEEN ? AND ? ORDER BY rowid"
-	return r.load(db, t.width(), query, first, last)
-}
+const (
+	viewRows      = 2048
+	viewProcesses = 256
+)
 
 // Read returns a recording as it was after one of its commits, the latest when
-// the call began or a later one. The file may be growing, and is left as it is.
+// the call began or a later one, less any detail that was trimmed meanwhile. The
+// file may be growing, and is left as it is.
 func Read(path string) (*Recording, error) {
-	rec, err := read(path)
+	rec, err := read(path, (*reader).readAll)
 	return rec, fileError("read", path, err)
 }
 
-func read(path string) (*Recording, error) {
+// ReadHead is [Read] without intervals, readings and shared files. Its cost
+// grows only with the number of processes.
+func ReadHead(path string) (*Recording, error) {
+	rec, err := read(path, func(r *reader) error { return r.readHead(headOnly) })
+	return rec, fileError("read", path, err)
+}
+
+func read(path string, fill func(*reader) error) (*Recording, error) {
 	file, err := openFile(path, os.O_RDONLY)
 	if err != nil {
 		return nil, err
@@ -68,53 +37,181 @@ func read(path string) (*Recording, error) {
 	s := &snapshot{file: file}
 	defer s.close()
 
-	// One view fixes the state: all of the small tables, and the length of the others.
-	content, lengths := make([]rows, len(tables)), make([]int64, len(tables))
-	err = s.view(func(db *sql.DB) error {
-		for i, t := range tables {
-			if err := db.QueryRow("SELECT ifnull(max(rowid), 0) FROM " + t.name).Scan(&lengths[i]); err != nil {
-				return queryError(err)
-			}
-			if !t.grows {
-				if err := t.load(db, &content[i], 0, lengths[i]); err != nil {
-					return err
-				}
+	// A reader that is stopped for long can find all that it was to read trimmed away.
+	const attempts = 8
+	for range attempts {
+		r := newReader(s)
+		if err = fill(r); err == nil {
+			return r.recording(), nil
+		}
+		if !errors.Is(err, errOvertaken) {
+			break
+		}
+	}
+	return nil, err
+}
+
+// A viewer shows committed states of a file, each no older than the last.
+type viewer interface {
+	view(look func(*sql.DB) error) error
+}
+
+// A reader puts one state of a recording together from many views.
+type reader struct {
+	viewer
+	*decoder
+	// end is that of the state.
+	end cut
+}
+
+func newReader(v viewer) *reader {
+	return &reader{viewer: v, decoder: newDecoder()}
+}
+
+// A depth says how much is read beside the job and its processes.
+type depth int
+
+const (
+	headOnly depth = iota
+	withStacks
+	withUnsettled
+)
+
+func (r *reader) readAll() error {
+	if err := r.readHead(withUnsettled); err != nil {
+		return err
+	}
+	for l := range endingLog {
+		if err := r.readLog(l); err != nil {
+			return err
+		}
+	}
+	return r.readFolds()
+}
+
+func (r *reader) readHead(depth depth) error {
+	// One view fixes the state: all that can still change, and the length of the rest.
+	var job, latest []extract
+	var older int64
+	lengths := make([]int64, len(stackTables))
+	err := r.view(func(db *sql.DB) (err error) {
+		if job, err = loadAll(db, jobTables, "true"); err != nil {
+			return err
+		}
+		for i, t := range stackTables {
+			if lengths[i], err = lastID(db, t.name, "rowid"); err != nil {
+				return err
 			}
 		}
-		return nil
+		if err := r.end.loadEnd(db); err != nil {
+			return err
+		}
+		older = r.end[endingLog] - viewProcesses
+		latest, err = loadProcesses(db, depth, "ended IS NULL OR ended > ?", older)
+		return err
 	})
+	if err != nil {
+		return err
+	}
+	if err := r.decodeAll(job); err != nil {
+		return err
+	}
+	if r.jobs != 1 {
+		return damaged("it describes %d jobs", r.jobs)
+	}
+	for i := 0; depth >= withStacks && i < len(stackTables); i++ {
+		if err := r.readTable(&stackTables[i], lengths[i], func(*sql.DB) (int64, error) { return 0, nil }); err != nil {
+			return err
+		}
+	}
+	if err := r.readEnded(depth, older); err != nil {
+		return err
+	}
+	return r.decodeAll(latest)
+}
+
+// readEnded reads the processes that are still there, up to some ending.
+func (r *reader) readEnded(depth depth, last int64) error {
+	for done := int64(0); done < last; {
+		var some []extract
+		var upTo int64
+		err := r.view(func(db *sql.DB) (err error) {
+			const nth = "SELECT min(?3, ifnull((SELECT ended FROM processes WHERE ended > ?1 ORDER BY ended LIMIT 1 OFFSET ?2), ?3))"
+			if err := db.QueryRow(nth, done, viewProcesses, last).Scan(&upTo); err != nil {
+				return queryError(err)
+			}
+			some, err = loadProcesses(db, depth, "ended > ? AND ended <= ?", done, upTo)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		if upTo <= done {
+			return damaged("the index of processes is out of order")
+		}
+		if err := r.decodeAll(some); err != nil {
+			return err
+		}
+		done = upTo
+	}
+	return nil
+}
+
+func loadProcesses(db *sql.DB, depth depth, where string, args ...any) ([]extract, error) {
+	// Without the hint, SQLite would rather scan all in the order that is wanted.
+	chosen := " FROM processes INDEXED BY processes_by_ending WHERE " + where
+	processes, err := processTable.load(db, "rowid IN (SELECT rowid"+chosen+")", args...)
 	if err != nil {
 		return nil, err
 	}
-
-	d := newDecoder()
-	for i, t := range tables {
-		if t.grows {
-			err = readGrowing(s, d, &t, lengths[i])
-		} else {
-			err = d.decode(&t, &content[i])
-		}
-		if err != nil {
-			return nil, err
-		}
+	tables := descriptionTables
+	if depth == withUnsettled {
+		tables = append(slices.Clip(tables), unsettledTable)
 	}
-	if d.jobs != 1 {
-		return nil, damaged("it describes %d jobs", d.jobs)
-	}
-	return &d.rec, nil
+	parts, err := loadAll(db, tables, "process IN (SELECT id"+chosen+")", args...)
+	return append([]extract{processes}, parts...), err
 }
 
-func readGrowing(s *snapshot, d *decoder, t *table, length int64) error {
-	for done := int64(0); done < length; done += viewRows {
-		var r rows
-		n := min(viewRows, length-done)
-		if err := s.view(func(db *sql.DB) error { return t.load(db, &r, done+1, done+n) }); err != nil {
+// readLog passes over the rows that are trimmed before it gets to them.
+func (r *reader) readLog(l log) error {
+	return r.readTable(&logTables[l], r.end[l], func(db *sql.DB) (int64, error) {
+		var start cut
+		err := start.loadStart(db)
+		return start[l], err
+	})
+}
+
+// readTable reads a table up to some id. trimmed returns the id after which it begins.
+func (r *reader) readTable(t *table, last int64, trimmed func(*sql.DB) (int64, error)) error {
+	for done := int64(0); done < last; {
+		var e extract
+		var from, to int64
+		err := r.view(func(db *sql.DB) (err error) {
+			if from, err = trimmed(db); err != nil {
+				return err
+			}
+			from = min(max(from, done), last)
+			to = from + min(viewRows, last-from)
+			e, err = t.load(db, "rowid > ? AND rowid <= ?", from, to)
+			return err
+		})
+		if err != nil {
 			return err
 		}
-		if len(r.values) != int(n)*t.width() {
+		if len(e.values) != int(to-from)*t.width() {
 			return damaged("table %s lacks rows", t.name)
 		}
-		if err := d.decode(t, &r); err != nil {
+		if err := r.decode(t, &e.rows); err != nil {
+			return err
+		}
+		done = to
+	}
+	return nil
+}
+
+func (r *reader) decodeAll(extracts []extract) error {
+	for _, e := range extracts {
+		if err := r.decode(e.table, &e.rows); err != nil {
 			return err
 		}
 	}

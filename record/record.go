@@ -51,7 +51,8 @@ type History struct {
 
 // An Update brings the history of a process up to date.
 type Update struct {
-	// Process replaces the earlier description with the same ID.
+	// Process replaces the earlier description with the same ID. One that has an
+	// Ending should be the last.
 	Process Process
 	// Intervals follow those of earlier updates.
 	Intervals []Interval

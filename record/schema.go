@@ -14,8 +14,9 @@ const (
 
 // schema is stored in the file, comments and all, for whoever queries it.
 //
-// The tables from functions on only grow, and their rowids have no gaps. That
-// lets a reader take a snapshot of them by noting how long they are.
+// The rows of the tables from functions to shared_files never change, and their
+// rowids have no gaps. That lets a reader take a snapshot of them by noting how
+// long they are.
 const schema = `
 CREATE TABLE job (
 	id        TEXT NOT NULL,
@@ -41,8 +42,12 @@ CREATE TABLE processes (
 	end_ns   INT,
 	ending   TEXT NOT NULL,
 	status   INT NOT NULL,
-	identity TEXT NOT NULL -- a JSON object
+	identity TEXT NOT NULL, -- a JSON object
+	ended    INT, -- counts the endings in the order in which they were written
+	trimmed_ns INT -- rows from before this time have been folded
 );
+CREATE INDEX processes_by_ending ON processes (ended);
+CREATE INDEX processes_trimmed ON processes (id) WHERE trimmed_ns NOT NULL;
 CREATE TABLE coverage (
 	process INT NOT NULL REFERENCES processes (id),
 	layer   TEXT NOT NULL,
@@ -65,6 +70,8 @@ CREATE TABLE unsettled ( -- changes that no interval carries yet
 	blocks  INT NOT NULL
 );
 CREATE INDEX coverage_by_process ON coverage (process);
+CREATE INDEX notes_by_process ON notes (process);
+CREATE INDEX losses_by_process ON losses (process);
 CREATE INDEX unsettled_by_process ON unsettled (process);
 
 CREATE TABLE digest (data BLOB NOT NULL); -- at most one row
@@ -79,6 +86,8 @@ CREATE TABLE sent_findings (
 	process  INT NOT NULL,
 	finding  TEXT NOT NULL
 );
+CREATE INDEX sent_by_process ON sent (process);
+CREATE INDEX sent_findings_by_process ON sent_findings (process);
 
 CREATE TABLE functions (
 	id          INTEGER PRIMARY KEY,
@@ -118,6 +127,7 @@ CREATE TABLE intervals (
 	number   INT NOT NULL -- of that step, if the cause is 4
 );
 CREATE TABLE usage (
+	id        INTEGER PRIMARY KEY,
 	interval  INT NOT NULL REFERENCES intervals,
 	pool      INT NOT NULL REFERENCES pools,
 	allocated INT NOT NULL,
@@ -126,6 +136,7 @@ CREATE TABLE usage (
 	live      INT NOT NULL
 );
 CREATE TABLE changes (
+	id       INTEGER PRIMARY KEY,
 	interval INT NOT NULL REFERENCES intervals,
 	pool     INT NOT NULL REFERENCES pools,
 	stack    INT,
@@ -133,6 +144,7 @@ CREATE TABLE changes (
 	blocks   INT NOT NULL
 );
 CREATE TABLE calls (
+	id       INTEGER PRIMARY KEY,
 	interval INT NOT NULL REFERENCES intervals,
 	function TEXT NOT NULL,
 	count    INT NOT NULL,
@@ -140,6 +152,7 @@ CREATE TABLE calls (
 	time_ns  INT NOT NULL
 );
 CREATE TABLE readings (
+	id      INTEGER PRIMARY KEY,
 	process INT NOT NULL REFERENCES processes (id),
 	time_ns INT,
 	scope   TEXT NOT NULL,
@@ -151,6 +164,7 @@ CREATE TABLE readings (
 	note    TEXT NOT NULL
 );
 CREATE TABLE shared_files ( -- of the rows of one file, the latest time wins
+	id             INTEGER PRIMARY KEY,
 	process        INT NOT NULL REFERENCES processes (id),
 	file           INT NOT NULL,
 	time_ns        INT,
@@ -167,6 +181,52 @@ CREATE TABLE shared_files ( -- of the rows of one file, the latest time wins
 	failed_unlink  TEXT NOT NULL,
 	failed_unlinks INT NOT NULL
 );
+
+CREATE TABLE cuts ( -- the last ids at points where the file can be trimmed; the first row is where it has been
+	id           INTEGER PRIMARY KEY,
+	intervals    INT NOT NULL,
+	usage        INT NOT NULL,
+	changes      INT NOT NULL,
+	calls        INT NOT NULL,
+	readings     INT NOT NULL,
+	shared_files INT NOT NULL,
+	ended        INT NOT NULL
+);
+INSERT INTO cuts VALUES (1, 0, 0, 0, 0, 0, 0, 0);
+
+CREATE TABLE folded_usage ( -- the folded tables stand for the rows that were trimmed
+	process   INT NOT NULL REFERENCES processes (id),
+	pool      INT NOT NULL REFERENCES pools,
+	allocated INT NOT NULL,
+	freed     INT NOT NULL,
+	peak      INT NOT NULL,
+	live      INT NOT NULL,
+	UNIQUE (process, pool)
+);
+CREATE TABLE folded_changes (
+	process INT NOT NULL REFERENCES processes (id),
+	pool    INT NOT NULL REFERENCES pools,
+	stack   INT,
+	bytes   INT NOT NULL,
+	blocks  INT NOT NULL
+);
+CREATE UNIQUE INDEX folded_changes_by_origin ON folded_changes (process, pool, ifnull(stack, -1));
+CREATE INDEX folded_changes_cancelled ON folded_changes (process) WHERE bytes = 0 AND blocks = 0;
+CREATE TABLE folded_calls (
+	process  INT NOT NULL REFERENCES processes (id),
+	function TEXT NOT NULL,
+	count    INT NOT NULL,
+	failed   INT NOT NULL,
+	time_ns  INT NOT NULL,
+	UNIQUE (process, function)
+);
+CREATE TABLE folded_readings AS SELECT * FROM readings;
+CREATE UNIQUE INDEX folded_readings_by_subject ON folded_readings (process, scope, subject, device);
+CREATE TABLE folded_shared_files AS SELECT * FROM shared_files;
+CREATE UNIQUE INDEX folded_shared_files_by_file ON folded_shared_files (file, inode);
+CREATE INDEX folded_shared_files_by_process ON folded_shared_files (process);
+CREATE INDEX folded_shared_files_named ON folded_shared_files (creator) WHERE named;
+CREATE INDEX folded_shared_files_gone ON folded_shared_files (id) WHERE gone;
 `
 
 // nanos is the stored form of a time.

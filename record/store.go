@@ -44,11 +44,45 @@ func openStore(file *os.File, path string) (_ *store, err error) {
 	}
 	// unix-none takes no locks. Without cache_spill, SQLite leaves the file alone
 	// until COMMIT. It does not sync, as that would stall behind the job's checkpoints.
-	db, err := openDB(path, "mode=rw&vfs=unix-none&_pragma=synchronous(off)&_pragma=cache_spill(off)")
+	db, err := openDB(path, "mode=rw&vfs=unix-none&_pragma=synchronous(off)&_pragma=cache_spill(off)&_pragma=temp_store(memory)")
 	if err != nil {
 		return nil, err
 	}
 	return &store{path, file, db}, nil
+}
+
+// reopenStore opens a recording that is no longer being written, and takes back
+// any commit that a kill interrupted. flag is added to those for opening it.
+func reopenStore(path string, flag int) (*store, error) {
+	file, err := openFile(path, os.O_RDWR|flag)
+	if err != nil {
+		return nil, err
+	}
+	s, err := openStore(file, path)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.repair(); err != nil {
+		_ = s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *store) repair() error {
+	st, err := stampOf(s.file)
+	if err != nil {
+		return err
+	}
+	if journal := findUndo(s.file, st.size); journal != nil {
+		if err := rollBack(s.path, journal); err != nil {
+			return err
+		}
+		if st, err = stampOf(s.file); err != nil {
+			return err
+		}
+	}
+	return st.check()
 }
 
 // reserve holds SQLite's RESERVED lock until file is closed. That keeps other
@@ -98,7 +132,9 @@ func (s *store) update(fill func(*transaction)) error {
 	tx := &transaction{tx: sqlTx}
 	before := tx.fileSize()
 	fill(tx)
-	tx.flush()
+	if tx.flush(); !tx.wrote {
+		return tx.err
+	}
 	// This also puts the file's header in the journal now, and not at COMMIT.
 	tx.exec(fmt.Sprintf("PRAGMA user_version = %d", formatVersion))
 	after := tx.fileSize()
@@ -116,6 +152,11 @@ func (s *store) update(fill func(*transaction)) error {
 	// again. The next commit cuts the file too.
 	_ = s.file.Truncate(after)
 	return nil
+}
+
+// view is [snapshot.view] for the one who makes all the commits.
+func (s *store) view(look func(*sql.DB) error) error {
+	return look(s.db)
 }
 
 func (s *store) close() error {

@@ -14,7 +14,11 @@ const batchRows = 32
 type transaction struct {
 	tx      *sql.Tx
 	batches []*batch
-	err     error
+	// statements are those that have been prepared, by their text.
+	statements map[string]*sql.Stmt
+	// wrote is set once there may be something to commit.
+	wrote bool
+	err   error
 }
 
 // A batch holds rows that are yet to be inserted.
@@ -23,7 +27,7 @@ type batch struct {
 	columns int
 	values  []any
 	// full inserts batchRows rows.
-	full *sql.Stmt
+	full string
 }
 
 func (b *batch) query() string {
@@ -32,10 +36,28 @@ func (b *batch) query() string {
 	return fmt.Sprintf("INSERT OR FAIL INTO %s VALUES %s", b.table, strings.Repeat(row, len(b.values)/b.columns)[1:])
 }
 
-func (t *transaction) exec(query string, args ...any) {
-	if t.err == nil {
-		_, t.err = t.tx.Exec(query, args...)
+func (t *transaction) prepare(query string) *sql.Stmt {
+	if t.err == nil && t.statements[query] == nil {
+		var s *sql.Stmt
+		s, t.err = t.tx.Prepare(query)
+		put(&t.statements, query, s)
 	}
+	return t.statements[query]
+}
+
+func (t *transaction) exec(query string, args ...any) {
+	if s := t.prepare(query); t.err == nil {
+		_, t.err = s.Exec(args...)
+		t.wrote = true
+	}
+}
+
+// number returns the one value that a query gives.
+func (t *transaction) number(query string, args ...any) (n int64) {
+	if s := t.prepare(query); t.err == nil {
+		t.err = s.QueryRow(args...).Scan(&n)
+	}
+	return n
 }
 
 // insert adds a row, which other statements only see after a flush.
@@ -48,12 +70,10 @@ func (t *transaction) insert(table string, row ...any) {
 	if len(b.values) < batchRows*b.columns {
 		return
 	}
-	if b.full == nil {
-		if b.full, t.err = t.tx.Prepare(b.query()); t.err != nil {
-			return
-		}
+	if b.full == "" {
+		b.full = b.query()
 	}
-	_, t.err = b.full.Exec(b.values...)
+	t.exec(b.full, b.values...)
 	b.values = b.values[:0]
 }
 
@@ -78,9 +98,6 @@ func (t *transaction) flush() {
 }
 
 // fileSize returns the size that the file would have after a commit.
-func (t *transaction) fileSize() (size int64) {
-	if t.err == nil {
-		t.err = t.tx.QueryRow("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").Scan(&size)
-	}
-	return size
+func (t *transaction) fileSize() int64 {
+	return t.number("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
 }

@@ -22,8 +22,8 @@ const (
 
 func journalPath(path string) string { return path + "-journal" }
 
-// appendUndo prepares for a commit that grows the file's pages from before to
-// after bytes. It fills the gap too, so a full disk shows before the commit starts.
+// appendUndo prepares for a commit that takes the file's pages from before to
+// after bytes. It fills any gap too, so a full disk shows before the commit starts.
 func appendUndo(file *os.File, path string, before, after int64) error {
 	journal, err := os.OpenFile(journalPath(path), os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
 	if err != nil {
@@ -31,7 +31,8 @@ func appendUndo(file *os.File, path string, before, after int64) error {
 	}
 	defer journal.Close()
 
-	tail := bytes.NewBuffer(make([]byte, after-before, after-before+16*pageSize))
+	gap := max(after-before, 0)
+	tail := bytes.NewBuffer(make([]byte, gap, gap+16*pageSize))
 	n, err := tail.ReadFrom(journal)
 	if err != nil {
 		return err

@@ -2,17 +2,28 @@ package record
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
+	"syscall"
 	"time"
 )
 
 // A Writer adds to a recording. It is not safe for concurrent use.
 type Writer struct {
-	path      string
-	store     *store
-	ids       *interner
-	intervals int64
+	path  string
+	store *store
+	limit int64
+
+	// The rest mirrors the file.
+	ids          *interner
+	end, lastCut cut
+	described    map[ProcessID]*description
+	marks        map[markKey]Sent
+}
+
+func newWriter(path string, s *store) *Writer {
+	return &Writer{path: path, store: s, ids: newInterner(), described: make(map[ProcessID]*description)}
 }
 
 // Create starts a recording that only its owner can read. If anything is at
@@ -32,7 +43,56 @@ func Create(path string, job Job) (*Writer, error) {
 		_ = os.Remove(path)
 		return nil, fileError("create", path, err)
 	}
-	return &Writer{path: path, store: s, ids: newInterner()}, nil
+	return newWriter(path, s), nil
+}
+
+// Append goes on with a recording that was closed, or whose writer was killed,
+// and returns what [ReadHead] then would: the job has no End, and the processes
+// that had no Ending are Detached. New processes need IDs that those lack.
+//
+// It fails if path is a symbolic link, or is still being written.
+func Append(path string) (*Writer, *Recording, error) {
+	s, err := reopenStore(path, syscall.O_NOFOLLOW)
+	if err != nil {
+		return nil, nil, fileError("continue", path, err)
+	}
+	w := newWriter(path, s)
+	head, err := w.resume()
+	if err != nil {
+		_ = s.close()
+		return nil, nil, fileError("continue", path, err)
+	}
+	return w, head, nil
+}
+
+func (w *Writer) resume() (*Recording, error) {
+	r := newReader(w.store)
+	if err := r.readHead(withStacks); err != nil {
+		return nil, err
+	}
+	if err := w.lastCut.scan(w.store.db.QueryRow(selectCuts + " DESC LIMIT 1")); err != nil {
+		return nil, queryError(err)
+	}
+	w.end = r.end
+	w.ids.learn(r.decoder)
+	// An id is the number of values so far.
+	if len(w.ids.pools) != len(r.pools) || len(w.ids.functions) != len(r.functions) || len(w.ids.frames) != len(r.frames) {
+		return nil, damaged("it has a pool, function or frame twice")
+	}
+
+	head := r.recording()
+	head.Job.End = time.Time{}
+	return head, w.commit(func(tx *transaction) {
+		tx.exec("UPDATE job SET end_ns = NULL")
+		tx.exec("DELETE FROM digest")
+		for _, h := range head.Processes {
+			if p := &h.Process; p.Ending == "" {
+				p.Ending = Detached
+				tx.exec("UPDATE processes SET ending = ?, ended = ? WHERE id = ?", p.Ending, w.next(endingLog), p.ID)
+				w.offerCut(tx)
+			}
+		}
+	})
 }
 
 // Write commits updates, in order, and marks that replace those with the same
@@ -41,77 +101,61 @@ func Create(path string, job Job) (*Writer, error) {
 // If it fails, nothing was stored, and the same arguments can be passed again.
 // On a full disk the error wraps [syscall.ENOSPC].
 func (w *Writer) Write(updates []Update, sent []Sent) error {
-	if len(updates) == 0 && len(sent) == 0 {
-		return nil
+	err := fileError("write", w.path, w.commit(func(tx *transaction) {
+		before := w.end.size()
+		w.writeUpdates(tx, updates)
+		w.writeNewMarks(tx, sent)
+		trim(tx, w.limit, trimSlice+2*(w.end.size()-before))
+	}))
+	if errors.Is(err, syscall.ENOSPC) {
+		// There may be room for the least of trims, which then makes more.
+		_ = w.store.update(func(tx *transaction) { trim(tx, w.limit, 1) })
 	}
-	intervals, restore := w.intervals, w.ids.savepoint()
-	err := w.store.update(func(tx *transaction) {
-		latest := make(map[ProcessID]*Update)
-		for i := range updates {
-			latest[updates[i].Process.ID] = &updates[i]
-		}
-		for _, u := range updates {
-			// A backlog describes a process many times over.
-			if last, ok := latest[u.Process.ID]; ok {
-				delete(latest, u.Process.ID)
-				w.writeProcess(tx, &last.Process, last.Unsettled)
-			}
-			w.writeIntervals(tx, u.Process.ID, u.Intervals)
-			writeReadings(tx, u.Process.ID, u.Readings)
-			w.writeSharedFiles(tx, u.Process.ID, u.SharedFiles)
-		}
-		writeSent(tx, sent)
-	})
+	return err
+}
+
+// commit is [store.update] that keeps the writer in step with the file.
+func (w *Writer) commit(fill func(*transaction)) error {
+	end, lastCut, restore := w.end, w.lastCut, w.ids.savepoint()
+	err := w.store.update(fill)
 	if err != nil {
-		w.intervals = intervals
+		w.end, w.lastCut = end, lastCut
 		restore()
+		clear(w.described)
+		clear(w.marks)
 	}
-	return fileError("write", w.path, err)
+	return err
 }
 
 // Close notes the end of the job and syncs the file, which is closed and valid
 // even if that fails.
 func (w *Writer) Close(end time.Time) error {
-	err := w.store.update(func(tx *transaction) { tx.exec("UPDATE job SET end_ns = ?", nanos(end)) })
+	err := w.commit(func(tx *transaction) {
+		tx.exec("UPDATE job SET end_ns = ?", nanos(end))
+		for id, d := range w.described {
+			d.writeEnd(tx, id)
+		}
+	})
 	return fileError("close", w.path, cmp.Or(err, w.store.close()))
 }
 
 // MarkSent stores marks as [Writer.Write] does, in a recording that is no
 // longer being written.
 func MarkSent(path string, sent []Sent) error {
-	return fileError("update", path, markSent(path, sent))
-}
-
-func markSent(path string, sent []Sent) (err error) {
-	file, err := openFile(path, os.O_RDWR)
-	if err != nil {
-		return err
+	s, err := reopenStore(path, 0)
+	if err == nil {
+		err = cmp.Or(s.update(func(tx *transaction) {
+			for _, mark := range sent {
+				writeMark(tx, mark)
+			}
+		}), s.close())
 	}
-	s, err := openStore(file, path)
-	if err != nil {
-		return err
-	}
-	defer func() { err = cmp.Or(err, s.close()) }()
-
-	st, err := stampOf(file)
-	if err != nil {
-		return err
-	}
-	if journal := findUndo(file, st.size); journal != nil {
-		if err := rollBack(s.path, journal); err != nil {
-			return err
-		}
-		if st, err = stampOf(file); err != nil {
-			return err
-		}
-	}
-	if err := st.check(); err != nil {
-		return err
-	}
-	return s.update(func(tx *transaction) { writeSent(tx, sent) })
+	return fileError("update", path, err)
 }
 
 func writeJob(tx *transaction, job Job) {
+	// This lets the file shrink, and must come before all else.
+	tx.exec("PRAGMA auto_vacuum = INCREMENTAL")
 	tx.exec(fmt.Sprintf("PRAGMA application_id = %d", applicationID))
 	tx.exec(schema)
 	tx.insert("job", job.ID, job.Name, job.Host, job.Version, nanos(job.Start), nanos(job.End), job.StepRule)
@@ -123,69 +167,61 @@ func writeJob(tx *transaction, job Job) {
 	}
 }
 
-func (w *Writer) writeProcess(tx *transaction, p *Process, unsettled []Change) {
-	id := int64(p.ID)
-	// The rowid is kept, as it gives the order of appearance.
-	tx.exec(`REPLACE INTO processes (rowid, id, parent, pid, name, rank, python, late, start_ns, end_ns, ending, status, identity)
-		VALUES ((SELECT rowid FROM processes WHERE id = ?1), ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)`,
-		id, p.Parent, p.PID, p.Name, p.Rank, p.Python, p.Late, nanos(p.Start), nanos(p.End), p.Ending, p.Status, jsonText(p.Identity))
-	for _, table := range []string{"coverage", "notes", "losses", "unsettled"} {
-		tx.exec("DELETE FROM "+table+" WHERE process = ?", id)
+func (w *Writer) writeUpdates(tx *transaction, updates []Update) {
+	// A backlog describes a process many times over.
+	latest, busy := make(map[ProcessID]*Update), make(map[ProcessID]bool)
+	for i := range updates {
+		u := &updates[i]
+		id, before := u.Process.ID, w.end
+		w.writeIntervals(tx, id, u.Intervals)
+		w.writeReadings(tx, id, u.Readings)
+		w.writeSharedFiles(tx, id, u.SharedFiles)
+		latest[id], busy[id] = u, busy[id] || w.end != before
 	}
-	for layer, degree := range p.Coverage {
-		tx.insert("coverage", id, layer, degree)
+	for i := range updates {
+		id := updates[i].Process.ID
+		if last, ok := latest[id]; ok {
+			delete(latest, id)
+			w.writeProcess(tx, &last.Process, last.Unsettled, busy[id])
+		}
 	}
-	for _, note := range p.Notes {
-		tx.insert("notes", id, note)
-	}
-	for loss, n := range p.Lost {
-		tx.insert("losses", id, loss, n)
-	}
-	w.writeChanges(tx, "unsettled", id, unsettled)
+}
+
+// next returns the id of a new row.
+func (w *Writer) next(l log) int64 {
+	w.end[l]++
+	return w.end[l]
 }
 
 func (w *Writer) writeIntervals(tx *transaction, process ProcessID, intervals []Interval) {
 	for _, iv := range intervals {
-		w.intervals++
-		tx.insert("intervals", w.intervals, int64(process), nanos(iv.Start), int64(iv.Thread), w.ids.stack(tx, iv.Stack), int64(iv.Cause), iv.StepNumber)
+		id := w.next(intervalLog)
+		tx.insert("intervals", id, int64(process), nanos(iv.Start), int64(iv.Thread), w.ids.stack(tx, iv.Stack), int64(iv.Cause), iv.StepNumber)
 		for _, u := range iv.Usage {
-			tx.insert("usage", w.intervals, w.ids.pool(tx, u.Pool), u.Allocated, u.Freed, u.Peak, u.Live)
+			tx.insert("usage", w.next(usageLog), id, w.ids.pool(tx, u.Pool), u.Allocated, u.Freed, u.Peak, u.Live)
 		}
-		w.writeChanges(tx, "changes", w.intervals, iv.Changes)
+		for _, c := range iv.Changes {
+			tx.insert("changes", w.next(changeLog), id, w.ids.pool(tx, c.Pool), w.ids.stack(tx, c.Stack), c.Bytes, c.Blocks)
+		}
 		for _, c := range iv.Calls {
-			tx.insert("calls", w.intervals, c.Function, c.Count, c.Failed, int64(c.Time))
+			tx.insert("calls", w.next(callLog), id, c.Function, c.Count, c.Failed, int64(c.Time))
 		}
+		w.offerCut(tx)
 	}
 }
 
-func writeReadings(tx *transaction, process ProcessID, readings []Reading) {
+func (w *Writer) writeReadings(tx *transaction, process ProcessID, readings []Reading) {
 	for _, r := range readings {
-		tx.insert("readings", process, nanos(r.Time), r.Scope, r.Subject, r.Device, r.Total, jsonText(r.Lines), jsonText(r.Figures), r.Note)
+		tx.insert("readings", w.next(readingLog), process, nanos(r.Time), r.Scope, r.Subject, r.Device, r.Total,
+			jsonText(r.Lines), jsonText(r.Figures), r.Note)
+		w.offerCut(tx)
 	}
 }
 
 func (w *Writer) writeSharedFiles(tx *transaction, process ProcessID, files []SharedFile) {
 	for _, f := range files {
-		tx.insert("shared_files", process, f.ID, nanos(f.Time), int64(f.Inode), f.Name, f.Size, f.Creator, w.ids.stack(tx, f.Stack),
+		tx.insert("shared_files", w.next(sharedFileLog), process, f.ID, nanos(f.Time), int64(f.Inode), f.Name, f.Size, f.Creator, w.ids.stack(tx, f.Stack),
 			jsonText(f.Mappers), jsonText(f.Holders), f.Named, f.Gone, jsonText(f.Unlink), jsonText(f.FailedUnlink), f.FailedUnlinks)
-	}
-}
-
-func (w *Writer) writeChanges(tx *transaction, table string, owner int64, changes []Change) {
-	for _, c := range changes {
-		tx.insert(table, owner, w.ids.pool(tx, c.Pool), w.ids.stack(tx, c.Stack), c.Bytes, c.Blocks)
-	}
-}
-
-func writeSent(tx *transaction, sent []Sent) {
-	for _, s := range sent {
-		for _, table := range []string{"sent", "sent_findings"} {
-			tx.exec("DELETE FROM "+table+" WHERE endpoint = ? AND process = ?", s.Endpoint, s.Process)
-		}
-		tx.insert("sent", s.Endpoint, s.Process, nanos(s.Through))
-		for _, key := range s.Findings {
-			tx.insert("sent_findings", s.Endpoint, s.Process, key)
-		}
-		tx.flush()
+		w.offerCut(tx)
 	}
 }

@@ -1,0 +1,394 @@
+package record
+
+import (
+	"database/sql"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+// smallLimit has room for about twenty beats, beside the empty tables.
+const smallLimit = 512 << 10
+
+var beatStacks = func() (stacks []*Stack) {
+	function := &Function{File: "job.py", Name: "step"}
+	for line := range 7 {
+		stacks = append(stacks, &Stack{Frames: []Frame{{function, line, line}}})
+	}
+	return append(stacks, nil)
+}()
+
+const (
+	beatRanks     = 2
+	beatIntervals = 50
+	firstWorker   = 100
+)
+
+func beatTime(n, i int) time.Time {
+	return epoch.Add(time.Duration(n)*time.Second + time.Duration(i)*time.Millisecond)
+}
+
+// beat is the nth update of a made-up job with ranks that run on, and a worker
+// that ends at once. Its stacks recur, so all that it adds can be trimmed.
+func beat(n int) (updates []Update) {
+	for rank := range beatRanks {
+		u := Update{
+			Process:   Process{ID: ProcessID(1 + rank), Status: n, End: beatTime(n+1, 0)},
+			Unsettled: []Change{{Origin{host, nil}, int64(n + 1), 1}},
+			Readings:  []Reading{{Time: beatTime(n, 0), Scope: HostScope, Total: int64(n)}},
+		}
+		if n == 0 {
+			u.Readings = append(u.Readings, Reading{Time: epoch, Scope: GPUScope, Total: 77})
+		}
+		for i := range beatIntervals {
+			k := int64(n*beatIntervals + i)
+			stack := beatStacks[k%int64(len(beatStacks))]
+			u.Intervals = append(u.Intervals, Interval{
+				Start: beatTime(n, i), Thread: 7, Stack: stack,
+				Usage:   []Usage{{gpu, k + int64(rank), 3, 1<<40 - k, k}},
+				Changes: []Change{{Origin{gpu, stack}, k - 100, 1}, {Origin{host, beatStacks[0]}, 1 - k%2*2, 0}},
+				Calls:   []Call{{"cuMemAlloc_v2", 2, k % 2, time.Duration(k)}},
+			})
+		}
+		updates = append(updates, u)
+	}
+	worker := ProcessID(firstWorker + n)
+	return append(updates, Update{
+		Process:     Process{ID: worker, PID: int(worker), Ending: Exited, Notes: []string{"brief"}, Coverage: map[Layer]Coverage{Heap: Counters}},
+		Intervals:   []Interval{{Start: beatTime(n, 0), Changes: []Change{{Origin{host, nil}, 1, 1}}}},
+		SharedFiles: []SharedFile{{ID: int64(n), Time: beatTime(n, 0)}, {ID: int64(n), Time: beatTime(n, 1), Gone: true}},
+	})
+}
+
+// sums are what trimming must not change.
+type sums struct {
+	Usage map[Pool]Usage
+	Live  map[string][2]int64
+	Calls []Call
+}
+
+func sumUp(intervals []Interval) sums {
+	s := sums{Usage: make(map[Pool]Usage), Live: make(map[string][2]int64)}
+	var changes ChangeSet
+	for _, iv := range intervals {
+		for _, u := range iv.Usage {
+			was := s.Usage[u.Pool]
+			s.Usage[u.Pool] = Usage{u.Pool, was.Allocated + u.Allocated, was.Freed + u.Freed, max(was.Peak, u.Peak), u.Live}
+		}
+		changes.Add(iv.Changes...)
+		s.Calls = AddCalls(s.Calls, iv.Calls...)
+	}
+	for _, c := range changes.List() {
+		line := -1
+		if c.Stack != nil {
+			line = c.Stack.Frames[0].Line
+		}
+		s.Live[fmt.Sprint(c.Pool, line)] = [2]int64{c.Bytes, c.Blocks}
+	}
+	return s
+}
+
+// beatsIn checks that rec holds the first beats, some of them folded, and counts them.
+func beatsIn(tb testing.TB, rec *Recording) int {
+	tb.Helper()
+	if len(rec.Processes) == 0 {
+		return 0
+	}
+	beats := rec.Processes[0].Process.Status + 1
+	for rank, got := range rec.Processes[:beatRanks] {
+		var want History
+		for n := range beats {
+			u := beat(n)[rank]
+			want.Intervals, want.Readings = append(want.Intervals, u.Intervals...), append(want.Readings, u.Readings...)
+			if last := &want.Intervals[len(want.Intervals)-1]; n == beats-1 {
+				last.Changes = append(last.Changes, u.Unsettled...)
+			}
+		}
+		if diff := cmp.Diff(sumUp(want.Intervals), sumUp(got.Intervals)); diff != "" {
+			tb.Fatalf("the sums of %d beats differ: %s", beats, diff)
+		}
+
+		kept, from := got.Intervals, got.Process.TrimmedBefore
+		if !from.IsZero() {
+			kept = kept[1:]
+		}
+		dropped := len(want.Intervals) - len(kept)
+		if !reflect.DeepEqual(kept, want.Intervals[dropped:]) || dropped > 0 && !want.Intervals[dropped-1].Start.Before(from) {
+			tb.Fatalf("the intervals from %v are not the last of %d beats", from, beats)
+		}
+		// The GPU's only reading is among the oldest.
+		hosts := slices.DeleteFunc(slices.Clone(got.Readings), func(r Reading) bool { return r.Scope == GPUScope })
+		if len(hosts) != len(got.Readings)-1 || hosts[0].Time.After(from) && hosts[0].Total != 0 {
+			tb.Fatalf("the readings from %v are %v", from, got.Readings)
+		}
+		for i, r := range hosts {
+			if r.Total != int64(beats-len(hosts)+i) {
+				tb.Fatalf("the readings are not the last of %d beats: %v", beats, hosts)
+			}
+		}
+	}
+	workers := rec.Processes[beatRanks:]
+	for i, h := range workers {
+		if want := firstWorker + beats - len(workers) + i; h.Process.PID != want || sumUp(h.Intervals).Live[fmt.Sprint(host, -1)] != [2]int64{1, 1} {
+			tb.Fatalf("in the place of worker %d is %+v", want, h)
+		}
+	}
+	return beats
+}
+
+func writeBeats(tb testing.TB, w *Writer, from, to int) {
+	tb.Helper()
+	for n := from; n < to; n++ {
+		must(tb, w.Write(beat(n), []Sent{{"a", firstWorker, epoch.Add(time.Duration(n)), []string{"leak"}}}))
+	}
+}
+
+func wantSound(t *testing.T, path string) {
+	t.Helper()
+	db, err := openDB(path, "mode=ro&immutable=1")
+	must(t, err)
+	defer db.Close()
+	var verdict string
+	must(t, db.QueryRow("SELECT * FROM pragma_integrity_check").Scan(&verdict))
+	var orphans int
+	must(t, db.QueryRow(`SELECT (SELECT count(*) FROM pragma_foreign_key_check) +
+		(SELECT count(*) FROM sent WHERE process NOT IN (SELECT id FROM processes))`).Scan(&orphans))
+	if verdict != "ok" || orphans > 0 {
+		t.Errorf("SQLite says %q, and finds %d rows with no owner", verdict, orphans)
+	}
+}
+
+func TestLimit(t *testing.T) {
+	w, path := create(t, t.TempDir())
+	before, err := os.Stat(path)
+	must(t, err)
+	w.Limit(smallLimit)
+	const beats = 80
+	for n := range beats {
+		if writeBeats(t, w, n, n+1); w.Size() > smallLimit {
+			t.Fatalf("after %d beats the file has %d bytes", n+1, w.Size())
+		}
+	}
+	rec := mustRead(t, path)
+	first := rec.Processes[0]
+	if beatsIn(t, rec) != beats || len(first.Intervals) < 10*beatIntervals || len(rec.Processes) > beats/2 || len(rec.Sent) != 0 {
+		t.Errorf("kept %d intervals, %d processes and %v", len(first.Intervals), len(rec.Processes), rec.Sent)
+	}
+	if p := first.Process; !p.Late || len(p.Notes) != 1 || !strings.Contains(p.Notes[0], "disk limit") {
+		t.Errorf("the process is %+v", p)
+	}
+	if folded := first.Intervals[0]; folded.Stack != nil || !folded.Start.Equal(first.Intervals[1].Start) {
+		t.Errorf("the sums are in %+v", folded)
+	}
+	after, err := os.Stat(path)
+	must(t, err)
+	if !os.SameFile(before, after) || after.Size() != w.Size() {
+		t.Error("the file is another, and may have lost its owner and ACL")
+	}
+	wantSound(t, path)
+
+	head, err := ReadHead(path)
+	must(t, err)
+	for _, h := range rec.Processes {
+		*h = History{Process: h.Process}
+	}
+	if diff := cmp.Diff(rec, head); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestLowerLimit(t *testing.T) {
+	w, path := create(t, t.TempDir())
+	const beats = 100
+	writeBeats(t, w, 0, beats)
+	w.Limit(smallLimit)
+	calls := 0
+	for size := w.Size(); size > smallLimit; calls++ {
+		must(t, w.Write(nil, nil))
+		if freed := size - w.Size(); freed <= 0 || freed > 2*trimSlice {
+			t.Fatalf("a call freed %d bytes of %d", freed, size)
+		}
+		size = w.Size()
+	}
+	if beatsIn(t, mustRead(t, path)) != beats || calls < 2 {
+		t.Errorf("it took %d calls", calls)
+	}
+
+	// No limit takes the latest rows.
+	w.Limit(1)
+	writeBeats(t, w, beats, beats+3)
+	if rec := mustRead(t, path); beatsIn(t, rec) != beats+3 || len(rec.Processes[0].Intervals) < beatIntervals {
+		t.Errorf("kept %d intervals", len(rec.Processes[0].Intervals))
+	}
+	wantSound(t, path)
+}
+
+func TestTrimKeepsSharedFilesThatMatter(t *testing.T) {
+	w, path := create(t, t.TempDir())
+	writeBeats(t, w, 0, 1)
+	ended := func(id ProcessID, files ...SharedFile) Update {
+		return Update{Process: Process{ID: id, PID: int(id), Ending: Exited}, SharedFiles: files}
+	}
+	left := SharedFile{ID: -1, Time: epoch.Add(1), Size: 2, Creator: 11, Named: true}
+	removed := SharedFile{ID: -2, Time: epoch, Gone: true, Unlink: &Unlink{Time: epoch, Outside: true}}
+	must(t, w.Write([]Update{
+		ended(11),
+		ended(12, left, removed),
+		ended(13, SharedFile{ID: -1, Time: epoch, Size: 1}, SharedFile{ID: -3, Time: epoch.Add(1), Gone: true}),
+		ended(14, SharedFile{ID: -3, Time: epoch}),
+	}, nil))
+	w.Limit(1)
+	writeBeats(t, w, 1, 12)
+
+	got := make(map[ProcessID][]SharedFile)
+	for _, h := range mustRead(t, path).Processes[beatRanks:] {
+		if h.Process.ID < firstWorker {
+			got[h.Process.ID] = h.SharedFiles
+		}
+	}
+	if diff := cmp.Diff(map[ProcessID][]SharedFile{11: nil, 12: {removed, left}}, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
+// A meddler lets something happen before each view.
+type meddler struct {
+	viewer
+	before func()
+}
+
+func (m meddler) view(look func(*sql.DB) error) error {
+	m.before()
+	return m.viewer.view(look)
+}
+
+func TestReadWhileTrimming(t *testing.T) {
+	const beats = 100
+	w, path := create(t, t.TempDir())
+	writeBeats(t, w, 0, beats)
+	must(t, w.Close(epoch))
+
+	// The writer goes on between any two views, at a pace that leaves the reader more, less or nothing.
+	for pace, want := range map[int]error{1: nil, 2: nil, 12: errOvertaken} {
+		path := copyAlone(t, path)
+		w, _, err := Append(path)
+		must(t, err)
+		w.Limit(w.Size())
+		file, err := os.Open(path)
+		must(t, err)
+		s, n := &snapshot{file: file}, beats
+		r := newReader(meddler{s, func() {
+			if n < 3*beats {
+				writeBeats(t, w, n, n+pace)
+				n += pace
+			}
+		}})
+		if err := r.readAll(); err != want { //nolint:errorlint // It may be nil.
+			t.Errorf("at a pace of %d: %v", pace, err)
+		} else if err == nil && beatsIn(t, r.recording()) != beats+pace {
+			t.Errorf("at a pace of %d, the state is not that of the first view", pace)
+		}
+		s.close()
+		must(t, w.Close(epoch))
+	}
+}
+
+func TestManyProcesses(t *testing.T) {
+	w, path := create(t, t.TempDir())
+	var updates []Update
+	for i := range 3 * viewProcesses {
+		updates = append(updates, Update{Process: Process{ID: ProcessID(1000 - i), Notes: []string{fmt.Sprint(i)}, End: epoch}})
+	}
+	sent := []Sent{{"a", 1000, epoch, []string{"leak"}}}
+	must(t, w.Write(updates, sent))
+
+	idle := func(by time.Duration) (written bool) {
+		before, err := stampOf(w.store.file)
+		must(t, err)
+		for i := range updates {
+			updates[i].Process.End = epoch.Add(by)
+		}
+		must(t, w.Write(updates, sent))
+		after, err := stampOf(w.store.file)
+		must(t, err)
+		return after != before
+	}
+	if idle(time.Second) || !idle(idleLag) || idle(idleLag+time.Second) {
+		t.Error("idle processes are not written just when their ends lag too far")
+	}
+
+	// They end in another order than they came in.
+	for i := len(updates) - 1; i > 0; i -= 100 {
+		some := updates[max(1, i-99) : i+1]
+		for j := range some {
+			some[j].Process.Ending = Exited
+		}
+		must(t, w.Write(some, nil))
+	}
+	must(t, w.Close(epoch))
+	var want []*History
+	for _, u := range updates {
+		want = append(want, &History{Process: u.Process})
+	}
+	if !reflect.DeepEqual(mustRead(t, path).Processes, want) {
+		t.Error("the processes differ")
+	}
+}
+
+func TestAppend(t *testing.T) {
+	w, path := create(t, t.TempDir())
+	sent := []Sent{{"a", 1, epoch, []string{"leak"}}}
+	must(t, w.Write(append(tick(0), Update{Process: Process{ID: 2, Ending: Killed}}), sent))
+	_, _, err := Append(path)
+	wantError(t, err, "still being written")
+	must(t, w.Close(epoch))
+	link := filepath.Join(t.TempDir(), "link")
+	must(t, os.Symlink(path, link))
+	_, _, err = Append(link)
+	wantError(t, err, "symbolic link")
+
+	w, head, err := Append(path)
+	must(t, err)
+	defer w.Close(epoch)
+	stored, err := ReadHead(path)
+	must(t, err)
+	old := tick(0)[0].Process
+	old.Ending = Detached
+	want := &Recording{testJob, []*History{{Process: old}, {Process: Process{ID: 2, Ending: Killed}}}, sent}
+	if diff := cmp.Diff(want, head) + cmp.Diff(want, stored); diff != "" {
+		t.Error(diff)
+	}
+
+	again := append(tick(0), tick(1)...)
+	again[0].Process.ID, again[1].Process.ID = 3, 3
+	must(t, w.Write(again, nil))
+	rec := mustRead(t, path)
+	if rec.Processes[0].Intervals[0].Stack != rec.Processes[2].Intervals[0].Stack {
+		t.Error("equal stacks are not shared")
+	}
+	rec.Processes[2].Process.ID = 1
+	if n := ticksIn(t, &Recording{Processes: rec.Processes[2:]}); n != 2 {
+		t.Errorf("the new process has %d ticks", n)
+	}
+}
+
+func TestWriterLetsGoOfStacks(t *testing.T) {
+	w, path := create(t, t.TempDir())
+	const stacks = maxHeldFrames/256 + 100
+	var u Update
+	for range stacks {
+		u.Intervals = append(u.Intervals, load(1, 1)[0].Intervals...)
+	}
+	must(t, w.Write([]Update{u}, nil))
+	got := mustRead(t, path).Processes[0].Intervals
+	if held := len(w.ids.stackAt); held > stacks/2 || got[0].Stack != got[stacks-1].Stack {
+		t.Errorf("the writer holds %d equal stacks, or stored them twice", held)
+	}
+}
