@@ -1,12 +1,12 @@
 /* Sums the births and deaths of blocks by stack and interval. */
 #pragma once
 
-#include "process.h"
+#include "share.h"
 
 struct change_table {
 	MAP_INT(type, BPF_MAP_TYPE_HASH);
 	MAP_INT(map_flags, BPF_F_NO_PREALLOC);
-	MAP_INT(max_entries, 1 << 18);
+	MAP_INT(max_entries, MAX_CHANGES);
 	MAP_INT(key_size, sizeof(struct change_key));
 	MAP_INT(value_size, sizeof(struct change));
 };
@@ -31,7 +31,8 @@ static struct change *find_change(struct process *process, u32 stack, u32 pool)
 	struct change *change = bpf_map_lookup_elem(table, &key);
 	if (change)
 		return change;
-	bpf_map_update_elem(table, &key, &(struct change){}, BPF_NOEXIST);
+	if (may_add_change(process))
+		bpf_map_update_elem(table, &key, &(struct change){}, BPF_NOEXIST);
 	change = bpf_map_lookup_elem(table, &key);
 	if (!change)
 		count_loss(process, LOSS_CHANGE);

@@ -1,9 +1,7 @@
 /* The ring that carries rare events to user space. */
 #pragma once
 
-#include "process.h"
-
-#define RING_SIZE (32 << 20)
+#include "share.h"
 
 struct {
 	MAP_INT(type, BPF_MAP_TYPE_RINGBUF);
@@ -25,10 +23,18 @@ INLINE void *reserve_event(enum event_kind kind, u32 size)
 	return header;
 }
 
+/* It is global so that the verifier checks it once. */
+__attribute__((noinline)) int has_room(struct process *process, u32 size)
+{
+	return process && may_send(process, size, bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA));
+}
+
 /* Is reserve_event for a process, which it charges with any loss. */
 INLINE void *begin_event(struct process *process, enum event_kind kind, u32 stack, u32 size)
 {
-	struct event_header *header = reserve_event(kind, size);
+	bool vital = kind >= EVENT_FORK && kind <= EVENT_EXIT;
+	struct event_header *header =
+		vital || has_room(process, size) ? reserve_event(kind, size) : NULL;
 	if (!header) {
 		count_loss(process, LOSS_EVENT);
 		return NULL;

@@ -10,7 +10,7 @@
 struct {
 	MAP_INT(type, BPF_MAP_TYPE_HASH);
 	MAP_INT(map_flags, BPF_F_NO_PREALLOC);
-	MAP_INT(max_entries, 1 << 19);
+	MAP_INT(max_entries, MAX_SAMPLES);
 	MAP_TYPE(key, struct block_key);
 	MAP_TYPE(value, struct sample);
 } samples SEC(".maps");
@@ -31,6 +31,9 @@ static void on_free(struct current *cur, u64 address)
 		return;
 	struct sample sample = *found;
 	bpf_map_delete_elem(&samples, &key);
+	struct heap_window *window = heap_window(cur->process);
+	if (window)
+		__sync_fetch_and_add(&window->samples, -1);
 	/* As for tensors: a job frees its leak as it leaves its loop. */
 	observe_free(cur, true);
 	book(cur->process, sample.stack, HEAP_POOL, -sample.size, -(s64)sample.count);
@@ -73,10 +76,15 @@ INLINE void on_malloc_return(struct current *cur, u64 returned)
 	on_free(cur, address);
 	sample.stack = observe_native(cur);
 	struct block_key key = {address, cur->process->id, HEAP_POOL};
-	if (bpf_map_update_elem(&samples, &key, &sample, BPF_ANY)) {
+	struct heap_window *window = heap_window(cur->process);
+	if (!window)
+		return;
+	if (window->samples >= MAX_SAMPLES / 2 ||
+	    bpf_map_update_elem(&samples, &key, &sample, BPF_ANY)) {
 		count_loss(cur->process, LOSS_BLOCK);
 		return;
 	}
+	__sync_fetch_and_add(&window->samples, 1);
 	thread->sampled = address;
 	book(cur->process, sample.stack, HEAP_POOL, sample.size, sample.count);
 }

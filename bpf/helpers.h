@@ -37,6 +37,7 @@ enum {
 	BPF_RB_FORCE_WAKEUP
 };
 enum {
+	E2BIG = 7,
 	EEXIST = 17,
 	EINVAL = 22
 };

@@ -14,19 +14,24 @@ struct {
 	MAP_TYPE(value, struct stack_info);
 } stacks SEC(".maps");
 
-/* By process id, while its heap is watched: the bytes that one sample stands for. */
+/* By process id. */
 struct {
 	MAP_INT(type, BPF_MAP_TYPE_HASH);
 	MAP_INT(max_entries, 1 << 10);
 	MAP_TYPE(key, u32);
-	MAP_TYPE(value, u64);
-} heap_periods SEC(".maps");
+	MAP_TYPE(value, struct heap_window);
+} heap_windows SEC(".maps");
+
+INLINE struct heap_window *heap_window(struct process *process)
+{
+	u32 id = process->id;
+	return bpf_map_lookup_elem(&heap_windows, &id);
+}
 
 INLINE u64 heap_period(struct process *process)
 {
-	u32 id = process->id;
-	u64 *period = bpf_map_lookup_elem(&heap_periods, &id);
-	return period ? *period : 0;
+	struct heap_window *window = heap_window(process);
+	return window ? window->period : 0;
 }
 
 u32 last_stack_id = STACK_FIRST;
@@ -91,7 +96,7 @@ INLINE u32 add_sized_stack(struct current *cur, u64 hash, struct stack_info info
 __attribute__((noinline)) u32 add_stack(struct process *process, struct thread *thread, u64 hash,
 					u32 sends)
 {
-	if (!process || !thread)
+	if (!process || !thread || !may_add_stack(process))
 		return 0;
 	struct current *cur = &(struct current){process, thread};
 	u32 id = new_stack_id();

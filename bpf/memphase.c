@@ -4,6 +4,7 @@
 
 #include "driver.h"
 #include "lifecycle.h"
+#include "newcomer.h"
 #include "range.h"
 #include "syscall.h"
 #include "tensor.h"
@@ -139,8 +140,13 @@ int syscall_exit(u64 *args)
 		on_unlink(regs->orig_ax == SYS_UNLINK ? regs->di : regs->si, -result);
 		return 0;
 	}
-	if (kind == IGNORED || !find_thread(&cur, kind != MEMORY))
+	if (kind == IGNORED)
 		return 0;
+	if (!find_thread(&cur, kind != MEMORY)) {
+		if (announce_newcomers && regs->orig_ax == SYS_MMAP && regs->dx & PROT_EXEC)
+			on_foreign_library(regs->r8);
+		return 0;
+	}
 	if (kind == MEMORY)
 		on_memory_call(&cur, regs, result);
 	else if (kind == MARK)

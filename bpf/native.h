@@ -112,6 +112,7 @@ static long send_page(u32 index, struct current *cur)
 	event->header.process = cur->process->id;
 	event->address = address;
 	bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
+	cur->process->spent.ring += sizeof(*event);
 	unwinding->page = address + PAGE_SIZE;
 	return LOOP_CONTINUE;
 }
@@ -154,9 +155,9 @@ __attribute__((noinline)) u32 unwind_thread(struct process *process, struct thre
 		return known->id;
 
 	u32 id = 0;
-	/* Events that keep the books come first. */
 	u64 waiting = bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA);
-	if (waiting < RING_SIZE / 4 && (known || process->native_stacks++ < MAX_NATIVE_STACKS)) {
+	if (may_send_pages(process, waiting) &&
+	    (known || process->native_stacks++ < MAX_NATIVE_STACKS)) {
 		unwinding->page = registers->sp & ~(PAGE_SIZE - 1ULL);
 		unwinding->end = host && waiting > RING_SIZE / 16 ? host : end;
 		bpf_loop(MAX_STACK_PAGES, send_page, cur, 0);

@@ -11,7 +11,7 @@ volatile const u32 pid_namespace;
 struct {
 	MAP_INT(type, BPF_MAP_TYPE_HASH);
 	MAP_INT(map_flags, BPF_F_NO_PREALLOC);
-	MAP_INT(max_entries, 1 << 14);
+	MAP_INT(max_entries, 1 << 16);
 	MAP_TYPE(key, u32);
 	MAP_TYPE(value, struct process);
 } processes SEC(".maps");

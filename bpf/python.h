@@ -14,7 +14,7 @@
 struct {
 	MAP_INT(type, BPF_MAP_TYPE_HASH);
 	MAP_INT(map_flags, BPF_F_NO_PREALLOC);
-	MAP_INT(max_entries, 1 << 14);
+	MAP_INT(max_entries, 1 << 16);
 	MAP_TYPE(key, u32);
 	MAP_TYPE(value, struct python_layout);
 } interpreters SEC(".maps");

@@ -8,7 +8,7 @@
 struct {
 	MAP_INT(type, BPF_MAP_TYPE_HASH);
 	MAP_INT(map_flags, BPF_F_NO_PREALLOC);
-	MAP_INT(max_entries, 1 << 21);
+	MAP_INT(max_entries, MAX_BLOCKS);
 	MAP_TYPE(key, struct block_key);
 	MAP_TYPE(value, struct block);
 } blocks SEC(".maps");
@@ -20,7 +20,9 @@ static void tensor_born(struct current *cur, u32 pool, u64 address, s64 size)
 	struct block_key key = {address, process->id, pool};
 	struct block block = {size, stack, process->interval};
 
-	long err = bpf_map_update_elem(&blocks, &key, &block, BPF_NOEXIST);
+	long err = -E2BIG;
+	if (process->blocks < block_share)
+		err = bpf_map_update_elem(&blocks, &key, &block, BPF_NOEXIST);
 	struct block *stale = err == -EEXIST ? bpf_map_lookup_elem(&blocks, &key) : NULL;
 	if (stale) {
 		/* Its free went unseen, while the probes were being attached. */
@@ -32,6 +34,8 @@ static void tensor_born(struct current *cur, u32 pool, u64 address, s64 size)
 		if (pool != HOST_POOL)
 			book(process, STACK_BEFORE_ATTACH, pool, size, 1);
 		return;
+	} else {
+		__sync_fetch_and_add(&process->blocks, 1);
 	}
 	book(process, stack, pool, size, 1);
 }
@@ -46,6 +50,7 @@ static void tensor_freed(struct current *cur, u32 pool, u64 address, s64 size)
 	if (found) {
 		block = *found;
 		bpf_map_delete_elem(&blocks, &key);
+		__sync_fetch_and_add(&process->blocks, -1);
 	}
 	observe_free(cur, block.interval != process->interval);
 	book(process, block.stack, pool, -block.size, -1);

@@ -100,6 +100,20 @@ struct cache {
 	s64 idle;
 };
 
+/* What a process has added to the ring and to the table of changes since some drain. */
+struct spending {
+	u32 drain;
+	u32 changes;
+	u64 ring;
+};
+
+/* A time in which a process's heap is watched. */
+struct heap_window {
+	/* The bytes that one sample stands for. */
+	u64 period;
+	s64 samples;
+};
+
 /* One address space that is traced: exec makes a new one under the same PID. */
 struct process {
 	/* Odd if user space chose it, even if the kernel did. Zero marks a process
@@ -120,6 +134,9 @@ struct process {
 	bool maps_pages;
 	/* Roughly how often malloc was called while it was probed. */
 	u64 heap_calls;
+	/* Its entries in the table of live tensors. */
+	s64 blocks;
+	struct spending spent;
 	s64 live[HEAP_POOL + 1];
 	/* What PyTorch last said that it had reserved. */
 	u64 reserved[MAX_DEVICES];
@@ -220,6 +237,7 @@ enum event_kind : u32 {
 	EVENT_EXEC,
 	EVENT_EXIT,
 	EVENT_LIBRARY,
+	EVENT_NEWCOMER,
 	/* Mappings. */
 	EVENT_MAP,
 	EVENT_UNMAP,

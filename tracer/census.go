@@ -29,6 +29,8 @@ const (
 	// The period grows with the age of a process, as what is recorded adds up.
 	minCensusPeriod = 400 * time.Millisecond
 	maxCensusPeriod = 10 * time.Second
+	// lightFactor stretches the period of a process that has no probes.
+	lightFactor = 10
 )
 
 type censusState struct {
@@ -49,16 +51,14 @@ func (t *Tracer) takeCensuses() {
 	var work time.Duration
 	for t.pause(max(minCensusPeriod/4, leastRest*work, time.Until(paidUntil)-censusRest*censusCredit)) {
 		start := readClock(unix.CLOCK_THREAD_CPUTIME_ID)
-		due := t.dueForCensus()
-		for _, p := range due {
+		probed, light := t.dueForCensus()
+		for _, p := range slices.Concat(light, probed) {
 			if !t.pause(0) {
 				return
 			}
 			t.takeCensus(p)
 		}
-		if len(due) > 0 {
-			t.readCgroups(due)
-		}
+		t.readCgroups(probed)
 		work = time.Duration(readClock(unix.CLOCK_THREAD_CPUTIME_ID) - start)
 		if now := time.Now(); paidUntil.Before(now) {
 			paidUntil = now
@@ -67,22 +67,31 @@ func (t *Tracer) takeCensuses() {
 	}
 }
 
-// dueForCensus returns all processes if any is due, so that their sums are of one time.
-func (t *Tracer) dueForCensus() []*process {
+// dueForCensus returns all processes with probes if any is due, so that their sums
+// are of one time. The light ones can be hundreds, and come a few at a time.
+func (t *Tracer) dueForCensus() (probed, light []*process) {
+	const lightAtOnce = 4
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now := t.wallTime(monotonic())
-	candidates := slices.DeleteFunc(t.sortedProcesses(), func(p *process) bool {
+	anyDue := false
+	for _, p := range t.sortedProcesses() {
+		age, rested := now.Sub(p.Start), now.Sub(p.census.takenAt)
+		period := min(max(age/200, minCensusPeriod), maxCensusPeriod)
+		switch {
 		// Most of the programs that scripts run are gone by then.
-		return p.Ending != "" || p.census.barred || !p.Late && now.Sub(p.Start) < minCensusPeriod/2
-	})
-	due := slices.ContainsFunc(candidates, func(p *process) bool {
-		return now.Sub(p.census.takenAt) >= min(max(now.Sub(p.Start)/200, minCensusPeriod), maxCensusPeriod)
-	})
-	if !due {
-		return nil
+		case p.Ending != "" || p.census.barred || !p.Late && age < minCensusPeriod/2:
+		case !p.light:
+			probed, anyDue = append(probed, p), anyDue || rested >= period
+		case rested >= lightFactor*period && (p.Late || age > lightFactor*minCensusPeriod):
+			light = append(light, p)
+		}
 	}
-	return candidates
+	if !anyDue {
+		probed = nil
+	}
+	slices.SortStableFunc(light, func(a, b *process) int { return a.census.takenAt.Compare(b.census.takenAt) })
+	return probed, light[:min(len(light), lightAtOnce)]
 }
 
 // A sighting is a census, and what the books said at that moment.
@@ -176,6 +185,12 @@ func (c *sighting) unexplained() int64 {
 }
 
 func (t *Tracer) cpuTensors(p *process) (tensors []resident.Range) {
+	t.mu.Lock()
+	hasTorch := slices.ContainsFunc(p.libraries, func(lib *library) bool { return lib.has(bpf.KernelHookHOOK_CPU_NEW) })
+	t.mu.Unlock()
+	if !hasTorch {
+		return nil // It takes milliseconds to go through the table, even if that is empty.
+	}
 	// Tensors that are missed count as heap.
 	_ = eachEntry(t.kernel.Blocks.BatchLookup, func(key bpf.KernelBlockKey, block bpf.KernelBlock) {
 		if key.Process == p.id() && key.Pool == bpf.HostPool {

@@ -11,6 +11,9 @@ import (
 
 // readCgroups reconciles the cgroups of some processes, whose censuses are fresh.
 func (t *Tracer) readCgroups(processes []*process) {
+	if len(processes) == 0 {
+		return
+	}
 	members := make(map[cgroup.Group][]*process)
 	for _, p := range processes {
 		// A process that is exiting is shown in the root group.

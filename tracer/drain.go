@@ -14,8 +14,11 @@ import (
 	"github.com/memphase/memphase/tracer/internal/bpf"
 )
 
-// sweepPeriod spaces out the scans of the table of live tensors.
-const sweepPeriod = 5 * time.Second
+const (
+	// sweepPeriod spaces out the scans of the table of live tensors.
+	sweepPeriod = 5 * time.Second
+	tidyPeriod  = 30 * time.Second
+)
 
 // Drain returns what has happened since the last call: an update for each
 // traced process, parents first. An update with an Ending is that process's last.
@@ -63,6 +66,10 @@ func (t *Tracer) collect(detach bool) (updates []record.Update, drafts []*draft,
 			t.checkInterpreter(p, now)
 		}
 	}
+	if err := t.shareOut(processes); err != nil {
+		return nil, nil, err
+	}
+	t.detached = t.detached || detach
 	t.tellSharedFiles(now)
 	for _, p := range processes {
 		if detach {
@@ -79,6 +86,9 @@ func (t *Tracer) collect(detach bool) (updates []record.Update, drafts []*draft,
 	}
 	if len(t.graveyard) > 0 && !detach && time.Since(t.sweptAt) > sweepPeriod {
 		err = t.sweep()
+	}
+	if time.Since(t.tidiedAt) > tidyPeriod {
+		t.tidy()
 	}
 	return updates, drafts, err
 }
@@ -110,7 +120,7 @@ func (t *Tracer) poll(p *process, now uint64) {
 	p.refreshIdentity(now)
 	var state bpf.KernelProcess
 	if err := t.kernel.Processes.Lookup(uint32(p.PID), &state); err == nil && state.Id == p.id() {
-		p.Lost, p.missing, p.window.calls = losses(state.Lost), false, int64(state.HeapCalls)
+		p.Lost, p.missing, p.window.calls, p.blocks = losses(state.Lost), false, int64(state.HeapCalls), state.Blocks
 		return
 	}
 	// The first time, the event may still be on its way.
@@ -154,6 +164,9 @@ func (t *Tracer) forget(p *process) {
 	}
 	// An entry that cannot be deleted was never made.
 	_ = t.kernel.Interpreters.Delete(p.id())
+	if p.hogsStacks {
+		_ = t.kernel.StackHogs.Delete(p.id())
+	}
 	for _, known := range p.stacks {
 		_ = t.kernel.Stacks.Delete(known.hash)
 	}
@@ -163,6 +176,22 @@ func (t *Tracer) forget(p *process) {
 	if p.intervals.fillsTables() || len(p.code) > 0 || len(p.unwinder.rules) > 0 {
 		t.graveyard[p.id()] = true
 	}
+}
+
+// tidy lets go of what only ended processes have used, so that the tracer can run for weeks.
+func (t *Tracer) tidy() {
+	used := make(map[fileID]bool)
+	for _, p := range t.processes {
+		for _, lib := range p.libraries {
+			used[lib.id] = true
+		}
+		for id := range p.links {
+			used[id] = true
+		}
+	}
+	t.libraries.closeIdle(used)
+	t.stacks.prune()
+	t.tidiedAt = time.Now()
 }
 
 func (t *Tracer) sweep() error {

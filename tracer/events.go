@@ -51,6 +51,9 @@ func (t *Tracer) handle(event []byte) {
 	case bpf.KernelEventKindEVENT_EXEC:
 		t.onExec(bpf.View[bpf.KernelProcessEvent](event))
 		return
+	case bpf.KernelEventKindEVENT_NEWCOMER:
+		t.onNewcomer(int(h.Pid))
+		return
 	}
 
 	p := t.processes[h.Process]

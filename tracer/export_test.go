@@ -1,5 +1,7 @@
 package tracer
 
+import "github.com/memphase/memphase/tracer/internal/bpf"
+
 // MisplaceFrames gives the kernel a wrong offset for a process's frames, as a
 // patched interpreter that passes the checks of its file would.
 func (t *Tracer) MisplaceFrames(pid int) error {
@@ -14,3 +16,19 @@ func (t *Tracer) MisplaceFrames(pid int) error {
 	}
 	return nil
 }
+
+// Traces reports whether the kernel has a process in its table.
+func (t *Tracer) Traces(pid int) bool {
+	var state bpf.KernelProcess
+	return t.kernel.Processes.Lookup(uint32(pid), &state) == nil
+}
+
+// Stall keeps the tracer from reading events while a function runs.
+func (t *Tracer) Stall(during func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	during()
+}
+
+// Tidy does at once what the tracer does now and then.
+func (t *Tracer) Tidy() { t.Stall(t.tidy) }

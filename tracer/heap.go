@@ -18,6 +18,9 @@ type heapWindow struct {
 	calls  int64
 }
 
+// ErrNoProbes is returned for a process that is traced without probes, for now.
+var ErrNoProbes = errors.New("only the cheap layers of the process are traced")
+
 // WatchHeap probes the malloc family of a process, until UnwatchHeap. Blocks
 // are sampled so that each sample stands for at least period bytes.
 //
@@ -28,6 +31,9 @@ func (t *Tracer) WatchHeap(id record.ProcessID, period int64) error {
 	p := t.processes[uint32(id)]
 	if p == nil || p.Ending != "" {
 		return errors.New("the process has ended")
+	}
+	if p.light {
+		return ErrNoProbes
 	}
 	t.closeWindow(p)
 	if err := t.openWindow(p, period); err != nil {
@@ -56,7 +62,7 @@ func (t *Tracer) openWindow(p *process, period int64) error {
 		return errors.New("no library of its exports malloc")
 	}
 	p.window.opened = true
-	return t.kernel.HeapPeriods.Put(p.id(), uint64(period))
+	return t.kernel.HeapWindows.Put(p.id(), bpf.KernelHeapWindow{Period: uint64(period)})
 }
 
 // UnwatchHeap removes the probes of WatchHeap. What becomes of the blocks that
@@ -74,7 +80,7 @@ func (t *Tracer) closeWindow(p *process) {
 		return
 	}
 	// Neither can fail but for an entry that is not there.
-	_ = t.kernel.HeapPeriods.Delete(p.id())
+	_ = t.kernel.HeapWindows.Delete(p.id())
 	t.kernel.release(p.window.links...)
 	_ = purge[bpf.KernelSample](t.kernel.Samples, func(process uint32) bool { return process == p.id() })
 	p.window.links = nil

@@ -82,7 +82,7 @@ func (t *Tracer) codeOf(p *process, raw bpf.KernelFrame) (*code, error) {
 	if old != nil {
 		// A job that compiles code in every step would fill the kernel's table.
 		for _, hash := range old.stacks {
-			_ = t.kernel.Stacks.Delete(hash) // It may be gone already.
+			t.dropStack(p, hash)
 		}
 		old.stacks = nil
 	}

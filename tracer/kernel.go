@@ -52,7 +52,11 @@ func (k *kernel) load(opts Options) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(spec.Variables[bpf.KernelVarPidNamespace].Set(namespace), spec.Variables[bpf.KernelVarNativeTensors].Set(opts.NativeTensors)); err != nil {
+	if err := errors.Join(
+		spec.Variables[bpf.KernelVarPidNamespace].Set(namespace),
+		spec.Variables[bpf.KernelVarNativeTensors].Set(opts.NativeTensors),
+		spec.Variables[bpf.KernelVarLastProcessId].Set(uint32(opts.After)&^1),
+	); err != nil {
 		return err
 	}
 	if k.multi {

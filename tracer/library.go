@@ -45,6 +45,8 @@ type library struct {
 	python             *python.Interpreter
 	// pythonErr says why an interpreter is not supported.
 	pythonErr error
+	// idle is set if no process has been seen with it since the last closeIdle.
+	idle bool
 }
 
 // A probe is a target, found in a library.
@@ -103,8 +105,9 @@ func (ls libraries) mappedBy(pid int, visit func(*procfs.ProcMap, *library)) ([]
 // get returns nil for a file that turns out to be of no interest.
 func (ls libraries) get(pid int, m *procfs.ProcMap, name string) (*library, error) {
 	id := fileID{m.Dev, m.Inode}
-	if ls[id] != nil {
-		return ls[id], nil
+	if lib := ls[id]; lib != nil {
+		lib.idle = false
+		return lib, nil
 	}
 	lib, err := readLibrary(pid, m, name)
 	if err != nil {
@@ -154,6 +157,18 @@ func inspect(file *os.File, name string) (*library, error) {
 		lib.probes = append(lib.probes, probe{targetOf(bpf.KernelHookHOOK_CODE_FREE), elf.Place(lib.python.Dealloc, 1)})
 	}
 	return lib, nil
+}
+
+// closeIdle closes the libraries that are unused for the second time running.
+// An open file keeps a deleted container's image on the disk.
+func (ls libraries) closeIdle(used map[fileID]bool) {
+	for id, lib := range ls {
+		if lib.idle && !used[id] {
+			_ = lib.file.Close() // It was only read.
+			delete(ls, id)
+		}
+		lib.idle = !used[id]
+	}
 }
 
 func (ls libraries) close() error {

@@ -36,28 +36,38 @@ func testChildNamespace(t *testing.T, tr *trace) {
 	expectParent(t, tr.find(child), tr.find(p.pid))
 }
 
+// confined reports whether the test is in a PID namespace of its own. If it is
+// not, it is run again in one.
+func confined(t *testing.T) bool {
+	testenv.NeedRoot(t)
+	const inside = "MEMPHASE_TEST_INSIDE_NAMESPACE"
+	if os.Getenv(inside) != "" {
+		check(t, unix.Mount("proc", "/proc", "proc", 0, ""))
+		return true
+	}
+	self, err := os.Executable()
+	check(t, err)
+	cmd := exec.CommandContext(t.Context(), self, "-test.v", "-test.run", "^"+t.Name()+"$")
+	cmd.Env = append(os.Environ(), inside+"=1")
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS}
+	cmd.Stdout = t.Output()
+	cmd.Stderr = cmd.Stdout
+	check(t, cmd.Run())
+	return false
+}
+
 // TestProbeFromNamespace runs the tracer in a container, where PIDs are not the
 // kernel's own. The verifier only sees the code for that when it is needed.
 func TestProbeFromNamespace(t *testing.T) {
-	testenv.NeedRoot(t)
-	const inside = "MEMPHASE_TEST_INSIDE_NAMESPACE"
-	if os.Getenv(inside) == "" {
-		self, err := os.Executable()
-		check(t, err)
-		cmd := exec.CommandContext(t.Context(), self, "-test.v", "-test.run", "^"+t.Name()+"$")
-		cmd.Env = append(os.Environ(), inside+"=1")
-		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS}
-		cmd.Stdout = t.Output()
-		cmd.Stderr = cmd.Stdout
-		check(t, cmd.Run())
+	if !confined(t) {
 		return
 	}
-
-	check(t, unix.Mount("proc", "/proc", "proc", 0, ""))
 	tr := newTrace(t, tracer.Options{})
 	t.Run("fork", func(t *testing.T) { testFork(t, tr.in(t)) })
 	t.Run("exec", func(t *testing.T) { testExec(t, tr.in(t)) })
 	t.Run("nested", func(t *testing.T) { testChildNamespace(t, tr.in(t)) })
+	t.Run("reused PID", func(t *testing.T) { testReusedPID(t, tr.in(t)) })
+	t.Run("watch", func(t *testing.T) { testWatch(t, tr.in(t)) })
 }
 
 // onlyChild returns the PID that a process's child has in this namespace.

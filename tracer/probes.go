@@ -42,7 +42,7 @@ func (t *Tracer) scan(p *process, first bool) {
 		p.note("cannot read what the process has mapped: %v", err)
 	}
 	t.adopt(p, found)
-	if p.Python == "" && !t.glanceOnly {
+	if p.Python == "" && !t.glanceOnly && !p.light {
 		t.probeSteps(p, program)
 	}
 }
@@ -53,6 +53,10 @@ func rangeOf(m *procfs.ProcMap) books.Range {
 
 // adopt probes a process's libraries, and learns its interpreter.
 func (t *Tracer) adopt(p *process, libs []*library) {
+	if p.light && slices.ContainsFunc(libs, isFramework) {
+		// All its libraries are in libs, and get their probes now.
+		p.light, p.libraries = false, nil
+	}
 	for _, lib := range libs {
 		if slices.Contains(p.libraries, lib) || p.gpus.barred && strings.HasPrefix(lib.name, "libcuda") {
 			continue
@@ -71,7 +75,7 @@ func (t *Tracer) adopt(p *process, libs []*library) {
 			continue
 		}
 		// A link outlives exec, for it belongs to the PID.
-		if _, linked := p.links[lib.id]; !linked && !t.glanceOnly {
+		if _, linked := p.links[lib.id]; !linked && !t.glanceOnly && !p.light {
 			links, err := t.kernel.probe(lib, lib.probes, p.PID)
 			if err != nil {
 				if !gone(err) {

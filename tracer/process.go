@@ -27,6 +27,8 @@ type process struct {
 	// forked is set if the process began as a copy of its parent.
 	forked bool
 	who    identityState
+	// light is set while the process is to have no probes.
+	light bool
 
 	libraries []*library
 	links     map[fileID][]io.Closer
@@ -44,6 +46,10 @@ type process struct {
 	// nativeStacks are by a hash of their frames.
 	nativeStacks map[uint64]*record.Stack
 	label        Labeler
+	// blocks counts its live tensors, and droppedStacks those that the kernel no longer has.
+	blocks        int64
+	droppedStacks int
+	hogsStacks    bool
 
 	account   books.Account
 	intervals assembler
@@ -74,6 +80,7 @@ func (t *Tracer) addProcess(id uint32, pid int, now uint64) *process {
 		nativeStacks: make(map[uint64]*record.Stack),
 		stacks:       make(map[uint32]knownStack),
 		label:        t.label,
+		light:        t.lightByDefault,
 		account:      books.Account{PID: pid},
 		intervals:    newAssembler(now),
 	}
@@ -96,6 +103,9 @@ func (t *Tracer) Attach(pids ...int) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 
+	if t.detached {
+		return errors.New("tracing has ended")
+	}
 	var errs []error
 	for _, pid := range pids {
 		pid, err := Resolve(pid)
@@ -126,6 +136,9 @@ func (t *Tracer) Attach(pids ...int) error {
 }
 
 func (t *Tracer) attachOne(pid int, parent record.ProcessID) error {
+	if !willExit(pid) {
+		return nil
+	}
 	now := monotonic()
 	id := t.lastID
 	err := t.kernel.Processes.Update(uint32(pid), bpf.KernelProcess{Id: id}, ebpf.UpdateNoExist)
@@ -136,24 +149,22 @@ func (t *Tracer) attachOne(pid int, parent record.ProcessID) error {
 		return fmt.Errorf("attach to %d: %w", pid, err)
 	}
 	t.lastID += 2
+	// It may have ended before the kernel knew to look out for that.
+	announcesEnd := willExit(pid)
 
 	p := t.addProcess(id, pid, now)
 	p.Parent, p.Late, p.forked = parent, true, isForked(pid)
+	if parent := t.processes[uint32(parent)]; parent != nil {
+		p.light = parent.light
+	}
 	p.identify("")
 	t.scan(p, true)
 	p.gpus.older = p.hasDriver()
-	if !alive(pid) {
-		// It ended before the kernel knew to look out for that.
+	if !announcesEnd {
 		_ = t.kernel.Processes.Delete(uint32(pid))
 		t.end(p, record.Exited, monotonic())
 	}
 	return nil
-}
-
-// Traces reports whether a process is traced.
-func (t *Tracer) Traces(pid int) bool {
-	var state bpf.KernelProcess
-	return t.kernel.Processes.Lookup(uint32(pid), &state) == nil
 }
 
 func (t *Tracer) onFork(event *bpf.KernelProcessEvent) {
@@ -165,7 +176,7 @@ func (t *Tracer) onFork(event *bpf.KernelProcessEvent) {
 	if parent == nil {
 		return
 	}
-	child.Parent = parent.ID
+	child.Parent, child.light = parent.ID, parent.light
 	child.inheritIdentity(parent)
 	// A vfork child borrows its parent's memory, and only to call exec.
 	if h.Kind == bpf.KernelEventKindEVENT_FORK {
@@ -183,7 +194,7 @@ func (t *Tracer) onExec(event *bpf.KernelProcessEvent) {
 	h := &event.Header
 	p := t.addProcess(h.Process, int(h.Pid), h.Time)
 	if old := t.processes[event.Parent]; old != nil {
-		p.Parent = old.ID
+		p.Parent, p.light = old.ID, old.light
 		p.links, old.links = old.links, nil
 		old.Lost = losses(event.Lost)
 		t.end(old, record.Replaced, h.Time)
@@ -241,6 +252,9 @@ func (p *process) describe() record.Process {
 	d := p.Process
 	d.Notes = slices.Clone(p.Notes)
 	d.Coverage = map[record.Layer]record.Coverage{record.Mmap: record.Exact, record.Shm: record.Exact, record.Heap: record.Counters}
+	if p.light {
+		d.Notes = append(d.Notes, "it has loaded neither CUDA nor PyTorch, so only the layers that need no probe are traced")
+	}
 	if p.window.opened {
 		d.Coverage[record.Heap] = record.Windows
 	}

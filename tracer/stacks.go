@@ -1,10 +1,6 @@
 package tracer
 
 import (
-	"fmt"
-	"hash/maphash"
-	"slices"
-
 	"github.com/cilium/ebpf"
 
 	"github.com/memphase/memphase/record"
@@ -58,44 +54,9 @@ func (t *Tracer) applyLabel(p *process, id uint32) {
 	_ = t.kernel.Stacks.Update(known.hash, info, ebpf.UpdateExist)
 }
 
-// An interner makes equal functions and stacks one, across all processes.
-type interner struct {
-	functions map[string]*record.Function
-	stacks    map[uint64][]*record.Stack
-	seed      maphash.Seed
-}
-
-func newInterner() interner {
-	return interner{make(map[string]*record.Function), make(map[uint64][]*record.Stack), maphash.MakeSeed()}
-}
-
-// function tells namesakes in one file apart by their first line.
-func (in interner) function(f record.Function, firstLine int) *record.Function {
-	key := fmt.Sprintf("%#v %d", f, firstLine)
-	if in.functions[key] == nil {
-		in.functions[key] = &f
+// dropStack makes the kernel send a stack anew, should it come again.
+func (t *Tracer) dropStack(p *process, hash uint64) {
+	if t.kernel.Stacks.Delete(hash) == nil {
+		p.droppedStacks++
 	}
-	return in.functions[key]
-}
-
-// placeholder returns a frame that stands for no function.
-func (in interner) placeholder(name string) record.Frame {
-	return record.Frame{Function: in.function(record.Function{Name: name}, 0)}
-}
-
-func (in interner) stack(frames []record.Frame) *record.Stack {
-	var hash maphash.Hash
-	hash.SetSeed(in.seed)
-	for _, frame := range frames {
-		maphash.WriteComparable(&hash, frame)
-	}
-	key := hash.Sum64()
-	for _, stack := range in.stacks[key] {
-		if slices.Equal(stack.Frames, frames) {
-			return stack
-		}
-	}
-	stack := &record.Stack{Frames: slices.Clone(frames)}
-	in.stacks[key] = append(in.stacks[key], stack)
-	return stack
 }

@@ -36,6 +36,8 @@ type Options struct {
 	// GlanceOnly puts no probe into a process. Stacks are still seen by the
 	// timer, and at system calls.
 	GlanceOnly bool
+	// After is below every ID that processes get, so that they can join an older recording.
+	After record.ProcessID
 }
 
 // Functions picks native functions by their demangled names.
@@ -62,6 +64,8 @@ type Tracer struct {
 	caughtUp   chan struct{}
 	catchingUp sync.Mutex
 	exits      chan struct{}
+	// newcomers gets the PIDs of untraced processes that load CUDA or PyTorch.
+	newcomers chan int
 	// closed ends the goroutines that take readings.
 	closed    chan struct{}
 	censusing sync.WaitGroup
@@ -78,9 +82,16 @@ type Tracer struct {
 	// graveyard holds ended processes that still have entries in the kernel's tables.
 	graveyard map[uint32]bool
 	sweptAt   time.Time
+	tidiedAt  time.Time
+	drains    uint32
+	// lightByDefault is [Selector.All].
+	lightByDefault      bool
+	newcomersOverflowed bool
+	// detached is set once no more processes are taken on.
+	detached bool
 }
 
-// New loads the kernel side. Nothing is traced until Attach or FollowChildren.
+// New loads the kernel side. Nothing is traced until Attach, Watch or FollowChildren.
 func New(opts Options) (*Tracer, error) {
 	k, err := loadKernel(opts)
 	if err != nil {
@@ -101,7 +112,8 @@ func New(opts Options) (*Tracer, error) {
 		closed:     make(chan struct{}),
 		exits:      make(chan struct{}, 1),
 		processes:  make(map[uint32]*process),
-		lastID:     1,
+		lastID:     uint32(opts.After+1) | 1,
+		newcomers:  make(chan int, 1024),
 		libraries:  make(libraries),
 		modules:    make(modules),
 		stacks:     newInterner(),
@@ -158,6 +170,7 @@ func (t *Tracer) Close() error {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.detached = true
 	for _, p := range t.processes {
 		t.removeProbes(p)
 	}

@@ -136,7 +136,7 @@ func (t *Tracer) forgetRules(p *process, r books.Range) {
 	}
 	for _, known := range p.stacks {
 		if known.native {
-			_ = t.kernel.Stacks.Delete(known.hash)
+			t.dropStack(p, known.hash)
 		}
 	}
 }

@@ -80,18 +80,19 @@ const (
 	KernelEventKindEVENT_EXEC           KernelEventKind = 7
 	KernelEventKindEVENT_EXIT           KernelEventKind = 8
 	KernelEventKindEVENT_LIBRARY        KernelEventKind = 9
-	KernelEventKindEVENT_MAP            KernelEventKind = 10
-	KernelEventKindEVENT_UNMAP          KernelEventKind = 11
-	KernelEventKindEVENT_REMAP          KernelEventKind = 12
-	KernelEventKindEVENT_MAPPED_TENSOR  KernelEventKind = 13
-	KernelEventKindEVENT_SHM_CREATE     KernelEventKind = 14
-	KernelEventKindEVENT_SHM_RESIZE     KernelEventKind = 15
-	KernelEventKindEVENT_SHM_MAP        KernelEventKind = 16
-	KernelEventKindEVENT_SHM_CLOSE      KernelEventKind = 17
-	KernelEventKindEVENT_UNLINK         KernelEventKind = 18
-	KernelEventKindEVENT_DRIVER_RELEASE KernelEventKind = 19
-	KernelEventKindEVENT_DRIVER_RETURN  KernelEventKind = 20
-	KernelEventKindEVENT_RESERVED       KernelEventKind = 21
+	KernelEventKindEVENT_NEWCOMER       KernelEventKind = 10
+	KernelEventKindEVENT_MAP            KernelEventKind = 11
+	KernelEventKindEVENT_UNMAP          KernelEventKind = 12
+	KernelEventKindEVENT_REMAP          KernelEventKind = 13
+	KernelEventKindEVENT_MAPPED_TENSOR  KernelEventKind = 14
+	KernelEventKindEVENT_SHM_CREATE     KernelEventKind = 15
+	KernelEventKindEVENT_SHM_RESIZE     KernelEventKind = 16
+	KernelEventKindEVENT_SHM_MAP        KernelEventKind = 17
+	KernelEventKindEVENT_SHM_CLOSE      KernelEventKind = 18
+	KernelEventKindEVENT_UNLINK         KernelEventKind = 19
+	KernelEventKindEVENT_DRIVER_RELEASE KernelEventKind = 20
+	KernelEventKindEVENT_DRIVER_RETURN  KernelEventKind = 21
+	KernelEventKindEVENT_RESERVED       KernelEventKind = 22
 )
 
 type KernelFileEvent struct {
@@ -120,6 +121,12 @@ type KernelFrame struct {
 	Host        uint64
 	Generation  uint32
 	_           [4]byte
+}
+
+type KernelHeapWindow struct {
+	_       structs.HostLayout
+	Period  uint64
+	Samples int64
 }
 
 type KernelHook uint8
@@ -232,9 +239,16 @@ type KernelProcess struct {
 	MapsPages     bool
 	_             [2]byte
 	HeapCalls     uint64
-	Live          [18]int64
-	Reserved      [16]uint64
-	Caches        [16]struct {
+	Blocks        int64
+	Spent         struct {
+		_       structs.HostLayout
+		Drain   uint32
+		Changes uint32
+		Ring    uint64
+	}
+	Live     [18]int64
+	Reserved [16]uint64
+	Caches   [16]struct {
 		_    structs.HostLayout
 		Free int64
 		Idle int64
@@ -501,11 +515,12 @@ const (
 	KernelMapDescriptors         = "descriptors"
 	KernelMapEvents              = "events"
 	KernelMapGenerations         = "generations"
-	KernelMapHeapPeriods         = "heap_periods"
+	KernelMapHeapWindows         = "heap_windows"
 	KernelMapInterpreters        = "interpreters"
 	KernelMapProcesses           = "processes"
 	KernelMapSamples             = "samples"
 	KernelMapSegments            = "segments"
+	KernelMapStackHogs           = "stack_hogs"
 	KernelMapStacks              = "stacks"
 	KernelMapThreads             = "threads"
 	KernelMapUnwindRules         = "unwind_rules"
@@ -517,7 +532,10 @@ const (
 	KernelProgProcessFork        = "process_fork"
 	KernelProgSyscallExit        = "syscall_exit"
 	KernelProgTimerTick          = "timer_tick"
+	KernelVarAnnounceNewcomers   = "announce_newcomers"
 	KernelVarBlankProcess        = "blank_process"
+	KernelVarBlockShare          = "block_share"
+	KernelVarDrains              = "drains"
 	KernelVarLastProcessId       = "last_process_id"
 	KernelVarLastStackId         = "last_stack_id"
 	KernelVarMirrorChange        = "mirror_change"
@@ -535,6 +553,7 @@ const (
 	KernelVarMirrorReservedEvent = "mirror_reserved_event"
 	KernelVarMirrorSpecialStack  = "mirror_special_stack"
 	KernelVarMirrorStackEvent    = "mirror_stack_event"
+	KernelVarMissedNewcomers     = "missed_newcomers"
 	KernelVarNativeTensors       = "native_tensors"
 	KernelVarPidNamespace        = "pid_namespace"
 )
@@ -599,11 +618,12 @@ type KernelMapSpecs struct {
 	Descriptors  *ebpf.MapSpec `ebpf:"descriptors"`
 	Events       *ebpf.MapSpec `ebpf:"events"`
 	Generations  *ebpf.MapSpec `ebpf:"generations"`
-	HeapPeriods  *ebpf.MapSpec `ebpf:"heap_periods"`
+	HeapWindows  *ebpf.MapSpec `ebpf:"heap_windows"`
 	Interpreters *ebpf.MapSpec `ebpf:"interpreters"`
 	Processes    *ebpf.MapSpec `ebpf:"processes"`
 	Samples      *ebpf.MapSpec `ebpf:"samples"`
 	Segments     *ebpf.MapSpec `ebpf:"segments"`
+	StackHogs    *ebpf.MapSpec `ebpf:"stack_hogs"`
 	Stacks       *ebpf.MapSpec `ebpf:"stacks"`
 	Threads      *ebpf.MapSpec `ebpf:"threads"`
 	UnwindRules  *ebpf.MapSpec `ebpf:"unwind_rules"`
@@ -614,7 +634,10 @@ type KernelMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type KernelVariableSpecs struct {
+	AnnounceNewcomers   *ebpf.VariableSpec `ebpf:"announce_newcomers"`
 	BlankProcess        *ebpf.VariableSpec `ebpf:"blank_process"`
+	BlockShare          *ebpf.VariableSpec `ebpf:"block_share"`
+	Drains              *ebpf.VariableSpec `ebpf:"drains"`
 	LastProcessId       *ebpf.VariableSpec `ebpf:"last_process_id"`
 	LastStackId         *ebpf.VariableSpec `ebpf:"last_stack_id"`
 	MirrorChange        *ebpf.VariableSpec `ebpf:"mirror_change"`
@@ -632,6 +655,7 @@ type KernelVariableSpecs struct {
 	MirrorReservedEvent *ebpf.VariableSpec `ebpf:"mirror_reserved_event"`
 	MirrorSpecialStack  *ebpf.VariableSpec `ebpf:"mirror_special_stack"`
 	MirrorStackEvent    *ebpf.VariableSpec `ebpf:"mirror_stack_event"`
+	MissedNewcomers     *ebpf.VariableSpec `ebpf:"missed_newcomers"`
 	NativeTensors       *ebpf.VariableSpec `ebpf:"native_tensors"`
 	PidNamespace        *ebpf.VariableSpec `ebpf:"pid_namespace"`
 }
@@ -661,11 +685,12 @@ type KernelMaps struct {
 	Descriptors  *ebpf.Map `ebpf:"descriptors"`
 	Events       *ebpf.Map `ebpf:"events"`
 	Generations  *ebpf.Map `ebpf:"generations"`
-	HeapPeriods  *ebpf.Map `ebpf:"heap_periods"`
+	HeapWindows  *ebpf.Map `ebpf:"heap_windows"`
 	Interpreters *ebpf.Map `ebpf:"interpreters"`
 	Processes    *ebpf.Map `ebpf:"processes"`
 	Samples      *ebpf.Map `ebpf:"samples"`
 	Segments     *ebpf.Map `ebpf:"segments"`
+	StackHogs    *ebpf.Map `ebpf:"stack_hogs"`
 	Stacks       *ebpf.Map `ebpf:"stacks"`
 	Threads      *ebpf.Map `ebpf:"threads"`
 	UnwindRules  *ebpf.Map `ebpf:"unwind_rules"`
@@ -679,11 +704,12 @@ func (m *KernelMaps) Close() error {
 		m.Descriptors,
 		m.Events,
 		m.Generations,
-		m.HeapPeriods,
+		m.HeapWindows,
 		m.Interpreters,
 		m.Processes,
 		m.Samples,
 		m.Segments,
+		m.StackHogs,
 		m.Stacks,
 		m.Threads,
 		m.UnwindRules,
@@ -695,7 +721,10 @@ func (m *KernelMaps) Close() error {
 //
 // It can be passed to LoadKernelObjects or ebpf.CollectionSpec.LoadAndAssign.
 type KernelVariables struct {
+	AnnounceNewcomers   *ebpf.Variable `ebpf:"announce_newcomers"`
 	BlankProcess        *ebpf.Variable `ebpf:"blank_process"`
+	BlockShare          *ebpf.Variable `ebpf:"block_share"`
+	Drains              *ebpf.Variable `ebpf:"drains"`
 	LastProcessId       *ebpf.Variable `ebpf:"last_process_id"`
 	LastStackId         *ebpf.Variable `ebpf:"last_stack_id"`
 	MirrorChange        *ebpf.Variable `ebpf:"mirror_change"`
@@ -713,6 +742,7 @@ type KernelVariables struct {
 	MirrorReservedEvent *ebpf.Variable `ebpf:"mirror_reserved_event"`
 	MirrorSpecialStack  *ebpf.Variable `ebpf:"mirror_special_stack"`
 	MirrorStackEvent    *ebpf.Variable `ebpf:"mirror_stack_event"`
+	MissedNewcomers     *ebpf.Variable `ebpf:"missed_newcomers"`
 	NativeTensors       *ebpf.Variable `ebpf:"native_tensors"`
 	PidNamespace        *ebpf.Variable `ebpf:"pid_namespace"`
 }

@@ -1,0 +1,59 @@
+/* Keeps one process from filling a table that all of them share. Each test is
+ * made before an entry is added, so threads can overshoot by an entry each. */
+#pragma once
+
+#include "process.h"
+
+#define RING_SIZE (32 << 20)
+#define MAX_BLOCKS (1 << 21)
+#define MAX_CHANGES (1 << 18)
+#define MAX_SAMPLES (1 << 19)
+
+/* How many live tensors a process may have. User space lowers it as the table fills. */
+u32 block_share = MAX_BLOCKS / 2;
+
+/* Counts the times that user space has emptied the ring and the table of changes. */
+u32 drains;
+
+/* The ids of the processes that have had their share of stacks. */
+struct {
+	MAP_INT(type, BPF_MAP_TYPE_HASH);
+	MAP_INT(max_entries, 1 << 10);
+	MAP_TYPE(key, u32);
+	MAP_TYPE(value, bool);
+} stack_hogs SEC(".maps");
+
+INLINE bool may_add_stack(struct process *process)
+{
+	u32 id = process->id;
+	return !bpf_map_lookup_elem(&stack_hogs, &id);
+}
+
+INLINE struct spending *spending(struct process *process)
+{
+	if (process->spent.drain != drains)
+		process->spent = (struct spending){drains};
+	return &process->spent;
+}
+
+INLINE bool may_add_change(struct process *process)
+{
+	return spending(process)->changes++ < MAX_CHANGES / 2;
+}
+
+/* The last quarter of the ring is for those who have sent little. */
+INLINE bool may_send(struct process *process, u32 size, u64 waiting)
+{
+	struct spending *spent = spending(process);
+	if (waiting > RING_SIZE / 4 * 3 && spent->ring > RING_SIZE / 16)
+		return false;
+	spent->ring += size;
+	return true;
+}
+
+/* The pages of a native stack give way to the events that keep the books. */
+INLINE bool may_send_pages(struct process *process, u64 waiting)
+{
+	bool frugal = spending(process)->ring < RING_SIZE / 64;
+	return waiting < (frugal ? RING_SIZE / 8 * 7 : RING_SIZE / 4) && may_add_stack(process);
+}

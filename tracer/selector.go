@@ -1,0 +1,116 @@
+package tracer
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+
+	"github.com/prometheus/procfs"
+)
+
+// A Selector picks processes. They must meet one of each kind of condition
+// that is set. If none is, it picks those that have loaded CUDA or PyTorch.
+type Selector struct {
+	// Cgroups, with the groups below them.
+	Cgroups []Cgroup
+	// Matches are tried on the command line, whose arguments are joined by spaces.
+	Matches []*regexp.Regexp
+	// Users are real user IDs.
+	Users []int
+	// All picks every process that meets the conditions, but puts no probe into
+	// one until it loads CUDA or PyTorch.
+	All bool
+}
+
+// String says in words which processes are picked.
+func (s *Selector) String() string {
+	if s.byLibrary() {
+		return "the processes that load CUDA or PyTorch"
+	}
+	words := "all processes" + anyOf(" in ", s.Cgroups) + anyOf(" of user ", s.Users) + anyOf(" that match ", s.Matches)
+	if s.All {
+		words += ", in full once they load CUDA or PyTorch"
+	}
+	return words
+}
+
+func anyOf[T any](lead string, choices []T) (words string) {
+	for _, choice := range choices {
+		words, lead = fmt.Sprintf("%s%s%v", words, lead, choice), " or "
+	}
+	return words
+}
+
+// byLibrary reports whether the selector is the default one.
+func (s *Selector) byLibrary() bool {
+	return s.Cgroups == nil && s.Matches == nil && s.Users == nil && !s.All
+}
+
+// Picked returns the processes that the selector picks just now.
+func (s *Selector) Picked() []int {
+	return s.pickedBut(nil)
+}
+
+func (s *Selector) pickedBut(known map[int]bool) []int {
+	return slices.DeleteFunc(s.candidates(), func(pid int) bool { return known[pid] || !traceable(pid) || !s.picks(pid) })
+}
+
+// candidates lists the processes that meet the condition on cgroups.
+func (s *Selector) candidates() (pids []int) {
+	for _, group := range s.Cgroups {
+		pids = append(pids, group.PIDs()...)
+	}
+	if s.Cgroups == nil {
+		procs, _ := procfs.AllProcs() // Whatever was listed is the best that is known.
+		for _, proc := range procs {
+			pids = append(pids, proc.PID)
+		}
+	}
+	return pids
+}
+
+// picks tries the other conditions.
+func (s *Selector) picks(pid int) bool {
+	if s.byLibrary() {
+		return hasFramework(pid)
+	}
+	if s.Users != nil {
+		if status, err := statusOf(pid); err != nil || !slices.Contains(s.Users, int(status.UIDs[0])) {
+			return false
+		}
+	}
+	if s.Matches == nil {
+		return true
+	}
+	line, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+	line = bytes.ReplaceAll(bytes.TrimRight(line, "\x00"), []byte{0}, []byte(" "))
+	matches := slices.ContainsFunc(s.Matches, func(m *regexp.Regexp) bool { return m.Match(line) })
+	// The pattern is on the command line of the sudo or shell that started memphase.
+	return err == nil && matches && !isAncestor(pid)
+}
+
+func isAncestor(pid int) bool {
+	for ancestor := os.Getppid(); ancestor != 0; ancestor = parentOf(ancestor) {
+		if ancestor == pid {
+			return true
+		}
+	}
+	return false
+}
+
+// framework matches what bpf/newcomer.h announces.
+var (
+	framework       = regexp.MustCompile(`^lib(c10|cuda)`)
+	mappedFramework = regexp.MustCompile(`(?m)/lib(c10|cuda)[^/\n]*$`)
+)
+
+func hasFramework(pid int) bool {
+	mappings, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid)) // One that has ended has none.
+	return mappedFramework.Match(mappings)
+}
+
+func isFramework(lib *library) bool {
+	return framework.MatchString(lib.name)
+}

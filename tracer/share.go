@@ -1,0 +1,58 @@
+package tracer
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/cilium/ebpf"
+)
+
+// maxStacksEver bounds our own memory for a job that compiles code in every step.
+const maxStacksEver = 1 << 20
+
+// A stock counts entries in the kernel's tables that all processes share.
+type stock struct{ blocks, stacks, code, rules int64 }
+
+func (p *process) stock() stock {
+	return stock{p.blocks, int64(len(p.stacks) + len(p.ranges) - p.droppedStacks), int64(len(p.code)), int64(len(p.unwinder.rules))}
+}
+
+// share returns how many entries a process may have in a table: twice as many as
+// are free. One process thus gets two thirds, and however many fill the table,
+// they leave room for a newcomer.
+func share(table *ebpf.Map, used int64) int64 {
+	size := int64(table.MaxEntries())
+	return min(2*max(size-used, 0), size*2/3)
+}
+
+// shareOut tells the kernel what each process may add until the next drain.
+func (t *Tracer) shareOut(processes []*process) error {
+	k := t.kernel
+	var used stock
+	for _, p := range processes {
+		s := p.stock()
+		used = stock{used.blocks + s.blocks, used.stacks + s.stacks, used.code + s.code, used.rules + s.rules}
+	}
+	most := stock{share(k.Blocks, used.blocks), share(k.Stacks, used.stacks), share(k.Generations, used.code), share(k.UnwindRules, used.rules)}
+
+	for _, p := range processes {
+		s := p.stock()
+		if s.blocks >= most.blocks {
+			p.note("it has had its share of the table of live tensors, so further ones are lost")
+		}
+		// Code objects and rules only ever come with a new stack.
+		hogs := s.stacks >= most.stacks || s.code >= most.code || s.rules >= most.rules || len(p.stacks) >= maxStacksEver
+		switch {
+		case hogs && !p.hogsStacks:
+			p.hogsStacks = k.StackHogs.Put(p.id(), true) == nil
+			p.note("it has had its share of the table of stacks, so further ones are lost")
+		case !hogs && p.hogsStacks:
+			p.hogsStacks = k.StackHogs.Delete(p.id()) != nil
+		}
+	}
+	t.drains++
+	if err := errors.Join(k.BlockShare.Set(uint32(most.blocks)), k.Drains.Set(t.drains)); err != nil {
+		return fmt.Errorf("share out the kernel's tables: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,31 @@
+/* A libc10 whose tensors lead nowhere, and ways to use up what the kernel has for a tracer. */
+#include <sys/mman.h>
+
+#define REPORTER(name) asm("_ZN3c1025ProfiledCPUMemoryReporter" name)
+
+void born(void *reporter, long address, long size) REPORTER("3NewEPvm");
+void freed(void *reporter, long address) REPORTER("6DeleteEPv");
+
+void born(void *reporter, long address, long size)
+{
+}
+
+void freed(void *reporter, long address)
+{
+}
+
+long keep_tensors(long count)
+{
+	static long address = 1L << 40;
+
+	while (count--)
+		born(0, address += 64, 64);
+	return 0;
+}
+
+long churn_mappings(long count)
+{
+	while (count--)
+		munmap(mmap(0, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096);
+	return 0;
+}

@@ -1,0 +1,134 @@
+package tracer
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	searchPeriod = 500 * time.Millisecond
+	// searchRest is how many times longer than they take searches are spaced.
+	searchRest, maxSearchRest = 50, 5 * time.Second
+)
+
+// Watch traces the processes that a selector picks, with their descendants: those
+// that run now, and those that come until the tracer is closed. Call it only once.
+func (t *Tracer) Watch(s Selector) error {
+	t.mu.Lock()
+	t.lightByDefault = s.All
+	t.mu.Unlock()
+	if err := t.kernel.AnnounceNewcomers.Set(true); err != nil {
+		return fmt.Errorf("watch for new jobs: %w", err)
+	}
+	w := &watcher{Tracer: t, selector: s}
+	w.search()
+	// Nothing waits for it: to read the command line of a process that hangs is to hang.
+	go w.run()
+	return nil
+}
+
+type watcher struct {
+	*Tracer
+	selector Selector
+	// missed is the kernel's count of the newcomers that it could not announce.
+	missed uint32
+}
+
+func (w *watcher) run() {
+	for rest := searchPeriod; ; {
+		var announced []int
+		select {
+		case <-w.closed:
+			return
+		case pid := <-w.newcomers:
+			announced = append(announced, pid)
+			for len(w.newcomers) > 0 {
+				announced = append(announced, <-w.newcomers)
+			}
+		case <-time.After(rest):
+		}
+
+		start := time.Now()
+		if w.selector.byLibrary() && !w.missedAny() {
+			w.admit(announced)
+			continue
+		}
+		w.search()
+		rest = min(max(searchRest*time.Since(start), searchPeriod), maxSearchRest)
+		// A stream of newcomers must not keep the search running.
+		w.pause(time.Since(start))
+	}
+}
+
+func (w *watcher) missedAny() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	before := w.missed
+	if !w.detached {
+		_ = w.kernel.MissedNewcomers.Get(&w.missed) // It is mapped into our memory.
+	}
+	overflowed := w.newcomersOverflowed
+	w.newcomersOverflowed = false
+	return overflowed || w.missed != before
+}
+
+func (w *watcher) search() {
+	w.admit(w.selector.pickedBut(w.tracedPIDs()))
+}
+
+// traceable is false for kernel threads, those that are ending, and memphase.
+func traceable(pid int) bool {
+	const kernelThread = 0x00200000
+	stat, err := statOf(pid)
+	return err == nil && stat.Flags&kernelThread == 0 && pid != os.Getpid() && willExit(pid)
+}
+
+// willExit reports whether the kernel has yet to announce the end of a process.
+// A large one is around for seconds after that.
+func willExit(pid int) bool {
+	if !exiting(pid) {
+		return true
+	}
+	threads, _ := procfs.AllThreads(pid) // One that is gone has none.
+	return slices.ContainsFunc(threads, func(thread procfs.Proc) bool { return !exiting(thread.PID) })
+}
+
+func (w *watcher) admit(pids []int) {
+	if len(pids) > 0 {
+		_ = w.Attach(pids...) // Those that fail have ended since.
+	}
+}
+
+func (t *Tracer) tracedPIDs() map[int]bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	pids := make(map[int]bool, len(t.processes))
+	for _, p := range t.processes {
+		pids[p.PID] = pids[p.PID] || p.Ending == ""
+	}
+	return pids
+}
+
+// onNewcomer hears of an untraced process that has loaded CUDA or PyTorch.
+func (t *Tracer) onNewcomer(pid int) {
+	select {
+	case t.newcomers <- pid:
+	default:
+		t.newcomersOverflowed = true
+	}
+}
+
+// Born returns when a process was forked, or the zero time if it has ended.
+func Born(pid int) time.Time {
+	stat, err := statOf(pid)
+	if err != nil {
+		return time.Time{}
+	}
+	const tick = 10 * time.Millisecond
+	return time.Now().Add(time.Duration(stat.Starttime)*tick - time.Duration(readClock(unix.CLOCK_BOOTTIME)))
+}
