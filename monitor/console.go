@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"regexp"
@@ -24,9 +25,10 @@ func (c console) say(format string, args ...any) {
 }
 
 func (c console) summarize(report *diagnose.Report) {
-	fmt.Fprintln(c.out)
-	_ = text.WriteSummary(c.out, report)
-	fmt.Fprintln(c.out)
+	// One write, as the node finishes jobs side by side.
+	out := bytes.NewBufferString("\n")
+	_ = text.WriteSummary(out, report)
+	fmt.Fprintln(c.out, out)
 }
 
 // closingWords say where the results went, and what to type next.

@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -73,9 +74,10 @@ func (p *process) watchHeap(t *tracer.Tracer) {
 	}
 	if growth := p.HeapGrowth(step); growth > 0 {
 		period := min(max(growth*enoughSteps/roomySamples, minPeriod), maxPeriod)
-		w.open = t.WatchHeap(p.ID, period) == nil
+		err := t.WatchHeap(p.ID, period)
+		w.open = err == nil
 		w.since, w.callsThen, w.enough = time.Now(), t.HeapCalls(p.ID), sampled+enoughSamples*period
-		if !w.open {
+		if !w.open && !errors.Is(err, tracer.ErrNoProbes) {
 			// The process has a note that says why.
 			w.rest = maxRest
 		}

@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"maps"
@@ -29,15 +30,16 @@ type job struct {
 	spans *otlp.Exporter
 	// announced holds, by key, the headlines of the findings that the user has heard of.
 	announced map[string]string
-	// disposable is set if the user did not name this job, so that it is
-	// forgotten should it do nothing of note.
-	disposable bool
+}
+
+func (m *Monitor) host() string {
+	host, _ := os.Hostname() // It cannot fail on Linux.
+	return cmp.Or(m.Host, host)
 }
 
 func newJobRecord(m *Monitor, name string) record.Job {
-	host, _ := os.Hostname() // It cannot fail on Linux.
 	return record.Job{
-		ID: strings.ToLower(rand.Text()), Name: name, Host: host, Version: m.Version,
+		ID: strings.ToLower(rand.Text()), Name: name, Host: m.host(), Version: m.Version,
 		Start: time.Now(), PhaseRules: m.Phases, StepRule: m.Step, RuleFiles: m.RuleFiles,
 	}
 }
@@ -48,18 +50,18 @@ func (s *session) startJob(path, name string) (*job, error) {
 	if err != nil {
 		return nil, err
 	}
-	j := s.addJob(description, store)
+	j := s.addJob(description, store, nil)
 	return j, s.own(path)
 }
 
-func (s *session) addJob(description record.Job, store *store) *job {
+func (s *session) addJob(description record.Job, store *store, sent []record.Sent) *job {
 	j := &job{
 		session: s, Job: description, store: store,
 		byID: make(map[record.ProcessID]*process), announced: make(map[string]string),
 	}
 	if otlp.Configured(s.Endpoint) {
 		var err error
-		if j.spans, err = otlp.New(otlp.Config{Endpoint: s.Endpoint, Warn: func(err error) { s.say("%v", err) }}); err != nil {
+		if j.spans, err = otlp.New(otlp.Config{Endpoint: s.Endpoint, Sent: sent, Warn: func(err error) { s.say("%v", err) }}); err != nil {
 			s.say("no spans will be sent: %v", err)
 		}
 	}
@@ -67,24 +69,27 @@ func (s *session) addJob(description record.Job, store *store) *job {
 	return j
 }
 
-func (j *job) has(id record.ProcessID) bool {
-	return j.byID[id] != nil
-}
-
 func (j *job) ended() bool {
 	return !slices.ContainsFunc(j.processes, func(p *process) bool { return p.Ending == "" })
 }
 
-func (j *job) add(update record.Update) {
-	p := j.byID[update.Process.ID]
-	if p == nil {
-		p = newProcess(j.rules, update.Process)
-		j.processes, j.byID[p.ID] = append(j.processes, p), p
+func (j *job) add(updates []record.Update) {
+	for _, update := range updates {
+		p := j.byID[update.Process.ID]
+		if p == nil {
+			p = newProcess(j.rules, update.Process)
+			j.join(p)
+		}
+		p.add(&update, j.tracer)
+		j.record(update)
 	}
-	if labeler := p.add(&update); labeler != nil {
-		j.tracer.Relabel(p.ID, labeler)
-	}
-	p.watchHeap(j.tracer)
+}
+
+func (j *job) join(p *process) {
+	j.processes, j.byID[p.ID] = append(j.processes, p), p
+}
+
+func (j *job) record(update record.Update) {
 	if j.store != nil {
 		j.store.add(update)
 	}
@@ -125,15 +130,42 @@ func (j *job) publish() {
 		j.store.flush(j.sent())
 	}
 
-	// Its children, which name it as their parent, have been seen by now.
-	j.processes = slices.DeleteFunc(j.processes, func(p *process) bool {
-		if !p.longGone() {
-			return false
+	j.forgetEnded(report)
+}
+
+// forgetEnded keeps, of the processes that are long gone, the latest that the
+// summary would show. A loader can start new workers in every epoch, for weeks.
+func (j *job) forgetEnded(report *diagnose.Report) {
+	const mostWithFindings, mostOthers = 256, 32
+	notable := make(map[record.ProcessID]bool)
+	for i := range report.Processes {
+		p := &report.Processes[i]
+		notable[p.ID] = p.Ending != "" && !p.Minor()
+	}
+	var kept []*process
+	var withFindings, others int
+	for _, p := range slices.Backward(j.processes) {
+		keep := true
+		if p.longGone() {
+			delete(j.byID, p.ID)
+			p.Timeline.Compact()
+			switch {
+			case p.findings != nil:
+				withFindings++
+				keep = withFindings <= mostWithFindings
+			case notable[p.ID]:
+				others++
+				keep = others <= mostOthers
+			default:
+				keep = false
+			}
 		}
-		delete(j.byID, p.ID)
-		p.Timeline.Compact()
-		return !slices.ContainsFunc(report.Processes, func(r diagnose.Process) bool { return r.ID == p.ID && ofNote(report, &r) })
-	})
+		if keep {
+			kept = append(kept, p)
+		}
+	}
+	slices.Reverse(kept)
+	j.processes = kept
 }
 
 // announce tells of findings as they come and go. A buffer that is filling looks
@@ -163,17 +195,11 @@ func (j *job) sent() []record.Sent {
 	return j.spans.Sent()
 }
 
-func ofNote(report *diagnose.Report, p *diagnose.Process) bool {
-	return !p.Minor() || report.HasFindings(p)
-}
-
 // finish closes the recording, and prints the summary.
 func (j *job) finish() error {
 	report := j.report()
 	// A job with no processes failed to start, or to be attached.
-	discard := len(j.processes) == 0 ||
-		j.disposable && !slices.ContainsFunc(report.Processes, func(p diagnose.Process) bool { return ofNote(report, &p) })
-
+	discard := len(j.processes) == 0
 	if !discard {
 		j.summarize(report)
 	}

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -40,6 +41,10 @@ type Settings struct {
 	ReadyFile string
 	// Endpoint overrides the OTLP endpoint of the environment.
 	Endpoint string
+	// Listen, if set, is the address of the Prometheus endpoint.
+	Listen string
+	// Host overrides the name of the machine.
+	Host string
 	// Version is stored in recordings.
 	Version string
 }
@@ -78,15 +83,17 @@ type session struct {
 	rules  *phase.Rules
 	tracer *tracer.Tracer
 	jobs   []*job
+	// incomplete counts the recordings of a node that lack something.
+	incomplete atomic.Int64
 }
 
-// with calls run with a tracer that traces nothing yet.
-func (m *Monitor) with(run func(*session) error) error {
+// with calls run with a tracer that traces nothing yet, and gives processes IDs above after.
+func (m *Monitor) with(after record.ProcessID, run func(*session) error) error {
 	rules, err := phase.NewRules(m.Phases, m.Step, m.RuleFiles...)
 	if err != nil {
 		return err
 	}
-	options := tracer.Options{Label: rules.Label, NativeTensors: m.Native}
+	options := tracer.Options{Label: rules.Label, NativeTensors: m.Native, After: after}
 	options.Step.Match, options.Step.Word = rules.NativeStep()
 	t, err := tracer.New(options)
 	if err != nil {
@@ -101,8 +108,9 @@ func (m *Monitor) with(run func(*session) error) error {
 	return errors.Join(append(errs, t.Close())...)
 }
 
-// Attach traces running processes and their descendants as one job, until they end.
-func (m *Monitor) Attach(ctx context.Context, pids []int) error {
+// Attach traces running processes and their descendants as one job, until they
+// end. If there is a selector, those that it picks, now or later, join them.
+func (m *Monitor) Attach(ctx context.Context, pids []int, selector *tracer.Selector) error {
 	pids = slices.Clone(pids)
 	for i := range pids {
 		var err error
@@ -110,31 +118,41 @@ func (m *Monitor) Attach(ctx context.Context, pids []int) error {
 			return err
 		}
 	}
-	return m.with(func(s *session) error {
-		j, err := s.startJob(m.outputFor(pids[0]), tracer.Name(pids[0]))
+	first := pids
+	if len(first) == 0 {
+		if first = selector.Picked(); len(first) == 0 {
+			return errors.New("no running process meets the selectors: try them with pgrep, or use memphase node, which waits for jobs")
+		}
+	}
+	return m.with(0, func(s *session) error {
+		j, err := s.startJob(m.outputFor(first[0]), tracer.Name(first[0]))
 		if err != nil {
 			return err
 		}
 		if err := s.tracer.Attach(pids...); err != nil {
 			return err
 		}
+		if selector != nil {
+			if err := s.tracer.Watch(*selector); err != nil {
+				return err
+			}
+		}
 		shieldFromOOMKiller()
 		if err := s.signalReady(); err != nil {
 			return err
 		}
-		route := func(*record.Process) *job { return j }
-		if err := s.drain(s.tracer.Drain, route); err != nil {
+		if err := s.drain(s.tracer.Drain, j.add); err != nil {
 			return err
 		}
 		j.greet()
-		return s.loop(ctx, route, func() bool { return s.tracer.Running() > 0 })
+		return s.loop(ctx, j.add, func() bool { return s.tracer.Running() > 0 })
 	})
 }
 
 // Follow traces, as one job, the children that a process is about to start. It
 // calls ready once they may start.
 func (m *Monitor) Follow(ctx context.Context, parent int, argv []string, ready func()) error {
-	return m.with(func(s *session) error {
+	return m.with(0, func(s *session) error {
 		j, err := s.startJob(m.outputFor(parent), jobName(argv))
 		if err != nil {
 			return err
@@ -145,7 +163,7 @@ func (m *Monitor) Follow(ctx context.Context, parent int, argv []string, ready f
 		ready()
 		// Any earlier, and a job that is our own child would inherit the shield.
 		shieldFromOOMKiller()
-		return s.loop(s.afterCleaners(ctx), func(*record.Process) *job { return j }, func() bool { return true })
+		return s.loop(s.afterCleaners(ctx), j.add, func() bool { return true })
 	})
 }
 
@@ -189,8 +207,8 @@ func recordingName(pid int) string {
 	return fmt.Sprintf("memphase-%s-%d.db", time.Now().Format("20060102-150405"), pid)
 }
 
-// A router says which job a process belongs to, or nil for none.
-type router func(*record.Process) *job
+// A router hands the updates of a drain to their jobs.
+type router func([]record.Update)
 
 // loop drains the tracer for as long as more says so, and then detaches.
 func (s *session) loop(ctx context.Context, route router, more func() bool) error {
@@ -217,11 +235,7 @@ func (s *session) loop(ctx context.Context, route router, more func() bool) erro
 
 func (s *session) drain(from func() ([]record.Update, error), route router) error {
 	updates, err := from()
-	for _, update := range updates {
-		if j := route(&update.Process); j != nil {
-			j.add(update)
-		}
-	}
+	route(updates)
 	for _, j := range s.jobs {
 		j.publish()
 	}

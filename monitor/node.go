@@ -5,112 +5,178 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer"
 )
 
-// Node traces all that runs in a cgroup, now or later. Each process that does
-// not descend from a traced one starts a job, with a recording of its own.
-func (m *Monitor) Node(ctx context.Context, cgroup string) error {
-	group, err := tracer.FindCgroup(cgroup)
+// Node traces the processes that a selector picks, now or later. Each job gets a
+// recording, and all of them together take at most maxDisk bytes.
+func (m *Monitor) Node(ctx context.Context, selector tracer.Selector, maxDisk int64) error {
+	if !tracer.Privileged() {
+		// That says why, and leaves no folder behind.
+		return m.with(0, func(*session) error { return nil })
+	}
+	folder, err := openArchive(m, cmp.Or(m.Output, "."), maxDisk)
 	if err != nil {
 		return err
 	}
-	return m.with(func(s *session) error {
-		n := &node{session: s, group: group, folder: cmp.Or(m.Output, "."), refused: make(map[int]bool)}
-		if err := n.makeFolder(); err != nil {
+	defer folder.close()
+
+	return m.with(folder.lastProcess, func(s *session) error {
+		n := &node{session: s, archive: folder, members: make(map[record.ProcessID]*member)}
+		if err := s.tracer.Watch(selector); err != nil {
 			return err
 		}
-		n.discover()
 		shieldFromOOMKiller()
 		if err := s.signalReady(); err != nil {
 			return err
 		}
-		s.say("tracing the processes in %s, into %s; Ctrl-C stops", group, n.folder)
+		s.say("tracing %s, into %s; Ctrl-C stops", &selector, folder.path)
 		err := s.loop(ctx, n.route, func() bool {
-			n.retire()
-			n.discover()
+			n.retire((*job).ended)
+			folder.keepWithinLimit()
 			return true
 		})
-		if n.incomplete > 0 {
-			err = errors.Join(err, fmt.Errorf("%d of the recordings are missing or incomplete; see above", n.incomplete))
+		n.retire(func(*job) bool { return true })
+		n.finishing.Wait()
+		if count := s.incomplete.Load(); count > 0 {
+			err = errors.Join(err, fmt.Errorf("%d of the recordings are missing or incomplete; see above", count))
 		}
 		return err
 	})
 }
 
+// A node sorts the processes of a machine into jobs.
 type node struct {
 	*session
-	group  tracer.Cgroup
-	folder string
-	// refused holds the members of the group that could not be traced.
-	refused    map[int]bool
-	incomplete int
+	archive   *archive
+	members   map[record.ProcessID]*member
+	finishing sync.WaitGroup
 }
 
-func (n *node) makeFolder() error {
-	if info, err := os.Stat(n.folder); err == nil && info.IsDir() {
-		return nil
+// route diagnoses every process, and records those that have found a job.
+func (n *node) route(updates []record.Update) {
+	var waiting []*member
+	for _, update := range updates {
+		m := n.members[update.Process.ID]
+		if m == nil {
+			m = &member{process: newProcess(n.rules, update.Process), parent: n.members[update.Process.Parent]}
+			n.members[m.ID] = m
+		}
+		if m.add(&update, n.tracer); m.dossier != nil {
+			m.dossier.note(&update.Process)
+			m.dossier.job.record(update)
+			continue
+		}
+		m.hold(update)
+		waiting = append(waiting, m)
 	}
-	if err := os.Mkdir(n.folder, 0o700); err != nil {
-		return fmt.Errorf("%w: name a folder for the recordings with -o", err)
+	// A parent may find its job only through a child, and has other children.
+	for before := -1; len(waiting) != before; {
+		before = len(waiting)
+		waiting = slices.DeleteFunc(waiting, n.place)
 	}
-	return n.own(n.folder)
+	n.forgetEnded()
 }
 
-// discover attaches to what has entered the group from outside. The kernel
-// follows everything else.
-func (n *node) discover() {
-	members := n.group.PIDs()
-	var fresh []int
-	refused := make(map[int]bool)
-	for _, pid := range members {
-		if n.refused[pid] {
-			refused[pid] = true
-		} else if !n.tracer.Traces(pid) {
-			fresh = append(fresh, pid)
-		}
-	}
-	if n.refused = refused; fresh == nil {
-		return
-	}
-	// Those that fail have ended, or are kernel threads.
-	_ = n.tracer.Attach(fresh...)
-	for _, pid := range fresh {
-		refused[pid] = !n.tracer.Traces(pid)
-	}
-}
-
-func (n *node) route(process *record.Process) *job {
-	for _, j := range n.jobs {
-		if j.has(process.ID) || j.has(process.Parent) {
-			return j
-		}
-	}
-	j, err := n.startJob(filepath.Join(n.folder, recordingName(process.PID)), process.Name)
-	if err != nil {
-		n.say("pid %d is diagnosed but not recorded: %v", process.PID, err)
-		n.incomplete++
-		j = n.addJob(newJobRecord(n.Monitor, process.Name), nil)
-	}
-	j.disposable = true
-	return j
-}
-
-// retire finishes the jobs whose processes have all ended.
-func (n *node) retire() {
-	n.jobs = slices.DeleteFunc(n.jobs, func(j *job) bool {
-		if !j.ended() {
-			return false
-		}
-		if err := j.finish(); err != nil {
-			n.say("%v", err)
-			n.incomplete++
-		}
+// place gives a process a job, if it belongs to one or deserves one of its own.
+func (n *node) place(m *member) (placed bool) {
+	if m.dossier != nil {
 		return true
-	})
+	}
+	d := n.dossierOf(m)
+	// Helpers are part of a training job, however little they do.
+	if running := d != nil && d.job != nil && d.trains; !running && !m.deservesRecording() {
+		return false
+	}
+	if d != nil && d.closing.Load() && m.Ending == "" {
+		return false
+	}
+	if d == nil || d.job == nil {
+		d = n.open(d, m)
+	}
+	for _, relative := range m.withLaunchers() {
+		relative.enter(d)
+	}
+	return true
+}
+
+// dossierOf returns the recording that a process belongs in, or nil.
+func (n *node) dossierOf(m *member) *dossier {
+	if d := n.archive.find(&m.Process.Process); d != nil {
+		return d
+	}
+	for ancestor := m.parent; ancestor != nil; ancestor = ancestor.parent {
+		if d := ancestor.dossier; d != nil {
+			if d.job != nil && d.takes(&m.Process.Process) {
+				return d
+			}
+			break
+		}
+	}
+	return nil
+}
+
+// open starts a job for a process, in an earlier recording if there is one.
+func (n *node) open(earlier *dossier, m *member) *dossier {
+	if earlier != nil && !earlier.closing.Load() {
+		store, head, err := n.archive.reopen(earlier)
+		if err == nil {
+			earlier.job = n.addJob(head.Job, store, head.Sent)
+			n.say("going on with pid %d (%s) in %s", m.PID, m.Name, store.path)
+			return earlier
+		}
+		clear(earlier.survivors)
+		n.say("pid %d gets a new recording: %v", m.PID, err)
+	}
+
+	description := newJobRecord(n.Monitor, cmp.Or(m.Identity.JobName, m.Name))
+	d, store, err := n.archive.create(description, &m.Process.Process)
+	if err != nil {
+		n.say("pid %d is diagnosed but not recorded: %v", m.PID, err)
+		n.incomplete.Add(1)
+	} else {
+		n.say("tracing pid %d (%s) into %s", m.PID, m.Name, store.path)
+	}
+	d.job = n.addJob(description, store, nil)
+	return d
+}
+
+// forgetEnded drops the members that have ended. Their children have been seen
+// by now, and keep only the way to their job.
+func (n *node) forgetEnded() {
+	for id, m := range n.members {
+		for m.parent != nil && m.parent.Ending != "" && m.parent.dossier == nil {
+			m.parent = m.parent.parent
+		}
+		if m.dossier != nil {
+			m.parent = nil
+		}
+		if m.Ending != "" {
+			delete(n.members, id)
+		}
+	}
+}
+
+// retire finishes some jobs in the background, as that waits for the disk and the back end.
+func (n *node) retire(over func(*job) bool) {
+	for _, d := range n.archive.dossiers {
+		j := d.job
+		if j == nil || !over(j) {
+			continue
+		}
+		n.jobs = slices.DeleteFunc(n.jobs, func(other *job) bool { return other == j })
+		d.job = nil
+		d.closing.Store(true)
+		n.finishing.Go(func() {
+			defer d.closing.Store(false)
+			if err := j.finish(); err != nil {
+				n.say("%v", err)
+				n.incomplete.Add(1)
+			}
+		})
+	}
 }

@@ -35,11 +35,12 @@ func newProcess(rules *phase.Rules, description record.Process) *process {
 	return &process{Process: diagnose.Process{Process: description}, tracker: phase.NewTracker(rules, description)}
 }
 
-// add takes in an update, and trims it to what is worth recording. It returns
-// the process's new Labeler, if that has changed.
-func (p *process) add(update *record.Update) (labeler tracer.Labeler) {
-	if p.tracker.Add(update) {
-		labeler = p.tracker.Labeler()
+// add takes in an update, trims it to what is worth recording, and tells the
+// tracer what to look at from now on.
+func (p *process) add(update *record.Update, t *tracer.Tracer) {
+	relabeled := p.tracker.Add(update)
+	if relabeled {
+		t.Relabel(p.ID, p.tracker.Labeler())
 	}
 	p.Process.Process, p.Timeline = update.Process, p.tracker.Timeline()
 	p.Readings.Add(update.Readings...)
@@ -51,14 +52,14 @@ func (p *process) add(update *record.Update) (labeler tracer.Labeler) {
 		})
 	}
 
-	if now := time.Now(); p.Ending != "" || labeler != nil || now.After(p.nextDiagnosis) {
+	if now := time.Now(); p.Ending != "" || relabeled || now.After(p.nextDiagnosis) {
 		p.findings = p.Leaks()
 		p.nextDiagnosis = now.Add(diagnosisRest * time.Since(now))
 	}
 	if p.Ending != "" {
 		p.tracker, p.endedAt = nil, time.Now()
 	}
-	return labeler
+	p.watchHeap(t)
 }
 
 func (p *process) longGone() bool {

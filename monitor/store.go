@@ -42,6 +42,15 @@ func createStore(path string, job record.Job, c console) (*store, error) {
 	return &store{console: c, path: path, writer: writer}, nil
 }
 
+// reopenStore goes on with a recording, whose head it returns.
+func reopenStore(path string, c console) (*store, *record.Recording, error) {
+	writer, head, err := record.Append(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	return &store{console: c, path: path, writer: writer}, head, nil
+}
+
 func (s *store) add(update record.Update) {
 	if s.abandoned {
 		return

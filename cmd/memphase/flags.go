@@ -31,6 +31,8 @@ func (f *tracingFlags) register(flags *pflag.FlagSet, outputUsage string) {
 	registerRules(flags, &f.Phases, &f.Step, &f.rulePaths)
 	flags.BoolVar(&f.Native, "native", false, "add native frames to the stacks of tensors too, which costs more")
 	registerEndpoint(flags, &f.Endpoint)
+	flags.StringVar(&f.Listen, "metrics-listen", "", "serve metrics for Prometheus at this `address`; a port alone means loopback")
+	flags.StringVar(&f.Host, "node-name", "", "the `name` of this machine in recordings, spans and metrics (default: its host name)")
 	flags.StringVar(&f.ReadyFile, "ready-file", "", "create this `file` once the probes are on")
 	flags.StringVar(&f.maxOverhead, "max-overhead", "100%", "a `percentage` that this version checks but does not yet keep to")
 }

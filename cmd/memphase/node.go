@@ -1,0 +1,49 @@
+package main
+
+import (
+	"math"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/memphase/memphase/monitor"
+	"github.com/memphase/memphase/tracer"
+)
+
+func newNodeCommand() *cobra.Command {
+	var flags tracingFlags
+	var selectors selectorFlags
+	var maxDisk string
+	cmd := &cobra.Command{
+		Use:   "node [flags]",
+		Short: "Trace the jobs on this machine",
+		Long: "Trace the jobs on this machine, those that run and those to come, until --duration\n" +
+			"has passed or it is stopped. Each job gets a recording of its own.\n\n" +
+			"With no selector, it finds the processes that load CUDA or PyTorch, and their children.",
+		Example: "  sudo memphase node -o /var/lib/memphase --metrics-listen 9464\n" +
+			"  sudo memphase node --cgroup /system.slice/slurmstepd.scope --user alice",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			limit, err := humanize.ParseBytes(maxDisk)
+			if err != nil || limit < monitor.MinDisk || limit > math.MaxInt64 {
+				return misuse("--max-disk %q is not a size of %s or more: write it as in 10GiB", maxDisk, humanize.IBytes(monitor.MinDisk))
+			}
+			selector, err := selectors.selector()
+			if err != nil {
+				return err
+			}
+			if selector == nil {
+				selector = new(tracer.Selector)
+			}
+			m, _, err := flags.monitor()
+			if err != nil {
+				return err
+			}
+			return m.Node(untilInterrupted(cmd.Context()), *selector, int64(limit))
+		},
+	}
+	selectors.register(cmd.Flags())
+	flags.register(cmd.Flags(), "the `folder` to record to (default: this one)")
+	cmd.Flags().StringVar(&maxDisk, "max-disk", "10GiB", "the most `size` that the recordings take together; the oldest data goes first")
+	return cmd
+}

@@ -1,0 +1,191 @@
+package monitor
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer"
+)
+
+// An archive is a node's folder of recordings. It touches only those that a node
+// of the same name has made.
+type archive struct {
+	console
+	path  string
+	limit int64
+	lock  *os.File
+	// dossiers are oldest first.
+	dossiers []*dossier
+	// lastProcess is the highest ID in the recordings that were there at the start.
+	lastProcess record.ProcessID
+	checkedAt   time.Time
+}
+
+// A dossier is a recording, and what says who belongs in it.
+type dossier struct {
+	// path is empty if the recording could not be created.
+	path string
+	uid  int
+	// identity is the first [record.Identity.Job] among its processes.
+	identity string
+	trains   bool
+	// survivors are the PIDs that an earlier run of memphase left running, and when it saw each last.
+	survivors map[int]time.Time
+	// job is nil unless the recording is being written. closing is set for some time after.
+	job     *job
+	closing atomic.Bool
+
+	size     int64
+	modified time.Time
+}
+
+func (d *dossier) note(p *record.Process) {
+	if d.trains = d.trains || trains(p); d.identity == "" {
+		d.identity = p.Identity.Job
+	}
+}
+
+// takes reports whether a descendant of the job is part of it. A server that
+// starts other jobs, or those of other users, does not absorb them.
+func (d *dossier) takes(p *record.Process) bool {
+	otherJob := d.identity != "" && p.Identity.Job != "" && d.identity != p.Identity.Job
+	return p.Identity.UID == d.uid && !otherJob && (d.trains || !trains(p))
+}
+
+var (
+	recordingFile = regexp.MustCompile(`^job-\d{8}-\d{6}-.*\.db$`)
+	unsafeInName  = regexp.MustCompile(`[^\w.]+`)
+)
+
+// fileWord turns a name that a job has chosen into part of a file's name.
+func fileWord(name string) string {
+	word := unsafeInName.ReplaceAllString(name, "_")
+	return strings.Trim(word[max(0, len(word)-40):], "_.")
+}
+
+func openArchive(m *Monitor, path string, limit int64) (*archive, error) {
+	a := &archive{console: console{m.Log}, path: path, limit: limit}
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		// The owners of jobs must get to their recordings, whatever the umask.
+		if err := os.Mkdir(path, 0o755); err != nil {
+			return nil, fmt.Errorf("%w: name a folder for the recordings with -o", err)
+		}
+		if err := errors.Join(os.Chmod(path, 0o755), m.own(path)); err != nil {
+			return nil, err
+		}
+	}
+	if err := a.takeLock(m.host()); err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		a.close()
+		return nil, fmt.Errorf("%w: name another folder with -o", err)
+	}
+	for _, entry := range entries {
+		if path := filepath.Join(path, entry.Name()); recordingFile.MatchString(entry.Name()) && onlyOursToWrite(path) {
+			a.adopt(path, m.host())
+		}
+	}
+	return a, nil
+}
+
+// takeLock keeps a second service out, but not those of other nodes that share the folder.
+func (a *archive) takeLock(host string) (err error) {
+	a.lock, err = os.OpenFile(filepath.Join(a.path, ".lock-"+fileWord(host)), os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW, 0o600)
+	if err != nil {
+		return fmt.Errorf("%w: name a folder that can be written with -o", err)
+	}
+	// Some cluster file systems have no locks, which is no reason not to record.
+	if errors.Is(unix.Flock(int(a.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
+		a.close()
+		return fmt.Errorf("another memphase node records into %s: stop it, or name another folder with -o", a.path)
+	}
+	return nil
+}
+
+func (a *archive) close() {
+	_ = a.lock.Close() // It is empty.
+}
+
+func (a *archive) adopt(path, host string) {
+	head, err := record.ReadHead(path)
+	if err != nil {
+		a.say("%v; it is left as it is, and does not count toward --max-disk", err)
+		return
+	}
+	if head.Job.Host != host {
+		return
+	}
+	d := &dossier{path: path, uid: -1, survivors: make(map[int]time.Time)}
+	for _, h := range head.Processes {
+		p := &h.Process
+		if d.note(p); d.uid < 0 {
+			d.uid = p.Identity.UID
+		}
+		if a.lastProcess = max(a.lastProcess, p.ID); p.Ending == "" || p.Ending == record.Detached {
+			d.survivors[p.PID] = p.End
+		}
+	}
+	d.measure()
+	a.dossiers = append(a.dossiers, d)
+}
+
+// find returns the latest recording that has the job of a process, or the process itself.
+func (a *archive) find(p *record.Process) *dossier {
+	// A name such as a host and port comes again in unrelated runs.
+	const recent = 10 * time.Minute
+	for _, d := range slices.Backward(a.dossiers) {
+		if d.uid != p.Identity.UID {
+			continue
+		}
+		// A process that has the PID now, and had been born then, is the same one.
+		if seen, ok := d.survivors[p.PID]; ok && p.Late && p.Ending == "" && tracer.Born(p.PID).Before(seen) {
+			return d
+		}
+		if d.identity != "" && d.identity == p.Identity.Job && (d.job != nil || time.Since(d.modified) < recent) {
+			return d
+		}
+	}
+	return nil
+}
+
+// create starts a recording for the job of a process. It returns a dossier even beside an error.
+func (a *archive) create(job record.Job, p *record.Process) (*dossier, *store, error) {
+	d := &dossier{uid: p.Identity.UID}
+	a.dossiers, a.checkedAt = append(a.dossiers, d), time.Time{}
+
+	stem := fmt.Sprintf("job-%s-%s", job.Start.Format("20060102-150405"), fileWord(job.Name))
+	path := filepath.Join(a.path, fmt.Sprintf("%s-%d.db", stem, p.PID))
+	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+		path = filepath.Join(a.path, fmt.Sprintf("%s-%.6s-%d.db", stem, job.ID, p.PID))
+	}
+	store, err := createStore(path, job, a.console)
+	if err != nil {
+		return d, nil, err
+	}
+	d.path = path
+	if err := letRead(path, d.uid); err != nil {
+		a.say("only root can read %s: %v", path, err)
+	}
+	return d, store, nil
+}
+
+func (a *archive) reopen(d *dossier) (*store, *record.Recording, error) {
+	if !onlyOursToWrite(d.path) {
+		return nil, nil, fmt.Errorf("%s is gone, or others could have changed it", d.path)
+	}
+	a.checkedAt = time.Time{}
+	return reopenStore(d.path, a.console)
+}
