@@ -9,7 +9,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -30,37 +29,6 @@ type archive struct {
 	// lastProcess is the highest ID in the recordings that were there at the start.
 	lastProcess record.ProcessID
 	checkedAt   time.Time
-}
-
-// A dossier is a recording, and what says who belongs in it.
-type dossier struct {
-	// path is empty if the recording could not be created.
-	path string
-	uid  int
-	// identity is the first [record.Identity.Job] among its processes.
-	identity string
-	trains   bool
-	// survivors are the PIDs that an earlier run of memphase left running, and when it saw each last.
-	survivors map[int]time.Time
-	// job is nil unless the recording is being written. closing is set for some time after.
-	job     *job
-	closing atomic.Bool
-
-	size     int64
-	modified time.Time
-}
-
-func (d *dossier) note(p *record.Process) {
-	if d.trains = d.trains || trains(p); d.identity == "" {
-		d.identity = p.Identity.Job
-	}
-}
-
-// takes reports whether a descendant of the job is part of it. A server that
-// starts other jobs, or those of other users, does not absorb them.
-func (d *dossier) takes(p *record.Process) bool {
-	otherJob := d.identity != "" && p.Identity.Job != "" && d.identity != p.Identity.Job
-	return p.Identity.UID == d.uid && !otherJob && (d.trains || !trains(p))
 }
 
 var (

@@ -23,16 +23,16 @@ type member struct {
 	// dossier is nil while the process waits, and held has all its updates as one.
 	dossier *dossier
 	held    record.Update
-}
-
-// trains reports whether a process has loaded CUDA or PyTorch.
-func trains(p *record.Process) bool {
-	return p.CoverageOf(record.CPUTensor) != record.Off || p.CoverageOf(record.CUDADriver) != record.Off
+	// notableSince is when it got a loop, or more than a little memory.
+	notableSince time.Time
 }
 
 func (m *member) deservesRecording() bool {
-	introduced := m.Identity.Job != "" || m.Ending != "" || m.End.Sub(m.Start) >= introduction
-	return m.findings != nil || introduced && !m.Minor()
+	if m.notableSince.IsZero() && !m.Minor() {
+		m.notableSince = m.End
+	}
+	placed := m.Identity.Job != "" && m.Rank != record.NoRank
+	return m.findings != nil || !m.notableSince.IsZero() && (placed || m.Ending != "" || m.End.Sub(m.notableSince) >= introduction)
 }
 
 // withLaunchers returns the waiting ancestors that are part of the process's job,
@@ -40,7 +40,7 @@ func (m *member) deservesRecording() bool {
 func (m *member) withLaunchers() []*member {
 	family := []*member{m}
 	for a := m.parent; a != nil && a.dossier == nil; a = a.parent {
-		sameJob := a.Identity.UID == m.Identity.UID && (a.Identity.Job == "" || a.Identity.Job == m.Identity.Job)
+		sameJob := a.Identity.UID == m.Identity.UID && encloses(a.Identity.Job, m.Identity.Job)
 		if !sameJob || a.Ending == "" && !trains(&a.Process.Process) && a.Name != m.Name {
 			break
 		}

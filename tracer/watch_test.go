@@ -39,23 +39,17 @@ func testWatch(t *testing.T, tr *trace) {
 }
 
 func testReusedPID(t *testing.T, tr *trace) {
-	// A thread of this test can take the PID first.
-	startAs := func(pid int) *puppet {
-		for range 100 {
-			check(t, os.WriteFile("/proc/sys/kernel/ns_last_pid", fmt.Append(nil, pid-1), 0))
-			if p := startPuppet(t); p.pid == pid {
-				return p
-			}
-		}
-		t.Fatalf("no process gets PID %d", pid)
-		return nil
+	var second *puppet
+	pid := -1
+	// A new thread of this test can take the PID first.
+	for second == nil || second.pid != pid {
+		first := tr.attach(startPuppet(t))
+		first.mmap(7 * page)
+		first.exit(0)
+		pid = first.pid
+		check(t, os.WriteFile("/proc/sys/kernel/ns_last_pid", fmt.Append(nil, pid-1), 0))
+		second = startPuppet(t)
 	}
-	const pid = 5000
-	first := tr.attach(startAs(pid))
-	first.mmap(7 * page)
-	first.exit(0)
-
-	second := startAs(pid)
 	second.mmap(5 * page)
 	tr.expect(pid, record.Mmap, 7*page)
 	if tr.Traces(pid) {

@@ -22,6 +22,8 @@ import (
 var (
 	guestPackage = flag.String("vm.package", "tracer", "`folder` of the package to test in the guest")
 	guestRun     = flag.String("vm.run", "^TestProbe", "`regexp` of the tests to run in the guest")
+	// The guests run side by side, and that of 6.1 has no time to spare.
+	nodeKernels = flag.String("vm.node", "6.12.*", "shell `pattern` of the kernels that also run memphase node")
 )
 
 // guestTimeout bounds the tests in one guest. A hung kernel gets a minute more.
@@ -49,12 +51,9 @@ func guestImage(t *testing.T) string {
 	root, cache := testenv.Root(t), testenv.Cache(t)
 	dir := filepath.Join(root, *guestPackage)
 
-	binary := filepath.Join(t.TempDir(), "guest.test")
-	build := exec.CommandContext(t.Context(), "go", "test", "-C", dir, "-c", "-o", binary)
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if out, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("build the tests of %s: %v\n%s", dir, err, out)
-	}
+	binary := build(t, dir, "test", "-c")
+	memphase, nodeTest := build(t, filepath.Join(root, "cmd/memphase"), "build", "-buildvcs=false"), build(t, "node", "test", "-c", "-tags", "guest")
+	driver := testenv.CompileC(t, filepath.Join(root, "tracer/testdata/driver.c"), "-Wall", "-Werror", "-shared", "-fPIC")
 
 	// The guest has no compiler. A run on the host leaves in the cache all that
 	// the tests compile.
@@ -67,6 +66,8 @@ func guestImage(t *testing.T) string {
 
 	job := fmt.Sprintf("cd %s && CI=true MEMPHASE_CACHE=%s /guest.test -test.v -test.short -test.run %s -test.timeout %s",
 		quote(dir), quote(cache), quote(*guestRun), guestTimeout)
+	job += fmt.Sprintf(` && case "$(uname -r)" in %s) PYTHON=%s /node.test -test.v ;; esac`,
+		*nodeKernels, quote(testenv.Python(t, testenv.ShortPythonVersions[0])))
 
 	return writeInitramfs(t, func(r *initramfs) {
 		r.copyAs(busybox, "/bin/busybox")
@@ -74,6 +75,10 @@ func guestImage(t *testing.T) string {
 		r.copyAs("testdata/init.sh", "/init")
 		r.add("/job", unix.S_IFREG|0o644, 0, []byte(job))
 		r.copyAs(binary, "/guest.test")
+		r.copyAs(nodeTest, "/node.test")
+		r.copyAs(memphase, "/bin/memphase")
+		r.copyAs(driver, "/job.d/libcuda.so.1")
+		r.copyAs(filepath.Join(root, "test/e2e/testdata/service.py"), "/job.d/service.py")
 
 		r.copy(filepath.Join(root, "go.mod"))
 		r.copyTree(dir)
@@ -85,6 +90,19 @@ func guestImage(t *testing.T) string {
 			copyPython(r, testenv.Python(t, version))
 		}
 	})
+}
+
+// build compiles a package for the guest.
+func build(t *testing.T, dir, verb string, flags ...string) string {
+	binary := filepath.Join(t.TempDir(), "binary")
+	cmd := exec.CommandContext(t.Context(), "go", append([]string{verb, "-C", dir, "-o", binary}, flags...)...)
+	if verb == "test" {
+		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	}
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("build %s: %v\n%s", dir, err, out)
+	}
+	return binary
 }
 
 // copyPython copies an interpreter and the useful part of its standard library.

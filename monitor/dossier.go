@@ -1,0 +1,51 @@
+package monitor
+
+import (
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/memphase/memphase/record"
+)
+
+// A dossier is a recording of a node, and what says who belongs in it.
+type dossier struct {
+	// path is empty if the recording could not be created.
+	path string
+	uid  int
+	// identity is the innermost [record.Identity.Job] among its processes.
+	identity string
+	trains   bool
+	// survivors are the PIDs that an earlier run of memphase left running, and when it saw each last.
+	survivors map[int]time.Time
+	// job is nil unless the recording is being written. closing is set for some time after.
+	job     *job
+	closing atomic.Bool
+
+	size     int64
+	modified time.Time
+}
+
+func (d *dossier) note(p *record.Process) {
+	if d.trains = d.trains || trains(p); encloses(d.identity, p.Identity.Job) {
+		d.identity = p.Identity.Job
+	}
+}
+
+// takes reports whether a descendant of the job is part of it. A server that
+// starts other jobs, or those of other users, does not absorb them.
+func (d *dossier) takes(p *record.Process) bool {
+	sameJob := encloses(d.identity, p.Identity.Job) || encloses(p.Identity.Job, d.identity)
+	return p.Identity.UID == d.uid && sameJob && (d.trains || !trains(p))
+}
+
+// encloses reports whether a job is another, or that of its launcher: under srun,
+// torchrun itself is only in Slurm's.
+func encloses(outer, inner string) bool {
+	return outer == "" || outer == inner || strings.HasPrefix(inner, outer+"/")
+}
+
+// trains reports whether a process has loaded CUDA or PyTorch.
+func trains(p *record.Process) bool {
+	return p.CoverageOf(record.CPUTensor) != record.Off || p.CoverageOf(record.CUDADriver) != record.Off
+}
