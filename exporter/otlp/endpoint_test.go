@@ -8,6 +8,8 @@ import (
 	"github.com/memphase/memphase/internal/otlptest"
 )
 
+const tracesPath = "/v1/traces"
+
 // setenv sets variables, with ~ for the exporter's prefix.
 func setenv(t *testing.T, variables string) {
 	for variable := range strings.FieldsSeq(variables) {
