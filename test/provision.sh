@@ -14,6 +14,7 @@
 #   allocators             jemalloc and tcmalloc
 #   mimalloc               Debian's, for conda-forge's does not replace malloc
 #   jaeger, jaeger-ui      an OTLP receiver, and its web pages
+#   prometheus             Debian's, for conda-forge's has no promtool
 #   linux-6.1, linux-6.12  Debian's kernels, for test/vm
 #   tools                  clang and the linters
 #
@@ -157,8 +158,8 @@ newest_mimalloc() {
 	newest_package '^libmimalloc[0-9.]+$'
 }
 
-# unpack_file PACKAGE PATTERN FILE installs the one file of a Debian package that matches.
-unpack_file() (
+# in_package PACKAGE COMMAND... runs a command among the files of a Debian package.
+in_package() (
 	work=$(mktemp -d)
 	trap 'rm -rf "$work"' EXIT
 	cd "$work"
@@ -166,17 +167,27 @@ unpack_file() (
 	((EUID)) || chown _apt .
 	apt-get download -qq "$1"
 	dpkg-deb --extract ./*.deb .
-	install -D -m 644 "$(compgen -G "$2")" "$3"
+	"${@:2}"
 )
+
+# install_match PATTERN FILE installs the one file that matches.
+install_match() {
+	install -D -m 644 "$(compgen -G "$1")" "$2"
+}
 
 # unpack_kernel FOLDER SERIES
 unpack_kernel() {
-	unpack_file "$(newest_kernel "$2")" 'boot/vmlinuz-*' "$1/vmlinuz"
+	in_package "$(newest_kernel "$2")" install_match 'boot/vmlinuz-*' "$1/vmlinuz"
 }
 
 # unpack_mimalloc FOLDER
 unpack_mimalloc() {
-	unpack_file "$(newest_mimalloc)" 'usr/lib/*/libmimalloc.so.[0-9]' "$1/lib/libmimalloc.so"
+	in_package "$(newest_mimalloc)" install_match 'usr/lib/*/libmimalloc.so.[0-9]' "$1/lib/libmimalloc.so"
+}
+
+# unpack_prometheus FOLDER: to install the package would start a service.
+unpack_prometheus() {
+	in_package prometheus install -D -t "$1/bin" usr/bin/{prometheus,promtool}
 }
 
 provision_with_conda() {
@@ -238,6 +249,13 @@ provision() {
 			note "skipping $1: apt does not offer it here"
 		fi
 		;;
+	prometheus)
+		if [[ -f $cache/complete/$1 || $(newest_package '^prometheus$') ]]; then
+			ensure "$1" "$1" unpack_prometheus
+		else
+			note "skipping $1: apt does not offer it here"
+		fi
+		;;
 	linux-6.1 | linux-6.12)
 		if [[ -f $cache/complete/$1 || $(newest_kernel "${1#linux-}") ]]; then
 			ensure "$1" "$1" unpack_kernel "${1#linux-}"
@@ -260,7 +278,7 @@ exec {lock}>"$cache/lock"
 flock "$lock"
 
 (($#)) || set -- python3{10,11,14,14t} torch-cpu torch-cuda cuda-headers nvidia-libraries allocators mimalloc \
-	frameworks ray jaeger jaeger-ui linux-6.1 linux-6.12
+	frameworks ray jaeger jaeger-ui prometheus linux-6.1 linux-6.12
 for part; do
 	provision "$part"
 done
