@@ -1,15 +1,11 @@
 package otlp
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 	"unicode"
 
 	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/sdk"
-	"go.opentelemetry.io/otel/sdk/resource"
-	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/phase"
@@ -39,33 +35,6 @@ func clean(s string) string {
 
 func text(key attribute.Key, value string) attribute.KeyValue {
 	return key.String(clean(value))
-}
-
-// identity joins the spans of a job's ranks and nodes.
-func (s *subject) identity() []attribute.KeyValue {
-	attrs := []attribute.KeyValue{text("memphase.job", s.job.Name), text("memphase.job.id", s.job.ID)}
-	if s.process.Rank != record.NoRank {
-		attrs = append(attrs, attribute.Int("memphase.rank", s.process.Rank))
-	}
-	return attrs
-}
-
-// resource describes the traced process. The SDK's detectors would describe memphase.
-func (s *subject) resource() *resource.Resource {
-	attrs := append(s.identity(),
-		text(semconv.ServiceNameKey, cmp.Or(s.job.Name, s.process.Name, "unknown_service")),
-		text(semconv.ServiceInstanceIDKey, fmt.Sprintf("%s-%d", s.job.ID, s.process.ID)),
-		text(semconv.HostNameKey, s.job.Host),
-		semconv.ProcessPID(s.process.PID),
-		text(semconv.ProcessTitleKey, s.process.Name),
-		semconv.TelemetrySDKName("opentelemetry"),
-		semconv.TelemetrySDKLanguageGo,
-		semconv.TelemetrySDKVersion(sdk.Version()))
-	if s.process.Python != "" {
-		attrs = append(attrs, semconv.ProcessRuntimeName("cpython"), text(semconv.ProcessRuntimeVersionKey, s.process.Python))
-	}
-	// The last value of a key wins.
-	return resource.NewWithAttributes(semconv.SchemaURL, append(attrs, resource.Environment().Attributes()...)...)
 }
 
 // usage returns the bytes of each layer, summed over devices. Of a phase that the

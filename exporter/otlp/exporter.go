@@ -1,12 +1,13 @@
 // Package otlp sends steps, phases and findings to an OpenTelemetry back end,
 // as spans.
 //
-// A track cuts the timeline of each process into blocks, and each block is one
-// trace. A sender turns the blocks into spans and delivers them in order, in
-// the background.
+// A track thins out the steps of each process and cuts them into blocks, and each
+// block is one trace. A sender turns the blocks into spans and delivers them in
+// order, in the background.
 package otlp
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -37,7 +38,18 @@ type Stats struct {
 	TraceID string
 }
 
-// An Exporter sends the spans of one job. It is not safe for concurrent use.
+// Counts say what has become of the spans so far.
+type Counts struct {
+	// Sent were accepted by the back end, and Thinned left out to keep to the budget.
+	Sent, Thinned int64
+	// Dropped were rejected, or still queued at Close. It includes an estimate for
+	// the steps that left the live timeline unsent.
+	Dropped int64
+	// Queued wait now.
+	Queued int64
+}
+
+// An Exporter sends the spans of one job. Only Counts is safe for concurrent use.
 type Exporter struct {
 	sender  *sender
 	tracks  map[record.ProcessID]*track
@@ -69,21 +81,13 @@ func New(config Config) (*Exporter, error) {
 	if err != nil {
 		return nil, fmt.Errorf("set up export to %s: %w", target.url, err)
 	}
-	e := &Exporter{
-		tracks: make(map[record.ProcessID]*track),
+	return &Exporter{
+		sender: startSender(client, target.url),
+		tracks: resumeTracks(target.url, config.Sent),
 		warn:   config.Warn,
 		warned: make(map[trouble]bool),
 		now:    time.Now,
-	}
-	marks := make(map[record.ProcessID]record.Sent)
-	for _, mark := range config.Sent {
-		if mark.Endpoint == target.url {
-			marks[mark.Process] = mark
-			e.tracks[mark.Process] = resumeTrack(mark)
-		}
-	}
-	e.sender = startSender(client, target.url, marks)
-	return e, nil
+	}, nil
 }
 
 // Update queues what is new in r and ready to go, which is everything if final
@@ -96,28 +100,27 @@ func (e *Exporter) Update(r *diagnose.Report, final bool) {
 		findings[f.Process] = append(findings[f.Process], f)
 		e.findings = append(e.findings, f.Key())
 	}
+	e.sender.forgetTraces(e.findings)
 
 	now := e.now()
-	for i := range r.Processes {
-		p := &r.Processes[i]
-		if p.Timeline == nil {
+	wanted := e.follow(r, findings, now)
+	crowd := newCrowd(wanted)
+	for _, p := range wanted {
+		t, last := e.tracks[p.ID], final || p.Ending != ""
+		if !t.ready(p, findings[p.ID], now, final) {
 			continue
-		}
-		t := e.tracks[p.ID]
-		if t == nil {
-			t = new(track)
-			e.tracks[p.ID] = t
 		}
 		// While the queue is full, steps wait in their timeline.
-		if !t.ready(p, findings[p.ID], now, final) || (!final && e.sender.full()) {
+		if !final && e.sender.full() {
+			t.postpone(p, crowd)
 			continue
 		}
-		blocks, skipped := t.cut(&r.Job, p, findings[p.ID], now)
-		e.sender.enqueue(blocks)
-		e.skipped += skipped
-		if t.gap {
-			e.report(fellBehind, fmt.Errorf("some steps were not sent to %s in time; memphase report --format otlp sends them", e.sender.endpoint))
+		blocks, left := t.cut(&r.Job, p, findings[p.ID], crowd, last)
+		if t.finished = p.Ending != ""; len(blocks) > 0 {
+			t.lastCut = now
 		}
+		e.sender.enqueue(blocks)
+		e.count(left)
 	}
 
 	// After the final update, it is for Close to tell.
@@ -130,6 +133,37 @@ func (e *Exporter) Update(r *diagnose.Report, final bool) {
 	}
 }
 
+// follow returns the processes that are worth spans, and forgets those that have left the report.
+func (e *Exporter) follow(r *diagnose.Report, findings map[record.ProcessID][]*diagnose.Finding, now time.Time) (wanted []*diagnose.Process) {
+	gone := e.tracks
+	e.tracks = make(map[record.ProcessID]*track, len(r.Processes))
+	for i := range r.Processes {
+		p := &r.Processes[i]
+		t := cmp.Or(gone[p.ID], new(track))
+		e.tracks[p.ID] = t
+		delete(gone, p.ID)
+		if p.Timeline != nil && t.notice(p, findings[p.ID], now) {
+			wanted = append(wanted, p)
+		}
+	}
+	for id, t := range gone {
+		if t.resumed {
+			e.tracks[id] = t
+		} else {
+			e.count(tally{droppedSpans: t.owed})
+		}
+	}
+	return wanted
+}
+
+func (e *Exporter) count(left tally) {
+	e.skipped += left.skippedSteps
+	e.sender.leaveOut(left.thinnedSpans, left.droppedSpans)
+	if left.droppedSpans > 0 {
+		e.report(fellBehind, fmt.Errorf("some steps were not sent to %s in time; memphase report --format otlp sends them", e.sender.endpoint))
+	}
+}
+
 func (e *Exporter) report(kind trouble, err error) {
 	if err != nil && e.warn != nil && !e.warned[kind] {
 		e.warned[kind] = true
@@ -137,10 +171,15 @@ func (e *Exporter) report(kind trouble, err error) {
 	}
 }
 
-// Sent returns how far the back end has acknowledged the spans of each process,
-// with no step missing. It can be called after Close.
+// Sent returns the marks that have moved since the last call: how far the back
+// end has acknowledged the spans of each process. It can be called after Close.
 func (e *Exporter) Sent() []record.Sent {
-	return e.sender.sent()
+	return e.sender.takeMarks()
+}
+
+// Counts can be called at any time, from any goroutine.
+func (e *Exporter) Counts() Counts {
+	return e.sender.count()
 }
 
 // Close delivers what is queued. It gives up when ctx ends, or when the back end

@@ -138,6 +138,11 @@ func (r *rig) finish(report *diagnose.Report) (otlptest.Spans, Stats) {
 	return spans, stats
 }
 
+// leaking returns the spans of steps and phases that have error status.
+func leaking(spans otlptest.Spans) otlptest.Spans {
+	return spans.Errors().Where(func(s otlptest.Span) bool { return s.Name != "finding" })
+}
+
 func values(spans otlptest.Spans, key string) (all []any) {
 	for _, s := range spans {
 		all = append(all, s.Attributes[key])

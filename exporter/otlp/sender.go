@@ -36,24 +36,29 @@ type sender struct {
 
 	mu     sync.Mutex
 	queue  []*block
-	queued int
-	marks  map[record.ProcessID]record.Sent
+	counts Counts
+	// marks holds those that have not been taken.
+	marks map[markKey]record.Sent
 	// failure is the cause of the last request's failure, or nil.
 	failure   error
 	rejection error
-	accepted  int
 	// firstTrace and traces, which is by finding, name delivered traces.
 	firstTrace string
 	traces     map[string]string
 }
 
-func startSender(client sdktrace.SpanExporter, endpoint string, marks map[record.ProcessID]record.Sent) *sender {
+type markKey struct {
+	endpoint string
+	process  record.ProcessID
+}
+
+func startSender(client sdktrace.SpanExporter, endpoint string) *sender {
 	ctx, stop := context.WithCancel(context.Background())
 	s := &sender{
 		client: client, endpoint: endpoint, stop: stop,
 		work: make(chan struct{}, 1), progress: make(chan struct{}, 1),
 		closing: make(chan struct{}), done: make(chan struct{}),
-		marks: marks, traces: make(map[string]string),
+		marks: make(map[markKey]record.Sent), traces: make(map[string]string),
 	}
 	go s.run(ctx)
 	return s
@@ -71,15 +76,28 @@ func (s *sender) enqueue(blocks []*block) {
 	defer s.mu.Unlock()
 	for _, b := range blocks {
 		s.queue = append(s.queue, b)
-		s.queued += b.spans()
+		s.counts.Queued += int64(b.spans())
 		signal(s.work)
 	}
+}
+
+func (s *sender) leaveOut(thinned, dropped int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.counts.Thinned += int64(thinned)
+	s.counts.Dropped += int64(dropped)
+}
+
+func (s *sender) count() Counts {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.counts
 }
 
 func (s *sender) full() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.queued >= maxQueued
+	return s.counts.Queued >= maxQueued
 }
 
 func (s *sender) head() *block {
@@ -140,19 +158,21 @@ func (s *sender) deliver(ctx context.Context, spans []sdktrace.ReadOnlySpan) boo
 func (s *sender) note(spans int, err error) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	lost := 0
 	if err != nil {
 		rejected, reason, ok := partlyAccepted(err)
 		if !ok {
 			s.failure = cause(err)
 			return false
 		}
-		if rejected > 0 {
+		if lost = min(rejected, spans); lost > 0 {
 			s.rejection = fmt.Errorf("%s rejected some spans: %s", s.endpoint, reason)
-			spans -= min(rejected, spans)
 		}
 	}
 	s.failure = nil
-	s.accepted += spans
+	s.counts.Queued -= int64(spans)
+	s.counts.Sent += int64(spans - lost)
+	s.counts.Dropped += int64(lost)
 	return true
 }
 
@@ -162,8 +182,9 @@ func (s *sender) acknowledge(b *block) {
 	defer s.mu.Unlock()
 	s.queue[0] = nil
 	s.queue = s.queue[1:]
-	s.queued -= b.spans()
-	s.marks[b.process.ID] = record.Sent{Endpoint: s.endpoint, Process: b.process.ID, Through: b.through, Findings: b.believed}
+	for _, mark := range b.marks(s.endpoint) {
+		s.marks[markKey{mark.Endpoint, mark.Process}] = mark
+	}
 
 	id := b.root.TraceID().String()
 	s.firstTrace = cmp.Or(s.firstTrace, id)
@@ -174,10 +195,24 @@ func (s *sender) acknowledge(b *block) {
 	}
 }
 
-func (s *sender) sent() []record.Sent {
+func (s *sender) takeMarks() []record.Sent {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.SortedFunc(maps.Values(s.marks), func(a, b record.Sent) int { return cmp.Compare(a.Process, b.Process) })
+	defer clear(s.marks)
+	return slices.SortedFunc(maps.Values(s.marks), func(a, b record.Sent) int {
+		return cmp.Or(cmp.Compare(a.Process, b.Process), cmp.Compare(a.Endpoint, b.Endpoint))
+	})
+}
+
+// forgetTraces keeps only those of the findings that stand.
+func (s *sender) forgetTraces(standing []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	kept := make(map[string]string, len(standing))
+	for _, key := range standing {
+		kept[key] = s.traces[key]
+	}
+	s.traces = kept
 }
 
 func (s *sender) troubles() (failure, rejection error) {
@@ -193,7 +228,7 @@ func (s *sender) troubles() (failure, rejection error) {
 func (s *sender) stats(findings []string) Stats {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	stats := Stats{Endpoint: s.endpoint, Spans: s.accepted, TraceID: s.firstTrace}
+	stats := Stats{Endpoint: s.endpoint, Spans: int(s.counts.Sent), TraceID: s.firstTrace}
 	for _, key := range slices.Backward(findings) {
 		stats.TraceID = cmp.Or(s.traces[key], stats.TraceID)
 	}
@@ -219,8 +254,9 @@ func (s *sender) close(ctx context.Context, timeout time.Duration) error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.queued == 0 {
+	if len(s.queue) == 0 {
 		return nil
 	}
+	s.counts.Dropped, s.counts.Queued = s.counts.Dropped+s.counts.Queued, 0
 	return fmt.Errorf("cannot send spans to %s: %w", s.endpoint, cmp.Or(s.failure, ctx.Err(), errNoAnswer))
 }

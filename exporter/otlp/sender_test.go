@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/internal/otlptest"
 )
 
@@ -98,9 +99,59 @@ func TestQueueIsBounded(t *testing.T) {
 	for n := range 3 * maxQueued / (kept * spansPerStep) {
 		r.after(blockPeriod, report(steps(n*kept+1, (n+1)*kept)))
 	}
-	if queued := r.sender.queued; queued < maxQueued || queued > maxQueued+kept*(spansPerStep+1) {
+	if queued := r.Counts().Queued; queued < maxQueued || queued > maxQueued+kept*(spansPerStep+1) {
 		t.Errorf("%d spans are queued", queued)
 	}
+
+	// The process goes before there is room, and then the exporter gives up.
+	queued := r.Counts().Queued
+	r.after(blockPeriod, new(diagnose.Report))
+	t.Setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "1")
+	_, _ = r.Close(t.Context())
+	const all, roots = 3 * maxQueued / (kept * spansPerStep) * kept * spansPerStep, blockSpans + 1
+	equal(t, "counts", r.Counts(), Counts{Dropped: all + queued/roots})
+}
+
+func TestSilenceDoesNotBlockUpdate(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol string) {
+		// An Update that waited for the answer would outlast the test's own limit.
+		t.Setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "86400000")
+		r := newRig(t, otlptest.Start(t, protocol))
+		r.receiver.SetMode(otlptest.Hang)
+		r.after(0, report(steps(1, 1)))
+		r.until(func() bool { return r.receiver.Requests() == 1 })
+		for n := 2; n <= 100; n++ {
+			r.after(blockPeriod, report(steps(1, n)))
+		}
+		equal(t, "counts", r.Counts(), Counts{Queued: 100 * (1 + spansPerStep)})
+		equal(t, "marks", r.Sent(), nil)
+		equal(t, "requests", r.receiver.Requests(), 1)
+	})
+}
+
+func TestMutualTLS(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol string) {
+		receiver, own := otlptest.StartMutualTLS(t, protocol)
+		_, foreign := otlptest.StartMutualTLS(t, protocol)
+		connect := func(authority string, client otlptest.Credentials) *rig {
+			t.Setenv("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Bearer%20abc,x-tenant=ml")
+			t.Setenv("OTEL_EXPORTER_OTLP_CERTIFICATE", authority)
+			t.Setenv("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", client.Certificate)
+			t.Setenv("OTEL_EXPORTER_OTLP_CLIENT_KEY", client.Key)
+			return newRig(t, receiver)
+		}
+		for _, r := range []*rig{connect(foreign.Authority, own), connect(own.Authority, foreign), connect(own.Authority, otlptest.Credentials{})} {
+			r.until(func() bool {
+				r.after(blockPeriod, report(steps(1, 1)))
+				return len(r.warnings) > 0
+			})
+		}
+		equal(t, "requests with wrong certificates", receiver.Requests(), 0)
+
+		spans, _ := connect(own.Authority, own).finish(report(steps(1, 1)))
+		equal(t, "spans", len(spans), 1+spansPerStep)
+		equal(t, "headers", []string{receiver.Header("authorization"), receiver.Header("x-tenant")}, []string{"Bearer abc", "ml"})
+	})
 }
 
 func TestRejectedSpansAreNotRepeated(t *testing.T) {
@@ -110,6 +161,7 @@ func TestRejectedSpansAreNotRepeated(t *testing.T) {
 		spans, stats := r.finish(report(steps(1, 2)))
 		equal(t, "spans", []int{len(spans), stats.Spans}, []int{2 * spansPerStep, 2 * spansPerStep})
 		equal(t, "warnings", len(r.warnings), 1)
+		equal(t, "counts", r.Counts(), Counts{Sent: 2 * spansPerStep, Dropped: 1})
 		oneLine(t, r.warnings[0], "rejected", "too old")
 	})
 }

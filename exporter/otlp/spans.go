@@ -80,8 +80,11 @@ func (b *builder) rootSpan() context.Context {
 			attribute.Int64("memphase.first_step", b.steps[0].Name),
 			attribute.Int64("memphase.last_step", b.steps[len(b.steps)-1].Name))
 	}
-	if b.previous.IsValid() {
-		span.AddLink(trace.Link{SpanContext: b.previous})
+	span.SetAttributes(attribute.Int("memphase.thinned_steps", b.thinned))
+	for _, to := range []trace.SpanContext{b.previous, b.origin()} {
+		if to.IsValid() {
+			span.AddLink(trace.Link{SpanContext: to})
+		}
 	}
 	span.End(trace.WithTimestamp(b.at))
 	return ctx
@@ -95,7 +98,7 @@ func (b *builder) stepSpans(root context.Context, step *phase.Step, after []diag
 			continue
 		}
 		path := ""
-		if slices.ContainsFunc(step.Phases, func(p phase.Phase) bool { return p.Path == v.phase }) {
+		if hasPhase(step, v.phase) {
 			path = v.phase
 		}
 		verdicts[path] = append(verdicts[path], v)
@@ -148,5 +151,8 @@ func (b *builder) findingSpan(root context.Context, c change) {
 	_, span := b.start(root, "finding", b.spanID("finding", b.root.TraceID(), c.key), b.at.Add(-instant))
 	span.SetAttributes(text("memphase.finding.change", c.what), text("memphase.finding.key", c.key))
 	span.SetAttributes(c.attributes...)
+	if c.status != "" && c.what != withdrawn {
+		span.SetStatus(codes.Error, c.status)
+	}
 	span.End(trace.WithTimestamp(b.at))
 }

@@ -36,7 +36,7 @@ func checkLayout(t *testing.T, spans otlptest.Spans, stats Stats) {
 		})
 	}
 
-	leaking := spans.Errors()
+	leaking := leaking(spans)
 	slices.SortFunc(leaking, func(a, b otlptest.Span) int { return a.Start.Compare(b.Start) })
 	equal(t, "leaking steps", numbers(leaking), []int64{3, 4, 5})
 	equal(t, "spans with events", len(spans.Where(func(s otlptest.Span) bool { return len(s.Events) > 0 })), 3)
@@ -70,6 +70,7 @@ func checkLayout(t *testing.T, spans otlptest.Spans, stats Stats) {
 	equal(t, "event", first.Events[0].Name, "memphase.finding")
 	includes(t, first.Events[0].Attributes, finding)
 	includes(t, spans.Named("finding")[0].Attributes, finding)
+	equal(t, "status of the finding", spans.Named("finding")[0].Status, first.Status)
 }
 
 func TestLayout(t *testing.T) {
@@ -119,7 +120,7 @@ func TestMissingPhases(t *testing.T) {
 	r.Processes[0].Timeline.Steps[2].Phases[1].Path = "train/a/b"
 
 	spans, _ := start(t).finish(r)
-	equal(t, "errors", spans.Errors(), spans.Named("step")[2:])
+	equal(t, "errors", leaking(spans), spans.Named("step")[2:])
 	equal(t, "parent", spans.Named("train/a/b")[0].Parent, spans.Named("train")[2].ID)
 }
 
@@ -167,7 +168,7 @@ func TestLongJobWithDeepStacks(t *testing.T) {
 
 	// One trace of these is more than a gRPC server takes at once.
 	spans, stats := newRig(t, otlptest.Start(t, "grpc")).finish(report(steps(1, 600), f, other))
-	equal(t, "errors", len(spans.Errors()), 598)
+	equal(t, "errors", len(leaking(spans)), 598)
 	roots := spans.Named("steps")
 	equal(t, "first steps", values(roots, "memphase.first_step"), []any{int64(1), int64(251), int64(501)})
 	equal(t, "links", [][]string{roots[0].Links, roots[1].Links, roots[2].Links}, [][]string{nil, {roots[0].TraceID}, {roots[1].TraceID}})

@@ -1,6 +1,7 @@
 package otlp
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sort"
@@ -21,6 +22,8 @@ const (
 	blockPeriod = 3 * time.Second
 	// blockSpans bounds a trace, as viewers struggle with a few thousand spans.
 	blockSpans = 1000
+	// maxWaiting cuts the wait of fast steps short, before they leave the live timeline.
+	maxWaiting = 500
 )
 
 // A block is the content of one trace. It is immutable once queued.
@@ -29,14 +32,17 @@ type block struct {
 	steps []*phase.Step
 	// ledgers holds those after each step.
 	ledgers [][]diagnose.Ledger
+	// thinned counts the steps that were left out since the block before.
+	thinned int
 	changes []change
 	root    trace.SpanContext
 	// previous is the root of the block before, if that is known.
 	previous trace.SpanContext
 	// at is when the changes are said to happen.
 	at time.Time
-	// through and believed are what the back end has once it has this block.
+	// through, stretch and believed are what the back end has once it has this block.
 	through  time.Time
+	stretch  stretch
 	believed []string
 }
 
@@ -46,70 +52,97 @@ type subject struct {
 	process  record.Process
 	windows  bool
 	multiGPU bool
+	// gpus holds their UUIDs.
+	gpus []string
 	// verdicts come worst first.
 	verdicts []*verdict
 }
 
 // A change is news of a finding.
 type change struct {
-	// what is "raised", "revised" or "withdrawn".
 	what string
 	*verdict
 }
 
+// What can happen to a finding.
+const (
+	raised    = "raised"
+	revised   = "revised"
+	withdrawn = "withdrawn"
+)
+
 func (b *block) spans() int {
 	n := 1 + len(b.changes)
 	for _, s := range b.steps {
-		n += 1 + len(s.Phases)
+		n += spansOf(s)
 	}
 	return n
 }
 
 // A track follows what has been queued of one process.
 type track struct {
-	// through is the end of the last step. Step numbers would not do, as a
-	// timeline is rebuilt when the loop is inferred anew.
-	through  time.Time
+	// seen is the end of the last step that was queued or thinned out. Its number
+	// is only for counting, as a timeline is rebuilt when the loop is inferred anew.
+	seen     time.Time
+	number   int
+	thinner  thinner
+	thinned  int
 	believed map[string]*verdict
 	previous trace.SpanContext
+
 	// resumed is set until the steps of an earlier export have been counted.
 	resumed bool
-	// gap is set once steps have left the timeline unsent. From then on the
-	// process's mark stays at complete, so that a later export finds them.
-	gap      bool
+	// delivered holds what that export sent after gaps.
+	delivered []stretch
+	// gaps counts the times that steps have left the timeline unsent. From the first
+	// on, the process's mark stays at complete, so that a later export finds them.
+	gaps     int
 	complete time.Time
+	stretch  stretch
+	// owed estimates the spans that wait for room in the queue.
+	owed int
 
+	// finished is set once the process has ended, and all of it is queued.
+	finished  bool
 	windows   bool
 	heldSince time.Time
 	lastCut   time.Time
 	devices   map[int]bool
+	gpus      map[string]bool
 }
 
-func resumeTrack(mark record.Sent) *track {
-	t := &track{through: mark.Through, complete: mark.Through, believed: make(map[string]*verdict), resumed: true}
-	for _, key := range mark.Findings {
-		t.believed[key] = &verdict{key: key}
-	}
-	return t
+// A tally counts what a cut has left out.
+type tally struct {
+	skippedSteps, thinnedSpans, droppedSpans int
 }
 
-// ready reports whether it is time to cut.
-func (t *track) ready(p *diagnose.Process, findings []*diagnose.Finding, now time.Time, final bool) bool {
+// notice looks at the process, and reports whether it is worth any spans. One
+// with no loop, no finding and no tensors is a helper, and noise.
+func (t *track) notice(p *diagnose.Process, findings []*diagnose.Finding, now time.Time) bool {
 	timeline, hasFindings := p.Timeline, len(findings) > 0
 	// A slow start must not use up the time that the real steps may wait.
 	if t.heldSince.IsZero() || t.windows != timeline.Windows || (len(timeline.Steps) == 0 && !hasFindings) {
 		t.heldSince, t.windows = now, timeline.Windows
 	}
-	if !final && p.Ending == "" {
-		// What grows in the first few steps often stops in the next few.
-		unsure := slices.ContainsFunc(findings, func(f *diagnose.Finding) bool { return f.Confidence == diagnose.Low })
-		judged := p.Judged && !timeline.Windows && !unsure
-		if (!judged && now.Sub(t.heldSince) < maxHold) || now.Sub(t.lastCut) < blockPeriod {
-			return false
-		}
+	return !timeline.Windows || hasFindings || len(t.believed) > 0 || t.finished || slices.ContainsFunc(timeline.Steps, hasTensors)
+}
+
+// unseen returns the steps that are neither queued nor thinned out.
+func (t *track) unseen(steps []*phase.Step) []*phase.Step {
+	return steps[sort.Search(len(steps), func(i int) bool { return !steps[i].Start.Before(t.seen) && steps[i].End.After(t.seen) }):]
+}
+
+// ready reports whether it is time to cut.
+func (t *track) ready(p *diagnose.Process, findings []*diagnose.Finding, now time.Time, final bool) bool {
+	timeline := p.Timeline
+	if final || p.Ending != "" {
+		return final || !t.finished
 	}
-	// A process with no loop, no finding and no tensors is a helper, and noise.
-	return !timeline.Windows || hasFindings || len(t.believed) > 0 || slices.ContainsFunc(timeline.Steps, hasTensors)
+	// What grows in the first few steps often stops in the next few.
+	unsure := slices.ContainsFunc(findings, func(f *diagnose.Finding) bool { return f.Confidence == diagnose.Low })
+	judged := p.Judged && !timeline.Windows && !unsure
+	return (judged || now.Sub(t.heldSince) >= maxHold) &&
+		(now.Sub(t.lastCut) >= blockPeriod || len(t.unseen(timeline.Steps)) >= maxWaiting)
 }
 
 func hasTensors(s *phase.Step) bool {
@@ -118,66 +151,104 @@ func hasTensors(s *phase.Step) bool {
 	})
 }
 
-// cut returns all that is new of p, and counts the steps that an earlier export sent.
-func (t *track) cut(job *record.Job, p *diagnose.Process, findings []*diagnose.Finding, now time.Time) (blocks []*block, skipped int) {
-	steps := p.Timeline.Steps
-	old := sort.Search(len(steps), func(i int) bool { return !steps[i].Start.Before(t.through) && steps[i].End.After(t.through) })
+// postpone notes what is lost if the steps are gone before there is room for them.
+func (t *track) postpone(p *diagnose.Process, c *crowd) {
+	if steps := t.unseen(p.Timeline.Steps); len(steps) > 0 {
+		last := steps[len(steps)-1]
+		t.owed = c.shareOf(p, last).spansIn(max(len(steps), last.Number-t.number), last)
+	}
+}
+
+// cut returns what is new of p, and worth sending. No more steps follow if final is set.
+func (t *track) cut(job *record.Job, p *diagnose.Process, findings []*diagnose.Finding, c *crowd, final bool) (blocks []*block, left tally) {
+	steps := t.unseen(p.Timeline.Steps)
 	if t.resumed {
-		t.resumed, skipped = false, old
+		t.resumed, left.skippedSteps = false, len(p.Timeline.Steps)-len(steps)
 	}
-	if steps = steps[old:]; old == 0 && len(steps) > 0 && steps[0].Number > 1 && steps[0].Start.After(t.through) {
-		t.gap = true
-	}
+	left.droppedSpans = t.findGap(p, steps, c)
 
 	s := t.describe(job, p, steps, findings)
 	before := slices.Sorted(maps.Keys(t.believed))
-	changes := t.believe(s.verdicts)
-	for len(steps) > 0 || len(changes) > 0 {
-		n := fit(steps)
-		b := &block{subject: s, steps: slices.Clone(steps[:n]), previous: t.previous, believed: before}
-		for _, step := range b.steps {
-			b.ledgers = append(b.ledgers, p.LedgersAfter(step))
+	b, spans := &block{subject: s, believed: before}, 0
+	for i, step := range steps {
+		newest := i == len(steps)-1
+		switch {
+		case t.wasDelivered(step):
+			left.skippedSteps++
+		case t.thinner.keeps(step, c.shareOf(p, step), s.verdicts, final && newest):
+			if spans += spansOf(step); spans > blockSpans && len(b.steps) > 0 {
+				blocks = append(blocks, b)
+				b, spans = &block{subject: s, believed: before}, spansOf(step)
+			}
+			t.add(b, step, p.LedgersAfter(step))
+		case newest && !final:
+			continue // It may yet turn out to be the last.
+		default:
+			t.thinned++
+			left.thinnedSpans += spansOf(step)
 		}
-		if steps = steps[n:]; len(steps) == 0 {
-			b.changes, changes = changes, nil
-			b.believed = slices.Sorted(maps.Keys(t.believed))
-		}
-		t.advance(b)
-		blocks, t.lastCut = append(blocks, b), now
+		t.seen, t.number = step.End, step.Number
 	}
-	return blocks, skipped
+
+	if b.changes = t.believe(s.verdicts); len(b.changes) > 0 {
+		b.at, b.believed = cmp.Or(t.seen, p.Start), slices.Sorted(maps.Keys(t.believed))
+	}
+	if len(b.steps) > 0 || len(b.changes) > 0 {
+		blocks = append(blocks, b)
+	}
+	s.gpus = slices.Sorted(maps.Keys(t.gpus))
+	for _, b := range blocks {
+		t.advance(b)
+	}
+	return blocks, left
+}
+
+// findGap estimates the spans of the steps that have left the timeline unseen.
+func (t *track) findGap(p *diagnose.Process, unseen []*phase.Step, c *crowd) (dropped int) {
+	owed := t.owed
+	t.owed = 0
+	if len(p.Timeline.Steps) == 0 {
+		return owed
+	}
+	first := p.Timeline.Steps[0]
+	if len(unseen) < len(p.Timeline.Steps) || first.Number == 1 || !first.Start.After(t.seen) {
+		return 0
+	}
+	t.stretch = stretch{}
+	if t.gaps++; t.gaps <= maxStretches {
+		t.stretch.from = first.Start
+	}
+	// The gap is counted once, though first stay unseen.
+	missed := max(1, first.Number-1-t.number)
+	t.seen, t.number = first.Start, first.Number-1
+	return c.shareOf(p, first).spansIn(missed, first)
+}
+
+func (t *track) add(b *block, step *phase.Step, after []diagnose.Ledger) {
+	b.steps, b.ledgers, b.at = append(b.steps, step), append(b.ledgers, after), step.End
+	b.thinned, t.thinned = b.thinned+t.thinned, 0
+	for _, l := range after {
+		if l.Scope == record.GPUScope && l.Subject != "" {
+			t.gpus[l.Subject] = true
+		}
+	}
 }
 
 // advance makes b the latest block.
 func (t *track) advance(b *block) {
-	if len(b.steps) > 0 {
-		t.through = b.steps[len(b.steps)-1].End
+	if n := len(b.steps); n > 0 && t.gaps == 0 {
+		t.complete = b.steps[n-1].End
+	} else if n > 0 {
+		t.stretch.through = b.steps[n-1].End
 	}
-	if !t.gap {
-		t.complete = t.through
-	}
-	b.at, b.through = t.through, t.complete
-	if b.at.IsZero() {
-		b.at = b.process.Start
-	}
+	b.through, b.stretch, b.previous = t.complete, t.stretch, t.previous
 	b.root = rootID(b)
 	t.previous = b.root
 }
 
-// fit returns how many of the steps go into one block.
-func fit(steps []*phase.Step) int {
-	spans := 0
-	for i, s := range steps {
-		if spans += 1 + len(s.Phases); spans > blockSpans && i > 0 {
-			return i
-		}
-	}
-	return len(steps)
-}
-
 func (t *track) describe(job *record.Job, p *diagnose.Process, steps []*phase.Step, findings []*diagnose.Finding) *subject {
 	if t.devices == nil {
-		t.devices = make(map[int]bool)
+		t.devices, t.gpus = make(map[int]bool), make(map[string]bool)
 	}
 	for _, step := range steps {
 		for _, u := range step.Usage {
@@ -189,7 +260,7 @@ func (t *track) describe(job *record.Job, p *diagnose.Process, steps []*phase.St
 	// The maps and slices of the report are not ours to keep.
 	s := &subject{
 		job:      record.Job{ID: job.ID, Name: job.Name, Host: job.Host, Version: job.Version},
-		process:  record.Process{ID: p.ID, PID: p.PID, Name: p.Name, Rank: p.Rank, Python: p.Python, Start: p.Start},
+		process:  record.Process{ID: p.ID, PID: p.PID, Name: p.Name, Rank: p.Rank, Identity: p.Identity, Python: p.Python},
 		windows:  p.Timeline.Windows,
 		multiGPU: len(t.devices) > 1,
 	}
@@ -207,14 +278,14 @@ func (t *track) believe(verdicts []*verdict) (changes []change) {
 		t.believed[v.key] = v
 		// A mark does not say how confident an earlier export was.
 		if was := old[v.key]; was == nil {
-			changes = append(changes, change{"raised", v})
-		} else if was.confidence != "" && was.confidence != v.confidence {
-			changes = append(changes, change{"revised", v})
+			changes = append(changes, change{raised, v})
+		} else if was.confidence != "" && (was.confidence != v.confidence || was.status == "" && v.status != "") {
+			changes = append(changes, change{revised, v})
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(old)) {
 		if t.believed[key] == nil {
-			changes = append(changes, change{"withdrawn", old[key]})
+			changes = append(changes, change{withdrawn, old[key]})
 		}
 	}
 	return changes

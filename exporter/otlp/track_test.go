@@ -27,7 +27,7 @@ func TestStepsFlowWhileTheJobRuns(t *testing.T) {
 	equal(t, "before the verdict", len(r.delivered()), 0)
 
 	r.after(time.Second, report(steps(1, 4), leak()))
-	equal(t, "leaking steps", numbers(r.delivered().Errors()), []int64{3, 4})
+	equal(t, "leaking steps", numbers(leaking(r.delivered())), []int64{3, 4})
 
 	r.after(blockPeriod-1, report(steps(2, 5), leak()))
 	equal(t, "traces in an open block", len(r.delivered().Named("steps")), 1)
@@ -39,6 +39,7 @@ func TestStepsFlowWhileTheJobRuns(t *testing.T) {
 
 	f := leak()
 	equal(t, "marks", r.Sent(), []record.Sent{{Endpoint: r.receiver.URL + tracesPath, Process: 1, Through: at(6), Findings: []string{f.Key()}}})
+	equal(t, "marks that have moved since", r.Sent(), nil)
 	equal(t, "warnings", r.warnings, nil)
 }
 
@@ -107,6 +108,7 @@ func TestFindingsChange(t *testing.T) {
 	spans := r.delivered().Named("finding")
 	equal(t, "changes", values(spans, "memphase.finding.change"), []any{"raised", "revised", "withdrawn", "raised"})
 	equal(t, "confidence", values(spans, "memphase.finding.confidence"), []any{"medium", "high", "high", "high"})
+	equal(t, "errors", values(spans.Errors(), "memphase.finding.change"), []any{"raised", "revised", "raised"})
 	if spans[0].ID == spans[3].ID {
 		t.Error("two raises share an ID")
 	}
@@ -129,12 +131,39 @@ func TestNothingGoesTwice(t *testing.T) {
 	equal(t, "a third export", stats, Stats{Endpoint: first.receiver.URL + tracesPath, SkippedSteps: 5})
 }
 
-func TestMarkStopsAtAGap(t *testing.T) {
+func TestEndedProcessesAreForgotten(t *testing.T) {
+	r := start(t)
+	for id := range record.ProcessID(50) {
+		f := leak()
+		f.Process = id
+		next := report(steps(1, 3), f)
+		next.Processes[0].ID, next.Processes[0].Ending = id, record.Exited
+		r.after(time.Second, next)
+		r.after(time.Second, next)
+	}
+	equal(t, "finding spans", len(r.delivered().Named("finding")), 50)
+	equal(t, "marks", len(r.Sent()), 50)
+	r.after(time.Second, new(diagnose.Report))
+	equal(t, "tracks, marks and traces", []int{len(r.tracks), len(r.sender.marks), len(r.sender.traces)}, []int{0, 0, 0})
+}
+
+func TestGapsAreFilledLater(t *testing.T) {
 	r := start(t)
 	r.after(0, report(steps(1, 2)))
-	r.after(blockPeriod, report(steps(5, 6)))
-	spans, _ := r.finish(report(steps(6, 7)))
-	equal(t, "steps", numbers(spans.Named("step")), []int64{1, 2, 5, 6, 7})
-	equal(t, "mark", r.Sent()[0].Through, at(2))
+	r.after(blockPeriod, report(steps(5, 6), leak()))
+	r.after(blockPeriod, report(steps(6, 7), leak()))
+	spans, _ := r.finish(report(steps(9, 10), leak()))
+	equal(t, "steps", numbers(spans.Named("step")), []int64{1, 2, 5, 6, 7, 9, 10})
+	equal(t, "dropped", r.Counts().Dropped, 3*spansPerStep)
+
+	marks := r.Sent()
+	filler := newRig(t, r.receiver, marks...)
+	spans, stats := filler.finish(report(steps(1, 10), leak()))
+	equal(t, "steps", numbers(spans.Named("step")), []int64{1, 2, 5, 6, 7, 9, 10, 3, 4, 8})
+	equal(t, "skipped", stats.SkippedSteps, 7)
+	equal(t, "finding spans", len(spans.Named("finding")), 1)
+
+	_, stats = newRig(t, r.receiver, append(marks, filler.Sent()...)...).finish(report(steps(1, 10), leak()))
+	equal(t, "spans of a third export", stats.Spans, 0)
 	equal(t, "warnings", len(r.warnings), 1)
 }

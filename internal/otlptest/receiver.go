@@ -4,13 +4,10 @@ package otlptest
 import (
 	"compress/gzip"
 	"context"
-	"encoding/pem"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"sync"
@@ -71,22 +68,6 @@ func Start(t testing.TB, protocol string) *Receiver {
 	t.Cleanup(server.Close)
 	r.URL = server.URL
 	return r
-}
-
-// StartTLS is Start with TLS. It also returns a file with the certificate to trust.
-func StartTLS(t testing.TB, protocol string) (r *Receiver, certificate string) {
-	t.Helper()
-	r = &Receiver{Protocol: protocol}
-	server := httptest.NewUnstartedServer(r.handler(t))
-	server.EnableHTTP2 = true
-	server.StartTLS()
-	t.Cleanup(server.Close)
-	r.URL = server.URL
-
-	certificate = filepath.Join(t.TempDir(), "certificate.pem")
-	block := &pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}
-	check(t, os.WriteFile(certificate, pem.EncodeToMemory(block), 0o600))
-	return r, certificate
 }
 
 // Dead returns a URL that refuses connections. Its port is held until the test

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -27,6 +28,9 @@ func wantVerdict(t *testing.T, spans otlptest.Spans, tr *trace) {
 		if span.Name != f.Phase && span.Name != "finding" {
 			t.Errorf("the innocent span %s has error status", span.Name)
 		}
+	}
+	if len(spans.Named("finding").Errors()) == 0 {
+		t.Error("no finding span has error status")
 	}
 
 	step := spans.Named("step")[steps-1].Attributes
@@ -100,6 +104,34 @@ func TestVerdictComesWhileJobRuns(t *testing.T) {
 	if n := strings.Count(tracer.stderr.String(), "leak of"); n != 1 {
 		t.Errorf("the finding was announced %d times", n)
 	}
+}
+
+func TestSpansHaveALateIdentity(t *testing.T) {
+	testenv.NeedRoot(t)
+	const (
+		submitter = "4bf92f3577b34da6a3ce929d0e0e4736"
+		script    = `import os, runpy, sys
+os.environ.update(RANK="3", SLURM_JOB_ID="47", SLURM_CLUSTER_NAME="east", SLURM_JOB_NAME="gpt", TRACEPARENT=sys.argv.pop())
+runpy.run_path(sys.argv.pop(1), run_name="__main__")`
+	)
+	receiver := otlptest.Start(t, "grpc")
+	setenv(t, receiver.Env()...)
+	example := filepath.Join(testenv.Root(t), "examples/leak_stdlib.py")
+	job := start(t, exec.Command(testenv.Python(t, "3.13"), "-c", script, example, "--steps", "1000", "00-"+submitter+"-00f067aa0ba902b7-01"))
+	tracer := attach(t, job, filepath.Join(t.TempDir(), "job.db"))
+
+	found := func(spans otlptest.Spans) otlptest.Spans {
+		return spans.Where(func(s otlptest.Span) bool { return s.Attributes["memphase.job"] == "slurm/east/47" })
+	}
+	spans := found(receiver.Await(t, func(spans otlptest.Spans) bool { return len(found(spans).Named("transform").Errors()) > 0 }))
+	if s := spans.Errors()[0]; s.Attributes["memphase.rank"] != int64(3) || s.Resource["service.name"] != "gpt" {
+		t.Errorf("the leaking span has %v of %v", s.Attributes, s.Resource)
+	}
+	if links := spans.Named("steps")[0].Links; !slices.Contains(links, submitter) {
+		t.Errorf("the root links to %v", links)
+	}
+	tracer.signal(os.Interrupt)
+	tracer.wantStatus(0)
 }
 
 // What a dead endpoint missed is sent later, to a real Jaeger.

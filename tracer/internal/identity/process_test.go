@@ -129,7 +129,7 @@ func TestLateVariables(t *testing.T) {
 	puppet := startPython(t, "")
 	p := look(puppet.pid)
 	wantRank(t, p, record.NoRank, false)
-	if !p.Unsettled() || p.Job != "" || p.UID != os.Getuid() || p.InnerPID != 0 {
+	if !p.Unsettled() || p.Job != p.Allocation || p.UID != os.Getuid() || p.InnerPID != 0 {
 		t.Errorf("at first it is %+v", p.Description)
 	}
 
@@ -137,7 +137,7 @@ func TestLateVariables(t *testing.T) {
 	puppet.do(`os.environ.update(RANK="3", WORLD_SIZE="8", MASTER_ADDR="n1", MASTER_PORT="29500")`)
 	p.Refresh()
 	wantRank(t, p, 3, false)
-	if p.Unsettled() || p.Job != "torch/n1:29500" || p.JobName != "obey.py" || p.WorldSize != 8 || p.RankFrom != "RANK" {
+	if p.Unsettled() || !strings.HasSuffix(p.Job, "torch/n1:29500") || p.JobName != "obey.py" || p.WorldSize != 8 || p.RankFrom != "RANK" {
 		t.Errorf("in the end it is %+v", p.Description)
 	}
 }
@@ -156,7 +156,7 @@ func TestSetproctitle(t *testing.T) {
 	}
 	for _, title := range []string{"ray::Policy.__init__", "ray::Policy", "ray::Policy.train", "ray::IDLE"} {
 		puppet.do(fmt.Sprintf("setproctitle(%q)", title))
-		if p.Refresh(); p.Name != "ray::Policy" || p.Role != "Policy" || p.Job != "ray/02000000" {
+		if p.Refresh(); p.Name != "ray::Policy" || p.Role != "Policy" || !strings.HasSuffix(p.Job, "ray/02000000") {
 			t.Errorf("as %s it is %+v", title, p.Description)
 		}
 	}
