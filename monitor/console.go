@@ -24,6 +24,8 @@ func (c console) say(format string, args ...any) {
 	fmt.Fprintln(c.out, "memphase: "+printable.String(fmt.Sprintf(format, args...)))
 }
 
+func (c console) warn(err error) { c.say("%v", err) }
+
 func (c console) summarize(report *diagnose.Report) {
 	// One write, as the node finishes jobs side by side.
 	out := bytes.NewBufferString("\n")

@@ -27,7 +27,8 @@ type job struct {
 	// store is nil if the recording could not be created.
 	store *store
 	// spans is nil unless the user asked for them.
-	spans *otlp.Exporter
+	spans       *otlp.Exporter
+	spansClosed func()
 	// announced holds, by key, the headlines of the findings that the user has heard of.
 	announced map[string]string
 }
@@ -61,8 +62,10 @@ func (s *session) addJob(description record.Job, store *store, sent []record.Sen
 	}
 	if otlp.Configured(s.Endpoint) {
 		var err error
-		if j.spans, err = otlp.New(otlp.Config{Endpoint: s.Endpoint, Sent: sent, Warn: func(err error) { s.say("%v", err) }}); err != nil {
+		if j.spans, err = otlp.New(otlp.Config{Endpoint: s.Endpoint, Sent: sent, Warn: s.warn}); err != nil {
 			s.say("no spans will be sent: %v", err)
+		} else {
+			j.spansClosed = s.meter.count(j.spans)
 		}
 	}
 	s.jobs = append(s.jobs, j)
@@ -120,7 +123,7 @@ func (j *job) report() *diagnose.Report {
 }
 
 // publish passes on all that was added since the last call.
-func (j *job) publish() {
+func (j *job) publish() *diagnose.Report {
 	report := j.report()
 	j.announce(report)
 	if j.spans != nil {
@@ -129,8 +132,8 @@ func (j *job) publish() {
 	if j.store != nil {
 		j.store.flush(j.sent())
 	}
-
 	j.forgetEnded(report)
+	return report
 }
 
 // forgetEnded keeps, of the processes that are long gone, the latest that the
@@ -208,6 +211,7 @@ func (j *job) finish() error {
 	if j.spans != nil {
 		j.spans.Update(report, true)
 		stats, exportErr = j.spans.Close(context.Background())
+		j.spansClosed()
 	}
 	switch {
 	case j.store == nil:

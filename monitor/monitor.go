@@ -3,6 +3,7 @@
 package monitor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,10 +12,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/exporter/metrics"
 	"github.com/memphase/memphase/exporter/otlp"
 	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
@@ -51,7 +55,7 @@ type Settings struct {
 
 // Check returns what is wrong with the settings themselves.
 func (s *Settings) Check() error {
-	if err := s.CheckRules(); err != nil || !otlp.Configured(s.Endpoint) {
+	if err := cmp.Or(s.CheckRules(), metrics.Check(s.Endpoint, s.Listen)); err != nil || !otlp.Configured(s.Endpoint) {
 		return err
 	}
 	return otlp.CheckEndpoint(s.Endpoint)
@@ -83,8 +87,11 @@ type session struct {
 	rules  *phase.Rules
 	tracer *tracer.Tracer
 	jobs   []*job
-	// incomplete counts the recordings of a node that lack something.
+	meter  *meter
+	// incomplete counts a node's finished recordings that lack something, and
+	// shelved is the size of all those that are finished.
 	incomplete atomic.Int64
+	shelved    int64
 }
 
 // with calls run with a tracer that traces nothing yet, and gives processes IDs above after.
@@ -100,7 +107,14 @@ func (m *Monitor) with(after record.ProcessID, run func(*session) error) error {
 		return err
 	}
 	s := &session{Monitor: m, console: console{m.Log}, rules: rules, tracer: t}
+	if s.meter, err = newMeter(m, s.console); err != nil {
+		return errors.Join(err, t.Close())
+	}
 	errs := []error{run(s)}
+	// A dead back end is waited for only once.
+	var closing sync.WaitGroup
+	closing.Go(s.meter.close)
+	defer closing.Wait()
 	// The probes are on their way out by now, which on older kernels takes seconds.
 	for _, j := range s.jobs {
 		errs = append(errs, j.finish())
@@ -236,9 +250,17 @@ func (s *session) loop(ctx context.Context, route router, more func() bool) erro
 func (s *session) drain(from func() ([]record.Update, error), route router) error {
 	updates, err := from()
 	route(updates)
-	for _, j := range s.jobs {
-		j.publish()
+	reports := make([]*diagnose.Report, len(s.jobs))
+	own := metrics.Own{RecordingBytes: s.shelved, IncompleteRecordings: int(s.incomplete.Load())}
+	for i, j := range s.jobs {
+		if reports[i] = j.publish(); j.store == nil {
+			continue
+		}
+		if own.RecordingBytes += j.store.writer.Size(); j.store.failure != nil {
+			own.IncompleteRecordings++
+		}
 	}
+	s.meter.update(reports, own)
 	return err
 }
 

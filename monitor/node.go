@@ -38,6 +38,7 @@ func (m *Monitor) Node(ctx context.Context, selector tracer.Selector, maxDisk in
 		err := s.loop(ctx, n.route, func() bool {
 			n.retire((*job).ended)
 			folder.keepWithinLimit()
+			s.shelved = folder.size((*dossier).finished)
 			return true
 		})
 		n.retire(func(*job) bool { return true })
@@ -174,7 +175,7 @@ func (n *node) retire(over func(*job) bool) {
 		n.finishing.Go(func() {
 			defer d.closing.Store(false)
 			if err := j.finish(); err != nil {
-				n.say("%v", err)
+				n.warn(err)
 				n.incomplete.Add(1)
 			}
 		})

@@ -43,7 +43,7 @@ func (a *archive) keepWithinLimit() {
 	}
 
 	// Some room stays free for what is written until the next look.
-	excess := a.size() - a.limit/10*9
+	excess := a.size(func(*dossier) bool { return true }) - a.limit/10*9
 	slices.SortFunc(finished, func(a, b *dossier) int { return a.modified.Compare(b.modified) })
 	for i, d := range finished {
 		if excess <= 0 && len(finished)-i <= maxRecordings {
@@ -74,9 +74,11 @@ func (d *dossier) measure() bool {
 	return true
 }
 
-func (a *archive) size() (sum int64) {
+func (a *archive) size(counts func(*dossier) bool) (sum int64) {
 	for _, d := range a.dossiers {
-		sum += d.size
+		if counts(d) {
+			sum += d.size
+		}
 	}
 	return sum
 }

@@ -3,7 +3,9 @@ package monitor
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/memphase/memphase/record"
@@ -23,6 +25,7 @@ type store struct {
 
 	backlog []record.Update
 	size    int
+	marks   map[record.ProcessID]record.Sent
 	// failure is why the last write failed.
 	failure error
 	retryAt time.Time
@@ -62,8 +65,23 @@ func (s *store) add(update record.Update) {
 	}
 }
 
-func (s *store) flush(sent []record.Sent) {
-	if s.abandoned || time.Now().Before(s.retryAt) {
+// pendingMarks adds to the marks that are yet to be written, and returns them all.
+func (s *store) pendingMarks(moved []record.Sent) []record.Sent {
+	for _, mark := range moved {
+		if s.marks == nil {
+			s.marks = make(map[record.ProcessID]record.Sent)
+		}
+		s.marks[mark.Process] = mark
+	}
+	return slices.Collect(maps.Values(s.marks))
+}
+
+func (s *store) flush(moved []record.Sent) {
+	if s.abandoned {
+		return
+	}
+	sent := s.pendingMarks(moved)
+	if time.Now().Before(s.retryAt) {
 		return
 	}
 	err := s.writer.Write(s.backlog, sent)
@@ -77,13 +95,13 @@ func (s *store) flush(sent []record.Sent) {
 		s.retryAt = time.Now().Add(retryPeriod)
 		return
 	}
-	s.backlog, s.size = nil, 0
+	s.backlog, s.size, s.marks = nil, 0, nil
 }
 
 // close returns an error if the recording lacks anything.
-func (s *store) close(sent []record.Sent) error {
+func (s *store) close(moved []record.Sent) error {
 	if !s.abandoned {
-		s.failure = s.writer.Write(s.backlog, sent)
+		s.failure = s.writer.Write(s.backlog, s.pendingMarks(moved))
 	}
 	if s.failure != nil {
 		// With no end time, readers know that there was more.

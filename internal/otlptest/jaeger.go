@@ -82,7 +82,16 @@ func freePorts(t testing.TB, n int) (addresses []string) {
 // Jaeger's own UI gets them. Jaeger stores spans some time after it takes them.
 func (j *Jaeger) Await(t testing.TB, service string, enough func(Spans) bool) Spans {
 	t.Helper()
+	return j.Search(t, service, nil, enough)
+}
+
+// Search is Await for the traces in which some span has all the tags.
+func (j *Jaeger) Search(t testing.TB, service string, tags map[string]string, enough func(Spans) bool) Spans {
+	t.Helper()
 	query := url.Values{"service": {service}, "start": {"1"}, "limit": {"10000"}}
+	for key, value := range tags {
+		query.Add("tag", key+":"+value)
+	}
 	var spans Spans
 	await(t, func() bool {
 		response, err := http.Get(j.UI + "/api/traces?" + query.Encode())
