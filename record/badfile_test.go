@@ -56,6 +56,7 @@ func TestBadFiles(t *testing.T) {
 		{"not a memphase recording", holding([]byte("import torch\n")), false},
 		{"truncated", holding(good[:50]), false},
 		{"truncated", holding(good[:len(good)-pageSize]), false},
+		{"cannot be undone", holding(append(bytes.Clone(good), "\x00\x00\x00\x00\x00\x00\x10\x00"+undoMagic...)), false},
 		{"another program's", after("PRAGMA application_id = 0"), false},
 		{"upgrade memphase", after("PRAGMA user_version = 2"), false},
 		{"damaged", holding(append(good[:pageSize:pageSize], make([]byte, len(good))...)), true},
@@ -78,6 +79,10 @@ func TestBadFiles(t *testing.T) {
 			_, err := Read("bad")
 			wantError(t, err, test.want)
 			if !test.inside {
+				_, _, err = Append("bad")
+				wantError(t, err, test.want)
+				_, err = ReadHead("bad")
+				wantError(t, err, test.want)
 				wantError(t, MarkSent("bad", []Sent{{}}), test.want)
 			}
 		})

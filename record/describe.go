@@ -52,19 +52,19 @@ func (w *Writer) writeProcess(tx *transaction, p *Process, unsettled []Change, b
 	if replace("coverage", maps.Equal(d.coverage, p.Coverage)) {
 		d.coverage = maps.Clone(p.Coverage)
 		for layer, degree := range p.Coverage {
-			tx.insert("coverage", id, layer, degree)
+			tx.exec("INSERT INTO coverage VALUES (?, ?, ?)", id, layer, degree)
 		}
 	}
 	if replace("notes", slices.Equal(d.notes, p.Notes)) {
 		d.notes = slices.Clone(p.Notes)
 		for _, note := range p.Notes {
-			tx.insert("notes", id, note)
+			tx.exec("INSERT INTO notes VALUES (?, ?)", id, note)
 		}
 	}
 	if replace("losses", maps.Equal(d.lost, p.Lost)) {
 		d.lost = maps.Clone(p.Lost)
 		for loss, n := range p.Lost {
-			tx.insert("losses", id, loss, n)
+			tx.exec("INSERT INTO losses VALUES (?, ?, ?)", id, loss, n)
 		}
 	}
 	if replace("unsettled", slices.Equal(d.unsettled, unsettled)) {

@@ -109,5 +109,4 @@ func TestLeakWithNoLoopOutlivesTrimming(t *testing.T) {
 	if f := report.Findings; len(f) != 1 || f[0].BytesPerStep != 3*mib {
 		t.Errorf("findings are %+v", f)
 	}
-	t.Logf("%+v", report.Processes[0].Timeline.Steps[0].Usage)
 }

@@ -26,6 +26,17 @@ func TestMain(m *testing.M) {
 		}
 		panic(err)
 	}
+	if path := os.Getenv("RECORD_TEST_TRIM"); path != "" {
+		w, err := Create(path, testJob)
+		for n := 0; err == nil; n++ {
+			// The file grows and shrinks in turn.
+			w.Limit(int64(n / 4 % 2))
+			if err = w.Write(beat(n), nil); err == nil {
+				_, err = fmt.Println(n)
+			}
+		}
+		panic(err)
+	}
 	if path := os.Getenv("RECORD_TEST_READ"); path != "" {
 		const nobody = 65534
 		if err := syscall.Setuid(nobody); err != nil && os.Getuid() == 0 {
@@ -99,22 +110,26 @@ func TestStoppedReaderHoldsNothingUp(t *testing.T) {
 	}
 }
 
+// killWriter kills a helper after some commits, and returns how many it had made by then.
+func killWriter(t *testing.T, variable, path string, after int, inside bool) (committed int) {
+	cmd := helper(t, variable, path)
+	stdout, err := cmd.StdoutPipe()
+	must(t, err)
+	must(t, cmd.Start())
+	for lines := bufio.NewScanner(stdout); lines.Scan(); {
+		if committed++; committed == after {
+			awaitCommit(t, path, inside)
+			must(t, cmd.Process.Kill())
+		}
+	}
+	wantError(t, cmd.Wait(), "killed")
+	return committed
+}
+
 func TestKilledWriter(t *testing.T) {
 	for round := range 12 {
 		path := filepath.Join(t.TempDir(), "job")
-		cmd := helper(t, "RECORD_TEST_WRITE", path)
-		stdout, err := cmd.StdoutPipe()
-		must(t, err)
-		must(t, cmd.Start())
-		committed := 0
-		for lines := bufio.NewScanner(stdout); lines.Scan(); {
-			if committed++; committed == round+1 {
-				awaitCommit(t, path, round%2 == 0)
-				must(t, cmd.Process.Kill())
-			}
-		}
-		wantError(t, cmd.Wait(), "killed")
-
+		committed := killWriter(t, "RECORD_TEST_WRITE", path, round+1, round%2 == 0)
 		for _, path := range []string{copyAlone(t, path), path} {
 			n := ticksIn(t, mustRead(t, path))
 			must(t, MarkSent(path, []Sent{{Process: 1}}))
@@ -123,6 +138,33 @@ func TestKilledWriter(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestKilledWhileTrimming(t *testing.T) {
+	for round := range 4 {
+		path := filepath.Join(t.TempDir(), "job")
+		committed := killWriter(t, "RECORD_TEST_TRIM", path, 4+round, round != 3)
+		for _, path := range []string{copyAlone(t, path), path} {
+			if n := beatsIn(t, mustRead(t, path)); n < committed {
+				t.Errorf("committed %d beats, and read %d", committed, n)
+			} else {
+				wantToGoOn(t, path, n)
+			}
+		}
+	}
+}
+
+func wantToGoOn(t *testing.T, path string, beats int) {
+	t.Helper()
+	w, _, err := Append(path)
+	must(t, err)
+	w.Limit(1)
+	writeBeats(t, w, beats, beats+1)
+	must(t, w.Close(epoch))
+	if n := beatsIn(t, mustRead(t, path)); n != beats+1 {
+		t.Errorf("one more than %d beats is %d", beats, n)
+	}
+	wantSound(t, path)
 }
 
 // awaitCommit spins until the writer is inside a commit, or outside one.
@@ -143,13 +185,18 @@ func awaitCommit(t *testing.T, path string, inside bool) {
 func tornFiles(t *testing.T) [][]byte {
 	w, path := create(t, t.TempDir())
 	must(t, w.Write(tick(0), nil))
+	return tear(t, w, path, func(tx *transaction) { w.writeUpdates(tx, tick(1)) })
+}
+
+// tear makes a commit, and returns the file as it is after each page of that.
+func tear(t *testing.T, w *Writer, path string, fill func(*transaction)) [][]byte {
 	before, err := os.ReadFile(path)
 	must(t, err)
 
 	// A second name keeps the journal from going away with the commit.
 	journal := filepath.Join(t.TempDir(), "kept")
 	must(t, w.store.update(func(tx *transaction) {
-		w.writeUpdates(tx, tick(1))
+		fill(tx)
 		must(t, os.Link(journalPath(path), journalPath(journal)))
 	}))
 	after, err := os.ReadFile(path)
@@ -190,6 +237,29 @@ func TestTornCommit(t *testing.T) {
 	}
 }
 
+func TestTornTrim(t *testing.T) {
+	w, path := create(t, t.TempDir())
+	const beats = 8
+	writeBeats(t, w, 0, beats)
+	before := w.Size()
+	w.Limit(1)
+	torn := tear(t, w, path, func(tx *transaction) { w.trim(tx, trimSlice) })
+	if w.Size() >= before {
+		t.Fatal("the commit did not shrink the file")
+	}
+	for i := len(torn) - 1; i >= 0; i -= 8 {
+		t.Run(fmt.Sprint(i), func(t *testing.T) {
+			t.Parallel()
+			path := filepath.Join(t.TempDir(), "torn")
+			must(t, os.WriteFile(path, torn[i], 0o600))
+			if rec := mustRead(t, path); beatsIn(t, rec) != beats || rec.Processes[0].Process.Late {
+				t.Error("the trim was not undone")
+			}
+			wantToGoOn(t, path, beats)
+		})
+	}
+}
+
 func TestReadOnlyReader(t *testing.T) {
 	dir := t.TempDir()
 	w, growing := create(t, dir)
@@ -208,14 +278,38 @@ func TestReadOnlyReader(t *testing.T) {
 	}
 }
 
-func TestFullDisk(t *testing.T) {
+func smallDisk(t *testing.T, size string) string {
 	dir := t.TempDir()
-	if err := syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=512k"); errors.Is(err, syscall.EPERM) {
+	if err := syscall.Mount("tmpfs", dir, "tmpfs", 0, "size="+size); errors.Is(err, syscall.EPERM) {
 		testenv.Missing(t, "mounting a tmpfs needs root")
 	} else {
 		must(t, err)
 	}
 	t.Cleanup(func() { must(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
+	return dir
+}
+
+func TestLimitMakesRoomForBacklog(t *testing.T) {
+	w, path := create(t, smallDisk(t, "2m"))
+	const written, waiting = 100, 65
+	writeBeats(t, w, 0, written)
+	backlog := beatRange(written, written+waiting)
+	if err := w.Write(backlog, nil); !errors.Is(err, syscall.ENOSPC) {
+		t.Fatalf("beside %d bytes, the backlog gives %v", w.Size(), err)
+	}
+	w.Limit(smallLimit)
+	for size := w.Size(); w.Write(backlog, nil) != nil; size = w.Size() {
+		if w.Size() >= size {
+			t.Fatalf("the file stays at %d bytes", size)
+		}
+	}
+	if n := beatsIn(t, mustRead(t, path)); n != written+waiting {
+		t.Errorf("read %d beats", n)
+	}
+}
+
+func TestFullDisk(t *testing.T) {
+	dir := smallDisk(t, "512k")
 	w, path := create(t, dir)
 
 	// Room comes a page at a time, so each stage of a commit runs out of it.

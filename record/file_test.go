@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
-	"slices"
 	"testing"
 	"time"
 
@@ -209,52 +208,5 @@ func TestMarkSent(t *testing.T) {
 	must(t, MarkSent(link, want[1:]))
 	if diff := cmp.Diff(want, mustRead(t, path).Sent); diff != "" {
 		t.Error(diff)
-	}
-}
-
-// load makes a second's worth of a job with deep stacks that share their outer frames.
-func load(intervals, stacks int) []Update {
-	function := &Function{File: "module.py", Name: "Module.forward"}
-	u := Update{Process: Process{ID: 1}, Intervals: make([]Interval, intervals)}
-	all := make([]*Stack, stacks)
-	for i := range all {
-		all[i] = &Stack{Frames: slices.Repeat([]Frame{{function, 1, 1}}, 256)}
-		all[i].Frames[0].Line, all[i].Frames[2].Line = i, i/16
-	}
-	for i := range u.Intervals {
-		u.Intervals[i] = Interval{Start: epoch, Thread: 4007, Stack: all[i%stacks],
-			Usage: []Usage{{gpu, 1 << 26, 1 << 26, 1 << 35, 1 << 34}, {host, 1 << 12, 0, 1 << 30, 1 << 30}}}
-	}
-	return []Update{u}
-}
-
-func BenchmarkWrite(b *testing.B) {
-	for _, intervals := range []int{200, 10_000} {
-		b.Run(fmt.Sprint("intervals=", intervals), func(b *testing.B) {
-			w, path := create(b, b.TempDir())
-			updates := load(intervals, 200)
-			for b.Loop() {
-				must(b, w.Write(updates, nil))
-			}
-			info, err := os.Stat(path)
-			must(b, err)
-			b.ReportMetric(float64(info.Size())/float64(b.N*intervals), "B/interval")
-		})
-	}
-}
-
-func BenchmarkWriteNewStacks(b *testing.B) {
-	updates := load(50_000, 50_000)
-	for b.Loop() {
-		w, _ := create(b, b.TempDir())
-		must(b, w.Write(updates, nil))
-	}
-}
-
-func BenchmarkRead(b *testing.B) {
-	w, path := create(b, b.TempDir())
-	must(b, w.Write(load(100_000, 200), nil))
-	for b.Loop() {
-		mustRead(b, path)
 	}
 }

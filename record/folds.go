@@ -10,18 +10,14 @@ import (
 // readFolds comes last. Whatever was trimmed while the logs were read is in the
 // folds by now, and takes the place of those of its rows that were read in time.
 func (r *reader) readFolds() error {
-	var states []extract
 	var trimmed rows
-	start, err := r.viewStart(func(db *sql.DB) (err error) {
-		if states, err = loadAll(db, foldedStateTables, "true"); err != nil {
-			return err
-		}
+	start, err := r.viewStart(func(db *sql.DB) error {
 		return trimmed.load(db, 1, "SELECT id FROM processes WHERE trimmed_ns NOT NULL")
 	})
 	if err != nil || start == (cut{}) {
 		return err
 	}
-	if err := r.replaceStates(&start, states); err != nil {
+	if err := r.readStates(&start); err != nil {
 		return err
 	}
 
@@ -56,8 +52,9 @@ func (r *reader) viewStart(look func(*sql.DB) error) (start cut, err error) {
 	return start, err
 }
 
-// replaceStates puts folded readings and shared files in the place of those up to a cut.
-func (r *reader) replaceStates(start *cut, states []extract) error {
+// readStates puts folded readings and shared files in the place of those up to a
+// cut. One that is replaced meanwhile is so by a later row, which has been read.
+func (r *reader) readStates(start *cut) error {
 	later := make(map[*draft]History)
 	for _, h := range r.histories {
 		later[h] = History{
@@ -66,8 +63,13 @@ func (r *reader) replaceStates(start *cut, states []extract) error {
 		}
 		h.Readings, h.SharedFiles = nil, nil
 	}
-	if err := r.decodeAll(states); err != nil {
-		return err
+	for l, t := range foldedStateTables {
+		err := r.readSparse(t.name, "id", start[l], func(db *sql.DB, where string, args ...any) ([]extract, error) {
+			return loadAll(db, []table{t}, where, args...)
+		})
+		if err != nil {
+			return err
+		}
 	}
 	for h, rest := range later {
 		h.Readings, h.SharedFiles = append(h.Readings, rest.Readings...), append(h.SharedFiles, rest.SharedFiles...)

@@ -3,15 +3,16 @@ package record
 import (
 	"database/sql"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 )
 
-// So many rows of a table, or ended processes, are read in one view: few enough
-// to fit between two commits.
+// So many small rows, or processes or shared files, are read in one view: few
+// enough to fit between two commits.
 const (
-	viewRows      = 2048
-	viewProcesses = 256
+	viewRows    = 2048
+	viewEntries = 256
 )
 
 // Read returns a recording as it was after one of its commits, the latest when
@@ -106,8 +107,8 @@ func (r *reader) readHead(depth depth) error {
 		if err := r.end.loadEnd(db); err != nil {
 			return err
 		}
-		older = r.end[endingLog] - viewProcesses
-		latest, err = loadProcesses(db, depth, "ended IS NULL OR ended > ?", older)
+		older = r.end[endingLog] - viewEntries
+		latest, err = depth.loadProcesses(db, "ended IS NULL OR ended > ?", older)
 		return err
 	})
 	if err != nil {
@@ -124,30 +125,30 @@ func (r *reader) readHead(depth depth) error {
 			return err
 		}
 	}
-	if err := r.readEnded(depth, older); err != nil {
+	if err := r.readSparse("processes", "ended", older, depth.loadProcesses); err != nil {
 		return err
 	}
 	return r.decodeAll(latest)
 }
 
-// readEnded reads the processes that are still there, up to some ending.
-func (r *reader) readEnded(depth depth, last int64) error {
+// readSparse reads, viewEntries at a time, the rows of a table that are still
+// there, up to some value of an indexed column. load gets the condition for each lot.
+func (r *reader) readSparse(table, column string, last int64, load func(db *sql.DB, where string, args ...any) ([]extract, error)) error {
 	for done := int64(0); done < last; {
 		var some []extract
 		var upTo int64
 		err := r.view(func(db *sql.DB) (err error) {
-			const nth = "SELECT min(?3, ifnull((SELECT ended FROM processes WHERE ended > ?1 ORDER BY ended LIMIT 1 OFFSET ?2), ?3))"
-			if err := db.QueryRow(nth, done, viewProcesses, last).Scan(&upTo); err != nil {
+			if err := db.QueryRow(selectLotEnd(table, column), done, viewEntries, last).Scan(&upTo); err != nil {
 				return queryError(err)
 			}
-			some, err = loadProcesses(db, depth, "ended > ? AND ended <= ?", done, upTo)
+			some, err = load(db, column+" > ? AND "+column+" <= ?", done, upTo)
 			return err
 		})
 		if err != nil {
 			return err
 		}
 		if upTo <= done {
-			return damaged("the index of processes is out of order")
+			return damaged("table %s is out of order", table)
 		}
 		if err := r.decodeAll(some); err != nil {
 			return err
@@ -157,7 +158,12 @@ func (r *reader) readEnded(depth depth, last int64) error {
 	return nil
 }
 
-func loadProcesses(db *sql.DB, depth depth, where string, args ...any) ([]extract, error) {
+// selectLotEnd finds the value that ends ?2 rows after the value ?1, or ?3 if that is less.
+func selectLotEnd(table, column string) string {
+	return fmt.Sprintf("SELECT min(?3, ifnull((SELECT %[2]s FROM %[1]s WHERE %[2]s > ?1 ORDER BY %[2]s LIMIT 1 OFFSET ?2 - 1), ?3))", table, column)
+}
+
+func (d depth) loadProcesses(db *sql.DB, where string, args ...any) ([]extract, error) {
 	// Without the hint, SQLite would rather scan all in the order that is wanted.
 	chosen := " FROM processes INDEXED BY processes_by_ending WHERE " + where
 	processes, err := processTable.load(db, "rowid IN (SELECT rowid"+chosen+")", args...)
@@ -165,7 +171,7 @@ func loadProcesses(db *sql.DB, depth depth, where string, args ...any) ([]extrac
 		return nil, err
 	}
 	tables := descriptionTables
-	if depth == withUnsettled {
+	if d == withUnsettled {
 		tables = append(slices.Clip(tables), unsettledTable)
 	}
 	parts, err := loadAll(db, tables, "process IN (SELECT id"+chosen+")", args...)

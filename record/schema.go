@@ -151,36 +151,8 @@ CREATE TABLE calls (
 	failed   INT NOT NULL,
 	time_ns  INT NOT NULL
 );
-CREATE TABLE readings (
-	id      INTEGER PRIMARY KEY,
-	process INT NOT NULL REFERENCES processes (id),
-	time_ns INT,
-	scope   TEXT NOT NULL,
-	subject TEXT NOT NULL,
-	device  INT NOT NULL, -- or -1
-	total   INT NOT NULL, -- or -1
-	lines   TEXT NOT NULL, -- a JSON object of numbers, as is figures
-	figures TEXT NOT NULL,
-	note    TEXT NOT NULL
-);
-CREATE TABLE shared_files ( -- of the rows of one file, the latest time wins
-	id             INTEGER PRIMARY KEY,
-	process        INT NOT NULL REFERENCES processes (id),
-	file           INT NOT NULL,
-	time_ns        INT,
-	inode          INT NOT NULL,
-	name           TEXT NOT NULL,
-	size           INT NOT NULL,
-	creator        INT NOT NULL, -- a PID, or 0
-	stack          INT,
-	mappers        TEXT NOT NULL, -- a JSON list of PIDs, as is holders
-	holders        TEXT NOT NULL,
-	named          INT NOT NULL,
-	gone           INT NOT NULL,
-	unlink         TEXT NOT NULL, -- a JSON object or null, as is failed_unlink
-	failed_unlink  TEXT NOT NULL,
-	failed_unlinks INT NOT NULL
-);
+CREATE TABLE readings ` + readingSchema + `;
+CREATE TABLE shared_files ` + sharedFileSchema + `;
 
 CREATE TABLE cuts ( -- the last ids at points where the file can be trimmed; the first row is where it has been
 	id           INTEGER PRIMARY KEY,
@@ -220,14 +192,46 @@ CREATE TABLE folded_calls (
 	time_ns  INT NOT NULL,
 	UNIQUE (process, function)
 );
-CREATE TABLE folded_readings AS SELECT * FROM readings;
+CREATE TABLE folded_readings ` + readingSchema + `;
 CREATE UNIQUE INDEX folded_readings_by_subject ON folded_readings (process, scope, subject, device);
-CREATE TABLE folded_shared_files AS SELECT * FROM shared_files;
+CREATE TABLE folded_shared_files ` + sharedFileSchema + `;
 CREATE UNIQUE INDEX folded_shared_files_by_file ON folded_shared_files (file, inode);
 CREATE INDEX folded_shared_files_by_process ON folded_shared_files (process);
 CREATE INDEX folded_shared_files_named ON folded_shared_files (creator) WHERE named;
 CREATE INDEX folded_shared_files_gone ON folded_shared_files (id) WHERE gone;
 `
+
+const readingSchema = `(
+	id      INTEGER PRIMARY KEY,
+	process INT NOT NULL REFERENCES processes (id),
+	time_ns INT,
+	scope   TEXT NOT NULL,
+	subject TEXT NOT NULL,
+	device  INT NOT NULL, -- or -1
+	total   INT NOT NULL, -- or -1
+	lines   TEXT NOT NULL, -- a JSON object of numbers, as is figures
+	figures TEXT NOT NULL,
+	note    TEXT NOT NULL
+)`
+
+const sharedFileSchema = `( -- of the rows of one file, the latest time wins
+	id             INTEGER PRIMARY KEY,
+	process        INT NOT NULL REFERENCES processes (id),
+	file           INT NOT NULL,
+	time_ns        INT,
+	inode          INT NOT NULL,
+	name           TEXT NOT NULL,
+	size           INT NOT NULL,
+	creator        INT NOT NULL, -- a PID, or 0
+	stack          INT,
+	mappers        TEXT NOT NULL, -- a JSON list of PIDs, as is holders
+	holders        TEXT NOT NULL,
+	named          INT NOT NULL,
+	gone           INT NOT NULL,
+	unlink         TEXT NOT NULL, -- a JSON object or null, as is failed_unlink
+	failed_unlink  TEXT NOT NULL,
+	failed_unlinks INT NOT NULL
+)`
 
 // nanos is the stored form of a time.
 func nanos(t time.Time) any {

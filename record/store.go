@@ -75,7 +75,7 @@ func (s *store) repair() error {
 		return err
 	}
 	if journal := findUndo(s.file, st.size); journal != nil {
-		if err := rollBack(s.path, journal); err != nil {
+		if err := rollBack(s.file, s.path, journal); err != nil {
 			return err
 		}
 		if st, err = stampOf(s.file); err != nil {

@@ -51,9 +51,9 @@ var (
 		readingLog:    {"readings", readingColumns, (*decoder).reading},
 		sharedFileLog: {"shared_files", sharedFileColumns, (*decoder).sharedFile},
 	}
-	foldedStateTables = []table{
-		{"folded_readings", readingColumns, (*decoder).reading},
-		{"folded_shared_files", sharedFileColumns, (*decoder).sharedFile},
+	foldedStateTables = map[log]table{
+		readingLog:    {"folded_readings", readingColumns, (*decoder).reading},
+		sharedFileLog: {"folded_shared_files", sharedFileColumns, (*decoder).sharedFile},
 	}
 	foldedSumTables = []table{
 		{"folded_usage", "process, pool, allocated, freed, peak, live", (*decoder).foldedUsage},

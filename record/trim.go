@@ -10,9 +10,11 @@ const (
 	// cutSpacing is about how many bytes lie between two cuts.
 	cutSpacing = 32 << 10
 	// trimSlice is by about how much one commit may shrink the file.
-	trimSlice = 12 * cutSpacing
+	trimSlice = 8 * cutSpacing
 	// keptMishaps bounds the shared files that are remembered after they have gone.
 	keptMishaps = 256
+	// recheckedProcesses is several times as many as can end between two cuts.
+	recheckedProcesses = 128
 )
 
 // Limit makes the recording keep to a size from now on, or to none if that is
@@ -47,9 +49,10 @@ func (w *Writer) offerCut(tx *transaction) {
 	w.lastCut = w.end
 }
 
-// trim drops the oldest rows until the file is within limit, or about budget bytes have gone.
-func trim(tx *transaction, limit, budget int64) {
+// trim drops the oldest rows until the file is within its limit, or about budget bytes have gone.
+func (w *Writer) trim(tx *transaction, budget int64) {
 	tx.flush()
+	limit := w.limit
 	if limit <= 0 || tx.fileSize() <= limit {
 		return
 	}
@@ -61,6 +64,9 @@ func trim(tx *transaction, limit, budget int64) {
 			break
 		}
 		fold(tx, from, to)
+		forgetSharedFiles(tx, from)
+		w.recheckProcesses(tx, from)
+		forgetProcesses(tx, from[endingLog], to[endingLog])
 		budget -= to.size() - from.size()
 	}
 	// Free pages within the limit are left for the next commit to fill.
@@ -107,8 +113,6 @@ func fold(tx *transaction, from, to *cut) {
 		}
 	}
 	tx.exec("DELETE FROM folded_changes WHERE bytes = 0 AND blocks = 0")
-	forgetSharedFiles(tx, from)
-	forgetProcesses(tx, to)
 	tx.exec("DELETE FROM cuts WHERE id = (SELECT min(id) FROM cuts)")
 }
 
@@ -143,21 +147,35 @@ func forgetSharedFiles(tx *transaction, by *cut) {
 		by[sharedFileLog], keptMishaps)
 }
 
-// forgetProcesses drops those that had ended by a cut, unless they describe a
-// shared file that is still kept, or left one behind.
-func forgetProcesses(tx *transaction, by *cut) {
-	const needless = `FROM processes AS p WHERE ended <= ?
+// forgetProcesses drops those whose endings come after one and up to another,
+// unless they describe a shared file that is still kept, or left one behind.
+func forgetProcesses(tx *transaction, after, upTo int64) {
+	if after == upTo {
+		return
+	}
+	const needless = `FROM processes AS p WHERE ended > ? AND ended <= ?
 		AND NOT EXISTS (SELECT 1 FROM folded_shared_files WHERE process = p.id)
 		AND NOT EXISTS (SELECT 1 FROM folded_shared_files WHERE creator = p.pid AND named)`
-	if tx.number("SELECT EXISTS (SELECT 1 "+needless+")", by[endingLog]) != 0 {
+	if tx.number("SELECT EXISTS (SELECT 1 "+needless+")", after, upTo) != 0 {
 		for _, table := range []string{
 			"coverage", "notes", "losses", "unsettled", "sent", "sent_findings",
 			"folded_usage", "folded_changes", "folded_calls", "folded_readings",
 		} {
-			tx.exec("DELETE FROM "+table+" WHERE process IN (SELECT id "+needless+")", by[endingLog])
+			tx.exec("DELETE FROM "+table+" WHERE process IN (SELECT id "+needless+")", after, upTo)
 		}
-		tx.exec("DELETE "+needless, by[endingLog])
+		tx.exec("DELETE "+needless, after, upTo)
 	}
 	// Readers take an ended process that is not marked for one that has gone.
-	tx.exec("UPDATE processes SET trimmed_ns = ifnull(end_ns, 1) WHERE ended <= ? AND trimmed_ns IS NULL", by[endingLog])
+	tx.exec("UPDATE processes SET trimmed_ns = ifnull(end_ns, 1) WHERE ended > ? AND ended <= ? AND trimmed_ns IS NULL", after, upTo)
+}
+
+// recheckProcesses goes round those that were kept for their files, a few at a time.
+func (w *Writer) recheckProcesses(tx *transaction, start *cut) {
+	last := start[endingLog]
+	after := min(w.rechecked, last)
+	w.rechecked = tx.number(selectLotEnd("processes", "ended"), after, recheckedProcesses, last)
+	forgetProcesses(tx, after, w.rechecked)
+	if w.rechecked == last {
+		w.rechecked = 0
+	}
 }

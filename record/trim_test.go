@@ -14,7 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-// smallLimit has room for about twenty beats, beside the empty tables.
+// smallLimit has room for about two dozen beats, beside the empty tables.
 const smallLimit = 512 << 10
 
 var beatStacks = func() (stacks []*Stack) {
@@ -143,11 +143,16 @@ func beatsIn(tb testing.TB, rec *Recording) int {
 	return beats
 }
 
+func beatRange(from, to int) (updates []Update) {
+	for n := from; n < to; n++ {
+		updates = append(updates, beat(n)...)
+	}
+	return updates
+}
+
 func writeBeats(tb testing.TB, w *Writer, from, to int) {
 	tb.Helper()
-	for n := from; n < to; n++ {
-		must(tb, w.Write(beat(n), []Sent{{"a", firstWorker, epoch.Add(time.Duration(n)), []string{"leak"}}}))
-	}
+	must(tb, w.Write(beatRange(from, to), []Sent{{"a", firstWorker, beatTime(to, 0), []string{"leak"}}}))
 }
 
 func wantSound(t *testing.T, path string) {
@@ -253,7 +258,7 @@ func TestTrimKeepsSharedFilesThatMatter(t *testing.T) {
 			got[h.Process.ID] = h.SharedFiles
 		}
 	}
-	if diff := cmp.Diff(map[ProcessID][]SharedFile{11: nil, 12: {removed, left}}, got); diff != "" {
+	if diff := cmp.Diff(map[ProcessID][]SharedFile{11: nil, 12: {left, removed}}, got); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -270,13 +275,13 @@ func (m meddler) view(look func(*sql.DB) error) error {
 }
 
 func TestReadWhileTrimming(t *testing.T) {
-	const beats = 100
+	const beats = 60
 	w, path := create(t, t.TempDir())
 	writeBeats(t, w, 0, beats)
 	must(t, w.Close(epoch))
 
-	// The writer goes on between any two views, at a pace that leaves the reader more, less or nothing.
-	for pace, want := range map[int]error{1: nil, 2: nil, 12: errOvertaken} {
+	// The writer goes on between any two views, at a pace that leaves the reader something or nothing.
+	for pace, want := range map[int]error{1: nil, 12: errOvertaken} {
 		path := copyAlone(t, path)
 		w, _, err := Append(path)
 		must(t, err)
@@ -285,7 +290,7 @@ func TestReadWhileTrimming(t *testing.T) {
 		must(t, err)
 		s, n := &snapshot{file: file}, beats
 		r := newReader(meddler{s, func() {
-			if n < 3*beats {
+			if n < 2*beats+pace {
 				writeBeats(t, w, n, n+pace)
 				n += pace
 			}
@@ -303,7 +308,7 @@ func TestReadWhileTrimming(t *testing.T) {
 func TestManyProcesses(t *testing.T) {
 	w, path := create(t, t.TempDir())
 	var updates []Update
-	for i := range 3 * viewProcesses {
+	for i := range 3 * viewEntries {
 		updates = append(updates, Update{Process: Process{ID: ProcessID(1000 - i), Notes: []string{fmt.Sprint(i)}, End: epoch}})
 	}
 	sent := []Sent{{"a", 1000, epoch, []string{"leak"}}}

@@ -3,7 +3,9 @@ package record
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"syscall"
 )
@@ -60,28 +62,22 @@ func findUndo(file *os.File, size int64) *io.SectionReader {
 }
 
 // rollBack returns the file at path to the state before an unfinished commit.
-func rollBack(path string, journal io.Reader) error {
-	if err := writeFile(journalPath(path), journal); err != nil {
-		return err
-	}
-	db, err := openDB(path, "mode=rw&vfs=unix-none")
+// Unlike SQLite it cuts the undo record off last, so it can be killed too.
+func rollBack(file *os.File, path string, journal *io.SectionReader) error {
+	before, err := newUndone(file, journal)
 	if err != nil {
 		return err
 	}
-	defer db.Close()
-	// Any read makes SQLite play the journal back.
-	_, err = db.Exec("PRAGMA user_version")
-	return err
-}
-
-func writeFile(path string, content io.Reader) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NOFOLLOW, 0o600)
-	if err != nil {
+	if err := before.check(); err != nil {
 		return err
 	}
-	if _, err := io.Copy(file, content); err != nil {
-		_ = file.Close()
+	if err := os.Remove(journalPath(path)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return file.Close()
+	for offset := range before.saved {
+		if _, err := io.Copy(io.NewOffsetWriter(file, offset), io.NewSectionReader(before, offset, pageSize)); err != nil {
+			return err
+		}
+	}
+	return file.Truncate(before.size)
 }

@@ -14,6 +14,8 @@ type Writer struct {
 	path  string
 	store *store
 	limit int64
+	// rechecked is the ending up to which recheckProcesses has come.
+	rechecked int64
 
 	// The rest mirrors the file.
 	ids          *interner
@@ -105,11 +107,11 @@ func (w *Writer) Write(updates []Update, sent []Sent) error {
 		before := w.end.size()
 		w.writeUpdates(tx, updates)
 		w.writeNewMarks(tx, sent)
-		trim(tx, w.limit, trimSlice+2*(w.end.size()-before))
+		w.trim(tx, trimSlice+w.end.size()-before)
 	}))
 	if errors.Is(err, syscall.ENOSPC) {
 		// There may be room for the least of trims, which then makes more.
-		_ = w.store.update(func(tx *transaction) { trim(tx, w.limit, 1) })
+		_ = w.store.update(func(tx *transaction) { w.trim(tx, 1) })
 	}
 	return err
 }
@@ -169,20 +171,22 @@ func writeJob(tx *transaction, job Job) {
 
 func (w *Writer) writeUpdates(tx *transaction, updates []Update) {
 	// A backlog describes a process many times over.
-	latest, busy := make(map[ProcessID]*Update), make(map[ProcessID]bool)
+	last, busy := make(map[ProcessID]int), make(map[ProcessID]bool)
 	for i := range updates {
-		u := &updates[i]
+		last[updates[i].Process.ID] = i
+	}
+	for i, u := range updates {
 		id, before := u.Process.ID, w.end
 		w.writeIntervals(tx, id, u.Intervals)
 		w.writeReadings(tx, id, u.Readings)
 		w.writeSharedFiles(tx, id, u.SharedFiles)
-		latest[id], busy[id] = u, busy[id] || w.end != before
-	}
-	for i := range updates {
-		id := updates[i].Process.ID
-		if last, ok := latest[id]; ok {
-			delete(latest, id)
-			w.writeProcess(tx, &last.Process, last.Unsettled, busy[id])
+		busy[id] = busy[id] || w.end != before
+		// A new process takes its place in the order of appearance at once.
+		if i == last[id] {
+			w.writeProcess(tx, &u.Process, u.Unsettled, busy[id])
+		} else if w.described[id] == nil {
+			u.Process.Ending = ""
+			w.writeProcess(tx, &u.Process, nil, false)
 		}
 	}
 }

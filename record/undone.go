@@ -1,0 +1,87 @@
+package record
+
+import (
+	"encoding/binary"
+	"io"
+	"io/fs"
+	"os"
+)
+
+// An undone is a file as it was before an unfinished commit. It takes from the
+// journal the pages that the commit may have overwritten, so that a reader need
+// neither change the file nor copy it.
+type undone struct {
+	file    *os.File
+	journal *io.SectionReader
+	size    int64
+	// saved holds where the journal has each page, by its offset in the file.
+	saved map[int64]int64
+}
+
+// newUndone follows https://www.sqlite.org/fileformat.html#the_rollback_journal.
+// A journal that is never synced has one header.
+func newUndone(file *os.File, journal *io.SectionReader) (*undone, error) {
+	const magic = 0xd9d505f920a163d7
+	var header struct {
+		Magic                             uint64
+		_, _, Pages, SectorSize, PageSize uint32
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	err = binary.Read(io.NewSectionReader(journal, 0, journal.Size()), binary.BigEndian, &header)
+	if err != nil || header.Magic != magic || header.PageSize != pageSize || info.Size() < int64(header.Pages)*pageSize {
+		return nil, damaged("its last commit cannot be undone")
+	}
+
+	u := &undone{file, journal, int64(header.Pages) * pageSize, make(map[int64]int64)}
+	// A page has its number before it, and a checksum after.
+	var number [4]byte
+	const entrySize = 4 + pageSize + 4
+	for at := int64(header.SectorSize); at+entrySize <= journal.Size(); at += entrySize {
+		if _, err := journal.ReadAt(number[:], at); err != nil {
+			return nil, err
+		}
+		if page := binary.BigEndian.Uint32(number[:]); 1 <= page && page <= header.Pages {
+			u.saved[int64(page-1)*pageSize] = at + 4
+		}
+	}
+	return u, nil
+}
+
+// ReadAt serves SQLite, which never reads across the end of a page.
+func (u *undone) ReadAt(p []byte, offset int64) (int, error) {
+	within := offset % pageSize
+	if at, ok := u.saved[offset-within]; ok {
+		return u.journal.ReadAt(p, at+within)
+	}
+	return u.file.ReadAt(p, offset)
+}
+
+func (u *undone) check() error {
+	st := stamp{size: u.size}
+	if _, err := u.ReadAt(st.header[:], 0); err != nil {
+		return err
+	}
+	return st.check()
+}
+
+// undoneName is that of the one file in an undone, as an [fs.FS].
+const undoneName = "recording"
+
+func (u *undone) Open(name string) (fs.File, error) {
+	if name != undoneName {
+		return nil, fs.ErrNotExist
+	}
+	return undoneFile{io.NewSectionReader(u, 0, u.size), u.file}, nil
+}
+
+type undoneFile struct {
+	*io.SectionReader
+	file *os.File
+}
+
+// Stat overstates the size, which SQLite takes from the header.
+func (f undoneFile) Stat() (fs.FileInfo, error) { return f.file.Stat() }
+func (f undoneFile) Close() error               { return nil }
