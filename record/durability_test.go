@@ -291,7 +291,7 @@ func smallDisk(t *testing.T, size string) string {
 
 func TestLimitMakesRoomForBacklog(t *testing.T) {
 	w, path := create(t, smallDisk(t, "2m"))
-	const written, waiting = 100, 65
+	const written, waiting = 90, 75
 	writeBeats(t, w, 0, written)
 	backlog := beatRange(written, written+waiting)
 	if err := w.Write(backlog, nil); !errors.Is(err, syscall.ENOSPC) {

@@ -110,8 +110,12 @@ func (w *Writer) Write(updates []Update, sent []Sent) error {
 		w.trim(tx, trimSlice+w.end.size()-before)
 	}))
 	if errors.Is(err, syscall.ENOSPC) {
-		// There may be room for the least of trims, which then makes more.
-		_ = w.store.update(func(tx *transaction) { w.trim(tx, 1) })
+		// There may be room for a trim alone, or for the least of trims, which then makes more.
+		for _, budget := range []int64{trimSlice, 1} {
+			if w.store.update(func(tx *transaction) { w.trim(tx, budget) }) == nil {
+				break
+			}
+		}
 	}
 	return err
 }
