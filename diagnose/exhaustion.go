@@ -33,10 +33,16 @@ func Exhaustions(reports ...*Report) []Exhaustion {
 	}
 	limits := latestLimits(reports)
 	for _, r := range reports {
+		running := make(map[record.ProcessID]*Process)
+		for i := range r.Processes {
+			if p := &r.Processes[i]; p.Ending == "" || p.Ending == record.Detached {
+				running[p.ID] = p
+			}
+		}
 		for i := range r.Findings {
 			f := &r.Findings[i]
-			p := r.Process(f)
-			if f.Kind != Leak || p.Ending != "" && p.Ending != record.Detached {
+			p := running[f.Process]
+			if f.Kind != Leak || p == nil {
 				continue
 			}
 			if l := limits.over(p, f.Pool); l != nil {

@@ -20,27 +20,27 @@ func TestJob(t *testing.T) {
 	p := newRig(t, Config{Listen: "0"}).after(0, leaky(t))
 
 	const one = " host_name=n17 ~job=slurm-7 ~role=policy ~rank=1"
-	const tensors = one + " ~layer=cuda-tensor ~device=0 hw_id=GPU-1"
+	const tensors = one + " ~layer=cuda-tensor ~device=0 ~gpu_uuid=GPU-1"
 	perSecond := 3 * mib / stepTime.Seconds()
 	for selector, want := range map[string]float64{
 		"~findings ~phase=score ~finding_kind=leak ~finding_severity=problem ~finding_confidence=high" + tensors: 1,
 
-		"~processes ~job_name=sft" + one:                        1,
-		"~steps_total" + one:                                    steps,
-		"~resident_bytes" + one:                                 100 * mib,
-		"~layer_live_bytes ~rank=0":                             0,
-		"~layer_live_bytes" + tensors:                           steps * 3 * mib,
-		"~layer_peak_bytes" + tensors:                           (steps*3 + 8) * mib,
-		"~phase_live_bytes ~phase=load" + tensors:               ((steps-1)*3 + 8) * mib,
-		"~phase_peak_bytes ~phase=load ~rank=0":                 8 * mib,
-		"~phase_retained_bytes ~phase=load" + tensors:           0,
-		"~phase_retained_bytes ~phase=score" + tensors:          (steps - 1) * 3 * mib,
-		"~leak_per_step_bytes ~phase=score" + tensors:           3 * mib,
-		"~leak_size_bytes ~phase=score" + tensors:               steps * 3 * mib,
-		"~leak_rate_bytes_per_second ~phase=score" + tensors:    perSecond,
-		"~exhaustion_room_bytes ~limit=gpu hw_id=GPU-1" + one:   600 * mib,
-		"~exhaustion_time_seconds ~limit=gpu hw_id=GPU-1" + one: 600 * mib / perSecond,
-		"~series_omitted":                                       0,
+		"~processes ~job_name=sft" + one:                            1,
+		"~steps_total" + one:                                        steps,
+		"~resident_bytes" + one:                                     100 * mib,
+		"~layer_live_bytes ~rank=0":                                 0,
+		"~layer_live_bytes" + tensors:                               steps * 3 * mib,
+		"~layer_peak_bytes" + tensors:                               (steps*3 + 8) * mib,
+		"~phase_live_bytes ~phase=load" + tensors:                   ((steps-1)*3 + 8) * mib,
+		"~phase_peak_bytes ~phase=load ~rank=0":                     8 * mib,
+		"~phase_retained_bytes ~phase=load" + tensors:               0,
+		"~phase_retained_bytes ~phase=score" + tensors:              (steps - 1) * 3 * mib,
+		"~leak_per_step_bytes ~phase=score" + tensors:               3 * mib,
+		"~leak_size_bytes ~phase=score" + tensors:                   steps * 3 * mib,
+		"~leak_rate_bytes_per_second ~phase=score" + tensors:        perSecond,
+		"~exhaustion_room_bytes ~limit=gpu ~gpu_uuid=GPU-1" + one:   600 * mib,
+		"~exhaustion_time_seconds ~limit=gpu ~gpu_uuid=GPU-1" + one: 600 * mib / perSecond,
+		"~series_omitted":                                           0,
 	} {
 		p.has(t, selector, want)
 	}
@@ -55,7 +55,7 @@ func TestJobWithNoIdentity(t *testing.T) {
 	process.Process.Identity, process.Process.Rank, process.Readings = record.Identity{}, record.NoRank, nil
 	p := newRig(t, Config{Listen: "0"}).after(0, report(t, "plain", process))
 
-	p.has(t, "~findings ~rank= ~role= hw_id=", 1)
+	p.has(t, "~findings ~rank= ~role= ~gpu_uuid=", 1)
 	equal(t, "job", p.find("~findings")[0].labels["memphase_job"], "python train.py")
 	p.lacks(t, "~exhaustion_time_seconds")
 }
@@ -98,6 +98,19 @@ func TestFindingOutlivesItsJob(t *testing.T) {
 		equal(t, "job of "+point.labels["__name__"], point.labels["memphase_job"], "")
 	}
 	equal(t, "cases", len(r.findings.cases), 0)
+}
+
+func TestLayersAreReadNowAndThen(t *testing.T) {
+	r := newRig(t, Config{Listen: "0"})
+	r.after(0, report(t, "leaky", rank(0, 0), rank(1, 0)))
+	r.Update([]*diagnose.Report{leaky(t)}, Own{})
+	p := r.scrape()
+	p.has(t, "~findings", 1)
+	p.has(t, "~layer_live_bytes ~rank=1", 0)
+
+	r.clock = r.usage.due
+	r.Update([]*diagnose.Report{leaky(t)}, Own{})
+	r.scrape().has(t, "~layer_live_bytes ~rank=1", steps*3*mib)
 }
 
 func TestRankEndsBeforeItsJob(t *testing.T) {
@@ -260,7 +273,7 @@ func TestOwnCost(t *testing.T) {
 
 func BenchmarkUpdate(b *testing.B) {
 	one := report(b, "", rank(0, mib))
-	for _, n := range []int{8, 2000} {
+	for _, n := range []int{8, 64, 1000} {
 		reports := []*diagnose.Report{crowd(one, "job", n, func(i int, p *diagnose.Process) { p.Rank = i })}
 		r := newRig(b, Config{Listen: "0"})
 		b.Run(fmt.Sprint(n, " leaking ranks"), func(b *testing.B) {

@@ -165,7 +165,7 @@ func TestCloseSendsLastSnapshot(t *testing.T) {
 
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		const where = " host.name=n17 memphase.job=slurm-7 memphase.rank=1 memphase.phase=score memphase.layer=cuda-tensor hw.id=GPU-1"
+		const where = " host.name=n17 memphase.job=slurm-7 memphase.rank=1 memphase.phase=score memphase.layer=cuda-tensor memphase.gpu.uuid=GPU-1"
 		c.points.has(t, "memphase.findings memphase.finding.kind=leak"+where, 1)
 		c.points.has(t, "memphase.leak.rate unit=By/s"+where, 3*mib/stepTime.Seconds())
 		c.points.has(t, "memphase.steps memphase.rank=0", steps)

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
-	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/exporter/internal/endpoint"
@@ -80,7 +79,7 @@ func (s *series) attributes(host attribute.KeyValue) attribute.Set {
 	add("memphase.role", s.role)
 	add("memphase.layer", s.layer)
 	add("memphase.device", s.device)
-	add(semconv.HwIDKey, s.gpu)
+	add("memphase.gpu.uuid", s.gpu)
 	add("memphase.phase", s.phase)
 	add("memphase.finding.kind", s.kind)
 	add("memphase.finding.severity", s.severity)
