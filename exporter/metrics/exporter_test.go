@@ -276,6 +276,7 @@ func BenchmarkUpdate(b *testing.B) {
 	for _, n := range []int{8, 64, 1000} {
 		reports := []*diagnose.Report{crowd(one, "job", n, func(i int, p *diagnose.Process) { p.Rank = i })}
 		r := newRig(b, Config{Listen: "0"})
+		r.Update(reports, Own{})
 		b.Run(fmt.Sprint(n, " leaking ranks"), func(b *testing.B) {
 			for b.Loop() {
 				r.usage.due = time.Time{}
