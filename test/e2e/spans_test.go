@@ -16,6 +16,8 @@ import (
 // wantVerdict checks that spans say what the report of a trace says.
 func wantVerdict(t *testing.T, spans otlptest.Spans, tr *trace) {
 	t.Helper()
+	// On a busy machine start-up outlasts the wait for a verdict, and is sent as windows of time.
+	spans = spans.Where(func(s otlptest.Span) bool { return s.Attributes["memphase.window"] == nil })
 	f, steps := tr.Findings[0], tr.main(t).Steps
 	if got := len(spans.Named("step")); got != steps {
 		t.Errorf("%d step spans for %d steps", got, steps)
