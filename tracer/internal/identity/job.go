@@ -19,7 +19,7 @@ type clues struct {
 	agent, network string
 }
 
-// A job is a path, outermost launcher first, such as slurm/east/4711.0/torchrun/n17:29500.
+// A job is a path, outermost launcher first, such as slurm/east/4711/0/torchrun/n17:29500.
 type job struct {
 	id string
 	// launcher is the innermost.
@@ -41,9 +41,7 @@ func (c *clues) job() job {
 	// Kubeflow's first pod may know itself as localhost, so a name beats an address.
 	named := outer.launcher == "kubernetes" && c.workload() != ""
 	step := c.wholeStep()
-	if step != "" {
-		outer.id += "." + step
-	}
+	outer.id = join(outer.id, step)
 	// The ranks of what follows may be in other pods.
 	shared := outer
 	if outer.launcher == "kubernetes" && !named {

@@ -59,9 +59,9 @@ func TestJob(t *testing.T) {
 		{"MASTER_ADDR=fd00::1 MASTER_PORT=5", [2]string{"RANK=0", "RANK=1"}, rayJob{}, "torch/[fd00::1]:5"},
 
 		{slurm + "SLURM_PROCID=0 ENVIRONMENT=BATCH", [2]string{}, rayJob{}, "slurm/east/47"},
-		{twoTasks, [2]string{"SLURM_PROCID=0", "SLURM_PROCID=1 RANK=1 WORLD_SIZE=2 MASTER_ADDR=n1"}, rayJob{}, "slurm/east/47.3"},
-		{twoTasks + "PMIX_NAMESPACE=slurm.pmix.47.3", [2]string{"PMIX_RANK=0", "PMIX_RANK=1"}, rayJob{}, "slurm/east/47.3"},
-		{twoTasks + torchrun, [2]string{"SLURM_PROCID=0 RANK=0", "SLURM_PROCID=1 RANK=8"}, rayJob{}, "slurm/east/47.3/torchrun/n1:29500"},
+		{twoTasks, [2]string{"SLURM_PROCID=0", "SLURM_PROCID=1 RANK=1 WORLD_SIZE=2 MASTER_ADDR=n1"}, rayJob{}, "slurm/east/47/3"},
+		{twoTasks + "PMIX_NAMESPACE=slurm.pmix.47.3", [2]string{"PMIX_RANK=0", "PMIX_RANK=1"}, rayJob{}, "slurm/east/47/3"},
+		{twoTasks + torchrun, [2]string{"SLURM_PROCID=0 RANK=0", "SLURM_PROCID=1 RANK=8"}, rayJob{}, "slurm/east/47/3/torchrun/n1:29500"},
 		{
 			slurm + torchrun + "SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0", [2]string{"SLURM_STEP_ID=0 RANK=0", "SLURM_STEP_ID=1 RANK=8"},
 			rayJob{}, "slurm/east/47/torchrun/n1:29500",

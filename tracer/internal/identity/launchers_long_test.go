@@ -47,7 +47,7 @@ func TestTorchrunOnTwoNodes(t *testing.T) {
 		check(t, err)
 		for _, p := range []*Process{look(pid), look(child)} {
 			wantRank(t, p, rank, p.pid == child)
-			if p.Job != "slurm/47.3/torchrun/127.0.0.1:29500" || p.JobName != "launched.py" || p.WorldSize != 4 {
+			if p.Job != "slurm/47/3/torchrun/127.0.0.1:29500" || p.JobName != "launched.py" || p.WorldSize != 4 {
 				t.Errorf("rank %d is %+v", rank, p.Description)
 			}
 		}
