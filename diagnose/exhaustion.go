@@ -182,5 +182,9 @@ func roomIn(r *record.Reading) (room int64, known bool) {
 	if r.Scope == record.CgroupScope {
 		used -= r.Lines[record.Files]
 	}
-	return max(0, limit-used), limit > 0 && r.Total != record.Unknown
+	room, known = max(0, limit-used), limit > 0 && r.Total != record.Unknown
+	if available, ok := r.Figures[record.Available]; ok && (!known || available < room) {
+		return available, true
+	}
+	return room, known
 }

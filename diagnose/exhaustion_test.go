@@ -48,6 +48,11 @@ func cgroupAt(second int64, path string, limit int64, pids ...int) record.Readin
 	return r
 }
 
+func onMachine(available int64, r record.Reading) record.Reading {
+	r.Figures[record.Available] = available * mib
+	return r
+}
+
 func TestExhaustions(t *testing.T) {
 	gpu, host := jobtest.Pool, record.Pool{Layer: record.CPUTensor, Device: record.NoDevice}
 	edited := func(r *diagnose.Report, edit func(*diagnose.Process)) *diagnose.Report {
@@ -82,7 +87,9 @@ func TestExhaustions(t *testing.T) {
 		"a cgroup, whose file cache is room": {jobs{
 			leaking(t, 1, host, 1, cgroupAt(1, "/job", 2000, 1, 2)), leaking(t, 2, host, 2), leaking(t, 3, host, 9),
 		}, left{"/job": 1500.0 / 150}},
-		"a process that moved": {jobs{leaking(t, 1, host, 1, cgroupAt(1, "/old", 2000, 1), cgroupAt(2, "/new", 1000, 1))}, left{"/new": 500.0 / 50}},
+		"a machine with less room than the cgroup": {jobs{leaking(t, 1, host, 1, onMachine(100, cgroupAt(1, "/job", 2000, 1)))}, left{"/job": 100.0 / 50}},
+		"a machine and no other limit":             {jobs{leaking(t, 1, host, 1, onMachine(9000, cgroupAt(1, "/job", 0, 1)))}, left{"/job": 9000.0 / 50}},
+		"a process that moved":                     {jobs{leaking(t, 1, host, 1, cgroupAt(1, "/old", 2000, 1), cgroupAt(2, "/new", 1000, 1))}, left{"/new": 500.0 / 50}},
 
 		"no leak":                   {jobs{leaking(t, 1, gpu, 0, placedOn("A", 0), gpuAt(1, "A", 999))}, nil},
 		"no limit":                  {jobs{leaking(t, 1, host, 1, cgroupAt(1, "/job", 0, 1))}, nil},

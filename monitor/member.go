@@ -31,7 +31,7 @@ func (m *member) deservesRecording() bool {
 	if m.notableSince.IsZero() && !m.Minor() {
 		m.notableSince = m.End
 	}
-	placed := m.Identity.Job != "" && m.Rank != record.NoRank
+	placed := hasRank(&m.Process.Process)
 	return m.findings != nil || !m.notableSince.IsZero() && (placed || m.Ending != "" || m.End.Sub(m.notableSince) >= introduction)
 }
 
@@ -40,8 +40,8 @@ func (m *member) deservesRecording() bool {
 func (m *member) withLaunchers() []*member {
 	family := []*member{m}
 	for a := m.parent; a != nil && a.dossier == nil; a = a.parent {
-		sameJob := a.Identity.UID == m.Identity.UID && encloses(a.Identity.Job, m.Identity.Job)
-		if !sameJob || a.Ending == "" && !trains(&a.Process.Process) && a.Name != m.Name {
+		sameJob := encloses(a.Identity.Job, m.Identity.Job) || hasRank(&m.Process.Process) && !hasRank(&a.Process.Process)
+		if !sameJob || a.Identity.UID != m.Identity.UID || a.Ending == "" && !trains(&a.Process.Process) && a.Name != m.Name {
 			break
 		}
 		family = append(family, a)

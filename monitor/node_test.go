@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 )
 
 // A cast is the processes of a node, each of which comes one drain after the one before.
+// Those whose names begin with r have ranks.
 type cast []struct {
 	name   string
 	parent record.ProcessID
@@ -41,6 +43,9 @@ func (c cast) sorted(t *testing.T) (recordings [][]string) {
 				ID: record.ProcessID(i + 1), PID: i + 1, Parent: member.parent, Name: member.name, Rank: record.NoRank,
 				Start: start, End: start.Add(time.Duration(drain) * drainPeriod), Identity: record.Identity{Job: member.job, UID: os.Geteuid()},
 			}}
+			if strings.HasPrefix(member.name, "r") {
+				u.Process.Rank = i
+			}
 			if member.foreign {
 				u.Process.Identity.UID++
 			}
@@ -79,6 +84,10 @@ func TestProcessesAreSortedIntoJobs(t *testing.T) {
 		},
 		"torchrun under srun": {
 			cast{{name: "agent", job: "slurm/7.0", torch: true}, {name: "r0", parent: 1, job: "slurm/7.0/torchrun/x", torch: true}, {name: "r1", parent: 1, job: "slurm/7.0/torchrun/x", torch: true}},
+			[][]string{{"agent", "r0", "r1"}},
+		},
+		"torchrun in a pod": {
+			cast{{name: "agent", job: "k/pod", torch: true}, {name: "r0", parent: 1, job: "k/torchrun/x", torch: true}, {name: "r1", parent: 1, job: "k/torchrun/x", torch: true}},
 			[][]string{{"agent", "r0", "r1"}},
 		},
 		"actors with no common parent": {

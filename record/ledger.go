@@ -98,6 +98,8 @@ const (
 	Reserved    = "reserved_bytes"
 	Threads     = "threads"
 	Descriptors = "descriptors"
+	// Available is what the machine that a cgroup is on can still give.
+	Available = "machine_available_bytes"
 	// Untouched is what the heap's blocks have beyond their resident bytes.
 	Untouched = "untouched_heap_bytes"
 	// MappedBytes is the size of the mmap layer, touched or not, and MappedBlocks

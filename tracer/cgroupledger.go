@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/prometheus/procfs"
+
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/books"
 	"github.com/memphase/memphase/tracer/internal/cgroup"
@@ -45,6 +47,9 @@ func (t *Tracer) reconcile(group cgroup.Group, members []*process, holdsSelf boo
 		Lines:   record.Amounts{record.Files: usage.FileCache, record.Kernel: usage.Kernel, string(record.Shm): shared},
 		Figures: record.Amounts{record.Limit: usage.Limit, record.Anonymous: usage.Anon, record.Shared: usage.Shmem},
 	}
+	if available, known := availableMemory(); known {
+		reading.Figures[record.Available] = available
+	}
 	others := usage.Processes - len(members)
 	if holdsSelf {
 		reading.Lines[record.Self] = ownMemory()
@@ -66,6 +71,18 @@ func (t *Tracer) reconcile(group cgroup.Group, members []*process, holdsSelf boo
 			p.readings = append(p.readings, reading)
 		}
 	}
+}
+
+func availableMemory() (bytes int64, known bool) {
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return 0, false
+	}
+	info, err := proc.Meminfo()
+	if err != nil || info.MemAvailableBytes == nil {
+		return 0, false
+	}
+	return int64(*info.MemAvailableBytes), true
 }
 
 // sharedMemory sums the files that some processes use or have left behind, each once.

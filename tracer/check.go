@@ -46,7 +46,7 @@ func check(subject string, err error, detail string) Check {
 func CheckSystem() []Check {
 	privileges, kernel := checkPrivileges(), checkKernel()
 	checks := []Check{
-		check("privileges", privileges, "enough to trace any process"),
+		check("privileges", privileges, "enough to trace"),
 		check("kernel", kernel, kernelRelease()+", with BTF and uprobes"),
 		checkNVML(),
 	}

@@ -55,7 +55,7 @@ func readRuleFiles(paths []string) (files []record.RuleFile, err error) {
 }
 
 func registerEndpoint(flags *pflag.FlagSet, endpoint *string) {
-	flags.StringVar(endpoint, "otlp-endpoint", "", "send spans to this `URL` (default: $OTEL_EXPORTER_OTLP_ENDPOINT)")
+	flags.StringVar(endpoint, "otlp-endpoint", "", "send spans, and live metrics, to this `URL` (default: $OTEL_EXPORTER_OTLP_ENDPOINT)")
 }
 
 // monitor checks the flags, and returns a monitor that works for the user who typed them.

@@ -11,6 +11,7 @@ import (
 
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
+	"github.com/memphase/memphase/exporter/internal/endpoint"
 	"github.com/memphase/memphase/record"
 )
 
@@ -162,7 +163,7 @@ func (s *sender) note(spans int, err error) bool {
 	if err != nil {
 		rejected, reason, ok := partlyAccepted(err)
 		if !ok {
-			s.failure = cause(err)
+			s.failure = endpoint.Cause(err)
 			return false
 		}
 		if lost = min(rejected, spans); lost > 0 {
@@ -258,5 +259,5 @@ func (s *sender) close(ctx context.Context, timeout time.Duration) error {
 		return nil
 	}
 	s.counts.Dropped, s.counts.Queued = s.counts.Dropped+s.counts.Queued, 0
-	return fmt.Errorf("cannot send spans to %s: %w", s.endpoint, cmp.Or(s.failure, ctx.Err(), errNoAnswer))
+	return fmt.Errorf("cannot send spans to %s: %w", s.endpoint, cmp.Or(s.failure, ctx.Err(), endpoint.ErrNoAnswer))
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/exporter/internal/endpoint"
 	"github.com/memphase/memphase/internal/otlptest"
 )
 
@@ -72,7 +73,7 @@ func TestCloseGivesUp(t *testing.T) {
 	r := start(t)
 	r.receiver.SetMode(otlptest.Hang)
 	r.Update(report(steps(1, 2)), true)
-	if _, err := r.Close(t.Context()); !errors.Is(err, errNoAnswer) {
+	if _, err := r.Close(t.Context()); !errors.Is(err, endpoint.ErrNoAnswer) {
 		t.Errorf("got %v", err)
 	}
 

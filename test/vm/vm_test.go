@@ -123,7 +123,8 @@ func boot(t *testing.T, qemu, kernel, image string) string {
 	cmd := exec.CommandContext(ctx, qemu,
 		// With a thread for each CPU, one can run code that the other has patched
 		// since, and the kernel dies of a breakpoint that is no longer there.
-		"-accel", "tcg,thread=single", "-cpu", "Nehalem", "-smp", "2", "-m", "2G",
+		// Without cx16, as a guest has died of bad flags just after a cmpxchg16b.
+		"-accel", "tcg,thread=single", "-cpu", "Nehalem,-cx16", "-smp", "2", "-m", "2G",
 		"-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot",
 		"-kernel", kernel, "-initrd", image, "-append", "console=ttyS0 quiet panic=-1 oops=panic",
 	)
