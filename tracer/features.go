@@ -7,12 +7,14 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/features"
 	"github.com/cilium/ebpf/link"
+	"github.com/dustin/go-humanize/english"
 	"golang.org/x/sys/unix"
 )
 
@@ -26,28 +28,92 @@ func Privileged() bool {
 
 // checkPrivileges comes before any use of BPF, whose errors would mislead.
 func checkPrivileges() error {
+	held, err := effectiveCapabilities()
+	if err != nil {
+		return err
+	}
+	root := os.Geteuid() == 0
+	switch missing := english.WordSeries(held.missing(root), "and"); {
+	case missing != "" && !root && held == 0:
+		return fmt.Errorf("%w: run this command with sudo", ErrPrivilege)
+	case missing != "" && !root:
+		return fmt.Errorf("%w, or %s as well: run this command with sudo", ErrPrivilege, missing)
+	case inUserNamespace():
+		return fmt.Errorf("%w on the host, not in a user namespace: run memphase outside the container", ErrPrivilege)
+	case missing != "":
+		return fmt.Errorf("%w with %s: add that to the container or the service, or run memphase on the host", ErrPrivilege, missing)
+	case held&capSysAdmin == 0:
+		return checkWithoutSysAdmin()
+	}
+	return nil
+}
+
+// capabilities is a set, with a bit for each.
+type capabilities uint64
+
+const (
+	capBPF               capabilities = 1 << unix.CAP_BPF
+	capCheckpointRestore capabilities = 1 << unix.CAP_CHECKPOINT_RESTORE
+	capDACOverride       capabilities = 1 << unix.CAP_DAC_OVERRIDE
+	capDACReadSearch     capabilities = 1 << unix.CAP_DAC_READ_SEARCH
+	capPerfmon           capabilities = 1 << unix.CAP_PERFMON
+	capSysAdmin          capabilities = 1 << unix.CAP_SYS_ADMIN
+	capSysPtrace         capabilities = 1 << unix.CAP_SYS_PTRACE
+)
+
+func effectiveCapabilities() (capabilities, error) {
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	var sets [2]unix.CapUserData
 	if err := unix.Capget(&header, &sets[0]); err != nil {
-		return fmt.Errorf("read capabilities: %w", err)
+		return 0, fmt.Errorf("read capabilities: %w", err)
 	}
-	var missing []string
-	if sets[0].Effective&(1<<unix.CAP_SYS_ADMIN) == 0 {
-		missing = append(missing, "CAP_SYS_ADMIN")
+	return capabilities(sets[1].Effective)<<32 | capabilities(sets[0].Effective), nil
+}
+
+// missing names the narrowest capabilities that would complete a set. Root is
+// there to trace anyone's jobs, and any other user only their own.
+func (held capabilities) missing(root bool) (names []string) {
+	need := func(name string, anyOf capabilities) {
+		if held&anyOf == 0 {
+			names = append(names, name)
+		}
 	}
-	if sets[0].Effective&(1<<unix.CAP_SYS_PTRACE) == 0 {
-		missing = append(missing, "CAP_SYS_PTRACE")
+	need("CAP_BPF", capBPF|capSysAdmin)
+	need("CAP_PERFMON", capPerfmon|capSysAdmin)
+	need("CAP_SYS_PTRACE", capSysPtrace)                             // for /proc/PID/mem
+	need("CAP_CHECKPOINT_RESTORE", capCheckpointRestore|capSysAdmin) // for /proc/PID/map_files
+	if root {
+		need("CAP_DAC_READ_SEARCH", capDACReadSearch|capDACOverride) // both are their owner's alone
 	}
-	switch {
-	case missing != nil && os.Geteuid() == 0:
-		return fmt.Errorf("%w with %s: start the container with --privileged, or run memphase on the host",
-			ErrPrivilege, strings.Join(missing, " and "))
-	case missing != nil:
-		return fmt.Errorf("%w: run this command with sudo", ErrPrivilege)
-	case inUserNamespace():
-		return fmt.Errorf("%w on the host, not in a user namespace: run memphase outside the container", ErrPrivilege)
+	return names
+}
+
+// checkWithoutSysAdmin looks for the kernels on which no narrower capability will do.
+func checkWithoutSysAdmin() error {
+	// If no program loads at all, the loader can say more.
+	if features.HaveProgramType(ebpf.Kprobe) == nil && !haveSoundUprobeMulti() {
+		return fmt.Errorf("%w with CAP_SYS_ADMIN on kernel %s, for its perf uprobes: add that, or boot 6.10 or later",
+			ErrPrivilege, kernelRelease())
+	}
+	if perfEventsRestricted() {
+		return fmt.Errorf("%w with CAP_SYS_ADMIN while kernel.perf_event_paranoid is above 2: add that, or lower the sysctl to 2",
+			ErrPrivilege)
 	}
 	return nil
+}
+
+// perfEventsRestricted reports whether perf events are refused at a level of
+// perf_event_paranoid that Debian and Ubuntu have added, and make the default.
+func perfEventsRestricted() bool {
+	attr := unix.PerfEventAttr{Type: unix.PERF_TYPE_SOFTWARE, Config: unix.PERF_COUNT_SW_DUMMY, Size: unix.PERF_ATTR_SIZE_VER0}
+	fd, err := unix.PerfEventOpen(&attr, 0, -1, -1, unix.PERF_FLAG_FD_CLOEXEC)
+	if err == nil {
+		_ = unix.Close(fd) // Nothing was counted.
+	}
+	// Seccomp and security modules refuse too, whatever the level.
+	text, _ := os.ReadFile("/proc/sys/kernel/perf_event_paranoid")
+	level, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+	return errors.Is(err, unix.EACCES) && level > 2
 }
 
 func inUserNamespace() bool {

@@ -1,6 +1,32 @@
 package tracer
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
+
+func TestMissingCapabilities(t *testing.T) {
+	const least = capBPF | capPerfmon | capSysPtrace | capCheckpointRestore | capDACReadSearch
+	// CapEff in a container of Docker's, with no option.
+	const docker = 0xa80425fb
+	for _, c := range []struct {
+		name string
+		held capabilities
+		root bool
+		want string
+	}{
+		{"the least", least, true, ""},
+		{"none", 0, true, "CAP_BPF CAP_PERFMON CAP_SYS_PTRACE CAP_CHECKPOINT_RESTORE CAP_DAC_READ_SEARCH"},
+		{"a container", docker, true, "CAP_BPF CAP_PERFMON CAP_SYS_PTRACE CAP_CHECKPOINT_RESTORE"},
+		{"a container with CAP_SYS_ADMIN", docker | capSysAdmin, true, "CAP_SYS_PTRACE"},
+		{"root, shut out of others' files", least &^ capDACReadSearch, true, "CAP_DAC_READ_SEARCH"},
+		{"a user's own tracer", capSysAdmin | capSysPtrace, false, ""},
+	} {
+		if got := strings.Join(c.held.missing(c.root), " "); got != c.want {
+			t.Errorf("%s lacks %q, want %q", c.name, got, c.want)
+		}
+	}
+}
 
 func TestReturnProbesTripSeccomp(t *testing.T) {
 	for release, want := range map[string]bool{
