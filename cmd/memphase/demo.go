@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/memphase/memphase/examples"
+	"github.com/memphase/memphase/exporter/otlp"
 	"github.com/memphase/memphase/internal/launch"
 )
 
@@ -42,12 +43,30 @@ func newDemoCommand() *cobra.Command {
 				argv = append(argv, "--fixed")
 			}
 			fmt.Fprintf(os.Stderr, "memphase: tracing %s %s, which takes about ten seconds; it prints its own count of the leak\n", python, script)
-			return runJob(m, user, argv)
+			err = runJob(m, user, argv)
+			if exit, ok := errors.AsType[exitError](err); ok && exit.status == 0 && !fixed {
+				pointToJaeger(otlp.Configured(m.Endpoint))
+			}
+			return err
 		},
 	}
 	cmd.Flags().BoolVar(&fixed, "fixed", false, "run the job without its leak")
 	flags.register(cmd.Flags(), recordingUsage)
 	return cmd
+}
+
+// pointToJaeger tells how to see the demo's spans. The ports are those of make jaeger.
+func pointToJaeger(sent bool) {
+	const search = "choose the job as the service, and find traces with the tag error=true"
+	if sent {
+		fmt.Fprintf(os.Stderr, "memphase: to see the leak in Jaeger, %s\n", search)
+		return
+	}
+	fmt.Fprintf(os.Stderr, `
+To see the leak in Jaeger, run make jaeger in another terminal, and then:
+  %s demo --otlp-endpoint http://localhost:4318
+Open http://localhost:16686, %s.
+`, os.Args[0], search)
 }
 
 // probe exits with 0 if its Python has torch, with 3 if not, and with 1 if it cannot be traced.
