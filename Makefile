@@ -9,11 +9,11 @@ GO_TEST := go test -p 1 -count 1 -exec "'$(CURDIR)/test/as-root.sh'"
 # The files that match the patterns, committed or not yet.
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 C_FILES = $(call sources,'*.c' '*.h')
-SHELL_FILES = $(call sources,'*.sh' .ci/run)
+SHELL_FILES = $(call sources,'*.sh' .ci/run deploy/slurm/memphase-slurm)
 TYPED_PYTHON_FILES = $(call sources,'*.py' ':!test/' ':!*/testdata/*')
 GENERATED := 'tracer/internal/bpf/*.o' 'tracer/internal/bpf/*_bpfe[lb].go'
 
-.PHONY: help build demo test test-long gpu-check bench lint format generate check-generated provision tools
+.PHONY: help build demo jaeger test test-long gpu-check bench lint format generate check-generated provision tools
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -25,11 +25,16 @@ build: ## Build bin/memphase; needs Go, and a C compiler for NVML
 demo: build ## Diagnose a bundled job that leaks
 	bin/memphase demo
 
+jaeger: ## Run Jaeger on loopback, with its pages at http://localhost:16686
+	@test/jaeger/serve.sh
+
 test: provision ## Run the tests, as root through sudo
 	$(GO_TEST) -timeout 20m ./...
+	go test -C test/deploy -count 1 ./...
 
 test-long: provision ## Run the tests, and the slow ones too
 	$(GO_TEST) -timeout 2h -tags long ./...
+	go test -C test/deploy -count 1 ./...
 
 gpu-check: ## Run the CUDA tests on a real GPU, with MEMPHASE_PYTHON or python3
 	MEMPHASE_REAL_GPU=1 $(GO_TEST) -timeout 20m -v -run CUDA ./test/e2e
@@ -40,6 +45,7 @@ bench: provision build ## Measure what tracing costs
 lint: tools ## Check the Go, Python, C and shell
 	go vet -tags long ./...
 	$(TOOLS)/golangci-lint run
+	cd test/deploy && $(TOOLS)/golangci-lint run
 	$(TOOLS)/ruff check
 	$(TOOLS)/ruff format --check
 	$(TOOLS)/mypy $(TYPED_PYTHON_FILES)
@@ -48,6 +54,7 @@ lint: tools ## Check the Go, Python, C and shell
 
 format: tools ## Format the Go, Python and C
 	$(TOOLS)/golangci-lint fmt
+	cd test/deploy && $(TOOLS)/golangci-lint fmt
 	$(TOOLS)/ruff check --select I --fix
 	$(TOOLS)/ruff format
 	$(TOOLS)/clang-format -i $(C_FILES)
