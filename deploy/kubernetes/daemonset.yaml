@@ -83,7 +83,7 @@ spec:
               drop: [ALL]
               # Some kernels need SYS_ADMIN as well, and memphase then says so.
               add: [BPF, PERFMON, SYS_PTRACE, CHECKPOINT_RESTORE, DAC_READ_SEARCH]
-            # It allows bpf and perf_event_open to those who have the capabilities.
+            # A recent one allows bpf and perf_event_open to those with the capabilities.
             seccompProfile:
               type: RuntimeDefault
             # The default profile and label keep it from reading processes outside containers.
