@@ -42,7 +42,7 @@ func (t trend) describe(timeline *phase.Timeline) string {
 	case slices.Min(gaps) == slices.Max(gaps):
 		how = fmt.Sprintf("jumped every %d %ss", gaps[0], unit)
 	default:
-		how = fmt.Sprintf("reached a lasting new high %d times", len(t.rises))
+		how = fmt.Sprintf("reached a lasting new high %d times", t.count())
 	}
 	return fmt.Sprintf("%s from %s %d to %d, of %d seen", how, unit, timeline.NameOf(t.base.step+1), timeline.NameOf(t.last().step), timeline.Count)
 }

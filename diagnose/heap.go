@@ -18,8 +18,7 @@ import (
 const (
 	// minHeapGrowth is worth the cost of a window.
 	minHeapGrowth = 2 << 20
-	// minHeapSteps must lie in a window. The first only sets the mark.
-	minHeapSteps = 4
+	minHeapSteps  = phase.MinHeapSteps
 	// minSamples is where a site's growth stands clear of chance.
 	minSamples = 12
 )

@@ -96,7 +96,7 @@ func (p *Process) exactLeaks(sites []*site, steps int) (findings []Finding) {
 
 	for _, s := range growing {
 		if i := slices.IndexFunc(others, s.replaces); i >= 0 {
-			others[i].changes = mergeByStep(others[i].changes, s.changes)
+			others[i].changes = phase.MergeGrowth(others[i].changes, s.changes)
 			continue
 		}
 		findings = append(findings, p.finding(s))
@@ -158,7 +158,7 @@ func sitesOf(process *record.Process, timeline *phase.Timeline) []*site {
 			s = &site{Finding: f, worst: math.MinInt64}
 			sites[f.Key()] = s
 		}
-		s.changes = mergeByStep(s.changes, changes)
+		s.changes = phase.MergeGrowth(s.changes, changes)
 
 		var grown int64
 		for _, c := range changes {
@@ -186,22 +186,6 @@ func compareStacks(a, b *record.Stack) int {
 	})
 }
 
-func mergeByStep(a, b []phase.Growth) []phase.Growth {
-	merged := make([]phase.Growth, 0, max(len(a), len(b)))
-	for len(a) > 0 && len(b) > 0 {
-		switch {
-		case a[0].Step < b[0].Step:
-			merged, a = append(merged, a[0]), a[1:]
-		case b[0].Step < a[0].Step:
-			merged, b = append(merged, b[0]), b[1:]
-		default:
-			merged = append(merged, phase.Growth{Step: a[0].Step, Bytes: a[0].Bytes + b[0].Bytes, Blocks: a[0].Blocks + b[0].Blocks})
-			a, b = a[1:], b[1:]
-		}
-	}
-	return append(append(merged, a...), b...)
-}
-
 // replaces reports whether the site grows only as fast as another shrinks, as
 // when a full buffer's entries are replaced one by one. The old entries are
 // often from before the attach, and then their sizes may be unknown.
@@ -223,7 +207,7 @@ func (s *site) replaces(other *site) bool {
 	}
 	// The later half is clear of whatever else died early on.
 	t := s.trend
-	middle := t.rises[(len(t.rises)-1)/2]
+	middle := t.median()
 	if middle.blocks >= t.last().blocks {
 		middle = t.first()
 	}

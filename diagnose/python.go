@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 )
 
@@ -16,7 +17,7 @@ import (
 func (p *Process) pythonLeak(sites []*site, steps int, others []Finding) []Finding {
 	all := &site{}
 	for _, s := range sites {
-		all.changes = mergeByStep(all.changes, s.changes)
+		all.changes = phase.MergeGrowth(all.changes, s.changes)
 	}
 	if !p.findGrowth(all, steps) {
 		return nil

@@ -20,15 +20,15 @@ const (
 type level struct {
 	step          int
 	bytes, blocks int64
+	// folded is, for a rise, how many earlier ones it stands for too.
+	folded int
 }
 
 // A trend is lasting growth.
 type trend struct {
 	// base is the level before the growth began.
 	base level
-	// rises are the steps after which the site never again held as little as it
-	// had held at its most until the previous rise. Noise, and a sawtooth, have
-	// next to none. Their levels are the lowest from then on.
+	// rises have the lowest levels from then on. See [phase.Rise].
 	rises []level
 	// end is the level after the last step.
 	end level
@@ -52,12 +52,12 @@ func findTrend(changes []phase.Growth, steps int, rule rule) (trend, bool) {
 	var levels []level
 	for _, c := range changes {
 		if c.Step <= steps {
-			t.end = level{c.Step, t.end.bytes + c.Bytes, t.end.blocks + c.Blocks}
+			t.end = level{step: c.Step, bytes: t.end.bytes + c.Bytes, blocks: t.end.blocks + c.Blocks}
 			levels, t.released = append(levels, t.end), t.released || c.Bytes < 0
 		}
 	}
 	t.end.step = steps
-	t.rises = withoutWarmUp(rises(levels))
+	t.rises = withoutWarmUp(rises(changes[:len(levels)], levels))
 	if len(t.rises) < minRises {
 		return trend{}, false
 	}
@@ -66,7 +66,7 @@ func findTrend(changes []phase.Growth, steps int, rule rule) (trend, bool) {
 	// made something else, such as a library's workspace.
 	first := slices.IndexFunc(levels, func(l level) bool { return l.step == t.rises[0].step })
 	t.base = level{step: t.rises[0].step - 1}
-	usual := (t.last().bytes - t.first().bytes) / int64(len(t.rises)-1)
+	usual := (t.last().bytes - t.first().bytes) / int64(t.count()-1)
 	if first == 1 && levels[0].step == 1 && t.base.step <= t.gaps()[0] && levels[0].bytes > 0 && levels[0].bytes <= 2*usual {
 		t.base.step = 0
 	} else if first > 0 {
@@ -83,25 +83,11 @@ func findTrend(changes []phase.Growth, steps int, rule rule) (trend, bool) {
 	return t, len(t.rises) >= needed && t.continues(rule)
 }
 
-func rises(levels []level) []level {
-	floors := slices.Clone(levels)
-	for i := len(floors) - 2; i >= 0; i-- {
-		if next := floors[i+1]; next.bytes < floors[i].bytes {
-			floors[i].bytes, floors[i].blocks = next.bytes, next.blocks
-		}
-	}
-
-	var found []level
-	var highest, toBeat int64
-	for i, l := range levels {
-		highest = max(highest, l.bytes)
-		// Step 1 makes gradients, optimizer state and caches. It only sets the mark.
-		if l.step > 1 && floors[i].bytes <= toBeat {
-			continue
-		}
-		if toBeat = highest; l.step > 1 {
-			found = append(found, floors[i])
-		}
+// rises returns those of some changes, given the level after each.
+func rises(changes []phase.Growth, levels []level) (found []level) {
+	for _, rise := range phase.Rises(changes) {
+		at, floor := changes[rise.At], levels[rise.Floor]
+		found = append(found, level{at.Step, floor.bytes, floor.blocks, at.Folded})
 	}
 	return found
 }
@@ -124,9 +110,29 @@ func withoutWarmUp(rises []level) []level {
 func (t trend) gaps() []int {
 	gaps := make([]int, len(t.rises)-1)
 	for i := range gaps {
-		gaps[i] = t.rises[i+1].step - t.rises[i].step
+		// To round up keeps a rare gap from passing for none.
+		next := t.rises[i+1]
+		gaps[i] = (next.step - t.rises[i].step + next.folded) / (1 + next.folded)
 	}
 	return gaps
+}
+
+// count returns the number of rises.
+func (t trend) count() int {
+	n := 1
+	for _, rise := range t.rises[1:] {
+		n += 1 + rise.folded
+	}
+	return n
+}
+
+// median returns the rise that has as many before it as after.
+func (t trend) median() level {
+	i := 0
+	for left := (t.count() - 1) / 2; left > 0; left -= 1 + t.rises[i].folded {
+		i++
+	}
+	return t.rises[i]
 }
 
 func (t trend) first() level { return t.rises[0] }

@@ -48,6 +48,11 @@ type plan struct {
 	recurs bool
 }
 
+// sameSteps reports whether two plans differ only in how they find and name the parts of a step.
+func (p plan) sameSteps(q plan) bool {
+	return p.source == q.source && p.steps == q.steps && p.round == q.round && p.loop == q.loop && p.opener == q.opener
+}
+
 func (p plan) String() string {
 	switch p.source {
 	case fromRule:

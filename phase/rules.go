@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/memphase/memphase/phase/internal/rules"
 	"github.com/memphase/memphase/record"
@@ -33,7 +34,12 @@ type Rules struct {
 	texts map[*rules.Rule]string
 	// roles caches a *role for each *record.Function.
 	roles sync.Map
+	// misses counts the roles that were worked out.
+	misses atomic.Int64
 }
+
+// keptRoles bounds the cache, which outlives the jobs of a node.
+const keptRoles = 1 << 16
 
 // NewRules parses the user's rules, strongest first: phases as NAME=PATTERN, the
 // step as a PATTERN or empty, and files. A PATTERN is [FILE:]FUNCTION.
@@ -150,6 +156,9 @@ func (r *Rules) role(f *record.Function) *role {
 				ro.add(rule)
 			}
 		}
+	}
+	if r.misses.Add(1)%keptRoles == 0 {
+		r.roles.Clear()
 	}
 	r.roles.Store(f, ro)
 	return ro

@@ -20,6 +20,8 @@ type Timeline struct {
 	Windows bool
 	// Guessed is set unless an optimizer or the user vouches for the steps.
 	Guessed bool
+	// Numbered is set if the job gives its steps numbers of its own.
+	Numbered bool
 	// Source says in words what marks the steps, and PhaseSources what names the phases.
 	Source       string
 	PhaseSources []string
@@ -39,7 +41,10 @@ type Timeline struct {
 	thread int
 	step   tally
 	totals phaseTable
-	marks  []mark
+	// milestones are in order, from that of step 1 to that of the last.
+	milestones []Milestone
+	// forgotAt is the Count at which old detail was last dropped.
+	forgotAt int
 	// failing counts the latest steps in which an allocation failed.
 	failing int
 	// unsure counts the steps that may be several.
@@ -53,13 +58,6 @@ type Timeline struct {
 	segments     record.ChangeSet
 	keptSegments []record.Change
 	newSegments  bool
-}
-
-// Growth is the net change of an origin over one step.
-type Growth struct {
-	Step   int
-	Bytes  int64
-	Blocks int64
 }
 
 func newTimeline(p plan, process *record.Process) *Timeline {
@@ -149,6 +147,12 @@ func (t *Timeline) Phases() []Phase {
 // Compact drops the steps and their growth, and keeps the totals.
 func (t *Timeline) Compact() {
 	t.Steps, t.Growth = nil, nil
+	clear(t.places)
+}
+
+// rename goes on under a plan that has the same steps.
+func (t *Timeline) rename(p plan) {
+	t.plan, t.clock.plan, t.thread = p, p, cmp.Or(p.thread, t.thread)
 	clear(t.places)
 }
 
@@ -257,7 +261,7 @@ func (t *Timeline) completeStep() {
 		if change.Pool.Layer.IsView() && change.Pool.Layer != record.HeapSample {
 			continue
 		}
-		t.Growth[change.Origin] = append(t.Growth[change.Origin], Growth{t.Count, change.Bytes, change.Blocks})
+		t.Growth[change.Origin] = append(t.Growth[change.Origin], Growth{Step: t.Count, Bytes: change.Bytes, Blocks: change.Blocks})
 		if change.Stack == nil {
 			continue
 		}

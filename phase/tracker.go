@@ -46,27 +46,33 @@ func (d *detector) notes(p plan) (notes []string) {
 }
 
 const (
-	// keptIntervals is how far back a live timeline can be cut anew.
-	keptIntervals = 100_000
-	keptSteps     = 2_000
+	keptSteps = 2_000
 	// detailedSteps keep their changes interval by interval.
 	detailedSteps = 8
 )
 
 // A Tracker keeps the timeline of a running process up to date. When more
-// evidence points to another loop, it cuts the recent past anew.
+// evidence points to another loop, it cuts the recent past anew. Its memory does
+// not grow with the number of steps.
 type Tracker struct {
-	process  record.Process
-	detector *detector
-	timeline *Timeline
-	recent   []record.Interval
+	process   record.Process
+	detector  *detector
+	timeline  *Timeline
+	recent    journal
+	keptSteps int
 	// unsettled holds the changes of the step under way that no interval carries yet.
 	unsettled record.ChangeSet
 }
 
 // NewTracker returns a tracker for a process that has no intervals yet.
 func NewTracker(r *Rules, process record.Process) *Tracker {
-	return &Tracker{process: process, detector: newDetector(r, &process), timeline: newTimeline(plan{rules: r}, &process)}
+	return &Tracker{process: process, detector: newDetector(r, &process), timeline: newTimeline(plan{rules: r}, &process), keptSteps: keptSteps}
+}
+
+// KeepSteps sets how many of the latest [Timeline.Steps] are kept, at some
+// kilobytes each. They serve spans, and no diagnosis needs them.
+func (t *Tracker) KeepSteps(n int) {
+	t.keptSteps = n
 }
 
 // Timeline returns the timeline, which the next Add changes or replaces.
@@ -98,12 +104,7 @@ func (t *Tracker) Add(update *record.Update) (relabel bool) {
 	if p := t.detector.plan(); p != t.timeline.plan && len(update.Intervals) > 0 {
 		relabel = true
 		settle(&update.Intervals[0])
-		t.timeline = newTimeline(p, &t.process)
-		for _, past := range [][]record.Interval{t.recent, kept} {
-			for i := range past {
-				t.timeline.add(&past[i])
-			}
-		}
+		t.replan(p, kept)
 	}
 
 	for _, interval := range update.Intervals {
@@ -122,10 +123,29 @@ func (t *Tracker) Add(update *record.Update) (relabel bool) {
 	t.timeline.end(&update.Process)
 	update.Intervals, update.Unsettled = kept, t.unsettled.List()
 
-	t.recent = append(t.recent, kept...)
-	t.recent = t.recent[max(0, len(t.recent)-keptIntervals):]
+	for i := range kept {
+		t.recent.add(&kept[i])
+	}
 	steps := t.timeline.Steps
-	t.timeline.Steps = steps[max(0, len(steps)-keptSteps):]
+	t.timeline.Steps = steps[max(0, len(steps)-t.keptSteps):]
 	t.timeline.Notes = t.detector.notes(t.timeline.plan)
+	t.timeline.forget()
+	t.detector.forget(t.timeline.plan.loop)
 	return relabel
+}
+
+// replan cuts the recent past anew, and then the latest intervals.
+func (t *Tracker) replan(p plan, latest []record.Interval) {
+	// Better names are not worth the loss of all that came before.
+	if t.recent.partial && p.sameSteps(t.timeline.plan) {
+		t.timeline.rename(p)
+		return
+	}
+	t.timeline = newTimeline(p, &t.process)
+	for interval := range t.recent.all() {
+		t.timeline.add(interval)
+	}
+	for i := range latest {
+		t.timeline.add(&latest[i])
+	}
 }
