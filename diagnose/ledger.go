@@ -110,6 +110,9 @@ func (p *Process) steady() (from, to time.Time) {
 // Ledgers returns those of a process after its last step: one for each of its
 // GPUs, then one for the host.
 func (p *Process) Ledgers() []Ledger {
+	if p.concluded != nil {
+		return slices.Clone(p.concluded.Ledgers)
+	}
 	from, to := p.steady()
 	ledgers := p.gpuLedgers(p.Timeline.Settled(), p.Timeline.Boundary())
 	if host := p.Readings.host(); host != nil {
@@ -152,18 +155,26 @@ func (p *Process) LedgersAfter(step *phase.Step) []Ledger {
 
 // Ledgers returns those that processes share: each GPU's, then each cgroup's.
 func (r *Report) Ledgers() (ledgers []SharedLedger) {
+	index := make(map[[2]string]int)
+	add := func(l SharedLedger) {
+		key := [2]string{l.Host, l.Subject}
+		switch i, seen := index[key]; {
+		case !seen:
+			index[key], ledgers = len(ledgers), append(ledgers, l)
+		case len(l.Lines) > len(ledgers[i].Lines):
+			ledgers[i] = l
+		}
+	}
 	for _, scope := range []record.Scope{record.DeviceScope, record.CgroupScope} {
 		for i := range r.Processes {
 			p := &r.Processes[i]
 			for _, s := range p.Readings.of(scope) {
-				ledger := SharedLedger{r.sharedLedger(p, s), p.Host}
-				same := func(l SharedLedger) bool { return l.Host == p.Host && l.Subject == ledger.Subject }
-				switch j := slices.IndexFunc(ledgers, same); {
-				case j < 0:
-					ledgers = append(ledgers, ledger)
-				case len(ledger.Lines) > len(ledgers[j].Lines):
-					ledgers[j] = ledger
-				}
+				add(SharedLedger{r.sharedLedger(p, s), p.Host})
+			}
+		}
+		for _, l := range r.ledgers {
+			if l.Scope == scope {
+				add(l)
 			}
 		}
 	}
@@ -197,7 +208,7 @@ func (r *Report) sharedLedger(holder *Process, s series) Ledger {
 		return compare(first, last)
 	}
 	// A launcher has the readings, and the process that it starts has the steps.
-	i := slices.IndexFunc(r.Processes, func(p Process) bool { return p.Host == holder.Host && !p.Timeline.Windows })
+	i := slices.IndexFunc(r.Processes, func(p Process) bool { return p.Host == holder.Host && !p.Timeline.Windows && p.concluded == nil })
 	if holder.Timeline.Windows && i >= 0 {
 		holder = &r.Processes[i]
 	}

@@ -20,10 +20,22 @@ type Process struct {
 
 	// The rest is set by [Report.Add].
 	Host string
+	// Recording is the ID of the one that it is in.
+	Recording string
 	// Judged is set once enough steps were seen for "no leak" to mean something.
 	Judged bool
 	// Doubts say why "no leak" may be wrong all the same. Notes has them too.
 	Doubts []string
+
+	// concluded is set by [Report.Condense].
+	concluded *conclusions
+}
+
+func newProcess(history *record.History, rules *phase.Rules) *Process {
+	p := &Process{Process: history.Process, Timeline: phase.Build(rules, history)}
+	p.Readings.Add(history.Readings...)
+	p.AddSharedFiles(history.SharedFiles...)
+	return p
 }
 
 // AddSharedFiles takes in later descriptions.
@@ -46,6 +58,9 @@ type Layer struct {
 // Layers returns the usage of each layer. Live is taken after the last step,
 // since the interpreter frees everything on its way out.
 func (p *Process) Layers() (layers []Layer) {
+	if p.concluded != nil {
+		return p.concluded.Layers
+	}
 	for _, u := range p.Timeline.Layers() {
 		if !u.Pool.Layer.IsView() {
 			layers = append(layers, Layer{Usage: u})
@@ -90,6 +105,9 @@ type SegmentSite struct {
 
 // SegmentSites lists those after the last step, largest first.
 func (p *Process) SegmentSites() []SegmentSite {
+	if p.concluded != nil {
+		return p.concluded.Segments
+	}
 	sums := make(map[SegmentSite]SegmentSite)
 	for _, c := range p.Timeline.Segments() {
 		if c.Stack == nil {

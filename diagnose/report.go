@@ -14,15 +14,19 @@ type Report struct {
 	Processes []Process
 	// Findings come worst first.
 	Findings []Finding
+	// Notes say what the report as a whole leaves out.
+	Notes []string
+
+	// ledgers and files are those of the processes that are condensed.
+	ledgers []SharedLedger
+	files   []SharedFile
 }
 
 // Analyze diagnoses a recording.
 func Analyze(recording *record.Recording, rules *phase.Rules) *Report {
 	report := &Report{Job: recording.Job}
 	for _, history := range recording.Processes {
-		p := &Process{Process: history.Process, Timeline: phase.Build(rules, history)}
-		p.Readings.Add(history.Readings...)
-		p.AddSharedFiles(history.SharedFiles...)
+		p := newProcess(history, rules)
 		report.Add(*p, p.Leaks())
 	}
 	return report
@@ -35,7 +39,7 @@ func (r *Report) Add(p Process, findings []Finding) {
 	if p.Ending == record.Replaced && len(findings) == 0 && !hadSteps && p.SharedFiles == nil {
 		return
 	}
-	p.Host, p.Judged = r.Job.Host, p.judged()
+	p.Host, p.Recording, p.Judged = r.Job.Host, r.Job.ID, p.judged()
 	notes, doubts := p.heapRemarks(findings)
 	p.Doubts = slices.Concat(p.Timeline.Notes, doubts)
 	p.Notes = slices.Concat(p.Notes, notes, p.Doubts)
@@ -43,24 +47,43 @@ func (r *Report) Add(p Process, findings []Finding) {
 	r.addFindings(findings...)
 }
 
-// Merge returns one report on the processes of several.
+// Merge returns one report on the processes of several. It gives them new IDs.
 func Merge(reports ...*Report) *Report {
 	merged := &Report{Job: reports[0].Job}
-	var highest record.ProcessID
+	var findings []Finding
 	for _, r := range reports {
-		offset := highest
+		ids := make(map[record.ProcessID]record.ProcessID)
+		for i, p := range r.Processes {
+			ids[p.ID] = record.ProcessID(len(merged.Processes) + i + 1)
+		}
 		for _, p := range r.Processes {
-			if p.ID += offset; p.Parent != 0 {
-				p.Parent += offset
-			}
-			merged.Processes, highest = append(merged.Processes, p), max(highest, p.ID)
+			p.ID, p.Parent = ids[p.ID], ids[p.Parent]
+			merged.Processes = append(merged.Processes, p)
 		}
 		for _, f := range r.Findings {
-			f.Process += offset
-			merged.addFindings(f)
+			f.Process = ids[f.Process]
+			findings = append(findings, f)
+		}
+		merged.Notes = append(merged.Notes, r.Notes...)
+		merged.ledgers, merged.files = append(merged.ledgers, r.ledgers...), append(merged.files, r.files...)
+	}
+	merged.addFindings(findings...)
+	return merged
+}
+
+// Only returns the report on some of the processes.
+func (r *Report) Only(wanted func(*Process) bool) *Report {
+	part := &Report{Job: r.Job, Notes: r.Notes}
+	ids, hosts := make(map[record.ProcessID]bool), make(map[string]bool)
+	for _, p := range r.Processes {
+		if wanted(&p) {
+			part.Processes, ids[p.ID], hosts[p.Host] = append(part.Processes, p), true, true
 		}
 	}
-	return merged
+	part.Findings = slices.DeleteFunc(slices.Clone(r.Findings), func(f Finding) bool { return !ids[f.Process] })
+	part.ledgers = slices.DeleteFunc(slices.Clone(r.ledgers), func(l SharedLedger) bool { return !hosts[l.Host] })
+	part.files = slices.DeleteFunc(slices.Clone(r.files), func(f SharedFile) bool { return !hosts[f.Host] })
+	return part
 }
 
 func (r *Report) addFindings(findings ...Finding) {

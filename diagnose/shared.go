@@ -33,19 +33,18 @@ func (r *Report) SharedFiles() []SharedFile {
 		inode uint64
 	}
 	latest := make(map[key]SharedFile)
-	for i := range r.Processes {
-		p := &r.Processes[i]
-		for _, f := range p.SharedFiles {
-			if k := (key{p.Host, f.ID, f.Inode}); !f.Time.Before(latest[k].Time) {
-				latest[k] = SharedFile{SharedFile: f, Host: p.Host}
-			}
+	add := func(f SharedFile) {
+		if k := (key{f.Host, f.ID, f.Inode}); !f.Time.Before(latest[k].Time) {
+			latest[k] = f
 		}
 	}
-
-	files := slices.Collect(maps.Values(latest))
-	for i := range files {
-		f := &files[i]
-		j := slices.IndexFunc(r.Processes, func(p Process) bool { return p.Host == f.Host && p.PID == f.Creator })
+	for i := range r.Processes {
+		for _, f := range r.Processes[i].SharedFiles {
+			add(SharedFile{SharedFile: f, Host: r.Processes[i].Host})
+		}
+	}
+	for k, f := range latest {
+		j := slices.IndexFunc(r.Processes, func(p Process) bool { return p.Host == f.Host && p.PID == f.Creator && p.concluded == nil })
 		if j < 0 || f.Stack == nil {
 			continue
 		}
@@ -53,7 +52,13 @@ func (r *Report) SharedFiles() []SharedFile {
 		f.Phase = creator.Timeline.PhaseOf(f.Stack)
 		f.Site, _ = creator.Timeline.Site(f.Stack)
 		f.LeftBehind = f.Named && (creator.Ending == record.Exited || creator.Ending == record.Killed)
+		latest[k] = f
 	}
+	for _, f := range r.files {
+		add(f)
+	}
+
+	files := slices.Collect(maps.Values(latest))
 	rank := func(f SharedFile) int {
 		if f.Mishap() {
 			return 0
@@ -61,7 +66,7 @@ func (r *Report) SharedFiles() []SharedFile {
 		return 1
 	}
 	slices.SortFunc(files, func(a, b SharedFile) int {
-		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(b.Size, a.Size), cmp.Compare(a.Host, b.Host), cmp.Compare(a.ID, b.ID))
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(b.Size, a.Size), cmp.Compare(a.Host, b.Host), cmp.Compare(a.ID, b.ID), cmp.Compare(a.Inode, b.Inode))
 	})
 	return files
 }
