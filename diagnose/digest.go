@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"encoding/gob"
 	"errors"
@@ -51,6 +52,10 @@ type digestFile struct {
 func (r *Report) Digest(earlier []byte) []byte {
 	// If that is no use, readers notice the processes that are missing.
 	if past, err := FromDigest(r.Job, earlier); err == nil {
+		for i := range past.Processes {
+			p := &past.Processes[i]
+			p.Ending = cmp.Or(p.Ending, record.Detached)
+		}
 		present := r.byBirth()
 		r = Merge(past.Only(func(p *Process) bool { return present[birthOf(&p.Process)] == nil }), r)
 	}
@@ -171,21 +176,24 @@ func (r *Report) byBirth() map[birth]*Process {
 // for, and that the report knows nothing of.
 func (r *Report) Behind(processes []record.Process) (behind time.Duration) {
 	known := r.byBirth()
-	var latest time.Time
+	var first, last time.Time
 	for _, p := range known {
-		if p.End.After(latest) {
-			latest = p.End
+		if first.IsZero() || p.Start.Before(first) {
+			first = p.Start
+		}
+		if p.End.After(last) {
+			last = p.End
 		}
 	}
 	for _, p := range processes {
+		watched := p.End.Sub(p.Start)
 		switch found := known[birthOf(&p)]; {
 		case found != nil:
 			behind = max(behind, p.End.Sub(found.End))
-		case p.Ending == "" || p.Ending == record.Detached:
-			behind = max(behind, p.End.Sub(p.Start))
-		case p.Ending != record.Replaced && p.End.After(latest):
-			// One that ended earlier was left out for having done nothing of note.
-			behind = max(behind, p.End.Sub(p.Start))
+		case p.Ending == record.Replaced:
+		// The live loop forgets a process that has ended with nothing of note, but only in its own time.
+		case p.Ending == "" || p.Ending == record.Detached || p.End.After(last) || p.End.Before(first) && watched > time.Minute:
+			behind = max(behind, watched)
 		}
 	}
 	return behind

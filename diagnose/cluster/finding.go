@@ -1,0 +1,73 @@
+package cluster
+
+import (
+	"path"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/record"
+)
+
+// A Finding is those of one job and role that are equal but for their figures.
+type Finding struct {
+	// Finding is the worst of them, and In its process.
+	*diagnose.Finding
+	In *diagnose.Process
+	// Members are their indexes in the report.
+	Members []int
+	// LeastPerStep is the lowest of their rates.
+	LeastPerStep int64
+	// Group is nil, and Ranks empty, if the processes have no rank.
+	Group *Group
+	Ranks Spans
+}
+
+// A likeness is what equal findings share. Each rank has a GPU of its own, and
+// each node may have the code in another folder.
+type likeness struct {
+	group     *Group
+	job, role string
+	worker    bool
+	// alone is set for a finding that belongs to no job.
+	alone        *diagnose.Finding
+	kind         diagnose.Kind
+	layer        record.Layer
+	phase        string
+	site, caller string
+}
+
+func mergeFindings(report *diagnose.Report, groupOf map[*diagnose.Process]*Group) (merged []*Finding) {
+	processes := make(map[record.ProcessID]*diagnose.Process)
+	for i := range report.Processes {
+		processes[report.Processes[i].ID] = &report.Processes[i]
+	}
+	byLikeness, ranks := make(map[likeness]*Finding), make(map[*Finding][]int)
+	for i := range report.Findings {
+		f := &report.Findings[i]
+		p := processes[f.Process]
+		key := likeness{groupOf[p], p.Identity.Job, p.Identity.Role, p.Identity.Worker, nil, f.Kind, f.Pool.Layer, f.Phase, lineOf(f.Site), lineOf(f.Caller)}
+		if key.group == nil && key.job == "" {
+			key.alone = f
+		}
+		m := byLikeness[key]
+		if m == nil {
+			m = &Finding{Finding: f, In: p, Group: key.group}
+			byLikeness[key], merged = m, append(merged, m)
+		}
+		m.Members, m.LeastPerStep = append(m.Members, i), f.BytesPerStep
+		if m.Group != nil {
+			ranks[m] = append(ranks[m], p.Rank)
+		}
+	}
+	for m, numbers := range ranks {
+		m.Ranks = SpansOf(numbers)
+	}
+	return merged
+}
+
+func lineOf(f record.Frame) string {
+	if f.Function == nil {
+		return ""
+	}
+	// Before 3.11, Python does not know a method's class.
+	return path.Base(f.Place()) + " " + f.Function.PlainName()
+}
