@@ -19,12 +19,15 @@ type document struct {
 	Findings    []finding    `json:"findings"`
 	Ledgers     []ledger     `json:"ledgers"`
 	SharedFiles []sharedFile `json:"shared_memory"`
+	Cluster     clusterView  `json:"cluster"`
+	Notes       []string     `json:"notes"`
 }
 
 type process struct {
-	PID        int           `json:"pid"`
-	Host       string        `json:"host"`
-	Rank       *int          `json:"rank"`
+	PID  int    `json:"pid"`
+	Host string `json:"host"`
+	Rank *int   `json:"rank"`
+	identity
 	Name       string        `json:"name"`
 	Python     string        `json:"python"`
 	Ending     record.Ending `json:"ending"`
@@ -82,6 +85,9 @@ type finding struct {
 	Device       *int                `json:"device"`
 	PID          int                 `json:"pid"`
 	Host         string              `json:"host"`
+	Job          string              `json:"job"`
+	Role         string              `json:"role"`
+	Rank         *int                `json:"rank"`
 	Phase        string              `json:"phase"`
 	Site         frame               `json:"site"`
 	Caller       *frame              `json:"caller,omitempty"`
@@ -117,6 +123,8 @@ func Write(w io.Writer, report *diagnose.Report) error {
 		Findings:    each(report.Findings, func(f diagnose.Finding) finding { return newFinding(f, report.Process(&f)) }),
 		Ledgers:     each(report.Ledgers(), func(l diagnose.SharedLedger) ledger { return newLedger(l.Ledger, l.Host) }),
 		SharedFiles: each(report.SharedFiles(), newSharedFile),
+		Cluster:     newClusterView(report),
+		Notes:       append([]string{}, report.Notes...),
 	})
 }
 
@@ -139,7 +147,7 @@ func known(n int) *int {
 
 func newProcess(p diagnose.Process) process {
 	out := process{
-		PID: p.PID, Host: p.Host, Rank: known(p.Rank), Name: p.Name, Python: p.Python, Ending: p.Ending,
+		PID: p.PID, Host: p.Host, Rank: known(p.Rank), Name: p.Name, Python: p.Python, Ending: p.Ending, identity: newIdentity(p.Identity),
 		Steps: p.Timeline.Count, StepSource: p.Timeline.Source, Windows: p.Timeline.Windows, Judged: p.Judged,
 		PhaseSources: append([]string{}, p.Timeline.PhaseSources...),
 		Lost:         p.TotalLost(),
@@ -181,6 +189,7 @@ func newFinding(f diagnose.Finding, p *diagnose.Process) finding {
 	out := finding{
 		Kind: f.Kind, Severity: f.Severity, Confidence: f.Confidence,
 		Layer: f.Pool.Layer, Device: known(f.Pool.Device), PID: f.PID, Host: p.Host, Phase: f.Phase,
+		Job: p.Identity.Job, Role: p.Identity.Role, Rank: known(p.Rank),
 		Site: newFrame(f.Site), Stack: each(f.Stack.Calls(), newFrame),
 		Bytes: f.Bytes, BytesPerStep: f.BytesPerStep, UpperBound: f.Blurred, FirstStep: p.Timeline.NameOf(f.FirstStep),
 		Evidence: f.Evidence, Advice: f.Advice,

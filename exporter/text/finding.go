@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/cluster"
 	"github.com/memphase/memphase/internal/printable"
 	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
@@ -23,9 +25,39 @@ func Headline(f *diagnose.Finding, process *diagnose.Process) string {
 		f.Kind, rate(f), stepUnit(process), poolName(f.Pool), f.Phase, shortPlace(f.Site), f.PID))
 }
 
-func (p *page) finding(f *diagnose.Finding, process *diagnose.Process) {
+// findings writes the worst in full, and of a long list the next few in a line each.
+func (p *page) findings(view *cluster.View) {
+	shown := p.limit(len(view.Findings), summaryFindings)
+	if slices.ContainsFunc(view.Groups, func(g *cluster.Group) bool { return len(g.Ranks) > fewRanks }) {
+		shown = min(shown, clusterFindings)
+	}
+	for _, f := range view.Findings[:shown] {
+		p.finding(f.Finding, f.In, where(f, view))
+	}
+	rest := view.Findings[shown:]
+	if len(rest) == 0 {
+		return
+	}
+	if p.summary {
+		p.line("The report has %s.", english.Plural(len(rest), "smaller finding", ""))
+	} else {
+		p.line("%s, which --rank N and --format json give in full:", english.Plural(len(rest), "smaller finding", ""))
+		for _, f := range rest[:min(len(rest), headlines)] {
+			p.line("  %s", strings.TrimSuffix(Headline(f.Finding, f.In)+", "+where(f, view), ", "))
+		}
+		if len(rest) > headlines {
+			p.line("  ...")
+		}
+	}
+	p.line("")
+}
+
+func (p *page) finding(f *diagnose.Finding, process *diagnose.Process, where string) {
 	p.line("%s  %s a %s in %s, %s so far, %s     confidence: %s", strings.ToUpper(string(f.Kind)),
 		rate(f), stepUnit(process), poolName(f.Pool), size(f.Bytes), describe(process), f.Confidence)
+	if where != "" {
+		p.field("where", where)
+	}
 	p.line("  born   %s   %s", f.Phase, shortPlace(f.Site))
 	if f.Native.Function != nil {
 		p.line("  native %s", shortPlace(f.Native))

@@ -2,6 +2,7 @@ package text
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -125,8 +126,18 @@ func (p *page) ledgers(process *diagnose.Process) {
 	}
 }
 
-func (p *page) sharedLedgers(report *diagnose.Report) {
-	for _, l := range report.Ledgers() {
+// ledgersAround returns the ledgers of the GPUs and hosts of some processes.
+func ledgersAround(processes []*diagnose.Process, ledgers []diagnose.SharedLedger) []diagnose.SharedLedger {
+	return slices.DeleteFunc(ledgers, func(l diagnose.SharedLedger) bool {
+		return !slices.ContainsFunc(processes, func(p *diagnose.Process) bool {
+			uses := func(own diagnose.Ledger) bool { return own.Subject == l.Subject }
+			return p.Host == l.Host && (l.Scope == record.CgroupScope || slices.ContainsFunc(p.Ledgers(), uses))
+		})
+	})
+}
+
+func (p *page) sharedLedgers(ledgers []diagnose.SharedLedger) {
+	for _, l := range ledgers {
 		// A cgroup that is mostly other people's says little, unless it is nearly full.
 		limit := l.Figures[record.Limit]
 		if p.summary && l.Scope == record.CgroupScope && (limit == 0 || l.Total.Bytes < limit/2) {

@@ -11,13 +11,15 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/cluster"
 	"github.com/memphase/memphase/internal/printable"
 	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 )
 
-func (p *page) process(process *diagnose.Process) {
+func (p *page) process(process *diagnose.Process, view *cluster.View) {
 	p.line("%s on %s, %s", describe(process), process.Host, ending(process))
+	p.identity(process, view)
 	if process.Timeline.Windows {
 		p.line("  %s of time, as no loop was found; --step can name the function of a step", steps(process))
 	} else {

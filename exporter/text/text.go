@@ -13,6 +13,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/cluster"
 	"github.com/memphase/memphase/internal/printable"
 	"github.com/memphase/memphase/record"
 )
@@ -24,7 +25,10 @@ const (
 	summaryFrames    = 6
 )
 
-// Write writes a whole report: findings, then phases and layers, then what could not be seen.
+// How many findings a report on many ranks shows in full, and how many more in a line.
+const clusterFindings, headlines = 4, 12
+
+// Write writes a whole report: findings, then how ranks differ, then phases and layers, then what could not be seen.
 func Write(w io.Writer, report *diagnose.Report) error {
 	return write(w, report, false)
 }
@@ -54,34 +58,42 @@ func (p *page) limit(n, inSummary int) int {
 
 func write(w io.Writer, report *diagnose.Report, summary bool) error {
 	p := &page{summary: summary}
-	processes := majorProcesses(report)
+	view, major := cluster.New(report), majorProcesses(report)
 
 	if len(report.Findings) == 0 {
-		p.noFindings(processes)
+		p.noFindings(major)
 	}
-	shown := p.limit(len(report.Findings), summaryFindings)
-	for _, f := range report.Findings[:shown] {
-		p.finding(&f, report.Process(&f))
-	}
-	if more := len(report.Findings) - shown; more > 0 {
-		p.line("The report has %s.", english.Plural(more, "smaller finding", ""))
+	p.findings(view)
+	for _, note := range report.Notes {
+		p.field("note", note)
 		p.line("")
 	}
+	for _, g := range view.Groups {
+		if len(g.Ranks) > 1 || g.Missing != nil && !summary {
+			p.group(g)
+		}
+	}
 
-	shown = p.limit(len(processes), summaryProcesses)
+	processes, ledgers := examples(major, view), report.Ledgers()
+	if len(processes) < len(major) {
+		ledgers = ledgersAround(processes, ledgers)
+	}
+	shown := p.limit(len(processes), summaryProcesses)
 	// A loader's workers, say, would only push the verdict off the screen.
 	for summary && shown > 1 && !report.HasFindings(processes[shown-1]) {
 		shown--
 	}
 	for _, process := range processes[:shown] {
-		p.process(process)
+		p.process(process, view)
 	}
-	p.sharedLedgers(report)
+	p.sharedLedgers(ledgers)
 	p.sharedFiles(report)
-	if more := len(processes) - shown; more > 0 {
-		p.line("The report has %s.", english.Plural(more, "more process", "more processes"))
+	if more := english.Plural(len(major)-shown, "more process", "more processes"); shown < len(major) && summary {
+		p.line("The report has %s.", more)
+	} else if shown < len(major) {
+		p.line("Not shown: %s. --rank N shows those of one rank, and --format json all.", more)
 	}
-	if minor := len(report.Processes) - len(processes); minor > 0 && !summary {
+	if minor := len(report.Processes) - len(major); minor > 0 && !summary {
 		p.line("Not shown: %s with no loop and little memory.", english.Plural(minor, "process", "processes"))
 	}
 	_, err := w.Write(append(bytes.TrimRight(p.Bytes(), "\n"), '\n'))
@@ -92,16 +104,18 @@ func write(w io.Writer, report *diagnose.Report, summary bool) error {
 // findings, then those with steps.
 func majorProcesses(report *diagnose.Report) []*diagnose.Process {
 	var major []*diagnose.Process
+	added := make(map[*diagnose.Process]bool)
 	add := func(wanted func(*diagnose.Process) bool) {
 		for i := range report.Processes {
-			if p := &report.Processes[i]; wanted(p) && !slices.Contains(major, p) {
-				major = append(major, p)
+			if p := &report.Processes[i]; !added[p] && wanted(p) {
+				major, added[p] = append(major, p), true
 			}
 		}
 	}
 	for _, f := range report.Findings {
 		add(func(p *diagnose.Process) bool { return p.ID == f.Process })
 	}
+	add(func(p *diagnose.Process) bool { return !p.Timeline.Windows && !p.Identity.Worker })
 	add(func(p *diagnose.Process) bool { return !p.Timeline.Windows })
 	add(func(p *diagnose.Process) bool { return !p.Minor() })
 	if len(major) == 0 {
@@ -145,6 +159,15 @@ func (p *page) noFindings(processes []*diagnose.Process) {
 	if lost := main.TotalLost(); lost > 0 {
 		p.field("but", english.Plural(int(lost), "event was", "events were")+" lost, so a leak may have been missed")
 	}
+	var unsure []int
+	for _, other := range processes[1:] {
+		if other.Rank != record.NoRank && (other.TotalLost() > 0 || len(other.Doubts) > 0) {
+			unsure = append(unsure, other.Rank)
+		}
+	}
+	if unsure != nil {
+		p.field("but", fmt.Sprintf("%v lost events or left a doubt; --rank N has the notes", cluster.SpansOf(unsure)))
+	}
 	p.line("")
 }
 
@@ -160,10 +183,16 @@ func stepUnit(process *diagnose.Process) string {
 }
 
 func describe(process *diagnose.Process) string {
-	if process.Rank == record.NoRank {
-		return fmt.Sprintf("pid %d (%s)", process.PID, process.Name)
+	parts := []string{process.Name}
+	if role := process.Identity.Role; role != "" {
+		parts = append(parts, role)
 	}
-	return fmt.Sprintf("pid %d (%s, rank %d)", process.PID, process.Name, process.Rank)
+	if process.Rank != record.NoRank && process.Identity.Worker {
+		parts = append(parts, fmt.Sprint("worker of rank ", process.Rank))
+	} else if process.Rank != record.NoRank {
+		parts = append(parts, fmt.Sprint("rank ", process.Rank))
+	}
+	return fmt.Sprintf("pid %d (%s)", process.PID, strings.Join(parts, ", "))
 }
 
 func poolName(pool record.Pool) string {
@@ -175,7 +204,7 @@ func poolName(pool record.Pool) string {
 
 func size(bytes int64) string {
 	if bytes < 0 {
-		return "-" + size(-bytes)
+		return "-" + humanize.IBytesN(-uint64(bytes), 3)
 	}
 	return humanize.IBytesN(uint64(bytes), 3)
 }
