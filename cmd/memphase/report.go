@@ -8,17 +8,18 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/cluster"
 	"github.com/memphase/memphase/exporter/json"
 	"github.com/memphase/memphase/exporter/otlp"
 	"github.com/memphase/memphase/exporter/text"
 	"github.com/memphase/memphase/internal/printable"
+	"github.com/memphase/memphase/internal/recordings"
 	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 )
@@ -33,6 +34,9 @@ type reportFlags struct {
 	ruleFiles      []record.RuleFile
 	endpoint       string
 	failOnLeak     bool
+	job            string
+	rank           int
+	oneRank, full  bool
 }
 
 func newReportCommand() *cobra.Command {
@@ -40,14 +44,16 @@ func newReportCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "report [flags] FILE...",
 		Short: "Diagnose recordings, or send them as spans",
-		Long: "Diagnose recordings, finished or still growing. It needs no privileges. --phase,\n" +
-			"--step and --rules replace the rules that a recording was made with.",
-		Example: "  memphase report --format json rank-*.db",
+		Long: "Diagnose recordings, finished or still growing. A FILE may be a folder of them, and\n" +
+			"the ranks of each job are compared. It needs no privileges. --phase, --step and\n" +
+			"--rules replace the rules that a recording was made with.",
+		Example: "  memphase report --format json rank-*.db\n  memphase report --job 8812 /shared/recordings",
 		RunE: func(cmd *cobra.Command, paths []string) error {
+			f.oneRank = cmd.Flags().Changed("rank")
 			if err := f.check(paths); err != nil {
 				return misuse("%w", err)
 			}
-			return f.report(cmd, withFoldersOpened(paths))
+			return f.report(cmd, paths)
 		},
 	}
 	flags := cmd.Flags()
@@ -55,6 +61,9 @@ func newReportCommand() *cobra.Command {
 	flags.StringVar(&f.format, "format", "text", "the `kind` of report: text, json or otlp")
 	flags.StringVarP(&f.output, "output", "o", "", "the `file` to write, which must not exist (default: stdout)")
 	flags.BoolVar(&f.failOnLeak, "fail-on-leak", false, "exit with 3 if any problem is found")
+	flags.StringVar(&f.job, "job", "", "report only on the job with this `ID` or name")
+	flags.IntVar(&f.rank, "rank", 0, "report only on the processes of rank `N`")
+	flags.BoolVar(&f.full, "full", false, "analyse recordings anew, however long, and ignore the diagnosis stored in them")
 	registerRules(flags, &f.phases, &f.step, &f.rulePaths)
 	registerEndpoint(flags, &f.endpoint)
 	return cmd
@@ -70,12 +79,16 @@ func (f *reportFlags) check(paths []string) (err error) {
 	switch {
 	case len(paths) == 0:
 		return errors.New("report needs a recording: memphase run and attach make them")
+	case f.rank < 0:
+		return fmt.Errorf("--rank %d is negative: ranks count from 0", f.rank)
 	case writers[f.format] != nil && f.endpoint != "":
 		return errors.New("--otlp-endpoint has no use in a " + f.format + " report: add --format otlp")
 	case writers[f.format] != nil:
 		return nil
 	case f.format != "otlp":
 		return fmt.Errorf("this version has no format %q: use text, json or otlp", f.format)
+	case f.oneRank:
+		return errors.New("--format otlp sends every rank: leave out --rank")
 	case f.output != "":
 		return errors.New("--format otlp writes no file: leave out -o")
 	case !otlp.Configured(f.endpoint):
@@ -84,55 +97,68 @@ func (f *reportFlags) check(paths []string) (err error) {
 	return otlp.CheckEndpoint(f.endpoint)
 }
 
-// withFoldersOpened replaces each folder that memphase node has written by its recordings.
-func withFoldersOpened(paths []string) (files []string) {
-	for _, path := range paths {
-		names, _ := fs.Glob(os.DirFS(path), "*.db") // The pattern is valid.
-		for _, name := range names {
-			files = append(files, filepath.Join(path, name))
-		}
-		if names == nil {
-			files = append(files, path)
-		}
-	}
-	return files
-}
-
 func (f *reportFlags) report(cmd *cobra.Command, paths []string) error {
-	reports := make([]*diagnose.Report, len(paths))
-	sent := make([][]record.Sent, len(paths))
-	for i, path := range paths {
-		recording, err := record.Read(path)
-		if err != nil {
-			return err
-		}
-		rules, err := f.rulesFor(&recording.Job)
-		if err != nil {
-			return fmt.Errorf("%s: %w", path, err)
-		}
-		reports[i], sent[i] = diagnose.Analyze(recording, rules), recording.Sent
+	set, err := recordings.Open(paths, f.job)
+	if err != nil {
+		return err
+	}
+	var report *diagnose.Report
+	var errs []error
+	write := writers[f.format]
+	if write != nil {
+		ownRules := f.phases != nil || f.step != "" || f.ruleFiles != nil
+		report, err = set.Report(f.rulesFor, f.full || ownRules)
+	} else {
+		report, err = set.Visit(f.rulesFor, func(path string, report *diagnose.Report, sent []record.Sent) {
+			errs = append(errs, f.send(cmd.Context(), path, report, sent))
+		})
+	}
+	if err != nil {
+		return err
+	}
+	for _, warning := range set.Warnings() {
+		complain(warning)
 	}
 
-	merged := diagnose.Merge(reports...)
-	var errs []error
-	if write := writers[f.format]; write != nil {
+	if f.oneRank {
+		if report = report.Only(func(p *diagnose.Process) bool { return p.Rank == f.rank }); len(report.Processes) == 0 {
+			return fmt.Errorf("no process has rank %d: leave out --rank to see which there are", f.rank)
+		}
+	}
+	if write != nil {
 		var out bytes.Buffer
-		if err := write(&out, merged); err != nil {
+		if err := write(&out, report); err != nil {
 			return err
 		}
 		errs = append(errs, f.deliver(cmd.OutOrStdout(), out.Bytes()))
-	} else {
-		for i, path := range paths {
-			errs = append(errs, f.send(cmd.Context(), path, reports[i], sent[i]))
+	}
+	if err := errors.Join(errs...); err != nil || !f.failOnLeak {
+		return err
+	}
+	return f.judge(report, set.Skipped)
+}
+
+// judge is the verdict of --fail-on-leak, which never passes in silence over what it has not seen.
+func (f *reportFlags) judge(report *diagnose.Report, skipped []error) error {
+	if report.HasProblem() {
+		return exitError{status: exitProblem}
+	}
+	doubts := slices.Clone(report.Notes)
+	if !slices.ContainsFunc(report.Processes, func(p diagnose.Process) bool { return p.Judged }) {
+		doubts = append(doubts, "no process had enough steps to be judged")
+	}
+	whole := true
+	for _, g := range cluster.New(report).Groups {
+		if g.Missing != nil && !f.oneRank {
+			whole, doubts = false, append(doubts, fmt.Sprintf("it has not seen %v, of %d", g.Missing, g.WorldSize))
 		}
 	}
-	switch err := errors.Join(errs...); {
-	case err != nil || !f.failOnLeak:
-		return err
-	case merged.HasProblem():
-		return exitError{status: exitProblem}
-	case !slices.ContainsFunc(merged.Processes, func(p diagnose.Process) bool { return p.Judged }):
-		complain(errors.New("--fail-on-leak passes, but no process had enough steps to be judged"))
+	// If all of the job is here, the files that the user may not read are other people's.
+	if slices.ContainsFunc(skipped, func(err error) bool { return f.job == "" || !whole || !errors.Is(err, fs.ErrPermission) }) {
+		return errors.New("--fail-on-leak cannot pass, as a leak may be in what was passed over: name the files to judge, or if those are other people's, your --job")
+	}
+	for _, doubt := range doubts {
+		complain(errors.New("--fail-on-leak passes, but " + doubt))
 	}
 	return nil
 }

@@ -5,7 +5,9 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/memphase/memphase/internal/clustertest"
 	"github.com/memphase/memphase/internal/testenv"
+	"github.com/memphase/memphase/internal/testenv/sudotest"
 )
 
 // sample is a recording of examples/leak_torch.py on CUDA, in version 1 of the
@@ -26,9 +28,9 @@ func TestFormatVersion1(t *testing.T) {
 
 func TestReportOfSeveralRecordings(t *testing.T) {
 	path := filepath.Join(testenv.Root(t), sample)
-	one, two := readReport(t, path), readReport(t, path, path)
-	if len(two.Processes) != 2*len(one.Processes) || len(two.Findings) != 2*len(one.Findings) {
-		t.Errorf("two recordings give %d processes and %d findings", len(two.Processes), len(two.Findings))
+	one, twice := readReport(t, path), readReport(t, path, path)
+	if len(twice.Processes) != len(one.Processes) || len(twice.Findings) != len(one.Findings) {
+		t.Errorf("a recording that is given twice has %d processes and %d findings", len(twice.Processes), len(twice.Findings))
 	}
 
 	p := memphase(t, "report", "--fail-on-leak", "-o", "report.txt", path).wantStatus(3)
@@ -37,6 +39,56 @@ func TestReportOfSeveralRecordings(t *testing.T) {
 	if printed := memphase(t, "report", path).wantStatus(0).stdout.String(); string(written) != printed {
 		t.Errorf("the file has:\n%s\nand stdout:\n%s", written, printed)
 	}
+}
+
+// twoJobs returns a folder with the recordings of two nodes. In one of their jobs, rank 2 leaks.
+func twoJobs(t *testing.T) string {
+	folder := t.TempDir()
+	leak := func(r *clustertest.Rank) {
+		if r.Identity.Role = "policy"; r.Rank == 2 {
+			r.Leak = 1 << 20
+		}
+	}
+	check(t, (&clustertest.Job{Name: "leaky", Nodes: 2, RanksPerNode: 2, Steps: 20, Edit: leak}).Write(folder))
+	check(t, (&clustertest.Job{Name: "sound", Nodes: 2, RanksPerNode: 2, Steps: 20}).Write(folder))
+	return folder
+}
+
+func TestReportOfFolder(t *testing.T) {
+	folder := twoJobs(t)
+	wantText(t, &memphase(t, "report", "--fail-on-leak", folder).wantStatus(3).stdout,
+		"on rank 2 alone, of 4, in job leaky, role policy", "job sound: 4 ranks on 2 hosts, from RANK", "(python train.py, policy, rank 2) on n01")
+	wantText(t, &memphase(t, "report", "--fail-on-leak", "--job", "sound", folder).wantStatus(0).stdout, "NO LEAK FOUND")
+	wantText(t, &memphase(t, "report", "--job", "leaky", "--rank", "3", folder).wantStatus(0).stdout, "NO LEAK FOUND", "rank 3 of 4, from RANK")
+	wantText(t, &memphase(t, "report", "--fail-on-leak", filepath.Join(folder, "n00")).wantStatus(0).stderr, "has not seen ranks 2-3, of 4")
+
+	wantOneLine(t, memphase(t, "report", "--job", "other", folder), 1, `choose from "leaky" and "sound"`)
+	wantOneLine(t, memphase(t, "report", "--rank", "4", folder), 1, "no process has rank 4")
+	wantOneLine(t, memphase(t, "report", "--rank", "-1", folder), 2, "count from 0")
+	wantOneLine(t, memphase(t, "report", t.TempDir()), 1, "has no recording")
+
+	check(t, os.Truncate(filepath.Join(folder, "n01", "leaky.db"), 5000))
+	p := memphase(t, "report", folder).wantStatus(0)
+	wantText(t, &p.stderr, "passed over", "truncated")
+	wantText(t, &p.stdout, "1 file or folder could not be read", "absent ranks 2-3, of 4")
+	wantText(t, &memphase(t, "report", "--fail-on-leak", folder).wantStatus(1).stderr, "cannot pass")
+}
+
+func TestReportOfOtherPeoplesRecordings(t *testing.T) {
+	user := sudotest.New(t, sudotest.NoRights)
+	installed := user.Install(binary)
+	folder := filepath.Join(filepath.Dir(installed), "recordings")
+	// The copies can be read by all.
+	check(t, os.CopyFS(folder, os.DirFS(twoJobs(t))))
+	for _, node := range []string{"n00", "n01"} {
+		check(t, os.Chmod(filepath.Join(folder, node, "leaky.db"), 0o600))
+	}
+	report := func(args ...string) *process {
+		return start(t, user.Command(installed, append([]string{"report", folder}, args...)...))
+	}
+	wantText(t, &report().wantStatus(0).stderr, "permission denied", "1 more that you may not read")
+	wantText(t, &report("--fail-on-leak").wantStatus(1).stderr, "cannot pass")
+	wantText(t, &report("--fail-on-leak", "--job", "sound").wantStatus(0).stderr, "passes, but 2 files or folders could not be read")
 }
 
 func TestKilled(t *testing.T) {
