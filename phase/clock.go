@@ -25,6 +25,8 @@ type clock struct {
 	numbered bool
 	// midway is set until the first sighting of a process that was already running.
 	midway bool
+	// folded is set until the interval has passed that sums up what a recording has given up.
+	folded bool
 	// running is set once a step has begun, and real once it has done a step's work.
 	running, real bool
 	// opening is set from a sight of the plan's opener until one of another stage.
@@ -47,6 +49,10 @@ const (
 
 // advance moves the clock to an interval. to is nil unless the loop's thread opened it.
 func (c *clock) advance(interval *record.Interval, to *place) tick {
+	if c.folded {
+		c.folded = false
+		return continues
+	}
 	from := c.at
 	if to != nil && to.step < 0 && !to.unreadable {
 		c.call.leave(interval.Thread)

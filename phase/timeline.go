@@ -67,7 +67,7 @@ func newTimeline(p plan, process *record.Process) *Timeline {
 		Source:  p.String(),
 		Growth:  make(map[record.Origin][]Growth),
 		plan:    p,
-		clock:   clock{plan: p, midway: process.Late},
+		clock:   clock{plan: p, midway: process.Late, folded: !process.TrimmedBefore.IsZero()},
 		places:  make(map[*record.Stack]*place),
 		thread:  cmp.Or(p.thread, process.PID),
 	}

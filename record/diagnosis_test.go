@@ -109,4 +109,7 @@ func TestLeakWithNoLoopOutlivesTrimming(t *testing.T) {
 	if f := report.Findings; len(f) != 1 || f[0].BytesPerStep != 3*mib {
 		t.Errorf("findings are %+v", f)
 	}
+	if first := report.Processes[0].Timeline.Steps[0].Usage[0]; first.Allocated != 3*mib {
+		t.Errorf("the first window has %+v", first)
+	}
 }
