@@ -27,8 +27,8 @@ type archive struct {
 	// dossiers are oldest first.
 	dossiers []*dossier
 	// lastProcess is the highest ID in the recordings that were there at the start.
-	lastProcess record.ProcessID
-	checkedAt   time.Time
+	lastProcess         record.ProcessID
+	openedAt, checkedAt time.Time
 }
 
 var (
@@ -43,7 +43,7 @@ func fileWord(name string) string {
 }
 
 func openArchive(m *Monitor, path string, limit int64) (*archive, error) {
-	a := &archive{console: console{m.Log}, path: path, limit: limit}
+	a := &archive{console: console{m.Log}, path: path, limit: limit, openedAt: time.Now()}
 	if info, err := os.Stat(path); err != nil || !info.IsDir() {
 		// The owners of jobs must get to their recordings, whatever the umask.
 		if err := os.Mkdir(path, 0o755); err != nil {
@@ -102,12 +102,18 @@ func (a *archive) adopt(path, host string) {
 		if d.note(p); d.uid < 0 {
 			d.uid = p.Identity.UID
 		}
-		if a.lastProcess = max(a.lastProcess, p.ID); p.Ending == "" || p.Ending == record.Detached {
+		if a.lastProcess = max(a.lastProcess, p.ID); (p.Ending == "" || p.Ending == record.Detached) && ranAt(p.PID, p.End) {
 			d.survivors[p.PID] = p.End
 		}
 	}
 	d.measure()
 	a.dossiers = append(a.dossiers, d)
+}
+
+// ranAt reports whether the process that has a PID now had it at some time.
+func ranAt(pid int, then time.Time) bool {
+	born := tracer.Born(pid)
+	return !born.IsZero() && born.Before(then)
 }
 
 // find returns the latest recording that has the job of a process, or the process itself.
@@ -118,8 +124,7 @@ func (a *archive) find(p *record.Process) *dossier {
 		if d.uid != p.Identity.UID {
 			continue
 		}
-		// A process that has the PID now, and had been born then, is the same one.
-		if seen, ok := d.survivors[p.PID]; ok && p.Late && p.Ending == "" && tracer.Born(p.PID).Before(seen) {
+		if seen, ok := d.survivors[p.PID]; ok && p.Late && ranAt(p.PID, seen) {
 			return d
 		}
 		if d.identity != "" && d.identity == p.Identity.Job && (d.job != nil || time.Since(d.modified) < recent) {

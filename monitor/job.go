@@ -131,6 +131,9 @@ func (j *job) publish() *diagnose.Report {
 	}
 	if j.store != nil {
 		j.store.flush(j.sent())
+		if time.Since(j.store.digestedAt) > digestPeriod {
+			j.store.digest(report)
+		}
 	}
 	j.forgetEnded(report)
 	return report
@@ -220,5 +223,5 @@ func (j *job) finish() error {
 		return j.store.remove()
 	}
 	j.closingWords(j.store.path, stats, exportErr)
-	return j.store.close(j.sent())
+	return j.store.close(j.sent(), report)
 }

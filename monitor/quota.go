@@ -10,6 +10,8 @@ import (
 
 const (
 	quotaPeriod = 2 * time.Second
+	// reunion is how long after a restart a running job has to get back to its recording.
+	reunion = time.Minute
 	// maxRecordings bounds the work of a start, and of each look at the folder.
 	maxRecordings = 1000
 	// MinDisk is the least limit under which recordings are of any use.
@@ -28,7 +30,8 @@ func (a *archive) keepWithinLimit() {
 	var growing []int64
 	var finished []*dossier
 	for _, d := range a.dossiers {
-		if d.finished() {
+		awaited := len(d.survivors) > 0 && time.Since(a.openedAt) < reunion
+		if d.finished() && !awaited {
 			finished = append(finished, d)
 		} else {
 			growing = append(growing, d.size)

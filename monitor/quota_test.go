@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/record"
 )
 
@@ -66,7 +67,7 @@ func TestDiskLimit(t *testing.T) {
 			}
 		}
 		for _, d := range growing {
-			check(t, d.job.store.close(nil))
+			check(t, d.job.store.close(nil, new(diagnose.Report)))
 		}
 		a.close()
 	}
@@ -87,7 +88,7 @@ func TestDiskLimit(t *testing.T) {
 
 func busyUpdate(at time.Time) record.Update {
 	pool := record.Pool{Layer: record.Mmap, Device: record.NoDevice}
-	update := record.Update{Process: record.Process{ID: 1, PID: 1, End: at}}
+	update := record.Update{Process: record.Process{ID: 1, PID: 1 << 30, End: at}}
 	for i := range 300 {
 		update.Intervals = append(update.Intervals, record.Interval{
 			Start: at.Add(time.Duration(i) * time.Millisecond), Usage: []record.Usage{{Pool: pool, Allocated: 1 << 40, Freed: 1 << 40}},

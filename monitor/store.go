@@ -8,13 +8,15 @@ import (
 	"slices"
 	"time"
 
+	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/record"
 )
 
 const (
 	// maxBacklog bounds the intervals and updates that wait for room on the disk.
-	maxBacklog  = 500_000
-	retryPeriod = 2 * time.Second
+	maxBacklog   = 500_000
+	retryPeriod  = 2 * time.Second
+	digestPeriod = time.Minute
 )
 
 // A store writes a recording, and holds back what a full disk does not take.
@@ -32,6 +34,10 @@ type store struct {
 	// abandoned is set once the backlog has overflowed. Sums are wrong after a
 	// gap, so the recording then ends where it is.
 	abandoned bool
+
+	// earlier is the digest that the recording had when it was reopened.
+	earlier    []byte
+	digestedAt time.Time
 }
 
 func createStore(path string, job record.Job, c console) (*store, error) {
@@ -42,16 +48,17 @@ func createStore(path string, job record.Job, c console) (*store, error) {
 	case err != nil:
 		return nil, fmt.Errorf("%w: choose another place with -o", err)
 	}
-	return &store{console: c, path: path, writer: writer}, nil
+	return &store{console: c, path: path, writer: writer, digestedAt: time.Now()}, nil
 }
 
 // reopenStore goes on with a recording, whose head it returns.
 func reopenStore(path string, c console) (*store, *record.Recording, error) {
+	earlier, _ := record.ReadDigest(path) // Without it, readers analyse the whole recording.
 	writer, head, err := record.Append(path)
 	if err != nil {
 		return nil, nil, err
 	}
-	return &store{console: c, path: path, writer: writer}, head, nil
+	return &store{console: c, path: path, writer: writer, earlier: earlier}, head, nil
 }
 
 func (s *store) add(update record.Update) {
@@ -98,8 +105,17 @@ func (s *store) flush(moved []record.Sent) {
 	s.backlog, s.size, s.marks = nil, 0, nil
 }
 
+// digest stores a diagnosis, if the recording has all that it rests on. It is
+// only a shortcut for readers, so a failure is no loss.
+func (s *store) digest(report *diagnose.Report) {
+	if s.failure == nil && s.backlog == nil {
+		_ = s.writer.WriteDigest(report.Digest(s.earlier))
+		s.digestedAt = time.Now()
+	}
+}
+
 // close returns an error if the recording lacks anything.
-func (s *store) close(moved []record.Sent) error {
+func (s *store) close(moved []record.Sent, report *diagnose.Report) error {
 	if !s.abandoned {
 		s.failure = s.writer.Write(s.backlog, s.pendingMarks(moved))
 	}
@@ -108,6 +124,8 @@ func (s *store) close(moved []record.Sent) error {
 		_ = s.writer.Close(time.Time{})
 		return fmt.Errorf("the recording opens, but lacks its end: %w", s.failure)
 	}
+	s.backlog = nil
+	s.digest(report)
 	return s.writer.Close(time.Now())
 }
 
