@@ -23,6 +23,12 @@ INLINE void *reserve_event(enum event_kind kind, u32 size)
 	return header;
 }
 
+/* Tells that what can be done without should not be sent. */
+INLINE bool reader_is_behind(void)
+{
+	return bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) > RING_SIZE / 2;
+}
+
 /* It is global so that the verifier checks it once. */
 __attribute__((noinline)) int has_room(struct process *process, u32 size)
 {

@@ -199,7 +199,8 @@ __attribute__((noinline)) u32 observe_thread(struct process *process, struct thr
 		hash_ranges(thread);
 	u64 hash = walk->hash ^ thread->ranges_hash;
 	struct stack_info *info = bpf_map_lookup_elem(&stacks, &hash);
-	if (!info && occasion >= SAMPLE && process->glanced_stacks++ >= MAX_GLANCED_STACKS)
+	if (!info && occasion >= SAMPLE &&
+	    (reader_is_behind() || process->glanced_stacks++ >= MAX_GLANCED_STACKS))
 		return STACK_UNKNOWN;
 	if (!info && add_stack(process, thread, hash, 0))
 		info = bpf_map_lookup_elem(&stacks, &hash);

@@ -162,6 +162,8 @@ struct thread {
 	/* The latest anonymous mapping, which may be malloc's for a tensor. */
 	u64 mapping;
 	u64 mapping_size;
+	/* The latest chunk of Python's data stack. */
+	u64 chunk;
 
 	/* Scratch space; see python.h, native.h, range.h and segment.h. */
 	u64 shortcuts[SHORTCUTS];

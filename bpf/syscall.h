@@ -77,6 +77,24 @@ INLINE void note_callers(struct memory_event *event, struct current *cur, struct
 	event->in_driver = cur->thread->call.cookie;
 }
 
+/* CPython maps and unmaps a chunk whenever its frames cross the end of one. In an
+ * import that is thousands of times, each at a new stack that is of no interest. */
+INLINE bool is_chunk(struct current *cur, struct pt_regs *regs, u64 size)
+{
+	if (size != CHUNK_SIZE)
+		return false;
+	u32 id = cur->process->id;
+	struct python_layout *layout = bpf_map_lookup_elem(&interpreters, &id);
+	if (!layout || !layout->chunk_caller)
+		return false;
+	/* The C library's wrapper may have pushed some registers. */
+	for (int i = 0; i < CALLER_WORDS - 1; i++) {
+		if (user_word(regs->sp + 8 * i) == layout->chunk_caller)
+			return true;
+	}
+	return false;
+}
+
 INLINE void on_mmap(struct current *cur, struct pt_regs *regs, u64 address)
 {
 	u64 size = whole_pages(regs->si), protection = regs->dx, flags = regs->r10;
@@ -90,6 +108,10 @@ INLINE void on_mmap(struct current *cur, struct pt_regs *regs, u64 address)
 
 	/* The kernel can take a file's pages back, and a reservation has none. */
 	bool counted = flags & MAP_ANONYMOUS && protection;
+	if (counted && is_chunk(cur, regs, size)) {
+		cur->thread->chunk = address;
+		counted = false;
+	}
 	u32 stack = counted ? observe_native(cur) : STACK_UNKNOWN;
 	struct memory_event *event =
 		BEGIN_EVENT(struct memory_event, cur->process, EVENT_MAP, stack);
@@ -105,7 +127,10 @@ INLINE void on_mmap(struct current *cur, struct pt_regs *regs, u64 address)
 
 INLINE void on_munmap(struct current *cur, u64 address, u64 size)
 {
-	observe_free(cur, true);
+	if (address == cur->thread->chunk)
+		cur->thread->chunk = 0;
+	else
+		observe_free(cur, true);
 	struct memory_event *event = BEGIN_EVENT(struct memory_event, cur->process, EVENT_UNMAP, 0);
 	if (!event)
 		return;

@@ -169,6 +169,8 @@ struct python_layout {
 	u8 file;
 	u8 name;
 	u8 line_table;
+	/* The return address of the interpreter's call of mmap, once user space has seen it. */
+	u64 chunk_caller;
 };
 
 struct stack_info {

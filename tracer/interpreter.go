@@ -90,21 +90,25 @@ func (t *Tracer) codeOf(p *process, raw bpf.KernelFrame) (*code, error) {
 	if p.python == nil {
 		return nil, python.ErrNotPython
 	}
-	memory, err := openMemory(p.PID)
-	if err != nil {
-		return nil, errNoProcess
+	if p.memory == nil {
+		var err error
+		if p.memory, err = openMemory(p.PID); err != nil {
+			return nil, errNoProcess
+		}
 	}
-	defer memory.Close()
-	read, err := p.python.ReadCode(memory, raw.Code, raw.Fingerprint)
+	read, err := p.python.ReadCode(p.memory, raw.Code, raw.Fingerprint)
 	if err != nil && old != nil && old.generation == raw.Generation && p.python.Dealloc.Offset != 0 {
 		// The kernel cannot read a page that is being moved, which spoils the fingerprint.
-		if _, err := p.python.ReadCode(memory, raw.Code, old.fingerprint); err == nil {
+		if _, err := p.python.ReadCode(p.memory, raw.Code, old.fingerprint); err == nil {
 			return old, nil
 		}
 	}
 	var generation uint32
 	if t.kernel.Generations.Lookup(bpf.KernelBlockKey{Address: raw.Code, Process: p.id()}, &generation) == nil && generation != raw.Generation {
 		return nil, errFreed
+	}
+	if err != nil && p.proof.sound == 0 && exiting(p.PID) {
+		return nil, errNoProcess
 	}
 	if err != nil {
 		return nil, err

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/memphase/memphase/tracer/internal/books"
@@ -62,10 +63,14 @@ func (t *Tracer) onMapping(p *process, event *bpf.KernelMemoryEvent) {
 	r, fixed := books.Range{Start: event.Address, Size: event.Size}, event.Flags&unix.MAP_FIXED != 0
 	switch h.Kind {
 	case bpf.KernelEventKindEVENT_MAP:
-		p.account.Map(r, fixed, p.useOf(event), t.stack(p, h.Stack))
+		use := p.useOf(event)
+		if use == books.PythonArena && event.Size == pythonChunk {
+			t.passOverChunks(p, event)
+		}
+		p.account.Map(r, fixed, use, t.stack(p, h.Stack))
 	case bpf.KernelEventKindEVENT_REMAP:
 		use := books.Plain
-		if p.caller(event) == glibc {
+		if caller, _ := p.caller(event); caller == glibc {
 			use = books.MallocBlock
 		}
 		p.account.Remap(books.Range{Start: event.OldAddress, Size: event.OldSize}, r, fixed, use, t.stack(p, h.Stack))
@@ -76,26 +81,37 @@ func (t *Tracer) onMapping(p *process, event *bpf.KernelMemoryEvent) {
 	}
 }
 
-// caller returns the role of the code that wanted a system call, which is not
-// glibc for only having wrapped it.
-func (p *process) caller(event *bpf.KernelMemoryEvent) role {
+// passOverChunks spares the kernel the stacks of further mappings from the same call.
+func (t *Tracer) passOverChunks(p *process, event *bpf.KernelMemoryEvent) {
+	if p.python == nil || p.knowsChunks {
+		return
+	}
+	layout := p.python.Layout
+	_, layout.ChunkCaller = p.caller(event)
+	p.knowsChunks = t.kernel.Interpreters.Update(p.id(), layout, ebpf.UpdateExist) == nil
+}
+
+// caller returns the role and address of the code that wanted a system call, which
+// is not glibc for only having wrapped it.
+func (p *process) caller(event *bpf.KernelMemoryEvent) (role, uint64) {
 	if code, _ := p.text.At(event.Callers[0]); code.role != glibc {
-		return code.role
+		return code.role, event.Callers[0]
 	}
 	// The wrapper may have pushed some registers on top of its return address.
 	for _, word := range event.Callers[1:] {
 		if code, ok := p.text.At(word); ok {
-			return code.role
+			return code.role, word
 		}
 	}
-	return anyCode
+	return anyCode, 0
 }
 
+// The sizes of CPython's arenas, and of the chunks of its stack of frames.
+const pythonArena, pythonChunk = 1 << 20, 16 << 10
+
 func (p *process) useOf(event *bpf.KernelMemoryEvent) books.Use {
-	// CPython's arenas, and the chunks of its stack of frames.
-	const arena, chunk = 1 << 20, 16 << 10
 	private := event.Flags&unix.MAP_SHARED == 0
-	switch caller := p.caller(event); {
+	switch caller, _ := p.caller(event); {
 	case event.Flags&unix.MAP_ANONYMOUS == 0:
 		return books.Other
 	case event.Flags&unix.MAP_STACK != 0:
@@ -110,7 +126,7 @@ func (p *process) useOf(event *bpf.KernelMemoryEvent) books.Use {
 		return books.MallocBlock
 	case event.InDriver || event.Protection == unix.PROT_NONE:
 		return books.Reservation
-	case caller == interpreter && private && (event.Size == arena || event.Size == chunk):
+	case caller == interpreter && private && (event.Size == pythonArena || event.Size == pythonChunk):
 		return books.PythonArena
 	default:
 		return books.Plain

@@ -94,13 +94,18 @@ func gone(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH)
 }
 
-func (t *Tracer) removeProbes(p *process) {
+// letGo closes the probes and files of a process.
+func (t *Tracer) letGo(p *process) {
 	for id, links := range p.links {
 		t.kernel.release(links...)
 		delete(p.links, id)
 	}
 	t.kernel.release(p.stepLinks...)
 	p.stepLinks = nil
+	if p.memory != nil {
+		_ = p.memory.Close() // It was only read.
+		p.memory = nil
+	}
 	t.closeWindow(p)
 }
 

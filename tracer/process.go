@@ -37,12 +37,15 @@ type process struct {
 	stepLinks []io.Closer
 	window    heapWindow
 
-	python   *python.Interpreter
-	proof    proof
-	code     map[uint64]*code
-	ranges   map[uint32]namedRange
-	unwinder unwinder
-	stacks   map[uint32]knownStack
+	python *python.Interpreter
+	// memory is opened for the first code object, and knowsChunks set at the first chunk.
+	memory      *os.File
+	knowsChunks bool
+	proof       proof
+	code        map[uint64]*code
+	ranges      map[uint32]namedRange
+	unwinder    unwinder
+	stacks      map[uint32]knownStack
 	// nativeStacks are by a hash of their frames.
 	nativeStacks map[uint64]*record.Stack
 	label        Labeler
@@ -219,7 +222,7 @@ func (t *Tracer) end(p *process, ending record.Ending, now uint64) {
 		return
 	}
 	p.Ending, p.endedAt = ending, now
-	t.removeProbes(p)
+	t.letGo(p)
 	p.account.Close(now)
 	t.segments.Forget(&p.account)
 	if t.running() == 0 {

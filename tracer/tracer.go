@@ -172,7 +172,7 @@ func (t *Tracer) Close() error {
 	defer t.mu.Unlock()
 	t.detached = true
 	for _, p := range t.processes {
-		t.removeProbes(p)
+		t.letGo(p)
 	}
 	return errors.Join(err, t.kernel.close(), t.libraries.close(), t.modules.close())
 }

@@ -282,6 +282,8 @@ type KernelPythonLayout struct {
 	File         uint8
 	Name         uint8
 	LineTable    uint8
+	_            [4]byte
+	ChunkCaller  uint64
 }
 
 type KernelRangeEvent struct {
@@ -379,7 +381,7 @@ type KernelThread struct {
 	IntervalsPaidUntil uint64
 	Python             KernelPythonLayout
 	HasPython          bool
-	_                  [3]byte
+	_                  [7]byte
 	StateSlot          uint64
 	State              uint64
 	Ranges             [16]struct {
@@ -419,6 +421,7 @@ type KernelThread struct {
 	Sampled       uint64
 	Mapping       uint64
 	MappingSize   uint64
+	Chunk         uint64
 	Shortcuts     [256]uint64
 	Walk          struct {
 		_           structs.HostLayout
