@@ -43,11 +43,17 @@ type heapWatch struct {
 	rest   time.Duration
 }
 
-func (p *process) watchHeap(t *tracer.Tracer) {
+func (p *process) watchHeap(t *tracer.Tracer, latest []record.Interval) {
 	if p.Ending != "" {
 		return
 	}
 	w := &p.heap
+	// An import is no leak, and has so many stacks that to sample it floods the ring.
+	if p.Timeline.Guessed && p.mostlyImports(latest) {
+		t.UnwatchHeap(p.ID)
+		*w = heapWatch{since: time.Now(), rest: w.rest}
+		return
+	}
 	step := p.Timeline.StepAt(w.since)
 	if w.since.IsZero() {
 		step = 1
@@ -69,7 +75,7 @@ func (p *process) watchHeap(t *tracer.Tracer) {
 
 	// With no loop in sight, the process is most likely still starting.
 	const startUp = 4
-	if time.Since(w.since) < w.rest || p.Timeline.Windows && (p.Timeline.Count < startUp || p.Timeline.Importing()) {
+	if time.Since(w.since) < w.rest || p.Timeline.Windows && p.Timeline.Count+1-step < startUp {
 		return
 	}
 	if growth := p.HeapGrowth(step); growth > 0 {
@@ -82,4 +88,18 @@ func (p *process) watchHeap(t *tracer.Tracer) {
 			w.rest = maxRest
 		}
 	}
+}
+
+func (p *process) mostlyImports(intervals []record.Interval) bool {
+	balance := 0
+	for _, interval := range intervals {
+		switch {
+		case interval.Stack == nil:
+		case p.Timeline.Imports(interval.Stack):
+			balance++
+		default:
+			balance--
+		}
+	}
+	return balance > 0
 }

@@ -59,7 +59,7 @@ func (p *process) add(update *record.Update, t *tracer.Tracer) {
 	if p.Ending != "" {
 		p.tracker, p.endedAt = nil, time.Now()
 	}
-	p.watchHeap(t)
+	p.watchHeap(t, update.Intervals)
 }
 
 func (p *process) longGone() bool {

@@ -88,11 +88,6 @@ func (t *Timeline) Imports(stack *record.Stack) bool {
 	return t.place(stack).importing
 }
 
-// Importing reports whether the loop's thread was last seen inside an import.
-func (t *Timeline) Importing() bool {
-	return t.clock.at != nil && t.clock.at.importing
-}
-
 // Boundary sums up all that was seen until the end of the last complete step,
 // or all there is if no step is. After that the interpreter frees everything.
 func (t *Timeline) Boundary() *Span {
