@@ -43,7 +43,7 @@ bench: provision build ## Measure what tracing costs
 	go run -exec "'$(CURDIR)/test/as-root.sh'" ./bench
 
 lint: tools ## Check the Go, Python, C and shell
-	go vet -tags long ./...
+	go vet -tags long,guest ./...
 	$(TOOLS)/golangci-lint run
 	cd test/deploy && $(TOOLS)/golangci-lint run
 	$(TOOLS)/ruff check

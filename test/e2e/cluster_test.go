@@ -109,7 +109,8 @@ func TestCluster(t *testing.T) {
 		t.Log(&nodes[0].stderr, &nodes[1].stderr, &text.stdout)
 		search := url.Values{"service": {"cluster.py"}, "tags": {fmt.Sprintf(`{"memphase.job":%q,"error":"true"}`, jobID)}}
 		screenshot(t, jaeger.UI+"/search?"+search.Encode(), "jaeger-search.png")
-		leaking := errors.Named("validate/forward")[0]
+		// The page is blank if it has to scroll.
+		leaking := slices.MinFunc(errors.Named("validate/forward"), func(a, b otlptest.Span) int { return a.Start.Compare(b.Start) })
 		screenshot(t, jaeger.UI+"/trace/"+leaking.TraceID+"?uiFind="+leaking.ID, "jaeger-trace.png")
 	}
 }
