@@ -3,7 +3,6 @@ package monitor
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -32,7 +31,7 @@ type archive struct {
 }
 
 var (
-	recordingFile = regexp.MustCompile(`^job-\d{8}-\d{6}-.*\.db$`)
+	recordingFile = regexp.MustCompile(`^job-\d{8}-\d{6}-([^-]*)-.*\.db$`)
 	unsafeInName  = regexp.MustCompile(`[^\w.]+`)
 )
 
@@ -62,8 +61,8 @@ func openArchive(m *Monitor, path string, limit int64) (*archive, error) {
 		return nil, fmt.Errorf("%w: name another folder with -o", err)
 	}
 	for _, entry := range entries {
-		if path := filepath.Join(path, entry.Name()); recordingFile.MatchString(entry.Name()) && onlyOursToWrite(path) {
-			a.adopt(path, m.host())
+		if name := recordingFile.FindStringSubmatch(entry.Name()); name != nil && name[1] == fileWord(m.host()) && entry.Type().IsRegular() {
+			a.adopt(filepath.Join(path, entry.Name()))
 		}
 	}
 	return a, nil
@@ -87,16 +86,18 @@ func (a *archive) close() {
 	_ = a.lock.Close() // It is empty.
 }
 
-func (a *archive) adopt(path, host string) {
+// adopt counts an earlier recording, and learns who belongs in it if it can be trusted.
+func (a *archive) adopt(path string) {
+	d := &dossier{path: path, uid: -1, survivors: make(map[int]time.Time)}
+	d.measure()
+	if a.dossiers = append(a.dossiers, d); !onlyOursToWrite(path) {
+		return
+	}
 	head, err := record.ReadHead(path)
 	if err != nil {
-		a.say("%v; it is left as it is, and does not count toward --max-disk", err)
+		a.warn(err)
 		return
 	}
-	if head.Job.Host != host {
-		return
-	}
-	d := &dossier{path: path, uid: -1, survivors: make(map[int]time.Time)}
 	for _, h := range head.Processes {
 		p := &h.Process
 		if d.note(p); d.uid < 0 {
@@ -106,8 +107,6 @@ func (a *archive) adopt(path, host string) {
 			d.survivors[p.PID] = p.End
 		}
 	}
-	d.measure()
-	a.dossiers = append(a.dossiers, d)
 }
 
 // ranAt reports whether the process that has a PID now had it at some time.
@@ -134,25 +133,27 @@ func (a *archive) find(p *record.Process) *dossier {
 	return nil
 }
 
-// create starts a recording for the job of a process. It returns a dossier even beside an error.
-func (a *archive) create(job record.Job, p *record.Process) (*dossier, *store, error) {
-	d := &dossier{uid: p.Identity.UID}
+// create starts a recording for the job of a process. The file is made at the
+// first flush that finds room for it.
+func (a *archive) create(job record.Job, p *record.Process) (*dossier, *store) {
+	stem := fmt.Sprintf("job-%s-%s-%s", job.Start.Format("20060102-150405"), fileWord(job.Host), fileWord(job.Name))
+	d := &dossier{uid: p.Identity.UID, path: filepath.Join(a.path, fmt.Sprintf("%s-%d.db", stem, p.PID))}
+	if slices.ContainsFunc(a.dossiers, func(other *dossier) bool { return other.path == d.path }) {
+		d.path = filepath.Join(a.path, fmt.Sprintf("%s-%.6s-%d.db", stem, job.ID, p.PID))
+	}
 	a.dossiers, a.checkedAt = append(a.dossiers, d), time.Time{}
 
-	stem := fmt.Sprintf("job-%s-%s", job.Start.Format("20060102-150405"), fileWord(job.Name))
-	path := filepath.Join(a.path, fmt.Sprintf("%s-%d.db", stem, p.PID))
-	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
-		path = filepath.Join(a.path, fmt.Sprintf("%s-%.6s-%d.db", stem, job.ID, p.PID))
-	}
-	store, err := createStore(path, job, a.console)
-	if err != nil {
-		return d, nil, err
-	}
-	d.path = path
-	if err := letRead(path, d.uid); err != nil {
-		a.say("only root can read %s: %v", path, err)
-	}
-	return d, store, nil
+	path, uid := d.path, d.uid
+	return d, &store{console: a.console, path: path, digestedAt: time.Now(), create: func() (*record.Writer, error) {
+		writer, err := record.Create(path, job)
+		if err != nil {
+			return nil, err
+		}
+		if err := letRead(path, uid); err != nil {
+			a.say("only root can read %s: %v", path, err)
+		}
+		return writer, nil
+	}}
 }
 
 func (a *archive) reopen(d *dossier) (*store, *record.Recording, error) {

@@ -10,7 +10,6 @@ import (
 
 // A dossier is a recording of a node, and what says who belongs in it.
 type dossier struct {
-	// path is empty if the recording could not be created.
 	path string
 	uid  int
 	// identity is the innermost [record.Identity.Job] among its processes.

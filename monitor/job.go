@@ -24,8 +24,9 @@ type job struct {
 	record.Job
 	processes []*process
 	byID      map[record.ProcessID]*process
-	// store is nil if the recording could not be created.
-	store *store
+	// joined is set once it has had any process.
+	joined bool
+	store  *store
 	// spans is nil unless the user asked for them.
 	spans       *otlp.Exporter
 	spansClosed func()
@@ -84,18 +85,12 @@ func (j *job) add(updates []record.Update) {
 			j.join(p)
 		}
 		p.add(&update, j.tracer)
-		j.record(update)
+		j.store.add(update)
 	}
 }
 
 func (j *job) join(p *process) {
-	j.processes, j.byID[p.ID] = append(j.processes, p), p
-}
-
-func (j *job) record(update record.Update) {
-	if j.store != nil {
-		j.store.add(update)
-	}
+	j.processes, j.byID[p.ID], j.joined = append(j.processes, p), p, true
 }
 
 // greet says what an attach has found.
@@ -129,11 +124,9 @@ func (j *job) publish() *diagnose.Report {
 	if j.spans != nil {
 		j.spans.Update(report, false)
 	}
-	if j.store != nil {
-		j.store.flush(j.sent())
-		if time.Since(j.store.digestedAt) > digestPeriod {
-			j.store.digest(report)
-		}
+	j.store.flush(j.sent())
+	if time.Since(j.store.digestedAt) > digestPeriod {
+		j.store.digest(report)
 	}
 	j.forgetEnded(report)
 	return report
@@ -205,7 +198,7 @@ func (j *job) sent() []record.Sent {
 func (j *job) finish() error {
 	report := j.report()
 	// A job with no processes failed to start, or to be attached.
-	discard := len(j.processes) == 0
+	discard := !j.joined
 	if !discard {
 		j.summarize(report)
 	}
@@ -216,10 +209,7 @@ func (j *job) finish() error {
 		stats, exportErr = j.spans.Close(context.Background())
 		j.spansClosed()
 	}
-	switch {
-	case j.store == nil:
-		return nil
-	case discard:
+	if discard {
 		return j.store.remove()
 	}
 	j.closingWords(j.store.path, stats, exportErr)

@@ -54,7 +54,7 @@ func (m *member) enter(d *dossier) {
 	m.dossier = d
 	d.note(&m.Process.Process)
 	d.job.join(m.process)
-	d.job.record(m.held)
+	d.job.store.add(m.held)
 	m.held = record.Update{}
 }
 

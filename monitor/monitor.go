@@ -88,10 +88,10 @@ type session struct {
 	tracer *tracer.Tracer
 	jobs   []*job
 	meter  *meter
-	// incomplete counts a node's finished recordings that lack something, and
-	// shelved is the size of all those that are finished.
-	incomplete atomic.Int64
-	shelved    int64
+	// failedLately counts a node's recordings that were finished incomplete in the
+	// last hour, and shelved is the size of all that are finished.
+	failedLately atomic.Int64
+	shelved      int64
 }
 
 // with calls run with a tracer that traces nothing yet, and gives processes IDs above after.
@@ -251,12 +251,10 @@ func (s *session) drain(from func() ([]record.Update, error), route router) erro
 	updates, err := from()
 	route(updates)
 	reports := make([]*diagnose.Report, len(s.jobs))
-	own := metrics.Own{RecordingBytes: s.shelved, IncompleteRecordings: int(s.incomplete.Load())}
+	own := metrics.Own{RecordingBytes: s.shelved, IncompleteRecordings: int(s.failedLately.Load())}
 	for i, j := range s.jobs {
-		if reports[i] = j.publish(); j.store == nil {
-			continue
-		}
-		if own.RecordingBytes += j.store.writer.Size(); j.store.failure != nil {
+		reports[i] = j.publish()
+		if own.RecordingBytes += j.store.bytes(); j.store.failure != nil {
 			own.IncompleteRecordings++
 		}
 	}

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer"
@@ -43,7 +45,7 @@ func (m *Monitor) Node(ctx context.Context, selector tracer.Selector, maxDisk in
 		})
 		n.retire(func(*job) bool { return true })
 		n.finishing.Wait()
-		if count := s.incomplete.Load(); count > 0 {
+		if count := n.incomplete.Load(); count > 0 {
 			err = errors.Join(err, fmt.Errorf("%d of the recordings are missing or incomplete; see above", count))
 		}
 		return err
@@ -56,6 +58,8 @@ type node struct {
 	archive   *archive
 	members   map[record.ProcessID]*member
 	finishing sync.WaitGroup
+	// incomplete counts the finished recordings that lack something.
+	incomplete atomic.Int64
 }
 
 // route diagnoses every process, and records those that have found a job.
@@ -69,7 +73,7 @@ func (n *node) route(updates []record.Update) {
 		}
 		if m.add(&update, n.tracer); m.dossier != nil {
 			m.dossier.note(&update.Process)
-			m.dossier.job.record(update)
+			m.dossier.job.store.add(update)
 			continue
 		}
 		m.hold(update)
@@ -135,13 +139,8 @@ func (n *node) open(earlier *dossier, m *member) *dossier {
 	}
 
 	description := newJobRecord(n.Monitor, cmp.Or(m.Identity.JobName, m.Name))
-	d, store, err := n.archive.create(description, &m.Process.Process)
-	if err != nil {
-		n.say("pid %d is diagnosed but not recorded: %v", m.PID, err)
-		n.incomplete.Add(1)
-	} else {
-		n.say("tracing pid %d (%s) into %s", m.PID, m.Name, store.path)
-	}
+	d, store := n.archive.create(description, &m.Process.Process)
+	n.say("tracing pid %d (%s) into %s", m.PID, m.Name, store.path)
 	d.job = n.addJob(description, store, nil)
 	return d
 }
@@ -177,6 +176,8 @@ func (n *node) retire(over func(*job) bool) {
 			if err := j.finish(); err != nil {
 				n.warn(err)
 				n.incomplete.Add(1)
+				n.failedLately.Add(1)
+				time.AfterFunc(time.Hour, func() { n.failedLately.Add(-1) })
 			}
 		})
 	}

@@ -40,7 +40,7 @@ func (a *archive) keepWithinLimit() {
 	// With a quarter at most, a job that has just died outlasts the next one.
 	each := min(evenShare(growing, a.limit/2), a.limit/4)
 	for _, d := range a.dossiers {
-		if d.job != nil && d.job.store != nil {
+		if d.job != nil && d.job.store.writer != nil {
 			d.job.store.writer.Limit(each)
 		}
 	}

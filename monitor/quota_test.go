@@ -35,7 +35,7 @@ func TestDiskLimit(t *testing.T) {
 	const limit = 4 << 20
 	folder := t.TempDir()
 	m := &Monitor{Settings: Settings{Host: "n1"}, Log: io.Discard}
-	foreign := []string{"memphase-20260101-000000-1.db", "job-20260101-000000-elsewhere-1.db"}
+	foreign := []string{"memphase-20260101-000000-1.db", "job-20260101-000000-n2-train.py-1.db"}
 	for i, host := range []string{"n1", "n2"} {
 		w, err := record.Create(filepath.Join(folder, foreign[i]), record.Job{Host: host})
 		check(t, err)
@@ -50,8 +50,7 @@ func TestDiskLimit(t *testing.T) {
 		check(t, err)
 		var growing []*dossier
 		for i := range 2 {
-			d, store, err := a.create(newJobRecord(m, fmt.Sprint("../a b\n", round)), &record.Process{PID: i + 1, Identity: record.Identity{UID: os.Geteuid()}})
-			check(t, err)
+			d, store := a.create(newJobRecord(m, fmt.Sprint("../a b\n", round)), &record.Process{PID: i + 1, Identity: record.Identity{UID: os.Geteuid()}})
 			d.job, growing, paths = &job{store: store}, append(growing, d), append(paths, d.path)
 		}
 		start := time.Now()
@@ -83,6 +82,28 @@ func TestDiskLimit(t *testing.T) {
 	check(t, err)
 	if p := last.Processes[0].Process; p.TrimmedBefore.IsZero() || filepath.Dir(paths[5]) != folder {
 		t.Errorf("%s has %+v", paths[5], p)
+	}
+}
+
+func TestRecordingWaitsForItsFolder(t *testing.T) {
+	m, folder := &Monitor{Log: io.Discard}, filepath.Join(t.TempDir(), "recordings")
+	a, err := openArchive(m, folder, MinDisk)
+	check(t, err)
+	defer a.close()
+	d, store := a.create(newJobRecord(m, "train.py"), &record.Process{Identity: record.Identity{UID: os.Geteuid()}})
+	check(t, os.Rename(folder, folder+".away"))
+	update := busyUpdate(time.Now())
+	store.add(update)
+	if store.flush(nil); store.failure == nil {
+		t.Fatal("a file was made in a folder that is gone")
+	}
+
+	check(t, os.Rename(folder+".away", folder))
+	check(t, store.close(nil, new(diagnose.Report)))
+	recording, err := record.Read(d.path)
+	check(t, err)
+	if got := len(recording.Processes[0].Intervals); got != len(update.Intervals) {
+		t.Errorf("the recording has %d of %d intervals", got, len(update.Intervals))
 	}
 }
 

@@ -22,8 +22,10 @@ const (
 // A store writes a recording, and holds back what a full disk does not take.
 type store struct {
 	console
-	path   string
+	path string
+	// writer is nil until create succeeds.
 	writer *record.Writer
+	create func() (*record.Writer, error)
 
 	backlog []record.Update
 	size    int
@@ -72,6 +74,22 @@ func (s *store) add(update record.Update) {
 	}
 }
 
+func (s *store) write(sent []record.Sent) (err error) {
+	if s.writer == nil {
+		if s.writer, err = s.create(); err != nil {
+			return err
+		}
+	}
+	return s.writer.Write(s.backlog, sent)
+}
+
+func (s *store) bytes() int64 {
+	if s.writer == nil {
+		return 0
+	}
+	return s.writer.Size()
+}
+
 // pendingMarks adds to the marks that are yet to be written, and returns them all.
 func (s *store) pendingMarks(moved []record.Sent) []record.Sent {
 	for _, mark := range moved {
@@ -91,7 +109,7 @@ func (s *store) flush(moved []record.Sent) {
 	if time.Now().Before(s.retryAt) {
 		return
 	}
-	err := s.writer.Write(s.backlog, sent)
+	err := s.write(sent)
 	switch {
 	case err != nil && s.failure == nil:
 		s.say("%v; new data waits in memory until you make room", err)
@@ -117,7 +135,10 @@ func (s *store) digest(report *diagnose.Report) {
 // close returns an error if the recording lacks anything.
 func (s *store) close(moved []record.Sent, report *diagnose.Report) error {
 	if !s.abandoned {
-		s.failure = s.writer.Write(s.backlog, s.pendingMarks(moved))
+		s.failure = s.write(s.pendingMarks(moved))
+	}
+	if s.writer == nil {
+		return s.failure
 	}
 	if s.failure != nil {
 		// With no end time, readers know that there was more.

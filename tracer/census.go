@@ -14,6 +14,7 @@ import (
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/books"
 	"github.com/memphase/memphase/tracer/internal/bpf"
+	"github.com/memphase/memphase/tracer/internal/cgroup"
 	"github.com/memphase/memphase/tracer/internal/resident"
 )
 
@@ -37,6 +38,8 @@ type censusState struct {
 	// barred is set for a process that has no memory of its own, or cannot be read.
 	barred  bool
 	takenAt time.Time
+	// group is where the process or its parent was last seen, or nil.
+	group *cgroup.Group
 	// unexplained is from the last census that was steady, and the rest from the last.
 	unexplained        int64
 	anon, proportional int64
@@ -67,14 +70,14 @@ func (t *Tracer) takeCensuses() {
 	}
 }
 
-// dueForCensus returns all processes with probes if any is due, so that their sums
-// are of one time. The light ones can be hundreds, and come a few at a time.
+// dueForCensus returns all of a cgroup's processes with probes if any is due, so that
+// their sums are of one time. The light ones can be hundreds, and come a few at a time.
 func (t *Tracer) dueForCensus() (probed, light []*process) {
 	const lightAtOnce = 4
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now := t.wallTime(monotonic())
-	anyDue := false
+	due, allDue := make(map[cgroup.Group]bool), false
 	for _, p := range t.sortedProcesses() {
 		age, rested := now.Sub(p.Start), now.Sub(p.census.takenAt)
 		period := min(max(age/200, minCensusPeriod), maxCensusPeriod)
@@ -82,13 +85,17 @@ func (t *Tracer) dueForCensus() (probed, light []*process) {
 		// Most of the programs that scripts run are gone by then.
 		case p.Ending != "" || p.census.barred || !p.Late && age < minCensusPeriod/2:
 		case !p.light:
-			probed, anyDue = append(probed, p), anyDue || rested >= period
+			if probed = append(probed, p); rested >= period && p.census.group != nil {
+				due[*p.census.group] = true
+			} else if rested >= period {
+				allDue = true
+			}
 		case rested >= lightFactor*period && (p.Late || age > lightFactor*minCensusPeriod):
 			light = append(light, p)
 		}
 	}
-	if !anyDue {
-		probed = nil
+	if !allDue {
+		probed = slices.DeleteFunc(probed, func(p *process) bool { return p.census.group == nil || !due[*p.census.group] })
 	}
 	slices.SortStableFunc(light, func(a, b *process) int { return a.census.takenAt.Compare(b.census.takenAt) })
 	return probed, light[:min(len(light), lightAtOnce)]

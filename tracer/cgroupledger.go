@@ -19,9 +19,16 @@ func (t *Tracer) readCgroups(processes []*process) {
 	members := make(map[cgroup.Group][]*process)
 	for _, p := range processes {
 		// A process that is exiting is shown in the root group.
-		if group, err := cgroup.Of(p.PID); err == nil && !exiting(p.PID) {
+		group, err := cgroup.Of(p.PID)
+		if exiting(p.PID) {
+			continue
+		}
+		if err == nil {
 			members[group] = append(members[group], p)
 		}
+		t.mu.Lock()
+		p.census.group = &group
+		t.mu.Unlock()
 	}
 	own, _ := cgroup.Of(os.Getpid()) // If that fails, memphase is in none of them.
 	for group, processes := range members {
@@ -61,13 +68,13 @@ func (t *Tracer) reconcile(group cgroup.Group, members []*process, holdsSelf boo
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	ids := make(map[record.ProcessID]bool)
+	names := make(map[record.ProcessID]string)
 	for i, p := range members {
-		reading.Lines[record.ProcessLine(p.PID, p.Name)], ids[p.ID] = max(0, p.census.proportional+since[i]), true
+		reading.Lines[record.ProcessLine(p.PID, p.Name)], names[p.ID] = max(0, p.census.proportional+since[i]), p.Name
 	}
-	// Each family may have a recording of its own.
+	// A program may be in another recording than the one that started it.
 	for _, p := range members {
-		if !ids[p.Parent] {
+		if names[p.Parent] != p.Name {
 			p.readings = append(p.readings, reading)
 		}
 	}

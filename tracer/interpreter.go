@@ -125,6 +125,7 @@ func (p *process) inheritCode(parent *process) {
 			p.code[address] = c
 		}
 	}
+	p.inheritedCode = len(p.code)
 }
 
 // A proof is the evidence that an interpreter is laid out as its version says.

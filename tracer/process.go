@@ -49,10 +49,11 @@ type process struct {
 	// nativeStacks are by a hash of their frames.
 	nativeStacks map[uint64]*record.Stack
 	label        Labeler
-	// blocks counts its live tensors, and droppedStacks those that the kernel no longer has.
-	blocks        int64
-	droppedStacks int
-	hogsStacks    bool
+	// blocks counts its live tensors.
+	blocks int64
+	// These count what is here, and not in the kernel's tables.
+	droppedStacks, inheritedCode int
+	hogsStacks                   bool
 
 	account   books.Account
 	intervals assembler
@@ -179,7 +180,7 @@ func (t *Tracer) onFork(event *bpf.KernelProcessEvent) {
 	if parent == nil {
 		return
 	}
-	child.Parent, child.light = parent.ID, parent.light
+	child.Parent, child.light, child.census.group = parent.ID, parent.light, parent.census.group
 	child.inheritIdentity(parent)
 	// A vfork child borrows its parent's memory, and only to call exec.
 	if h.Kind == bpf.KernelEventKindEVENT_FORK {
@@ -197,7 +198,7 @@ func (t *Tracer) onExec(event *bpf.KernelProcessEvent) {
 	h := &event.Header
 	p := t.addProcess(h.Process, int(h.Pid), h.Time)
 	if old := t.processes[event.Parent]; old != nil {
-		p.Parent, p.light = old.ID, old.light
+		p.Parent, p.light, p.census.group = old.ID, old.light, old.census.group
 		p.links, old.links = old.links, nil
 		old.Lost = losses(event.Lost)
 		t.end(old, record.Replaced, h.Time)

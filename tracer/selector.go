@@ -6,6 +6,8 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/prometheus/procfs"
 )
@@ -54,7 +56,31 @@ func (s *Selector) Picked() []int {
 }
 
 func (s *Selector) pickedBut(known map[int]bool) []int {
-	return slices.DeleteFunc(s.candidates(), func(pid int) bool { return known[pid] || !traceable(pid) || !s.picks(pid) })
+	return slices.DeleteFunc(s.candidates(), func(pid int) bool { return known[pid] || !traceable(pid) || !s.picksInTime(pid) })
+}
+
+// hung holds the PIDs that are still being read from.
+var hung sync.Map
+
+// picksInTime passes over a process that hangs with its mmap lock, as whatever
+// reads its mappings or command line hangs too.
+func (s *Selector) picksInTime(pid int) bool {
+	const patience = 2 * time.Second
+	if _, still := hung.LoadOrStore(pid, true); still {
+		return false
+	}
+	answer := make(chan bool, 1)
+	go func() {
+		picked := s.picks(pid)
+		hung.Delete(pid)
+		answer <- picked
+	}()
+	select {
+	case picked := <-answer:
+		return picked
+	case <-time.After(patience):
+		return false
+	}
 }
 
 // candidates lists the processes that meet the condition on cgroups.

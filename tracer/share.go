@@ -14,7 +14,7 @@ const maxStacksEver = 1 << 20
 type stock struct{ blocks, stacks, code, rules int64 }
 
 func (p *process) stock() stock {
-	return stock{p.blocks, int64(len(p.stacks) + len(p.ranges) - p.droppedStacks), int64(len(p.code)), int64(len(p.unwinder.rules))}
+	return stock{p.blocks, int64(len(p.stacks) + len(p.ranges) - p.droppedStacks), int64(len(p.code) - p.inheritedCode), int64(len(p.unwinder.rules))}
 }
 
 // share returns how many entries a process may have in a table: twice as many as

@@ -27,7 +27,6 @@ func (t *Tracer) Watch(s Selector) error {
 	}
 	w := &watcher{Tracer: t, selector: s}
 	w.search()
-	// Nothing waits for it: to read the command line of a process that hangs is to hang.
 	go w.run()
 	return nil
 }
@@ -37,6 +36,8 @@ type watcher struct {
 	selector Selector
 	// missed is the kernel's count of the newcomers that it could not announce.
 	missed uint32
+	// unfinished is set if the last search has passed over a process.
+	unfinished bool
 }
 
 func (w *watcher) run() {
@@ -54,7 +55,7 @@ func (w *watcher) run() {
 		}
 
 		start := time.Now()
-		if w.selector.byLibrary() && !w.missedAny() {
+		if w.selector.byLibrary() && !w.missedAny() && !w.unfinished {
 			w.admit(announced)
 			continue
 		}
@@ -79,6 +80,10 @@ func (w *watcher) missedAny() bool {
 
 func (w *watcher) search() {
 	w.admit(w.selector.pickedBut(w.tracedPIDs()))
+	w.unfinished = false
+	for range hung.Range {
+		w.unfinished = true
+	}
 }
 
 // traceable is false for kernel threads, those that are ending, and memphase.

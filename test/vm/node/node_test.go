@@ -6,7 +6,9 @@ package node_test
 import (
 	"bufio"
 	"encoding/json"
+	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -79,8 +81,9 @@ func TestUnconfinedNode(t *testing.T) {
 		if flags != nil {
 			want[plain.Process.Pid] = "off"
 		}
-		for range want {
-			node.await("leak of ")
+		for unheard := maps.Clone(want); len(unheard) > 0; {
+			node.await("memphase: leak of ")
+			maps.DeleteFunc(unheard, func(pid int, _ string) bool { return strings.HasSuffix(node.output.Text(), fmt.Sprint("pid ", pid)) })
 		}
 		check(t, node.Process.Signal(syscall.SIGTERM))
 		for _, p := range []*process{node, plain, training} {

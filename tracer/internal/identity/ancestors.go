@@ -41,6 +41,8 @@ func (p *Process) traceDescent() (d descent) {
 			return descent{raylets: true, agent: p.findAgent()}
 		}
 		if forked || ancestor.python && !isLauncher(ancestor.script) {
+			// Refresh goes further only for variables that are new to it.
+			clear(ancestor.variables)
 			if ancestor.Refresh(); ancestor.Rank != record.NoRank {
 				return descent{owner: &ancestor.Identity}
 			}

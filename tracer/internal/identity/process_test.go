@@ -175,6 +175,8 @@ func TestChildren(t *testing.T) {
 		"of a child":                {task, []string{"spawn()", "fork()"}, 0, true},
 		"through a shell":           {"RANK=1", []string{`os.system(f"{sys.executable} {__file__}; true")`}, 1, true},
 		"of a late rank":            {"", []string{`os.environ["RANK"] = "4"`, "spawn()"}, 4, true},
+		"of a rank on loopback":     {"RANK=1 MASTER_ADDR=localhost MASTER_PORT=1", []string{"spawn()"}, 1, true},
+		"of a rank of one torchrun": {"RANK=1 TORCHELASTIC_RUN_ID=none WORLD_SIZE=2 LOCAL_WORLD_SIZE=2", []string{"fork()"}, 1, true},
 		"of no rank":                {"", []string{"fork()"}, record.NoRank, false},
 		"forked, with its own rank": {task, []string{"fork()", `os.environ["RANK"] = "0"`}, 0, false},
 		"torchrun under srun":       {task, []string{`spawn(RANK="0", TORCHELASTIC_RUN_ID="none")`}, 0, false},
