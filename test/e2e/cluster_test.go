@@ -3,7 +3,6 @@ package e2e_test
 import (
 	"flag"
 	"fmt"
-	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -54,9 +53,8 @@ func TestCluster(t *testing.T) {
 	jobs = append(jobs, launch(machines[1], []string{"RANK=0", "WORLD_SIZE=1", "MASTER_ADDR=127.0.0.1", "MASTER_PORT=29600"}, script.path(t)))
 
 	nodes[1].awaitOutput("phase validate/forward")
-	leaks := prometheus.Await(t, "memphase_leak_per_step_bytes")
-	if l := leaks[0].Labels; len(leaks) != 1 || leaks[0].Value != perStep ||
-		l["memphase_job"] != jobID || l["memphase_rank"] != fmt.Sprint(leakyRank) || l["memphase_phase"] != "validate/forward" || l["instance"] != targets[1] {
+	leaks := prometheus.Await(t, fmt.Sprintf(`memphase_leak_per_step_bytes{memphase_job=%q} == %d`, jobID, perStep))
+	if l := leaks[0].Labels; len(leaks) != 1 || l["memphase_rank"] != fmt.Sprint(leakyRank) || l["memphase_phase"] != "validate/forward" || l["instance"] != targets[1] {
 		t.Errorf("Prometheus has the leaks %v", leaks)
 	}
 	prometheus.Await(t, `ALERTS{alertname="MemphaseLeak", memphase_job="`+jobID+`"}`)
@@ -103,12 +101,10 @@ func TestCluster(t *testing.T) {
 		t.Errorf("the recordings have the findings %+v", r.Findings)
 	}
 	text := memphase(t, append([]string{"report"}, folders...)...).wantStatus(0)
-	wantText(t, &text.stdout, fmt.Sprint("rank ", leakyRank))
+	wantText(t, &text.stdout, fmt.Sprintf("on rank %d alone, of 3", leakyRank), "3 ranks on 2 hosts")
 
 	if *screenshots != "" {
 		t.Log(&nodes[0].stderr, &nodes[1].stderr, &text.stdout)
-		search := url.Values{"service": {"cluster.py"}, "tags": {fmt.Sprintf(`{"memphase.job":%q,"error":"true"}`, jobID)}}
-		screenshot(t, jaeger.UI+"/search?"+search.Encode(), "jaeger-search.png")
 		// The page is blank if it has to scroll.
 		leaking := slices.MinFunc(errors.Named("validate/forward"), func(a, b otlptest.Span) int { return a.Start.Compare(b.Start) })
 		screenshot(t, jaeger.UI+"/trace/"+leaking.TraceID+"?uiFind="+leaking.ID, "jaeger-trace.png")
@@ -118,7 +114,7 @@ func TestCluster(t *testing.T) {
 func screenshot(t *testing.T, page, name string) {
 	args := []string{
 		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
-		"--disable-sync", "--user-data-dir=" + t.TempDir(), "--hide-scrollbars", "--window-size=1400,760", "--virtual-time-budget=10000",
+		"--disable-sync", "--user-data-dir=" + t.TempDir(), "--hide-scrollbars", "--window-size=1900,800", "--virtual-time-budget=10000",
 		"--screenshot=" + filepath.Join(*screenshots, name), page,
 	}
 	// Chromium has no sandbox for root.

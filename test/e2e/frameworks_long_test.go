@@ -31,3 +31,5 @@ func TestHealthyFrameworks(t *testing.T) {
 		})
 	}
 }
+
+func TestTorchrun(t *testing.T) { torchrunJob(t).wantLeaks(t, byRun) }

@@ -93,7 +93,6 @@ func rayJob(t *testing.T) frameworkJob {
 
 func TestHuggingFaceTrainer(t *testing.T) { huggingFaceJob(t).wantLeaks(t, byRun) }
 func TestLightning(t *testing.T)          { lightningJob(t).wantLeaks(t, byRun) }
-func TestTorchrun(t *testing.T)           { torchrunJob(t).wantLeaks(t, byRun) }
 func TestRayActors(t *testing.T)          { rayJob(t).wantLeaks(t, byRun) }
 
 // isolated returns a stand-in for an interpreter, which runs it with some first

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -29,6 +30,9 @@ func TestCUDALedger(t *testing.T) {
 	eachAllocator(t, func(t *testing.T, setting string) {
 		eachMode(t, func(t *testing.T, trace mode) {
 			for _, ending := range []string{"cached", "emptied"} {
+				if leftForLong(path.Base(t.Name())+" "+ending, "run emptied", "attach cached") {
+					continue
+				}
 				shareGPUs(t)
 				job := torchJob(testenv.TorchCUDA(t), "cache.py", ending).with(setting)
 				checkCUDALedger(t, job, trace(t, job))
@@ -128,6 +132,9 @@ func TestCUDAEngineThatSleeps(t *testing.T) {
 // These allocators make no reports, but call the driver for each tensor.
 func TestCUDAOtherAllocators(t *testing.T) {
 	for _, setting := range []string{"PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync", "PYTORCH_NO_CUDA_MEMORY_CACHING=1"} {
+		if leftForLong(setting, "PYTORCH_NO_CUDA_MEMORY_CACHING=1") {
+			continue
+		}
 		job := torchJob(testenv.TorchCUDA(t), "train.py", "cuda", "learn").with(setting)
 		tr := byRun(t, job)
 		tr.wantLeak(t, job, "cuda-driver", "learn/backward", "learn")

@@ -80,6 +80,9 @@ func TestHostLedger(t *testing.T) {
 		{"sparse", "mmap", cpu},
 		{"segments", "shm", cpu},
 	} {
+		if leftForLong(c.fault, "metrics", "aligned", "survivors", "tensors") {
+			continue
+		}
 		t.Run(c.fault, func(t *testing.T) {
 			job := torchJob(c.torch, "host.py", c.fault).with("GLOO_SOCKET_IFNAME=lo")
 			tr := byRun(t, confine(t, job, "4G"))
@@ -132,7 +135,7 @@ func TestLedgerOfJobKilledAtItsLimit(t *testing.T) {
 // A million blocks of 100 bytes leak.
 func TestHeapLeak(t *testing.T) {
 	job := torchJob(testenv.TorchCPU(t), "heap.py", "10000")
-	eachMode(t, func(t *testing.T, trace mode) {
+	eachModeIfLong(t, func(t *testing.T, trace mode) {
 		tr := trace(t, job)
 		f := tr.wantLeak(t, job, "heap", "annotate", "heap")
 		total := tr.truth.BytesPerStep * int64(tr.truth.Steps)
@@ -158,7 +161,7 @@ func TestHeapLeak(t *testing.T) {
 }
 
 func TestPythonLeak(t *testing.T) {
-	eachMode(t, func(t *testing.T, trace mode) {
+	eachModeIfLong(t, func(t *testing.T, trace mode) {
 		for _, version := range []string{"3.11", "3.13"} {
 			job := torchJob(testenv.Torch{Python: testenv.Python(t, version)}, "objects.py", "4096", "0", "30")
 			if f := trace(t, job).wantLeak(t, job, "python", "log", "python"); f.Confidence != "medium" {

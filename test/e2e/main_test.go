@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -195,4 +196,9 @@ func wantText(t *testing.T, text fmt.Stringer, wants ...string) {
 			t.Errorf("no %q in:\n%s", want, text)
 		}
 	}
+}
+
+// leftForLong reports whether a case is one of some that only the long tests have.
+func leftForLong(name string, repeats ...string) bool {
+	return !long && slices.Contains(repeats, name)
 }

@@ -20,6 +20,9 @@ func TestProgramWithoutPython(t *testing.T) {
 			t.Errorf("counted %d steps of %d", steps, tr.truth.Steps)
 		}
 	})
+	if !long {
+		return
+	}
 	t.Run("by time", func(t *testing.T) {
 		tr := byRun(t, server)
 		if len(tr.Findings) != 1 || tr.Findings[0].Site.Line != server.line(t, "remember") || tr.Findings[0].Phase != "answer" {

@@ -66,7 +66,12 @@ func TestNodeFindsJobsAndCarriesOn(t *testing.T) {
 	wantOneLine(t, m.start(nil, binary, "node", "-o", m.folder), 1, "another memphase node")
 
 	// Of a job with no name, only the process itself tells that it is the same.
-	node.await("both were written", func() bool { return len(readReport(t, m.folder).Processes) == 2 })
+	node.await("both were written", func() bool {
+		return !slices.ContainsFunc(m.recordings(), func(path string) bool {
+			head, err := record.ReadHead(path)
+			return err != nil || len(head.Processes) == 0
+		})
+	})
 	m.stop(node, syscall.SIGKILL)
 	node = m.node(nil)
 	node.awaitOutput(serviceLeak)

@@ -72,6 +72,9 @@ func TestUnknownCode(t *testing.T) {
 		"pooled":     {"store", "collect", "think"},
 		"served":     {"do_GET"},
 	} {
+		if leftForLong(shape, "epochs", "dispatched") {
+			continue
+		}
 		t.Run(shape, func(t *testing.T) {
 			job := torchJob(testenv.TorchCPU(t), "unknown.py", shape)
 			tr := byRun(t, job)

@@ -36,8 +36,11 @@ func TestCUDATensorLeak(t *testing.T) {
 func testTensorLeaks(t *testing.T, torch testenv.Torch, device string, checkCounters func(*testing.T, *trace)) {
 	eachMode(t, func(t *testing.T, trace mode) {
 		leaks := []string{"learn", "fixed"}
-		if long || device == "cpu" && strings.HasSuffix(t.Name(), "/run") {
+		switch {
+		case long:
 			leaks = append(leaks, "collect", "score")
+		case device == "cpu" && strings.HasSuffix(t.Name(), "/attach"):
+			leaks = []string{"collect"}
 		}
 		for _, leak := range leaks {
 			t.Run(leak, func(t *testing.T) {
@@ -97,6 +100,9 @@ func TestHealthyJobs(t *testing.T) {
 		"stages":        {"load", "score", "save"},
 		"forked":        {"iterate/sample/forward"},
 	} {
+		if leftForLong(shape, "stages", "forked") {
+			continue
+		}
 		t.Run(shape, func(t *testing.T) {
 			tr := byRun(t, torchJob(testenv.TorchCPU(t), "shapes.py", shape))
 			tr.wantClean(t)

@@ -1,3 +1,5 @@
+//go:build long
+
 package standin_test
 
 import (

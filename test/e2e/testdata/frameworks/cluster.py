@@ -1,4 +1,4 @@
-"""Trains with DistributedDataParallel until $STOP exists. The ranks that are given as arguments leak."""
+"""Trains with DistributedDataParallel until $STOP exists. The arguments are ranks that leak."""
 
 import os
 import sys
