@@ -34,12 +34,15 @@ func (c console) summarize(report *diagnose.Report) {
 }
 
 // closingWords say where the results went, and what to type next.
-func (c console) closingWords(path string, sent otlp.Stats, exportErr error) {
+func (c console) closingWords(path, endpoint string, sent otlp.Stats, exportErr error) {
 	if sent.Spans > 0 {
 		c.say("sent %s to %s; start at trace %s", english.Plural(sent.Spans, "span", ""), sent.Endpoint, sent.TraceID)
 	}
 	if exportErr != nil {
-		c.say("%v; to send the rest later: memphase report --format otlp %s", exportErr, shellWord(path))
+		if endpoint != "" {
+			endpoint = " --otlp-endpoint " + shellWord(endpoint)
+		}
+		c.say("%v; to send the rest later: memphase report --format otlp %s%s", exportErr, shellWord(path), endpoint)
 	}
 	c.say("for the whole report: memphase report %s", shellWord(path))
 }

@@ -212,6 +212,6 @@ func (j *job) finish() error {
 	if discard {
 		return j.store.remove()
 	}
-	j.closingWords(j.store.path, stats, exportErr)
+	j.closingWords(j.store.path, j.Endpoint, stats, exportErr)
 	return j.store.close(j.sent(), report)
 }

@@ -40,7 +40,7 @@ func (m *Monitor) Node(ctx context.Context, selector tracer.Selector, maxDisk in
 		err := s.loop(ctx, n.route, func() bool {
 			n.retire((*job).ended)
 			folder.keepWithinLimit()
-			s.shelved = folder.size((*dossier).finished)
+			s.shelved = folder.size(func(d *dossier) bool { return d.job == nil })
 			return true
 		})
 		n.retire(func(*job) bool { return true })

@@ -1,9 +1,9 @@
 package tracer
 
 import (
-	"fmt"
 	"os"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/prometheus/procfs"
 
 	"github.com/memphase/memphase/record"
@@ -63,7 +63,7 @@ func (t *Tracer) reconcile(group cgroup.Group, members []*process, holdsSelf boo
 		others--
 	}
 	if others > 0 {
-		reading.Note = fmt.Sprintf("the memory of %d untraced processes in it is unexplained", others)
+		reading.Note = "the memory of " + english.Plural(others, "untraced or newborn process", "untraced or newborn processes") + " in it is unexplained"
 	}
 
 	t.mu.Lock()

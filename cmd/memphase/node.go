@@ -22,8 +22,10 @@ func newNodeCommand() *cobra.Command {
 			"With no selector, it finds the processes that load CUDA or PyTorch, and their children.",
 		Example: "  sudo memphase node -o /var/lib/memphase --metrics-listen 9464\n" +
 			"  sudo memphase node --cgroup /system.slice/slurmstepd.scope --user alice",
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return misuse("node takes no argument such as %q: pick jobs with --match, or give a PID to memphase attach", args[0])
+			}
 			limit, err := humanize.ParseBytes(maxDisk)
 			if err != nil || limit < monitor.MinDisk || limit > math.MaxInt64 {
 				return misuse("--max-disk %q is not a size of %s or more: write it as in 10GiB", maxDisk, humanize.IBytes(monitor.MinDisk))

@@ -61,7 +61,7 @@ func newReportCommand() *cobra.Command {
 	flags.StringVar(&f.format, "format", "text", "the `kind` of report: text, json or otlp")
 	flags.StringVarP(&f.output, "output", "o", "", "the `file` to write, which must not exist (default: stdout)")
 	flags.BoolVar(&f.failOnLeak, "fail-on-leak", false, "exit with 3 if any problem is found")
-	flags.StringVar(&f.job, "job", "", "report only on the job with this `ID` or name")
+	flags.StringVar(&f.job, "job", "", "report only on the job with this `ID`, name or Slurm number")
 	flags.IntVar(&f.rank, "rank", 0, "report only on the processes of rank `N`")
 	flags.BoolVar(&f.full, "full", false, "analyse recordings anew, however long, and ignore the diagnosis stored in them")
 	registerRules(flags, &f.phases, &f.step, &f.rulePaths)

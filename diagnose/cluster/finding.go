@@ -1,7 +1,10 @@
 package cluster
 
 import (
+	"fmt"
 	"path"
+
+	"github.com/dustin/go-humanize"
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/record"
@@ -14,6 +17,8 @@ type Finding struct {
 	In *diagnose.Process
 	// Members are their indexes in the report.
 	Members []int
+	// Processes counts one that was traced again after a restart only once.
+	Processes int
 	// LeastPerStep is the lowest of their rates.
 	LeastPerStep int64
 	// Group is nil, and Ranks empty, if the processes have no rank.
@@ -28,11 +33,37 @@ type likeness struct {
 	job, role string
 	worker    bool
 	// alone is set for a finding that belongs to no job.
-	alone        *diagnose.Finding
+	alone        place
 	kind         diagnose.Kind
 	layer        record.Layer
 	phase        string
 	site, caller string
+}
+
+// A place is a pool of a process, which keeps its PID when memphase restarts.
+type place struct {
+	recording   string
+	pid, device int
+}
+
+func placeOf(f *diagnose.Finding, p *diagnose.Process) place {
+	return place{p.Recording, p.PID, f.Pool.Device}
+}
+
+// resume joins the worst finding with the same one from before or after a restart.
+func (m *Finding) resume(f *diagnose.Finding, p *diagnose.Process) bool {
+	earlier, later, before, after := m.Finding, f, m.In, p
+	if after.Start.Before(before.Start) {
+		earlier, later, before, after = later, earlier, after, before
+	}
+	if p == m.In || placeOf(f, p) != placeOf(m.Finding, m.In) || before.Ending != record.Detached {
+		return false
+	}
+	joined := *later
+	joined.Bytes += earlier.Bytes
+	joined.Evidence += fmt.Sprintf("; %s more had leaked before memphase was restarted", humanize.IBytesN(uint64(max(earlier.Bytes, 0)), 3))
+	m.Finding, m.In = &joined, after
+	return true
 }
 
 func mergeFindings(report *diagnose.Report, groupOf map[*diagnose.Process]*Group) (merged []*Finding) {
@@ -44,14 +75,17 @@ func mergeFindings(report *diagnose.Report, groupOf map[*diagnose.Process]*Group
 	for i := range report.Findings {
 		f := &report.Findings[i]
 		p := processes[f.Process]
-		key := likeness{groupOf[p], p.Identity.Job, p.Identity.Role, p.Identity.Worker, nil, f.Kind, f.Pool.Layer, f.Phase, lineOf(f.Site), lineOf(f.Caller)}
+		key := likeness{groupOf[p], p.Identity.Job, p.Identity.Role, p.Identity.Worker, place{}, f.Kind, f.Pool.Layer, f.Phase, lineOf(f.Site), lineOf(f.Caller)}
 		if key.group == nil && key.job == "" {
-			key.alone = f
+			key.alone = placeOf(f, p)
 		}
 		m := byLikeness[key]
 		if m == nil {
 			m = &Finding{Finding: f, In: p, Group: key.group}
 			byLikeness[key], merged = m, append(merged, m)
+		}
+		if !m.resume(f, p) {
+			m.Processes++
 		}
 		m.Members, m.LeastPerStep = append(m.Members, i), f.BytesPerStep
 		if m.Group != nil {

@@ -27,9 +27,9 @@ var alignments = map[cluster.Alignment]string{
 func where(f *cluster.Finding, view *cluster.View) string {
 	var text string
 	switch g := f.Group; {
-	case g == nil && len(f.Members) > 1:
-		text = fmt.Sprintf("in %d processes of %s", len(f.Members), jobName(f.In))
-	case g == nil || len(g.Ranks) == 1 && len(f.Members) == 1:
+	case g == nil && f.Processes > 1:
+		text = fmt.Sprintf("in %d processes of %s", f.Processes, jobName(f.In))
+	case g == nil || len(g.Ranks) == 1 && f.Processes == 1:
 		return ""
 	default:
 		text = "on " + f.Ranks.String()

@@ -74,7 +74,7 @@ func write(w io.Writer, report *diagnose.Report, summary bool) error {
 		}
 	}
 
-	processes, ledgers := examples(major, view), report.Ledgers()
+	processes, ledgers := withoutRepeats(examples(major, view), report), report.Ledgers()
 	if len(processes) < len(major) {
 		ledgers = ledgersAround(processes, ledgers)
 	}
@@ -90,6 +90,8 @@ func write(w io.Writer, report *diagnose.Report, summary bool) error {
 	p.sharedFiles(report)
 	if more := english.Plural(len(major)-shown, "more process", "more processes"); shown < len(major) && summary {
 		p.line("The report has %s.", more)
+	} else if shown < len(major) && len(view.Groups) == 0 {
+		p.line("Not shown: %s like these, with no finding. --format json has all.", more)
 	} else if shown < len(major) {
 		p.line("Not shown: %s. --rank N shows those of one rank, and --format json all.", more)
 	}
@@ -115,6 +117,9 @@ func majorProcesses(report *diagnose.Report) []*diagnose.Process {
 	for _, f := range report.Findings {
 		add(func(p *diagnose.Process) bool { return p.ID == f.Process })
 	}
+	add(func(p *diagnose.Process) bool {
+		return !p.Timeline.Windows && !p.Identity.Worker && p.CoverageOf(record.CPUTensor) != record.Off
+	})
 	add(func(p *diagnose.Process) bool { return !p.Timeline.Windows && !p.Identity.Worker })
 	add(func(p *diagnose.Process) bool { return !p.Timeline.Windows })
 	add(func(p *diagnose.Process) bool { return !p.Minor() })
@@ -125,6 +130,22 @@ func majorProcesses(report *diagnose.Report) []*diagnose.Process {
 		major = append(major, &report.Processes[0])
 	}
 	return major
+}
+
+// withoutRepeats keeps the first few healthy processes of each name and rank: a
+// parent and one of the workers that it starts in every epoch, say.
+func withoutRepeats(processes []*diagnose.Process, report *diagnose.Report) []*diagnose.Process {
+	const few = 2
+	type kind struct {
+		recording, name string
+		rank            int
+	}
+	seen := make(map[kind]int)
+	return slices.DeleteFunc(processes, func(p *diagnose.Process) bool {
+		k := kind{p.Recording, p.Name, p.Rank}
+		seen[k]++
+		return seen[k] > few && !report.HasFindings(p)
+	})
 }
 
 func (p *page) noFindings(processes []*diagnose.Process) {
@@ -184,7 +205,7 @@ func stepUnit(process *diagnose.Process) string {
 
 func describe(process *diagnose.Process) string {
 	parts := []string{process.Name}
-	if role := process.Identity.Role; role != "" {
+	if role := process.Identity.Role; role != "" && !strings.HasSuffix(process.Name, "::"+role) {
 		parts = append(parts, role)
 	}
 	if process.Rank != record.NoRank && process.Identity.Worker {

@@ -129,8 +129,12 @@ func (f *file) has(job string) bool {
 	return job == "" || slices.ContainsFunc(f.Processes, func(p record.Process) bool { return inJob(&p, job) })
 }
 
+// inJob takes a name, an ID or its start, or what a launcher calls the job, such as Slurm's number.
 func inJob(p *record.Process, job string) bool {
-	return p.Identity.Job == job || p.Identity.JobName == job
+	id := &p.Identity
+	// The last part of Slurm's ID is only the step.
+	last := id.Launcher != "slurm" && strings.HasSuffix(id.Job, "/"+job)
+	return id.JobName == job || strings.HasPrefix(id.Job+"/", job+"/") || last || strings.HasSuffix("/"+id.Allocation, "/"+job)
 }
 
 func noSuchJob(job string, files []*file) error {

@@ -102,6 +102,10 @@ func TestNodeFindsJobsAndCarriesOn(t *testing.T) {
 			t.Errorf("%s has no finding", path)
 		} else if owned {
 			wantServiceLeak(t, r, len(r.Findings))
+			text := &memphase(t, "report", "--job", "7", m.folder).wantStatus(0).stdout
+			if strings.Count(text.String(), "LEAK") != 1 || len(r.Findings) == 2 && !strings.Contains(text.String(), "restarted") {
+				t.Errorf("want the leak once, got:\n%s", text)
+			}
 		} else if len(r.Findings) > 0 || head.Processes[0].Process.Identity.InnerPID != 1 {
 			t.Errorf("the healthy job is %+v, with findings %+v", head.Processes[0].Process, r.Findings)
 		}

@@ -142,7 +142,7 @@ func TestDeadEndpointThenJaeger(t *testing.T) {
 	job := torchJob(testenv.TorchCPU(t), "train.py", "cpu", "score")
 	tr := byRun(t, job, "--otlp-endpoint", dead)
 	tr.wantLeak(t, job, "cpu-tensor", "score/forward", "score")
-	wantText(t, &tr.memphase.stderr, dead, "memphase report --format otlp "+tr.recording)
+	wantText(t, &tr.memphase.stderr, dead, "memphase report --format otlp "+tr.recording+" --otlp-endpoint "+dead)
 	wantOneLine(t, memphase(t, "report", "--format", "otlp", "--otlp-endpoint", dead, tr.recording), 1, dead)
 
 	jaeger := otlptest.StartJaeger(t)
