@@ -32,4 +32,6 @@ func TestHealthyFrameworks(t *testing.T) {
 	}
 }
 
-func TestTorchrun(t *testing.T) { torchrunJob(t).wantLeaks(t, byRun) }
+func TestTorchrun(t *testing.T)  { torchrunJob(t).wantLeaks(t, byRun) }
+func TestLightning(t *testing.T) { lightningJob(t).wantLeaks(t, byRun) }
+func TestRayActors(t *testing.T) { rayJob(t).wantLeaks(t, byRun) }

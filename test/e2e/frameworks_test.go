@@ -92,8 +92,6 @@ func rayJob(t *testing.T) frameworkJob {
 }
 
 func TestHuggingFaceTrainer(t *testing.T) { huggingFaceJob(t).wantLeaks(t, byRun) }
-func TestLightning(t *testing.T)          { lightningJob(t).wantLeaks(t, byRun) }
-func TestRayActors(t *testing.T)          { rayJob(t).wantLeaks(t, byRun) }
 
 // isolated returns a stand-in for an interpreter, which runs it with some first
 // arguments in a network namespace that has only loopback. Ray and torchrun

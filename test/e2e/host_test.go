@@ -80,7 +80,7 @@ func TestHostLedger(t *testing.T) {
 		{"sparse", "mmap", cpu},
 		{"segments", "shm", cpu},
 	} {
-		if leftForLong(c.fault, "metrics", "aligned", "survivors", "tensors") {
+		if leftForLong(c.fault, "metrics", "groups", "aligned", "survivors", "tensors") {
 			continue
 		}
 		t.Run(c.fault, func(t *testing.T) {

@@ -118,6 +118,9 @@ func TestCUDALeakUntilFull(t *testing.T) {
 		t.Skip("it would fill the GPU")
 	}
 	for _, reaction := range []string{"skip", "stop", "leave"} {
+		if leftForLong(reaction, "stop", "leave") {
+			continue
+		}
 		job := torchJob(testenv.TorchCUDA(t), "full.py", reaction).with("STANDIN_MB=1024")
 		byRun(t, job).wantLeak(t, job, "cuda-tensor", "score", "score")
 	}
