@@ -5,9 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"time"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
 )
+
+// kernelThread is a flag in /proc/PID/stat.
+const kernelThread = 0x00200000
 
 // Resolve returns the process that a PID or thread id belongs to, or the
 // reason why it cannot be traced.
@@ -21,7 +27,6 @@ func Resolve(pid int) (int, error) {
 	if err := errors.Join(statusErr, statErr); err != nil {
 		return 0, fmt.Errorf("read process %d: %w", pid, err)
 	}
-	const kernelThread = 0x00200000
 	switch {
 	case !alive(status.TGID):
 		return 0, fmt.Errorf("process %d has ended: name one that is running", pid)
@@ -71,6 +76,32 @@ func exiting(pid int) bool {
 func alive(pid int) bool {
 	stat, err := statOf(pid)
 	return err == nil && (stat.State != "Z" && stat.State != "X" || stat.NumThreads > 1)
+}
+
+// traceable is false for kernel threads, those that are ending, and memphase.
+func traceable(pid int) bool {
+	stat, err := statOf(pid)
+	return err == nil && stat.Flags&kernelThread == 0 && pid != os.Getpid() && willExit(pid)
+}
+
+// willExit reports whether the kernel has yet to announce the end of a process.
+// A large one is around for seconds after that.
+func willExit(pid int) bool {
+	if !exiting(pid) {
+		return true
+	}
+	threads, _ := procfs.AllThreads(pid) // One that is gone has none.
+	return slices.ContainsFunc(threads, func(thread procfs.Proc) bool { return !exiting(thread.PID) })
+}
+
+// Born returns when a process was forked, or the zero time if it has ended.
+func Born(pid int) time.Time {
+	stat, err := statOf(pid)
+	if err != nil {
+		return time.Time{}
+	}
+	const tick = 10 * time.Millisecond
+	return time.Now().Add(time.Duration(stat.Starttime)*tick - time.Duration(readClock(unix.CLOCK_BOOTTIME)))
 }
 
 func childrenByParent() map[int][]int {

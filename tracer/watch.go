@@ -2,12 +2,7 @@ package tracer
 
 import (
 	"fmt"
-	"os"
-	"slices"
 	"time"
-
-	"github.com/prometheus/procfs"
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -86,23 +81,6 @@ func (w *watcher) search() {
 	}
 }
 
-// traceable is false for kernel threads, those that are ending, and memphase.
-func traceable(pid int) bool {
-	const kernelThread = 0x00200000
-	stat, err := statOf(pid)
-	return err == nil && stat.Flags&kernelThread == 0 && pid != os.Getpid() && willExit(pid)
-}
-
-// willExit reports whether the kernel has yet to announce the end of a process.
-// A large one is around for seconds after that.
-func willExit(pid int) bool {
-	if !exiting(pid) {
-		return true
-	}
-	threads, _ := procfs.AllThreads(pid) // One that is gone has none.
-	return slices.ContainsFunc(threads, func(thread procfs.Proc) bool { return !exiting(thread.PID) })
-}
-
 func (w *watcher) admit(pids []int) {
 	if len(pids) > 0 {
 		_ = w.Attach(pids...) // Those that fail have ended since.
@@ -126,14 +104,4 @@ func (t *Tracer) onNewcomer(pid int) {
 	default:
 		t.newcomersOverflowed = true
 	}
-}
-
-// Born returns when a process was forked, or the zero time if it has ended.
-func Born(pid int) time.Time {
-	stat, err := statOf(pid)
-	if err != nil {
-		return time.Time{}
-	}
-	const tick = 10 * time.Millisecond
-	return time.Now().Add(time.Duration(stat.Starttime)*tick - time.Duration(readClock(unix.CLOCK_BOOTTIME)))
 }
