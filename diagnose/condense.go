@@ -7,9 +7,10 @@ import (
 
 // conclusions stand in for the steps and readings of a condensed process.
 type conclusions struct {
-	Layers   []Layer
-	Ledgers  []Ledger
-	Segments []SegmentSite
+	Layers    []Layer
+	Ledgers   []Ledger
+	Segments  []SegmentSite
+	Inventory *Inventory
 }
 
 // Condense returns a report that reads the same as text or JSON, and whose size does
@@ -18,8 +19,8 @@ func (r *Report) Condense() *Report {
 	condensed := &Report{Job: r.Job, Findings: r.Findings, Notes: r.Notes, ledgers: r.Ledgers(), files: r.SharedFiles()}
 	for _, p := range r.Processes {
 		outline := r.outline(&p)
-		p.concluded = &conclusions{p.Layers(), p.Ledgers(), p.SegmentSites()}
-		p.Timeline, p.Readings, p.SharedFiles = outline.Timeline(), Readings{}, nil
+		p.concluded = &conclusions{p.Layers(), p.Ledgers(), p.SegmentSites(), p.Inventory()}
+		p.Timeline, p.Readings, p.SharedFiles, p.Searches = outline.Timeline(), Readings{}, nil, nil
 		condensed.Processes = append(condensed.Processes, p)
 	}
 	return condensed

@@ -188,3 +188,26 @@ func roomIn(r *record.Reading) (room int64, known bool) {
 	}
 	return room, known
 }
+
+// Cramped returns the running processes of which a GPU or the cgroup is nine
+// tenths full, each with the least room that is left.
+func Cramped(reports ...*Report) map[record.ProcessID]int64 {
+	cramped := make(map[record.ProcessID]int64)
+	for key, l := range latestLimits(reports) {
+		room, known := roomIn(l.reading)
+		if !known || 9*room > l.reading.Total {
+			continue
+		}
+		for _, r := range reports {
+			for i := range r.Processes {
+				p := &r.Processes[i]
+				_, under := l.reading.Lines[record.ProcessLine(p.PID, p.Name)]
+				under = under || slices.ContainsFunc(p.Readings.of(record.GPUScope), func(s series) bool { return s[0].Subject == key.subject })
+				if least, ok := cramped[p.ID]; under && p.Ending == "" && p.Host == key.host && (!ok || room < least) {
+					cramped[p.ID] = room
+				}
+			}
+		}
+	}
+	return cramped
+}

@@ -57,9 +57,16 @@ type Finding struct {
 	BytesPerStep int64
 	FirstStep    int
 	// Blurred is set if some steps may be several, so that BytesPerStep is an upper bound.
-	Blurred  bool
+	Blurred bool
+	// Swells is set if the blocks are no more in number, but ever larger.
+	Swells   bool
 	Evidence string
 	Advice   string
+	// Holder can follow "held by", and is empty if the process was never searched.
+	// Hold is its kind, and HolderStep the job's name for the step in which it was found.
+	Holder     string
+	Hold       record.Hold
+	HolderStep int64
 }
 
 // Key identifies a finding while its figures change.
@@ -70,7 +77,7 @@ func (f *Finding) Key() string {
 
 // dwarfs reports whether the finding is of tensors, and faster than another on the same line.
 func (f *Finding) dwarfs(other *Finding) bool {
-	return (f.Pool.Layer == record.CPUTensor || f.Pool.Layer == record.CUDATensor) && f.BytesPerStep > other.BytesPerStep &&
+	return f.Pool.Layer.IsTensors() && f.BytesPerStep > other.BytesPerStep &&
 		f.Phase == other.Phase && place(f.Site) == place(other.Site)
 }
 

@@ -71,6 +71,7 @@ func (p *Process) Leaks() []Finding {
 	}
 	findings = append(findings, p.pythonLeak(arenas, steps, findings)...)
 	for i := range findings {
+		p.nameHolder(&findings[i])
 		if findings[i].Blurred = p.blurred(); findings[i].Blurred {
 			findings[i].Evidence += "; the steps were too short to be told apart every time"
 		}
@@ -137,6 +138,7 @@ func (p *Process) finding(s *site) Finding {
 	f, t := s.Finding, s.trend
 	f.FirstStep, f.BytesPerStep = t.base.step+1, int64(math.Ceil(t.rate()))
 	f.Confidence = p.confidence(len(t.rises) < 5, len(t.rises) < 8, !t.addsBlocks())
+	f.Swells = !t.addsBlocks()
 	f.Evidence, f.Advice = evidence(t, p.Timeline), advice(&f, t.addsBlocks())
 	return f
 }

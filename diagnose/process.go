@@ -17,6 +17,8 @@ type Process struct {
 	Readings Readings
 	// SharedFiles holds, by ID, the latest description that came with this process.
 	SharedFiles map[int64]record.SharedFile
+	// Searches are the latest few, oldest first.
+	Searches []record.Search
 
 	// The rest is set by [Report.Add].
 	Host string
@@ -35,6 +37,7 @@ func newProcess(history *record.History, rules *phase.Rules) *Process {
 	p := &Process{Process: history.Process, Timeline: phase.Build(rules, history)}
 	p.Readings.Add(history.Readings...)
 	p.AddSharedFiles(history.SharedFiles...)
+	p.AddSearches(history.Searches...)
 	return p
 }
 

@@ -32,6 +32,8 @@ type job struct {
 	spansClosed func()
 	// announced holds, by key, the headlines of the findings that the user has heard of.
 	announced map[string]string
+	// held has the keys of those whose holder the user has heard of.
+	held map[string]bool
 }
 
 func (m *Monitor) host() string {
@@ -59,7 +61,7 @@ func (s *session) startJob(path, name string) (*job, error) {
 func (s *session) addJob(description record.Job, store *store, sent []record.Sent) *job {
 	j := &job{
 		session: s, Job: description, store: store,
-		byID: make(map[record.ProcessID]*process), announced: make(map[string]string),
+		byID: make(map[record.ProcessID]*process), announced: make(map[string]string), held: make(map[string]bool),
 	}
 	if otlp.Configured(s.Endpoint) {
 		var err error
@@ -81,7 +83,7 @@ func (j *job) add(updates []record.Update) {
 	for _, update := range updates {
 		p := j.byID[update.Process.ID]
 		if p == nil {
-			p = newProcess(j.rules, update.Process)
+			p = j.newProcess(update.Process)
 			j.join(p)
 		}
 		p.add(&update, j.tracer)
@@ -178,11 +180,16 @@ func (j *job) announce(report *diagnose.Report) {
 			j.announced[key] = text.Headline(&f, process)
 			j.say("%s", j.announced[key])
 		}
+		if j.announced[key] != "" && !j.held[key] && f.HolderNamed() && process.Ending == "" {
+			j.held[key] = true
+			j.say("%s", text.HolderLine(&f))
+		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(j.announced)) {
 		if !standing[key] {
 			j.say("withdrawn, on more evidence: %s", j.announced[key])
 			delete(j.announced, key)
+			delete(j.held, key)
 		}
 	}
 }

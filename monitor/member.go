@@ -63,6 +63,7 @@ func (m *member) hold(update record.Update) {
 	h.Process, h.Unsettled = update.Process, update.Unsettled
 	h.Intervals, h.Readings = append(h.Intervals, update.Intervals...), append(h.Readings, update.Readings...)
 	h.SharedFiles = append(h.SharedFiles, update.SharedFiles...)
+	h.Searches = latest(append(h.Searches, update.Searches...), record.KeptSearches)
 
 	if n := len(h.Intervals); n > maxHeld {
 		h.Intervals = append([]record.Interval{fold(h.Intervals[:n/2])}, h.Intervals[n/2:]...)

@@ -41,6 +41,8 @@ type Settings struct {
 	RuleFiles []record.RuleFile
 	// Native adds native frames to the stacks of tensors.
 	Native bool
+	// NoHolders keeps the objects of processes from being searched.
+	NoHolders bool
 	// ReadyFile, if set, is created once the probes are on.
 	ReadyFile string
 	// Endpoint overrides the OTLP endpoint of the environment.
@@ -100,7 +102,7 @@ func (m *Monitor) with(after record.ProcessID, run func(*session) error) error {
 	if err != nil {
 		return err
 	}
-	options := tracer.Options{Label: rules.Label, NativeTensors: m.Native, After: after}
+	options := tracer.Options{Label: rules.Label, NativeTensors: m.Native, IsOwn: phase.IsOwnFile, After: after}
 	options.Step.Match, options.Step.Word = rules.NativeStep()
 	t, err := tracer.New(options)
 	if err != nil {
@@ -244,6 +246,13 @@ func (s *session) loop(ctx context.Context, route router, more func() bool) erro
 			}
 		}
 	}
+	// Whoever stops as soon as a leak is announced still wants its holder.
+	for start := time.Now(); time.Since(start) < lastSearchTime && s.awaitsHolder(); {
+		time.Sleep(drainPeriod / 5)
+		if err := s.drain(s.tracer.Drain, route); err != nil {
+			return err
+		}
+	}
 	return s.drain(s.tracer.Detach, route)
 }
 
@@ -259,6 +268,7 @@ func (s *session) drain(from func() ([]record.Update, error), route router) erro
 		}
 	}
 	s.meter.update(reports, own)
+	s.searchCramped(reports)
 	return err
 }
 

@@ -68,7 +68,7 @@ func (n *node) route(updates []record.Update) {
 	for _, update := range updates {
 		m := n.members[update.Process.ID]
 		if m == nil {
-			m = &member{process: newProcess(n.rules, update.Process), parent: n.members[update.Process.Parent]}
+			m = &member{process: n.newProcess(update.Process), parent: n.members[update.Process.Parent]}
 			n.members[m.ID] = m
 		}
 		if m.add(&update, n.tracer); m.dossier != nil {

@@ -27,12 +27,16 @@ type process struct {
 	tracker       *phase.Tracker
 	findings      []diagnose.Finding
 	heap          heapWatch
+	holders       holderWatch
 	nextDiagnosis time.Time
 	endedAt       time.Time
 }
 
-func newProcess(rules *phase.Rules, description record.Process) *process {
-	return &process{Process: diagnose.Process{Process: description}, tracker: phase.NewTracker(rules, description)}
+func (s *session) newProcess(description record.Process) *process {
+	return &process{
+		Process: diagnose.Process{Process: description}, tracker: phase.NewTracker(s.rules, description),
+		holders: holderWatch{off: s.NoHolders},
+	}
 }
 
 // add takes in an update, trims it to what is worth recording, and tells the
@@ -52,13 +56,17 @@ func (p *process) add(update *record.Update, t *tracer.Tracer) {
 		})
 	}
 
-	if now := time.Now(); p.Ending != "" || relabeled || now.After(p.nextDiagnosis) {
+	p.takeSearches(update)
+
+	if now := time.Now(); p.Ending != "" || relabeled || update.Searches != nil || now.After(p.nextDiagnosis) {
 		p.findings = p.Leaks()
 		p.nextDiagnosis = now.Add(diagnosisRest * time.Since(now))
 	}
 	if p.Ending != "" {
 		p.tracker, p.endedAt = nil, time.Now()
+		p.missLastSearch(update)
 	}
+	p.watchHolders(t)
 	p.watchHeap(t, update.Intervals)
 }
 

@@ -111,6 +111,11 @@ func NativeSite(stack *record.Stack) (site record.Frame) {
 	return record.Frame{}
 }
 
+// IsOwnFile reports whether a Python file is the user's, and neither installed nor standard.
+func IsOwnFile(file string) bool {
+	return sourceOf(&record.Function{File: file}) == ownCode
+}
+
 // IsLibrary reports whether a function belongs to a standard library or torch.
 func IsLibrary(f *record.Function) bool {
 	return sourceOf(f) == library

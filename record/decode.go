@@ -113,7 +113,10 @@ func (d *decoder) stackOf(r *rows) *Stack {
 	if r.null() {
 		return nil
 	}
-	id := r.int64()
+	return d.stack(r.int64())
+}
+
+func (d *decoder) stack(id int64) *Stack {
 	if s, ok := d.stacks[id]; ok {
 		return s
 	}

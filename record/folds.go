@@ -64,7 +64,7 @@ func (r *reader) readStates(start *cut) error {
 		h.Readings, h.SharedFiles = nil, nil
 	}
 	for l, t := range foldedStateTables {
-		err := r.readSparse(t.name, "id", start[l], func(db *sql.DB, where string, args ...any) ([]extract, error) {
+		err := r.readSparse(t.name, "id", start[l], viewEntries, func(db *sql.DB, where string, args ...any) ([]extract, error) {
 			return loadAll(db, []table{t}, where, args...)
 		})
 		if err != nil {

@@ -32,6 +32,11 @@ func (l Layer) IsView() bool {
 	return slices.Contains(views, l)
 }
 
+// IsTensors reports whether l is PyTorch's tensors, on a GPU or on the host.
+func (l Layer) IsTensors() bool {
+	return l == CUDATensor || l == CPUTensor
+}
+
 // IsResident reports whether l is one of the kernel's counts of resident memory.
 func (l Layer) IsResident() bool {
 	return l == ResidentAnon || l == ResidentFile || l == ResidentShmem

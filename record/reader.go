@@ -23,8 +23,8 @@ func Read(path string) (*Recording, error) {
 	return rec, fileError("read", path, err)
 }
 
-// ReadHead is [Read] without intervals, readings and shared files. Its cost
-// grows only with the number of processes.
+// ReadHead is [Read] without intervals, readings, shared files and searches. Its
+// cost grows only with the number of processes.
 func ReadHead(path string) (*Recording, error) {
 	rec, err := read(path, func(r *reader) error { return r.readHead(headOnly) })
 	return rec, fileError("read", path, err)
@@ -62,7 +62,8 @@ type reader struct {
 	viewer
 	*decoder
 	// end is that of the state.
-	end cut
+	end        cut
+	lastSearch int64
 }
 
 func newReader(v viewer) *reader {
@@ -87,6 +88,9 @@ func (r *reader) readAll() error {
 			return err
 		}
 	}
+	if err := r.readSearches(); err != nil {
+		return err
+	}
 	return r.readFolds()
 }
 
@@ -107,6 +111,9 @@ func (r *reader) readHead(depth depth) error {
 		if err := r.end.loadEnd(db); err != nil {
 			return err
 		}
+		if r.lastSearch, err = lastSearch(db); err != nil {
+			return err
+		}
 		older = r.end[endingLog] - viewEntries
 		latest, err = depth.loadProcesses(db, "ended IS NULL OR ended > ?", older)
 		return err
@@ -125,20 +132,20 @@ func (r *reader) readHead(depth depth) error {
 			return err
 		}
 	}
-	if err := r.readSparse("processes", "ended", older, depth.loadProcesses); err != nil {
+	if err := r.readSparse("processes", "ended", older, viewEntries, depth.loadProcesses); err != nil {
 		return err
 	}
 	return r.decodeAll(latest)
 }
 
-// readSparse reads, viewEntries at a time, the rows of a table that are still
+// readSparse reads, a lot at a time, the rows of a table that are still
 // there, up to some value of an indexed column. load gets the condition for each lot.
-func (r *reader) readSparse(table, column string, last int64, load func(db *sql.DB, where string, args ...any) ([]extract, error)) error {
+func (r *reader) readSparse(table, column string, last, lot int64, load func(db *sql.DB, where string, args ...any) ([]extract, error)) error {
 	for done := int64(0); done < last; {
 		var some []extract
 		var upTo int64
 		err := r.view(func(db *sql.DB) (err error) {
-			if err := db.QueryRow(selectLotEnd(table, column), done, viewEntries, last).Scan(&upTo); err != nil {
+			if err := db.QueryRow(selectLotEnd(table, column), done, lot, last).Scan(&upTo); err != nil {
 				return queryError(err)
 			}
 			some, err = load(db, column+" > ? AND "+column+" <= ?", done, upTo)

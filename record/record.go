@@ -47,6 +47,8 @@ type History struct {
 	Readings []Reading
 	// SharedFiles may describe a file many times, and so may other histories.
 	SharedFiles []SharedFile
+	// Searches are the latest few, oldest first.
+	Searches []Search
 }
 
 // An Update brings the history of a process up to date.
@@ -60,9 +62,10 @@ type Update struct {
 	// carry. They replace those of the previous update. A reader finds them on
 	// the last interval.
 	Unsettled []Change
-	// Readings and SharedFiles follow those of earlier updates.
+	// Readings, SharedFiles and Searches follow those of earlier updates.
 	Readings    []Reading
 	SharedFiles []SharedFile
+	Searches    []Search
 }
 
 // Sent marks how far the spans of a process have been delivered to a back end.

@@ -8,11 +8,11 @@ import (
 const (
 	// applicationID is "MEMP".
 	applicationID = 0x4d454d50
-	formatVersion = 1
+	formatVersion = 2
 	pageSize      = 4096
 )
 
-// schema is stored in the file, comments and all, for whoever queries it.
+// schema is that of format 1; see migrate.go. It is stored in the file, comments and all, for whoever queries it.
 //
 // The rows of the tables from functions to shared_files never change, and their
 // rowids have no gaps. That lets a reader take a snapshot of them by noting how

@@ -136,7 +136,7 @@ func (s *store) update(fill func(*transaction)) error {
 		return tx.err
 	}
 	// This also puts the file's header in the journal now, and not at COMMIT.
-	tx.exec(fmt.Sprintf("PRAGMA user_version = %d", formatVersion))
+	tx.exec(fmt.Sprintf("PRAGMA user_version = %d", tx.number("PRAGMA user_version")))
 	after := tx.fileSize()
 	if tx.err != nil {
 		return tx.err

@@ -51,6 +51,7 @@ func Create(path string, job Job) (*Writer, error) {
 // Append goes on with a recording that was closed, or whose writer was killed,
 // and returns what [ReadHead] then would: the job has no End, and the processes
 // that had no Ending are Detached. New processes need IDs that those lack.
+// A file of an older format gets the present one.
 //
 // It fails if path is a symbolic link, or is still being written.
 func Append(path string) (*Writer, *Recording, error) {
@@ -85,6 +86,7 @@ func (w *Writer) resume() (*Recording, error) {
 	head := r.recording()
 	head.Job.End = time.Time{}
 	return head, w.commit(func(tx *transaction) {
+		migrate(tx)
 		tx.exec("UPDATE job SET end_ns = NULL")
 		tx.exec("DELETE FROM digest")
 		for _, h := range head.Processes {
@@ -163,7 +165,7 @@ func writeJob(tx *transaction, job Job) {
 	// This lets the file shrink, and must come before all else.
 	tx.exec("PRAGMA auto_vacuum = INCREMENTAL")
 	tx.exec(fmt.Sprintf("PRAGMA application_id = %d", applicationID))
-	tx.exec(schema)
+	migrate(tx)
 	tx.insert("job", job.ID, job.Name, job.Host, job.Version, nanos(job.Start), nanos(job.End), job.StepRule)
 	for _, rule := range job.PhaseRules {
 		tx.insert("phase_rules", rule)
@@ -184,6 +186,7 @@ func (w *Writer) writeUpdates(tx *transaction, updates []Update) {
 		w.writeIntervals(tx, id, u.Intervals)
 		w.writeReadings(tx, id, u.Readings)
 		w.writeSharedFiles(tx, id, u.SharedFiles)
+		w.writeSearches(tx, id, u.Searches)
 		busy[id] = busy[id] || w.end != before
 		// A new process takes its place in the order of appearance at once.
 		if i == last[id] {

@@ -105,14 +105,17 @@ func (t *Tracer) onChange(key bpf.KernelChangeKey, change bpf.KernelChange) {
 	if p == nil {
 		return
 	}
-	pool := record.Pool{Layer: record.CUDATensor, Device: int(key.Pool)}
-	switch key.Pool {
+	p.intervals.addTensors(key.Interval, record.Origin{Pool: poolOf(key.Pool), Stack: t.stack(p, key.Stack)}, change)
+}
+
+func poolOf(number uint32) record.Pool {
+	switch number {
 	case bpf.HostPool:
-		pool = record.Pool{Layer: record.CPUTensor, Device: record.NoDevice}
+		return record.Pool{Layer: record.CPUTensor, Device: record.NoDevice}
 	case bpf.HeapPool:
-		pool = record.Pool{Layer: record.HeapSample, Device: record.NoDevice}
+		return record.Pool{Layer: record.HeapSample, Device: record.NoDevice}
 	}
-	p.intervals.addTensors(key.Interval, record.Origin{Pool: pool, Stack: t.stack(p, key.Stack)}, change)
+	return record.Pool{Layer: record.CUDATensor, Device: int(number)}
 }
 
 // poll reads a process's counts of losses, and notices if its exit was one of them.
@@ -137,8 +140,8 @@ func (t *Tracer) update(p *process, now uint64) record.Update {
 	}
 	intervals := p.intervals.take(now, t.wallTime)
 
-	update := record.Update{Process: p.describe(), Intervals: intervals, Readings: p.readings, SharedFiles: p.sharedFiles}
-	p.readings, p.sharedFiles = nil, nil
+	update := record.Update{Process: p.describe(), Intervals: intervals, Readings: p.readings, SharedFiles: p.sharedFiles, Searches: p.searches}
+	p.readings, p.sharedFiles, p.searches = nil, nil, nil
 	if p.Ending != "" && p.endedAt <= now {
 		now = p.endedAt
 	} else {

@@ -125,4 +125,5 @@ func (t *Tracer) onInterval(p *process, event *bpf.KernelIntervalEvent) {
 		}
 	}
 	p.intervals.open(interval)
+	p.calendar.add(h.Interval, h.Time)
 }

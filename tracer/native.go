@@ -94,6 +94,13 @@ func (t *Tracer) takeDrafts(update *record.Update) (drafts []*draft) {
 	for _, file := range update.SharedFiles {
 		take(file.Stack)
 	}
+	for _, search := range update.Searches {
+		for _, holding := range search.Holdings {
+			for _, share := range holding.Shares {
+				take(share.Stack)
+			}
+		}
+	}
 	return drafts
 }
 

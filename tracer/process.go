@@ -57,12 +57,15 @@ type process struct {
 
 	account   books.Account
 	intervals assembler
+	calendar  calendar
 
-	// readings and sharedFiles wait for the next update.
-	readings    []record.Reading
-	sharedFiles []record.SharedFile
-	census      censusState
-	gpus        gpuState
+	// readings, sharedFiles and searches wait for the next update.
+	readings     []record.Reading
+	sharedFiles  []record.SharedFile
+	searches     []record.Search
+	searchWanted Urgency
+	census       censusState
+	gpus         gpuState
 }
 
 func (p *process) id() uint32 { return uint32(p.ID) }

@@ -36,6 +36,8 @@ type Options struct {
 	// GlanceOnly puts no probe into a process. Stacks are still seen by the
 	// timer, and at system calls.
 	GlanceOnly bool
+	// IsOwn tells the user's Python files from those of libraries, for SearchHolders.
+	IsOwn func(file string) bool
 	// After is below every ID that processes get, so that they can join an older recording.
 	After record.ProcessID
 }
@@ -54,6 +56,7 @@ type Tracer struct {
 	label      Labeler
 	step       Functions
 	glanceOnly bool
+	isOwn      func(file string) bool
 	// bootTime converts the kernel's clock to wall time. It is read once, so that
 	// a record keeps its order when the system's clock is set.
 	bootTime time.Time
@@ -66,9 +69,11 @@ type Tracer struct {
 	exits      chan struct{}
 	// newcomers gets the PIDs of untraced processes that load CUDA or PyTorch.
 	newcomers chan int
-	// closed ends the goroutines that take readings.
-	closed    chan struct{}
-	censusing sync.WaitGroup
+	// searchWanted gets a value when some process's does.
+	searchWanted chan struct{}
+	// closed ends the goroutines that take readings and search.
+	closed  chan struct{}
+	reading sync.WaitGroup
 
 	// mu guards the rest, which the reader shares with the caller.
 	mu        sync.Mutex
@@ -93,6 +98,9 @@ type Tracer struct {
 
 // New loads the kernel side. Nothing is traced until Attach, Watch or FollowChildren.
 func New(opts Options) (*Tracer, error) {
+	if opts.IsOwn == nil {
+		opts.IsOwn = func(string) bool { return true }
+	}
 	k, err := loadKernel(opts)
 	if err != nil {
 		return nil, err
@@ -102,27 +110,30 @@ func New(opts Options) (*Tracer, error) {
 		return nil, errors.Join(fmt.Errorf("open event ring: %w", err), k.close())
 	}
 	t := &Tracer{
-		kernel:     k,
-		label:      opts.Label,
-		step:       opts.Step,
-		glanceOnly: opts.GlanceOnly,
-		bootTime:   time.Now().Round(0).Add(-time.Duration(monotonic())),
-		ring:       ring,
-		caughtUp:   make(chan struct{}),
-		closed:     make(chan struct{}),
-		exits:      make(chan struct{}, 1),
-		processes:  make(map[uint32]*process),
-		lastID:     uint32(opts.After+1) | 1,
-		newcomers:  make(chan int, 1024),
-		libraries:  make(libraries),
-		modules:    make(modules),
-		stacks:     newInterner(),
-		drafts:     make(map[*record.Stack]*draft),
-		segments:   books.NewSegments(),
-		graveyard:  make(map[uint32]bool),
+		kernel:       k,
+		label:        opts.Label,
+		step:         opts.Step,
+		glanceOnly:   opts.GlanceOnly,
+		isOwn:        opts.IsOwn,
+		searchWanted: make(chan struct{}, 1),
+		bootTime:     time.Now().Round(0).Add(-time.Duration(monotonic())),
+		ring:         ring,
+		caughtUp:     make(chan struct{}),
+		closed:       make(chan struct{}),
+		exits:        make(chan struct{}, 1),
+		processes:    make(map[uint32]*process),
+		lastID:       uint32(opts.After+1) | 1,
+		newcomers:    make(chan int, 1024),
+		libraries:    make(libraries),
+		modules:      make(modules),
+		stacks:       newInterner(),
+		drafts:       make(map[*record.Stack]*draft),
+		segments:     books.NewSegments(),
+		graveyard:    make(map[uint32]bool),
 	}
 	go t.readEvents()
-	t.censusing.Go(t.takeCensuses)
+	t.reading.Go(t.takeCensuses)
+	t.reading.Go(t.searchInTurn)
 	// Nothing waits for this one, since NVML can hang on a broken GPU.
 	go t.readGPUs()
 	return t, nil
@@ -164,7 +175,7 @@ func (t *Tracer) Relabel(id record.ProcessID, label Labeler) {
 // Close removes every probe. What has not been drained is lost; see Detach.
 func (t *Tracer) Close() error {
 	close(t.closed)
-	t.censusing.Wait()
+	t.reading.Wait()
 	err := t.ring.Close()
 	for range t.caughtUp { //nolint:revive // Wait for the reader to end.
 	}

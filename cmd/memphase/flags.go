@@ -30,6 +30,7 @@ func (f *tracingFlags) register(flags *pflag.FlagSet, outputUsage string) {
 	flags.DurationVar(&f.Duration, "duration", 0, "stop tracing after this `time`, such as 90s or 10m")
 	registerRules(flags, &f.Phases, &f.Step, &f.rulePaths)
 	flags.BoolVar(&f.Native, "native", false, "add native frames to the stacks of tensors too, which costs more")
+	flags.BoolVar(&f.NoHolders, "no-holders", false, "never read the job's Python objects to find what holds its memory")
 	registerEndpoint(flags, &f.Endpoint)
 	flags.StringVar(&f.Listen, "metrics-listen", "", "serve metrics for Prometheus at this `address`; a port alone means loopback")
 	flags.StringVar(&f.Host, "node-name", "", "the `name` of this machine in recordings, spans and metrics (default: its host name)")

@@ -46,6 +46,7 @@ type process struct {
 	Ledgers      []ledger                         `json:"ledgers"`
 	Segments     []segmentSite                    `json:"segments"`
 	Calls        []call                           `json:"calls"`
+	Holders      *inventory                       `json:"holders"`
 }
 
 type usage struct {
@@ -98,6 +99,8 @@ type finding struct {
 	UpperBound   bool                `json:"upper_bound"`
 	FirstStep    int64               `json:"first_step"`
 	Holder       string              `json:"holder"`
+	HolderKind   record.Hold         `json:"holder_kind"`
+	HolderStep   *int64              `json:"holder_step"`
 	Evidence     string              `json:"evidence"`
 	Advice       string              `json:"advice"`
 }
@@ -115,9 +118,7 @@ type frame struct {
 
 // Write writes a report.
 func Write(w io.Writer, report *diagnose.Report) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(document{
+	return encode(w, document{
 		Schema:      schema,
 		Processes:   each(report.Processes, newProcess),
 		Findings:    each(report.Findings, func(f diagnose.Finding) finding { return newFinding(f, report.Process(&f)) }),
@@ -126,6 +127,12 @@ func Write(w io.Writer, report *diagnose.Report) error {
 		Cluster:     newClusterView(report),
 		Notes:       append([]string{}, report.Notes...),
 	})
+}
+
+func encode(w io.Writer, value any) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
 }
 
 // each converts a list. The result is never nil, which would be written as null.
@@ -158,6 +165,7 @@ func newProcess(p diagnose.Process) process {
 		Ledgers:      each(p.Ledgers(), func(l diagnose.Ledger) ledger { return newLedger(l, p.Host) }),
 		Segments:     each(p.SegmentSites(), newSegmentSite),
 		Calls:        each(p.Timeline.Calls(), newCall),
+		Holders:      newInventory(p.Inventory()),
 		Phases:       each(p.Timeline.Phases(), newPhase),
 	}
 	if out.Losses == nil {
@@ -192,7 +200,10 @@ func newFinding(f diagnose.Finding, p *diagnose.Process) finding {
 		Job: p.Identity.Job, Role: p.Identity.Role, Rank: known(p.Rank),
 		Site: newFrame(f.Site), Stack: each(f.Stack.Calls(), newFrame),
 		Bytes: f.Bytes, BytesPerStep: f.BytesPerStep, UpperBound: f.Blurred, FirstStep: p.Timeline.NameOf(f.FirstStep),
-		Evidence: f.Evidence, Advice: f.Advice,
+		Evidence: f.Evidence, Advice: f.Advice, Holder: f.Holder, HolderKind: f.Hold,
+	}
+	if f.HolderNamed() {
+		out.HolderStep = &f.HolderStep
 	}
 	if f.Native.Function != nil {
 		out.NativeSite = new(newFrame(f.Native))

@@ -279,7 +279,7 @@ func (t *track) believe(verdicts []*verdict) (changes []change) {
 		// A mark does not say how confident an earlier export was.
 		if was := old[v.key]; was == nil {
 			changes = append(changes, change{raised, v})
-		} else if was.confidence != "" && (was.confidence != v.confidence || was.status == "" && v.status != "") {
+		} else if was.confidence != "" && (was.confidence != v.confidence || !was.held && v.held || was.status == "" && v.status != "") {
 			changes = append(changes, change{revised, v})
 		}
 	}

@@ -22,13 +22,15 @@ type verdict struct {
 	confidence diagnose.Confidence
 	phase      string
 	firstStep  int
+	// held is set once the holder is known.
+	held bool
 	// status describes the error, and is empty if the finding is none.
 	status     string
 	attributes []attribute.KeyValue
 }
 
 func newVerdict(f *diagnose.Finding) *verdict {
-	v := &verdict{key: f.Key(), confidence: f.Confidence, phase: f.Phase, firstStep: f.FirstStep}
+	v := &verdict{key: f.Key(), confidence: f.Confidence, phase: f.Phase, firstStep: f.FirstStep, held: f.HolderNamed()}
 	v.attributes = []attribute.KeyValue{
 		text("memphase.finding.kind", string(f.Kind)),
 		text("memphase.finding.severity", string(f.Severity)),
@@ -39,6 +41,9 @@ func newVerdict(f *diagnose.Finding) *verdict {
 		attribute.Int64("memphase.finding.bytes_per_step", f.BytesPerStep),
 		text("memphase.finding.evidence", f.Evidence),
 		text("memphase.finding.advice", f.Advice),
+	}
+	if f.Holder != "" {
+		v.attributes = append(v.attributes, text("memphase.finding.holder", f.Holder))
 	}
 	if f.Pool.Device != record.NoDevice {
 		v.attributes = append(v.attributes, attribute.Int("memphase.finding.device", f.Pool.Device))

@@ -25,6 +25,11 @@ func Headline(f *diagnose.Finding, process *diagnose.Process) string {
 		f.Kind, rate(f), stepUnit(process), poolName(f.Pool), f.Phase, shortPlace(f.Site), f.PID))
 }
 
+// HolderLine says in one line who holds the memory of a finding whose holder is named.
+func HolderLine(f *diagnose.Finding) string {
+	return printable.String(fmt.Sprintf("the %s of pid %d from %s is held by %s", f.Pool.Layer, f.PID, shortPlace(f.Site), f.Holder))
+}
+
 // findings writes the worst in full, and of a long list the next few in a line each.
 func (p *page) findings(view *cluster.View) {
 	shown := p.limit(len(view.Findings), summaryFindings)
@@ -66,6 +71,11 @@ func (p *page) finding(f *diagnose.Finding, process *diagnose.Process, where str
 		p.line("  from   %s", shortPlace(f.Caller))
 	}
 	p.field("seen", f.Evidence)
+	if f.HolderNamed() {
+		p.field("held", "by "+f.HeldBy(process))
+	} else if f.Holder != "" {
+		p.field("held", "by what is "+f.Holder)
+	}
 	p.field("try", f.Advice)
 
 	lines := stackLines(f.Stack, p.summary)

@@ -35,6 +35,9 @@ func (p *page) process(process *diagnose.Process, view *cluster.View) {
 	}
 	p.ledgers(process)
 	if !p.summary {
+		if inv := process.Inventory(); inv != nil {
+			p.inventory(inv, fmt.Sprintf("HELD, in %s %d, by", stepUnit(process), inv.Step), reportedHolders, process.Late)
+		}
 		p.table(segmentRows(process))
 		p.table(callRows(process))
 	}

@@ -9,6 +9,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 )
@@ -104,22 +105,40 @@ func (f *File) FindLocal(prefix string) (Symbol, bool) {
 }
 
 func (f *File) find(table symbolTable, prefix string) (Symbol, bool) {
-	want := []byte(prefix)
-	for rest := table.symbols; len(rest) >= elf.Sym64Size; rest = rest[elf.Sym64Size:] {
-		name := uint64(binary.LittleEndian.Uint32(rest))
-		section := elf.SectionIndex(binary.LittleEndian.Uint16(rest[6:]))
-		if section == elf.SHN_UNDEF || name >= uint64(len(table.names)) || !bytes.HasPrefix(table.names[name:], want) {
-			continue
+	for name, entry := range table.matching(prefix) {
+		if offset, ok := f.fileOffset(binary.LittleEndian.Uint64(entry[8:])); ok {
+			return Symbol{name, offset, binary.LittleEndian.Uint64(entry[16:])}, true
 		}
-		offset, ok := f.fileOffset(binary.LittleEndian.Uint64(rest[8:]))
-		whole, _, _ := bytes.Cut(table.names[name:], []byte{0})
-		// A name with a dot is a part that the compiler has split off.
-		if !ok || bytes.ContainsRune(whole, '.') {
-			continue
-		}
-		return Symbol{string(whole), offset, binary.LittleEndian.Uint64(rest[16:])}, true
 	}
 	return Symbol{}, false
+}
+
+// matching yields the names and entries of the symbols that are defined, and start with prefix.
+func (table symbolTable) matching(prefix string) iter.Seq2[string, []byte] {
+	return func(yield func(string, []byte) bool) {
+		want := []byte(prefix)
+		for rest := table.symbols; len(rest) >= elf.Sym64Size; rest = rest[elf.Sym64Size:] {
+			name := uint64(binary.LittleEndian.Uint32(rest))
+			section := elf.SectionIndex(binary.LittleEndian.Uint16(rest[6:]))
+			if section == elf.SHN_UNDEF || name >= uint64(len(table.names)) || !bytes.HasPrefix(table.names[name:], want) {
+				continue
+			}
+			// A name with a dot is a part that the compiler has split off.
+			whole, _, _ := bytes.Cut(table.names[name:], []byte{0})
+			if !bytes.ContainsRune(whole, '.') && !yield(string(whole), rest) {
+				return
+			}
+		}
+	}
+}
+
+// Variable returns how far an exported variable lies from the start of the loaded
+// file, or zero. One that starts as zeroes has no place in the file itself.
+func (f *File) Variable(name string) uint64 {
+	for _, entry := range f.exported.matching(name + "\x00") {
+		return binary.LittleEndian.Uint64(entry[8:]) - f.Address(Symbol{})
+	}
+	return 0
 }
 
 // Match is Find for a pattern that ends in *, and Lookup for any other.

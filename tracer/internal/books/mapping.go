@@ -42,6 +42,8 @@ type mapping struct {
 	birth *Entry
 	// segment is set if it maps shared memory.
 	segment *segment
+	// interval is the one in which it was made.
+	interval uint32
 }
 
 // lateUnmap is how long a displaced mapping waits for its munmap.
@@ -134,7 +136,7 @@ func (a *Account) insert(r Range, fixed bool, use Use) *mapping {
 			a.displacedAt = a.now.Time
 		}
 	}
-	m := &mapping{use: use, remaining: r.Size}
+	m := &mapping{use: use, remaining: r.Size, interval: a.now.Interval}
 	a.mappings.add(r, m)
 	return m
 }

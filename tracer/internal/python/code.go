@@ -68,8 +68,8 @@ func (in *Interpreter) ReadCode(memory io.ReaderAt, address, fingerprint uint64)
 		return nil, in.reject(memory, address, fingerprint, "its names are no strings")
 	}
 
-	file, err1 := in.readString(memory, fileAt)
-	name, err2 := in.readString(memory, nameAt)
+	file, err1 := in.ReadString(memory, fileAt)
+	name, err2 := in.ReadString(memory, nameAt)
 	locations, err3 := readBytes(memory, header.word(int(in.Layout.LineTable)))
 	bytecode, exceptions, err4 := in.readBytecode(memory, address, header)
 	if err := errors.Join(err1, err2, err3, err4); err != nil {

@@ -25,7 +25,8 @@ func readBytes(memory io.ReaderAt, address uint64) ([]byte, error) {
 	return read(memory, address+bytesData, binary.LittleEndian.Uint64(header[objectSize:]), maxLineTable)
 }
 
-func (in *Interpreter) readString(memory io.ReaderAt, address uint64) (string, error) {
+// ReadString returns the start of the string object at an address.
+func (in *Interpreter) ReadString(memory io.ReaderAt, address uint64) (string, error) {
 	header, err := read(memory, address, stringState+1, maxName)
 	if err != nil {
 		return "", err

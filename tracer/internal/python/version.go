@@ -1,4 +1,4 @@
-// Package python reads the code objects of a running CPython from outside.
+// Package python identifies a CPython, and reads its code objects from outside.
 package python
 
 import (
@@ -22,6 +22,8 @@ type Interpreter struct {
 	// Dealloc is the function that frees a code object, its one argument. It is
 	// zero if it was not found.
 	Dealloc elfprobe.Symbol
+	// Runtime is how far _PyRuntime lies from the start of the loaded file, or zero.
+	Runtime uint64
 	*release
 }
 
@@ -41,7 +43,7 @@ func Identify(file *elfprobe.File) (*Interpreter, error) {
 		return nil, fmt.Errorf("this is Python %s, and %s", version, supported)
 	}
 
-	in := &Interpreter{Version: version, release: releases[minor]}
+	in := &Interpreter{Version: version, Runtime: file.Variable("_PyRuntime"), release: releases[minor]}
 	if in.freeThreaded(file) {
 		return nil, fmt.Errorf("this Python %s is free-threaded, and %s with the GIL", version, supported)
 	}

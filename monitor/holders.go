@@ -1,0 +1,159 @@
+package monitor
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/phase"
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer"
+)
+
+const (
+	// A finding is searched for at once, and then at gaps that grow: faster once its holder is named.
+	firstRest, longestRest = time.Second, 24 * time.Hour
+	// Searches are also spaced by a multiple of the time that they take.
+	urgentRest, routineRest = 2, 10
+	// lastSearchTime is how long a detach waits for one.
+	lastSearchTime = 2 * time.Second
+
+	// A job's start-up can pass for a loop, and for another. What lasts for settledTime is searched.
+	settledTime, maxLoops = 2 * time.Second, 3
+	maxFindings           = 1024
+)
+
+// A holderWatch says when to search a process for what holds its memory.
+type holderWatch struct {
+	off bool
+	// asked is set while a search waits or runs.
+	asked bool
+	// askedAt and took are those of the last search.
+	askedAt time.Time
+	took    time.Duration
+	rest    time.Duration
+
+	// These have had their search: the sources of steps, the keys of findings, and the least room.
+	loops    []string
+	findings map[string]bool
+	room     int64
+	cramped  bool
+}
+
+func (p *process) takeSearches(update *record.Update) {
+	p.AddSearches(update.Searches...)
+	for _, s := range update.Searches {
+		p.holders.asked, p.holders.took = false, s.Took
+	}
+}
+
+// missLastSearch has the record say that a finding came too late for any.
+func (p *process) missLastSearch(update *record.Update) {
+	if p.holders.off || p.Python == "" || p.findings == nil || p.Searches != nil {
+		return
+	}
+	missed := record.Search{Time: p.End, Failure: record.EndedFirst}
+	if p.Ending == record.Detached {
+		missed.Failure = "tracing ended first"
+	}
+	update.Searches = append(update.Searches, missed)
+	p.AddSearches(missed)
+	p.findings = p.Leaks()
+}
+
+// rested reports whether another search may be asked for.
+func (w *holderWatch) rested(factor time.Duration) bool {
+	return !w.off && !w.asked && time.Since(w.askedAt) >= factor*w.took
+}
+
+func (p *process) ask(t *tracer.Tracer, urgency tracer.Urgency) {
+	p.holders.asked, p.holders.askedAt = t.SearchHolders(p.ID, urgency), time.Now()
+}
+
+func (p *process) watchHolders(t *tracer.Tracer) {
+	w, steps := &p.holders, p.Timeline
+	if p.Ending != "" || p.Python == "" || !w.rested(urgentRest) {
+		return
+	}
+	isNew := func(f diagnose.Finding) bool {
+		// The heap's samples last only as long as a window.
+		newWindow := f.Pool.Layer == record.Heap && !f.HolderNamed() && p.heap.open && w.askedAt.Before(p.heap.since)
+		return !w.findings[f.Key()] && len(w.findings) < maxFindings || newWindow
+	}
+	hasLoop := !steps.Windows && steps.Count > 0 && (!steps.Guessed || steps.Duration >= settledTime)
+
+	switch {
+	case slices.ContainsFunc(p.findings, isNew):
+		if w.findings == nil {
+			w.findings = make(map[string]bool)
+		}
+		for _, f := range p.findings {
+			w.findings[f.Key()] = true
+		}
+		w.rest = firstRest
+		p.ask(t, tracer.Urgent)
+	case p.findings != nil && time.Since(w.askedAt) >= w.rest && w.rested(routineRest):
+		if w.rest = min(2*w.rest, longestRest); !p.lacksHolder() {
+			w.rest = min(2*w.rest, longestRest)
+		}
+		p.ask(t, tracer.Routine)
+	case hasLoop && !p.Identity.Worker && len(w.loops) < maxLoops && !slices.Contains(w.loops, steps.Source):
+		w.loops = append(w.loops, steps.Source)
+		p.ask(t, tracer.Routine)
+	}
+}
+
+func (p *process) lacksHolder() bool {
+	return slices.ContainsFunc(p.findings, func(f diagnose.Finding) bool { return !f.HolderNamed() })
+}
+
+// searchCramped searches the processes whose GPU or cgroup is nearly full, and again each time that the room has halved.
+func (s *session) searchCramped(reports []*diagnose.Report) {
+	if s.NoHolders {
+		return
+	}
+	cramped := diagnose.Cramped(reports...)
+	for _, j := range s.jobs {
+		for _, p := range j.processes {
+			room, ok := cramped[p.ID]
+			if w := &p.holders; ok && (!w.cramped || room < w.room/2) && w.rested(urgentRest) && !p.Minor() {
+				w.cramped, w.room = true, room
+				p.ask(s.tracer, tracer.Urgent)
+			}
+		}
+	}
+}
+
+func (s *session) awaitsHolder() bool {
+	return slices.ContainsFunc(s.jobs, func(j *job) bool {
+		return slices.ContainsFunc(j.processes, func(p *process) bool { return p.Ending == "" && p.holders.asked && p.lacksHolder() })
+	})
+}
+
+// Holders searches a process that need not be traced. Unless wait is zero, it searches again after that long, to see what grows.
+func Holders(ctx context.Context, pid int, wait time.Duration) (*record.Process, *diagnose.Inventory, error) {
+	subject, err := tracer.NewSubject(pid)
+	if err != nil {
+		return nil, nil, err
+	}
+	searches := []record.Search{subject.Search(ctx, phase.IsOwnFile)}
+	if wait > 0 && searches[0].Failure == "" {
+		select {
+		case <-ctx.Done():
+		case <-time.After(wait):
+			if second := subject.Search(ctx, phase.IsOwnFile); ctx.Err() == nil {
+				searches = append(searches, second)
+			}
+		}
+	}
+	inventory := diagnose.TakeInventory(searches)
+	if inventory == nil {
+		return nil, nil, errors.New("the holders are unknown: " + searches[0].Failure)
+	}
+	if failure := searches[len(searches)-1].Failure; failure != "" && inventory.Note == "" {
+		inventory.Note = "growth is unknown: " + failure
+	}
+	return &record.Process{PID: subject.PID, Name: subject.Name, Python: subject.Python, Rank: record.NoRank}, inventory, nil
+}

@@ -1,0 +1,116 @@
+package record
+
+import (
+	"strings"
+	"time"
+)
+
+// A Search is one look at what keeps the memory of a Python process alive.
+type Search struct {
+	// Time is when it began, and Took how long it ran.
+	Time time.Time
+	Took time.Duration
+	// Objects counts the Python objects that it read, less numbers and strings.
+	Objects int64
+	// Failure says why it has no result, and Note why the result is partial.
+	Failure, Note string
+	// Holdings and Hoards have the largest first.
+	Holdings []Holding
+	Hoards   []Hoard
+}
+
+// EndedFirst is the Failure of a search that came too late.
+const EndedFirst = "the process ended first"
+
+// A Hold is a way in which memory is kept.
+type Hold string
+
+// The ways.
+const (
+	ByReference Hold = "reference"
+	// ByGradient is the .grad of the parameters at the end of a path, or under it.
+	ByGradient Hold = "gradient"
+	// ByGraph is the autograd graph behind the tensor at the end of a path.
+	ByGraph Hold = "graph"
+	// ByCycle is garbage that the collector has yet to free.
+	ByCycle Hold = "cycle"
+	// ByUnknown is for blocks to which no path was found, or none twice.
+	ByUnknown Hold = "unknown"
+)
+
+// A Holder is what keeps some memory. Its names come from the job.
+type Holder struct {
+	Kind Hold   `json:"kind"`
+	Path []Link `json:"path,omitempty"`
+	// Scope says where the path starts, unless that is a global or a class.
+	Scope string `json:"scope,omitempty"`
+	// Cycle has the types around one.
+	Cycle []string `json:"cycle,omitempty"`
+}
+
+// A Link is one part of a path.
+type Link struct {
+	// Text is as in Python, such as `.rows` or `["loss"]`. A * stands for any name or index.
+	Text string `json:"text"`
+	// Container is the type of what the link leads to, if that has a Length.
+	Container string `json:"container,omitempty"`
+	Length    int64  `json:"length,omitempty"`
+}
+
+// Expression returns the path as text.
+func (h *Holder) Expression() string {
+	var text strings.Builder
+	for _, link := range h.Path {
+		text.WriteString(link.Text)
+	}
+	return text.String()
+}
+
+// Key identifies a holder from one search to the next.
+func (h *Holder) Key() string {
+	return strings.Join(append([]string{string(h.Kind), h.Expression(), h.Scope}, h.Cycle...), "\x00")
+}
+
+// A Role is what a tensor is to training.
+type Role string
+
+// The roles.
+const (
+	Parameter      Role = "parameter"
+	Gradient       Role = "gradient"
+	OptimizerState Role = "optimizer-state"
+	OtherRole      Role = "other"
+)
+
+// A Holding is the blocks of one pool and role that have the same holder, and
+// that were live throughout a search.
+type Holding struct {
+	Holder
+	Pool          Pool
+	Role          Role
+	Bytes, Blocks int64
+	// Renewed is set for one tensor that was not, but was replaced by others from the same stack.
+	Renewed bool
+	// Shares split it by where it was born. Small ones may be left out.
+	Shares []Share
+}
+
+// A Share is the part of a holding that was born at one stack.
+type Share struct {
+	// Stack is nil if the birth was not seen.
+	Stack         *Stack
+	Bytes, Blocks int64
+	// The oldest block was born by First, and the youngest after Last. Both are
+	// zero if that is not known.
+	First, Last time.Time
+}
+
+// A Hoard is the small objects in the containers that have the same holder.
+type Hoard struct {
+	Holder
+	// Entries counts those of all the containers, or else the links of a chain, or the cycles.
+	Entries int64 `json:"entries"`
+	// Bytes and Types are estimated from the latest entries. The largest type comes first.
+	Bytes int64    `json:"bytes"`
+	Types []string `json:"types"`
+}

@@ -1,0 +1,260 @@
+package tracer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/prometheus/procfs"
+
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/bpf"
+	"github.com/memphase/memphase/tracer/internal/cgroup"
+	"github.com/memphase/memphase/tracer/internal/holders"
+)
+
+// An Urgency orders the searches that wait.
+type Urgency int
+
+// The urgencies. Zero is none.
+const (
+	Routine Urgency = iota + 1
+	// Urgent is for a process that may soon be gone.
+	Urgent
+)
+
+// SearchHolders asks what keeps the memory of a process alive, and reports whether
+// it can be asked. One of the next updates has the answer, unless the process is detached first.
+func (t *Tracer) SearchHolders(id record.ProcessID, urgency Urgency) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := t.processes[uint32(id)]
+	if p == nil || p.Ending != "" || p.python == nil {
+		return false
+	}
+	p.searchWanted = max(p.searchWanted, urgency)
+	select {
+	case t.searchWanted <- struct{}{}:
+	default:
+	}
+	return true
+}
+
+// searchInTurn runs one search at a time, as each takes a core and much memory.
+func (t *Tracer) searchInTurn() {
+	ctx, cancel := context.WithCancel(context.Background())
+	go func() {
+		<-t.closed
+		cancel()
+	}()
+	for ctx.Err() == nil {
+		p, lib := t.nextSearch()
+		if p == nil {
+			select {
+			case <-t.searchWanted:
+			case <-ctx.Done():
+			}
+			continue
+		}
+		start := monotonic()
+		result := search(ctx, lib, holders.Target{
+			PID: p.PID, Late: p.Late || p.forked, IsOwn: t.isOwn,
+			Blocks:   func(visit func(holders.Block)) { t.liveBlocks(p, visit) },
+			TensorAt: func(address uint64, pool record.Pool) (holders.Block, bool) { return t.tensorAt(p, address, pool) },
+			Dates:    func(first, last uint32) (time.Time, time.Time) { return t.dates(p, first, last) },
+		})
+		result.Time, result.Took = t.wallTime(start), time.Duration(monotonic()-start)
+
+		t.mu.Lock()
+		if p.Ending == "" {
+			p.searches = append(p.searches, result)
+		}
+		t.mu.Unlock()
+	}
+}
+
+func (t *Tracer) nextSearch() (next *process, lib *library) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, p := range t.sortedProcesses() {
+		if p.Ending == "" && p.searchWanted > 0 && (next == nil || p.searchWanted > next.searchWanted) {
+			next = p
+		}
+	}
+	if next == nil {
+		return nil, nil
+	}
+	next.searchWanted = 0
+	return next, interpreterAmong(next.libraries)
+}
+
+func interpreterAmong(libs []*library) *library {
+	if i := slices.IndexFunc(libs, func(lib *library) bool { return lib.python != nil }); i >= 0 {
+		return libs[i]
+	}
+	return nil
+}
+
+// search completes a target with its interpreter, and puts any failure into words.
+func search(ctx context.Context, lib *library, target holders.Target) record.Search {
+	var result record.Search
+	var err error
+	if target.Memory = spareMemory(); target.Memory < holders.MinMemory {
+		err = fmt.Errorf("a search would take too much of the memory that is left, which is under %s", humanize.IBytes(memoryShare*holders.MinMemory))
+	} else if target.Runtime, err = runtimeOf(target.PID, lib); err == nil {
+		target.Python = lib.python
+		result, err = holders.Search(ctx, target)
+	}
+	switch {
+	// The pages of a process that is exiting read as nothing.
+	case !willExit(target.PID) || gone(err) || errors.Is(err, os.ErrProcessDone):
+		return record.Search{Failure: record.EndedFirst}
+	case err != nil:
+		return record.Search{Failure: err.Error()}
+	}
+	return result
+}
+
+// memoryShare is how many times more memory must be left than a search may take.
+const memoryShare = 4
+
+// spareMemory keeps a search from causing the failure that it is to explain.
+func spareMemory() int {
+	room := int64(memoryShare * holders.MaxMemory)
+	if available, known := availableMemory(); known {
+		room = min(room, available)
+	}
+	if group, err := cgroup.Of(os.Getpid()); err == nil {
+		if usage, err := group.Read(); err == nil && usage.Limit > 0 {
+			room = min(room, usage.Limit-usage.Total+usage.FileCache)
+		}
+	}
+	return int(room / memoryShare)
+}
+
+// runtimeOf returns where a process has its _PyRuntime.
+func runtimeOf(pid int, lib *library) (uint64, error) {
+	if lib == nil || lib.python.Runtime == 0 {
+		return 0, errors.New("this Python does not export _PyRuntime")
+	}
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0, err
+	}
+	mappings, err := proc.ProcMaps()
+	if err != nil {
+		return 0, err
+	}
+	// The file may be mapped as data as well, so it is the start that comes last before its code.
+	var base uint64
+	for _, m := range mappings {
+		if (fileID{m.Dev, m.Inode}) != lib.id {
+			continue
+		}
+		if m.Offset == 0 {
+			base = uint64(m.StartAddr)
+		}
+		if m.Perms.Execute {
+			return base + lib.python.Runtime, nil
+		}
+	}
+	return 0, os.ErrProcessDone
+}
+
+// liveBlocks lists a process's tensors and samples, and what its books hold. One that is missed has no holder.
+func (t *Tracer) liveBlocks(p *process, visit func(holders.Block)) {
+	_ = t.catchUp() // Drain reports a reader that has stopped.
+	stacks := make(map[uint32]*record.Stack)
+	add := func(key bpf.KernelBlockKey, stack uint32, block holders.Block) {
+		if key.Process != p.id() {
+			return
+		}
+		if _, ok := stacks[stack]; !ok {
+			stacks[stack] = t.lockedStack(p, stack)
+		}
+		block.Address, block.Origin = key.Address, record.Origin{Pool: poolOf(key.Pool), Stack: stacks[stack]}
+		visit(block)
+	}
+	_ = eachEntry(t.kernel.Blocks.BatchLookup, func(key bpf.KernelBlockKey, b bpf.KernelBlock) {
+		add(key, b.Stack, holders.Block{Bytes: b.Size, Count: 1, Born: b.Interval})
+	})
+	_ = eachEntry(t.kernel.Samples.BatchLookup, func(key bpf.KernelBlockKey, s bpf.KernelSample) {
+		add(key, s.Stack, holders.Block{Bytes: s.Size, Count: int32(s.Count)})
+	})
+
+	t.mu.Lock()
+	booked := p.account.Blocks()
+	t.mu.Unlock()
+	for _, b := range booked {
+		visit(holders.Block{Address: b.Start, Reach: b.Size, Origin: b.Origin, Bytes: int64(b.Size), Count: 1, Born: b.Interval})
+	}
+}
+
+func (t *Tracer) tensorAt(p *process, address uint64, pool record.Pool) (holders.Block, bool) {
+	key := bpf.KernelBlockKey{Address: address, Process: p.id(), Pool: bpf.HostPool}
+	if pool.Layer == record.CUDATensor {
+		key.Pool = uint32(pool.Device)
+	}
+	var b bpf.KernelBlock
+	if t.kernel.Blocks.Lookup(key, &b) != nil {
+		return holders.Block{}, false
+	}
+	origin := record.Origin{Pool: poolOf(key.Pool), Stack: t.lockedStack(p, b.Stack)}
+	return holders.Block{Address: address, Origin: origin, Bytes: b.Size, Count: 1, Born: b.Interval}, true
+}
+
+func (t *Tracer) lockedStack(p *process, id uint32) *record.Stack {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.stack(p, id)
+}
+
+func (t *Tracer) dates(p *process, first, last uint32) (time.Time, time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	_, firstBy := p.calendar.bounds(first, monotonic())
+	lastAfter, _ := p.calendar.bounds(last, 0)
+	return t.wallTime(firstBy), t.wallTime(lastAfter)
+}
+
+// A Subject is a Python process that can be searched without being traced.
+type Subject struct {
+	PID          int
+	Name, Python string
+	lib          *library
+}
+
+// NewSubject returns the reason why a process cannot be searched, if there is one.
+func NewSubject(pid int) (*Subject, error) {
+	pid, err := Resolve(pid)
+	if err != nil {
+		return nil, err
+	}
+	cache := make(libraries)
+	defer cache.close() //nolint:errcheck // The files were only read.
+	libs, err := cache.mappedBy(pid, func(*procfs.ProcMap, *library) {})
+	if lib := interpreterAmong(libs); lib != nil {
+		return &Subject{pid, Name(pid), lib.python.Version, lib}, nil
+	}
+	switch i := slices.IndexFunc(libs, func(lib *library) bool { return lib.pythonErr != nil }); {
+	case i >= 0:
+		return nil, fmt.Errorf("process %d cannot be searched: %w", pid, libs[i].pythonErr)
+	case errors.Is(err, os.ErrPermission):
+		return nil, fmt.Errorf("process %d may not be read: run memphase with sudo", pid)
+	case err != nil:
+		return nil, fmt.Errorf("read process %d: %w", pid, err)
+	}
+	return nil, fmt.Errorf("process %d (%s) does not run Python: name one that does, such as a child of the launcher", pid, Name(pid))
+}
+
+// Search finds the holders of the process's tensors and arrays. isOwn is as in [Options].
+func (s *Subject) Search(ctx context.Context, isOwn func(file string) bool) record.Search {
+	start := time.Now()
+	result := search(ctx, s.lib, holders.Target{PID: s.PID, Late: true, IsOwn: isOwn})
+	result.Time, result.Took = start, time.Since(start)
+	return result
+}

@@ -1,0 +1,142 @@
+package holders
+
+import (
+	"cmp"
+	"slices"
+	"sort"
+
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/objects"
+)
+
+// A Block is memory that the kernel knows to be live.
+type Block struct {
+	Address uint64
+	// Reach is zero unless an object may point into the block, and not only at it.
+	Reach uint64
+	record.Origin
+	// A sample stands for more than it is.
+	Bytes int64
+	Count int32
+	// Born is the number of the interval in which it was.
+	Born uint32
+}
+
+type blockID int32
+
+const noBlock blockID = -1
+
+// blocks holds the known ones, and then the tensors and arrays whose birth was not seen.
+type blocks struct {
+	all       []Block
+	known     int
+	byAddress map[uint64]blockID
+	// wide are those with a Reach, by address.
+	wide []blockID
+	// onHeap is set if there are any but tensors.
+	onHeap bool
+	// most bounds all, and partial is set if known ones were left out for that.
+	most    int
+	partial bool
+	// fits says whether the tensor that was found at a block fits into it.
+	fits map[blockID]bool
+	// misread is set if most do not, though their blocks have not changed.
+	misread bool
+}
+
+func newBlocks(list func(func(Block)), most int) *blocks {
+	b := &blocks{byAddress: make(map[uint64]blockID), most: most, fits: make(map[blockID]bool)}
+	list(func(block Block) {
+		_, taken := b.byAddress[block.Address]
+		if b.partial = b.partial || len(b.all) == most; b.partial || taken {
+			return
+		}
+		id := b.add(block)
+		if block.Reach > 0 {
+			b.wide = append(b.wide, id)
+		}
+		b.onHeap = b.onHeap || !block.Pool.Layer.IsTensors()
+	})
+	b.known = len(b.all)
+	slices.SortFunc(b.wide, func(x, y blockID) int { return cmp.Compare(b.all[x].Address, b.all[y].Address) })
+	return b
+}
+
+func (b *blocks) add(block Block) blockID {
+	id := blockID(len(b.all))
+	b.all, b.byAddress[block.Address] = append(b.all, block), id
+	return id
+}
+
+func (b *blocks) at(address uint64) blockID {
+	if id, ok := b.byAddress[address]; ok {
+		return id
+	}
+	if i := sort.Search(len(b.wide), func(i int) bool { return b.all[b.wide[i]].Address > address }) - 1; i >= 0 {
+		if block := &b.all[b.wide[i]]; address-block.Address < block.Reach {
+			return b.wide[i]
+		}
+	}
+	return noBlock
+}
+
+// of returns the block of some data. If discover is set, that may be a new one.
+func (b *blocks) of(data objects.Data, discover bool) blockID {
+	id := b.at(data.Address)
+	switch {
+	case id == noBlock && data.Size > 0 && discover && !b.partial && len(b.all) < b.most:
+		return b.add(Block{Address: data.Address, Origin: record.Origin{Pool: data.Pool}, Bytes: data.Size, Count: 1})
+	case id == noBlock || !b.all[id].Pool.Layer.IsTensors():
+	case data.Pool.Layer.IsTensors():
+		if b.fits[id] = data.Pool == b.all[id].Pool && data.Size <= b.all[id].Bytes; !b.fits[id] {
+			return noBlock
+		}
+	default:
+		// A stale pointer.
+		return noBlock
+	}
+	return id
+}
+
+// survivors tells which blocks have been the same since they were listed.
+func (b *blocks) survivors(list func(func(Block))) []bool {
+	same, newborn := make([]bool, len(b.all)), make([]bool, len(b.all))
+	list(func(block Block) {
+		if id, ok := b.byAddress[block.Address]; ok {
+			same[id] = b.all[id] == block
+			newborn[id] = int(id) >= b.known
+		}
+	})
+	balance := 0
+	for id, fits := range b.fits {
+		if int(id) < b.known && same[id] && fits {
+			balance++
+		} else if int(id) < b.known && same[id] {
+			balance--
+		}
+	}
+	// A tensor that has no block is believed only if those that have one look right.
+	b.misread = balance < 0
+	for id := b.known; id < len(b.all); id++ {
+		same[id] = !b.misread && !newborn[id]
+	}
+	return same
+}
+
+// tie notes the blocks that an object owns.
+func (w *walk) tie(i index, o objects.Object) {
+	if kind := o.Type.Kind; !w.blocks.onHeap && kind != objects.StorageImpl && kind != objects.Array {
+		return
+	}
+	w.heap.Data(o, func(data objects.Data) {
+		// Of a job that was seen to start, a tensor with no block is newer than the list.
+		id := w.blocks.of(data, w.guide == nil && (w.Late || !data.Pool.Layer.IsTensors()))
+		if w.guide != nil {
+			w.noteRenewal(i, data, id)
+		}
+		if _, tied := w.ties[id]; id != noBlock && !tied {
+			w.ties[id] = i
+			w.mark(i)
+		}
+	})
+}

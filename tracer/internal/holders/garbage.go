@@ -1,0 +1,189 @@
+package holders
+
+import (
+	"slices"
+
+	"github.com/memphase/memphase/tracer/internal/objects"
+)
+
+// An audit does what Python's collector does. Among some objects, it compares each
+// one's count with the references from the rest. One that has more is held from
+// outside, and so is all that it leads to. The others are garbage, whatever else
+// was or was not read.
+//
+// In its nodes, cost is the count, route the references found, and parent any one referrer.
+type audit struct {
+	*table
+	*search
+}
+
+const (
+	alive   = settled
+	visited = expanded
+	onTrail = repeat
+)
+
+// A ring is a cycle of garbage.
+type ring struct {
+	start objects.Object
+	types []string
+}
+
+func (a *audit) include(o objects.Object) index {
+	if o.Type == nil || o.Type.Leaf || !o.Type.Kind.IsPython() {
+		return none
+	}
+	if i := a.find(o.Address); i != none {
+		return i
+	}
+	return a.add(node{address: o.Address, parent: none, cost: o.Count, kind: o.Type.Number})
+}
+
+func (a *audit) object(i index) objects.Object {
+	return a.heap.Again(a.nodes[i].address, a.heap.Numbered(a.nodes[i].kind))
+}
+
+// count counts references, and takes in the objects that they lead to if admit says so.
+func (a *audit) count(admit func(address uint64) bool) {
+	for i := index(0); int(i) < len(a.nodes) && a.ctx.Err() == nil; i++ {
+		o := a.object(i)
+		if o.Type == nil {
+			continue
+		}
+		a.heap.References(o, func(r objects.Reference) {
+			// C++ holds what the graph leads to, however it was found.
+			if r.Type == nil || r.Type.Leaf || r.Borrowed || r.Via == objects.Graph {
+				return
+			}
+			to := a.find(r.Address)
+			if to == none && admit(r.Address) {
+				to = a.include(r.Object)
+			}
+			if to != none {
+				n := &a.nodes[to]
+				if n.route++; n.parent == none {
+					n.parent, n.via = i, r.Via
+				}
+			}
+		})
+	}
+}
+
+// strays returns those that are held from outside, and marks all that they lead to.
+func (a *audit) strays() (strays []index) {
+	for i := range a.nodes {
+		if n := &a.nodes[i]; n.route != n.cost {
+			strays, n.flags = append(strays, index(i)), n.flags|alive
+		}
+	}
+	for todo := slices.Clone(strays); len(todo) > 0 && a.ctx.Err() == nil; {
+		o := a.object(todo[len(todo)-1])
+		if todo = todo[:len(todo)-1]; o.Type == nil {
+			continue
+		}
+		a.heap.References(o, func(r objects.Reference) {
+			if i := a.find(r.Address); i != none && a.nodes[i].flags&alive == 0 && r.Via != objects.Graph {
+				todo, a.nodes[i].flags = append(todo, i), a.nodes[i].flags|alive
+			}
+		})
+	}
+	return strays
+}
+
+// rings follows referrers. All garbage has one, so each trail ends in a cycle.
+func (a *audit) rings() (rings []ring) {
+	known := make(map[string][]string)
+	var trail []index
+	for first := range a.nodes {
+		i := index(first)
+		for trail = trail[:0]; i != none && a.nodes[i].flags&(alive|visited) == 0; i = a.nodes[i].parent {
+			trail, a.nodes[i].flags = append(trail, i), a.nodes[i].flags|visited|onTrail
+		}
+		if i != none && a.nodes[i].flags&onTrail != 0 {
+			rings = append(rings, a.describe(trail[slices.Index(trail, i):], known))
+		}
+		for _, i := range trail {
+			a.nodes[i].flags &^= onTrail
+		}
+	}
+	return rings
+}
+
+// describe starts a cycle, which it gets backwards, at the class that the user is likeliest to know.
+func (a *audit) describe(members []index, known map[string][]string) ring {
+	const most = 6
+	typeOf := func(i index) *objects.Type { return a.heap.Numbered(a.nodes[i].kind) }
+	rank := func(t *objects.Type) string {
+		switch {
+		case a.ownModules[t.Module]:
+			return "0" + t.Name
+		case t.Module != "":
+			return "1" + t.Name
+		}
+		return "2" + t.Name
+	}
+	members = slices.DeleteFunc(slices.Clone(members), func(i index) bool { return a.nodes[i].via == objects.Namespace && len(members) > 1 })
+	slices.Reverse(members)
+	start := 0
+	for at, i := range members {
+		if rank(typeOf(i)) < rank(typeOf(members[start])) {
+			start = at
+		}
+	}
+	var types []string
+	var key string
+	for n := range min(len(members), most) {
+		name := typeOf(members[(start+n)%len(members)]).Name
+		if n == most-1 && len(members) > most {
+			name = "..."
+		}
+		types, key = append(types, name), key+" "+name
+	}
+	if known[key] == nil {
+		known[key] = types
+	}
+	return ring{objects.Object{Address: a.nodes[members[start]].address, Type: typeOf(members[start])}, known[key]}
+}
+
+// sortOutRest goes on from the collector's objects that no variable has led to.
+// It returns the cycles that two audits agree on.
+func (w *walk) sortOutRest() (rings []ring, err error) {
+	first := audit{search: w.search}
+	if first.table, err = newTable(max(cap(w.nodes)-len(w.nodes), 2) / 2); err != nil {
+		return nil, err
+	}
+	unreached := func(address uint64) bool { return w.find(address) == none }
+	w.heap.Tracked(2*cap(w.nodes), func(address uint64) {
+		if unreached(address) {
+			first.include(w.heap.At(address))
+		}
+	})
+	first.count(unreached)
+	for _, i := range first.strays() {
+		// C++ keeps these for the sake of a tensor or a node, and is itself kept by something else.
+		if o := first.object(i); o.Type != nil && o.Type.Kind != objects.Tensor && o.Type.Kind != objects.Context {
+			w.seedStray(o)
+		}
+	}
+
+	// Garbage never changes, so it is garbage again on a second reading.
+	w.heap.Forget()
+	second := audit{search: w.search}
+	if second.table, err = newTable(cap(first.nodes)); err == nil {
+		defer second.close()
+		for i := range first.nodes {
+			if first.nodes[i].flags&alive == 0 {
+				second.include(first.object(index(i)))
+			}
+		}
+	}
+	w.overflowed = w.overflowed || first.overflowed
+	if first.close(); err != nil {
+		return nil, err
+	}
+	second.count(func(uint64) bool { return false })
+	if second.strays(); w.ctx.Err() == nil {
+		rings = second.rings()
+	}
+	return rings, nil
+}

@@ -1,0 +1,114 @@
+package holders
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/objects"
+)
+
+// A tally counts the entries of all the containers on one route.
+type tally struct {
+	entries int64
+	// example is the first of them.
+	example index
+	// chain is set if the entries are objects that lead to one another.
+	chain bool
+}
+
+func (w *walk) count(i index, entries int64) {
+	const most = 1 << 18
+	n := &w.nodes[i]
+	t := w.tallies[n.route]
+	if t == nil {
+		if len(w.tallies) == most {
+			return
+		}
+		t = &tally{example: i}
+		w.tallies[n.route] = t
+	}
+	t.entries, t.chain = t.entries+entries, t.chain || n.flags&repeat != 0
+}
+
+// findHoards weighs the routes with most entries, and has later walks look for them.
+func (w *walk) findHoards() map[uint32]record.Hoard {
+	const leastEntries, weighed, leastBytes = 64, 128, 64 << 10
+	routes := slices.DeleteFunc(slices.Collect(maps.Keys(w.tallies)), func(route uint32) bool { return w.tallies[route].entries < leastEntries })
+	slices.SortFunc(routes, func(a, b uint32) int {
+		return cmp.Or(cmp.Compare(w.tallies[b].entries, w.tallies[a].entries), cmp.Compare(a, b))
+	})
+
+	hoards := make(map[uint32]record.Hoard)
+	for _, route := range routes[:min(len(routes), weighed)] {
+		t := w.tallies[route]
+		if hoard := w.weigh(t); hoard.Bytes >= leastBytes {
+			hoards[route] = hoard
+			w.nodes[t.example].flags |= wanted
+			w.mark(w.nodes[t.example].parent)
+		}
+	}
+	return hoards
+}
+
+// A scale weighs a few entries, with all that only they lead to.
+type scale struct {
+	heap   *objects.Heap
+	seen   map[uint64]bool
+	byType map[string]int64
+	// stop is the type of the next link, in a chain.
+	stop *objects.Type
+}
+
+func (w *walk) weigh(t *tally) record.Hoard {
+	const sample, named = 64, 3
+	o, s := w.object(t.example), scale{heap: w.heap, seen: make(map[uint64]bool), byType: make(map[string]int64)}
+	if o.Type == nil {
+		return record.Hoard{}
+	}
+	var overhead int64
+	entries := int64(1)
+	if t.chain || w.nodes[t.example].flags&garbage != 0 {
+		if t.chain {
+			s.stop = o.Type
+		}
+		s.add(o, o.Type.Name)
+	} else {
+		entries, s.seen[o.Address] = 0, true
+		w.heap.Newest(o, sample, func(r objects.Reference) {
+			if s.follow(r, ""); r.Via != objects.Key {
+				entries++
+			}
+		})
+		overhead = w.heap.Size(o) / max(w.heap.Length(o), 1)
+	}
+
+	var total int64
+	for _, bytes := range s.byType {
+		total += bytes
+	}
+	types := slices.SortedFunc(maps.Keys(s.byType), func(a, b string) int { return cmp.Or(cmp.Compare(s.byType[b], s.byType[a]), cmp.Compare(a, b)) })
+	return record.Hoard{Entries: t.entries, Bytes: t.entries * (total/max(entries, 1) + overhead), Types: types[:min(len(types), named)]}
+}
+
+func (s *scale) follow(r objects.Reference, owner string) {
+	// One more than the container's may be a variable's, or a cycle's.
+	const mostReferences, mostObjects = 2, 1 << 14
+	if r.Type == nil || r.Type == s.stop || r.Count > mostReferences || s.seen[r.Address] || len(s.seen) > mostObjects {
+		return
+	}
+	switch kind := r.Type.Kind; {
+	case !kind.IsPython() || kind == objects.Module || kind == objects.Class:
+	case r.Via == objects.Namespace:
+		s.add(r.Object, owner)
+	default:
+		s.add(r.Object, r.Type.Name)
+	}
+}
+
+func (s *scale) add(o objects.Object, name string) {
+	s.seen[o.Address] = true
+	s.byType[name] += s.heap.Size(o)
+	s.heap.References(o, func(r objects.Reference) { s.follow(r, name) })
+}

@@ -1,0 +1,112 @@
+package holders
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/memphase/memphase/record"
+)
+
+// What a search keeps of its results.
+const maxHoldings, maxShares, maxHoards = 256, 1024, 32
+
+type holding struct {
+	record.Holding
+	shares map[*record.Stack]*share
+}
+
+type share struct {
+	record.Share
+	of          *holding
+	first, last uint32
+}
+
+// holdings sums up the blocks that have outlived the search, by holder.
+func (s *search) holdings() []record.Holding {
+	type key struct {
+		holder *record.Holder
+		pool   record.Pool
+		role   record.Role
+	}
+	unknown := &record.Holder{Kind: record.ByUnknown}
+	byKey := make(map[key]*holding)
+	var all []*holding
+	var shares []*share
+	for id, survived := range s.blocks.survivors(s.Blocks) {
+		b, holder := &s.blocks.all[id], s.confirmed[blockID(id)]
+		if !survived || holder == nil && id >= s.blocks.known {
+			continue
+		}
+		k := key{cmp.Or(holder, unknown), b.Pool, s.roleOf(blockID(id))}
+		h := byKey[k]
+		if h == nil {
+			h = &holding{record.Holding{Holder: *k.holder, Pool: k.pool, Role: k.role}, make(map[*record.Stack]*share)}
+			byKey[k], all = h, append(all, h)
+		}
+		part := h.shares[b.Stack]
+		if part == nil {
+			part = &share{record.Share{Stack: b.Stack}, h, b.Born, b.Born}
+			h.shares[b.Stack], shares = part, append(shares, part)
+		}
+		h.Bytes, h.Blocks = h.Bytes+b.Bytes, h.Blocks+int64(b.Count)
+		part.Bytes, part.Blocks = part.Bytes+b.Bytes, part.Blocks+int64(b.Count)
+		// The numbers of intervals wrap around.
+		if int32(b.Born-part.first) < 0 {
+			part.first = b.Born
+		}
+		if int32(b.Born-part.last) > 0 {
+			part.last = b.Born
+		}
+	}
+
+	for _, part := range largest(shares, maxShares, func(s *share) (int64, int64) { return s.Bytes, s.Blocks }) {
+		if part.Stack != nil && part.of.Pool.Layer != record.HeapSample {
+			part.First, part.Last = s.Dates(part.first, part.last)
+		}
+		part.of.Shares = append(part.of.Shares, part.Share)
+	}
+	for _, h := range s.renewed {
+		if h != nil {
+			all = append(all, &holding{Holding: *h})
+		}
+	}
+	var holdings []record.Holding
+	for _, h := range largest(all, maxHoldings, func(h *holding) (int64, int64) { return h.Bytes, h.Blocks }) {
+		holdings = append(holdings, h.Holding)
+	}
+	return holdings
+}
+
+func (s *search) roleOf(id blockID) record.Role { return cmp.Or(s.roles[id], record.OtherRole) }
+
+// largest keeps half by their bytes and the rest by their blocks, for a leak may be of tiny tensors.
+func largest[T any](list []T, most int, size func(T) (bytes, blocks int64)) []T {
+	by := func(pick func(bytes, blocks int64) int64) func(a, b T) int {
+		return func(a, b T) int { return cmp.Compare(pick(size(b)), pick(size(a))) }
+	}
+	byBytes := by(func(bytes, _ int64) int64 { return bytes })
+	slices.SortStableFunc(list, byBytes)
+	if len(list) > most {
+		slices.SortStableFunc(list[most/2:], by(func(_, blocks int64) int64 { return blocks }))
+		list = list[:most]
+		slices.SortStableFunc(list, byBytes)
+	}
+	return list
+}
+
+// hoards sums up those that were found again, by holder.
+func (s *search) hoards() []record.Hoard {
+	byKey := make(map[string]record.Hoard)
+	for _, route := range slices.Sorted(maps.Keys(s.weighed)) {
+		if h := s.weighed[route]; h.Kind != "" {
+			other := byKey[h.Key()]
+			h.Entries, h.Bytes = h.Entries+other.Entries, h.Bytes+other.Bytes
+			byKey[h.Key()] = h
+		}
+	}
+	hoards := slices.SortedFunc(maps.Values(byKey), func(a, b record.Hoard) int {
+		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Key(), b.Key()))
+	})
+	return hoards[:min(len(hoards), maxHoards)]
+}

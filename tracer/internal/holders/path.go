@@ -1,0 +1,213 @@
+package holders
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/objects"
+)
+
+// holderOf names the path to a node. It fails if a name has changed since the walk.
+func (w *walk) holderOf(end index, role record.Role) (h record.Holder, ok bool) {
+	var trail []index
+	h.Kind = record.ByReference
+	for i := end; i != none; i = w.nodes[i].parent {
+		n := &w.nodes[i]
+		switch {
+		case n.flags&garbage != 0 && n.parent == none:
+			return record.Holder{Kind: record.ByCycle, Cycle: w.roots[n.name].cycle}, true
+		case n.flags&inGraph != 0:
+			h.Kind = record.ByGraph
+		case n.parent != none && w.nodes[n.parent].flags&frozen != 0:
+		case n.flags&repeat == 0:
+			trail = append(trail, i)
+		}
+	}
+	slices.Reverse(trail)
+	trail = w.shorten(trail, &h, role)
+
+	p := namer{walk: w, Holder: &h}
+	p.start(trail[0])
+	for _, i := range trail[1:] {
+		if !p.extend(i) {
+			return h, false
+		}
+	}
+	if len(h.Path) == 0 {
+		return h, false
+	}
+	if role == record.OptimizerState && h.Kind == record.ByReference && w.typeOf(trail[len(trail)-1]).Traits&objects.Optimizer != 0 {
+		h.Path = append(h.Path, record.Link{Text: ".state"})
+	}
+	return h, true
+}
+
+// shorten ends a path at the model or the optimizer, of which there are few, and not at their hundreds of tensors.
+func (w *walk) shorten(trail []index, h *record.Holder, role record.Role) []index {
+	if h.Kind == record.ByGraph {
+		return trail
+	}
+	if at := slices.IndexFunc(trail, func(i index) bool { return w.nodes[i].via == objects.Gradient }); at >= 0 && role == record.Gradient {
+		trail, h.Kind = trail[:at], record.ByGradient
+	}
+	var owner objects.Trait
+	switch {
+	case role == record.OptimizerState:
+		owner = objects.Optimizer
+	case role == record.Parameter || h.Kind == record.ByGradient:
+		owner = objects.TorchModule
+	}
+	if at := slices.IndexFunc(trail, func(i index) bool { return w.typeOf(i).Traits&owner != 0 }); at >= 0 {
+		return trail[:at+1]
+	}
+	return trail
+}
+
+// A namer writes a path link by link.
+type namer struct {
+	*walk
+	*record.Holder
+	// own is set once the path starts in the user's code.
+	own bool
+	// function is the one whose variable comes next, if any.
+	function string
+}
+
+func (p *namer) start(i index) {
+	r := p.roots[p.nodes[i].name]
+	switch p.own = r.own; {
+	case r.kind == call:
+		p.function = r.name
+	case r.kind == globals && r.name != "":
+		p.Path = []record.Link{{Text: dotted(r.name)}}
+	case r.kind == stray:
+		p.Path, p.Scope = []record.Link{{Text: "<" + r.name + ">"}}, "no variable leads to it, so native code may hold it"
+		if o := p.object(i); o.Type != nil && o.Type.Kind == objects.Class {
+			p.Path, p.Scope = []record.Link{{Text: p.heap.ClassName(o)}}, ""
+		}
+		p.arrive(i)
+	}
+}
+
+func (p *namer) extend(i index) bool {
+	n := &p.nodes[i]
+	if n.flags&tooDeep != 0 {
+		p.Path = append(p.Path, record.Link{Text: "..."})
+		return true
+	}
+	if hidden(n.via) {
+		p.arrive(i)
+		return true
+	}
+	var name string
+	if n.via <= objects.Entry {
+		name = p.heap.Text(n.name)
+	}
+	if n.route != mix(p.nodes[n.parent].route, p.linkHash(n)) {
+		return false
+	}
+
+	text := p.linkText(i, name)
+	switch {
+	case len(p.Path) > 0:
+	case n.via == objects.Local && name == "self" && p.typeOf(i).Kind == objects.Plain:
+		text = p.typeOf(i).Name
+	case n.via == objects.Local:
+		text, p.Scope = attribute(name), "a local of "+p.function
+	case p.function != "":
+		text, p.Scope = strings.TrimPrefix(text, "."), "in use by "+p.function
+	default:
+		text = strings.TrimPrefix(text, ".")
+	}
+	p.Path = append(p.Path, record.Link{Text: text})
+	p.arrive(i)
+	return true
+}
+
+func (p *namer) linkText(i index, name string) string {
+	switch n := &p.nodes[i]; n.via {
+	case objects.Attribute, objects.Field:
+		if p.nodes[n.parent].flags&registry != 0 && strings.Trim(name, "0123456789") == "" {
+			return "[*]"
+		}
+		return "." + attribute(name)
+	case objects.Local:
+		return ".<locals>." + attribute(name)
+	case objects.Closure:
+		return ".<closure>." + attribute(name)
+	case objects.Entry:
+		if isName(name) {
+			return `["` + name + `"]`
+		}
+	case objects.Position:
+		return fmt.Sprintf("[%d]", n.name)
+	case objects.Key:
+		return ".keys()[*]"
+	case objects.Guess:
+		return ".<" + p.typeOf(i).Name + ">"
+	case objects.Gradient:
+		return ".grad"
+	default:
+	}
+	return "[*]"
+}
+
+// arrive describes the object that the path has come to. A library's way to an
+// object of the user's says nothing, so the path starts anew there.
+func (p *namer) arrive(i index) {
+	o := p.object(i)
+	if o.Type == nil {
+		return
+	}
+	if !p.own {
+		if file, function := p.heap.FunctionOf(o); function != "" && p.IsOwn(file) {
+			p.Path, p.Scope, p.function, p.own = nil, "", function, true
+		} else if p.ownModules[o.Type.Module] && !o.Type.Kind.IsContainer() {
+			p.Path, p.Scope, p.own = []record.Link{{Text: o.Type.Name}}, "", true
+		}
+	}
+	if len(p.Path) == 0 {
+		return
+	}
+	n, link := &p.nodes[i], &p.Path[len(p.Path)-1]
+	if o.Type.Kind.IsContainer() && n.flags&namespace == 0 {
+		link.Container, link.Length = o.Type.Name, p.heap.Length(o)
+	} else if t := p.guide.tallies[n.route]; t != nil && t.chain && link.Container == "" {
+		link.Container, link.Length = o.Type.Name+" chain", t.entries+1
+	}
+}
+
+var identifier = regexp.MustCompile(`^[\pL_][\pL\pN_]*$`)
+
+// isName tells a key that a programmer wrote from one that is data, such as an id or a token.
+func isName(text string) bool {
+	const maxLength, maxDigits = 32, 3
+	digits := 0
+	for _, r := range text {
+		if unicode.IsDigit(r) {
+			digits++
+		}
+	}
+	return len(text) <= maxLength && digits <= maxDigits && identifier.MatchString(text)
+}
+
+// attribute elides what only setattr could have named.
+func attribute(name string) string {
+	const maxLength = 80
+	if len(name) > maxLength || !identifier.MatchString(name) {
+		return "*"
+	}
+	return name
+}
+
+func dotted(module string) string {
+	parts := strings.Split(module, ".")
+	for i := range parts {
+		parts[i] = attribute(parts[i])
+	}
+	return strings.Join(parts, ".")
+}

@@ -1,0 +1,117 @@
+package holders
+
+import (
+	"hash/crc32"
+	"strings"
+
+	"github.com/memphase/memphase/tracer/internal/objects"
+)
+
+// A root is where paths start.
+type root struct {
+	kind rootKind
+	// name is that of a module, a function or a type.
+	name  string
+	cycle []string
+	// own is set for the user's code.
+	own bool
+}
+
+type rootKind uint8
+
+const (
+	globals rootKind = iota
+	call
+	// A stray is alive, though no variable leads to it.
+	stray
+	cycle
+)
+
+// An outer frame lasts longer than an inner one, and the user's names say more than a library's.
+const (
+	callCost, maxCallCost    = 3, 24
+	libraryCost, libraryCall = 28, 32
+)
+
+func (w *walk) seed(o objects.Object, r root, cost uint32, f flags) {
+	if o.Type == nil || w.find(o.Address) != none {
+		return
+	}
+	if len(w.roots) == 0 || r.kind != stray && r.kind != cycle || r.name != w.roots[len(w.roots)-1].name || r.kind != w.roots[len(w.roots)-1].kind {
+		w.roots = append(w.roots, r)
+	}
+	n := node{
+		address: o.Address, name: objects.Name(len(w.roots) - 1), parent: none, cost: cost, kind: o.Type.Number, flags: f | settled,
+		route: mix(crc32.ChecksumIEEE([]byte(r.name)), uint64(r.kind)), via: objects.Guess,
+	}
+	if o.Type.Traits&objects.TorchModule != 0 {
+		n.flags |= ofTorchModule
+	}
+	// The user's variables change, and are few. So they are always read.
+	if w.guide != nil && r.kind != call && !r.own && !w.guide.admits(&n) {
+		n.flags |= expanded
+	}
+	if i := w.add(n); i != none {
+		w.push(i)
+	}
+}
+
+// findModules lists the modules once for all walks.
+func (s *search) findModules() {
+	s.imports, s.ownModules = s.heap.Imports(), map[string]bool{"__main__": true}
+	for _, m := range s.imports {
+		name := s.heap.Text(m.Name)
+		own := m.File == "" && name == "__main__" || m.File != "" && s.IsOwn(m.File)
+		// multiprocessing lists the main module under a second name.
+		if name == "__main__" || name == "__mp_main__" {
+			name = ""
+		}
+		s.moduleRoots = append(s.moduleRoots, root{kind: globals, name: name, own: own})
+		s.ownModules[name] = own && name != ""
+	}
+}
+
+// seedVariables starts from the globals of every module, and the frames of every thread.
+func (w *walk) seedVariables() {
+	for i, m := range w.imports {
+		r, cost := w.moduleRoots[i], uint32(libraryCost)
+		if r.own {
+			cost = 0
+		}
+		w.seed(m.Globals, r, cost, namespace)
+		// No path is to go through an import.
+		if w.find(m.Module.Address) == none {
+			w.add(node{address: m.Module.Address, parent: none, kind: m.Module.Type.Number, flags: settled | expanded})
+		}
+	}
+	for _, stack := range w.heap.Stacks() {
+		ownCost := uint32(1)
+		for _, c := range stack {
+			file, name := w.heap.FunctionOf(c.Frame)
+			r, cost := root{kind: call, name: name, own: w.IsOwn(file)}, uint32(libraryCall)
+			if r.own {
+				cost = ownCost
+			}
+			if r.own && !strings.HasPrefix(name, "<") {
+				ownCost = min(ownCost+callCost, maxCallCost)
+			}
+			w.seed(c.Frame, r, cost, 0)
+			// Code that came through runpy or a pickle has globals, and no module.
+			if c.Globals.Type != nil && c.Globals.Type.Kind == objects.Dict {
+				w.seed(c.Globals, root{kind: globals, own: r.own}, cost-1, namespace)
+			}
+		}
+	}
+}
+
+func (w *walk) seedStray(o objects.Object) {
+	if o.Type != nil {
+		w.seed(o, root{kind: stray, name: o.Type.Name}, 0, 0)
+	}
+}
+
+func (w *walk) seedCycles(rings []ring) {
+	for _, r := range rings {
+		w.seed(w.heap.Again(r.start.Address, r.start.Type), root{kind: cycle, name: strings.Join(r.types, " "), cycle: r.types}, 0, garbage)
+	}
+}

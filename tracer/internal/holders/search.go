@@ -1,0 +1,222 @@
+// Package holders finds what keeps the memory of a running Python process alive.
+//
+// A first walk goes through all its objects, which can take seconds, and so sees
+// no one moment. It only shows where to look. Later walks go there alone, in
+// milliseconds, and a path counts once two walks agree on it, by its names.
+package holders
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/objects"
+	"github.com/memphase/memphase/tracer/internal/python"
+)
+
+// The bounds of a search.
+const (
+	// MaxMemory is enough for three million objects that are no numbers or strings.
+	MaxMemory = 250 << 20
+	MinMemory = 16 << 20
+
+	firstWalkTime, allTime = 6 * time.Second, 15 * time.Second
+	// Later walks go on while blocks are left, for some time.
+	maxWalks, moreWalksTime = 6, 500 * time.Millisecond
+)
+
+// A Target is a process, and what the tracer knows of it.
+type Target struct {
+	PID    int
+	Python *python.Interpreter
+	// Runtime is the address of _PyRuntime.
+	Runtime uint64
+	// Late is set if it may have tensors that Blocks lacks.
+	Late bool
+	// Blocks lists what is live now. It is called before the search and after.
+	Blocks func(visit func(Block))
+	// TensorAt returns one block. It is nil if the process is not traced, as Blocks and Dates are.
+	TensorAt func(address uint64, pool record.Pool) (Block, bool)
+	// Dates bounds two births, as in [record.Share].
+	Dates func(first, last uint32) (time.Time, time.Time)
+	// IsOwn tells the user's files from those of libraries.
+	IsOwn func(file string) bool
+	// Memory is how many bytes the search may take.
+	Memory int
+}
+
+type search struct {
+	Target
+	ctx    context.Context
+	heap   *objects.Heap
+	blocks *blocks
+
+	imports     []objects.Import
+	moduleRoots []root
+	ownModules  map[string]bool
+
+	roles   map[blockID]record.Role
+	weighed map[uint32]record.Hoard
+	// votes holds the routes that have led to each block once, and confirmed the holders of the rest.
+	votes     map[vote]bool
+	confirmed map[blockID]*record.Holder
+	// renewed has nil for what only one walk has found.
+	renewed map[renewal]*record.Holding
+	// holders has one of each.
+	holders map[string]*record.Holder
+}
+
+type vote struct {
+	block blockID
+	route uint32
+}
+
+// Search reads a process, and neither stops it nor writes to it. The result has no times.
+func Search(ctx context.Context, target Target) (record.Search, error) {
+	ctx, cancel := context.WithTimeout(ctx, allTime)
+	defer cancel()
+	if target.Blocks == nil {
+		target.Blocks = func(func(Block)) {}
+	}
+	cache := target.Memory / 3
+	memory, err := objects.OpenMemory(ctx, target.PID, cache)
+	if err != nil {
+		return record.Search{}, err
+	}
+	defer memory.Close()
+	s := &search{
+		Target: target, ctx: ctx, roles: make(map[blockID]record.Role), votes: make(map[vote]bool),
+		confirmed: make(map[blockID]*record.Holder), holders: make(map[string]*record.Holder), renewed: make(map[renewal]*record.Holding),
+	}
+	if s.heap, err = objects.Open(memory, target.Python, target.Runtime); err != nil {
+		return record.Search{}, err
+	}
+	capacity := (target.Memory - cache) / nodeBytes
+	s.blocks = newBlocks(target.Blocks, capacity/8)
+	return s.run(capacity)
+}
+
+func (s *search) run(capacity int) (result record.Search, err error) {
+	first, err := s.newWalk(nil, capacity, time.Now().Add(firstWalkTime))
+	if err != nil {
+		return result, err
+	}
+	defer first.close()
+	s.findModules()
+	first.seedVariables()
+	first.run()
+	// What a partial walk has not reached is no stray.
+	var rings []ring
+	if !first.late && !first.overflowed {
+		if rings, err = first.sortOutRest(); err != nil {
+			return result, err
+		}
+		first.run()
+		first.seedCycles(rings)
+		first.run()
+	}
+	s.findRoles(first.trainers)
+	s.weighed = first.findHoards()
+	for id, i := range first.ties {
+		s.votes[vote{id, first.nodes[i].route}] = true
+	}
+
+	for n, start := 1, time.Now(); n <= maxWalks && (n == 1 || len(s.confirmed) < len(s.blocks.all) && time.Since(start) < moreWalksTime); n++ {
+		if err := s.walkAgain(first, rings, capacity); err != nil {
+			return result, err
+		}
+	}
+	result = record.Search{Objects: int64(len(first.nodes)), Holdings: s.holdings(), Hoards: s.hoards()}
+	result.Note = s.shortfall(first)
+	return result, nil
+}
+
+func (s *search) walkAgain(first *walk, rings []ring, capacity int) error {
+	deadline, _ := s.ctx.Deadline()
+	w, err := s.newWalk(first, max(capacity/4, capacity-len(first.nodes)), deadline)
+	if err != nil {
+		return err
+	}
+	defer w.close()
+	if err := s.heap.Remap(); err != nil {
+		return err
+	}
+	w.seedVariables()
+	w.run()
+	for i := range first.nodes {
+		if n := &first.nodes[i]; n.parent == none && n.flags&(leads|wanted) != 0 && first.roots[n.name].kind == stray {
+			w.seedStray(first.object(index(i)))
+		}
+	}
+	w.run()
+	w.seedCycles(rings)
+	w.run()
+	w.confirm()
+	w.confirmRenewals()
+	return nil
+}
+
+// confirm names the paths that an earlier walk has found too.
+func (w *walk) confirm() {
+	type key struct {
+		route uint32
+		role  record.Role
+	}
+	// The node that was reached first has the shortest way back to its root.
+	nearest := make(map[key]index)
+	var agreed []blockID
+	for id, i := range w.ties {
+		v := vote{id, w.nodes[i].route}
+		if w.confirmed[id] == nil && w.votes[v] {
+			k := key{v.route, w.roleOf(id)}
+			if other, ok := nearest[k]; !ok || i < other {
+				nearest[k] = i
+			}
+			agreed = append(agreed, id)
+		} else if w.confirmed[id] == nil {
+			w.votes[v] = true
+		}
+	}
+	named := make(map[key]*record.Holder)
+	for k, i := range nearest {
+		if h, ok := w.holderOf(i, k.role); ok && w.ctx.Err() == nil {
+			if w.holders[h.Key()] == nil {
+				w.holders[h.Key()] = &h
+			}
+			named[k] = w.holders[h.Key()]
+		}
+	}
+	for _, id := range agreed {
+		if h := named[key{w.nodes[w.ties[id]].route, w.roleOf(id)}]; h != nil {
+			w.confirmed[id] = h
+		}
+	}
+
+	for i := range w.nodes {
+		n := &w.nodes[i]
+		if hoard, ok := w.weighed[n.route]; ok && hoard.Kind == "" && n.kind == w.guide.nodes[w.guide.tallies[n.route].example].kind {
+			if h, ok := w.holderOf(index(i), record.OtherRole); ok {
+				hoard.Holder = h
+				w.weighed[n.route] = hoard
+			}
+		}
+	}
+}
+
+func (s *search) shortfall(first *walk) string {
+	objects := humanize.Comma(int64(len(first.nodes)))
+	switch {
+	case first.late || s.ctx.Err() != nil:
+		return fmt.Sprintf("the search ran out of time after %s objects", objects)
+	case first.overflowed:
+		return fmt.Sprintf("the search had room for only %s objects", objects)
+	case s.blocks.partial || len(s.blocks.all) == s.blocks.most:
+		return fmt.Sprintf("the search had room for only %s blocks", humanize.Comma(int64(s.blocks.most)))
+	case s.blocks.misread:
+		return "this PyTorch does not lay out its tensors as the known releases do"
+	}
+	return ""
+}

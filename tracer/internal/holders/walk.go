@@ -1,0 +1,317 @@
+package holders
+
+import (
+	"strings"
+	"time"
+
+	"github.com/memphase/memphase/tracer/internal/objects"
+)
+
+type flags uint16
+
+const (
+	// settled nodes get no better path.
+	settled flags = 1 << iota
+	expanded
+	// A namespace is a dict whose entries read as attributes. A registry is one of
+	// those in which a torch module keeps its parts.
+	namespace
+	registry
+	ofTorchModule
+	// A repeat is reached as its owner was, like the next link of a list.
+	repeat
+	// inContainer is set behind an element.
+	inContainer
+
+	// Nothing is added to the path of these, or of what lies behind them.
+	inGraph
+	garbage
+	tooDeep
+
+	// A later walk goes through the nodes that lead to something, and up to the wanted.
+	leads
+	wanted
+
+	frozen = inGraph | garbage | tooDeep
+)
+
+// The cheapest path is the one that is reported, so these say what reads best, and
+// which references are likely to last.
+var costs = [...]uint32{
+	objects.Attribute: 1, objects.Field: 1, objects.Local: 1, objects.Entry: 1, objects.Position: 1, objects.Element: 1, objects.Gradient: 1,
+	objects.Closure: 2, objects.Key: 4, objects.Guess: 6, objects.Graph: 1,
+}
+
+const (
+	dunderCost = 3
+	// A deque with a maxlen is not what makes memory grow.
+	boundedCost = 6
+	// A container of more than bulk entries waits, so that it cannot use up the time.
+	bulk, bulkCost = 100_000, 40
+	// The graph is to blame only for what nothing else holds.
+	graphCost = 1000
+
+	maxDepth = 40
+	// Pages are read anew this often, until the walk turns out to be a large one.
+	freshFor, freshNodes = 200 * time.Microsecond, 20_000
+)
+
+// A walk finds the cheapest path to each object, as Dijkstra's algorithm does.
+type walk struct {
+	*search
+	*table
+	// guide, if set, is an earlier walk. What was of no interest there is left out.
+	guide *walk
+	roots []root
+
+	queue    map[uint32][]index
+	cost     uint32
+	deadline time.Time
+	// late is set if the deadline cut it short.
+	late    bool
+	freshAt time.Time
+	nesting int
+
+	// ties has, for each block, the first node that owns it.
+	ties map[blockID]index
+	// Only a walk with a guide has these,
+	renewals map[renewal]renewed
+	asked    int
+	// and only the first these.
+	tallies  map[uint32]*tally
+	trainers []objects.Object
+}
+
+func (s *search) newWalk(guide *walk, capacity int, deadline time.Time) (*walk, error) {
+	t, err := newTable(capacity)
+	if err != nil {
+		return nil, err
+	}
+	return &walk{
+		search: s, table: t, guide: guide, deadline: deadline,
+		queue: make(map[uint32][]index), ties: make(map[blockID]index), tallies: make(map[uint32]*tally),
+		renewals: make(map[renewal]renewed),
+	}, nil
+}
+
+func (w *walk) typeOf(i index) *objects.Type { return w.heap.Numbered(w.nodes[i].kind) }
+
+func (w *walk) object(i index) objects.Object { return w.heap.Again(w.nodes[i].address, w.typeOf(i)) }
+
+func (w *walk) push(i index) {
+	cost := w.nodes[i].cost
+	w.queue[cost] = append(w.queue[cost], i)
+}
+
+// run expands all that is queued, and all that it leads to.
+func (w *walk) run() {
+	for w.cost = 0; len(w.queue) > 0 && !w.late; w.cost++ {
+		for len(w.queue[w.cost]) > 0 {
+			batch := w.queue[w.cost]
+			delete(w.queue, w.cost)
+			for n, i := range batch {
+				if small := len(w.nodes) < freshNodes; small || n%64 == 0 {
+					now := time.Now()
+					if w.late = now.After(w.deadline) || w.ctx.Err() != nil; w.late {
+						return
+					}
+					if small && now.Sub(w.freshAt) > freshFor {
+						w.heap.Forget()
+						w.freshAt = now
+					}
+				}
+				if w.nodes[i].flags&expanded == 0 && w.nodes[i].cost == w.cost {
+					w.expand(i)
+				}
+			}
+		}
+	}
+}
+
+func (w *walk) expand(i index) {
+	n, o := &w.nodes[i], w.object(i)
+	if o.Type == nil || o.Type.Kind == objects.GraphNode && objects.Name(o.Count) != n.name {
+		w.mark(n.parent)
+		return
+	}
+	var length int64
+	if o.Type.Kind.IsContainer() && n.flags&namespace == 0 {
+		length = w.heap.Length(o)
+	}
+	if length > bulk && n.flags&settled == 0 {
+		n.flags, n.cost = n.flags|settled, n.cost+bulkCost
+		w.push(i)
+		return
+	}
+	n.flags |= settled | expanded
+	if w.guide == nil {
+		w.observe(i, o, length)
+	}
+	w.tie(i, o)
+
+	var toll uint32
+	if w.heap.Bounded(o) {
+		toll = boundedCost
+	}
+	w.heap.References(o, func(r objects.Reference) {
+		switch {
+		case r.Via == objects.Entry && n.flags&namespace != 0:
+			r.Via = objects.Attribute
+		case r.Via == objects.Entry && length > objects.SmallDict:
+			r.Via, r.Name = objects.Element, 0
+		}
+		w.follow(i, r, toll)
+	})
+}
+
+// observe notes what a later walk should look at again.
+func (w *walk) observe(i index, o objects.Object, length int64) {
+	if o.Type.Kind == objects.Tensor {
+		w.mark(i)
+	}
+	if o.Type.Traits&(objects.Parameter|objects.Optimizer) != 0 {
+		w.trainers = append(w.trainers, o)
+	}
+	switch n := &w.nodes[i]; {
+	case n.flags&garbage != 0 && n.parent == none, n.flags&(repeat|frozen) == repeat:
+		w.count(i, 1)
+	case length > 0 && n.flags&frozen == 0:
+		w.count(i, length)
+	}
+}
+
+// mark says that a node leads to something of interest.
+func (w *walk) mark(i index) {
+	for ; i != none && w.nodes[i].flags&leads == 0; i = w.nodes[i].parent {
+		w.nodes[i].flags |= leads
+	}
+}
+
+func (w *walk) follow(from index, r objects.Reference, toll uint32) {
+	switch {
+	case r.Type == nil:
+		// Whatever has taken its place may be of interest.
+		w.mark(from)
+		return
+	case r.Type.Leaf && !(w.blocks.onHeap && w.heap.Large(r.Object) && w.blocks.at(r.Address) != noBlock):
+		return
+	}
+	if r.Type.Kind == objects.Tensor {
+		// This may be the holder, once a cheaper path has gone.
+		w.mark(from)
+	}
+	i := w.find(r.Address)
+	if i != none && w.nodes[i].flags&settled != 0 {
+		return
+	}
+	n := w.reach(from, r)
+	if n.cost += toll; i != none && n.cost >= w.nodes[i].cost || w.guide != nil && !w.guide.admits(&n) {
+		return
+	}
+
+	if i != none {
+		w.nodes[i] = n
+	} else if i = w.add(n); i == none {
+		return
+	}
+	// What costs nothing more is read at once, before the job has changed it.
+	if n.cost == w.cost && n.flags&expanded == 0 && w.nesting < maxDepth {
+		w.nesting++
+		w.expand(i)
+		w.nesting--
+	} else {
+		w.push(i)
+	}
+}
+
+// admits reports whether a later walk needs a node. It sets expanded on one that is only wanted.
+func (w *walk) admits(n *node) bool {
+	i := w.find(n.address)
+	if i == none || w.nodes[i].kind != n.kind || w.nodes[i].flags&leads != 0 {
+		return true
+	}
+	// The address of a tensor's parts says nothing of which tensor it is.
+	if kind := w.typeOf(i).Kind; kind == objects.TensorImpl || kind == objects.StorageImpl {
+		return true
+	}
+	n.flags |= expanded
+	return w.nodes[i].flags&wanted != 0
+}
+
+// reach returns the node that a reference would make.
+func (w *walk) reach(from index, r objects.Reference) node {
+	parent := &w.nodes[from]
+	n := node{
+		address: r.Address, name: r.Name, parent: from, route: parent.route, cost: parent.cost + costs[r.Via],
+		kind: r.Type.Number, flags: parent.flags & (frozen | inContainer), via: r.Via, depth: parent.depth,
+	}
+	switch {
+	case parent.flags&registry != 0:
+		// However deep a parameter lies, its model is the best name for it.
+		n.cost = parent.cost
+	case r.Via == objects.Field:
+		if name := w.heap.Text(r.Name); name == "__globals__" {
+			n.flags, n.cost = n.flags|namespace, n.cost+dunderCost
+		} else if strings.HasPrefix(name, "__") {
+			n.cost += dunderCost
+		}
+	case r.Via == objects.Attribute && parent.flags&ofTorchModule != 0 && r.Type.Kind == objects.Dict:
+		if name := w.heap.Text(r.Name); name == "_modules" || name == "_parameters" || name == "_buffers" {
+			n.via, n.cost, n.flags = objects.Inside, parent.cost, n.flags|namespace|registry
+		}
+	case r.Via == objects.Element:
+		n.flags |= inContainer
+	case r.Via == objects.Namespace:
+		n.flags |= namespace | parent.flags&ofTorchModule
+	}
+	if r.Type.Traits&objects.TorchModule != 0 {
+		n.flags |= ofTorchModule
+	}
+	if r.Type.Kind == objects.GraphNode {
+		n.name = objects.Name(r.Count)
+	}
+
+	switch {
+	case r.Via == objects.Graph && n.flags&inGraph == 0:
+		if n.flags&frozen == 0 {
+			n.route = mix(n.route, uint64(objects.Graph))
+		}
+		n.flags, n.cost = n.flags|inGraph, n.cost+graphCost
+	case n.flags&frozen != 0 || hidden(n.via):
+	case n.depth == maxDepth:
+		n.flags, n.route = n.flags|tooDeep, mix(n.route, maxDepth)
+	case w.repeats(&n):
+		n.flags |= repeat
+	default:
+		n.route, n.depth = mix(n.route, w.linkHash(&n)), n.depth+1
+	}
+	return n
+}
+
+// hidden reports whether a way adds nothing to a path.
+func hidden(via objects.Via) bool { return via == objects.Namespace || via == objects.Inside }
+
+func (w *walk) linkHash(n *node) uint64 {
+	switch {
+	case n.via <= objects.Entry:
+		return w.heap.Hash(n.name)<<4 + uint64(n.via)
+	case n.via == objects.Position:
+		return uint64(n.name)<<4 + uint64(n.via)
+	case n.via == objects.Guess:
+		return uint64(n.kind)<<4 + uint64(n.via)
+	}
+	return uint64(n.via)
+}
+
+func (w *walk) repeats(n *node) bool {
+	owner := &w.nodes[n.parent]
+	if owner.via == objects.Namespace && owner.parent != none {
+		owner = &w.nodes[owner.parent]
+	}
+	return owner.kind == n.kind && owner.parent != none && owner.via == n.via && n.via != objects.Element && w.linkHash(owner) == w.linkHash(n)
+}
+
+func mix(route uint32, value uint64) uint32 {
+	value = (value ^ uint64(route)<<32 ^ uint64(route)) * 0x9e3779b97f4a7c15
+	return uint32((value ^ value>>29) * 0xbf58476d1ce4e5b9 >> 32)
+}

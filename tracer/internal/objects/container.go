@@ -1,0 +1,143 @@
+package objects
+
+const (
+	listItems = 24
+
+	dictKeys   = 32
+	dictValues = 40
+	// From 3.13, split values have a header.
+	valuesValid  = 3
+	valuesHeader = 8
+
+	setUsed  = 24
+	setMask  = 32
+	setTable = 40
+
+	dequeRight      = 32
+	dequeRightIndex = 48
+	dequeLimit      = 64
+	dequeBlock      = 64
+
+	// shortTuple is the longest that is taken for a record, whose positions mean something.
+	shortTuple = 8
+	// SmallDict is the largest whose keys are taken for names, and not for data.
+	SmallDict = 32
+)
+
+// Length returns that of a container.
+func (h *Heap) Length(o Object) int64 {
+	offset := uint64(objectSize)
+	if o.Type.Kind == Set {
+		offset = setUsed
+	}
+	return int64(min(h.word(o.Address+offset), 1<<40))
+}
+
+// Bounded reports whether an object is a deque that has a maxlen.
+func (h *Heap) Bounded(o Object) bool {
+	return o.Type.Kind == Deque && int64(h.word(o.Address+dequeLimit)) >= 0
+}
+
+func (l *lister) elements(array, length uint64) {
+	l.each(array, l.first(length), length, 8, func(_, at uint64) { l.refer(l.word(at), Element, 0) })
+}
+
+func (l *lister) tuple(address uint64) {
+	items, length := address+l.layout.items, l.word(address+objectSize)
+	if length > shortTuple {
+		l.elements(items, length)
+		return
+	}
+	l.each(items, 0, length, 8, func(i, at uint64) { l.refer(l.word(at), Position, Name(i)) })
+}
+
+func (l *lister) set(address uint64) {
+	const entrySize, removed = 16, ^uint64(0)
+	slots := l.word(address+setMask) + 1
+	l.each(l.word(address+setTable), l.first(slots), slots, entrySize, func(_, at uint64) {
+		if l.word(at+8) != removed {
+			l.refer(l.word(at), Element, 0)
+		}
+	})
+}
+
+// deque goes from right to left. A block begins with its link to the left.
+func (l *lister) deque(address uint64) {
+	const most = 1 << 26
+	length := min(l.word(address+objectSize), most)
+	left, end := length-l.first(length), l.word(address+dequeRightIndex)+1
+	for block := l.word(address + dequeRight); left > 0 && block != 0 && 0 < end && end <= dequeBlock && l.ctx.Err() == nil; block = l.word(block) {
+		n := min(left, end)
+		l.each(block+8, end-n, end, 8, func(_, at uint64) { l.refer(l.word(at), Element, 0) })
+		left, end = left-n, dequeBlock
+	}
+}
+
+func (l *lister) dict(address uint64) {
+	l.entries(l.word(address+dictKeys), l.word(address+dictValues), l.newest, func(key, value uint64) {
+		k := l.At(key)
+		if k.Type != nil && k.Type.Kind == String {
+			l.refer(value, Entry, Name(key))
+		} else {
+			l.refer(value, Element, 0)
+		}
+		l.visit(Reference{Object: k, Via: Key})
+	})
+}
+
+// entries visits those of a dict's keys, or only the last so many. If the table is
+// split, values are apart from it.
+func (h *Heap) entries(keys, values, newest uint64, visit func(key, value uint64)) {
+	const maxIndexBits = 36
+	var first, count uint64
+	size, keyAt := uint64(24), uint64(8)
+	if h.layout.minor == 10 {
+		slots, width := h.word(keys+8), uint64(1)
+		for width < 8 && slots >= 1<<(8*width) {
+			width *= 2
+		}
+		first, count = keys+40+slots*width, min(h.word(keys+32), slots)
+	} else {
+		slotBits, indexBits, stringsOnly := h.byte(keys+8), h.byte(keys+9), h.byte(keys+10) != 0
+		if indexBits > maxIndexBits || slotBits > indexBits {
+			return
+		}
+		first, count = keys+32+1<<indexBits, min(h.word(keys+24), 1<<slotBits)
+		if stringsOnly {
+			size, keyAt = 16, 0
+		}
+	}
+	if values != 0 && h.layout.minor >= 13 {
+		values, count = values+valuesHeader, min(count, uint64(h.byte(values)))
+	}
+	var from uint64
+	if newest != 0 {
+		from = count - min(count, newest)
+	}
+	h.each(first, from, count, size, func(i, at uint64) {
+		valueAt := at + keyAt + 8
+		if values != 0 {
+			valueAt = values + 8*i
+		}
+		if key, value := h.word(at+keyAt), h.word(valueAt); key != 0 && value != 0 {
+			visit(key, value)
+		}
+	})
+}
+
+// lookUp returns the address of a dict's value under a string, or zero.
+func (h *Heap) lookUp(dict uint64, name string) (found uint64) {
+	const most = 1 << 16
+	if h.word(dict+objectSize) > most {
+		return 0
+	}
+	h.entries(h.word(dict+dictKeys), h.word(dict+dictValues), 0, func(key, value uint64) {
+		// No type is looked at, for types are loaded with this.
+		if found == 0 && h.word(key+objectSize) == uint64(len(name)) {
+			if text, _ := h.python.ReadString(h.Memory, key); text == name {
+				found = value
+			}
+		}
+	})
+	return found
+}

@@ -1,0 +1,140 @@
+package objects
+
+const (
+	functionGlobals = 16
+	functionCode    = 48
+	functionClosure = 72
+
+	// From 3.11, a frame object is a view of a frame, until that returns.
+	frameObjectBack  = 16
+	frameObjectFrame = 24
+	ownedByObject    = 2
+
+	// maxLocals also bounds a frame's stack.
+	maxLocals = 4096
+)
+
+// frameIn returns the address of the frame whose variables an object keeps, or zero.
+func (h *Heap) frameIn(o Object) uint64 {
+	switch at := o.Address; {
+	case o.Type.Kind == RunningFrame || o.Type.Kind == Frame && h.layout.minor == 10:
+		return at
+	case o.Type.Kind == Frame:
+		if frame := h.word(at + frameObjectFrame); h.byte(frame+uint64(h.python.Layout.Owner)) == ownedByObject {
+			return frame
+		}
+	case o.Type.Kind == Generator && h.layout.minor > 10:
+		if finished := int8(h.byte(at+h.layout.generatorState)) > 0; !finished {
+			return at + h.layout.generatorFrame
+		}
+	}
+	return 0
+}
+
+// codeOf returns a frame's code object, or zero.
+func (h *Heap) codeOf(frame uint64) uint64 {
+	code := h.At(untagged(h.word(frame + uint64(h.python.Layout.Code))))
+	if code.Type == nil || code.Type.Kind != Code {
+		return 0
+	}
+	return code.Address
+}
+
+// untagged returns the address in a frame's reference. From 3.14 its lowest bit
+// says that it is borrowed, and two that it is a number.
+func untagged(reference uint64) uint64 {
+	if reference&3 == 3 {
+		return 0
+	}
+	return reference &^ 1
+}
+
+// FunctionOf returns the file and name of the function whose variables a frame or generator keeps.
+func (h *Heap) FunctionOf(o Object) (file, name string) {
+	code := h.codeOf(h.frameIn(o))
+	if code == 0 {
+		return "", ""
+	}
+	return h.Text(Name(h.word(code + uint64(h.python.Layout.File)))), h.Text(Name(h.word(code + uint64(h.python.Layout.Name))))
+}
+
+// localNames lists a code object's variables as its frames keep them: the free ones come last.
+func (h *Heap) localNames(code uint64) (names []Name) {
+	for _, offset := range h.layout.localNames {
+		tuple := h.word(code + offset)
+		h.each(tuple+h.layout.items, 0, min(h.word(tuple+objectSize), maxLocals), 8, func(_, at uint64) { names = append(names, Name(h.word(at))) })
+	}
+	return names
+}
+
+func (l *lister) frameOf(o Object) {
+	switch old := l.layout.minor == 10; {
+	case old && o.Type.Kind == Generator:
+		l.refer(l.word(o.Address+l.layout.generatorFrame), Inside, 0)
+	case old:
+		l.refer(l.word(o.Address+uint64(l.python.Layout.Previous)), Field, l.name("f_back"))
+	case o.Type.Kind == Frame:
+		l.refer(l.word(o.Address+frameObjectBack), Field, l.name("f_back"))
+	}
+	frame := l.frameIn(o)
+	code := l.codeOf(frame)
+	if code == 0 {
+		return
+	}
+
+	value := func(word uint64, via Via, name Name) {
+		if to := l.At(untagged(word)); to.Address != 0 && (to.Type != nil || via == Local) {
+			l.visit(Reference{to, via, name, word&1 != 0})
+		}
+	}
+	names, locals := l.localNames(code), frame+l.layout.locals
+	l.each(locals, 0, l.valuesIn(frame, uint64(len(names))), 8, func(i, at uint64) {
+		if i < uint64(len(names)) {
+			value(l.word(at), Local, names[i])
+		} else {
+			value(l.word(at), Guess, 0)
+		}
+	})
+	l.guess(l.word(frame + l.layout.localsDict))
+	if l.layout.minor > 10 {
+		value(l.word(frame+l.layout.function), Guess, 0)
+		if o.Type.Kind != Frame {
+			l.guess(l.word(frame + l.layout.frameObject))
+		}
+	}
+}
+
+// valuesIn counts a frame's variables, and the values on its stack. While it runs
+// C code, the height of that is not in memory.
+func (h *Heap) valuesIn(frame, variables uint64) uint64 {
+	var count int64
+	switch at := frame + h.layout.stack; {
+	case h.layout.minor == 10:
+		count = int64(variables) + int64(h.int32(at))
+	case h.layout.minor < 14:
+		count = int64(h.int32(at))
+	default:
+		count = int64(h.word(at)-frame-h.layout.locals) / 8
+	}
+	if count < int64(variables) || count > int64(variables)+maxLocals {
+		return variables
+	}
+	return uint64(count)
+}
+
+func (l *lister) function(address uint64) {
+	if globals := l.At(l.word(address + functionGlobals)); globals.Type != nil {
+		l.visit(Reference{Object: globals, Via: Field, Name: l.name("__globals__")})
+	}
+	closure := l.word(address + functionClosure)
+	if !l.guess(closure) {
+		return
+	}
+	// The tuple has the counted references. These have the names.
+	names, count := l.localNames(l.word(address+functionCode)), l.word(closure+objectSize)
+	if count <= uint64(len(names)) {
+		l.each(closure+l.layout.items, 0, count, 8, func(i, at uint64) {
+			l.visit(Reference{l.At(l.word(at)), Closure, names[uint64(len(names))-count+i], true})
+		})
+	}
+}

@@ -1,0 +1,42 @@
+package objects
+
+// A layout holds the offsets that differ between releases, but for those of [python.Interpreter].
+type layout struct {
+	minor int
+	// In a heap type: the keys that its instances share.
+	sharedKeys uint64
+	// In a frame. In 3.10 stack counts the values after the locals, up to 3.13 it
+	// counts both, and then it points past them.
+	function, globals, localsDict, frameObject, stack, locals uint64
+	// In a code object: a tuple of the locals' names, or three.
+	localNames []uint64
+	// In a generator. The frame lies in it, but for 3.10.
+	generatorFrame, generatorState uint64
+	// In an exception: the traceback, which the context and the cause follow.
+	traceback uint64
+	// In a tuple.
+	items uint64
+}
+
+var layouts = map[int]*layout{
+	10: {
+		minor: 10, sharedKeys: 872, globals: 48, localsDict: 56, stack: 80, locals: 352,
+		localNames: []uint64{72, 88, 80}, generatorFrame: 16, traceback: 32, items: 24,
+	},
+	11: {
+		minor: 11, sharedKeys: 872, function: 0, globals: 8, localsDict: 24, frameObject: 40, stack: 64, locals: 72,
+		localNames: []uint64{96}, generatorFrame: 80, generatorState: 75, traceback: 40, items: 24,
+	},
+	12: {
+		minor: 12, sharedKeys: 880, function: 16, globals: 24, localsDict: 40, frameObject: 48, stack: 64, locals: 72,
+		localNames: []uint64{96}, generatorFrame: 72, generatorState: 67, traceback: 40, items: 24,
+	},
+	13: {
+		minor: 13, sharedKeys: 880, function: 16, globals: 24, localsDict: 40, frameObject: 48, stack: 64, locals: 72,
+		localNames: []uint64{96}, generatorFrame: 72, generatorState: 67, traceback: 40, items: 24,
+	},
+	14: {
+		minor: 14, sharedKeys: 880, function: 16, globals: 24, localsDict: 40, frameObject: 48, stack: 64, locals: 80,
+		localNames: []uint64{96}, generatorFrame: 72, generatorState: 67, traceback: 40, items: 32,
+	},
+}

@@ -1,0 +1,224 @@
+package objects
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"os"
+	"sort"
+	"strings"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+const pageSize = 4096
+
+// Memory reads a process through a cache of pages. Whatever cannot be read is zero.
+type Memory struct {
+	proc procfs.Proc
+	// source is /proc/PID/mem. process_vm_readv would make the process copy the
+	// pages that it shares with its forks.
+	source *os.File
+	// pagemap is nil unless some of the process is swapped out.
+	pagemap *os.File
+	regions []region
+	ctx     context.Context
+
+	// A page can be in only one slot, which is valid if it has the present epoch.
+	pages []byte
+	slots []slot
+	epoch uint32
+}
+
+type slot struct {
+	page     uint64
+	epoch    uint32
+	readable bool
+}
+
+type region struct {
+	start, end uint64
+	shared     bool
+}
+
+// OpenMemory returns a reader whose cache takes up to some bytes, and which reads
+// nothing new once the context has ended.
+func OpenMemory(ctx context.Context, pid, cache int) (m *Memory, err error) {
+	count := 1
+	for 2*count*pageSize <= cache {
+		count *= 2
+	}
+	m = &Memory{ctx: ctx, slots: make([]slot, count), epoch: 1}
+	if err := m.open(pid); err != nil {
+		m.Close()
+		return nil, err
+	}
+	return m, nil
+}
+
+func (m *Memory) open(pid int) (err error) {
+	if m.proc, err = procfs.NewProc(pid); err != nil {
+		return err
+	}
+	if m.source, err = os.Open(fmt.Sprintf("/proc/%d/mem", pid)); err != nil {
+		return err
+	}
+	if status, err := m.proc.NewStatus(); err == nil && status.VmSwap > 0 {
+		if m.pagemap, err = os.Open(fmt.Sprintf("/proc/%d/pagemap", pid)); err != nil {
+			return err
+		}
+	}
+	// Outside Go's heap, only the slots in use cost memory, and only until Close.
+	if m.pages, err = unix.Mmap(-1, 0, len(m.slots)*pageSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err != nil {
+		return fmt.Errorf("map a cache: %w", err)
+	}
+	_ = unix.Madvise(m.pages, unix.MADV_NOHUGEPAGE) // A kernel may have none.
+	return m.Remap()
+}
+
+// Close frees the cache.
+func (m *Memory) Close() {
+	_, _, _ = m.source.Close(), m.pagemap.Close(), unix.Munmap(m.pages) // Nothing was written.
+	m.pages, m.slots = nil, nil
+}
+
+// Remap learns anew what is mapped, and forgets what was read.
+func (m *Memory) Remap() error {
+	mappings, err := m.proc.ProcMaps()
+	if err != nil {
+		return err
+	}
+	m.regions = m.regions[:0]
+	for _, mapping := range mappings {
+		// To read a device's memory can move it, or hang.
+		device := strings.HasPrefix(mapping.Pathname, "/dev/") && !strings.HasPrefix(mapping.Pathname, "/dev/shm/")
+		if !mapping.Perms.Read || device {
+			continue
+		}
+		r := region{uint64(mapping.StartAddr), uint64(mapping.EndAddr), mapping.Perms.Shared}
+		if n := len(m.regions) - 1; n >= 0 && m.regions[n].end >= r.start && m.regions[n].shared == r.shared {
+			m.regions[n].end = max(m.regions[n].end, r.end)
+		} else {
+			m.regions = append(m.regions, r)
+		}
+	}
+	m.Forget()
+	if len(m.regions) == 0 {
+		return os.ErrProcessDone
+	}
+	return nil
+}
+
+// Forget makes the next read of every page a fresh one.
+func (m *Memory) Forget() { m.epoch++ }
+
+// refresh is Forget for one page.
+func (m *Memory) refresh(address uint64) {
+	m.slots[int(address/pageSize)&(len(m.slots)-1)].epoch = 0
+}
+
+func (m *Memory) regionAt(address uint64) (region, bool) {
+	i := sort.Search(len(m.regions), func(i int) bool { return m.regions[i].end > address })
+	if i == len(m.regions) || m.regions[i].start > address {
+		return region{}, false
+	}
+	return m.regions[i], true
+}
+
+// holds reports whether an array of so many items lies in private memory.
+func (m *Memory) holds(address, count, size uint64) bool {
+	r, ok := m.regionAt(address)
+	return ok && !r.shared && count <= (r.end-address)/size
+}
+
+// Shared reports whether an address lies in shared memory.
+func (m *Memory) Shared(address uint64) bool {
+	r, _ := m.regionAt(address)
+	return r.shared
+}
+
+// page returns the page around an address, or nil. It is valid until the next read.
+func (m *Memory) page(address uint64) []byte {
+	page := address / pageSize
+	i := int(page) & (len(m.slots) - 1)
+	s, data := &m.slots[i], m.pages[i*pageSize:][:pageSize]
+	if s.page != page || s.epoch != m.epoch {
+		// Most of the words that are tried as pointers are none, and must not evict a page.
+		if !m.holds(address, 1, 1) {
+			return nil
+		}
+		*s = slot{page, m.epoch, m.fill(data, page)}
+	}
+	if !s.readable {
+		return nil
+	}
+	return data
+}
+
+func (m *Memory) fill(data []byte, page uint64) bool {
+	if m.ctx.Err() != nil || m.swapped(page) {
+		return false
+	}
+	_, err := m.source.ReadAt(data, int64(page*pageSize))
+	return err == nil
+}
+
+// swapped reports whether to read a page would bring it back, at the job's expense.
+func (m *Memory) swapped(page uint64) bool {
+	if m.pagemap == nil {
+		return false
+	}
+	var entry [8]byte
+	_, err := m.pagemap.ReadAt(entry[:], int64(page)*8)
+	return err != nil || binary.LittleEndian.Uint64(entry[:])>>62 == 1
+}
+
+func (m *Memory) word(address uint64) uint64 {
+	if address%8 != 0 || address < pageSize {
+		return 0
+	}
+	if page := m.page(address); page != nil {
+		return binary.LittleEndian.Uint64(page[address%pageSize:])
+	}
+	return 0
+}
+
+func (m *Memory) int32(address uint64) int32 { return int32(m.word(address&^7) >> (address % 8 * 8)) }
+func (m *Memory) byte(address uint64) byte   { return byte(m.int32(address)) }
+
+// ReadAt implements [io.ReaderAt].
+func (m *Memory) ReadAt(data []byte, offset int64) (n int, err error) {
+	for n < len(data) {
+		address := uint64(offset) + uint64(n)
+		page := m.page(address)
+		if page == nil {
+			return n, io.ErrUnexpectedEOF
+		}
+		n += copy(data[n:], page[address%pageSize:])
+	}
+	return n, nil
+}
+
+// cString returns "" for a string that does not end soon.
+func (m *Memory) cString(address uint64) string {
+	var data [256]byte
+	n, _ := m.ReadAt(data[:], int64(address)) // It may lie at the end of its mapping.
+	text, _, ended := bytes.Cut(data[:n], []byte{0})
+	if !ended {
+		return ""
+	}
+	return strings.ToValidUTF8(string(text), "?")
+}
+
+// each counts through an array, if that lies in private memory, until the context ends.
+func (m *Memory) each(array, from, count, size uint64, visit func(index, address uint64)) {
+	if from >= count || !m.holds(array, count, size) {
+		return
+	}
+	for i := from; i < count && (i%1024 != 1023 || m.ctx.Err() == nil); i++ {
+		visit(i, array+i*size)
+	}
+}

@@ -1,0 +1,147 @@
+package objects
+
+import "github.com/memphase/memphase/record"
+
+// PyTorch's offsets are no interface. So a pointer is followed only if the type
+// information of C++ names the class that is expected there.
+const (
+	tensorStorage  = 16
+	tensorAutograd = 24
+
+	storageData   = 16
+	storageDevice = 40
+	storageSize   = 48
+)
+
+// A class is what the type information of a C++ object says.
+type class struct {
+	// kind is Plain if the class is of no interest as an object.
+	kind                      Kind
+	autograd, hooks, nullType bool
+	nodes                     *nodeLayout
+}
+
+// classOf never returns nil.
+func (h *Heap) classOf(object uint64) *class { return h.classWith(h.word(object)) }
+
+var noClass = new(class)
+
+func (h *Heap) classWith(vtable uint64) *class {
+	const maxClasses, maxDepth, infoName, infoBase, infoFirstOfMany = 1 << 16, 12, 8, 16, 24
+	if vtable < pageSize || vtable%8 != 0 {
+		return noClass
+	}
+	c, known := h.classes[vtable]
+	if known {
+		return c
+	}
+	// A primary vtable follows a zero, and the type information.
+	info := h.word(vtable - 8)
+	if info == 0 || h.word(vtable-16) != 0 || len(h.classes) > maxClasses {
+		return noClass
+	}
+	c = new(class)
+	for range maxDepth {
+		name := h.cString(h.word(info + infoName))
+		switch name {
+		case "N3c1019UndefinedTensorImplE":
+			c.nullType = true
+		case "N3c1010TensorImplE":
+			if !c.nullType {
+				c.kind = TensorImpl
+			}
+		case "N3c1011StorageImplE":
+			c.kind = StorageImpl
+		case "N5torch8autograd12AutogradMetaE":
+			c.autograd = true
+		case "N5torch8autograd20PySavedVariableHooksE":
+			c.hooks = true
+		case "N5torch8autograd4NodeE":
+			c.kind, c.nodes = GraphNode, &sharedNodes
+		case "N3c1020intrusive_ptr_targetE":
+			if c.kind == GraphNode {
+				c.nodes = &intrusiveNodes
+			}
+		}
+		if name == "" {
+			break
+		}
+		if base := h.word(info + infoBase); h.word(base) != 0 {
+			info = base
+		} else {
+			info = h.word(info + infoFirstOfMany)
+		}
+	}
+	h.classes[vtable] = c
+	return c
+}
+
+func (h *Heap) nativeAt(address uint64) Object {
+	c := h.classOf(address)
+	if c.kind == Plain {
+		return Object{Address: address}
+	}
+	o := Object{Address: address, Type: h.builtInType(c.kind)}
+	if c.kind == GraphNode {
+		o.Count = uint32(h.word(address + c.nodes.sequence))
+	}
+	return o
+}
+
+func (l *lister) native(to uint64, kind Kind, via Via) (found bool) {
+	if found = l.classOf(to).kind == kind; found {
+		l.visit(Reference{Object: l.nativeAt(to), Via: via})
+	}
+	return found
+}
+
+func (l *lister) torch(o Object) {
+	switch at := o.Address; o.Type.Kind {
+	case Tensor, Storage:
+		kind := TensorImpl
+		if o.Type.Kind == Storage {
+			kind = StorageImpl
+		}
+		// Older releases have a flag first.
+		_ = l.native(l.word(at+objectSize), kind, Inside) || l.native(l.word(at+objectSize+8), kind, Inside)
+	case TensorImpl:
+		l.native(l.word(at+tensorStorage), StorageImpl, Inside)
+		l.autograd(l.word(at + tensorAutograd))
+	case Context:
+		l.savedLists(at, o.Type.size, &sharedNodes, &intrusiveNodes)
+	default:
+		l.node(at)
+	}
+}
+
+// autograd finds the gradient, which is never null, and the node that follows it.
+func (l *lister) autograd(record uint64) {
+	if !l.classOf(record).autograd {
+		return
+	}
+	// A string comes first, whose size differs between the two ABIs of libstdc++.
+	for _, gradient := range []uint64{record + 40, record + 16} {
+		if to := l.word(gradient); l.classOf(to).nullType || l.native(to, TensorImpl, Gradient) {
+			l.native(l.word(gradient+8), GraphNode, Graph)
+			return
+		}
+	}
+}
+
+func (h *Heap) storageData(storage uint64) (Data, bool) {
+	const cpu, cuda, maxSize = 0, 1, 1 << 46
+	data := Data{Address: h.word(storage + storageData), Size: int64(h.word(storage + storageSize)), Pool: record.Pool{Device: record.NoDevice}}
+	switch device := h.byte(storage + storageDevice); {
+	case data.Address == 0 || data.Size <= 0 || data.Size > maxSize:
+		return data, false
+	case device == cuda:
+		data.Pool = record.Pool{Layer: record.CUDATensor, Device: int(int8(h.byte(storage + storageDevice + 1)))}
+	case device != cpu:
+		return data, false
+	case h.Shared(data.Address):
+		data.Pool.Layer = record.Shm
+	default:
+		data.Pool.Layer = record.CPUTensor
+	}
+	return data, true
+}
