@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -41,6 +40,7 @@ func (p *Process) whyUnknown(f *Finding) string {
 		case s.Failure == record.EndedFirst && i > 0 || early:
 		case s.Failure != "" || s.Note != "":
 			return cmp.Or(s.Failure, s.Note)
+		case !s.Thorough:
 		case f.Pool.Layer == record.Python:
 			return "no container was seen to grow as fast"
 		default:
@@ -181,6 +181,9 @@ func grownHoards(from, to *record.Search) (grown []keeper) {
 		if earlier := k.sameAs(before); earlier != nil {
 			// The size of an entry is only an estimate, and their number is not.
 			k.bytes = int64(float64(k.bytes) * float64(k.blocks-earlier.blocks) / float64(max(k.blocks, 1)))
+		} else if to.Thorough && !from.Thorough {
+			// It may be a library's, and as old as that.
+			continue
 		} else if len(before) > 0 {
 			// It may have been just too small to be listed.
 			k.bytes -= before[len(before)-1].bytes
@@ -228,11 +231,3 @@ func (p *Process) holderOfObjects(f *Finding, search int) bool {
 
 // HolderNamed reports whether a search has found who holds the memory.
 func (f *Finding) HolderNamed() bool { return f.Hold != "" && f.Hold != record.ByUnknown }
-
-// HeldBy returns the Holder, and the step in which its figures were read if it has any.
-func (f *Finding) HeldBy(p *Process) string {
-	if !f.HolderNamed() || !strings.ContainsAny(f.Holder, "0123456789") || f.Hold == record.ByCycle {
-		return f.Holder
-	}
-	return fmt.Sprintf("%s, in %s %d", f.Holder, unitOf(p.Timeline), f.HolderStep)
-}

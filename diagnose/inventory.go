@@ -146,7 +146,7 @@ func (p *Process) Inventory() *Inventory {
 	// After its loop, a job lets go of what it had.
 	_, end := p.steady()
 	inLoop := slices.DeleteFunc(slices.Clone(p.Searches), func(s record.Search) bool {
-		return p.Ending != "" && p.Ending != record.Detached && s.Time.Add(s.Took).After(end)
+		return p.Ending != "" && p.Ending != record.Detached && s.Time.After(end)
 	})
 	inv := TakeInventory(inLoop)
 	if inv != nil {

@@ -22,7 +22,8 @@ const (
 
 	// A job's start-up can pass for a loop, and for another. What lasts for settledTime is searched.
 	settledTime, maxLoops = 2 * time.Second, 3
-	maxFindings           = 1024
+	// A job whose findings come and go is not searched all the time.
+	eagerFindings, maxFindings = 32, 1024
 )
 
 // A holderWatch says when to search a process for what holds its memory.
@@ -31,9 +32,10 @@ type holderWatch struct {
 	// asked is set while a search waits or runs.
 	asked bool
 	// askedAt and took are those of the last search.
-	askedAt time.Time
-	took    time.Duration
-	rest    time.Duration
+	askedAt  time.Time
+	took     time.Duration
+	rest     time.Duration
+	thorough bool
 
 	// These have had their search: the sources of steps, the keys of findings, and the least room.
 	loops    []string
@@ -68,13 +70,13 @@ func (w *holderWatch) rested(factor time.Duration) bool {
 	return !w.off && !w.asked && time.Since(w.askedAt) >= factor*w.took
 }
 
-func (p *process) ask(t *tracer.Tracer, urgency tracer.Urgency) {
-	p.holders.asked, p.holders.askedAt = t.SearchHolders(p.ID, urgency), time.Now()
+func (p *process) ask(t *tracer.Tracer, query tracer.Query) {
+	p.holders.asked, p.holders.askedAt = t.SearchHolders(p.ID, query), time.Now()
 }
 
 func (p *process) watchHolders(t *tracer.Tracer) {
 	w, steps := &p.holders, p.Timeline
-	if p.Ending != "" || p.Python == "" || !w.rested(urgentRest) {
+	if p.Ending != "" || p.Python == "" || !w.rested(0) {
 		return
 	}
 	isNew := func(f diagnose.Finding) bool {
@@ -85,7 +87,7 @@ func (p *process) watchHolders(t *tracer.Tracer) {
 	hasLoop := !steps.Windows && steps.Count > 0 && (!steps.Guessed || steps.Duration >= settledTime)
 
 	switch {
-	case slices.ContainsFunc(p.findings, isNew):
+	case slices.ContainsFunc(p.findings, isNew) && (len(w.findings) < eagerFindings || w.rested(routineRest)):
 		if w.findings == nil {
 			w.findings = make(map[string]bool)
 		}
@@ -93,15 +95,18 @@ func (p *process) watchHolders(t *tracer.Tracer) {
 			w.findings[f.Key()] = true
 		}
 		w.rest = firstRest
-		p.ask(t, tracer.Urgent)
-	case p.findings != nil && time.Since(w.askedAt) >= w.rest && w.rested(routineRest):
-		if w.rest = min(2*w.rest, longestRest); !p.lacksHolder() {
+		p.ask(t, tracer.Query{Urgent: true})
+	case p.findings != nil && time.Since(w.askedAt) >= w.rest && (w.rested(routineRest) || w.rest == firstRest && p.lacksHolder()):
+		lacking := p.lacksHolder()
+		if w.rest = min(2*w.rest, longestRest); !lacking {
 			w.rest = min(2*w.rest, longestRest)
 		}
-		p.ask(t, tracer.Routine)
-	case hasLoop && !p.Identity.Worker && len(w.loops) < maxLoops && !slices.Contains(w.loops, steps.Source):
+		// What took a thorough search to name takes one to follow.
+		w.thorough = w.thorough || lacking
+		p.ask(t, tracer.Query{Urgent: lacking, Thorough: w.thorough})
+	case hasLoop && !p.Identity.Worker && w.rested(routineRest) && len(w.loops) < maxLoops && !slices.Contains(w.loops, steps.Source):
 		w.loops = append(w.loops, steps.Source)
-		p.ask(t, tracer.Routine)
+		p.ask(t, tracer.Query{})
 	}
 }
 
@@ -120,7 +125,7 @@ func (s *session) searchCramped(reports []*diagnose.Report) {
 			room, ok := cramped[p.ID]
 			if w := &p.holders; ok && (!w.cramped || room < w.room/2) && w.rested(urgentRest) && !p.Minor() {
 				w.cramped, w.room = true, room
-				p.ask(s.tracer, tracer.Urgent)
+				p.ask(s.tracer, tracer.Query{Urgent: true})
 			}
 		}
 	}

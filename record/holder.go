@@ -7,10 +7,12 @@ import (
 
 // A Search is one look at what keeps the memory of a Python process alive.
 type Search struct {
-	// Time is when it began, and Took how long it ran.
+	// Time is the moment that its figures are of, and Took how long it ran.
 	Time time.Time
 	Took time.Duration
-	// Objects counts the Python objects that it read, less numbers and strings.
+	// Thorough is set if it took in the globals of libraries, and what no variable leads to.
+	Thorough bool
+	// Objects counts the Python objects that it read, less the numbers and strings that are shared.
 	Objects int64
 	// Failure says why it has no result, and Note why the result is partial.
 	Failure, Note string

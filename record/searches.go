@@ -16,6 +16,7 @@ CREATE TABLE searches ( -- for what holds the memory; only the latest of each pr
 	process  INT NOT NULL REFERENCES processes (id),
 	time_ns  INT,
 	took_ns  INT NOT NULL,
+	thorough INT NOT NULL,
 	objects  INT NOT NULL,
 	failure  TEXT NOT NULL,
 	note     TEXT NOT NULL,
@@ -25,7 +26,7 @@ CREATE TABLE searches ( -- for what holds the memory; only the latest of each pr
 CREATE INDEX searches_by_process ON searches (process);
 `
 
-var searchTable = table{"searches", "process, time_ns, took_ns, objects, failure, note, holdings, hoards", (*decoder).search}
+var searchTable = table{"searches", "process, time_ns, took_ns, thorough, objects, failure, note, holdings, hoards", (*decoder).search}
 
 type storedHolding struct {
 	Holder
@@ -62,8 +63,8 @@ func (w *Writer) writeSearches(tx *transaction, process ProcessID, searches []Se
 			}
 			holdings = append(holdings, stored)
 		}
-		tx.exec("INSERT INTO searches VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
-			process, nanos(s.Time), int64(s.Took), s.Objects, s.Failure, s.Note, jsonText(holdings), jsonText(append([]Hoard{}, s.Hoards...)))
+		tx.exec("INSERT INTO searches VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+			process, nanos(s.Time), int64(s.Took), s.Thorough, s.Objects, s.Failure, s.Note, jsonText(holdings), jsonText(append([]Hoard{}, s.Hoards...)))
 		tx.exec("DELETE FROM searches WHERE id IN (SELECT id FROM searches WHERE process = ? ORDER BY id DESC LIMIT -1 OFFSET ?)", process, KeptSearches)
 	}
 }
@@ -95,7 +96,7 @@ func (r *reader) readSearches() error {
 func (d *decoder) search(r *rows) {
 	// The process may have been trimmed away since its description was to be read.
 	h := d.histories[r.int64()]
-	s := Search{Time: r.time(), Took: time.Duration(r.int64()), Objects: r.int64(), Failure: r.text(), Note: r.text()}
+	s := Search{Time: r.time(), Took: time.Duration(r.int64()), Thorough: r.bool(), Objects: r.int64(), Failure: r.text(), Note: r.text()}
 	for _, stored := range nextJSON[[]storedHolding](r) {
 		holding := Holding{stored.Holder, Pool{stored.Layer, stored.Device}, stored.Role, stored.Bytes, stored.Blocks, stored.Renewed, nil}
 		for _, row := range stored.Shares {

@@ -1,11 +1,14 @@
 package tracer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -17,26 +20,25 @@ import (
 	"github.com/memphase/memphase/tracer/internal/holders"
 )
 
-// An Urgency orders the searches that wait.
-type Urgency int
+// A Query asks what keeps the memory of a process alive.
+type Query struct {
+	// Urgent ones go first.
+	Urgent bool
+	// Thorough is as in [record.Search], and takes seconds. A search becomes so by
+	// itself if there are tensors that it cannot explain otherwise.
+	Thorough bool
+}
 
-// The urgencies. Zero is none.
-const (
-	Routine Urgency = iota + 1
-	// Urgent is for a process that may soon be gone.
-	Urgent
-)
-
-// SearchHolders asks what keeps the memory of a process alive, and reports whether
-// it can be asked. One of the next updates has the answer, unless the process is detached first.
-func (t *Tracer) SearchHolders(id record.ProcessID, urgency Urgency) bool {
+// SearchHolders reports whether a process can be searched. If so, one of its next
+// updates has the result, unless it ends first.
+func (t *Tracer) SearchHolders(id record.ProcessID, query Query) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := t.processes[uint32(id)]
 	if p == nil || p.Ending != "" || p.python == nil {
 		return false
 	}
-	p.searchWanted = max(p.searchWanted, urgency)
+	p.query = &query
 	select {
 	case t.searchWanted <- struct{}{}:
 	default:
@@ -52,7 +54,7 @@ func (t *Tracer) searchInTurn() {
 		cancel()
 	}()
 	for ctx.Err() == nil {
-		p, lib := t.nextSearch()
+		p, lib, query := t.nextSearch()
 		if p == nil {
 			select {
 			case <-t.searchWanted:
@@ -60,14 +62,13 @@ func (t *Tracer) searchInTurn() {
 			}
 			continue
 		}
-		start := monotonic()
 		result := search(ctx, lib, holders.Target{
-			PID: p.PID, Late: p.Late || p.forked, IsOwn: t.isOwn,
+			PID: p.PID, Late: p.Late || p.forked, IsOwn: t.isOwn, Thorough: query.Thorough,
 			Blocks:   func(visit func(holders.Block)) { t.liveBlocks(p, visit) },
 			TensorAt: func(address uint64, pool record.Pool) (holders.Block, bool) { return t.tensorAt(p, address, pool) },
 			Dates:    func(first, last uint32) (time.Time, time.Time) { return t.dates(p, first, last) },
 		})
-		result.Time, result.Took = t.wallTime(start), time.Duration(monotonic()-start)
+		result.Time = t.wallTime(monotonic()).Add(-time.Since(result.Time))
 
 		t.mu.Lock()
 		if p.Ending == "" {
@@ -77,19 +78,19 @@ func (t *Tracer) searchInTurn() {
 	}
 }
 
-func (t *Tracer) nextSearch() (next *process, lib *library) {
+func (t *Tracer) nextSearch() (next *process, lib *library, query *Query) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, p := range t.sortedProcesses() {
-		if p.Ending == "" && p.searchWanted > 0 && (next == nil || p.searchWanted > next.searchWanted) {
+		if p.Ending == "" && p.query != nil && (next == nil || p.query.Urgent && !next.query.Urgent) {
 			next = p
 		}
 	}
 	if next == nil {
-		return nil, nil
+		return nil, nil, nil
 	}
-	next.searchWanted = 0
-	return next, interpreterAmong(next.libraries)
+	query, next.query = next.query, nil
+	return next, interpreterAmong(next.libraries), query
 }
 
 func interpreterAmong(libs []*library) *library {
@@ -101,6 +102,7 @@ func interpreterAmong(libs []*library) *library {
 
 // search completes a target with its interpreter, and puts any failure into words.
 func search(ctx context.Context, lib *library, target holders.Target) record.Search {
+	start := time.Now()
 	var result record.Search
 	var err error
 	if target.Memory = spareMemory(); target.Memory < holders.MinMemory {
@@ -112,10 +114,11 @@ func search(ctx context.Context, lib *library, target holders.Target) record.Sea
 	switch {
 	// The pages of a process that is exiting read as nothing.
 	case !willExit(target.PID) || gone(err) || errors.Is(err, os.ErrProcessDone):
-		return record.Search{Failure: record.EndedFirst}
+		result = record.Search{Time: start, Failure: record.EndedFirst}
 	case err != nil:
-		return record.Search{Failure: err.Error()}
+		result = record.Search{Time: start, Failure: err.Error()}
 	}
+	result.Took = time.Since(start)
 	return result
 }
 
@@ -234,27 +237,46 @@ func NewSubject(pid int) (*Subject, error) {
 	if err != nil {
 		return nil, err
 	}
-	cache := make(libraries)
-	defer cache.close() //nolint:errcheck // The files were only read.
-	libs, err := cache.mappedBy(pid, func(*procfs.ProcMap, *library) {})
-	if lib := interpreterAmong(libs); lib != nil {
-		return &Subject{pid, Name(pid), lib.python.Version, lib}, nil
-	}
-	switch i := slices.IndexFunc(libs, func(lib *library) bool { return lib.pythonErr != nil }); {
-	case i >= 0:
-		return nil, fmt.Errorf("process %d cannot be searched: %w", pid, libs[i].pythonErr)
+	lib, err := findInterpreter(pid)
+	switch {
 	case errors.Is(err, os.ErrPermission):
 		return nil, fmt.Errorf("process %d may not be read: run memphase with sudo", pid)
 	case err != nil:
-		return nil, fmt.Errorf("read process %d: %w", pid, err)
+		return nil, fmt.Errorf("process %d cannot be searched: %w", pid, err)
+	case lib == nil:
+		return nil, fmt.Errorf("process %d (%s) does not run Python: name one that does, such as a child of the launcher", pid, Name(pid))
 	}
-	return nil, fmt.Errorf("process %d (%s) does not run Python: name one that does, such as a child of the launcher", pid, Name(pid))
+	return &Subject{pid, Name(pid), lib.python.Version, lib}, nil
+}
+
+// findInterpreter returns a library whose file is closed, or nil.
+func findInterpreter(pid int) (*library, error) {
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return nil, err
+	}
+	mappings, err := proc.ProcMaps()
+	if err != nil {
+		return nil, err
+	}
+	executable, _ := proc.Executable() // A process that has none has no mappings either.
+	for _, m := range mappings {
+		name := path.Base(m.Pathname)
+		if !m.Perms.Execute || m.Pathname != executable && !strings.HasPrefix(name, "libpython") {
+			continue
+		}
+		lib, err := readLibrary(pid, m, name)
+		if err != nil {
+			return nil, err
+		}
+		if lib.id, err = (fileID{m.Dev, m.Inode}), cmp.Or(lib.file.Close(), lib.pythonErr); err != nil || lib.python != nil {
+			return lib, err
+		}
+	}
+	return nil, nil
 }
 
 // Search finds the holders of the process's tensors and arrays. isOwn is as in [Options].
 func (s *Subject) Search(ctx context.Context, isOwn func(file string) bool) record.Search {
-	start := time.Now()
-	result := search(ctx, s.lib, holders.Target{PID: s.PID, Late: true, IsOwn: isOwn})
-	result.Time, result.Took = start, time.Since(start)
-	return result
+	return search(ctx, s.lib, holders.Target{PID: s.PID, Late: true, Thorough: true, IsOwn: isOwn})
 }

@@ -60,12 +60,13 @@ type process struct {
 	calendar  calendar
 
 	// readings, sharedFiles and searches wait for the next update.
-	readings     []record.Reading
-	sharedFiles  []record.SharedFile
-	searches     []record.Search
-	searchWanted Urgency
-	census       censusState
-	gpus         gpuState
+	readings    []record.Reading
+	sharedFiles []record.SharedFile
+	searches    []record.Search
+	// query is nil unless one waits.
+	query  *Query
+	census censusState
+	gpus   gpuState
 }
 
 func (p *process) id() uint32 { return uint32(p.ID) }

@@ -69,7 +69,7 @@ type Tracer struct {
 	exits      chan struct{}
 	// newcomers gets the PIDs of untraced processes that load CUDA or PyTorch.
 	newcomers chan int
-	// searchWanted gets a value when some process's does.
+	// searchWanted gets a value when a process gets a query.
 	searchWanted chan struct{}
 	// closed ends the goroutines that take readings and search.
 	closed  chan struct{}

@@ -72,9 +72,9 @@ func (p *page) finding(f *diagnose.Finding, process *diagnose.Process, where str
 	}
 	p.field("seen", f.Evidence)
 	if f.HolderNamed() {
-		p.field("held", "by "+f.HeldBy(process))
+		p.field("held", fmt.Sprintf("by %s, as of %s %d", f.Holder, stepUnit(process), f.HolderStep))
 	} else if f.Holder != "" {
-		p.field("held", "by what is "+f.Holder)
+		p.field("held", f.Holder)
 	}
 	p.field("try", f.Advice)
 

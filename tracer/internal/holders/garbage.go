@@ -152,7 +152,7 @@ func (w *walk) sortOutRest() (rings []ring, err error) {
 	if first.table, err = newTable(max(cap(w.nodes)-len(w.nodes), 2) / 2); err != nil {
 		return nil, err
 	}
-	unreached := func(address uint64) bool { return w.find(address) == none }
+	unreached := func(address uint64) bool { return w.find(address) == none && !w.imported[address] }
 	w.heap.Tracked(2*cap(w.nodes), func(address uint64) {
 		if unreached(address) {
 			first.include(w.heap.At(address))

@@ -12,8 +12,9 @@ import (
 // A tally counts the entries of all the containers on one route.
 type tally struct {
 	entries int64
-	// example is the first of them.
+	// example is the first of them, and length its own.
 	example index
+	length  int64
 	// chain is set if the entries are objects that lead to one another.
 	chain bool
 }
@@ -26,7 +27,7 @@ func (w *walk) count(i index, entries int64) {
 		if len(w.tallies) == most {
 			return
 		}
-		t = &tally{example: i}
+		t = &tally{example: i, length: entries}
 		w.tallies[n.route] = t
 	}
 	t.entries, t.chain = t.entries+entries, t.chain || n.flags&repeat != 0

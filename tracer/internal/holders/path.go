@@ -1,6 +1,7 @@
 package holders
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -174,10 +175,15 @@ func (p *namer) arrive(i index) {
 		return
 	}
 	n, link := &p.nodes[i], &p.Path[len(p.Path)-1]
-	if o.Type.Kind.IsContainer() && n.flags&namespace == 0 {
+	// The first walk read its length just after the blocks were listed, and so the two agree.
+	switch t := p.guide.tallies[n.route]; {
+	case t != nil && t.chain:
+		link.Container, link.Length = cmp.Or(link.Container, o.Type.Name+" chain"), t.entries+1
+	case !o.Type.Kind.IsContainer() || n.flags&namespace != 0:
+	case t != nil:
+		link.Container, link.Length = o.Type.Name, t.length
+	default:
 		link.Container, link.Length = o.Type.Name, p.heap.Length(o)
-	} else if t := p.guide.tallies[n.route]; t != nil && t.chain && link.Container == "" {
-		link.Container, link.Length = o.Type.Name+" chain", t.entries+1
 	}
 }
 

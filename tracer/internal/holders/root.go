@@ -47,41 +47,42 @@ func (w *walk) seed(o objects.Object, r root, cost uint32, f flags) {
 	if o.Type.Traits&objects.TorchModule != 0 {
 		n.flags |= ofTorchModule
 	}
-	// The user's variables change, and are few. So they are always read.
-	if w.guide != nil && r.kind != call && !r.own && !w.guide.admits(&n) {
-		n.flags |= expanded
+	if w.guide != nil && r.kind == cycle && !w.guide.admits(&n) {
+		return
 	}
 	if i := w.add(n); i != none {
 		w.push(i)
 	}
 }
 
-// findModules lists the modules once for all walks.
+// A module is a root, and no path goes through one.
+type module struct {
+	root
+	globals objects.Object
+}
+
 func (s *search) findModules() {
-	s.imports, s.ownModules = s.heap.Imports(), map[string]bool{"__main__": true}
-	for _, m := range s.imports {
+	s.imported, s.ownModules = make(map[uint64]bool), map[string]bool{"__main__": true}
+	for _, m := range s.heap.Imports() {
 		name := s.heap.Text(m.Name)
 		own := m.File == "" && name == "__main__" || m.File != "" && s.IsOwn(m.File)
 		// multiprocessing lists the main module under a second name.
 		if name == "__main__" || name == "__mp_main__" {
 			name = ""
 		}
-		s.moduleRoots = append(s.moduleRoots, root{kind: globals, name: name, own: own})
-		s.ownModules[name] = own && name != ""
+		s.modules = append(s.modules, module{root{kind: globals, name: name, own: own}, m.Globals})
+		s.imported[m.Module.Address], s.imported[m.Globals.Address], s.ownModules[name] = true, true, own && name != ""
 	}
 }
 
-// seedVariables starts from the globals of every module, and the frames of every thread.
+// seedVariables starts from the globals of modules, and the frames of every thread.
 func (w *walk) seedVariables() {
-	for i, m := range w.imports {
-		r, cost := w.moduleRoots[i], uint32(libraryCost)
-		if r.own {
-			cost = 0
-		}
-		w.seed(m.Globals, r, cost, namespace)
-		// No path is to go through an import.
-		if w.find(m.Module.Address) == none {
-			w.add(node{address: m.Module.Address, parent: none, kind: m.Module.Type.Number, flags: settled | expanded})
+	for _, m := range w.modules {
+		switch {
+		case m.own:
+			w.seed(m.globals, m.root, 0, namespace)
+		case w.guide == nil && (w.Thorough || m.name == ""), w.guide != nil && w.guide.leadsOn(m.globals.Address):
+			w.seed(m.globals, m.root, libraryCost, namespace)
 		}
 	}
 	for _, stack := range w.heap.Stacks() {
@@ -97,7 +98,7 @@ func (w *walk) seedVariables() {
 			}
 			w.seed(c.Frame, r, cost, 0)
 			// Code that came through runpy or a pickle has globals, and no module.
-			if c.Globals.Type != nil && c.Globals.Type.Kind == objects.Dict {
+			if c.Globals.Type != nil && c.Globals.Type.Kind == objects.Dict && !w.imported[c.Globals.Address] {
 				w.seed(c.Globals, root{kind: globals, own: r.own}, cost-1, namespace)
 			}
 		}

@@ -19,13 +19,15 @@ import (
 
 // The bounds of a search.
 const (
-	// MaxMemory is enough for three million objects that are no numbers or strings.
+	// MaxMemory is enough for 2.9 million objects, besides numbers and strings.
 	MaxMemory = 250 << 20
 	MinMemory = 16 << 20
 
 	firstWalkTime, allTime = 6 * time.Second, 15 * time.Second
+	quickNodes             = 100_000
 	// Later walks go on while blocks are left, for some time.
-	maxWalks, moreWalksTime = 6, 500 * time.Millisecond
+	maxWalks                      = 6
+	secondWalkTime, moreWalksTime = 2 * time.Second, 250 * time.Millisecond
 )
 
 // A Target is a process, and what the tracer knows of it.
@@ -44,20 +46,29 @@ type Target struct {
 	Dates func(first, last uint32) (time.Time, time.Time)
 	// IsOwn tells the user's files from those of libraries.
 	IsOwn func(file string) bool
+	// Thorough has it go through libraries' globals and the collector's objects, which
+	// are most. Otherwise that is done only if there are tensors that the rest does not hold.
+	Thorough bool
 	// Memory is how many bytes the search may take.
 	Memory int
 }
 
 type search struct {
 	Target
-	ctx    context.Context
-	heap   *objects.Heap
-	blocks *blocks
+	ctx  context.Context
+	heap *objects.Heap
 
-	imports     []objects.Import
-	moduleRoots []root
-	ownModules  map[string]bool
+	modules []module
+	// imported has the addresses of the modules, and of their globals.
+	imported   map[uint64]bool
+	ownModules map[string]bool
 
+	findings
+}
+
+// findings start anew if a quick search gives way to a thorough one.
+type findings struct {
+	blocks  *blocks
 	roles   map[blockID]record.Role
 	weighed map[uint32]record.Hoard
 	// votes holds the routes that have led to each block once, and confirmed the holders of the rest.
@@ -74,7 +85,7 @@ type vote struct {
 	route uint32
 }
 
-// Search reads a process, and neither stops it nor writes to it. The result has no times.
+// Search reads a process, and neither stops it nor writes to it.
 func Search(ctx context.Context, target Target) (record.Search, error) {
 	ctx, cancel := context.WithTimeout(ctx, allTime)
 	defer cancel()
@@ -87,30 +98,62 @@ func Search(ctx context.Context, target Target) (record.Search, error) {
 		return record.Search{}, err
 	}
 	defer memory.Close()
-	s := &search{
-		Target: target, ctx: ctx, roles: make(map[blockID]record.Role), votes: make(map[vote]bool),
-		confirmed: make(map[blockID]*record.Holder), holders: make(map[string]*record.Holder), renewed: make(map[renewal]*record.Holding),
-	}
+	s := &search{Target: target, ctx: ctx}
 	if s.heap, err = objects.Open(memory, target.Python, target.Runtime); err != nil {
 		return record.Search{}, err
 	}
 	capacity := (target.Memory - cache) / nodeBytes
-	s.blocks = newBlocks(target.Blocks, capacity/8)
-	return s.run(capacity)
+	s.findModules()
+	if !s.Thorough {
+		if result, err := s.run(min(quickNodes, capacity), capacity); err != nil || result.Note == "" && s.explains(&result) {
+			return result, err
+		}
+		s.Thorough = true
+	}
+	return s.run(capacity, capacity)
 }
 
-func (s *search) run(capacity int) (result record.Search, err error) {
-	first, err := s.newWalk(nil, capacity, time.Now().Add(firstWalkTime))
+// explains reports whether the tensors that have no holder are few.
+func (s *search) explains(result *record.Search) bool {
+	const fewBlocks, littleShare = 3, 100
+	var all, unknown int64
+	for _, h := range result.Holdings {
+		if !h.Pool.Layer.IsTensors() {
+			continue
+		}
+		if all += h.Bytes; h.Kind == record.ByUnknown {
+			if unknown += h.Bytes; h.Blocks >= fewBlocks {
+				return false
+			}
+		}
+	}
+	return littleShare*unknown <= all
+}
+
+// run lets the first walk have some nodes, out of the capacity for all.
+func (s *search) run(nodes, capacity int) (result record.Search, err error) {
+	listed := time.Now()
+	s.findings = findings{
+		blocks: newBlocks(s.Blocks, capacity/8), roles: make(map[blockID]record.Role), votes: make(map[vote]bool),
+		confirmed: make(map[blockID]*record.Holder), holders: make(map[string]*record.Holder), renewed: make(map[renewal]*record.Holding),
+	}
+	first, err := s.newWalk(nil, nodes, time.Now().Add(firstWalkTime))
 	if err != nil {
 		return result, err
 	}
 	defer first.close()
-	s.findModules()
+	if err := s.heap.Remap(); err != nil {
+		return result, err
+	}
 	first.seedVariables()
 	first.run()
-	// What a partial walk has not reached is no stray.
+
 	var rings []ring
-	if !first.late && !first.overflowed {
+	switch whole := !first.late && !first.overflowed; {
+	case !s.Thorough && !whole:
+		return record.Search{Note: s.shortfall(first)}, nil
+	case s.Thorough && whole:
+		// What a partial walk has not reached is no stray.
 		if rings, err = first.sortOutRest(); err != nil {
 			return result, err
 		}
@@ -124,14 +167,22 @@ func (s *search) run(capacity int) (result record.Search, err error) {
 		s.votes[vote{id, first.nodes[i].route}] = true
 	}
 
-	for n, start := 1, time.Now(); n <= maxWalks && (n == 1 || len(s.confirmed) < len(s.blocks.all) && time.Since(start) < moreWalksTime); n++ {
+	for n, start := 1, time.Now(); n <= maxWalks; n++ {
+		// What the first walk has seen torn takes two more.
+		if elapsed := time.Since(start); n > 1 && (!s.undecided() || elapsed > moreWalksTime && (n > 2 || elapsed > secondWalkTime)) {
+			break
+		}
 		if err := s.walkAgain(first, rings, capacity); err != nil {
 			return result, err
 		}
 	}
-	result = record.Search{Objects: int64(len(first.nodes)), Holdings: s.holdings(), Hoards: s.hoards()}
+	result = record.Search{Time: listed, Thorough: s.Thorough, Objects: first.objects, Holdings: s.holdings(), Hoards: s.hoards()}
 	result.Note = s.shortfall(first)
 	return result, nil
+}
+
+func (s *search) undecided() bool {
+	return len(s.confirmed) < len(s.blocks.all) || len(s.renewed) > 0
 }
 
 func (s *search) walkAgain(first *walk, rings []ring, capacity int) error {
@@ -207,7 +258,7 @@ func (w *walk) confirm() {
 }
 
 func (s *search) shortfall(first *walk) string {
-	objects := humanize.Comma(int64(len(first.nodes)))
+	objects := humanize.Comma(first.objects)
 	switch {
 	case first.late || s.ctx.Err() != nil:
 		return fmt.Sprintf("the search ran out of time after %s objects", objects)

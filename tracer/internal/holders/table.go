@@ -49,6 +49,7 @@ func newTable(capacity int) (*table, error) {
 	if err != nil {
 		return nil, fmt.Errorf("map a table: %w", err)
 	}
+	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // It is only faster.
 	nodes := unsafe.Slice((*node)(unsafe.Pointer(&memory[0])), capacity)
 	return &table{nodes: nodes[:0], memory: memory, slots: make([]index, 1<<10)}, nil
 }

@@ -1,6 +1,7 @@
 package holders
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -80,6 +81,7 @@ type walk struct {
 	// and only the first these.
 	tallies  map[uint32]*tally
 	trainers []objects.Object
+	objects  int64
 }
 
 func (s *search) newWalk(guide *walk, capacity int, deadline time.Time) (*walk, error) {
@@ -109,10 +111,11 @@ func (w *walk) run() {
 		for len(w.queue[w.cost]) > 0 {
 			batch := w.queue[w.cost]
 			delete(w.queue, w.cost)
+			w.sortByPage(batch)
 			for n, i := range batch {
 				if small := len(w.nodes) < freshNodes; small || n%64 == 0 {
 					now := time.Now()
-					if w.late = now.After(w.deadline) || w.ctx.Err() != nil; w.late {
+					if w.late = now.After(w.deadline) || w.ctx.Err() != nil; w.late || w.overflowed && !w.Thorough && w.guide == nil {
 						return
 					}
 					if small && now.Sub(w.freshAt) > freshFor {
@@ -125,6 +128,22 @@ func (w *walk) run() {
 				}
 			}
 		}
+	}
+}
+
+// sortByPage keeps a large heap from being read at random.
+func (w *walk) sortByPage(batch []index) {
+	const least, indexBits = 1 << 12, 28
+	if len(batch) < least {
+		return
+	}
+	keys := make([]uint64, len(batch))
+	for n, i := range batch {
+		keys[n] = w.nodes[i].address>>12<<indexBits | uint64(i)
+	}
+	slices.Sort(keys)
+	for n, key := range keys {
+		batch[n] = index(key & (1<<indexBits - 1))
 	}
 }
 
@@ -166,6 +185,9 @@ func (w *walk) expand(i index) {
 
 // observe notes what a later walk should look at again.
 func (w *walk) observe(i index, o objects.Object, length int64) {
+	if o.Type.Kind.IsPython() {
+		w.objects++
+	}
 	if o.Type.Kind == objects.Tensor {
 		w.mark(i)
 	}
@@ -194,6 +216,12 @@ func (w *walk) follow(from index, r objects.Reference, toll uint32) {
 		w.mark(from)
 		return
 	case r.Type.Leaf && !(w.blocks.onHeap && w.heap.Large(r.Object) && w.blocks.at(r.Address) != noBlock):
+		// One that is shared would count many times.
+		if r.Count == 1 {
+			w.objects++
+		}
+		return
+	case (r.Type.Kind == objects.Module || r.Type.Kind == objects.Dict && r.Via != objects.Element) && w.imported[r.Address]:
 		return
 	}
 	if r.Type.Kind == objects.Tensor {
@@ -222,6 +250,11 @@ func (w *walk) follow(from index, r objects.Reference, toll uint32) {
 	} else {
 		w.push(i)
 	}
+}
+
+func (w *walk) leadsOn(address uint64) bool {
+	i := w.find(address)
+	return i != none && w.nodes[i].flags&leads != 0
 }
 
 // admits reports whether a later walk needs a node. It sets expanded on one that is only wanted.

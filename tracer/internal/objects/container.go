@@ -1,10 +1,14 @@
 package objects
 
+import "slices"
+
 const (
 	listItems = 24
 
 	dictKeys   = 32
 	dictValues = 40
+	// From 3.11, this is set if all keys are strings.
+	keysKind = 10
 	// From 3.13, split values have a header.
 	valuesValid  = 3
 	valuesHeader = 8
@@ -38,8 +42,46 @@ func (h *Heap) Bounded(o Object) bool {
 	return o.Type.Kind == Deque && int64(h.word(o.Address+dequeLimit)) >= 0
 }
 
+// A batch reads the objects of a large container in the order of their addresses.
+// Those of a shuffled list would otherwise take a read each.
+type batch struct {
+	*lister
+	via       Via
+	addresses []uint64
+}
+
+const (
+	leastBatch = 1 << 12
+	mostBatch  = 1 << 20
+)
+
+func (l *lister) newBatch(via Via, length uint64) batch {
+	if length < leastBatch || l.newest != 0 {
+		return batch{lister: l, via: via}
+	}
+	return batch{l, via, make([]uint64, 0, min(length, mostBatch))}
+}
+
+func (b *batch) add(address uint64) {
+	if b.addresses == nil {
+		b.refer(address, b.via, 0)
+	} else if b.addresses = append(b.addresses, address); len(b.addresses) == cap(b.addresses) {
+		b.flush()
+	}
+}
+
+func (b *batch) flush() {
+	slices.Sort(b.addresses)
+	for _, address := range b.addresses {
+		b.refer(address, b.via, 0)
+	}
+	b.addresses = b.addresses[:0]
+}
+
 func (l *lister) elements(array, length uint64) {
-	l.each(array, l.first(length), length, 8, func(_, at uint64) { l.refer(l.word(at), Element, 0) })
+	b := l.newBatch(Element, length)
+	l.each(array, l.first(length), length, 8, func(_, at uint64) { b.add(l.word(at)) })
+	b.flush()
 }
 
 func (l *lister) tuple(address uint64) {
@@ -54,11 +96,13 @@ func (l *lister) tuple(address uint64) {
 func (l *lister) set(address uint64) {
 	const entrySize, removed = 16, ^uint64(0)
 	slots := l.word(address+setMask) + 1
+	b := l.newBatch(Element, l.word(address+setUsed))
 	l.each(l.word(address+setTable), l.first(slots), slots, entrySize, func(_, at uint64) {
 		if l.word(at+8) != removed {
-			l.refer(l.word(at), Element, 0)
+			b.add(l.word(at))
 		}
 	})
+	b.flush()
 }
 
 // deque goes from right to left. A block begins with its link to the left.
@@ -74,7 +118,25 @@ func (l *lister) deque(address uint64) {
 }
 
 func (l *lister) dict(address uint64) {
-	l.entries(l.word(address+dictKeys), l.word(address+dictValues), l.newest, func(key, value uint64) {
+	// Keys that are known to be strings lead nowhere, and lie all over the heap.
+	keys := l.word(address + dictKeys)
+	names := l.layout.minor > 10 && l.byte(keys+keysKind) != 0 && l.newest == 0
+	if length := l.word(address + objectSize); length >= leastBatch && l.newest == 0 {
+		values, others := l.newBatch(Element, length), l.newBatch(Key, length)
+		l.entries(keys, l.word(address+dictValues), 0, func(key, value uint64) {
+			if values.add(value); !names {
+				others.add(key)
+			}
+		})
+		values.flush()
+		others.flush()
+		return
+	}
+	l.entries(keys, l.word(address+dictValues), l.newest, func(key, value uint64) {
+		if names {
+			l.refer(value, Entry, Name(key))
+			return
+		}
 		k := l.At(key)
 		if k.Type != nil && k.Type.Kind == String {
 			l.refer(value, Entry, Name(key))
@@ -98,7 +160,7 @@ func (h *Heap) entries(keys, values, newest uint64, visit func(key, value uint64
 		}
 		first, count = keys+40+slots*width, min(h.word(keys+32), slots)
 	} else {
-		slotBits, indexBits, stringsOnly := h.byte(keys+8), h.byte(keys+9), h.byte(keys+10) != 0
+		slotBits, indexBits, stringsOnly := h.byte(keys+8), h.byte(keys+9), h.byte(keys+keysKind) != 0
 		if indexBits > maxIndexBits || slotBits > indexBits {
 			return
 		}

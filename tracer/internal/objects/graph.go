@@ -36,11 +36,15 @@ func (l *lister) node(node uint64) {
 
 	start := node + layout.edges + vectorSize
 	end := l.endOfNode(node, start)
+	if l.classOf(node).accumulator {
+		l.leafOf(node, start, end)
+		return
+	}
 	l.savedLists(start, end-start, layout)
 	for at := start; at < end; at += 8 {
 		if at+layout.savedSize <= end && l.saved(at, layout) {
 			at += layout.savedSize - 8
-		} else if o := l.At(l.word(at) &^ 1); o.Type != nil && o.Type.Kind == Context && l.pointsAt(o, node) {
+		} else if o := l.At(l.word(at) &^ 1); o.Type != nil && o.Type.Kind == Context && l.pointsAt(o.Address, o.Type.size, node) {
 			l.visit(Reference{Object: o, Via: Graph})
 		}
 	}
@@ -58,8 +62,19 @@ func (l *lister) endOfNode(node, from uint64) uint64 {
 	return from
 }
 
-func (l *lister) pointsAt(o Object, target uint64) bool {
-	for at := o.Address; at < o.Address+o.Type.size; at += 8 {
+// leafOf finds the tensor whose gradient a node accumulates, which knows its node.
+func (l *lister) leafOf(node, start, end uint64) {
+	const autogradHead = 80
+	for at := start; at < end; at += 8 {
+		if leaf := l.word(at); l.classOf(leaf).kind == TensorImpl && l.pointsAt(l.word(leaf+tensorAutograd), autogradHead, node) {
+			l.native(leaf, TensorImpl, Graph)
+			return
+		}
+	}
+}
+
+func (l *lister) pointsAt(object, size, target uint64) bool {
+	for at := object; at < object+size; at += 8 {
 		if l.word(at) == target {
 			return true
 		}

@@ -14,7 +14,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const pageSize = 4096
+const (
+	pageSize = 4096
+	// ways is the number of slots that a page can be in.
+	ways = 4
+)
 
 // Memory reads a process through a cache of pages. Whatever cannot be read is zero.
 type Memory struct {
@@ -27,16 +31,19 @@ type Memory struct {
 	regions []region
 	ctx     context.Context
 
-	// A page can be in only one slot, which is valid if it has the present epoch.
-	pages []byte
-	slots []slot
-	epoch uint32
+	// A slot is valid if it has the present epoch.
+	pages        []byte
+	slots        []slot
+	epoch, reads uint32
+	// last is the data of lastPage, or nil.
+	last     *[pageSize]byte
+	lastPage uint64
 }
 
 type slot struct {
-	page     uint64
-	epoch    uint32
-	readable bool
+	page uint64
+	// used is the count of reads at its last use.
+	epoch, used uint32
 }
 
 type region struct {
@@ -47,7 +54,7 @@ type region struct {
 // OpenMemory returns a reader whose cache takes up to some bytes, and which reads
 // nothing new once the context has ended.
 func OpenMemory(ctx context.Context, pid, cache int) (m *Memory, err error) {
-	count := 1
+	count := ways
 	for 2*count*pageSize <= cache {
 		count *= 2
 	}
@@ -71,18 +78,18 @@ func (m *Memory) open(pid int) (err error) {
 			return err
 		}
 	}
-	// Outside Go's heap, only the slots in use cost memory, and only until Close.
+	// Outside Go's heap, it costs memory only until Close.
 	if m.pages, err = unix.Mmap(-1, 0, len(m.slots)*pageSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err != nil {
 		return fmt.Errorf("map a cache: %w", err)
 	}
-	_ = unix.Madvise(m.pages, unix.MADV_NOHUGEPAGE) // A kernel may have none.
+	_ = unix.Madvise(m.pages, unix.MADV_HUGEPAGE) // It is only faster.
 	return m.Remap()
 }
 
 // Close frees the cache.
 func (m *Memory) Close() {
 	_, _, _ = m.source.Close(), m.pagemap.Close(), unix.Munmap(m.pages) // Nothing was written.
-	m.pages, m.slots = nil, nil
+	m.pages, m.slots, m.last = nil, nil, nil
 }
 
 // Remap learns anew what is mapped, and forgets what was read.
@@ -113,11 +120,13 @@ func (m *Memory) Remap() error {
 }
 
 // Forget makes the next read of every page a fresh one.
-func (m *Memory) Forget() { m.epoch++ }
+func (m *Memory) Forget() { m.epoch, m.last = m.epoch+1, nil }
 
 // refresh is Forget for one page.
 func (m *Memory) refresh(address uint64) {
-	m.slots[int(address/pageSize)&(len(m.slots)-1)].epoch = 0
+	if i, ok := m.slotOf(address / pageSize); ok {
+		m.slots[i].epoch, m.last = 0, nil
+	}
 }
 
 func (m *Memory) regionAt(address uint64) (region, bool) {
@@ -140,21 +149,47 @@ func (m *Memory) Shared(address uint64) bool {
 	return r.shared
 }
 
+// slotOf returns where a page is, or else where it should go: the one of its ways that was used longest ago.
+func (m *Memory) slotOf(page uint64) (i int, found bool) {
+	first := int(page) * ways & (len(m.slots) - 1)
+	i = first
+	for way := first; way < first+ways; way++ {
+		if s := &m.slots[way]; s.page == page {
+			return way, true
+		} else if s.used < m.slots[i].used {
+			i = way
+		}
+	}
+	return i, false
+}
+
 // page returns the page around an address, or nil. It is valid until the next read.
-func (m *Memory) page(address uint64) []byte {
+func (m *Memory) page(address uint64) *[pageSize]byte {
+	if address/pageSize == m.lastPage && m.last != nil {
+		return m.last
+	}
+	return m.load(address)
+}
+
+func (m *Memory) load(address uint64) *[pageSize]byte {
 	page := address / pageSize
-	i := int(page) & (len(m.slots) - 1)
-	s, data := &m.slots[i], m.pages[i*pageSize:][:pageSize]
-	if s.page != page || s.epoch != m.epoch {
+	if page == 0 {
+		return nil
+	}
+	i, found := m.slotOf(page)
+	s, data := &m.slots[i], (*[pageSize]byte)(m.pages[i*pageSize:])
+	if !found || s.epoch != m.epoch {
 		// Most of the words that are tried as pointers are none, and must not evict a page.
 		if !m.holds(address, 1, 1) {
 			return nil
 		}
-		*s = slot{page, m.epoch, m.fill(data, page)}
+		*s, m.last = slot{page: page, epoch: m.epoch}, nil
+		if m.reads++; !m.fill(data[:], page) {
+			s.page = 0
+			return nil
+		}
 	}
-	if !s.readable {
-		return nil
-	}
+	s.used, m.last, m.lastPage = m.reads, data, page
 	return data
 }
 
@@ -177,7 +212,7 @@ func (m *Memory) swapped(page uint64) bool {
 }
 
 func (m *Memory) word(address uint64) uint64 {
-	if address%8 != 0 || address < pageSize {
+	if address%8 != 0 {
 		return 0
 	}
 	if page := m.page(address); page != nil {

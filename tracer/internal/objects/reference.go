@@ -109,7 +109,7 @@ func (l *lister) contents(o Object) {
 		l.frameOf(o)
 	case Array:
 		l.array(at)
-	case Tensor, Storage, Context, TensorImpl, GraphNode:
+	case Tensor, Storage, Context, SavedTensor, TensorImpl, GraphNode:
 		l.torch(o)
 	default:
 	}

@@ -16,9 +16,9 @@ const (
 // A class is what the type information of a C++ object says.
 type class struct {
 	// kind is Plain if the class is of no interest as an object.
-	kind                      Kind
-	autograd, hooks, nullType bool
-	nodes                     *nodeLayout
+	kind                                   Kind
+	autograd, hooks, nullType, accumulator bool
+	nodes                                  *nodeLayout
 }
 
 // classOf never returns nil.
@@ -56,6 +56,8 @@ func (h *Heap) classWith(vtable uint64) *class {
 			c.autograd = true
 		case "N5torch8autograd20PySavedVariableHooksE":
 			c.hooks = true
+		case "N5torch8autograd14AccumulateGradE":
+			c.accumulator = true
 		case "N5torch8autograd4NodeE":
 			c.kind, c.nodes = GraphNode, &sharedNodes
 		case "N3c1020intrusive_ptr_targetE":
@@ -109,6 +111,8 @@ func (l *lister) torch(o Object) {
 		l.autograd(l.word(at + tensorAutograd))
 	case Context:
 		l.savedLists(at, o.Type.size, &sharedNodes, &intrusiveNodes)
+	case SavedTensor:
+		_ = l.saved(l.word(at+objectSize), &sharedNodes) || l.saved(l.word(at+objectSize), &intrusiveNodes)
 	default:
 		l.node(at)
 	}

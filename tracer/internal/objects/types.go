@@ -35,6 +35,8 @@ const (
 	Storage
 	// A Context belongs to a node of the autograd graph that is written in Python.
 	Context
+	// A SavedTensor is how checkpointing keeps its inputs.
+	SavedTensor
 
 	// The rest are no Python objects.
 	RunningFrame
@@ -133,6 +135,7 @@ var builtIns = map[string]builtIn{
 	"torch._C.TensorBase":  {kind: Tensor, size: 24},
 	"torch._C._TensorBase": {kind: Tensor, size: 32},
 	"torch._C.StorageBase": {kind: Storage, size: 24}, "torch._C._FunctionBase": {kind: Context},
+	"torch._C._autograd.SavedTensor": {kind: SavedTensor, size: 24},
 
 	"builtin_function_or_method": {size: 32, opaque: true, fields: map[uint64]string{24: "__self__"}},
 	"traceback":                  {size: 32, opaque: true, fields: map[uint64]string{16: "tb_next"}},
