@@ -170,7 +170,8 @@ type reportedProcess struct {
 		Site  frame
 		Bytes int64
 	}
-	Calls []call
+	Calls   []call
+	Holders *inventory
 }
 
 type call struct {
@@ -196,7 +197,7 @@ type finding struct {
 	Bytes                      int64
 	BytesPerStep               int64 `json:"bytes_per_step"`
 	FirstStep                  int   `json:"first_step"`
-	Evidence, Advice           string
+	Holder, Evidence, Advice   string
 }
 
 type frame struct {

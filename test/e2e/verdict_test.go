@@ -122,7 +122,10 @@ func TestCUDALeakUntilFull(t *testing.T) {
 			continue
 		}
 		job := torchJob(testenv.TorchCUDA(t), "full.py", reaction).with("STANDIN_MB=1024")
-		byRun(t, job).wantLeak(t, job, "cuda-tensor", "score", "score")
+		// The job is over in milliseconds.
+		if f := byRun(t, job).wantLeak(t, job, "cuda-tensor", "score", "score"); f.Holder != "unknown: the process ended first" && !strings.HasPrefix(f.Holder, "kept[*]") {
+			t.Errorf("the holder is %q", f.Holder)
+		}
 	}
 }
 

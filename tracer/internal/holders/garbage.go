@@ -161,7 +161,7 @@ func (w *walk) sortOutRest() (rings []ring, err error) {
 	first.count(unreached)
 	for _, i := range first.strays() {
 		// C++ keeps these for the sake of a tensor or a node, and is itself kept by something else.
-		if o := first.object(i); o.Type != nil && o.Type.Kind != objects.Tensor && o.Type.Kind != objects.Context {
+		if o := first.object(i); o.Type != nil && !o.Type.Kind.WrapsTorch() {
 			w.seedStray(o)
 		}
 	}

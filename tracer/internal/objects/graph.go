@@ -93,13 +93,18 @@ func (l *lister) savedLists(start, size uint64, layouts ...*nodeLayout) {
 // saved reports whether a SavedVariable is at an address. A stale pointer in a
 // node's padding lacks the flags.
 func (l *lister) saved(address uint64, layout *nodeLayout) bool {
-	// The first of five booleans is false once anything has been saved.
-	const flagBits, allowed = 0xff_ff_ff_ff_ff, 0x01_01_01_01_00
+	// Of five booleans, the first is false once anything has been saved. Without
+	// hooks, the third or the last says how.
+	const all, possible, how = 0xff_ff_ff_ff_ff, 0x01_01_01_01_00, 0x01_00_01_00_00
 	data := l.word(address)
-	if data == 0 || l.word(address+8) != 0 || l.word(address+16) != 0 || l.word(address+layout.flags)&flagBits&^allowed != 0 {
+	if data == 0 || l.word(address+8) != 0 || l.word(address+16) != 0 {
 		return false
 	}
-	if hooks := l.word(address + layout.hooks); l.classOf(data).nullType && l.classOf(hooks).hooks {
+	flags, hooks := l.word(address+layout.flags)&all, l.word(address+layout.hooks)
+	if flags&^possible != 0 {
+		return false
+	}
+	if l.classOf(data).nullType && l.classOf(hooks).hooks {
 		// The two hooks, and what the first has returned.
 		for at := hooks + 8; at <= hooks+24; at += 8 {
 			if o := l.At(l.word(at)); o.Type != nil {
@@ -108,5 +113,5 @@ func (l *lister) saved(address uint64, layout *nodeLayout) bool {
 		}
 		return true
 	}
-	return l.native(data, TensorImpl, Graph)
+	return hooks == 0 && flags&how != 0 && l.native(data, TensorImpl, Graph)
 }

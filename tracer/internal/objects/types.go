@@ -48,6 +48,9 @@ const (
 // IsContainer reports whether objects of the kind have a length.
 func (k Kind) IsContainer() bool { return Dict <= k && k <= Deque }
 
+// WrapsTorch reports whether objects of the kind stand for one of PyTorch's in C++.
+func (k Kind) WrapsTorch() bool { return Tensor <= k && k <= SavedTensor }
+
 // IsPython reports whether objects of the kind have counts that Python keeps.
 func (k Kind) IsPython() bool { return k < RunningFrame }
 

@@ -1,0 +1,45 @@
+//go:build long
+
+package e2e_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/memphase/memphase/internal/testenv"
+)
+
+// Each run attaches to a busy job, and stops at once when a holder has been announced.
+func TestNoWrongHolderInManyRuns(t *testing.T) {
+	const jobs, runsEach = 10, 10
+	testenv.NeedRoot(t)
+	named := make(map[string]int)
+	for n := range jobs {
+		device := []string{"cpu", "CUDA"}[n%2]
+		t.Run(device, func(t *testing.T) {
+			j := torchJob(torchFor(t, device), "holders.py", strings.ToLower(device), "600")
+			job := j.start(t, "")
+			job.awaitOutput("running")
+			for run := range runsEach {
+				recording := filepath.Join(t.TempDir(), "job.db")
+				tracer := attach(t, job, recording)
+				tracer.awaitOutput(" is held by ")
+				time.Sleep(time.Duration(run) * 100 * time.Millisecond)
+				tracer.signal(os.Interrupt)
+				tracer.wantStatus(0)
+				for _, form := range checkHolders(t, j, readReport(t, recording).Findings, strings.ToLower(device)+"-tensor") {
+					named[form]++
+				}
+			}
+		})
+	}
+	t.Logf("in %d runs, the true holders were named so often: %v", jobs*runsEach, named)
+	for form := range trueHolders {
+		if named[form] < jobs*runsEach/2 {
+			t.Errorf("%s was named in only %d runs", form, named[form])
+		}
+	}
+}

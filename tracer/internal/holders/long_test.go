@@ -1,0 +1,5 @@
+//go:build long
+
+package holders
+
+const busySearches, damageRounds = 100, 30

@@ -1,0 +1,27 @@
+"""What the other scripts share. A test takes the addresses that one reports for blocks that are live."""
+
+import ctypes
+import json
+import sys
+
+blocks = {}
+
+
+def note(form, address, size, layer="heap"):
+    blocks.setdefault(form, []).append({"address": address, "size": size, "layer": layer})
+
+
+def block(form):
+    data = bytes(4096)
+    note(form, id(data), len(data))
+    return data
+
+
+def tell(**facts):
+    runtime = ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, "_PyRuntime"))
+    print(json.dumps({"runtime": runtime, "blocks": blocks, **facts}), flush=True)
+
+
+def wait():
+    """Returns false once the test has gone."""
+    return bool(sys.stdin.readline())
