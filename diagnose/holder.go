@@ -4,9 +4,13 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/memphase/memphase/record"
 )
+
+// alike is how many holders that differ in one name are given as one.
+const alike = 3
 
 // AddSearches takes in later ones, and keeps as many as a recording does.
 func (p *Process) AddSearches(searches ...record.Search) {
@@ -24,12 +28,41 @@ func (p *Process) nameHolder(f *Finding) {
 	if f.Pool.Layer == record.Python {
 		name = p.holderOfObjects
 	}
-	for i := range slices.Backward(p.Searches) {
+	for i, doubts := len(p.Searches)-1, 0; i >= 0 && doubts < 2; i-- {
 		if p.Searches[i].Failure == "" && name(f, i) {
 			return
 		}
+		doubts += p.doubtsFrom(f, &p.Searches[i])
 	}
 	f.Hold, f.Holder = record.ByUnknown, "unknown: "+p.whyUnknown(f)
+}
+
+// doubtsFrom weighs a search that names no holder against those before it. One that
+// finds none at all may have lost a race. One that finds only the holder of a
+// few, such as a buffer that has filled since, refutes them.
+func (p *Process) doubtsFrom(f *Finding, s *record.Search) int {
+	var all, named int64
+	for _, h := range s.Holdings {
+		for _, share := range h.Shares {
+			if h.Pool == f.Pool && share.Stack != nil && p.bornAt(f, share.Stack) {
+				if all += share.Bytes; h.Kind != record.ByUnknown {
+					named += share.Bytes
+				}
+			}
+		}
+	}
+	keepers, _, _ := p.keepersOf(f, s, true)
+	switch {
+	case s.Note != "" || !s.Thorough || named > all/2 || 2*all < p.leakedBy(f, s) || p.Timeline.StepAt(s.Time) > p.Timeline.Count && p.Ending != "":
+		return 0
+	case len(keepers) == 0:
+		return 1
+	}
+	return 2
+}
+
+func (p *Process) leakedBy(f *Finding, s *record.Search) int64 {
+	return min(f.BytesPerStep*int64(p.Timeline.StepAt(s.Time)-f.FirstStep), f.Bytes)
 }
 
 func (p *Process) whyUnknown(f *Finding) string {
@@ -92,7 +125,6 @@ func (p *Process) keepersOf(f *Finding, s *record.Search, leaking bool) (keepers
 			whole -= k.bytes
 		}
 	}
-	const alike = 3
 	return foldSiblings(keepers, alike), whole, sampled
 }
 
@@ -108,12 +140,11 @@ func (p *Process) bornAt(f *Finding, stack *record.Stack) bool {
 func (p *Process) holderOfBlocks(f *Finding, search int) bool {
 	s := &p.Searches[search]
 	keepers, whole, sampled := p.keepersOf(f, s, true)
-	steps := p.Timeline.StepAt(s.Time) - f.FirstStep
-	if len(keepers) == 0 || steps < 2 {
+	if len(keepers) == 0 || p.Timeline.StepAt(s.Time) < f.FirstStep+2 {
 		return false
 	}
 	if !sampled {
-		whole = max(whole, min(f.BytesPerStep*int64(steps), f.Bytes))
+		whole = max(whole, p.leakedBy(f, s))
 	}
 	named := keepers[:1]
 	if len(keepers) > 1 && 5*keepers[1].bytes >= whole {
@@ -130,19 +161,23 @@ func (p *Process) holderOfBlocks(f *Finding, search int) bool {
 	var texts []string
 	for i, k := range named {
 		earlier, then := p.earliest(f, &k, search)
+		if earlier == nil && !sampled && !f.Swells && len(named) == 1 {
+			earlier = k.whenEmpty()
+		}
 		texts = append(texts, k.describe(earlier, func(entries int64) string {
-			if sampled || len(named) > 1 || k.bytes <= earlier.bytes {
+			if sampled || len(named) > 1 || k.bytes <= earlier.bytes || f.Swells {
 				return p.pace(entries, then, s)
 			}
 			// A search comes at any point of a step, but its blocks say which.
 			return perStep(float64(entries)*float64(f.BytesPerStep)/float64(k.bytes-earlier.bytes), unitOf(p.Timeline))
 		}))
-		if i == 0 && !f.Swells {
+		// What swells is a tensor that is built anew, or else a container's own table.
+		if i == 0 && (!f.Swells || len(k.Path) > 0 && k.Path[len(k.Path)-1].Container != "") {
 			f.Advice = cmp.Or(k.advice(earlier), f.Advice)
 		}
 	}
 	f.Hold, f.Holder = named[0].Kind, strings.Join(texts, ", and by ")
-	f.HolderStep = p.Timeline.NameOf(min(p.Timeline.StepAt(s.Time), p.Timeline.Count))
+	f.HolderStep = p.stepOf(s.Time)
 	return true
 }
 
@@ -157,6 +192,11 @@ func (p *Process) earliest(f *Finding, k *keeper, before int) (*keeper, *record.
 	return nil, nil
 }
 
+// stepOf returns the job's name for the step at some time.
+func (p *Process) stepOf(at time.Time) int64 {
+	return p.Timeline.NameOf(min(p.Timeline.StepAt(at), p.Timeline.Count))
+}
+
 // pace returns "" if too few steps lie between two searches to tell.
 func (p *Process) pace(entries int64, from, to *record.Search) string {
 	steps := p.Timeline.StepAt(to.Time) - p.Timeline.StepAt(from.Time)
@@ -164,69 +204,6 @@ func (p *Process) pace(entries int64, from, to *record.Search) string {
 		return ""
 	}
 	return strings.Replace(perStep(float64(entries)/float64(steps), unitOf(p.Timeline)), "+", "about +", 1)
-}
-
-// hoardsOf returns the keepers of small objects, whose blocks are entries.
-func hoardsOf(s *record.Search) (keepers []keeper) {
-	for _, h := range s.Hoards {
-		keepers = append(keepers, keeper{Holder: h.Holder, bytes: h.Bytes, size: h.Bytes, blocks: h.Entries, types: h.Types})
-	}
-	return keepers
-}
-
-// grownHoards compares two searches. The bytes of each keeper are its growth, and the largest comes first.
-func grownHoards(from, to *record.Search) (grown []keeper) {
-	before := hoardsOf(from)
-	for _, k := range hoardsOf(to) {
-		if earlier := k.sameAs(before); earlier != nil {
-			// The size of an entry is only an estimate, and their number is not.
-			k.bytes = int64(float64(k.bytes) * float64(k.blocks-earlier.blocks) / float64(max(k.blocks, 1)))
-		} else if to.Thorough && !from.Thorough {
-			// It may be a library's, and as old as that.
-			continue
-		} else if len(before) > 0 {
-			// It may have been just too small to be listed.
-			k.bytes -= before[len(before)-1].bytes
-		}
-		if k.bytes > 0 {
-			grown = append(grown, k)
-		}
-	}
-	// An entry's size takes in the containers inside it, which may be listed too.
-	grown = slices.DeleteFunc(slices.Clone(grown), func(inner keeper) bool {
-		return slices.ContainsFunc(grown, func(outer keeper) bool {
-			return 0 < len(outer.Path) && len(outer.Path) < len(inner.Path) && 2*outer.bytes >= inner.bytes &&
-				len(underOne([]keeper{outer, inner}).Path) == len(outer.Path)
-		})
-	})
-	const alike = 3
-	return foldSiblings(grown, alike)
-}
-
-// holderOfObjects names the container whose growth up to one search explains that of Python's arenas.
-func (p *Process) holderOfObjects(f *Finding, search int) bool {
-	to := &p.Searches[search]
-	for i := range p.Searches[:search] {
-		from := &p.Searches[i]
-		steps := p.Timeline.StepAt(to.Time) - max(p.Timeline.StepAt(from.Time), f.FirstStep)
-		if from.Failure != "" || steps < minRises {
-			continue
-		}
-		grown := grownHoards(from, to)
-		if len(grown) == 0 || 3*grown[0].bytes < f.BytesPerStep*int64(steps) {
-			continue
-		}
-		k := &grown[0]
-		earlier, then := k.sameAs(hoardsOf(from)), from
-		for j := i + 1; j < search && earlier == nil; j++ {
-			earlier, then = k.sameAs(hoardsOf(&p.Searches[j])), &p.Searches[j]
-		}
-		f.Hold, f.Holder = k.Kind, k.describe(earlier, func(entries int64) string { return p.pace(entries, then, to) })
-		f.HolderStep = p.Timeline.NameOf(min(p.Timeline.StepAt(to.Time), p.Timeline.Count))
-		f.Advice = cmp.Or(k.advice(earlier), f.Advice)
-		return true
-	}
-	return false
 }
 
 // HolderNamed reports whether a search has found who holds the memory.

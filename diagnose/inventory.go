@@ -56,7 +56,7 @@ func TakeInventory(searches []record.Search) *Inventory {
 	inv.addBlocks(first, last)
 	if first != last {
 		inv.Since = first.Time
-		inv.addHoards(first, last)
+		inv.addHoards(searches[:len(searches)-1], last)
 	}
 	const most = 48
 	slices.SortStableFunc(inv.Items, func(a, b Item) int { return cmp.Compare(b.Bytes, a.Bytes) })
@@ -76,13 +76,13 @@ func (inv *Inventory) Largest(n int) []Item {
 	return items
 }
 
-func (inv *Inventory) addHoards(first, last *record.Search) {
+func (inv *Inventory) addHoards(earlier []record.Search, last *record.Search) {
 	// Any job's caches and logs gain a few entries.
 	const little = 64 << 10
-	for _, k := range grownHoards(first, last) {
+	for _, k := range grownHoards(earlier, last) {
 		if k.bytes >= little {
 			sum := RoleSum{record.Pool{Layer: record.Python, Device: record.NoDevice}, record.OtherRole, k.size, k.blocks}
-			inv.add(&k, k.sameAs(hoardsOf(first)), Item{RoleSum: sum, Growth: k.bytes})
+			inv.add(&k, k.was, Item{RoleSum: sum, Growth: k.bytes})
 		}
 	}
 }
@@ -134,8 +134,7 @@ func heldIn(s *record.Search) (keepers []keeper) {
 		keepers = append(keepers, k)
 	}
 	// A few attributes say more by their names.
-	const alike = 6
-	return foldSiblings(keepers, alike)
+	return foldSiblings(keepers, 2*alike)
 }
 
 // Inventory returns that of the latest search, or nil.
@@ -150,7 +149,7 @@ func (p *Process) Inventory() *Inventory {
 	})
 	inv := TakeInventory(inLoop)
 	if inv != nil {
-		inv.Step = p.Timeline.NameOf(min(p.Timeline.StepAt(inv.Time), p.Timeline.Count))
+		inv.Step = p.stepOf(inv.Time)
 	}
 	return inv
 }

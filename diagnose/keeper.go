@@ -21,8 +21,10 @@ type keeper struct {
 	bytes, blocks int64
 	// unseen is the part of bytes whose birth was not seen, and size the whole of a hoard whose bytes are its growth.
 	unseen, size int64
-	// types are those of a hoard's objects.
+	// A hoard has the types of its objects, and is set beside what it was in an earlier search.
 	types []string
+	was   *keeper
+	since *record.Search
 	// vague is set if the path is only what several have in common.
 	vague bool
 }
@@ -114,6 +116,19 @@ func (k *keeper) container(earlier *keeper) (at int, grown int64) {
 		}
 	}
 	return at, 0
+}
+
+// whenEmpty returns the keeper as it was before its first block, if it is one
+// container whose every entry has some. Otherwise its growth takes two searches.
+func (k *keeper) whenEmpty() *keeper {
+	at, _ := k.container(nil)
+	if k.Kind != record.ByReference || at < 0 || at+1 == len(k.Path) || k.Path[at+1].Text != "[*]" ||
+		strings.Count(k.Expression(), "*") != 1 || 10*k.blocks < 9*k.Path[at].Length {
+		return nil
+	}
+	empty := &keeper{Holder: record.Holder{Path: slices.Clone(k.Path)}}
+	empty.Path[at].Length = 0
+	return empty
 }
 
 // describe says who it is, in words that can follow "held by". pace puts the

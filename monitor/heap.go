@@ -67,8 +67,9 @@ func (p *process) watchHeap(t *tracer.Tracer, latest []record.Interval) {
 		// At this cost a step, too few would fit.
 		hopeless := cost >= maxCost/fewerSteps*time.Duration(max(steps, 0)+1)
 		// The samples go with the window, and a search needs them.
-		enough := (done || steps >= fewerSteps && (cost >= muchCost || elapsed >= muchTime)) && !(found && p.holders.asked)
-		if enough || hopeless || cost >= maxCost || elapsed >= maxWindow {
+		searching := found && p.holders.asked
+		enough := done || steps >= fewerSteps && (cost >= muchCost || elapsed >= muchTime)
+		if enough && !searching || hopeless || cost >= maxCost || elapsed >= maxWindow {
 			t.UnwatchHeap(p.ID)
 			*w = heapWatch{since: time.Now(), rest: min(max(2*w.rest, restFactor*cost, minRest), maxRest)}
 		}

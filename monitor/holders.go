@@ -3,6 +3,7 @@ package monitor
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -17,6 +18,8 @@ const (
 	firstRest, longestRest = time.Second, 24 * time.Hour
 	// Searches are also spaced by a multiple of the time that they take.
 	urgentRest, routineRest = 2, 10
+	// After so long with enough room, a lack of it is news again.
+	relief = 10 * time.Minute
 	// lastSearchTime is how long a detach waits for one.
 	lastSearchTime = 2 * time.Second
 
@@ -41,7 +44,8 @@ type holderWatch struct {
 	loops    []string
 	findings map[string]bool
 	room     int64
-	cramped  bool
+	// crampedAt is when the room was last low.
+	crampedAt time.Time
 }
 
 func (p *process) takeSearches(update *record.Update) {
@@ -96,7 +100,7 @@ func (p *process) watchHolders(t *tracer.Tracer) {
 		}
 		w.rest = firstRest
 		p.ask(t, tracer.Query{Urgent: true})
-	case p.findings != nil && time.Since(w.askedAt) >= w.rest && (w.rested(routineRest) || w.rest == firstRest && p.lacksHolder()):
+	case p.findings != nil && time.Since(w.askedAt) >= w.rest && (w.rested(routineRest) || w.rest == firstRest && (p.lacksHolder() || w.rested(urgentRest))):
 		lacking := p.lacksHolder()
 		if w.rest = min(2*w.rest, longestRest); !lacking {
 			w.rest = min(2*w.rest, longestRest)
@@ -123,8 +127,15 @@ func (s *session) searchCramped(reports []*diagnose.Report) {
 	for _, j := range s.jobs {
 		for _, p := range j.processes {
 			room, ok := cramped[p.ID]
-			if w := &p.holders; ok && (!w.cramped || room < w.room/2) && w.rested(urgentRest) && !p.Minor() {
-				w.cramped, w.room = true, room
+			if !ok {
+				continue
+			}
+			w := &p.holders
+			if time.Since(w.crampedAt) > relief {
+				w.room = math.MaxInt64
+			}
+			if w.crampedAt = time.Now(); room < w.room/2 && w.rested(urgentRest) && !p.Minor() {
+				w.room = room
 				p.ask(s.tracer, tracer.Query{Urgent: true})
 			}
 		}

@@ -71,7 +71,9 @@ func (p *page) finding(f *diagnose.Finding, process *diagnose.Process, where str
 		p.line("  from   %s", shortPlace(f.Caller))
 	}
 	p.field("seen", f.Evidence)
-	if f.HolderNamed() {
+	if f.Hold == record.ByCycle {
+		p.field("held", "by "+f.Holder)
+	} else if f.HolderNamed() {
 		p.field("held", fmt.Sprintf("by %s, as of %s %d", f.Holder, stepUnit(process), f.HolderStep))
 	} else if f.Holder != "" {
 		p.field("held", f.Holder)

@@ -23,7 +23,7 @@ var trueHolders = map[string]string{
 	"local":     `^history\[\*\] \(list of [\d,]+(, \+1 a step)?; a local of main\)$`,
 	"cycle":     `^nothing reachable: a cycle Batch -> dict -> Batch, waiting for the collector$`,
 	"graph":     `^the autograd graph behind meter\.total_loss$`,
-	"gradients": `^the \.grad of \d+ parameters under heads$`,
+	"gradients": `^the \.grad of [\d,]+ parameters under heads$`,
 }
 
 // checkHolders fails on any wrong holder, and returns the forms whose true one is named.
@@ -120,7 +120,7 @@ func TestHoldersOnEachPython(t *testing.T) {
 
 func TestHolderOfSmallObjects(t *testing.T) {
 	testenv.NeedRoot(t)
-	job := plainJob(t, "metrics.py", "600").start(t, "2")
+	job := plainJob(t, "metrics.py", "300").start(t, "2")
 	job.awaitOutput("paused")
 	recording := filepath.Join(t.TempDir(), "job.db")
 	tracer := attach(t, job, recording)

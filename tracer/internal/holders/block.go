@@ -103,7 +103,7 @@ func (b *blocks) survivors(list func(func(Block))) []bool {
 	same, newborn := make([]bool, len(b.all)), make([]bool, len(b.all))
 	list(func(block Block) {
 		if id, ok := b.byAddress[block.Address]; ok {
-			same[id] = b.all[id] == block
+			same[id] = same[id] || b.all[id] == block
 			newborn[id] = int(id) >= b.known
 		}
 	})
@@ -121,6 +121,11 @@ func (b *blocks) survivors(list func(func(Block))) []bool {
 		same[id] = !b.misread && !newborn[id]
 	}
 	return same
+}
+
+// isBlock reports whether an object that refers to nothing, such as a long string, is a block itself.
+func (w *walk) isBlock(o objects.Object) bool {
+	return w.blocks.onHeap && w.heap.Large(o) && w.blocks.at(o.Address) != noBlock
 }
 
 // tie notes the blocks that an object owns.

@@ -24,9 +24,11 @@ func damage(t *testing.T, memory *os.File, pid int, seed uint64) {
 		somewhere := func() int64 { return int64(m.StartAddr) + 8*random.Int64N(size/8) }
 		for range size >> 12 {
 			var word [8]byte
-			switch random.IntN(4) {
+			switch random.IntN(5) {
 			case 0:
 				binary.LittleEndian.PutUint64(word[:], random.Uint64()>>random.IntN(64))
+			case 2:
+				binary.LittleEndian.PutUint64(word[:], random.Uint64())
 			case 1:
 				binary.LittleEndian.PutUint64(word[:], uint64(somewhere()))
 			default:

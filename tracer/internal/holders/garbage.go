@@ -11,7 +11,7 @@ import (
 // outside, and so is all that it leads to. The others are garbage, whatever else
 // was or was not read.
 //
-// In its nodes, cost is the count, route the references found, and parent any one referrer.
+// It borrows a walk's table. A node's parent is any one of its referrers.
 type audit struct {
 	*table
 	*search
@@ -22,6 +22,9 @@ const (
 	visited = expanded
 	onTrail = repeat
 )
+
+func (n *node) count() *uint32 { return &n.cost }
+func (n *node) found() *uint32 { return &n.route }
 
 // A ring is a cycle of garbage.
 type ring struct {
@@ -36,7 +39,9 @@ func (a *audit) include(o objects.Object) index {
 	if i := a.find(o.Address); i != none {
 		return i
 	}
-	return a.add(node{address: o.Address, parent: none, cost: o.Count, kind: o.Type.Number})
+	n := node{address: o.Address, parent: none, kind: o.Type.Number}
+	*n.count() = o.Count
+	return a.add(n)
 }
 
 func (a *audit) object(i index) objects.Object {
@@ -61,7 +66,7 @@ func (a *audit) count(admit func(address uint64) bool) {
 			}
 			if to != none {
 				n := &a.nodes[to]
-				if n.route++; n.parent == none {
+				if *n.found()++; n.parent == none {
 					n.parent, n.via = i, r.Via
 				}
 			}
@@ -72,7 +77,7 @@ func (a *audit) count(admit func(address uint64) bool) {
 // strays returns those that are held from outside, and marks all that they lead to.
 func (a *audit) strays() (strays []index) {
 	for i := range a.nodes {
-		if n := &a.nodes[i]; n.route != n.cost {
+		if n := &a.nodes[i]; *n.found() != *n.count() {
 			strays, n.flags = append(strays, index(i)), n.flags|alive
 		}
 	}

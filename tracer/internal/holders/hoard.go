@@ -41,10 +41,15 @@ func (w *walk) findHoards() map[uint32]record.Hoard {
 		return cmp.Or(cmp.Compare(w.tallies[b].entries, w.tallies[a].entries), cmp.Compare(a, b))
 	})
 
-	hoards := make(map[uint32]record.Hoard)
+	hoards, retries := make(map[uint32]record.Hoard), 4
 	for _, route := range routes[:min(len(routes), weighed)] {
 		t := w.tallies[route]
-		if hoard := w.weigh(t); hoard.Bytes >= leastBytes {
+		hoard := w.weigh(t)
+		// Its latest entries may lie in memory that has only just been mapped.
+		if hoard.Types == nil && retries > 0 && w.heap.Remap() == nil {
+			hoard, retries = w.weigh(t), retries-1
+		}
+		if hoard.Bytes >= leastBytes {
 			hoards[route] = hoard
 			w.nodes[t.example].flags |= wanted
 			w.mark(w.nodes[t.example].parent)
@@ -78,7 +83,7 @@ func (w *walk) weigh(t *tally) record.Hoard {
 	} else {
 		entries, s.seen[o.Address] = 0, true
 		w.heap.Newest(o, sample, func(r objects.Reference) {
-			if s.follow(r, ""); r.Via != objects.Key {
+			if s.follow(r, ""); r.Via != objects.Key && r.Type != nil {
 				entries++
 			}
 		})

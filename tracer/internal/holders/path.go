@@ -87,8 +87,8 @@ func (p *namer) start(i index) {
 		p.Path = []record.Link{{Text: dotted(r.name)}}
 	case r.kind == stray:
 		p.Path, p.Scope = []record.Link{{Text: "<" + r.name + ">"}}, "no variable leads to it, so native code may hold it"
-		if o := p.object(i); o.Type != nil && o.Type.Kind == objects.Class {
-			p.Path, p.Scope = []record.Link{{Text: p.heap.ClassName(o)}}, ""
+		if p.typeOf(i).Kind == objects.Class {
+			p.Path, p.Scope = []record.Link{{Text: r.name}}, ""
 		}
 		p.arrive(i)
 	}
@@ -141,7 +141,7 @@ func (p *namer) linkText(i index, name string) string {
 	case objects.Closure:
 		return ".<closure>." + attribute(name)
 	case objects.Entry:
-		if isName(name) {
+		if isName(name, longestKey) {
 			return `["` + name + `"]`
 		}
 	case objects.Position:
@@ -189,22 +189,24 @@ func (p *namer) arrive(i index) {
 
 var identifier = regexp.MustCompile(`^[\pL_][\pL\pN_]*$`)
 
-// isName tells a key that a programmer wrote from one that is data, such as an id or a token.
-func isName(text string) bool {
-	const maxLength, maxDigits = 32, 3
+// isName tells what a programmer wrote from data, such as an id or a token.
+func isName(text string, maxLength int) bool {
+	const maxDigits, maxWord = 3, 24
 	digits := 0
 	for _, r := range text {
 		if unicode.IsDigit(r) {
 			digits++
 		}
 	}
-	return len(text) <= maxLength && digits <= maxDigits && identifier.MatchString(text)
+	long := func(word string) bool { return len(word) > maxWord }
+	return len(text) <= maxLength && digits <= maxDigits && identifier.MatchString(text) && !slices.ContainsFunc(strings.Split(text, "_"), long)
 }
 
-// attribute elides what only setattr could have named.
+// Keys are data more often than attributes are, which setattr makes.
+const longestKey, longestAttribute = 32, 64
+
 func attribute(name string) string {
-	const maxLength = 80
-	if len(name) > maxLength || !identifier.MatchString(name) {
+	if !isName(name, longestAttribute) {
 		return "*"
 	}
 	return name

@@ -7,7 +7,6 @@ import (
 
 // findRoles labels the blocks of some parameters and optimizers, whoever holds them besides.
 func (s *search) findRoles(trainers []objects.Object) {
-	s.heap.Forget()
 	for _, o := range trainers {
 		switch o = s.heap.Again(o.Address, o.Type); {
 		case o.Type == nil:

@@ -106,9 +106,16 @@ func (w *walk) seedVariables() {
 }
 
 func (w *walk) seedStray(o objects.Object) {
-	if o.Type != nil {
-		w.seed(o, root{kind: stray, name: o.Type.Name}, 0, 0)
+	if o.Type == nil {
+		return
 	}
+	r := root{kind: stray, name: o.Type.Name}
+	if o.Type.Kind == objects.Class {
+		r.name = w.heap.ClassName(o)
+	} else if _, function := w.heap.FunctionOf(o); function != "" {
+		r.name += " " + function
+	}
+	w.seed(o, r, 0, 0)
 }
 
 func (w *walk) seedCycles(rings []ring) {

@@ -7,6 +7,7 @@ package holders
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -29,6 +30,8 @@ const (
 	maxWalks                      = 6
 	secondWalkTime, moreWalksTime = 2 * time.Second, 250 * time.Millisecond
 )
+
+var errFault = errors.New("the search met a fault of its own")
 
 // A Target is a process, and what the tracer knows of it.
 type Target struct {
@@ -86,7 +89,13 @@ type vote struct {
 }
 
 // Search reads a process, and neither stops it nor writes to it.
-func Search(ctx context.Context, target Target) (record.Search, error) {
+func Search(ctx context.Context, target Target) (_ record.Search, err error) {
+	// Whatever a job has in its memory, the tracing of all others goes on.
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%w: %v", errFault, cause)
+		}
+	}()
 	ctx, cancel := context.WithTimeout(ctx, allTime)
 	defer cancel()
 	if target.Blocks == nil {
@@ -160,6 +169,9 @@ func (s *search) run(nodes, capacity int) (result record.Search, err error) {
 		first.run()
 		first.seedCycles(rings)
 		first.run()
+	}
+	if err := s.heap.Remap(); err != nil {
+		return result, err
 	}
 	s.findRoles(first.trainers)
 	s.weighed = first.findHoards()

@@ -2,6 +2,7 @@ package holders
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -46,6 +47,8 @@ var plainForms = map[string]string{
 	"library":       "logging.leaked[*]",
 
 	"class under a library": "Actor.kept[*]",
+	"its neighbour":         "Understudy.kept[*]",
+	"data attribute":        "accounts.*",
 	"replaced list":         "volatile.rows[*]",
 	"replaced owner":        "volatile.box.data",
 
@@ -121,7 +124,7 @@ func TestPlainForms(t *testing.T) {
 		if unknown := checkForms(t, s, result, plainForms); unknown != nil || result.Note != "" {
 			t.Errorf("no holder was found for %q; %s", unknown, result.Note)
 		}
-		if all := fmt.Sprint(result); strings.Contains(all, "hf_4x9") || strings.Contains(all, "\x1b") {
+		if all := fmt.Sprint(result); strings.Contains(all, "hf_") || strings.Contains(all, "\x1b") {
 			t.Errorf("a key that is data was recorded: %q", all)
 		}
 
@@ -259,7 +262,9 @@ func TestDamagedHeap(t *testing.T) {
 		for round := range damageRounds {
 			damage(t, memory, s.target.PID, uint64(round))
 			result, err := Search(t.Context(), s.target)
-			if err != nil {
+			if errors.Is(err, errFault) {
+				t.Fatalf("round %d: %v", round, err)
+			} else if err != nil {
 				break
 			}
 			if last = result; strings.Contains(result.Note, "out of time") {

@@ -215,7 +215,7 @@ func (w *walk) follow(from index, r objects.Reference, toll uint32) {
 		// Whatever has taken its place may be of interest.
 		w.mark(from)
 		return
-	case r.Type.Leaf && !(w.blocks.onHeap && w.heap.Large(r.Object) && w.blocks.at(r.Address) != noBlock):
+	case r.Type.Leaf && !w.isBlock(r.Object):
 		// One that is shared would count many times.
 		if r.Count == 1 {
 			w.objects++
@@ -242,8 +242,9 @@ func (w *walk) follow(from index, r objects.Reference, toll uint32) {
 	} else if i = w.add(n); i == none {
 		return
 	}
-	// What costs nothing more is read at once, before the job has changed it.
-	if n.cost == w.cost && n.flags&expanded == 0 && w.nesting < maxDepth {
+	// What can get no better path is read at once, before the job has replaced it.
+	isTensor := r.Type.Kind == objects.Tensor && r.Type.Traits&objects.Parameter == 0
+	if (n.cost == w.nodes[from].cost || isTensor && n.cost == w.cost+1) && n.flags&expanded == 0 && w.nesting < maxDepth {
 		w.nesting++
 		w.expand(i)
 		w.nesting--
@@ -263,8 +264,8 @@ func (w *walk) admits(n *node) bool {
 	if i == none || w.nodes[i].kind != n.kind || w.nodes[i].flags&leads != 0 {
 		return true
 	}
-	// The address of a tensor's parts says nothing of which tensor it is.
-	if kind := w.typeOf(i).Kind; kind == objects.TensorImpl || kind == objects.StorageImpl {
+	// Every step uses the addresses of the last for its own tensors and nodes.
+	if kind := w.typeOf(i).Kind; kind == objects.TensorImpl || kind == objects.StorageImpl || kind == objects.GraphNode && n.name != w.nodes[i].name {
 		return true
 	}
 	n.flags |= expanded
@@ -324,16 +325,22 @@ func (w *walk) reach(from index, r objects.Reference) node {
 // hidden reports whether a way adds nothing to a path.
 func hidden(via objects.Via) bool { return via == objects.Namespace || via == objects.Inside }
 
+// linkHash takes in all that the name of a link can depend on. A path may start anew at a class, or at a function.
 func (w *walk) linkHash(n *node) uint64 {
+	var name, to uint64
 	switch {
 	case n.via <= objects.Entry:
-		return w.heap.Hash(n.name)<<4 + uint64(n.via)
+		name = w.heap.Hash(n.name)
 	case n.via == objects.Position:
-		return uint64(n.name)<<4 + uint64(n.via)
-	case n.via == objects.Guess:
-		return uint64(n.kind)<<4 + uint64(n.via)
+		name = uint64(n.name)
 	}
-	return uint64(n.via)
+	switch t := w.heap.Numbered(n.kind); {
+	case t.Kind == objects.Generator || t.Kind == objects.Frame:
+		to = w.heap.CodeIn(objects.Object{Address: n.address, Type: t})
+	case t.Module != "" && t.Kind == objects.Plain || n.via == objects.Guess:
+		to = uint64(n.kind)
+	}
+	return (name*31+to)<<4 + uint64(n.via)
 }
 
 func (w *walk) repeats(n *node) bool {

@@ -23,6 +23,7 @@ type Heap struct {
 	types    map[uint64]*Type
 	recent   [256]*Type
 	numbered []*Type
+	fields   int
 	classes  map[uint64]*class
 	// names are those of fields, and nameIDs their indices.
 	names   []string
@@ -101,8 +102,8 @@ func (h *Heap) name(text string) Name {
 
 // Text returns a name, or "" if it is gone.
 func (h *Heap) Text(name Name) string {
-	if name&fieldName != 0 {
-		return h.names[name&^fieldName]
+	if i := name ^ fieldName; i < Name(len(h.names)) {
+		return h.names[i]
 	}
 	if o := h.At(uint64(name)); o.Type == nil || o.Type.Kind != String {
 		return ""

@@ -98,11 +98,18 @@ func (m *Memory) Remap() error {
 	if err != nil {
 		return err
 	}
+	// To read a device's memory can move it, and a file's can wait for a dead server.
+	// The only files that objects lie in or point to are programs and libraries.
+	code := make(map[string]bool)
+	for _, mapping := range mappings {
+		code[mapping.Pathname] = code[mapping.Pathname] || mapping.Perms.Execute
+	}
 	m.regions = m.regions[:0]
 	for _, mapping := range mappings {
-		// To read a device's memory can move it, or hang.
-		device := strings.HasPrefix(mapping.Pathname, "/dev/") && !strings.HasPrefix(mapping.Pathname, "/dev/shm/")
-		if !mapping.Perms.Read || device {
+		name := mapping.Pathname
+		device := strings.HasPrefix(name, "/dev/") && !strings.HasPrefix(name, "/dev/shm/")
+		anonymous := mapping.Inode == 0 || strings.HasPrefix(name, "/anon_hugepage")
+		if !mapping.Perms.Read || device || !anonymous && !code[name] && !mapping.Perms.Shared {
 			continue
 		}
 		r := region{uint64(mapping.StartAddr), uint64(mapping.EndAddr), mapping.Perms.Shared}

@@ -13,7 +13,8 @@ const (
 	threadInterpreter = 16
 
 	maxThreads = 1 << 12
-	maxFrames  = 1 << 12
+	// maxFrames is for one thread, and maxCalls for all.
+	maxFrames, maxCalls = 1 << 12, 1 << 16
 )
 
 func (h *Heap) findInterpreters(runtime uint64) (found []uint64) {
@@ -82,10 +83,12 @@ type Call struct {
 
 // Stacks lists the calls of each thread, outermost first.
 func (h *Heap) Stacks() (stacks [][]Call) {
+	calls := 0
 	for _, interpreter := range h.interpreters {
 		thread := h.firstThread(interpreter)
-		for n := 0; n < maxThreads && h.word(thread+threadInterpreter) == interpreter && h.ctx.Err() == nil; n++ {
-			stacks, thread = append(stacks, h.stackOf(thread)), h.word(thread+threadNext)
+		for n := 0; n < maxThreads && calls < maxCalls && h.word(thread+threadInterpreter) == interpreter && h.ctx.Err() == nil; n++ {
+			stack := h.stackOf(thread)
+			stacks, calls, thread = append(stacks, stack), calls+len(stack), h.word(thread+threadNext)
 		}
 	}
 	return stacks

@@ -175,9 +175,9 @@ func (h *Heap) typeAt(address uint64) *Type {
 }
 
 func (h *Heap) loadType(address uint64, depth int) *Type {
-	const maxTypes, maxDepth, maxSize = 1 << 17, 64, 1 << 16
+	const maxTypes, maxFields, maxDepth, maxSize = 1 << 16, 1 << 20, 64, 1 << 16
 	t, known := h.types[address]
-	if known || len(h.types) > maxTypes || depth > maxDepth || h.word(h.word(address+objectType)+typeFlags)&isMetaclass == 0 {
+	if known || len(h.types) > maxTypes || h.fields > maxFields || depth > maxDepth || h.word(h.word(address+objectType)+typeFlags)&isMetaclass == 0 {
 		return t
 	}
 	h.types[address] = nil
@@ -202,6 +202,7 @@ func (h *Heap) loadType(address uint64, depth int) *Type {
 		h.recognize(t, name)
 	}
 	h.addFields(t)
+	h.fields += len(t.fields)
 	t.Leaf = t.fields == nil && t.dictOffset == 0 && t.flags&managedDict == 0 && (t.Kind <= Bytes || t.Kind == Code)
 	t.Number = uint32(len(h.numbered))
 	h.types[address], h.numbered = t, append(h.numbered, t)

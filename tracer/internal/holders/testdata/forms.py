@@ -69,6 +69,10 @@ class Actor:
         threading.Event().wait()
 
 
+class Understudy(Actor):
+    pass
+
+
 def make_recorder():
     seen = some("closure")
     return lambda: seen
@@ -160,8 +164,11 @@ except ValueError as error:
 # A bounded deque has the same, and a shorter path.
 recent = collections.deque(trainer.logger.rows, maxlen=N)
 logging.leaked = some("library")
-logging.actors = {"one": Actor("class under a library")}
-volatile = types.SimpleNamespace(rows=some("replaced list"), box=types.SimpleNamespace(data=block("replaced owner")))
+logging.actors = [Actor("class under a library"), Understudy("its neighbour")]
+accounts = types.SimpleNamespace(hf_QzLmAbCdEfGhIjKlMnOpQrStUvWxYzAbCd=block("data attribute"))
+volatile = types.SimpleNamespace(
+    rows=some("replaced list"), box=types.SimpleNamespace(data=block("replaced owner"))
+)
 
 # These are cycles too, and no garbage.
 living = Batch("live cycle")

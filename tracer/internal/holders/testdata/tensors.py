@@ -73,7 +73,9 @@ for _ in range(N):
     views.append(fresh("view")[3, 1:])
     customs.append(Scale.apply(weight).sum())
     leaves.append((fresh("leaf").requires_grad_() + 1).sum())
-    checkpoints.append(checkpoint(torch.mul, weight, fresh("checkpoint"), use_reentrant=False).sum())
+    checkpoints.append(
+        checkpoint(torch.mul, weight, fresh("checkpoint"), use_reentrant=False).sum()
+    )
     storages.append(fresh("storage").untyped_storage())
     worker.model[0].history.append(fresh("in a module"))
     Batch()
