@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/memphase/memphase/internal/clustertest"
@@ -23,6 +24,19 @@ func TestFormatVersion1(t *testing.T) {
 	f := r.Findings[0]
 	if f.Layer != "cuda-tensor" || f.Phase != "evaluate" || f.Site.Line != 41 || f.BytesPerStep != 4<<20 || r.main(t).Steps != 12 {
 		t.Errorf("found %+v in %d steps", f, r.main(t).Steps)
+	}
+}
+
+// This is the same job in version 2, which it ran for 20 steps.
+func TestFormatVersion2(t *testing.T) {
+	path := filepath.Join(testenv.Root(t), "test/e2e/testdata/version2.db")
+	for _, r := range []report{readReport(t, path), readReport(t, "--full", path)} {
+		if len(r.Findings) != 1 || r.main(t).Steps != 20 || r.main(t).Holders == nil {
+			t.Fatalf("findings are %+v", r.Findings)
+		}
+		if f := r.Findings[0]; f.Site.Line != 41 || f.BytesPerStep != 4<<20 || !strings.HasPrefix(f.Holder, "log[*] (list of ") {
+			t.Errorf("found %+v", f)
+		}
 	}
 }
 

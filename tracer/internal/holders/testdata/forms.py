@@ -1,4 +1,4 @@
-"""Holds blocks in every way that plain Python can. With an argument, other threads churn meanwhile."""
+"""Holds blocks in every way that plain Python can. Each argument adds a thread that churns."""
 
 import asyncio
 import collections
@@ -150,7 +150,7 @@ bound = functools.partial(print, block("partial"))
 local = threading.local()
 local.data = block("thread local")
 head = None
-for i in range(20):
+for _ in range(20):
     head = Link(head)
 for i in range(N):
     cached(i)

@@ -1,4 +1,4 @@
-"""What the other scripts share. A test takes the addresses that one reports for blocks that are live."""
+"""What the other scripts share. A test takes the addresses that one reports for live blocks."""
 
 import ctypes
 import json
