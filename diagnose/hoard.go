@@ -3,6 +3,7 @@ package diagnose
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/memphase/memphase/record"
 )
@@ -51,13 +52,24 @@ func (p *Process) holderOfObjects(f *Finding, search int) bool {
 	to, stepAt := &p.Searches[search], p.Timeline.StepAt
 	// What grew before the leak began is not to blame.
 	earlier := slices.DeleteFunc(slices.Clone(p.Searches[:search]), func(s record.Search) bool { return stepAt(s.Time) < f.FirstStep })
+	var rates []keeper
 	for _, k := range grownHoards(earlier, to) {
-		if steps := stepAt(to.Time) - stepAt(k.since.Time); steps < 1 || 3*k.bytes < f.BytesPerStep*int64(steps) {
-			continue
+		// One step more or less must not matter much.
+		if steps := int64(stepAt(to.Time) - stepAt(k.since.Time)); steps >= 2 {
+			k.bytes /= steps
+			rates = append(rates, k)
 		}
-		f.Hold, f.Holder = k.Kind, k.describe(k.was, func(entries int64) string { return p.pace(entries, k.since, to) })
-		f.HolderStep, f.Advice = p.stepOf(to.Time), cmp.Or(k.advice(k.was), f.Advice)
-		return true
 	}
-	return false
+	slices.SortStableFunc(rates, func(a, b keeper) int { return cmp.Compare(b.bytes, a.bytes) })
+	named := leading(rates, f.BytesPerStep)
+	if named == nil {
+		return false
+	}
+	var texts []string
+	for _, k := range named {
+		texts = append(texts, k.describe(k.was, func(entries int64) string { return p.pace(entries, k.since, to) }))
+	}
+	f.Hold, f.Holder, f.HolderStep = named[0].Kind, strings.Join(texts, ", and by "), p.stepOf(to.Time)
+	f.Advice = cmp.Or(named[0].advice(named[0].was), f.Advice)
+	return true
 }

@@ -75,7 +75,9 @@ func (p *Process) whyUnknown(f *Finding) string {
 			return cmp.Or(s.Failure, s.Note)
 		case !s.Thorough:
 		case f.Pool.Layer == record.Python:
-			return "no container was seen to grow as fast"
+			return "no container or cycle was seen to take most of the growth"
+		case f.Swells:
+			return "its block was not found twice in the same place"
 		default:
 			return "no Python object was found to hold most of it, so native code may"
 		}
@@ -146,26 +148,28 @@ func (p *Process) holderOfBlocks(f *Finding, search int) bool {
 	if !sampled {
 		whole = max(whole, p.leakedBy(f, s))
 	}
-	named := keepers[:1]
-	if len(keepers) > 1 && 5*keepers[1].bytes >= whole {
-		named = keepers[:2]
+	// The finding's rate is that of a holder only if it has no company.
+	alone := 10*keepers[0].bytes >= 9*underOne(keepers).bytes
+	// What a full buffer has from the same line, it took while it filled.
+	if growing := p.stillGrowing(f, keepers, search); len(growing) > 0 {
+		whole, keepers = whole-underOne(keepers).bytes+underOne(growing).bytes, growing
 	}
-	most := func(keepers []keeper) bool { return 2*underOne(keepers).bytes > whole }
-	if all := underOne(keepers); !most(named) && len(all.Path) > 0 {
-		named = []keeper{all}
+	named := leading(keepers, whole)
+	if all := underOne(keepers); named == nil && len(all.Path) > 0 {
+		named = leading([]keeper{all}, whole)
 	}
-	if !most(named) {
+	if named == nil {
 		return false
 	}
 
 	var texts []string
 	for i, k := range named {
 		earlier, then := p.earliest(f, &k, search)
-		if earlier == nil && !sampled && !f.Swells && len(named) == 1 {
+		if earlier == nil && !sampled && !f.Swells && alone {
 			earlier = k.whenEmpty()
 		}
 		texts = append(texts, k.describe(earlier, func(entries int64) string {
-			if sampled || len(named) > 1 || k.bytes <= earlier.bytes || f.Swells {
+			if sampled || !alone || k.bytes <= earlier.bytes || f.Swells {
 				return p.pace(entries, then, s)
 			}
 			// A search comes at any point of a step, but its blocks say which.
@@ -179,6 +183,18 @@ func (p *Process) holderOfBlocks(f *Finding, search int) bool {
 	f.Hold, f.Holder = named[0].Kind, strings.Join(texts, ", and by ")
 	f.HolderStep = p.stepOf(s.Time)
 	return true
+}
+
+// stillGrowing leaves out the keepers that are full, or have no more than in the search before.
+func (p *Process) stillGrowing(f *Finding, keepers []keeper, search int) []keeper {
+	var before []keeper
+	if search > 0 && p.Timeline.StepAt(p.Searches[search].Time) > p.Timeline.StepAt(p.Searches[search-1].Time)+1 {
+		before, _, _ = p.keepersOf(f, &p.Searches[search-1], false)
+	}
+	return slices.DeleteFunc(slices.Clone(keepers), func(k keeper) bool {
+		was := k.sameAs(before)
+		return k.isFull() || was != nil && was.bytes >= k.bytes
+	})
 }
 
 // earliest returns a keeper as the first search to see it did, or nil.

@@ -128,6 +128,21 @@ func TestHolder(t *testing.T) {
 			},
 			want: "rows[*] (list of 6, +1 a step)",
 		},
+		"beside a buffer that no longer grows": {
+			stage: func(s scene) {
+				s.search(10, s.held(by("replay=80", "[*]"), 80, 1, 10), s.held(by("debug=10", "[*]"), 10, 1, 10))
+				s.search(30, s.held(by("replay=80", "[*]"), 80, 11, 30), s.held(by("debug=30", "[*]"), 30, 1, 30))
+			},
+			want: "debug[*] (list of 30, about +1 a step)",
+		},
+		"a queue": {
+			func(s scene) {
+				queue := by("jobs", ".queue=20", "[*]")
+				queue.Path[0].Type = "Queue"
+				s.search(20, s.held(queue, 20, 1, 20))
+			},
+			"jobs.queue[*] (list of 20, +1 a step)", "whoever reads jobs falls behind",
+		},
 		"too early": {
 			stage: func(s scene) { s.search(2, s.held(by("loss"), 2, 1, 2)) },
 			want:  "unknown: the process ended first",

@@ -40,6 +40,8 @@ type Item struct {
 	Text, Path string
 	Hold       record.Hold
 	RoleSum
+	// New is set if the earlier search lacked this holder. Its memory may have had another, so Growth is unknown.
+	New    bool
 	Growth int64
 	// Unseen is the part whose birth was not seen, such as that from before the attach.
 	Unseen int64
@@ -92,8 +94,8 @@ func (inv *Inventory) addBlocks(first, last *record.Search) {
 	for _, k := range heldIn(last) {
 		item := Item{RoleSum: RoleSum{k.pool, k.role, k.bytes, k.blocks}, Unseen: k.unseen}
 		earlier := k.sameAs(before)
-		if first != last {
-			item.Growth = k.bytes - cmp.Or(earlier, new(keeper)).bytes
+		if item.New = earlier == nil; !item.New {
+			item.Growth = k.bytes - earlier.bytes
 		}
 		inv.add(&k, earlier, item)
 
@@ -120,14 +122,11 @@ func (inv *Inventory) add(k, earlier *keeper, item Item) {
 
 func heldIn(s *record.Search) (keepers []keeper) {
 	for _, h := range s.Holdings {
-		// Mappings and the heap are mostly not Python's to hold.
-		if h.Renewed || h.Kind == record.ByUnknown && !h.Pool.Layer.IsTensors() {
+		// Samples come and go with a window. Mappings and the heap are mostly not Python's to hold.
+		if h.Renewed || h.Pool.Layer == record.HeapSample || h.Kind == record.ByUnknown && !h.Pool.Layer.IsTensors() {
 			continue
 		}
 		k := keeper{Holder: h.Holder, role: h.Role, pool: h.Pool, bytes: h.Bytes, blocks: h.Blocks}
-		if h.Pool.Layer == record.HeapSample {
-			k.pool.Layer = record.Heap
-		}
 		if i := slices.IndexFunc(h.Shares, func(s record.Share) bool { return s.Stack == nil }); i >= 0 {
 			k.unseen = h.Shares[i].Bytes
 		}

@@ -33,6 +33,23 @@ func (k *keeper) key() string {
 	return fmt.Sprint(k.Key(), "\x00", k.role, k.pool)
 }
 
+// isFull reports whether the path leads through a deque that has reached its maxlen.
+func (k *keeper) isFull() bool {
+	return slices.ContainsFunc(k.Path, func(l record.Link) bool { return l.Limit > 0 && l.Length >= l.Limit })
+}
+
+// leading returns the first of some keepers, or the first two, if they have over half of a whole.
+func leading(keepers []keeper, whole int64) []keeper {
+	n := min(len(keepers), 1)
+	if len(keepers) > 1 && 5*keepers[1].bytes >= whole {
+		n = 2
+	}
+	if n == 0 || 2*underOne(keepers[:n]).bytes <= whole {
+		return nil
+	}
+	return keepers[:n]
+}
+
 // sameAs returns the one of some keepers that is k at another time, or nil.
 func (k *keeper) sameAs(others []keeper) *keeper {
 	key := k.key()
@@ -156,10 +173,22 @@ func (k *keeper) describe(earlier *keeper, pace func(entries int64) string) stri
 	var details []string
 	if at, grown := k.container(earlier); at >= 0 {
 		detail := k.Path[at].Container + " of " + humanize.Comma(k.Path[at].Length)
+		if limit := k.Path[at].Limit; limit > 0 {
+			detail += ", at most " + humanize.Comma(limit)
+		}
 		if grown > 0 && pace(grown) != "" {
 			detail += ", " + pace(grown)
 		}
 		details = append(details, detail)
+	}
+	if last := len(k.Path) - 1; k.types != nil && last > 0 && k.Path[last].Text == "[*]" && k.blocks >= 2*k.Path[last].Length {
+		details = append(details, humanize.Comma(k.blocks)+" entries in all")
+	}
+	// A way through a library's internals does not show whose object it ends in.
+	if hook := slices.IndexFunc(k.Path, func(l record.Link) bool { return strings.HasPrefix(l.Text, ".__") }); hook >= 0 {
+		if own := slices.IndexFunc(k.Path[hook:], func(l record.Link) bool { return l.Own }); own >= 0 {
+			details = append(details, "in a "+k.Path[hook+own].Type)
+		}
 	}
 	if k.types != nil {
 		details = append(details, "mostly "+english.OxfordWordSeries(k.types, "and"))
@@ -182,26 +211,4 @@ func perStep(entries float64, unit string) string {
 		return fmt.Sprintf("+1 every %.0f %ss", max(1/entries, 2), unit)
 	}
 	return fmt.Sprintf("+%s a %s", humanize.Comma(int64(math.Round(entries))), unit)
-}
-
-// advice says what to do about a leak that it holds.
-func (k *keeper) advice(earlier *keeper) string {
-	path := k.Expression()
-	container := path
-	if at, _ := k.container(earlier); at >= 0 {
-		container = (&record.Holder{Path: k.Path[:at+1]}).Expression()
-	}
-	switch {
-	case k.Kind == record.ByCycle:
-		return "break the cycle, as with a weakref, or call gc.collect() every few steps; see whether a library has called gc.disable()"
-	case k.Kind == record.ByGraph:
-		return fmt.Sprintf("put .item() or .detach() on what goes into %s, so that it no longer keeps each step's graph", container)
-	case k.Kind == record.ByGradient:
-		return fmt.Sprintf("drop the old entries of %s, or their gradients with zero_grad(set_to_none=True)", container)
-	case !slices.ContainsFunc(k.Path, func(link record.Link) bool { return link.Container != "" }):
-		return ""
-	case k.pool.Layer.IsTensors():
-		return fmt.Sprintf("clear %s once it has been used, or cap it; or keep only .item() or a summary in it, as a view keeps the whole of its tensor", container)
-	}
-	return fmt.Sprintf("clear %s once it has been used, or cap it", container)
 }

@@ -18,6 +18,7 @@ const (
 	firstRest, longestRest = time.Second, 24 * time.Hour
 	// Searches are also spaced by a multiple of the time that they take.
 	urgentRest, routineRest = 2, 10
+	eagerFollowUps          = 3
 	// After so long with enough room, a lack of it is news again.
 	relief = 10 * time.Minute
 	// lastSearchTime is how long a detach waits for one.
@@ -35,10 +36,12 @@ type holderWatch struct {
 	// asked is set while a search waits or runs.
 	asked bool
 	// askedAt and took are those of the last search.
-	askedAt  time.Time
-	took     time.Duration
-	rest     time.Duration
-	thorough bool
+	askedAt time.Time
+	took    time.Duration
+	rest    time.Duration
+	// followUps counts those since the last new finding.
+	followUps int
+	thorough  bool
 
 	// These have had their search: the sources of steps, the keys of findings, and the least room.
 	loops    []string
@@ -89,6 +92,11 @@ func (p *process) watchHolders(t *tracer.Tracer) {
 		return !w.findings[f.Key()] && len(w.findings) < maxFindings || newWindow
 	}
 	hasLoop := !steps.Windows && steps.Count > 0 && (!steps.Guessed || steps.Duration >= settledTime)
+	// The first to follow gives a container's growth, and the next few may yet find a holder.
+	lacking, followUpRest := p.lacksHolder(), time.Duration(routineRest)
+	if w.followUps == 0 || lacking && w.followUps < eagerFollowUps {
+		followUpRest = urgentRest
+	}
 
 	switch {
 	case slices.ContainsFunc(p.findings, isNew) && (len(w.findings) < eagerFindings || w.rested(routineRest)):
@@ -98,10 +106,12 @@ func (p *process) watchHolders(t *tracer.Tracer) {
 		for _, f := range p.findings {
 			w.findings[f.Key()] = true
 		}
-		w.rest = firstRest
-		p.ask(t, tracer.Query{Urgent: true})
-	case p.findings != nil && time.Since(w.askedAt) >= w.rest && (w.rested(routineRest) || w.rest == firstRest && (p.lacksHolder() || w.rested(urgentRest))):
-		lacking := p.lacksHolder()
+		w.rest, w.followUps = firstRest, 0
+		// Small objects take two searches that are alike, and garbage is a likely answer.
+		w.thorough = w.thorough || slices.ContainsFunc(p.findings, func(f diagnose.Finding) bool { return f.Pool.Layer == record.Python })
+		p.ask(t, tracer.Query{Urgent: true, Thorough: w.thorough})
+	case p.findings != nil && time.Since(w.askedAt) >= w.rest && w.rested(followUpRest):
+		w.followUps++
 		if w.rest = min(2*w.rest, longestRest); !lacking {
 			w.rest = min(2*w.rest, longestRest)
 		}

@@ -57,6 +57,11 @@ type Link struct {
 	// Container is the type of what the link leads to, if that has a Length.
 	Container string `json:"container,omitempty"`
 	Length    int64  `json:"length,omitempty"`
+	// Limit is the maxlen of a deque, or zero.
+	Limit int64 `json:"limit,omitempty"`
+	// Type is that of what is no container, and Own is set if it is a class of the user's.
+	Type string `json:"type,omitempty"`
+	Own  bool   `json:"own,omitempty"`
 }
 
 // Expression returns the path as text.
@@ -91,7 +96,7 @@ type Holding struct {
 	Pool          Pool
 	Role          Role
 	Bytes, Blocks int64
-	// Renewed is set for one tensor that was not, but was replaced by others from the same stack.
+	// Renewed is set for one block that was not, but was replaced by others from the same stack.
 	Renewed bool
 	// Shares split it by where it was born. Small ones may be left out.
 	Shares []Share
@@ -110,7 +115,7 @@ type Share struct {
 // A Hoard is the small objects in the containers that have the same holder.
 type Hoard struct {
 	Holder
-	// Entries counts those of all the containers, or else the links of a chain, or the cycles.
+	// Entries counts those of all the containers, or else the links of a chain, or the objects behind cycles.
 	Entries int64 `json:"entries"`
 	// Bytes and Types are estimated from the latest entries. The largest type comes first.
 	Bytes int64    `json:"bytes"`

@@ -11,7 +11,7 @@ import (
 )
 
 func searchAt(at time.Time) Search {
-	holder := Holder{Kind: ByGraph, Path: []Link{{"rows", "list", 3}, {Text: `["é\"]`}}, Scope: "a local of main"}
+	holder := Holder{Kind: ByGraph, Path: []Link{{"rows", "deque", 3, 8, "", false}, {Text: `["é\"]`}}, Scope: "a local of main"}
 	return Search{
 		Time: at, Took: time.Second, Thorough: true, Objects: 7, Note: "partial",
 		Holdings: []Holding{

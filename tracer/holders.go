@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/books"
 	"github.com/memphase/memphase/tracer/internal/bpf"
 	"github.com/memphase/memphase/tracer/internal/cgroup"
 	"github.com/memphase/memphase/tracer/internal/holders"
@@ -64,9 +65,9 @@ func (t *Tracer) searchInTurn() {
 		}
 		result := search(ctx, lib, holders.Target{
 			PID: p.PID, Late: p.Late || p.forked, IsOwn: t.isOwn, Thorough: query.Thorough,
-			Blocks:   func(visit func(holders.Block)) { t.liveBlocks(p, visit) },
-			TensorAt: func(address uint64, pool record.Pool) (holders.Block, bool) { return t.tensorAt(p, address, pool) },
-			Dates:    func(first, last uint32) (time.Time, time.Time) { return t.dates(p, first, last) },
+			Blocks:  func(visit func(holders.Block)) { t.liveBlocks(p, visit) },
+			BlockAt: func(address uint64, pool record.Pool) (holders.Block, bool) { return t.blockAt(p, address, pool) },
+			Dates:   func(first, last uint32) (time.Time, time.Time) { return t.dates(p, first, last) },
 		})
 		result.Time = t.wallTime(monotonic()).Add(-time.Since(result.Time))
 
@@ -193,11 +194,22 @@ func (t *Tracer) liveBlocks(p *process, visit func(holders.Block)) {
 	booked := p.account.Blocks()
 	t.mu.Unlock()
 	for _, b := range booked {
-		visit(holders.Block{Address: b.Start, Reach: b.Size, Origin: b.Origin, Bytes: int64(b.Size), Count: 1, Born: b.Interval})
+		visit(bookedBlock(b))
 	}
 }
 
-func (t *Tracer) tensorAt(p *process, address uint64, pool record.Pool) (holders.Block, bool) {
+func bookedBlock(b books.Block) holders.Block {
+	return holders.Block{Address: b.Start, Reach: b.Size, Origin: b.Origin, Bytes: int64(b.Size), Count: 1, Born: b.Interval}
+}
+
+func (t *Tracer) blockAt(p *process, address uint64, pool record.Pool) (holders.Block, bool) {
+	if !pool.Layer.IsTensors() {
+		_ = t.catchUp() // Drain reports a reader that has stopped.
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		b, ok := p.account.MappingAt(address)
+		return bookedBlock(b), ok
+	}
 	key := bpf.KernelBlockKey{Address: address, Process: p.id(), Pool: bpf.HostPool}
 	if pool.Layer == record.CUDATensor {
 		key.Pool = uint32(pool.Device)

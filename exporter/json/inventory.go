@@ -60,7 +60,7 @@ func newInventory(inv *diagnose.Inventory) *inventory {
 	}
 	out.Items = each(inv.Items, func(item diagnose.Item) heldItem {
 		held := heldItem{Holder: item.Text, Kind: item.Hold, Path: item.Path, roleSum: newRoleSum(item.RoleSum), Unseen: item.Unseen}
-		if out.Since != nil {
+		if out.Since != nil && !item.New {
 			held.Growth = &item.Growth
 		}
 		return held

@@ -40,8 +40,15 @@ func (p *page) inventory(inv *diagnose.Inventory, title string, most int, late b
 	}
 	rows := [][]string{header}
 	for _, item := range inv.Largest(most) {
+		// Libraries keep a few bytes here and there.
+		const trifle = 1 << 10
+		if item.Bytes < trifle && item.Growth <= 0 && inv.Items[0].Bytes > trifle*trifle {
+			continue
+		}
 		row, holder := []string{size(item.Bytes)}, item.Text
-		if !inv.Since.IsZero() {
+		if item.New {
+			row = append(row, "new")
+		} else if !inv.Since.IsZero() {
 			row = append(row, growth(item.Growth))
 		}
 		if older := item.Unseen; late && item.Pool.Layer.IsTensors() && older == item.Bytes {

@@ -5,6 +5,7 @@ package e2e_test
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -42,4 +43,30 @@ func TestNoWrongHolderInManyRuns(t *testing.T) {
 			t.Errorf("%s was named in only %d runs", form, named[form])
 		}
 	}
+}
+
+// Nothing leaks here, so only the lack of room can bring about the second search.
+func TestCUDAHoldersWhenRoomGetsLow(t *testing.T) {
+	if testenv.RealGPU() {
+		t.Skip("it would fill the GPU")
+	}
+	testenv.NeedRoot(t)
+	setenv(t, append(testenv.SharedGPUs(t), "STANDIN_MB=1024")...)
+	job := torchJob(testenv.TorchCUDA(t), "crowded.py").start(t, "1,6")
+	job.awaitOutput("paused before 1")
+	recording := filepath.Join(t.TempDir(), "job.db")
+	tracer := attach(t, job, recording)
+	holds := func(path string, unseen bool) func() bool {
+		return func() bool {
+			time.Sleep(time.Second / 4)
+			r := readReport(t, "--full", recording)
+			return len(r.Processes) > 0 && r.main(t).Holders != nil && slices.ContainsFunc(r.main(t).Holders.Items, func(i item) bool {
+				return i.Path == path && i.Layer == "cuda-tensor" && (i.Unseen == i.Bytes) == unseen
+			})
+		}
+	}
+	job.resume()
+	tracer.await("a tensor from before the attach had an owner", holds("weight", true))
+	job.resume()
+	tracer.await("the large tensor had one", holds(`pool["kv"]`, false))
 }

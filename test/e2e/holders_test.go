@@ -17,10 +17,10 @@ import (
 
 // trueHolders are those of holders.py, by the comment on the line that leaks.
 var trueHolders = map[string]string{
-	"global":    `^kept\[\*\] \(list of [\d,]+(, \+1 a step)?\)$`,
-	"attribute": `^trainer\.logger\.rows\[\*\]\["logprobs"\] \(list of [\d,]+(, \+1 a step)?\)$`,
-	"closure":   `^record\.<closure>\.seen\[\*\] \(list of [\d,]+(, \+1 a step)?\)$`,
-	"local":     `^history\[\*\] \(list of [\d,]+(, \+1 a step)?; a local of main\)$`,
+	"global":    `^kept\[\*\] \(list of [\d,]+(, (about )?\+1 a step)?\)$`,
+	"attribute": `^trainer\.logger\.rows\[\*\]\["logprobs"\] \(list of [\d,]+(, (about )?\+1 a step)?\)$`,
+	"closure":   `^record\.<closure>\.seen\[\*\] \(list of [\d,]+(, (about )?\+1 a step)?\)$`,
+	"local":     `^history\[\*\] \(list of [\d,]+(, (about )?\+1 a step)?; a local of main\)$`,
 	"cycle":     `^nothing reachable: a cycle Batch -> dict -> Batch, waiting for the collector$`,
 	"graph":     `^the autograd graph behind meter\.total_loss$`,
 	"gradients": `^the \.grad of [\d,]+ parameters under heads$`,
@@ -154,30 +154,4 @@ func TestHoldersCommandRefuses(t *testing.T) {
 	threaded := start(t, exec.Command(testenv.Python(t, "3.14t"), "-c", "print('up', flush=True); input()"))
 	threaded.awaitOutput("up")
 	wantOneLine(t, memphase(t, "holders", threaded.pid()), 1, "free-threaded")
-}
-
-// Nothing leaks here, so only the lack of room can bring about the second search.
-func TestCUDAHoldersWhenRoomGetsLow(t *testing.T) {
-	if testenv.RealGPU() {
-		t.Skip("it would fill the GPU")
-	}
-	testenv.NeedRoot(t)
-	setenv(t, append(testenv.SharedGPUs(t), "STANDIN_MB=1024")...)
-	job := torchJob(testenv.TorchCUDA(t), "crowded.py").start(t, "1,6")
-	job.awaitOutput("paused before 1")
-	recording := filepath.Join(t.TempDir(), "job.db")
-	tracer := attach(t, job, recording)
-	holds := func(path string, unseen bool) func() bool {
-		return func() bool {
-			time.Sleep(time.Second / 4)
-			r := readReport(t, "--full", recording)
-			return len(r.Processes) > 0 && r.main(t).Holders != nil && slices.ContainsFunc(r.main(t).Holders.Items, func(i item) bool {
-				return i.Path == path && i.Layer == "cuda-tensor" && (i.Unseen == i.Bytes) == unseen
-			})
-		}
-	}
-	job.resume()
-	tracer.await("a tensor from before the attach had an owner", holds("weight", true))
-	job.resume()
-	tracer.await("the large tensor had one", holds(`pool["kv"]`, false))
 }

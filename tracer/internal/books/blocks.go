@@ -19,13 +19,28 @@ func (a *Account) Blocks() (blocks []Block) {
 		}
 	}
 	for _, p := range a.mappings {
-		switch m := p.of; {
-		case len(a.device.ranges.overlapping(p.Range)) > 0:
-		case m.birth != nil && m.use != PythonArena:
-			blocks = append(blocks, Block{p.Range, m.birth.Origin, m.birth.Interval})
-		case m.segment != nil && m.segment.charged.account == a:
-			blocks = append(blocks, Block{p.Range, origin(record.Shm, m.segment.charged.stack), m.interval})
+		if b, ok := a.blockOf(p); ok {
+			blocks = append(blocks, b)
 		}
 	}
 	return blocks
+}
+
+// MappingAt returns the one of Blocks that is a mapping around an address.
+func (a *Account) MappingAt(address uint64) (Block, bool) {
+	if p, ok := a.mappings.at(address); ok {
+		return a.blockOf(p)
+	}
+	return Block{}, false
+}
+
+func (a *Account) blockOf(p piece[*mapping]) (Block, bool) {
+	switch m := p.of; {
+	case len(a.device.ranges.overlapping(p.Range)) > 0:
+	case m.birth != nil && m.use != PythonArena:
+		return Block{p.Range, m.birth.Origin, m.birth.Interval}, true
+	case m.segment != nil && m.segment.charged.account == a:
+		return Block{p.Range, origin(record.Shm, m.segment.charged.stack), m.interval}, true
+	}
+	return Block{}, false
 }

@@ -40,12 +40,14 @@ type blocks struct {
 	partial bool
 	// fits says whether the tensor that was found at a block fits into it.
 	fits map[blockID]bool
+	// newborn has those that seemed to be from before the attach, until the kernel was asked again.
+	newborn map[blockID]bool
 	// misread is set if most do not, though their blocks have not changed.
 	misread bool
 }
 
 func newBlocks(list func(func(Block)), most int) *blocks {
-	b := &blocks{byAddress: make(map[uint64]blockID), most: most, fits: make(map[blockID]bool)}
+	b := &blocks{byAddress: make(map[uint64]blockID), most: most, fits: make(map[blockID]bool), newborn: make(map[blockID]bool)}
 	list(func(block Block) {
 		_, taken := b.byAddress[block.Address]
 		if b.partial = b.partial || len(b.all) == most; b.partial || taken {
@@ -100,11 +102,13 @@ func (b *blocks) of(data objects.Data, discover bool) blockID {
 
 // survivors tells which blocks have been the same since they were listed.
 func (b *blocks) survivors(list func(func(Block))) []bool {
-	same, newborn := make([]bool, len(b.all)), make([]bool, len(b.all))
+	same := make([]bool, len(b.all))
 	list(func(block Block) {
 		if id, ok := b.byAddress[block.Address]; ok {
 			same[id] = same[id] || b.all[id] == block
-			newborn[id] = int(id) >= b.known
+			if int(id) >= b.known {
+				b.newborn[id] = true
+			}
 		}
 	})
 	balance := 0
@@ -118,7 +122,7 @@ func (b *blocks) survivors(list func(func(Block))) []bool {
 	// A tensor that has no block is believed only if those that have one look right.
 	b.misread = balance < 0
 	for id := b.known; id < len(b.all); id++ {
-		same[id] = !b.misread && !newborn[id]
+		same[id] = !b.misread && !b.newborn[blockID(id)]
 	}
 	return same
 }
@@ -134,14 +138,31 @@ func (w *walk) tie(i index, o objects.Object) {
 		return
 	}
 	w.heap.Data(o, func(data objects.Data) {
-		// Of a job that was seen to start, a tensor with no block is newer than the list.
-		id := w.blocks.of(data, w.guide == nil && (w.Late || !data.Pool.Layer.IsTensors()))
-		if w.guide != nil {
-			w.noteRenewal(i, data, id)
-		}
-		if _, tied := w.ties[id]; id != noBlock && !tied {
-			w.ties[id] = i
-			w.mark(i)
+		w.claim(i, o, data)
+		// A sample stands for other blocks too, so an array counts again by itself.
+		if id := w.blocks.at(data.Address); id != noBlock && data.Size > 0 && w.blocks.all[id].Pool.Layer == record.HeapSample {
+			data.Address++
+			w.claim(i, o, data)
 		}
 	})
+}
+
+func (w *walk) claim(i index, o objects.Object, data objects.Data) {
+	const mostChecked = 1 << 14
+	tensor := data.Pool.Layer.IsTensors()
+	// Of a job that was seen to start, a tensor with no block is newer than the list.
+	id := w.blocks.of(data, w.guide == nil && (w.Late || !tensor))
+	if w.guide != nil {
+		w.noteRenewal(i, o, data, id)
+	}
+	if _, tied := w.ties[id]; id == noBlock || tied {
+		return
+	}
+	w.ties[id] = i
+	w.mark(i)
+	if int(id) >= w.blocks.known && tensor && w.BlockAt != nil && w.checked < mostChecked {
+		if w.checked++; !w.blocks.newborn[id] {
+			_, w.blocks.newborn[id] = w.BlockAt(data.Address, data.Pool)
+		}
+	}
 }

@@ -122,10 +122,12 @@ func (a *audit) describe(members []index, known map[string][]string) ring {
 		switch {
 		case a.ownModules[t.Module]:
 			return "0" + t.Name
-		case t.Module != "":
+		case t.Kind == objects.Function || t.Kind == objects.Frame:
 			return "1" + t.Name
+		case t.Module != "":
+			return "2" + t.Name
 		}
-		return "2" + t.Name
+		return "3" + t.Name
 	}
 	members = slices.DeleteFunc(slices.Clone(members), func(i index) bool { return a.nodes[i].via == objects.Namespace && len(members) > 1 })
 	slices.Reverse(members)
@@ -138,7 +140,7 @@ func (a *audit) describe(members []index, known map[string][]string) ring {
 	var types []string
 	var key string
 	for n := range min(len(members), most) {
-		name := typeOf(members[(start+n)%len(members)]).Name
+		name := a.nameOf(members[(start+n)%len(members)])
 		if n == most-1 && len(members) > most {
 			name = "..."
 		}
@@ -148,6 +150,19 @@ func (a *audit) describe(members []index, known map[string][]string) ring {
 		known[key] = types
 	}
 	return ring{objects.Object{Address: a.nodes[members[start]].address, Type: typeOf(members[start])}, known[key]}
+}
+
+// nameOf gives the user something to search the code for.
+func (a *audit) nameOf(i index) string {
+	o := objects.Object{Address: a.nodes[i].address, Type: a.heap.Numbered(a.nodes[i].kind)}
+	switch _, function := a.heap.FunctionOf(o); {
+	case function == "":
+		return o.Type.Name
+	case o.Type.Kind == objects.Function:
+		return "function " + function
+	default:
+		return o.Type.Name + " of " + function
+	}
 }
 
 // sortOutRest goes on from the collector's objects that no variable has led to.

@@ -17,20 +17,37 @@ type tally struct {
 	length  int64
 	// chain is set if the entries are objects that lead to one another.
 	chain bool
+	// garbage has the bytes of each type, if the entries are all the objects behind some cycles.
+	garbage map[*objects.Type]int64
 }
 
-func (w *walk) count(i index, entries int64) {
+// count returns nil if there are too many routes.
+func (w *walk) count(i index, entries int64) *tally {
 	const most = 1 << 18
 	n := &w.nodes[i]
 	t := w.tallies[n.route]
 	if t == nil {
 		if len(w.tallies) == most {
-			return
+			return nil
 		}
 		t = &tally{example: i, length: entries}
 		w.tallies[n.route] = t
 	}
 	t.entries, t.chain = t.entries+entries, t.chain || n.flags&repeat != 0
+	return t
+}
+
+// countGarbage weighs every object, for one cycle can keep thousands.
+func (w *walk) countGarbage(i index, o objects.Object) {
+	if !o.Type.Kind.IsPython() {
+		return
+	}
+	if t := w.count(i, 1); t != nil {
+		if t.garbage == nil {
+			t.garbage = make(map[*objects.Type]int64)
+		}
+		t.garbage[o.Type] += w.heap.Size(o)
+	}
 }
 
 // findHoards weighs the routes with most entries, and has later walks look for them.
@@ -75,12 +92,16 @@ func (w *walk) weigh(t *tally) record.Hoard {
 	}
 	var overhead int64
 	entries := int64(1)
-	if t.chain || w.nodes[t.example].flags&garbage != 0 {
-		if t.chain {
-			s.stop = o.Type
+	switch {
+	case t.garbage != nil:
+		for kind, bytes := range t.garbage {
+			s.byType[kind.Name] += bytes
 		}
+		entries = t.entries
+	case t.chain:
+		s.stop = o.Type
 		s.add(o, o.Type.Name)
-	} else {
+	default:
 		entries, s.seen[o.Address] = 0, true
 		w.heap.Newest(o, sample, func(r objects.Reference) {
 			if s.follow(r, ""); r.Via != objects.Key && r.Type != nil {
@@ -95,11 +116,11 @@ func (w *walk) weigh(t *tally) record.Hoard {
 		total += bytes
 	}
 	types := slices.SortedFunc(maps.Keys(s.byType), func(a, b string) int { return cmp.Or(cmp.Compare(s.byType[b], s.byType[a]), cmp.Compare(a, b)) })
-	return record.Hoard{Entries: t.entries, Bytes: t.entries * (total/max(entries, 1) + overhead), Types: types[:min(len(types), named)]}
+	return record.Hoard{Entries: t.entries, Bytes: int64(float64(t.entries) * (float64(total)/float64(max(entries, 1)) + float64(overhead))), Types: types[:min(len(types), named)]}
 }
 
 func (s *scale) follow(r objects.Reference, owner string) {
-	// One more than the container's may be a variable's, or a cycle's.
+	// One more than the container's may be a variable's.
 	const mostReferences, mostObjects = 2, 1 << 14
 	if r.Type == nil || r.Type == s.stop || r.Count > mostReferences || s.seen[r.Address] || len(s.seen) > mostObjects {
 		return

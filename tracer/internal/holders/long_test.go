@@ -2,4 +2,4 @@
 
 package holders
 
-const busySearches, damageRounds = 100, 30
+const long, busySearches, damageRounds = true, 100, 10

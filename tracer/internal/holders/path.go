@@ -165,7 +165,7 @@ func (p *namer) arrive(i index) {
 		return
 	}
 	if !p.own {
-		if file, function := p.heap.FunctionOf(o); function != "" && p.IsOwn(file) {
+		if file, function := p.heap.FunctionOf(o); function != "" && o.Type.Kind != objects.Function && p.IsOwn(file) {
 			p.Path, p.Scope, p.function, p.own = nil, "", function, true
 		} else if p.ownModules[o.Type.Module] && !o.Type.Kind.IsContainer() {
 			p.Path, p.Scope, p.own = []record.Link{{Text: o.Type.Name}}, "", true
@@ -175,6 +175,9 @@ func (p *namer) arrive(i index) {
 		return
 	}
 	n, link := &p.nodes[i], &p.Path[len(p.Path)-1]
+	if link.Limit = max(link.Limit, p.heap.Limit(o)); link.Type == "" && !o.Type.Kind.IsContainer() {
+		link.Type, link.Own = o.Type.Name, p.ownModules[o.Type.Module]
+	}
 	// The first walk read its length just after the blocks were listed, and so the two agree.
 	switch t := p.guide.tallies[n.route]; {
 	case t != nil && t.chain:

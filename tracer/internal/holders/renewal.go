@@ -5,8 +5,8 @@ import (
 	"github.com/memphase/memphase/tracer/internal/objects"
 )
 
-// A renewal is a variable whose tensor is replaced faster than a search runs, as
-// one is that grows by concatenation. No block of it outlives the search, so the
+// A renewal is a variable whose memory is replaced faster than a search runs, as
+// when it grows by concatenation. No block of it outlives the search, so the
 // walks must agree on where its blocks are born instead.
 type renewal struct {
 	route  uint32
@@ -18,14 +18,16 @@ type renewed struct {
 	block Block
 }
 
-// noteRenewal asks the kernel about a tensor just now, while it is still there.
-func (w *walk) noteRenewal(i index, data objects.Data, listed blockID) {
-	const mostAsked = 512
-	if w.TensorAt == nil || w.asked == mostAsked || !data.Pool.Layer.IsTensors() || w.nodes[i].flags&(frozen|inContainer) != 0 {
+// noteRenewal asks the tracer about some data just now, while it is still there.
+func (w *walk) noteRenewal(i index, o objects.Object, data objects.Data, listed blockID) {
+	// Less than that has no mapping of its own.
+	const mostAsked, large = 512, 128 << 10
+	worthAsking := data.Pool.Layer.IsTensors() || data.Size >= large || o.Type.Kind.IsContainer() && w.heap.Size(o) >= large
+	if w.BlockAt == nil || w.asked == mostAsked || !worthAsking || w.nodes[i].flags&(frozen|inContainer) != 0 {
 		return
 	}
 	w.asked++
-	if block, ok := w.TensorAt(data.Address, data.Pool); ok && (listed == noBlock || w.blocks.all[listed] != block) {
+	if block, ok := w.BlockAt(data.Address, data.Pool); ok && (listed == noBlock || w.blocks.all[listed] != block) {
 		w.renewals[renewal{w.nodes[i].route, block.Origin}] = renewed{i, block}
 	}
 }

@@ -112,7 +112,7 @@ func (w *walk) seedStray(o objects.Object) {
 	r := root{kind: stray, name: o.Type.Name}
 	if o.Type.Kind == objects.Class {
 		r.name = w.heap.ClassName(o)
-	} else if _, function := w.heap.FunctionOf(o); function != "" {
+	} else if _, function := w.heap.FunctionOf(o); function != "" && o.Type.Kind != objects.Function {
 		r.name += " " + function
 	}
 	w.seed(o, r, 0, 0)

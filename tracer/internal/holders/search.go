@@ -43,8 +43,8 @@ type Target struct {
 	Late bool
 	// Blocks lists what is live now. It is called before the search and after.
 	Blocks func(visit func(Block))
-	// TensorAt returns one block. It is nil if the process is not traced, as Blocks and Dates are.
-	TensorAt func(address uint64, pool record.Pool) (Block, bool)
+	// BlockAt returns one block: a tensor if the pool is of those. It is nil if the process is not traced, as Blocks and Dates are.
+	BlockAt func(address uint64, pool record.Pool) (Block, bool)
 	// Dates bounds two births, as in [record.Share].
 	Dates func(first, last uint32) (time.Time, time.Time)
 	// IsOwn tells the user's files from those of libraries.

@@ -54,7 +54,7 @@ var plainForms = map[string]string{
 
 	"cycle":         "cycle Batch dict",
 	"weakly":        "cycle Batch dict",
-	"closure cycle": "cycle cell function tuple",
+	"closure cycle": "cycle function ?again tuple cell",
 	"live cycle":    "living.data",
 	"native cycle":  "Batch.data",
 	"native list":   "<list>[*], no variable leads to it",
@@ -117,6 +117,15 @@ func eachVersion(t *testing.T, test func(*testing.T, testenv.Torch)) {
 	}
 }
 
+// eachVersionIfLong is for what the version adds little to.
+func eachVersionIfLong(t *testing.T, test func(*testing.T, testenv.Torch)) {
+	if long {
+		eachVersion(t, test)
+	} else {
+		test(t, plain(t, "3.12"))
+	}
+}
+
 func TestPlainForms(t *testing.T) {
 	eachVersion(t, func(t *testing.T, python testenv.Torch) {
 		s := start(t, python, "forms.py")
@@ -137,7 +146,7 @@ func TestPlainForms(t *testing.T) {
 }
 
 func TestBusyJobHasNoWrongHolder(t *testing.T) {
-	eachVersion(t, func(t *testing.T, python testenv.Torch) {
+	eachVersionIfLong(t, func(t *testing.T, python testenv.Torch) {
 		s := start(t, python, "forms.py", "churn", "churn")
 		// These are true as well, for a moment.
 		truth := maps.Clone(plainForms)
@@ -169,6 +178,9 @@ func TestTensorForms(t *testing.T) {
 				t.Errorf("no holder was found for %q; %s", unknown, result.Note)
 			}
 
+			if !long && name == "cpu" {
+				return
+			}
 			// With no blocks to go by, the sizes come from the objects.
 			s.target.Blocks, s.target.Late = nil, true
 			sizes := make(map[string]int64)
@@ -214,7 +226,7 @@ func TestHoards(t *testing.T) {
 	}{
 		"shuffled": {"rows", "dict", count / 6, 184 + 48 + 96 + 24 + 64 + 28},
 		"chain":    {"head.previous", "Link", count - 2, 88},
-		"cycles":   {"cycle Link", "Link", count - 1, 88},
+		"cycles":   {"cycle Link", "Link", count, 88},
 	} {
 		t.Run(shape, func(t *testing.T) {
 			hoards := start(t, plain(t, "3.13"), "objects.py", fmt.Sprint(count), shape).search(t).Hoards
@@ -223,7 +235,7 @@ func TestHoards(t *testing.T) {
 			}
 			h := hoards[0]
 			perEach := float64(h.Bytes) / float64(h.Entries) / float64(want.perEach)
-			if summary(&record.Holding{Holder: h.Holder}) != want.holder || h.Types[0] != want.largest || h.Entries < want.entries || h.Entries > want.entries+1 || perEach < 0.7 || perEach > 1.4 {
+			if summary(&record.Holding{Holder: h.Holder}) != want.holder || h.Types[0] != want.largest || h.Entries < want.entries-1 || h.Entries > want.entries+1 || perEach < 0.7 || perEach > 1.4 {
 				t.Errorf("the largest hoard is %+v, want %+v", h, want)
 			}
 		})
@@ -252,13 +264,12 @@ func TestBounds(t *testing.T) {
 
 // A job controls its memory. This one sleeps, and so does not notice.
 func TestDamagedHeap(t *testing.T) {
-	eachVersion(t, func(t *testing.T, python testenv.Torch) {
+	eachVersionIfLong(t, func(t *testing.T, python testenv.Torch) {
 		s := start(t, python, "forms.py")
 		memory, err := os.OpenFile(fmt.Sprintf("/proc/%d/mem", s.target.PID), os.O_RDWR, 0)
 		check(t, err)
 		defer memory.Close()
-		whole := s.search(t)
-		var last record.Search
+		whole, last := s.search(t), record.Search{}
 		for round := range damageRounds {
 			damage(t, memory, s.target.PID, uint64(round))
 			result, err := Search(t.Context(), s.target)

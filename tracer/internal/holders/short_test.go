@@ -2,4 +2,4 @@
 
 package holders
 
-const busySearches, damageRounds = 3, 2
+const long, busySearches, damageRounds = false, 5, 2

@@ -1,6 +1,7 @@
 package holders
 
 import (
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -23,6 +24,8 @@ const (
 	repeat
 	// inContainer is set behind an element.
 	inContainer
+	// unchecked is an entry to the graph that has been read only once.
+	unchecked
 
 	// Nothing is added to the path of these, or of what lies behind them.
 	inGraph
@@ -73,6 +76,10 @@ type walk struct {
 	freshAt time.Time
 	nesting int
 
+	// checked counts the blocks, and entriesChecked the ways into the graph, that took a second look.
+	checked, entriesChecked int
+	forgotForGraph          bool
+
 	// ties has, for each block, the first node that owns it.
 	ties map[blockID]index
 	// Only a walk with a guide has these,
@@ -107,6 +114,7 @@ func (w *walk) push(i index) {
 
 // run expands all that is queued, and all that it leads to.
 func (w *walk) run() {
+	w.forgotForGraph = false
 	for w.cost = 0; len(w.queue) > 0 && !w.late; w.cost++ {
 		for len(w.queue[w.cost]) > 0 {
 			batch := w.queue[w.cost]
@@ -148,7 +156,13 @@ func (w *walk) sortByPage(batch []index) {
 }
 
 func (w *walk) expand(i index) {
-	n, o := &w.nodes[i], w.object(i)
+	n := &w.nodes[i]
+	if n.flags&unchecked != 0 && !w.checkEntry(n) {
+		// Another entry may lead to it yet.
+		n.cost, n.flags = math.MaxUint32, 0
+		return
+	}
+	o := w.object(i)
 	if o.Type == nil || o.Type.Kind == objects.GraphNode && objects.Name(o.Count) != n.name {
 		w.mark(n.parent)
 		return
@@ -169,7 +183,7 @@ func (w *walk) expand(i index) {
 	w.tie(i, o)
 
 	var toll uint32
-	if w.heap.Bounded(o) {
+	if w.heap.Limit(o) > 0 {
 		toll = boundedCost
 	}
 	w.heap.References(o, func(r objects.Reference) {
@@ -195,7 +209,9 @@ func (w *walk) observe(i index, o objects.Object, length int64) {
 		w.trainers = append(w.trainers, o)
 	}
 	switch n := &w.nodes[i]; {
-	case n.flags&garbage != 0 && n.parent == none, n.flags&(repeat|frozen) == repeat:
+	case n.flags&garbage != 0:
+		w.countGarbage(i, o)
+	case n.flags&(repeat|frozen) == repeat:
 		w.count(i, 1)
 	case length > 0 && n.flags&frozen == 0:
 		w.count(i, length)
@@ -219,6 +235,9 @@ func (w *walk) follow(from index, r objects.Reference, toll uint32) {
 		// One that is shared would count many times.
 		if r.Count == 1 {
 			w.objects++
+			if w.guide == nil && w.nodes[from].flags&garbage != 0 {
+				w.countGarbage(from, r.Object)
+			}
 		}
 		return
 	case (r.Type.Kind == objects.Module || r.Type.Kind == objects.Dict && r.Via != objects.Element) && w.imported[r.Address]:
@@ -234,6 +253,9 @@ func (w *walk) follow(from index, r objects.Reference, toll uint32) {
 	}
 	n := w.reach(from, r)
 	if n.cost += toll; i != none && n.cost >= w.nodes[i].cost || w.guide != nil && !w.guide.admits(&n) {
+		return
+	}
+	if n.flags&^w.nodes[from].flags&inGraph != 0 && !w.admitsEntry(&n) {
 		return
 	}
 

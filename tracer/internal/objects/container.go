@@ -37,9 +37,12 @@ func (h *Heap) Length(o Object) int64 {
 	return int64(min(h.word(o.Address+offset), 1<<40))
 }
 
-// Bounded reports whether an object is a deque that has a maxlen.
-func (h *Heap) Bounded(o Object) bool {
-	return o.Type.Kind == Deque && int64(h.word(o.Address+dequeLimit)) >= 0
+// Limit returns the maxlen of an object that is a deque and has one, or else zero.
+func (h *Heap) Limit(o Object) int64 {
+	if o.Type.Kind != Deque {
+		return 0
+	}
+	return max(0, int64(h.word(o.Address+dequeLimit)))
 }
 
 // A batch reads the objects of a large container in the order of their addresses.

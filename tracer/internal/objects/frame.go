@@ -49,15 +49,18 @@ func untagged(reference uint64) uint64 {
 	return reference &^ 1
 }
 
-// CodeIn returns the address of the code that a frame or generator runs, or zero.
+// CodeIn returns the address of the code of a function, frame or generator, or zero.
 func (h *Heap) CodeIn(o Object) uint64 {
+	if o.Type.Kind == Function {
+		return h.word(o.Address + functionCode)
+	}
 	if o.Type.Kind == Generator && h.layout.minor == 10 {
 		return h.codeOf(h.word(o.Address + h.layout.generatorFrame))
 	}
 	return h.codeOf(h.frameIn(o))
 }
 
-// FunctionOf returns the file and name of the function whose variables a frame or generator keeps.
+// FunctionOf returns the file and name of the code that [Heap.CodeIn] finds.
 func (h *Heap) FunctionOf(o Object) (file, name string) {
 	code := h.CodeIn(o)
 	if code == 0 {
