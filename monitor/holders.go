@@ -18,7 +18,8 @@ const (
 	firstRest, longestRest = time.Second, 24 * time.Hour
 	// Searches are also spaced by a multiple of the time that they take.
 	urgentRest, routineRest = 2, 10
-	eagerFollowUps          = 3
+	// So many follow one another closely while a holder is lacking.
+	eagerFollowUps = 3
 	// After so long with enough room, a lack of it is news again.
 	relief = 10 * time.Minute
 	// lastSearchTime is how long a detach waits for one.

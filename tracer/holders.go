@@ -1,22 +1,17 @@
 package tracer
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"path"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/prometheus/procfs"
 
 	"github.com/memphase/memphase/record"
-	"github.com/memphase/memphase/tracer/internal/books"
-	"github.com/memphase/memphase/tracer/internal/bpf"
 	"github.com/memphase/memphase/tracer/internal/cgroup"
 	"github.com/memphase/memphase/tracer/internal/holders"
 )
@@ -167,128 +162,4 @@ func runtimeOf(pid int, lib *library) (uint64, error) {
 		}
 	}
 	return 0, os.ErrProcessDone
-}
-
-// liveBlocks lists a process's tensors and samples, and what its books hold. One that is missed has no holder.
-func (t *Tracer) liveBlocks(p *process, visit func(holders.Block)) {
-	_ = t.catchUp() // Drain reports a reader that has stopped.
-	stacks := make(map[uint32]*record.Stack)
-	add := func(key bpf.KernelBlockKey, stack uint32, block holders.Block) {
-		if key.Process != p.id() {
-			return
-		}
-		if _, ok := stacks[stack]; !ok {
-			stacks[stack] = t.lockedStack(p, stack)
-		}
-		block.Address, block.Origin = key.Address, record.Origin{Pool: poolOf(key.Pool), Stack: stacks[stack]}
-		visit(block)
-	}
-	_ = eachEntry(t.kernel.Blocks.BatchLookup, func(key bpf.KernelBlockKey, b bpf.KernelBlock) {
-		add(key, b.Stack, holders.Block{Bytes: b.Size, Count: 1, Born: b.Interval})
-	})
-	_ = eachEntry(t.kernel.Samples.BatchLookup, func(key bpf.KernelBlockKey, s bpf.KernelSample) {
-		add(key, s.Stack, holders.Block{Bytes: s.Size, Count: int32(s.Count)})
-	})
-
-	t.mu.Lock()
-	booked := p.account.Blocks()
-	t.mu.Unlock()
-	for _, b := range booked {
-		visit(bookedBlock(b))
-	}
-}
-
-func bookedBlock(b books.Block) holders.Block {
-	return holders.Block{Address: b.Start, Reach: b.Size, Origin: b.Origin, Bytes: int64(b.Size), Count: 1, Born: b.Interval}
-}
-
-func (t *Tracer) blockAt(p *process, address uint64, pool record.Pool) (holders.Block, bool) {
-	if !pool.Layer.IsTensors() {
-		_ = t.catchUp() // Drain reports a reader that has stopped.
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		b, ok := p.account.MappingAt(address)
-		return bookedBlock(b), ok
-	}
-	key := bpf.KernelBlockKey{Address: address, Process: p.id(), Pool: bpf.HostPool}
-	if pool.Layer == record.CUDATensor {
-		key.Pool = uint32(pool.Device)
-	}
-	var b bpf.KernelBlock
-	if t.kernel.Blocks.Lookup(key, &b) != nil {
-		return holders.Block{}, false
-	}
-	origin := record.Origin{Pool: poolOf(key.Pool), Stack: t.lockedStack(p, b.Stack)}
-	return holders.Block{Address: address, Origin: origin, Bytes: b.Size, Count: 1, Born: b.Interval}, true
-}
-
-func (t *Tracer) lockedStack(p *process, id uint32) *record.Stack {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.stack(p, id)
-}
-
-func (t *Tracer) dates(p *process, first, last uint32) (time.Time, time.Time) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	_, firstBy := p.calendar.bounds(first, monotonic())
-	lastAfter, _ := p.calendar.bounds(last, 0)
-	return t.wallTime(firstBy), t.wallTime(lastAfter)
-}
-
-// A Subject is a Python process that can be searched without being traced.
-type Subject struct {
-	PID          int
-	Name, Python string
-	lib          *library
-}
-
-// NewSubject returns the reason why a process cannot be searched, if there is one.
-func NewSubject(pid int) (*Subject, error) {
-	pid, err := Resolve(pid)
-	if err != nil {
-		return nil, err
-	}
-	lib, err := findInterpreter(pid)
-	switch {
-	case errors.Is(err, os.ErrPermission):
-		return nil, fmt.Errorf("process %d may not be read: run memphase with sudo", pid)
-	case err != nil:
-		return nil, fmt.Errorf("process %d cannot be searched: %w", pid, err)
-	case lib == nil:
-		return nil, fmt.Errorf("process %d (%s) does not run Python: name one that does, such as a child of the launcher", pid, Name(pid))
-	}
-	return &Subject{pid, Name(pid), lib.python.Version, lib}, nil
-}
-
-// findInterpreter returns a library whose file is closed, or nil.
-func findInterpreter(pid int) (*library, error) {
-	proc, err := procfs.NewProc(pid)
-	if err != nil {
-		return nil, err
-	}
-	mappings, err := proc.ProcMaps()
-	if err != nil {
-		return nil, err
-	}
-	executable, _ := proc.Executable() // A process that has none has no mappings either.
-	for _, m := range mappings {
-		name := path.Base(m.Pathname)
-		if !m.Perms.Execute || m.Pathname != executable && !strings.HasPrefix(name, "libpython") {
-			continue
-		}
-		lib, err := readLibrary(pid, m, name)
-		if err != nil {
-			return nil, err
-		}
-		if lib.id, err = (fileID{m.Dev, m.Inode}), cmp.Or(lib.file.Close(), lib.pythonErr); err != nil || lib.python != nil {
-			return lib, err
-		}
-	}
-	return nil, nil
-}
-
-// Search finds the holders of the process's tensors and arrays. isOwn is as in [Options].
-func (s *Subject) Search(ctx context.Context, isOwn func(file string) bool) record.Search {
-	return search(ctx, s.lib, holders.Target{PID: s.PID, Late: true, Thorough: true, IsOwn: isOwn})
 }

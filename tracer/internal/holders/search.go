@@ -25,7 +25,8 @@ const (
 	MinMemory = 16 << 20
 
 	firstWalkTime, allTime = 6 * time.Second, 15 * time.Second
-	quickNodes             = 100_000
+	// A quick search that meets more objects than this might as well be thorough.
+	quickNodes = 100_000
 	// Later walks go on while blocks are left, for some time.
 	maxWalks                      = 6
 	secondWalkTime, moreWalksTime = 2 * time.Second, 250 * time.Millisecond
@@ -43,7 +44,7 @@ type Target struct {
 	Late bool
 	// Blocks lists what is live now. It is called before the search and after.
 	Blocks func(visit func(Block))
-	// BlockAt returns one block: a tensor if the pool is of those. It is nil if the process is not traced, as Blocks and Dates are.
+	// BlockAt returns one of them. Like Blocks and Dates, it is nil if the process is not traced.
 	BlockAt func(address uint64, pool record.Pool) (Block, bool)
 	// Dates bounds two births, as in [record.Share].
 	Dates func(first, last uint32) (time.Time, time.Time)
@@ -66,11 +67,11 @@ type search struct {
 	imported   map[uint64]bool
 	ownModules map[string]bool
 
-	findings
+	attempt
 }
 
-// findings start anew if a quick search gives way to a thorough one.
-type findings struct {
+// An attempt starts anew if a quick search gives way to a thorough one.
+type attempt struct {
 	blocks  *blocks
 	roles   map[blockID]record.Role
 	weighed map[uint32]record.Hoard
@@ -81,11 +82,6 @@ type findings struct {
 	renewed map[renewal]*record.Holding
 	// holders has one of each.
 	holders map[string]*record.Holder
-}
-
-type vote struct {
-	block blockID
-	route uint32
 }
 
 // Search reads a process, and neither stops it nor writes to it.
@@ -142,7 +138,7 @@ func (s *search) explains(result *record.Search) bool {
 // run lets the first walk have some nodes, out of the capacity for all.
 func (s *search) run(nodes, capacity int) (result record.Search, err error) {
 	listed := time.Now()
-	s.findings = findings{
+	s.attempt = attempt{
 		blocks: newBlocks(s.Blocks, capacity/8), roles: make(map[blockID]record.Role), votes: make(map[vote]bool),
 		confirmed: make(map[blockID]*record.Holder), holders: make(map[string]*record.Holder), renewed: make(map[renewal]*record.Holding),
 	}
@@ -191,82 +187,6 @@ func (s *search) run(nodes, capacity int) (result record.Search, err error) {
 	result = record.Search{Time: listed, Thorough: s.Thorough, Objects: first.objects, Holdings: s.holdings(), Hoards: s.hoards()}
 	result.Note = s.shortfall(first)
 	return result, nil
-}
-
-func (s *search) undecided() bool {
-	return len(s.confirmed) < len(s.blocks.all) || len(s.renewed) > 0
-}
-
-func (s *search) walkAgain(first *walk, rings []ring, capacity int) error {
-	deadline, _ := s.ctx.Deadline()
-	w, err := s.newWalk(first, max(capacity/4, capacity-len(first.nodes)), deadline)
-	if err != nil {
-		return err
-	}
-	defer w.close()
-	if err := s.heap.Remap(); err != nil {
-		return err
-	}
-	w.seedVariables()
-	w.run()
-	for i := range first.nodes {
-		if n := &first.nodes[i]; n.parent == none && n.flags&(leads|wanted) != 0 && first.roots[n.name].kind == stray {
-			w.seedStray(first.object(index(i)))
-		}
-	}
-	w.run()
-	w.seedCycles(rings)
-	w.run()
-	w.confirm()
-	w.confirmRenewals()
-	return nil
-}
-
-// confirm names the paths that an earlier walk has found too.
-func (w *walk) confirm() {
-	type key struct {
-		route uint32
-		role  record.Role
-	}
-	// The node that was reached first has the shortest way back to its root.
-	nearest := make(map[key]index)
-	var agreed []blockID
-	for id, i := range w.ties {
-		v := vote{id, w.nodes[i].route}
-		if w.confirmed[id] == nil && w.votes[v] {
-			k := key{v.route, w.roleOf(id)}
-			if other, ok := nearest[k]; !ok || i < other {
-				nearest[k] = i
-			}
-			agreed = append(agreed, id)
-		} else if w.confirmed[id] == nil {
-			w.votes[v] = true
-		}
-	}
-	named := make(map[key]*record.Holder)
-	for k, i := range nearest {
-		if h, ok := w.holderOf(i, k.role); ok && w.ctx.Err() == nil {
-			if w.holders[h.Key()] == nil {
-				w.holders[h.Key()] = &h
-			}
-			named[k] = w.holders[h.Key()]
-		}
-	}
-	for _, id := range agreed {
-		if h := named[key{w.nodes[w.ties[id]].route, w.roleOf(id)}]; h != nil {
-			w.confirmed[id] = h
-		}
-	}
-
-	for i := range w.nodes {
-		n := &w.nodes[i]
-		if hoard, ok := w.weighed[n.route]; ok && hoard.Kind == "" && n.kind == w.guide.nodes[w.guide.tallies[n.route].example].kind {
-			if h, ok := w.holderOf(index(i), record.OtherRole); ok {
-				hoard.Holder = h
-				w.weighed[n.route] = hoard
-			}
-		}
-	}
 }
 
 func (s *search) shortfall(first *walk) string {
