@@ -53,12 +53,18 @@ func (p *Process) doubtsFrom(f *Finding, s *record.Search) int {
 	}
 	keepers, _, _ := p.keepersOf(f, s, true)
 	switch {
-	case s.Note != "" || !s.Thorough || named > all/2 || 2*all < p.leakedBy(f, s) || p.Timeline.StepAt(s.Time) > p.Timeline.Count && p.Ending != "":
+	case s.Note != "" || !s.Thorough || named > all/2 || 2*all < p.leakedBy(f, s) || p.metExit(s):
 		return 0
 	case len(keepers) == 0:
 		return 1
 	}
 	return 2
+}
+
+// metExit reports whether a search ran past the job's last step, after which it lets go of what it had.
+func (p *Process) metExit(s *record.Search) bool {
+	_, end := p.steady()
+	return p.Ending == record.Exited && s.Time.Add(s.Took).After(end)
 }
 
 func (p *Process) leakedBy(f *Finding, s *record.Search) int64 {
@@ -67,10 +73,10 @@ func (p *Process) leakedBy(f *Finding, s *record.Search) int64 {
 
 func (p *Process) whyUnknown(f *Finding) string {
 	last := &p.Searches[len(p.Searches)-1]
-	for i, s := range slices.Backward(p.Searches) {
+	for _, s := range slices.Backward(p.Searches) {
 		// Before that, the leak was too small to be told from a step's own memory.
 		switch early := p.Timeline.StepAt(s.Time) <= f.FirstStep+minRises; {
-		case s.Failure == record.EndedFirst && i > 0 || early:
+		case early || s.Failure == record.EndedFirst || p.metExit(&s):
 		case s.Failure != "" || s.Note != "":
 			return cmp.Or(s.Failure, s.Note)
 		case !s.Thorough:
@@ -83,7 +89,7 @@ func (p *Process) whyUnknown(f *Finding) string {
 		}
 	}
 	switch {
-	case last.Failure != "":
+	case last.Failure != "" && !p.metExit(last):
 		return last.Failure
 	case p.Ending == "":
 		return "the search has yet to end"

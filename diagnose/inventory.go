@@ -141,12 +141,11 @@ func (p *Process) Inventory() *Inventory {
 	if p.concluded != nil {
 		return p.concluded.Inventory
 	}
-	// After its loop, a job lets go of what it had.
-	_, end := p.steady()
-	inLoop := slices.DeleteFunc(slices.Clone(p.Searches), func(s record.Search) bool {
-		return p.Ending != "" && p.Ending != record.Detached && s.Time.After(end)
-	})
-	inv := TakeInventory(inLoop)
+	inv := TakeInventory(slices.DeleteFunc(slices.Clone(p.Searches), func(s record.Search) bool { return p.metExit(&s) }))
+	if inv == nil {
+		// A job that fails in its first steps has had only the search for lack of room.
+		inv = TakeInventory(p.Searches)
+	}
 	if inv != nil {
 		inv.Step = p.stepOf(inv.Time)
 	}

@@ -155,7 +155,7 @@ func (k *keeper) describe(earlier *keeper, pace func(entries int64) string) stri
 	var text string
 	switch {
 	case k.Kind == record.ByUnknown:
-		return "unknown: no Python object that could be read, so probably native code"
+		return "unknown: native code, or an object that was not found"
 	case k.Kind == record.ByCycle:
 		return fmt.Sprintf("nothing reachable: a cycle %s, waiting for the collector", strings.Join(slices.Concat(k.Cycle, k.Cycle[:min(1, len(k.Cycle))]), " -> "))
 	case k.vague:

@@ -34,8 +34,12 @@ const (
 // A holderWatch says when to search a process for what holds its memory.
 type holderWatch struct {
 	off bool
-	// asked is set while a search waits or runs.
-	asked bool
+	// asked is set while a search waits or runs, and urgent if that is.
+	asked, urgent bool
+	// deepen is set if a quick search has left tensors unexplained: more than the
+	// last thorough one, which left unexplained.
+	deepen      bool
+	unexplained int64
 	// askedAt and took are those of the last search.
 	askedAt time.Time
 	took    time.Duration
@@ -55,8 +59,28 @@ type holderWatch struct {
 func (p *process) takeSearches(update *record.Update) {
 	p.AddSearches(update.Searches...)
 	for _, s := range update.Searches {
-		p.holders.asked, p.holders.took = false, s.Took
+		w := &p.holders
+		w.asked, w.took = false, s.Took
+		unknown, matters := unexplained(&s)
+		if w.deepen = !s.Thorough && matters && unknown > w.unexplained; s.Thorough {
+			w.unexplained = unknown
+		}
 	}
+}
+
+// unexplained returns the bytes of the tensors that have no holder, and whether they are more than a few.
+func unexplained(s *record.Search) (bytes int64, matters bool) {
+	const fewBlocks, littleShare = 3, 100
+	var all, blocks int64
+	for _, h := range s.Holdings {
+		if !h.Pool.Layer.IsTensors() {
+			continue
+		}
+		if all += h.Bytes; h.Kind == record.ByUnknown {
+			bytes, blocks = bytes+h.Bytes, blocks+h.Blocks
+		}
+	}
+	return bytes, blocks >= fewBlocks || littleShare*bytes > all
 }
 
 // missLastSearch has the record say that a finding came too late for any.
@@ -75,16 +99,20 @@ func (p *process) missLastSearch(update *record.Update) {
 
 // rested reports whether another search may be asked for.
 func (w *holderWatch) rested(factor time.Duration) bool {
-	return !w.off && !w.asked && time.Since(w.askedAt) >= factor*w.took
+	return !w.asked && time.Since(w.askedAt) >= factor*w.took
 }
 
+// canHurry reports whether an urgent search may be asked for, if need be in the place of another.
+func (w *holderWatch) canHurry() bool { return !w.asked || !w.urgent }
+
 func (p *process) ask(t *tracer.Tracer, query tracer.Query) {
-	p.holders.asked, p.holders.askedAt = t.SearchHolders(p.ID, query), time.Now()
+	w := &p.holders
+	w.asked, w.askedAt, w.urgent, w.deepen = t.SearchHolders(p.ID, query), time.Now(), query.Urgent, false
 }
 
 func (p *process) watchHolders(t *tracer.Tracer) {
 	w, steps := &p.holders, p.Timeline
-	if p.Ending != "" || p.Python == "" || !w.rested(0) {
+	if p.Ending != "" || p.Python == "" || w.off || !w.canHurry() {
 		return
 	}
 	isNew := func(f diagnose.Finding) bool {
@@ -111,6 +139,8 @@ func (p *process) watchHolders(t *tracer.Tracer) {
 		// Small objects take two searches that are alike, and garbage is a likely answer.
 		w.thorough = w.thorough || slices.ContainsFunc(p.findings, func(f diagnose.Finding) bool { return f.Pool.Layer == record.Python })
 		p.ask(t, tracer.Query{Urgent: true, Thorough: w.thorough})
+	case w.deepen:
+		p.ask(t, tracer.Query{Urgent: lacking, Thorough: true})
 	case p.findings != nil && time.Since(w.askedAt) >= w.rest && w.rested(followUpRest):
 		w.followUps++
 		if w.rest = min(2*w.rest, longestRest); !lacking {
@@ -145,7 +175,7 @@ func (s *session) searchCramped(reports []*diagnose.Report) {
 			if time.Since(w.crampedAt) > relief {
 				w.room = math.MaxInt64
 			}
-			if w.crampedAt = time.Now(); room < w.room/2 && w.rested(urgentRest) && !p.Minor() {
+			if w.crampedAt = time.Now(); room < w.room/2 && w.canHurry() && !p.Minor() {
 				w.room = room
 				p.ask(s.tracer, tracer.Query{Urgent: true})
 			}

@@ -18,15 +18,14 @@ import (
 
 // A Query asks what keeps the memory of a process alive.
 type Query struct {
-	// Urgent ones go first.
+	// Urgent ones go first, and cut short a search that is not.
 	Urgent bool
-	// Thorough is as in [record.Search], and takes seconds. A search becomes so by
-	// itself if there are tensors that it cannot explain otherwise.
+	// Thorough is as in [record.Search], and takes seconds.
 	Thorough bool
 }
 
 // SearchHolders reports whether a process can be searched. If so, one of its next
-// updates has the result, unless it ends first.
+// updates has the result, unless it ends first. A later query replaces one that is unanswered.
 func (t *Tracer) SearchHolders(id record.ProcessID, query Query) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -34,7 +33,9 @@ func (t *Tracer) SearchHolders(id record.ProcessID, query Query) bool {
 	if p == nil || p.Ending != "" || p.python == nil {
 		return false
 	}
-	p.query = &query
+	if p.query = &query; query.Urgent && t.yieldSearch != nil {
+		t.yieldSearch()
+	}
 	select {
 	case t.searchWanted <- struct{}{}:
 	default:
@@ -50,43 +51,50 @@ func (t *Tracer) searchInTurn() {
 		cancel()
 	}()
 	for ctx.Err() == nil {
-		p, lib, query := t.nextSearch()
-		if p == nil {
+		if !t.searchNext(ctx) {
 			select {
 			case <-t.searchWanted:
 			case <-ctx.Done():
 			}
-			continue
 		}
-		result := search(ctx, lib, holders.Target{
-			PID: p.PID, Late: p.Late || p.forked, IsOwn: t.isOwn, Thorough: query.Thorough,
-			Blocks:  func(visit func(holders.Block)) { t.liveBlocks(p, visit) },
-			BlockAt: func(address uint64, pool record.Pool) (holders.Block, bool) { return t.blockAt(p, address, pool) },
-			Dates:   func(first, last uint32) (time.Time, time.Time) { return t.dates(p, first, last) },
-		})
-		result.Time = t.wallTime(monotonic()).Add(-time.Since(result.Time))
-
-		t.mu.Lock()
-		if p.Ending == "" {
-			p.searches = append(p.searches, result)
-		}
-		t.mu.Unlock()
 	}
 }
 
-func (t *Tracer) nextSearch() (next *process, lib *library, query *Query) {
+// searchNext reports whether any process was waiting.
+func (t *Tracer) searchNext(ctx context.Context) bool {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, p := range t.sortedProcesses() {
-		if p.Ending == "" && p.query != nil && (next == nil || p.query.Urgent && !next.query.Urgent) {
-			next = p
+	var p *process
+	for _, other := range t.sortedProcesses() {
+		if other.Ending == "" && other.query != nil && (p == nil || other.query.Urgent && !p.query.Urgent) {
+			p = other
 		}
 	}
-	if next == nil {
-		return nil, nil, nil
+	if p == nil {
+		return false
 	}
-	query, next.query = next.query, nil
-	return next, interpreterAmong(next.libraries), query
+	query, lib := p.query, interpreterAmong(p.libraries)
+	if !query.Urgent {
+		t.yieldSearch = cancel
+	}
+
+	t.mu.Unlock()
+	result := search(ctx, lib, holders.Target{
+		PID: p.PID, Late: p.Late || p.forked, IsOwn: t.isOwn, Thorough: query.Thorough,
+		Blocks:  func(visit func(holders.Block)) { t.liveBlocks(p, visit) },
+		BlockAt: func(address uint64, pool record.Pool) (holders.Block, bool) { return t.blockAt(p, address, pool) },
+		Dates:   func(first, last uint32) (time.Time, time.Time) { return t.dates(p, first, last) },
+	})
+	result.Time = t.wallTime(monotonic()).Add(-time.Since(result.Time))
+	t.mu.Lock()
+
+	// One that was cut short keeps its place.
+	if t.yieldSearch = nil; ctx.Err() == nil && p.query == query && p.Ending == "" {
+		p.query, p.searches = nil, append(p.searches, result)
+	}
+	return true
 }
 
 func interpreterAmong(libs []*library) *library {

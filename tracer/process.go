@@ -63,7 +63,7 @@ type process struct {
 	readings    []record.Reading
 	sharedFiles []record.SharedFile
 	searches    []record.Search
-	// query is nil unless one waits.
+	// query is nil unless one waits or runs.
 	query  *Query
 	census censusState
 	gpus   gpuState

@@ -89,6 +89,8 @@ type Tracer struct {
 	sweptAt   time.Time
 	tidiedAt  time.Time
 	drains    uint32
+	// yieldSearch is set while a search runs that is not urgent.
+	yieldSearch func()
 	// lightByDefault is [Selector.All].
 	lightByDefault      bool
 	newcomersOverflowed bool

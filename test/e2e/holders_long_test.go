@@ -13,7 +13,7 @@ import (
 	"github.com/memphase/memphase/internal/testenv"
 )
 
-// Each run attaches to a busy job, and stops at once when a holder has been announced.
+// Each run attaches to a busy job, and stops soon after the holder that takes longest has been announced.
 func TestNoWrongHolderInManyRuns(t *testing.T) {
 	const jobs, runsEach = 10, 10
 	testenv.NeedRoot(t)
@@ -27,7 +27,7 @@ func TestNoWrongHolderInManyRuns(t *testing.T) {
 			for run := range runsEach {
 				recording := filepath.Join(t.TempDir(), "job.db")
 				tracer := attach(t, job, recording)
-				tracer.awaitOutput(" is held by ")
+				tracer.awaitOutput(" is held by nothing reachable")
 				time.Sleep(time.Duration(run) * 100 * time.Millisecond)
 				tracer.signal(os.Interrupt)
 				tracer.wantStatus(0)

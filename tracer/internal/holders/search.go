@@ -51,7 +51,7 @@ type Target struct {
 	// IsOwn tells the user's files from those of libraries.
 	IsOwn func(file string) bool
 	// Thorough has it go through libraries' globals and the collector's objects, which
-	// are most. Otherwise that is done only if there are tensors that the rest does not hold.
+	// are most. Otherwise that is done only if the rest is large as well.
 	Thorough bool
 	// Memory is how many bytes the search may take.
 	Memory int
@@ -110,29 +110,12 @@ func Search(ctx context.Context, target Target) (_ record.Search, err error) {
 	capacity := (target.Memory - cache) / nodeBytes
 	s.findModules()
 	if !s.Thorough {
-		if result, err := s.run(min(quickNodes, capacity), capacity); err != nil || result.Note == "" && s.explains(&result) {
+		if result, err := s.run(min(quickNodes, capacity), capacity); err != nil || result.Note == "" {
 			return result, err
 		}
 		s.Thorough = true
 	}
 	return s.run(capacity, capacity)
-}
-
-// explains reports whether the tensors that have no holder are few.
-func (s *search) explains(result *record.Search) bool {
-	const fewBlocks, littleShare = 3, 100
-	var all, unknown int64
-	for _, h := range result.Holdings {
-		if !h.Pool.Layer.IsTensors() {
-			continue
-		}
-		if all += h.Bytes; h.Kind == record.ByUnknown {
-			if unknown += h.Bytes; h.Blocks >= fewBlocks {
-				return false
-			}
-		}
-	}
-	return littleShare*unknown <= all
 }
 
 // run lets the first walk have some nodes, out of the capacity for all.

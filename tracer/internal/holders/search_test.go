@@ -171,8 +171,6 @@ func TestTensorForms(t *testing.T) {
 	for name, torch := range map[string]func(testing.TB) testenv.Torch{"cpu": testenv.TorchCPU, "CUDA": testenv.TorchCUDA} {
 		t.Run(name, func(t *testing.T) {
 			s := start(t, torch(t), "tensors.py")
-			// The cycles make it thorough.
-			s.target.Thorough = false
 			result := s.search(t)
 			if unknown := checkForms(t, s, result, tensorForms); unknown != nil || result.Note != "" {
 				t.Errorf("no holder was found for %q; %s", unknown, result.Note)
