@@ -38,8 +38,9 @@ const (
 	frozen = inGraph | garbage | tooDeep
 )
 
-// Pages are read anew this often, until the walk turns out to be a large one.
-const freshFor, freshNodes = 200 * time.Microsecond, 20_000
+// Pages are read anew this often. A large walk does so only for the variables that
+// are near a root or known to be of interest, since each step may replace those.
+const freshFor, freshNodes, freshCost = 200 * time.Microsecond, 20_000, 4
 
 // A walk finds the cheapest path to each object, as Dijkstra's algorithm does.
 type walk struct {
@@ -102,12 +103,13 @@ func (w *walk) run() {
 			delete(w.queue, w.cost)
 			w.sortByPage(batch)
 			for n, i := range batch {
-				if small := len(w.nodes) < freshNodes; small || n%64 == 0 {
+				variable := w.nodes[i].flags&(inContainer|frozen) == 0 && (w.guide != nil || w.cost <= freshCost)
+				if fresh := variable || len(w.nodes) < freshNodes; fresh || n%64 == 0 {
 					now := time.Now()
 					if w.late = now.After(w.deadline) || w.ctx.Err() != nil; w.late || w.overflowed && !w.Thorough && w.guide == nil {
 						return
 					}
-					if small && now.Sub(w.freshAt) > freshFor {
+					if fresh && now.Sub(w.freshAt) > freshFor {
 						w.heap.Forget()
 						w.freshAt = now
 					}
