@@ -18,6 +18,8 @@ const (
 	pageSize = 4096
 	// ways is the number of slots that a page can be in.
 	ways = 4
+	// brkGrowth is how far the heap may grow between two looks at the mappings.
+	brkGrowth = 64 << 20
 )
 
 // Memory reads a process through a cache of pages. Whatever cannot be read is zero.
@@ -105,7 +107,7 @@ func (m *Memory) Remap() error {
 		code[mapping.Pathname] = code[mapping.Pathname] || mapping.Perms.Execute
 	}
 	m.regions = m.regions[:0]
-	for _, mapping := range mappings {
+	for i, mapping := range mappings {
 		name := mapping.Pathname
 		device := strings.HasPrefix(name, "/dev/") && !strings.HasPrefix(name, "/dev/shm/")
 		anonymous := mapping.Inode == 0 || strings.HasPrefix(name, "/anon_hugepage")
@@ -113,6 +115,10 @@ func (m *Memory) Remap() error {
 			continue
 		}
 		r := region{uint64(mapping.StartAddr), uint64(mapping.EndAddr), mapping.Perms.Shared}
+		// The newest objects lie where brk has yet to reach.
+		if name == "[heap]" && i+1 < len(mappings) {
+			r.end = max(r.end, min(r.end+brkGrowth, uint64(mappings[i+1].StartAddr)))
+		}
 		if n := len(m.regions) - 1; n >= 0 && m.regions[n].end >= r.start && m.regions[n].shared == r.shared {
 			m.regions[n].end = max(m.regions[n].end, r.end)
 		} else {
