@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/prometheus/procfs"
 
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/cgroup"
@@ -148,11 +147,7 @@ func runtimeOf(pid int, lib *library) (uint64, error) {
 	if lib == nil || lib.python.Runtime == 0 {
 		return 0, errors.New("this Python does not export _PyRuntime")
 	}
-	proc, err := procfs.NewProc(pid)
-	if err != nil {
-		return 0, err
-	}
-	mappings, err := proc.ProcMaps()
+	mappings, _, err := mappingsOf(pid)
 	if err != nil {
 		return 0, err
 	}

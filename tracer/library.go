@@ -74,15 +74,10 @@ type libraries map[fileID]*library
 // visit every mapping, with its library or nil. The error tells of the files
 // that could not be read.
 func (ls libraries) mappedBy(pid int, visit func(*procfs.ProcMap, *library)) ([]*library, error) {
-	proc, err := procfs.NewProc(pid)
+	mappings, executable, err := mappingsOf(pid)
 	if err != nil {
 		return nil, err
 	}
-	mappings, err := proc.ProcMaps()
-	if err != nil {
-		return nil, err
-	}
-	executable, _ := proc.Executable() // A process that has none has no mappings either.
 
 	var found []*library
 	var errs []error

@@ -54,6 +54,17 @@ func statusOf(pid int) (procfs.ProcStatus, error) {
 	return proc.NewStatus()
 }
 
+// mappingsOf returns the mappings of a process, and the path that its program has among them.
+func mappingsOf(pid int) (mappings []*procfs.ProcMap, executable string, err error) {
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return nil, "", err
+	}
+	mappings, err = proc.ProcMaps()
+	executable, _ = proc.Executable() // A process that has none has no mappings either.
+	return mappings, executable, err
+}
+
 // parentOf returns zero for a process that has ended.
 func parentOf(pid int) int {
 	stat, _ := statOf(pid)

@@ -9,8 +9,6 @@ import (
 	"path"
 	"strings"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/holders"
 )
@@ -42,15 +40,10 @@ func NewSubject(pid int) (*Subject, error) {
 
 // findInterpreter returns a library whose file is closed, or nil.
 func findInterpreter(pid int) (*library, error) {
-	proc, err := procfs.NewProc(pid)
+	mappings, executable, err := mappingsOf(pid)
 	if err != nil {
 		return nil, err
 	}
-	mappings, err := proc.ProcMaps()
-	if err != nil {
-		return nil, err
-	}
-	executable, _ := proc.Executable() // A process that has none has no mappings either.
 	for _, m := range mappings {
 		name := path.Base(m.Pathname)
 		if !m.Perms.Execute || m.Pathname != executable && !strings.HasPrefix(name, "libpython") {

@@ -42,7 +42,7 @@ type blocks struct {
 	fits map[blockID]bool
 	// newborn has those that seemed to be from before the attach, until the kernel was asked again.
 	newborn map[blockID]bool
-	// misread is set if most do not, though their blocks have not changed.
+	// misread is set if most tensors do not fit, though their blocks have not changed.
 	misread bool
 }
 
