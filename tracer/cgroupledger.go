@@ -43,6 +43,7 @@ func (t *Tracer) reconcile(group cgroup.Group, members []*process, holdsSelf boo
 	for i, p := range members {
 		if status, err := statusOf(p.PID); err == nil {
 			since[i] = int64(status.RssAnon) - p.census.anon
+			shared = max(0, shared+int64(status.RssShmem)-p.census.shmem)
 		}
 	}
 	usage, err := group.Read()
