@@ -41,9 +41,9 @@ type censusState struct {
 	// group is where the process or its parent was last seen, or nil.
 	group *cgroup.Group
 	// unexplained is from the last census that was steady, and the rest from the last.
-	unexplained               int64
-	anon, proportional, shmem int64
-	files                     []resident.SharedFile
+	unexplained        int64
+	anon, proportional int64
+	files              []resident.SharedFile
 }
 
 func (t *Tracer) takeCensuses() {
@@ -145,8 +145,7 @@ func (t *Tracer) takeCensus(p *process) {
 		return
 	}
 	s := &p.census
-	s.takenAt, s.files = t.wallTime(census.at), census.SharedFiles
-	s.anon, s.proportional, s.shmem = census.Anon, census.ProportionalAnon, census.Shmem
+	s.takenAt, s.anon, s.proportional, s.files = t.wallTime(census.at), census.Anon, census.ProportionalAnon, census.SharedFiles
 	if !census.Unsteady {
 		s.unexplained = census.unexplained()
 	}

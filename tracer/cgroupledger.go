@@ -9,6 +9,7 @@ import (
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/books"
 	"github.com/memphase/memphase/tracer/internal/cgroup"
+	"github.com/memphase/memphase/tracer/internal/resident"
 )
 
 // readCgroups reconciles the cgroups of some processes, whose censuses are fresh.
@@ -43,7 +44,6 @@ func (t *Tracer) reconcile(group cgroup.Group, members []*process, holdsSelf boo
 	for i, p := range members {
 		if status, err := statusOf(p.PID); err == nil {
 			since[i] = int64(status.RssAnon) - p.census.anon
-			shared = max(0, shared+int64(status.RssShmem)-p.census.shmem)
 		}
 	}
 	usage, err := group.Read()
@@ -97,7 +97,7 @@ func availableMemory() (bytes int64, known bool) {
 func (t *Tracer) sharedMemory(processes []*process) (sum int64) {
 	counted := make(map[books.Inode]bool)
 	for _, p := range processes {
-		for _, f := range p.census.files {
+		for _, f := range p.sharedFilesNow() {
 			if inode := (books.Inode{Filesystem: f.Device, Number: f.Inode}); !counted[inode] {
 				sum, counted[inode] = sum+f.Allocated, true
 			}
@@ -114,4 +114,15 @@ func (t *Tracer) sharedMemory(processes []*process) (sum int64) {
 		}
 	}
 	return sum
+}
+
+// sharedFilesNow looks again, as a census lists the mappings before it walks the heap.
+func (p *process) sharedFilesNow() []resident.SharedFile {
+	if target, err := resident.Open(p.PID); err == nil {
+		defer target.Close()
+		if files, err := target.SharedFiles(); err == nil {
+			return files
+		}
+	}
+	return p.census.files
 }

@@ -37,6 +37,20 @@ func keyOf(device uint32, inode uint64, name string) fileKey {
 	return fileKey{device, inode, strings.HasPrefix(name, "/SYSV")}
 }
 
+// SharedFiles returns those of [Census] alone, in much less time.
+func (p *Process) SharedFiles() ([]SharedFile, error) {
+	mounts, err := p.readMounts()
+	if err != nil {
+		return nil, err
+	}
+	var mappings []mapping
+	if err := p.eachMapping(func(m mapping) bool { mappings = append(mappings, m); return true }); err != nil {
+		return nil, err
+	}
+	files, _, err := p.sharedFiles(mappings, mounts)
+	return files, cmp.Or(p.check(), err)
+}
+
 // sharedFiles also returns the number of open descriptors.
 func (p *Process) sharedFiles(mappings []mapping, mounts *mounts) ([]SharedFile, int, error) {
 	dir, err := p.open("fd")
