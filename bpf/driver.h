@@ -2,8 +2,12 @@
  * whose arguments user space makes sense of. */
 #pragma once
 
+#include "change.h"
 #include "native.h"
 #include "segment.h"
+
+/* The driver and the runtime have the same number for it. */
+#define CUDA_OUT_OF_MEMORY 2
 
 INLINE bool releases(u64 cookie)
 {
@@ -27,13 +31,13 @@ INLINE struct driver_event *begin_driver_event(struct current *cur, enum event_k
 INLINE void on_release(struct current *cur, enum hook hook, u64 address, u64 size)
 {
 	bool busy = false;
-	observe(cur, FREE);
+	u32 stack = observe(cur, FREE);
 	if (hook != HOOK_RELEASE) {
 		busy = forget_segments(cur, address, hook == HOOK_DEVICE_UNMAP ? size : 1);
 		/* Have PyTorch's next report sent, to confirm what it still holds. */
 		__builtin_memset(cur->process->reserved, 0xff, sizeof(cur->process->reserved));
 	}
-	struct driver_event *event = begin_driver_event(cur, EVENT_DRIVER_RELEASE, 0);
+	struct driver_event *event = begin_driver_event(cur, EVENT_DRIVER_RELEASE, stack);
 	if (!event)
 		return;
 	event->busy = busy;
@@ -79,6 +83,8 @@ INLINE void on_driver_return(struct current *cur, u32 error)
 		return;
 	event->duration = duration;
 	event->error = error;
+	if (error == CUDA_OUT_OF_MEMORY)
+		event->era = end_era();
 	if (!error && !releases(hook) && hook != HOOK_DEVICE_MAP) {
 		event->results[0] = user_word(args[0]);
 		event->results[1] = user_word(args[1]);

@@ -38,8 +38,10 @@ enum {
 };
 enum {
 	E2BIG = 7,
+	ENOMEM = 12,
 	EEXIST = 17,
-	EINVAL = 22
+	EINVAL = 22,
+	ENOSPC = 28
 };
 
 #define HELPER(number, result, name, ...) static result (*const name)(__VA_ARGS__) = (void *)number
@@ -79,6 +81,8 @@ enum {
 	})
 
 #define FIELD_EXISTS(field) __builtin_preserve_field_info(field, 2)
+#define ENUMERATOR_EXISTS(type, name) __builtin_preserve_enum_value(*(type *)name, 0)
+#define ENUMERATOR(type, name) __builtin_preserve_enum_value(*(type *)name, 1)
 
 /* Reads a word of the current process. Yields 0 if the address is bad. */
 INLINE u64 user_word(u64 address)

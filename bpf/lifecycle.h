@@ -46,7 +46,7 @@ INLINE u32 add_process(struct process *parent, enum event_kind kind, struct task
 
 INLINE void on_fork(struct task_struct *task, struct task_struct *child)
 {
-	struct process *parent = child->tgid == task->tgid ? NULL : find_process(task);
+	struct process *parent = find_process(task);
 	if (!parent)
 		return;
 	u32 id = add_process(parent, (u64)child->mm == (u64)task->mm ? EVENT_VFORK : EVENT_FORK,

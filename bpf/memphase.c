@@ -28,6 +28,11 @@ int function_entry(struct pt_regs *regs)
 	case HOOK_CUDA_USAGE:
 		on_cuda_usage(&cur, regs->di, regs->si, regs->dx, regs->cx, regs->r8);
 		break;
+	case HOOK_CUDA_FAILURE:
+		/* c10::reportOutOfMemoryToProfiler(size, allocated, reserved, device) */
+		if ((u8)regs->cx == C10_CUDA)
+			on_failure(&cur, FAILED_TENSOR, regs->di, (u8)(regs->cx >> 8));
+		break;
 	case HOOK_CPU_NEW:
 		on_cpu_new(&cur, regs->si, regs->dx);
 		break;
@@ -151,8 +156,12 @@ int syscall_exit(u64 *args)
 		on_memory_call(&cur, regs, result);
 	else if (kind == MARK)
 		on_mark(&cur, regs->si, regs->di);
+	else if (kind == FAILURE)
+		on_failed_call(&cur, regs);
 	else if (kind == HEAP)
-		observe(&cur, MARKER);
+		on_break(&cur, result);
+	else if (kind == ARENA)
+		on_writable(&cur, regs->di, regs->si);
 	else if (kind == WAIT)
 		observe_waking(&cur, WAKING, 3 * MILLISECOND);
 	else
@@ -174,7 +183,11 @@ int timer_tick(void *ctx)
 SEC("tp_btf/sched_process_fork")
 int process_fork(u64 *args)
 {
-	on_fork((struct task_struct *)args[0], (struct task_struct *)args[1]);
+	struct task_struct *task = (void *)args[0], *child = (void *)args[1];
+	if (child->tgid == task->tgid)
+		on_thread_start(child);
+	else
+		on_fork(task, child);
 	return 0;
 }
 
@@ -188,13 +201,42 @@ int process_exec(u64 *args)
 SEC("tp_btf/sched_process_exit")
 int process_exit(u64 *args)
 {
+	on_thread_end((struct task_struct *)args[0]);
 	on_exit((struct task_struct *)args[0]);
+	return 0;
+}
+
+SEC("tp_btf/signal_generate")
+int signal_sent(u64 *args)
+{
+	if ((int)args[0] == SIGKILL || (int)args[0] == SIGBUS)
+		on_deadly_signal(args[0], (struct task_struct *)args[2]);
+	return 0;
+}
+
+/* It follows the OOM killer's SIGKILL, on the same thread. Its arguments differ by kernel. */
+SEC("tp_btf/mark_victim")
+int oom_victim(void *ctx)
+{
+	struct event_header *event = reserve_event(EVENT_OOM_VICTIM, sizeof(*event));
+	if (event)
+		send_now(event);
+	return 0;
+}
+
+/* It is attached only once a fork has been seen to copy much of its parent. */
+SEC("tp_btf/page_fault_user")
+int page_fault(u64 *args)
+{
+	const u64 write_to_present_page = 3;
+	struct current cur;
+	if ((args[2] & write_to_present_page) == write_to_present_page && find_thread(&cur, true))
+		on_page_copied(&cur);
 	return 0;
 }
 
 /* bpf2go can only mirror the types that the object mentions. */
 struct change_key *mirror_change_key;
-struct change *mirror_change;
 struct interval_event *mirror_interval_event;
 struct driver_event *mirror_driver_event;
 struct reserved_event *mirror_reserved_event;
@@ -204,7 +246,9 @@ struct range_event *mirror_range_event;
 struct process_event *mirror_process_event;
 struct memory_event *mirror_memory_event;
 struct file_event *mirror_file_event;
+struct failure_event *mirror_failure_event;
 enum hook mirror_hook;
 enum loss mirror_loss;
+enum failure mirror_failure;
 enum occasion mirror_occasion;
 enum special_stack mirror_special_stack;

@@ -110,6 +110,13 @@ INLINE void recheck_layout(struct thread *thread)
 	}
 }
 
+INLINE bool collector_runs(struct process *process)
+{
+	u32 id = process->id;
+	struct python_layout *layout = bpf_map_lookup_elem(&interpreters, &id);
+	return layout && layout->collecting && (u32)user_word(layout->collecting);
+}
+
 /* Returns the innermost frame of the thread state that was last seen, or zero. */
 INLINE u64 top_frame_of_state(struct thread *thread)
 {

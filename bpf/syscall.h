@@ -3,7 +3,8 @@
  * which takes an ordered table: so each is an event, and user space keeps the books. */
 #pragma once
 
-#include "shm.h"
+#include "clue.h"
+#include "failure.h"
 
 enum syscall {
 	SYS_READ = 0,
@@ -12,6 +13,7 @@ enum syscall {
 	SYS_CLOSE = 3,
 	SYS_POLL = 7,
 	SYS_MMAP = 9,
+	SYS_MPROTECT = 10,
 	SYS_MUNMAP = 11,
 	SYS_BRK = 12,
 	SYS_PWRITE = 18,
@@ -35,6 +37,7 @@ enum syscall {
 };
 
 enum {
+	PROT_WRITE = 2,
 	PROT_EXEC = 4
 };
 enum {
@@ -43,6 +46,7 @@ enum {
 	MAP_ANONYMOUS = 0x20
 };
 enum {
+	MREMAP_MAYMOVE = 1,
 	MREMAP_FIXED = 2,
 	MREMAP_DONTUNMAP = 4
 };
@@ -136,6 +140,7 @@ INLINE void on_munmap(struct current *cur, u64 address, u64 size)
 		return;
 	event->address = address;
 	event->size = size;
+	event->collected = size != CHUNK_SIZE && collector_runs(cur->process);
 	send(event);
 }
 
@@ -160,7 +165,9 @@ INLINE void on_mremap(struct current *cur, struct pt_regs *regs, u64 address)
 enum syscall_kind {
 	IGNORED,
 	MEMORY,
+	FAILURE,
 	HEAP,
+	ARENA,
 	UNLINK,
 	MARK,
 	SLEEP,
@@ -177,15 +184,19 @@ INLINE enum syscall_kind classify(struct pt_regs *regs, long result)
 	case SYS_OPENAT:
 		return regs->dx & O_CREAT && result >= 0 ? MEMORY : IGNORED;
 	case SYS_MMAP:
-	case SYS_MUNMAP:
 	case SYS_MREMAP:
-	case SYS_FTRUNCATE:
+		return result >= 0 ? MEMORY : result == -ENOMEM ? FAILURE : IGNORED;
 	case SYS_FALLOCATE:
-	case SYS_MEMFD_CREATE:
 	case SYS_WRITE:
 	case SYS_PWRITE:
+		return result >= 0 ? MEMORY : result == -ENOSPC ? FAILURE : IGNORED;
+	case SYS_MUNMAP:
+	case SYS_FTRUNCATE:
+	case SYS_MEMFD_CREATE:
 	case SYS_CLOSE:
 		return result >= 0 ? MEMORY : IGNORED;
+	case SYS_MPROTECT:
+		return !result && regs->dx & PROT_WRITE ? ARENA : IGNORED;
 	case SYS_UNLINK:
 	case SYS_UNLINKAT:
 		return UNLINK;
@@ -243,4 +254,27 @@ INLINE void on_memory_call(struct current *cur, struct pt_regs *regs, long resul
 		on_close(cur, regs->di);
 		break;
 	}
+}
+
+INLINE void on_failed_call(struct current *cur, struct pt_regs *regs)
+{
+	bool maps = regs->orig_ax == SYS_MMAP || regs->orig_ax == SYS_MREMAP;
+	u64 wanted = regs->dx;
+	if (regs->orig_ax == SYS_MMAP) {
+		/* Allocators try how much address space they can reserve. */
+		if (!regs->dx || regs->r10 & MAP_FIXED)
+			return;
+		wanted = regs->si;
+	}
+	/* One that may not move fails whenever it has a neighbour. */
+	if (regs->orig_ax == SYS_MREMAP && !(regs->r10 & MREMAP_MAYMOVE))
+		return;
+	if (regs->orig_ax == SYS_FALLOCATE)
+		wanted = regs->r10;
+	if (!maps) {
+		struct file *file = file_of(regs->di);
+		if (!file || !is_shared_memory(file))
+			return;
+	}
+	on_failure(cur, maps ? FAILED_MAPPING : FAILED_SHM, wanted, 0);
 }

@@ -52,8 +52,11 @@ static void tensor_freed(struct current *cur, u32 pool, u64 address, s64 size)
 		bpf_map_delete_elem(&blocks, &key);
 		__sync_fetch_and_add(&process->blocks, -1);
 	}
-	observe_free(cur, block.interval != process->interval);
-	book(process, block.stack, pool, -block.size, -1);
+	bool survivor = block.interval != process->interval;
+	observe_free(cur, survivor);
+	struct change *change = book(process, block.stack, pool, -block.size, -1);
+	if (change && survivor && collector_runs(process))
+		__sync_fetch_and_add(&change->collected, block.size);
 }
 
 /* c10::ProfiledCPUMemoryReporter::New(this, address, size) */

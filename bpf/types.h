@@ -18,6 +18,11 @@
 /* Blocks are counted per pool: one for the tensors of each GPU, then these. */
 #define HOST_POOL MAX_DEVICES
 #define HEAP_POOL (HOST_POOL + 1)
+/* These are no memory of their own; see clue.h. */
+#define EXTENT_POOL (HEAP_POOL + 1)
+#define COPY_POOL (HEAP_POOL + 2)
+#define THREAD_POOL (HEAP_POOL + 3)
+#define POOLS (THREAD_POOL + 1)
 
 /* What a uprobe is on. It is the low byte of the probe's cookie; the rest is
  * for user space. */
@@ -25,6 +30,7 @@ enum hook : u8 {
 	HOOK_NONE,
 	/* PyTorch. */
 	HOOK_CUDA_USAGE,
+	HOOK_CUDA_FAILURE,
 	HOOK_CPU_NEW,
 	HOOK_CPU_DELETE,
 	HOOK_RECORD_ENTER,
@@ -137,7 +143,11 @@ struct process {
 	/* Its entries in the table of live tensors. */
 	s64 blocks;
 	struct spending spent;
-	s64 live[HEAP_POOL + 1];
+	s64 live[POOLS];
+	/* The highest that each of those has ever been, and so has the end of the main heap. */
+	s64 record[POOLS];
+	u64 highest_break;
+	u64 copied_pages;
 	/* What PyTorch last said that it had reserved. */
 	u64 reserved[MAX_DEVICES];
 	struct cache caches[MAX_DEVICES];
@@ -171,6 +181,8 @@ struct python_layout {
 	u8 line_table;
 	/* The return address of the interpreter's call of mmap, once user space has seen it. */
 	u64 chunk_caller;
+	/* Likewise, the address of the flag that is set while the collector runs. */
+	u64 collecting;
 };
 
 struct stack_info {
@@ -188,15 +200,24 @@ struct change_key {
 	u32 interval;
 	u32 stack;
 	u32 pool;
+	/* See end_era. */
+	u32 era;
 };
 
 /* What became of the tensors of one stack during one interval. */
 struct change {
 	s64 allocated;
 	s64 freed;
-	s64 blocks;
+	/* The part of that which Python's collector freed. */
+	s64 collected;
+	s64 born;
+	s64 died;
 	/* The pool's highest level just after one of these allocations. */
 	s64 peak;
+	/* The pool's record before the latest change, and the net sums when that was set. */
+	s64 record;
+	s64 bytes_at_record;
+	s64 blocks_at_record;
 };
 
 struct block_key {
@@ -255,6 +276,9 @@ enum event_kind : u32 {
 	EVENT_DRIVER_RELEASE,
 	EVENT_DRIVER_RETURN,
 	EVENT_RESERVED,
+	/* Running out of memory. */
+	EVENT_FAILURE,
+	EVENT_OOM_VICTIM,
 };
 
 /* Starts every event. */
@@ -384,6 +408,8 @@ struct memory_event {
 	u32 protection;
 	/* Set if a call into CUDA made the mapping. */
 	bool in_driver;
+	/* Set if Python's collector made an EVENT_UNMAP. */
+	bool collected;
 };
 
 struct driver_event {
@@ -395,6 +421,8 @@ struct driver_event {
 	u64 results[3];
 	u64 duration;
 	u32 error;
+	/* The first era after the call, if it ran out of memory. */
+	u32 era;
 	/* The thread's GPU, or -1. */
 	s32 device;
 	/* Set if what is released has live tensors in it. */
@@ -430,4 +458,29 @@ struct file_event {
 	/* The name of the process behind an EVENT_UNLINK. */
 	char program[16];
 	char name[NAME_SIZE];
+};
+
+enum failure : u32 {
+	FAILED_TENSOR,
+	FAILED_MAPPING,
+	FAILED_SHM,
+	/* A SIGBUS, which is what a page gets that finds no room in its tmpfs. */
+	BUS_ERROR,
+	KILLED,
+};
+
+/* For a signal, the header has the process that gets it, and the thread and PID that sent it. */
+struct failure_event {
+	struct event_header header;
+	enum failure failure;
+	/* The first era after it. */
+	u32 era;
+	u64 wanted;
+	u32 device;
+	/* The rest is for KILLED, in pages. Of the victim's cgroups, these are of the
+	 * one with the least room. The limit is zero if none has any. */
+	s64 used;
+	s64 limit;
+	s64 resident_anon;
+	char program[16];
 };

@@ -20,7 +20,7 @@ func (r *Report) Condense() *Report {
 	for _, p := range r.Processes {
 		outline := r.outline(&p)
 		p.concluded = &conclusions{p.Layers(), p.Ledgers(), p.SegmentSites(), p.Inventory()}
-		p.Timeline, p.Readings, p.SharedFiles, p.Searches = outline.Timeline(), Readings{}, nil, nil
+		p.Timeline, p.Readings, p.SharedFiles, p.Searches, p.Snapshots = outline.Timeline(), Readings{}, nil, nil, nil
 		condensed.Processes = append(condensed.Processes, p)
 	}
 	return condensed
@@ -42,9 +42,10 @@ func AnalyzeCondensed(recording *record.Recording, rules *phase.Rules) *Report {
 	report := &Report{Job: recording.Job}
 	for _, history := range recording.Processes {
 		p := newProcess(history, rules)
-		report.Add(*p, p.Leaks())
+		report.Add(*p, p.Findings())
 		p.Timeline.Compact()
 		history.Intervals = nil
 	}
+	report.Conclude()
 	return report.Condense()
 }

@@ -38,6 +38,7 @@ type digestProcess struct {
 	Doubts      []string
 	Outline     phase.Outline
 	Conclusions conclusions
+	Stakes      []Stake
 }
 
 // A digestFile has its stack in a table, for thousands may share one.
@@ -63,7 +64,7 @@ func (r *Report) Digest(earlier []byte) []byte {
 
 	d := digest{Findings: r.Findings, Ledgers: r.ledgers}
 	for _, p := range r.Processes {
-		d.Processes = append(d.Processes, digestProcess{p.Process, p.Judged, p.Doubts, r.outline(&p), *p.concluded})
+		d.Processes = append(d.Processes, digestProcess{p.Process, p.Judged, p.Doubts, r.outline(&p), *p.concluded, p.stakes})
 	}
 	stacks := map[*record.Stack]int{nil: 0}
 	for _, f := range r.files {
@@ -102,7 +103,7 @@ func FromDigest(job record.Job, data []byte) (*Report, error) {
 	for _, p := range d.Processes {
 		r.Processes = append(r.Processes, Process{
 			Process: p.Process, Timeline: p.Outline.Timeline(), Host: job.Host, Recording: job.ID,
-			Judged: p.Judged, Doubts: p.Doubts, concluded: &p.Conclusions,
+			Judged: p.Judged, Doubts: p.Doubts, stakes: p.Stakes, concluded: &p.Conclusions,
 		})
 	}
 	r.addFindings(d.Findings...)
@@ -145,7 +146,9 @@ func (d *digest) check() error {
 	broken := func(s record.Stack) bool {
 		return slices.ContainsFunc(s.Frames, func(f record.Frame) bool { return f.Function == nil })
 	}
-	if slices.ContainsFunc(d.Findings, func(f Finding) bool { return !ids[f.Process] || f.Stack == nil || broken(*f.Stack) }) {
+	if slices.ContainsFunc(d.Findings, func(f Finding) bool {
+		return !ids[f.Process] || f.Stack == nil || broken(*f.Stack) || f.Kind == OutOfMemory && f.Postmortem == nil || f.Kind == CostlyRelease && f.Release == nil
+	}) {
 		return errors.New("a finding lacks its process or stack")
 	}
 	if slices.ContainsFunc(d.Stacks, broken) || slices.ContainsFunc(d.Files, func(f digestFile) bool { return f.Stack > len(d.Stacks) }) {

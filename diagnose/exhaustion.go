@@ -3,6 +3,7 @@ package diagnose
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/memphase/memphase/record"
 )
@@ -31,7 +32,7 @@ func Exhaustions(reports ...*Report) []Exhaustion {
 	if !slices.ContainsFunc(reports, func(r *Report) bool { return len(r.Findings) > 0 }) {
 		return nil
 	}
-	limits := latestLimits(reports)
+	limits := limitsAt(time.Time{}, reports...)
 	for _, r := range reports {
 		running := make(map[record.ProcessID]*Process)
 		for i := range r.Processes {
@@ -42,7 +43,7 @@ func Exhaustions(reports ...*Report) []Exhaustion {
 		for i := range r.Findings {
 			f := &r.Findings[i]
 			p := running[f.Process]
-			if f.Kind != Leak || p == nil {
+			if !f.Grows() || p == nil {
 				continue
 			}
 			if l := limits.over(p, f.Pool); l != nil {
@@ -116,7 +117,8 @@ type limitKey struct {
 	host, subject string
 }
 
-func latestLimits(reports []*Report) limits {
+// limitsAt has the readings that were in force at some time, or the latest if that is zero.
+func limitsAt(at time.Time, reports ...*Report) limits {
 	all := make(limits)
 	for _, r := range reports {
 		for i := range r.Processes {
@@ -126,6 +128,9 @@ func latestLimits(reports []*Report) limits {
 					continue
 				}
 				key, last := limitKey{m.scope, p.Host, m.subject}, &s[len(s)-1]
+				if !at.IsZero() {
+					last = &s[max(s.after(at)-1, 0)]
+				}
 				if all[key] == nil || last.Time.After(all[key].reading.Time) {
 					all[key] = &limit{Exhaustion: Exhaustion{Scope: m.scope, Subject: m.subject, Host: p.Host}, reading: last}
 				}
@@ -193,7 +198,7 @@ func roomIn(r *record.Reading) (room int64, known bool) {
 // tenths full, each with the least room that is left.
 func Cramped(reports ...*Report) map[record.ProcessID]int64 {
 	cramped := make(map[record.ProcessID]int64)
-	for key, l := range latestLimits(reports) {
+	for key, l := range limitsAt(time.Time{}, reports...) {
 		room, known := roomIn(l.reading)
 		if !known || 9*room > l.reading.Total {
 			continue

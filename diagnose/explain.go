@@ -3,6 +3,7 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -26,6 +27,34 @@ func (p *Process) confidence(doubts ...bool) Confidence {
 	return []Confidence{High, Medium, Low}[min(n, 2)]
 }
 
+func atMost(c, most Confidence) Confidence {
+	if c == High || most == Low {
+		return most
+	}
+	return c
+}
+
+// stepName puts the step of some time into words.
+func (p *Process) stepName(at time.Time) string {
+	return fmt.Sprint(unitOf(p.Timeline), " ", p.StepNumber(p.Timeline.StepAt(at)))
+}
+
+// StepNumber is [phase.Timeline.NameOf] that also knows the step under way.
+func (p *Process) StepNumber(step int) int64 {
+	if t := p.Timeline; t.Count > 0 && step > t.Count {
+		return t.NameOf(t.Count) + int64(step-t.Count)
+	}
+	return p.Timeline.NameOf(step)
+}
+
+// shortPlace names a line in prose.
+func shortPlace(f record.Frame) string {
+	if f.Function == nil {
+		return "an unknown line"
+	}
+	return path.Base(f.Place())
+}
+
 func unitOf(timeline *phase.Timeline) string {
 	if timeline.Windows {
 		return "window"
@@ -39,8 +68,8 @@ func (t trend) describe(timeline *phase.Timeline) string {
 	switch gaps := t.gaps(); {
 	case slices.Max(gaps) == 1:
 		how = "grew in every " + unit
-	case slices.Min(gaps) == slices.Max(gaps):
-		how = fmt.Sprintf("jumped every %d %ss", gaps[0], unit)
+	case t.period() > 0 && t.slope == 0:
+		how = fmt.Sprintf("jumped by %s every %d %ss", size(int64(t.rate()*float64(t.period()))), t.period(), unit)
 	default:
 		how = fmt.Sprintf("reached a lasting new high %d times", t.count())
 	}
@@ -64,7 +93,7 @@ func evidence(t trend, timeline *phase.Timeline) string {
 }
 
 func size(bytes int64) string {
-	return humanize.IBytes(uint64(max(bytes, 0)))
+	return humanize.IBytesN(uint64(max(bytes, 0)), 3)
 }
 
 func advice(f *Finding, addsBlocks bool) string {

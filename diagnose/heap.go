@@ -23,28 +23,6 @@ const (
 	minSamples = 12
 )
 
-// A point is a level after some step.
-type point struct {
-	step  int
-	bytes int64
-}
-
-// floorRate returns the growth a step of the lowest levels, which short-lived memory leaves alone.
-func floorRate(points []point) float64 {
-	lowest := func(points []point) point {
-		return slices.MinFunc(points, func(a, b point) int { return int(a.bytes - b.bytes) })
-	}
-	if len(points) < 2 {
-		return 0
-	}
-	third := max(len(points)/3, 1)
-	from, to := lowest(points[:third]), lowest(points[len(points)-third:])
-	if to.step <= from.step {
-		return 0
-	}
-	return float64(to.bytes-from.bytes) / float64(to.step-from.step)
-}
-
 // heapRates returns by how much the heap grew in each step after first, up to
 // last, in two ways. The blocks in use are counted by a census, at odd times. The
 // heap's pages are counted after each step, but a leak can fill holes for long.
@@ -88,7 +66,7 @@ func (p *Process) heapRemarks(findings []Finding) (notes, doubts []string) {
 	}
 	const much = 4 * minHeapGrowth
 	all, lately := p.heapGrown()
-	if all >= much && lately >= all/4 && !slices.ContainsFunc(findings, func(f Finding) bool { return f.Pool.Layer == record.Heap }) {
+	if all >= much && lately >= all/4 && !slices.ContainsFunc(findings, func(f Finding) bool { return f.Grows() && f.Touches(record.Heap) }) {
 		doubts = append(doubts, fmt.Sprintf("the heap's blocks grew by %s and were still growing, though no line could be blamed: "+
 			"the growth may be too rare for a window on malloc, or the steps too costly to sample", size(all)))
 	}
@@ -219,4 +197,33 @@ func (p *Process) heapOnset(seen int, rate float64) int {
 		return 1
 	}
 	return seen - int(max(share, 0)*float64(seen))
+}
+
+// heapJumps finds growth of the heap that is too rare for a window on malloc: a line
+// extends the heap at regular gaps, and its blocks in use grow by more than other leaks explain.
+func (p *Process) heapJumps(all sites, steps int, known []Finding) (findings []Finding) {
+	inUse := p.driftOf(p.Readings.host(), func(r *record.Reading) int64 { return smallBlocks(*r) })
+	unclaimed := inUse.grown
+	for _, f := range known {
+		// Blocks with mappings of their own are not among the small ones.
+		mapped := slices.ContainsFunc(all[record.Heap], func(s *site) bool { return s.Key() == f.Key() && s.growth(1, steps).bytes > f.Bytes/2 })
+		if f.Pool.Layer == record.Heap && !mapped {
+			unclaimed -= f.Bytes
+		}
+	}
+	for _, s := range all[record.HeapExtent] {
+		if s.Stack == nil || !p.findGrowth(s, steps) || s.trend.period() < minHeapSteps {
+			continue
+		}
+		f, t := s.Finding, s.trend
+		f.Pool.Layer, f.Bytes = record.Heap, t.end.bytes-t.base.bytes
+		if f.Bytes < 4*minHeapGrowth || unclaimed < f.Bytes/2 || slices.ContainsFunc(known, func(other Finding) bool { return other.Phase == f.Phase && place(other.Site) == place(f.Site) }) {
+			continue
+		}
+		f.FirstStep, f.BytesPerStep, f.Period = t.base.step+1, int64(math.Ceil(t.rate())), t.period()
+		f.Confidence, f.Advice = p.confidence(true, len(t.rises) < 4), advice(&f, true)
+		f.Evidence = fmt.Sprintf("the end of the heap, pushed by this line, %s; the blocks in use grow too", t.describe(p.Timeline))
+		findings, unclaimed = append(findings, f), unclaimed-f.Bytes
+	}
+	return findings
 }

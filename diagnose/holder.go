@@ -21,7 +21,7 @@ func (p *Process) AddSearches(searches ...record.Search) {
 // nameHolder fills in a finding's holder, from the latest search that can tell.
 // A later one may have met the interpreter on its way out.
 func (p *Process) nameHolder(f *Finding) {
-	if len(p.Searches) == 0 {
+	if len(p.Searches) == 0 || f.Blockless {
 		return
 	}
 	name := p.holderOfBlocks

@@ -31,30 +31,44 @@ func (s *site) growth(from, to int) (l level) {
 	return l
 }
 
-// Leaks returns the leaks of a process.
+// Leaks returns the lines of a process whose memory grows, one by one. [Process.Findings] goes on from there.
 func (p *Process) Leaks() []Finding {
+	return p.leaks(p.sites())
+}
+
+// sites holds them by layer or view.
+type sites map[record.Layer][]*site
+
+func (p *Process) sites() sites {
+	all := make(sites)
+	for _, s := range sitesOf(p) {
+		all[s.Pool.Layer] = append(all[s.Pool.Layer], s)
+	}
+	return all
+}
+
+// exact returns those whose every allocation was seen.
+func (all sites) exact() (exact []*site) {
+	for _, layer := range record.Layers() {
+		if layer != record.Python {
+			exact = append(exact, all[layer]...)
+		}
+	}
+	return exact
+}
+
+// judgedSteps leaves out the last window, as with no loop to leave it may hold the job's clearing up.
+func (p *Process) judgedSteps() int {
+	return p.Timeline.Count - int(flag(p.Timeline.Windows))
+}
+
+func (p *Process) leaks(all sites) []Finding {
 	if p.tooYoung() {
 		return nil
 	}
-	steps := p.Timeline.Count
-	if p.Timeline.Windows {
-		// With no loop to leave, the last window may hold the job's clearing up.
-		steps--
-	}
-
-	var exact, sampled, arenas []*site
-	for _, s := range sitesOf(&p.Process, p.Timeline) {
-		switch s.Pool.Layer {
-		case record.HeapSample:
-			sampled = append(sampled, s)
-		case record.Python:
-			arenas = append(arenas, s)
-		default:
-			exact = append(exact, s)
-		}
-	}
-	findings := p.exactLeaks(exact, steps)
-	for _, f := range p.heapLeaks(sampled, steps) {
+	steps := p.judgedSteps()
+	findings := p.exactLeaks(all.exact(), steps)
+	for _, f := range p.heapLeaks(all[record.HeapSample], steps) {
 		// glibc gives some of a line's blocks mappings of their own, and not others.
 		if i := slices.IndexFunc(findings, func(other Finding) bool { return other.Key() == f.Key() }); i >= 0 {
 			if f.BytesPerStep > findings[i].BytesPerStep {
@@ -69,7 +83,8 @@ func (p *Process) Leaks() []Finding {
 			findings = append(findings, f)
 		}
 	}
-	findings = append(findings, p.pythonLeak(arenas, steps, findings)...)
+	findings = append(findings, p.heapJumps(all, steps, findings)...)
+	findings = append(findings, p.pythonLeaks(all[record.Python], steps, findings)...)
 	for i := range findings {
 		p.nameHolder(&findings[i])
 		if findings[i].Blurred = p.blurred(); findings[i].Blurred {
@@ -98,6 +113,7 @@ func (p *Process) exactLeaks(sites []*site, steps int) (findings []Finding) {
 	for _, s := range growing {
 		if i := slices.IndexFunc(others, s.replaces); i >= 0 {
 			others[i].changes = phase.MergeGrowth(others[i].changes, s.changes)
+			s.trend = trend{}
 			continue
 		}
 		findings = append(findings, p.finding(s))
@@ -118,6 +134,11 @@ func (p *Process) findGrowth(s *site, steps int) bool {
 			return true
 		}
 	}
+	if t, grows := findDrownedTrend(s.changes, steps, rule); grows {
+		s.trend = t
+		return true
+	}
+	whole, _ := findTrend(s.changes, steps, rule)
 	// Growth that stops because the GPU is full has not levelled off.
 	const latest = 8
 	failures := p.Timeline.Failures
@@ -131,6 +152,7 @@ func (p *Process) findGrowth(s *site, steps int) bool {
 			return true
 		}
 	}
+	s.trend = whole
 	return false
 }
 
@@ -138,16 +160,17 @@ func (p *Process) finding(s *site) Finding {
 	f, t := s.Finding, s.trend
 	f.FirstStep, f.BytesPerStep = t.base.step+1, int64(math.Ceil(t.rate()))
 	f.Confidence = p.confidence(len(t.rises) < 5, len(t.rises) < 8, !t.addsBlocks())
-	f.Swells = !t.addsBlocks()
+	f.Swells, f.Period = !t.addsBlocks(), t.period()
 	f.Evidence, f.Advice = evidence(t, p.Timeline), advice(&f, t.addsBlocks())
 	return f
 }
 
 // sitesOf returns the sites whose memory ever changed over a step, in a fixed order.
-func sitesOf(process *record.Process, timeline *phase.Timeline) []*site {
+func sitesOf(p *Process) []*site {
+	timeline := p.Timeline
 	sites := make(map[string]*site)
 	for origin, changes := range timeline.Growth {
-		f := Finding{Kind: Leak, Severity: Problem, Process: process.ID, PID: process.PID, Pool: origin.Pool}
+		f := Finding{Kind: Leak, Severity: Problem, Process: p.ID, PID: p.PID, Pool: origin.Pool}
 		if origin.Stack != nil && timeline.Windows && timeline.Imports(origin.Stack) {
 			continue
 		}
@@ -183,6 +206,9 @@ func sitesOf(process *record.Process, timeline *phase.Timeline) []*site {
 
 // compareStacks breaks ties, so that a recording always gives the same report.
 func compareStacks(a, b *record.Stack) int {
+	if a == nil || b == nil {
+		return cmp.Compare(flag(a != nil), flag(b != nil))
+	}
 	return slices.CompareFunc(a.Frames, b.Frames, func(a, b record.Frame) int {
 		return cmp.Or(cmp.Compare(a.Line, b.Line), cmp.Compare(a.Function.Name, b.Function.Name), cmp.Compare(a.Position, b.Position))
 	})

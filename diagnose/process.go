@@ -19,6 +19,8 @@ type Process struct {
 	SharedFiles map[int64]record.SharedFile
 	// Searches are the latest few, oldest first.
 	Searches []record.Search
+	// Snapshots are the latest few of each kind.
+	Snapshots []record.Snapshot
 
 	// The rest is set by [Report.Add].
 	Host string
@@ -29,12 +31,14 @@ type Process struct {
 	// Doubts say why "no leak" may be wrong all the same. Notes has them too.
 	Doubts []string
 
+	// stakes are what it held at the latest failures.
+	stakes []Stake
 	// concluded is set by [Report.Condense].
 	concluded *conclusions
 }
 
 func newProcess(history *record.History, rules *phase.Rules) *Process {
-	p := &Process{Process: history.Process, Timeline: phase.Build(rules, history)}
+	p := &Process{Process: history.Process, Timeline: phase.Build(rules, history), Snapshots: history.Snapshots}
 	p.Readings.Add(history.Readings...)
 	p.AddSharedFiles(history.SharedFiles...)
 	p.AddSearches(history.Searches...)

@@ -8,6 +8,23 @@ import (
 	"github.com/memphase/memphase/record"
 )
 
+// pythonLeaks first sets apart the lines that take many arenas at a time, at regular
+// gaps. What only finds the arenas full takes one.
+func (p *Process) pythonLeaks(sites []*site, steps int, others []Finding) (findings []Finding) {
+	const manyArenas = 3 * arena
+	rest := slices.DeleteFunc(slices.Clone(sites), func(s *site) bool {
+		if s.Stack == nil || !p.findGrowth(s, steps) || s.trend.period() == 0 || s.trend.rate()*float64(s.trend.period()) < manyArenas {
+			return false
+		}
+		s.Bytes = s.trend.end.bytes - s.trend.base.bytes
+		f := p.finding(s)
+		f.Confidence, f.Evidence = atMost(f.Confidence, Medium), "this line's share of Python's arenas of small objects "+s.trend.describe(p.Timeline)
+		findings = append(findings, f)
+		return true
+	})
+	return append(findings, p.pythonLeak(rest, steps, others)...)
+}
+
 // pythonLeak judges the interpreter's arenas as a whole, and blames the line
 // that asked for most of those which stayed.
 //
@@ -24,6 +41,9 @@ func (p *Process) pythonLeak(sites []*site, steps int, others []Finding) []Findi
 	}
 	t := all.trend
 	sites = slices.DeleteFunc(slices.Clone(sites), func(s *site) bool { return s.Stack == nil })
+	if len(sites) == 0 {
+		return nil
+	}
 	grown := func(s *site) int64 { return s.growth(t.base.step, t.end.step).bytes }
 	top := slices.MaxFunc(sites, func(a, b *site) int { return int(grown(a) - grown(b)) })
 	all.Finding, all.Bytes = top.Finding, t.end.bytes-t.base.bytes
@@ -38,9 +58,7 @@ func (p *Process) pythonLeak(sites []*site, steps int, others []Finding) []Findi
 	case share < 80 || f.BytesPerStep < hiddenChurn:
 		f.Evidence += ", but at this rate whichever line finds the arenas full is blamed"
 	default:
-		if f.Confidence == High {
-			f.Confidence = Medium
-		}
+		f.Confidence = atMost(f.Confidence, Medium)
 		return []Finding{f}
 	}
 	f.Confidence = Low

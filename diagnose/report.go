@@ -1,7 +1,6 @@
 package diagnose
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/memphase/memphase/phase"
@@ -27,19 +26,20 @@ func Analyze(recording *record.Recording, rules *phase.Rules) *Report {
 	report := &Report{Job: recording.Job}
 	for _, history := range recording.Processes {
 		p := newProcess(history, rules)
-		report.Add(*p, p.Leaks())
+		report.Add(*p, p.Findings())
 	}
+	report.Conclude()
 	return report
 }
 
 // Add adds a process and its findings to a report, unless it only passed by on
-// the way to another program.
+// the way to another program. [Report.Conclude] should follow the last.
 func (r *Report) Add(p Process, findings []Finding) {
 	hadSteps := !p.Timeline.Windows && p.Timeline.Count > 0
 	if p.Ending == record.Replaced && len(findings) == 0 && !hadSteps && p.SharedFiles == nil {
 		return
 	}
-	p.Host, p.Recording, p.Judged = r.Job.Host, r.Job.ID, p.judged()
+	p.Host, p.Recording, p.Judged, p.stakes = r.Job.Host, r.Job.ID, p.judged(), p.stakesInFailures()
 	notes, doubts := p.heapRemarks(findings)
 	p.Doubts = slices.Concat(p.Timeline.Notes, doubts)
 	p.Notes = slices.Concat(p.Notes, notes, p.Doubts)
@@ -68,6 +68,7 @@ func Merge(reports ...*Report) *Report {
 		merged.ledgers, merged.files = append(merged.ledgers, r.ledgers...), append(merged.files, r.files...)
 	}
 	merged.addFindings(findings...)
+	merged.reconcile()
 	return merged
 }
 
@@ -91,7 +92,7 @@ func (r *Report) addFindings(findings ...Finding) {
 		return
 	}
 	r.Findings = append(r.Findings, findings...)
-	slices.SortStableFunc(r.Findings, func(a, b Finding) int { return cmp.Compare(b.BytesPerStep, a.BytesPerStep) })
+	slices.SortStableFunc(r.Findings, compareFindings)
 }
 
 // Process returns the process that a finding is about.

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/memphase/memphase/phase"
@@ -36,6 +37,8 @@ type trend struct {
 	released bool
 	// failedIn is the step in which a failed allocation ended the growth, or zero.
 	failedIn int
+	// slope, if set, is the rate of growth that only the number of blocks shows clearly.
+	slope float64
 }
 
 // A rule says how a site is to be judged.
@@ -81,6 +84,32 @@ func findTrend(changes []phase.Growth, steps int, rule rule) (trend, bool) {
 		needed = minUnevenRises
 	}
 	return t, len(t.rises) >= needed && t.continues(rule)
+}
+
+// findDrownedTrend looks for a slow leak on a line whose other blocks swing by more
+// than it has come to. The number of blocks does not swing with their sizes.
+func findDrownedTrend(changes []phase.Growth, steps int, rule rule) (trend, bool) {
+	var counts []phase.Growth
+	var levels []point
+	var end level
+	for _, c := range changes {
+		if c.Step > steps {
+			break
+		}
+		if end.bytes += c.Bytes; c.Step > 1 {
+			levels = append(levels, point{c.Step, end.bytes})
+		}
+		if c.Blocks != 0 {
+			counts = append(counts, phase.Growth{Step: c.Step, Bytes: c.Blocks, Blocks: c.Blocks})
+		}
+	}
+	t, grows := findTrend(counts, steps, rule)
+	if !grows || len(t.rises) < minWindowRises || !rising(levels) {
+		return trend{}, false
+	}
+	t.slope, t.released = medianSlope(levels), true
+	t.base.bytes, t.end.bytes = 0, int64(t.slope*float64(steps-t.base.step))
+	return t, t.slope > 0
 }
 
 // rises returns those of some changes, given the level after each.
@@ -140,7 +169,34 @@ func (t trend) last() level  { return t.rises[len(t.rises)-1] }
 
 func (t trend) addsBlocks() bool { return t.last().blocks > t.first().blocks }
 
-func (t trend) rate() float64 { return slope(t.first(), t.last()) }
+func (t trend) rate() float64 { return cmp.Or(t.slope, slope(t.first(), t.last())) }
+
+// period returns the number of steps between regular jumps, or zero.
+func (t trend) period() int {
+	gaps := slices.Sorted(slices.Values(t.gaps()))
+	usual := gaps[len(gaps)/2]
+	// A job may go by the clock, and a step can be missed.
+	if slack := usual / 5; usual < 2 || gaps[len(gaps)/8] < usual-slack || gaps[len(gaps)-1-len(gaps)/8] > usual+slack {
+		return 0
+	}
+	return usual
+}
+
+// lastPush returns the last rise that went the way most did. Once a buffer is
+// full, its entries can still set a record by chance, but they are no more in number.
+func (t trend) lastPush() level {
+	var last level
+	adding := 0
+	for i, rise := range t.rises[1:] {
+		if rise.blocks > t.rises[i].blocks {
+			adding, last = adding+1, rise
+		}
+	}
+	if 2*adding < len(t.rises) {
+		return t.last()
+	}
+	return last
+}
 
 func slope(from, to level) float64 {
 	return float64(to.bytes-from.bytes) / float64(to.step-from.step)
@@ -149,12 +205,13 @@ func slope(from, to level) float64 {
 // continues reports whether the growth shows no sign of stopping. A buffer that
 // has filled stops at once, and a cache slows down.
 func (t trend) continues(rule rule) bool {
-	gaps := t.gaps()
+	push := t.lastPush()
+	gaps := t.gaps()[:slices.Index(t.rises, push)]
 	calm := 2 * slices.Max(gaps[max(0, len(gaps)-8):])
 	if rule.runsAhead {
 		calm = max(calm, min((t.last().step-t.first().step)/4, 64))
 	}
-	if t.end.step-t.last().step > calm {
+	if t.end.step-push.step > calm {
 		return false
 	}
 	half, _ := slices.BinarySearchFunc(t.rises, (t.first().step+t.last().step)/2, func(l level, step int) int { return l.step - step })

@@ -62,7 +62,7 @@ func (p *process) watchHeap(t *tracer.Tracer, latest []record.Interval) {
 	if w.open {
 		cost := time.Duration(t.HeapCalls(p.ID)-w.callsThen) * callCost
 		steps, elapsed := p.Timeline.Count-step, time.Since(w.since)
-		found := slices.ContainsFunc(p.findings, func(f diagnose.Finding) bool { return f.Pool.Layer == record.Heap })
+		found := slices.ContainsFunc(p.findings, func(f diagnose.Finding) bool { return f.Grows() && f.Touches(record.Heap) })
 		done := found && steps >= enoughSteps && elapsed >= enoughTime && sampled >= w.enough
 		// At this cost a step, too few would fit.
 		hopeless := cost >= maxCost/fewerSteps*time.Duration(max(steps, 0)+1)

@@ -48,7 +48,7 @@ type holderWatch struct {
 	followUps int
 	thorough  bool
 
-	// These have had their search: the sources of steps, the keys of findings, and the least room.
+	// These have had their search: the sources of steps, the subjects of findings, and the least room.
 	loops    []string
 	findings map[string]bool
 	room     int64
@@ -85,7 +85,7 @@ func unexplained(s *record.Search) (bytes int64, matters bool) {
 
 // missLastSearch has the record say that a finding came too late for any.
 func (p *process) missLastSearch(update *record.Update) {
-	if p.holders.off || p.Python == "" || p.findings == nil || p.Searches != nil {
+	if p.holders.off || p.Python == "" || p.wantHolders() == nil || p.Searches != nil {
 		return
 	}
 	missed := record.Search{Time: p.End, Failure: record.EndedFirst}
@@ -94,7 +94,7 @@ func (p *process) missLastSearch(update *record.Update) {
 	}
 	update.Searches = append(update.Searches, missed)
 	p.AddSearches(missed)
-	p.findings = p.Leaks()
+	p.findings = p.Findings()
 }
 
 // rested reports whether another search may be asked for.
@@ -115,10 +115,11 @@ func (p *process) watchHolders(t *tracer.Tracer) {
 	if p.Ending != "" || p.Python == "" || w.off || !w.canHurry() {
 		return
 	}
+	wanting := p.wantHolders()
 	isNew := func(f diagnose.Finding) bool {
 		// The heap's samples last only as long as a window.
 		newWindow := f.Pool.Layer == record.Heap && !f.HolderNamed() && p.heap.open && w.askedAt.Before(p.heap.since)
-		return !w.findings[f.Key()] && len(w.findings) < maxFindings || newWindow
+		return !w.findings[f.Subjects()[0]] && len(w.findings) < maxFindings || newWindow
 	}
 	hasLoop := !steps.Windows && steps.Count > 0 && (!steps.Guessed || steps.Duration >= settledTime)
 	// The first to follow gives a container's growth, and the next few may yet find a holder.
@@ -128,20 +129,20 @@ func (p *process) watchHolders(t *tracer.Tracer) {
 	}
 
 	switch {
-	case slices.ContainsFunc(p.findings, isNew) && (len(w.findings) < eagerFindings || w.rested(routineRest)):
+	case slices.ContainsFunc(wanting, isNew) && (len(w.findings) < eagerFindings || w.rested(routineRest)):
 		if w.findings == nil {
 			w.findings = make(map[string]bool)
 		}
-		for _, f := range p.findings {
-			w.findings[f.Key()] = true
+		for _, f := range wanting {
+			w.findings[f.Subjects()[0]] = true
 		}
 		w.rest, w.followUps = firstRest, 0
 		// Small objects take two searches that are alike, and garbage is a likely answer.
-		w.thorough = w.thorough || slices.ContainsFunc(p.findings, func(f diagnose.Finding) bool { return f.Pool.Layer == record.Python })
+		w.thorough = w.thorough || slices.ContainsFunc(wanting, func(f diagnose.Finding) bool { return f.Pool.Layer == record.Python })
 		p.ask(t, tracer.Query{Urgent: true, Thorough: w.thorough})
 	case w.deepen:
 		p.ask(t, tracer.Query{Urgent: lacking, Thorough: true})
-	case p.findings != nil && time.Since(w.askedAt) >= w.rest && w.rested(followUpRest):
+	case wanting != nil && time.Since(w.askedAt) >= w.rest && w.rested(followUpRest):
 		w.followUps++
 		if w.rest = min(2*w.rest, longestRest); !lacking {
 			w.rest = min(2*w.rest, longestRest)
@@ -155,8 +156,17 @@ func (p *process) watchHolders(t *tracer.Tracer) {
 	}
 }
 
+func (p *process) wantHolders() (findings []diagnose.Finding) {
+	for _, f := range p.findings {
+		if f.WantsHolder() {
+			findings = append(findings, f)
+		}
+	}
+	return findings
+}
+
 func (p *process) lacksHolder() bool {
-	return slices.ContainsFunc(p.findings, func(f diagnose.Finding) bool { return !f.HolderNamed() })
+	return slices.ContainsFunc(p.wantHolders(), func(f diagnose.Finding) bool { return !f.HolderNamed() })
 }
 
 // searchCramped searches the processes whose GPU or cgroup is nearly full, and again each time that the room has halved.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/exporter/otlp"
-	"github.com/memphase/memphase/exporter/text"
 	"github.com/memphase/memphase/record"
 )
 
@@ -30,10 +28,7 @@ type job struct {
 	// spans is nil unless the user asked for them.
 	spans       *otlp.Exporter
 	spansClosed func()
-	// announced holds, by key, the headlines of the findings that the user has heard of.
-	announced map[string]string
-	// held has the keys of those whose holder the user has heard of.
-	held map[string]bool
+	news        news
 }
 
 func (m *Monitor) host() string {
@@ -61,7 +56,7 @@ func (s *session) startJob(path, name string) (*job, error) {
 func (s *session) addJob(description record.Job, store *store, sent []record.Sent) *job {
 	j := &job{
 		session: s, Job: description, store: store,
-		byID: make(map[record.ProcessID]*process), announced: make(map[string]string), held: make(map[string]bool),
+		byID: make(map[record.ProcessID]*process), news: make(news),
 	}
 	if otlp.Configured(s.Endpoint) {
 		var err error
@@ -116,13 +111,14 @@ func (j *job) report() *diagnose.Report {
 	for _, p := range j.processes {
 		report.Add(p.Process, p.findings)
 	}
+	report.Conclude()
 	return report
 }
 
 // publish passes on all that was added since the last call.
 func (j *job) publish() *diagnose.Report {
 	report := j.report()
-	j.announce(report)
+	j.news.announce(report, j.console)
 	if j.spans != nil {
 		j.spans.Update(report, false)
 	}
@@ -137,23 +133,23 @@ func (j *job) publish() *diagnose.Report {
 // forgetEnded keeps, of the processes that are long gone, the latest that the
 // summary would show. A loader can start new workers in every epoch, for weeks.
 func (j *job) forgetEnded(report *diagnose.Report) {
-	const mostWithFindings, mostOthers = 256, 32
+	const mostWithProblems, mostOthers = 256, 32
 	notable := make(map[record.ProcessID]bool)
 	for i := range report.Processes {
 		p := &report.Processes[i]
 		notable[p.ID] = p.Ending != "" && !p.Minor()
 	}
 	var kept []*process
-	var withFindings, others int
+	var withProblems, others int
 	for _, p := range slices.Backward(j.processes) {
 		keep := true
 		if p.longGone() {
 			delete(j.byID, p.ID)
 			p.Timeline.Compact()
 			switch {
-			case p.findings != nil:
-				withFindings++
-				keep = withFindings <= mostWithFindings
+			case slices.ContainsFunc(p.findings, func(f diagnose.Finding) bool { return f.Severity == diagnose.Problem }):
+				withProblems++
+				keep = withProblems <= mostWithProblems
 			case notable[p.ID]:
 				others++
 				keep = others <= mostOthers
@@ -167,31 +163,6 @@ func (j *job) forgetEnded(report *diagnose.Report) {
 	}
 	slices.Reverse(kept)
 	j.processes = kept
-}
-
-// announce tells of findings as they come and go. A buffer that is filling looks
-// like a leak until it is full.
-func (j *job) announce(report *diagnose.Report) {
-	standing := make(map[string]bool)
-	for _, f := range report.Findings {
-		key, process := f.Key(), report.Process(&f)
-		standing[key] = true
-		if j.announced[key] == "" && f.Confidence != diagnose.Low && process.Ending == "" {
-			j.announced[key] = text.Headline(&f, process)
-			j.say("%s", j.announced[key])
-		}
-		if j.announced[key] != "" && !j.held[key] && f.HolderNamed() && process.Ending == "" {
-			j.held[key] = true
-			j.say("%s", text.HolderLine(&f))
-		}
-	}
-	for _, key := range slices.Sorted(maps.Keys(j.announced)) {
-		if !standing[key] {
-			j.say("withdrawn, on more evidence: %s", j.announced[key])
-			delete(j.announced, key)
-			delete(j.held, key)
-		}
-	}
 }
 
 func (j *job) sent() []record.Sent {

@@ -236,14 +236,19 @@ func (s *session) loop(ctx context.Context, route router, more func() bool) erro
 	ticker := time.NewTicker(drainPeriod)
 	defer ticker.Stop()
 
-	for ctx.Err() == nil && more() {
+	for failures := s.tracer.Failures(); ctx.Err() == nil && more(); {
+		var err error
 		select {
 		case <-ctx.Done():
 		case <-s.tracer.Exits():
+		case <-failures:
+			// The OOM killer may come for memphase next. A job that keeps failing waits for the ticker.
+			failures, err = nil, s.drain(s.tracer.Drain, route)
 		case <-ticker.C:
-			if err := s.drain(s.tracer.Drain, route); err != nil {
-				return err
-			}
+			failures, err = s.tracer.Failures(), s.drain(s.tracer.Drain, route)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	// Whoever stops as soon as a leak is announced still wants its holder.

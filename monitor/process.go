@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/memphase/memphase/diagnose"
@@ -57,9 +58,11 @@ func (p *process) add(update *record.Update, t *tracer.Tracer) {
 	}
 
 	p.takeSearches(update)
+	p.Snapshots = record.AddSnapshots(p.Snapshots, update.Snapshots...)
+	short := slices.ContainsFunc(update.Snapshots, func(s record.Snapshot) bool { return s.Shortage != nil })
 
-	if now := time.Now(); p.Ending != "" || relabeled || update.Searches != nil || now.After(p.nextDiagnosis) {
-		p.findings = p.Leaks()
+	if now := time.Now(); p.Ending != "" || relabeled || short || update.Searches != nil || now.After(p.nextDiagnosis) {
+		p.findings = p.Findings()
 		p.nextDiagnosis = now.Add(diagnosisRest * time.Since(now))
 	}
 	if p.Ending != "" {

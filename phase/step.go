@@ -1,6 +1,8 @@
 package phase
 
 import (
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/memphase/memphase/record"
@@ -50,4 +52,9 @@ type Phase struct {
 	// another thread has memory but no visits, and spans the whole step.
 	Entries int
 	Active  time.Duration
+}
+
+// Ends reports whether the innermost part of a phase's path is one of some names.
+func Ends(path string, names ...string) bool {
+	return slices.Contains(names, path[strings.LastIndexByte(path, '/')+1:])
 }

@@ -27,7 +27,7 @@ type Timeline struct {
 	PhaseSources []string
 	// Notes say which of the user's rules came to nothing, and what the steps leave out.
 	Notes []string
-	// Growth lists, for each origin, the steps over which its live memory changed.
+	// Growth lists, for each origin, the steps over which its live memory changed. Some are of views.
 	Growth      map[record.Origin][]Growth
 	HeapWindows []HeapWindow
 	// Failures lists the steps from which allocations on a GPU kept failing. One
@@ -53,6 +53,11 @@ type Timeline struct {
 	// whole sums up all that was seen. settled and boundary are what it was
 	// after the first step and after the last.
 	whole, settled, boundary Span
+	// initial is the live memory of each origin as the first step began.
+	initial map[record.Origin]int64
+	// updates has the latest times at which an optimizer was entered.
+	updates  []time.Time
+	updating bool
 	// segments sums up the changes to PyTorch's segments, and keptSegments is what
 	// it was after the last step.
 	segments     record.ChangeSet
@@ -113,6 +118,33 @@ func (t *Timeline) Segments() []record.Change {
 	return t.keptSegments
 }
 
+// LiveAfter returns the bytes of an origin at the end of a step, or for step 0 as the first began.
+func (t *Timeline) LiveAfter(origin record.Origin, step int) int64 {
+	bytes := t.initial[origin]
+	for _, g := range t.Growth[origin] {
+		if g.Step <= step {
+			bytes += g.Bytes
+		}
+	}
+	return bytes
+}
+
+// UpdatedBetween reports whether an optimizer is known to have begun an update between two times.
+func (t *Timeline) UpdatedBetween(from, to time.Time) bool {
+	return slices.ContainsFunc(t.updates, func(at time.Time) bool { return at.After(from) && at.Before(to) })
+}
+
+func (t *Timeline) noteUpdate(interval *record.Interval) {
+	const kept = 64
+	if interval.Stack == nil {
+		return
+	}
+	was := t.updating
+	if t.updating = t.place(interval.Stack).optimizer >= 0; t.updating && !was {
+		t.updates = append(t.updates[max(0, len(t.updates)-kept):], interval.Start)
+	}
+}
+
 // Calls sums up all calls into CUDA.
 func (t *Timeline) Calls() []record.Call {
 	return t.whole.Calls
@@ -141,7 +173,7 @@ func (t *Timeline) Phases() []Phase {
 
 // Compact drops the steps and their growth, and keeps the totals.
 func (t *Timeline) Compact() {
-	t.Steps, t.Growth = nil, nil
+	t.Steps, t.Growth, t.initial = nil, nil, nil
 	clear(t.places)
 }
 
@@ -170,6 +202,13 @@ func (t *Timeline) add(interval *record.Interval) (boundary bool) {
 	if tick == completes {
 		t.completeStep()
 	}
+	if tick == starts {
+		t.initial = make(map[record.Origin]int64)
+		for _, c := range t.step.changes.List() {
+			t.initial[c.Origin] = c.Bytes
+		}
+	}
+	t.noteUpdate(interval)
 	if tick != continues {
 		t.step = tally{Span: Span{Start: now, End: now}, number: t.clock.number, numbered: t.clock.numbered}
 	}
@@ -238,7 +277,7 @@ func (t *Timeline) end(process *record.Process) {
 }
 
 func (t *Timeline) markBoundary() {
-	t.boundary = Span{End: t.whole.End, Usage: append(t.boundary.Usage[:0], t.whole.Usage...)}
+	t.boundary = Span{End: t.whole.End, Usage: append(t.boundary.Usage[:0], t.whole.Usage...), Calls: append(t.boundary.Calls[:0], t.whole.Calls...)}
 	if t.newSegments {
 		t.keptSegments, t.newSegments = t.segments.List(), false
 	}
@@ -250,14 +289,15 @@ func (t *Timeline) completeStep() {
 	t.markBoundary()
 	t.markStep()
 	if t.Count == 1 {
-		t.settled = Span{End: t.whole.End, Usage: slices.Clone(t.whole.Usage)}
+		t.settled = Span{End: t.whole.End, Usage: slices.Clone(t.whole.Usage), Calls: slices.Clone(t.whole.Calls)}
 	}
 	for _, change := range t.step.changes.List() {
-		if change.Pool.Layer.IsView() && change.Pool.Layer != record.HeapSample {
+		layer := change.Pool.Layer
+		if layer == record.Segments || layer == record.Managed || layer == record.Imported {
 			continue
 		}
 		t.Growth[change.Origin] = append(t.Growth[change.Origin], Growth{Step: t.Count, Bytes: change.Bytes, Blocks: change.Blocks})
-		if change.Stack == nil {
+		if change.Stack == nil || layer.IsView() && layer != record.HeapSample {
 			continue
 		}
 		// Memory from before the loop has no phase in it.

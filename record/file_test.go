@@ -136,7 +136,7 @@ func TestRoundTrip(t *testing.T) {
 
 	second.Changes = append(second.Changes, unsettled)
 	want := &Recording{Job: testJob, Sent: marks, Processes: []*History{
-		{parent, []Interval{first, second}, readings, files, nil},
+		{parent, []Interval{first, second}, readings, files, nil, nil},
 		{Process: child, Intervals: []Interval{{Start: epoch, Changes: []Change{unsettled}}}},
 	}}
 	want.Job.End = parent.End

@@ -3,6 +3,7 @@ package record
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -29,7 +30,7 @@ func Layers() []Layer {
 
 // IsView reports whether l is no layer, but a second look at the layers.
 func (l Layer) IsView() bool {
-	return slices.Contains(views, l)
+	return slices.Contains(views, l) || strings.HasPrefix(string(l), collectedPrefix)
 }
 
 // IsTensors reports whether l is PyTorch's tensors, on a GPU or on the host.

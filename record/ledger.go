@@ -28,10 +28,29 @@ const (
 	// only while HeapPeriod, the bytes that a sample stands for, is not zero.
 	HeapSample Layer = "heap-sample"
 	HeapPeriod Layer = "heap-period"
+	// StartedThreads are no bytes, but the live threads that each stack has started.
+	StartedThreads Layer = "threads"
+
+	// The rest only ever grow.
+
+	// HeapExtent is by how much each stack has pushed glibc's heaps to a new high.
+	HeapExtent Layer = "heap-extent"
+	// Copied is a sample of the pages that each stack has made a fork copy.
+	Copied Layer = "copied"
+	// Released is the device memory that each stack has given back to the driver.
+	Released Layer = "cuda-released"
 )
+
+const collectedPrefix = "collected-"
+
+// Collected returns the view of what Python's collector has freed of a layer, by where it was born.
+func (l Layer) Collected() Layer {
+	return collectedPrefix + l
+}
 
 var views = []Layer{
 	ResidentAnon, ResidentFile, ResidentShmem, CacheIdle, CacheFragments, Segments, Unmapped, Managed, Imported, HeapSample, HeapPeriod,
+	StartedThreads, HeapExtent, Copied, Released,
 }
 
 // A Scope is what a reading measures.
@@ -46,6 +65,8 @@ const (
 	// DeviceScope is a whole GPU, and CgroupScope a whole cgroup.
 	DeviceScope Scope = "device"
 	CgroupScope Scope = "cgroup"
+	// ShmScope is a /dev/shm. No reading has it.
+	ShmScope Scope = "shm"
 )
 
 // Unknown is an amount that could not be measured.
@@ -106,6 +127,13 @@ const (
 	// that of the heap's blocks which have mappings of their own.
 	MappedBytes  = "mapped_bytes"
 	MappedBlocks = "mapped_block_bytes"
+	// CollectorOn is 1 or 0. It and the counts of runs are missing if Python's collector was not found.
+	CollectorOn     = "gc_enabled"
+	Collections     = "gc_runs"
+	FullCollections = "gc_full_runs"
+	// ShmUsed and ShmLimit are of the /dev/shm of a process that has shared memory.
+	ShmUsed  = "dev_shm_used_bytes"
+	ShmLimit = "dev_shm_limit_bytes"
 )
 
 // A Call sums up the calls of one function of CUDA's.

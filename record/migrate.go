@@ -1,10 +1,13 @@
 package record
 
-import "fmt"
+import (
+	"database/sql"
+	"fmt"
+)
 
 // migrations bring a file from the format at their index to the next. Readers
 // need none: they leave out what a format lacks.
-var migrations = [formatVersion]string{0: schema, 1: searchSchema}
+var migrations = [formatVersion]string{0: schema, 1: searchSchema, 2: stockSchema}
 
 // migrate brings a file to the present format, from which an empty one is at zero.
 func migrate(tx *transaction) {
@@ -12,4 +15,13 @@ func migrate(tx *transaction) {
 		tx.exec(migrations[version])
 		tx.exec(fmt.Sprintf("PRAGMA user_version = %d", version+1))
 	}
+}
+
+// lastSince returns the last id of a table that came with some format, or zero for an older file.
+func lastSince(db *sql.DB, format int, t *table) (int64, error) {
+	var version int
+	if err := db.QueryRow("PRAGMA user_version").Scan(&version); err != nil || version < format {
+		return 0, queryError(err)
+	}
+	return lastID(db, t.name, "id")
 }

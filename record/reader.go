@@ -23,7 +23,7 @@ func Read(path string) (*Recording, error) {
 	return rec, fileError("read", path, err)
 }
 
-// ReadHead is [Read] without intervals, readings, shared files and searches. Its
+// ReadHead is [Read] with only the job and the descriptions of its processes. Its
 // cost grows only with the number of processes.
 func ReadHead(path string) (*Recording, error) {
 	rec, err := read(path, func(r *reader) error { return r.readHead(headOnly) })
@@ -62,8 +62,8 @@ type reader struct {
 	viewer
 	*decoder
 	// end is that of the state.
-	end        cut
-	lastSearch int64
+	end                      cut
+	lastSearch, lastSnapshot int64
 }
 
 func newReader(v viewer) *reader {
@@ -91,6 +91,9 @@ func (r *reader) readAll() error {
 	if err := r.readSearches(); err != nil {
 		return err
 	}
+	if err := r.readSnapshots(); err != nil {
+		return err
+	}
 	return r.readFolds()
 }
 
@@ -111,7 +114,10 @@ func (r *reader) readHead(depth depth) error {
 		if err := r.end.loadEnd(db); err != nil {
 			return err
 		}
-		if r.lastSearch, err = lastSearch(db); err != nil {
+		if r.lastSearch, err = lastSince(db, 2, &searchTable); err != nil {
+			return err
+		}
+		if r.lastSnapshot, err = lastSince(db, 3, &snapshotTable); err != nil {
 			return err
 		}
 		older = r.end[endingLog] - viewEntries

@@ -49,6 +49,8 @@ type History struct {
 	SharedFiles []SharedFile
 	// Searches are the latest few, oldest first.
 	Searches []Search
+	// Snapshots are the latest few of each kind, in the order in which they were written.
+	Snapshots []Snapshot
 }
 
 // An Update brings the history of a process up to date.
@@ -62,10 +64,11 @@ type Update struct {
 	// carry. They replace those of the previous update. A reader finds them on
 	// the last interval.
 	Unsettled []Change
-	// Readings, SharedFiles and Searches follow those of earlier updates.
+	// The rest follow those of earlier updates.
 	Readings    []Reading
 	SharedFiles []SharedFile
 	Searches    []Search
+	Snapshots   []Snapshot
 }
 
 // Sent marks how far the spans of a process have been delivered to a back end.

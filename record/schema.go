@@ -8,7 +8,7 @@ import (
 const (
 	// applicationID is "MEMP".
 	applicationID = 0x4d454d50
-	formatVersion = 2
+	formatVersion = 3
 	pageSize      = 4096
 )
 

@@ -53,10 +53,7 @@ func (w *Writer) writeSearches(tx *transaction, process ProcessID, searches []Se
 		for _, h := range s.Holdings {
 			stored := storedHolding{h.Holder, h.Pool.Layer, h.Pool.Device, h.Role, h.Bytes, h.Blocks, h.Renewed, nil}
 			for _, share := range h.Shares {
-				row := storedShare{Bytes: share.Bytes, Blocks: share.Blocks}
-				if id, ok := w.ids.stack(tx, share.Stack).(int64); ok {
-					row.Stack = &id
-				}
+				row := storedShare{Stack: w.storedStack(tx, share.Stack), Bytes: share.Bytes, Blocks: share.Blocks}
 				row.First, _ = nanos(share.First).(int64)
 				row.Last, _ = nanos(share.Last).(int64)
 				stored.Shares = append(stored.Shares, row)
@@ -76,15 +73,6 @@ func forgetSearches(tx *transaction) {
 		WHERE trimmed_ns NOT NULL AND s.time_ns < trimmed_ns AND (SELECT count(*) FROM searches WHERE process = p.id AND id > s.id) >= 2)`)
 }
 
-// lastSearch returns zero for a file whose format has none.
-func lastSearch(db *sql.DB) (int64, error) {
-	var version int
-	if err := db.QueryRow("PRAGMA user_version").Scan(&version); err != nil || version < 2 {
-		return 0, queryError(err)
-	}
-	return lastID(db, searchTable.name, "id")
-}
-
 func (r *reader) readSearches() error {
 	// A search can be as large as a thousand other rows.
 	const lot = 8
@@ -100,10 +88,7 @@ func (d *decoder) search(r *rows) {
 	for _, stored := range nextJSON[[]storedHolding](r) {
 		holding := Holding{stored.Holder, Pool{stored.Layer, stored.Device}, stored.Role, stored.Bytes, stored.Blocks, stored.Renewed, nil}
 		for _, row := range stored.Shares {
-			share := Share{Bytes: row.Bytes, Blocks: row.Blocks}
-			if row.Stack != nil {
-				share.Stack = d.stack(*row.Stack)
-			}
+			share := Share{Stack: d.storedStack(row.Stack), Bytes: row.Bytes, Blocks: row.Blocks}
 			if row.First != 0 {
 				share.First, share.Last = time.Unix(0, row.First), time.Unix(0, row.Last)
 			}

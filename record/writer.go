@@ -187,6 +187,7 @@ func (w *Writer) writeUpdates(tx *transaction, updates []Update) {
 		w.writeReadings(tx, id, u.Readings)
 		w.writeSharedFiles(tx, id, u.SharedFiles)
 		w.writeSearches(tx, id, u.Searches)
+		w.writeSnapshots(tx, id, u.Snapshots)
 		busy[id] = busy[id] || w.end != before
 		// A new process takes its place in the order of appearance at once.
 		if i == last[id] {

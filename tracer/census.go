@@ -40,6 +40,12 @@ type censusState struct {
 	takenAt time.Time
 	// group is where the process or its parent was last seen, or nil.
 	group *cgroup.Group
+	// cgroup is the last reading of that, or nil. The oldest process in it keeps its crowding.
+	cgroup         *record.Reading
+	crowding       crowding
+	collectorTries int
+	// inherited is the most that it has shared with its parent.
+	inherited int64
 	// unexplained is from the last census that was steady, and the rest from the last.
 	unexplained        int64
 	anon, proportional int64
@@ -132,6 +138,11 @@ func (t *Tracer) takeCensus(p *process) {
 		defer target.Close()
 		census, err = p.census.confirmed(func() (*sighting, error) { return t.sight(p, target) })
 	}
+	var figures record.Amounts
+	if err == nil {
+		figures = t.collectorFigures(p)
+	}
+	shmUsed, shmLimit := shmUsage(p.PID)
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -152,7 +163,17 @@ func (t *Tracer) takeCensus(p *process) {
 	reading := hostReading(census.Census)
 	reading.Time = s.takenAt
 	reading.Figures[record.MappedBytes], reading.Figures[record.MappedBlocks] = census.mapped, census.mappedBlocks
+	maps.Copy(reading.Figures, figures)
+	if shmLimit > 0 && p.intervals.saw(record.Shm) {
+		reading.Figures[record.ShmUsed], reading.Figures[record.ShmLimit] = shmUsed, shmLimit
+	}
 	p.readings = append(p.readings, reading)
+	// Every page fault on the machine pays a little for this, so it waits until it is of use.
+	const muchCopied = 16 << 20
+	inherited := census.Lines[resident.Inherited]
+	if s.inherited = max(s.inherited, inherited); inherited > muchCopied && s.inherited-inherited > muchCopied && !p.light && !t.glanceOnly {
+		t.kernel.watchPageFaults()
+	}
 	t.observeSharedFiles(p, census.at)
 }
 

@@ -55,7 +55,7 @@ func (t *Tracer) reconcile(group cgroup.Group, members []*process, holdsSelf boo
 		Lines:   record.Amounts{record.Files: usage.FileCache, record.Kernel: usage.Kernel, string(record.Shm): shared},
 		Figures: record.Amounts{record.Limit: usage.Limit, record.Anonymous: usage.Anon, record.Shared: usage.Shmem},
 	}
-	if available, known := availableMemory(); known {
+	if _, available, known := machineMemory(); known {
 		reading.Figures[record.Available] = available
 	}
 	others := usage.Processes - len(members)
@@ -78,19 +78,21 @@ func (t *Tracer) reconcile(group cgroup.Group, members []*process, holdsSelf boo
 		if names[p.Parent] != p.Name {
 			p.readings = append(p.readings, reading)
 		}
+		p.census.cgroup = &reading
 	}
+	t.noteCrowdedCgroup(&reading, members)
 }
 
-func availableMemory() (bytes int64, known bool) {
+func machineMemory() (total, available int64, known bool) {
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
-		return 0, false
+		return 0, 0, false
 	}
 	info, err := proc.Meminfo()
-	if err != nil || info.MemAvailableBytes == nil {
-		return 0, false
+	if err != nil || info.MemTotalBytes == nil || info.MemAvailableBytes == nil {
+		return 0, 0, false
 	}
-	return int64(*info.MemAvailableBytes), true
+	return int64(*info.MemTotalBytes), int64(*info.MemAvailableBytes), true
 }
 
 // sharedMemory sums the files that some processes use or have left behind, each once.

@@ -105,15 +105,15 @@ func (t *Tracer) onChange(key bpf.KernelChangeKey, change bpf.KernelChange) {
 	if p == nil {
 		return
 	}
-	p.intervals.addTensors(key.Interval, record.Origin{Pool: poolOf(key.Pool), Stack: t.stack(p, key.Stack)}, change)
+	p.intervals.addTensors(key.Interval, tensorSum{record.Origin{Pool: poolOf(key.Pool), Stack: t.stack(p, key.Stack)}, change, key.Era})
 }
 
+// hostPools are the kernel's, from bpf.HostPool on.
+var hostPools = [...]record.Layer{record.CPUTensor, record.HeapSample, record.HeapExtent, record.Copied, record.StartedThreads}
+
 func poolOf(number uint32) record.Pool {
-	switch number {
-	case bpf.HostPool:
-		return record.Pool{Layer: record.CPUTensor, Device: record.NoDevice}
-	case bpf.HeapPool:
-		return record.Pool{Layer: record.HeapSample, Device: record.NoDevice}
+	if number >= bpf.HostPool {
+		return record.Pool{Layer: hostPools[number-bpf.HostPool], Device: record.NoDevice}
 	}
 	return record.Pool{Layer: record.CUDATensor, Device: int(number)}
 }
@@ -138,9 +138,13 @@ func (t *Tracer) update(p *process, now uint64) record.Update {
 	for _, entry := range p.account.Take(now) {
 		p.intervals.addEntry(entry)
 	}
+	shortages := t.takeStakes(p, now)
 	intervals := p.intervals.take(now, t.wallTime)
 
-	update := record.Update{Process: p.describe(), Intervals: intervals, Readings: p.readings, SharedFiles: p.sharedFiles, Searches: p.searches}
+	update := record.Update{
+		Process: p.describe(), Intervals: intervals, Readings: p.readings, SharedFiles: p.sharedFiles, Searches: p.searches,
+		Snapshots: slices.Concat(p.intervals.takePeaks(t.wallTime), shortages, t.routineSnapshot(p, now)),
+	}
 	p.readings, p.sharedFiles, p.searches = nil, nil, nil
 	if p.Ending != "" && p.endedAt <= now {
 		now = p.endedAt

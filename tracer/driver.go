@@ -2,6 +2,7 @@ package tracer
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/memphase/memphase/record"
@@ -29,16 +30,16 @@ var cudaTargets = slices.Concat(
 	cuda(bpf.KernelHookHOOK_RELEASE, func(c driverCall) { c.account.ReleaseHandle(c.Args[0]) }, "cuMemRelease"),
 	cuda(bpf.KernelHookHOOK_DEVICE_UNMAP, func(c driverCall) { c.account.Withdraw(c.argumentRange(), c.Busy) }, "cuMemUnmap"),
 
-	cuda(bpf.KernelHookHOOK_DEVICE_ALLOC, allocates(books.DeviceMemory),
+	asking(record.CUDADriver, cuda(bpf.KernelHookHOOK_DEVICE_ALLOC, allocates(books.DeviceMemory),
 		"cuMemAlloc_v2", "cudaMalloc", "cuMemAllocAsync", "cuMemAllocAsync_ptsz", "cudaMallocAsync", "cudaMallocAsync_ptsz",
-		"cuMemAllocFromPoolAsync", "cuMemAllocFromPoolAsync_ptsz", "cudaMallocFromPoolAsync", "cudaMallocFromPoolAsync_ptsz"),
+		"cuMemAllocFromPoolAsync", "cuMemAllocFromPoolAsync_ptsz", "cudaMallocFromPoolAsync", "cudaMallocFromPoolAsync_ptsz")),
 	cuda(bpf.KernelHookHOOK_DEVICE_ALLOC, allocates(books.ManagedMemory), "cuMemAllocManaged", "cudaMallocManaged"),
 	cuda(bpf.KernelHookHOOK_ACQUIRE, allocatesRows, "cuMemAllocPitch_v2", "cudaMallocPitch"),
-	cuda(bpf.KernelHookHOOK_ACQUIRE, allocates(books.PinnedMemory), "cuMemHostAlloc", "cuMemAllocHost_v2", "cudaHostAlloc", "cudaMallocHost"),
-	cuda(bpf.KernelHookHOOK_ACQUIRE, registers, "cuMemHostRegister_v2", "cudaHostRegister"),
+	asking(record.Pinned, cuda(bpf.KernelHookHOOK_ACQUIRE, allocates(books.PinnedMemory), "cuMemHostAlloc", "cuMemAllocHost_v2", "cudaHostAlloc", "cudaMallocHost")),
+	asking(record.Pinned, cuda(bpf.KernelHookHOOK_ACQUIRE, registers, "cuMemHostRegister_v2", "cudaHostRegister")),
 	cuda(bpf.KernelHookHOOK_ACQUIRE, opens, "cuIpcOpenMemHandle", "cuIpcOpenMemHandle_v2", "cudaIpcOpenMemHandle", "cuMemPoolImportPointer"),
 
-	cuda(bpf.KernelHookHOOK_ACQUIRE, createsPages, "cuMemCreate"),
+	asking(record.CUDADriver, cuda(bpf.KernelHookHOOK_ACQUIRE, createsPages, "cuMemCreate")),
 	cuda(bpf.KernelHookHOOK_ACQUIRE, importsPages, "cuMemImportFromShareableHandle"),
 	cuda(bpf.KernelHookHOOK_ACQUIRE, func(c driverCall) { c.account.RetainHandle(c.Results[0], c.Args[1]) }, "cuMemRetainAllocationHandle"),
 	cuda(bpf.KernelHookHOOK_DEVICE_MAP, func(c driverCall) { c.account.MapHandle(c.argumentRange(), c.Args[3]) }, "cuMemMap"),
@@ -53,6 +54,13 @@ var cudaTargets = slices.Concat(
 func cuda(hook bpf.KernelHook, effect effect, symbols ...string) (targets []target) {
 	for _, symbol := range symbols {
 		targets = append(targets, target{symbol: symbol, hook: hook, args: 4, effect: effect})
+	}
+	return targets
+}
+
+func asking(layer record.Layer, targets []target) []target {
+	for i := range targets {
+		targets[i].asks = layer
 	}
 	return targets
 }
@@ -104,20 +112,42 @@ func importsPages(c driverCall) {
 }
 
 func (t *Tracer) onDriver(p *process, event *bpf.KernelDriverEvent) {
-	h, target := &event.Header, targets[event.Cookie>>8]
-	if h.Kind == bpf.KernelEventKindEVENT_DRIVER_RETURN {
-		p.intervals.addCall(h.Interval, record.Call{
-			Function: target.symbol, Count: 1, Failed: int64(min(event.Error, 1)), Time: time.Duration(event.Duration),
-		})
-		// A release was booked when it began.
-		if event.Error != 0 || target.hook >= bpf.KernelHookHOOK_DEVICE_FREE {
-			return
-		}
-	}
-	device := int(event.Device)
+	const outOfMemory = 2
+	h, target := &event.Header, &targets[event.Cookie>>8]
+	device := max(int(event.Device), record.NoDevice)
 	if device < 0 && !p.gpus.older {
 		// A thread that chooses no GPU has the first.
 		device = 0
 	}
-	target.effect(driverCall{event, &p.account, max(device, record.NoDevice), t.stack(p, h.Stack)})
+	call := driverCall{event, &p.account, device, t.stack(p, h.Stack)}
+	if h.Kind == bpf.KernelEventKindEVENT_DRIVER_RELEASE {
+		call.release(target)
+		return
+	}
+
+	p.intervals.addCall(h.Interval, record.Call{
+		Function: target.symbol, Count: 1, Failed: int64(min(event.Error, 1)), Time: time.Duration(event.Duration),
+	})
+	switch {
+	case event.Error == outOfMemory:
+		t.onDriverFailure(p, event, target, device)
+	// A release was booked when it began.
+	case event.Error == 0 && target.hook < bpf.KernelHookHOOK_DEVICE_FREE:
+		target.effect(call)
+	}
+}
+
+// release also notes who gave device memory back. A pool keeps what is freed into it.
+func (c driverCall) release(target *target) {
+	before, _ := c.account.OnDevice()
+	if target.effect(c); strings.Contains(target.symbol, "Async") {
+		return
+	}
+	after, _ := c.account.OnDevice()
+	for device, bytes := range before {
+		if bytes > after[device] {
+			origin := record.Origin{Pool: record.Pool{Layer: record.Released, Device: device}, Stack: c.stack}
+			c.account.Note(record.Change{Origin: origin, Bytes: bytes - after[device], Blocks: 1})
+		}
+	}
 }

@@ -54,6 +54,9 @@ func (t *Tracer) handle(event []byte) {
 	case bpf.KernelEventKindEVENT_NEWCOMER:
 		t.onNewcomer(int(h.Pid))
 		return
+	case bpf.KernelEventKindEVENT_OOM_VICTIM:
+		t.onOOMVictim(h)
+		return
 	}
 
 	p := t.processes[h.Process]
@@ -88,7 +91,10 @@ func (t *Tracer) handle(event []byte) {
 		t.onDriver(p, bpf.View[bpf.KernelDriverEvent](event))
 	case bpf.KernelEventKindEVENT_RESERVED:
 		e := bpf.View[bpf.KernelReservedEvent](event)
+		p.gpus.reserves = true
 		p.account.Reserved(int(e.Device), int64(e.Reserved), books.Range{Start: e.Address, Size: e.Size})
+	case bpf.KernelEventKindEVENT_FAILURE:
+		t.onFailure(p, bpf.View[bpf.KernelFailureEvent](event))
 	default:
 		t.onMapping(p, bpf.View[bpf.KernelMemoryEvent](event))
 	}
@@ -106,10 +112,9 @@ func (t *Tracer) onInterval(p *process, event *bpf.KernelIntervalEvent) {
 			levels = append(levels, level{record.Pool{Layer: layer, Device: device}, bytes})
 		}
 	}
-	const page = 4096
-	set(record.ResidentAnon, record.NoDevice, event.ResidentAnon*page)
-	set(record.ResidentFile, record.NoDevice, event.ResidentFile*page)
-	set(record.ResidentShmem, record.NoDevice, event.ResidentShmem*page)
+	set(record.ResidentAnon, record.NoDevice, event.ResidentAnon*pageSize)
+	set(record.ResidentFile, record.NoDevice, event.ResidentFile*pageSize)
+	set(record.ResidentShmem, record.NoDevice, event.ResidentShmem*pageSize)
 	set(record.HeapPeriod, record.NoDevice, int64(event.HeapPeriod))
 	for device, cache := range event.Caches {
 		if p.gpus.cached[device] = p.gpus.cached[device] || cache.Free != 0; p.gpus.cached[device] {

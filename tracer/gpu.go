@@ -29,6 +29,11 @@ type gpuState struct {
 	cached [bpf.HostPool]bool
 	// last holds the latest readings, by scope and UUID. Only changes are recorded.
 	last map[[2]string]record.Reading
+	// reserves is set once PyTorch's caching allocator has been seen at work.
+	reserves bool
+	// pins are the blocks that kept its cache from being freed at pinnedAt.
+	pins     []record.Stock
+	pinnedAt time.Time
 }
 
 // A gpuUser is a traced process that has loaded CUDA.
@@ -73,14 +78,19 @@ func (t *Tracer) readGPUs() {
 	}
 }
 
-func (t *Tracer) gpuUsers() (users []gpuUser) {
+func (t *Tracer) gpuUsers() []gpuUser {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	select {
 	case <-t.closed:
 		return nil
 	default:
+		return t.usersOfGPUs()
 	}
+}
+
+// usersOfGPUs is gpuUsers for one who has the lock.
+func (t *Tracer) usersOfGPUs() (users []gpuUser) {
 	for _, p := range t.sortedProcesses() {
 		if p.Ending != "" || !p.hasDriver() {
 			continue
@@ -128,6 +138,9 @@ func (t *Tracer) readGPUsOnce(library *nvml.Library) (took time.Duration, err er
 				u.addGPUReading(now, deviceReading(on.gpu, after))
 			}
 		}
+	}
+	if after != nil && !t.detached {
+		t.noteGPUs(gpus, after)
 	}
 	return took, nil
 }
@@ -227,13 +240,15 @@ func (u gpuUser) reading(on presence) record.Reading {
 	return r
 }
 
+const untraced = "untraced"
+
 func deviceReading(gpu *nvml.GPU, users []gpuUser) record.Reading {
 	r := record.Reading{
 		Scope: record.DeviceScope, Subject: gpu.UUID, Device: record.NoDevice, Total: gpu.Used, Note: gpu.Note,
 		Lines: make(record.Amounts), Figures: record.Amounts{record.Limit: gpu.Total, record.Reserved: gpu.Reserved},
 	}
 	for _, listing := range gpu.Processes {
-		name := record.ProcessLine(listing.PID, "untraced")
+		name := record.ProcessLine(listing.PID, untraced)
 		for _, u := range users {
 			if own, _ := u.listedOn(gpu); own == listing {
 				name = record.ProcessLine(u.PID, u.Name)

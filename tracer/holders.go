@@ -131,7 +131,7 @@ const memoryShare = 4
 // spareMemory keeps a search from causing the failure that it is to explain.
 func spareMemory() int {
 	room := int64(memoryShare * holders.MaxMemory)
-	if available, known := availableMemory(); known {
+	if _, available, known := machineMemory(); known {
 		room = min(room, available)
 	}
 	if group, err := cgroup.Of(os.Getpid()); err == nil {

@@ -1,6 +1,7 @@
 package tracer
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sort"
@@ -20,6 +21,10 @@ type assembler struct {
 	// cache it is all that PyTorch has reserved.
 	live      map[record.Pool]int64
 	lastStart uint64
+	// stocks, peaks and seenAt, which is the latest stack, are as of that interval too.
+	stocks stocks
+	peaks  map[record.Pool]peak
+	seenAt *record.Stack
 }
 
 type pendingInterval struct {
@@ -44,10 +49,11 @@ type level struct {
 type tensorSum struct {
 	record.Origin
 	bpf.KernelChange
+	era uint32
 }
 
 func newAssembler(now uint64) assembler {
-	return assembler{pending: []*pendingInterval{{start: now}}, live: make(map[record.Pool]int64)}
+	return assembler{pending: []*pendingInterval{{start: now}}, live: make(map[record.Pool]int64), stocks: make(stocks), peaks: make(map[record.Pool]peak)}
 }
 
 // after returns the index of the first interval with a higher number. Numbers wrap around.
@@ -64,9 +70,9 @@ func (a *assembler) at(number uint32) *pendingInterval {
 	return a.pending[a.after(number)-1]
 }
 
-func (a *assembler) addTensors(number uint32, origin record.Origin, change bpf.KernelChange) {
+func (a *assembler) addTensors(number uint32, sum tensorSum) {
 	interval := a.at(number)
-	interval.tensors = append(interval.tensors, tensorSum{origin, change})
+	interval.tensors = append(interval.tensors, sum)
 }
 
 func (a *assembler) addEntry(entry books.Entry) {
@@ -86,6 +92,7 @@ func (a *assembler) take(now uint64, wallTime func(uint64) time.Time) []record.I
 	n := 0
 	for ; n < len(a.pending) && (n == 0 || a.pending[n].start <= now); n++ {
 		p := a.pending[n]
+		a.seenAt = cmp.Or(p.stack, a.seenAt)
 		usage, changes := a.sum(p)
 		if p.stack == nil && usage == nil && p.calls == nil {
 			continue
@@ -111,6 +118,10 @@ func (a *assembler) sum(p *pendingInterval) ([]record.Usage, []record.Change) {
 	}
 
 	var changes record.ChangeSet
+	collect := func(origin record.Origin, bytes int64) {
+		origin.Pool.Layer = origin.Pool.Layer.Collected()
+		changes.Add(record.Change{Origin: origin, Bytes: bytes})
+	}
 	for _, t := range p.tensors {
 		u := of(t.Pool)
 		// What was there before the attach was found, not allocated.
@@ -120,7 +131,9 @@ func (a *assembler) sum(p *pendingInterval) ([]record.Usage, []record.Change) {
 		u.Freed += t.Freed
 		u.Live += t.Allocated - t.Freed
 		u.Peak = max(u.Peak, t.Peak)
-		changes.Add(record.Change{Origin: t.Origin, Bytes: t.Allocated - t.Freed, Blocks: t.Blocks})
+		if changes.Add(t.movement().Change); t.Collected > 0 {
+			collect(t.Origin, t.Collected)
+		}
 		if t.Pool.Layer == record.CUDATensor {
 			of(record.Pool{Layer: record.CUDACache, Device: t.Pool.Device})
 		}
@@ -136,6 +149,18 @@ func (a *assembler) sum(p *pendingInterval) ([]record.Usage, []record.Change) {
 		if move(e.Pool, e.Bytes); e.Pool.Layer != record.CUDACache && e.Pool.Layer != record.Unmapped {
 			changes.Add(e.Change)
 		}
+		if e.Collected && e.Bytes < 0 {
+			collect(e.Origin, -e.Bytes)
+		}
+	}
+	for _, u := range usage {
+		a.notePeak(p, u)
+	}
+	for _, t := range p.tensors {
+		a.stocks.add(t.movement(), p.start, a.seenAt)
+	}
+	for _, e := range p.entries {
+		a.stocks.add(entryMovement(&e), e.Time, a.seenAt)
 	}
 	for _, l := range p.levels {
 		switch before, known := a.live[l.pool]; {

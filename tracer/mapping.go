@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/memphase/memphase/tracer/internal/books"
@@ -75,6 +74,7 @@ func (t *Tracer) onMapping(p *process, event *bpf.KernelMemoryEvent) {
 		}
 		p.account.Remap(books.Range{Start: event.OldAddress, Size: event.OldSize}, r, fixed, use, t.stack(p, h.Stack))
 	case bpf.KernelEventKindEVENT_UNMAP:
+		p.account.At(books.Moment{Time: h.Time, Interval: h.Interval, Collected: event.Collected})
 		p.account.Unmap(r)
 	case bpf.KernelEventKindEVENT_MAPPED_TENSOR:
 		p.account.ClaimForTensor(event.Address)
@@ -86,9 +86,8 @@ func (t *Tracer) passOverChunks(p *process, event *bpf.KernelMemoryEvent) {
 	if p.python == nil || p.knowsChunks {
 		return
 	}
-	layout := p.python.Layout
-	_, layout.ChunkCaller = p.caller(event)
-	p.knowsChunks = t.kernel.Interpreters.Update(p.id(), layout, ebpf.UpdateExist) == nil
+	_, p.chunkCaller = p.caller(event)
+	p.knowsChunks = t.updateLayout(p)
 }
 
 // caller returns the role and address of the code that wanted a system call, which

@@ -3,6 +3,7 @@ package tracer
 import (
 	"fmt"
 	"hash/maphash"
+	"path"
 	"slices"
 
 	"github.com/memphase/memphase/record"
@@ -26,7 +27,7 @@ type part struct {
 }
 
 // nativeStack returns the stack of an event that has native frames as well as some of Python's.
-func (t *Tracer) nativeStack(p *process, event *bpf.KernelStackEvent, python []hostedFrame) *record.Stack {
+func (t *Tracer) nativeStack(p *process, event *bpf.KernelStackEvent, python []hostedFrame) (_ *record.Stack, byTorch bool) {
 	var host uint64
 	if i := slices.IndexFunc(python, func(f hostedFrame) bool { return f.host != 0 }); i >= 0 {
 		host = python[i].host
@@ -48,7 +49,9 @@ func (t *Tracer) nativeStack(p *process, event *bpf.KernelStackEvent, python []h
 		stack := &record.Stack{Frames: unhosted(python)}
 		p.nativeStacks[key], t.drafts[stack] = stack, &draft{stack, p.PID, parts}
 	}
-	return p.nativeStacks[key]
+	return p.nativeStacks[key], slices.ContainsFunc(natives, func(f nativeFrame) bool {
+		return f.module != nil && stem(path.Base(f.module.Path())) == torchCUDA
+	})
 }
 
 // interleave puts each run of Python's frames in the place of the native frame that
@@ -93,6 +96,12 @@ func (t *Tracer) takeDrafts(update *record.Update) (drafts []*draft) {
 	}
 	for _, file := range update.SharedFiles {
 		take(file.Stack)
+	}
+	for _, snapshot := range update.Snapshots {
+		take(snapshot.Stack)
+		for _, stock := range snapshot.Stocks {
+			take(stock.Stack)
+		}
 	}
 	for _, search := range update.Searches {
 		for _, holding := range search.Holdings {

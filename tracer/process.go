@@ -8,12 +8,14 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/cilium/ebpf"
 
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/books"
 	"github.com/memphase/memphase/tracer/internal/bpf"
+	"github.com/memphase/memphase/tracer/internal/objects"
 	"github.com/memphase/memphase/tracer/internal/python"
 )
 
@@ -41,11 +43,14 @@ type process struct {
 	// memory is opened for the first code object, and knowsChunks set at the first chunk.
 	memory      *os.File
 	knowsChunks bool
-	proof       proof
-	code        map[uint64]*code
-	ranges      map[uint32]namedRange
-	unwinder    unwinder
-	stacks      map[uint32]knownStack
+	chunkCaller uint64
+	// collector is nil until it has been found.
+	collector *objects.Collector
+	proof     proof
+	code      map[uint64]*code
+	ranges    map[uint32]namedRange
+	unwinder  unwinder
+	stacks    map[uint32]knownStack
 	// nativeStacks are by a hash of their frames.
 	nativeStacks map[uint64]*record.Stack
 	label        Labeler
@@ -67,6 +72,12 @@ type process struct {
 	query  *Query
 	census censusState
 	gpus   gpuState
+
+	failures failures
+	// killer sent it a SIGKILL, unless it is empty.
+	killer string
+	// stockedAt is the time of its last routine snapshot.
+	stockedAt time.Time
 }
 
 func (p *process) id() uint32 { return uint32(p.ID) }
@@ -194,6 +205,9 @@ func (t *Tracer) onFork(event *bpf.KernelProcessEvent) {
 		child.account.Inherit(&parent.account)
 		t.adopt(child, parent.libraries)
 		child.inheritCode(parent)
+		if child.collector = parent.collector; child.collector != nil {
+			t.updateLayout(child)
+		}
 		t.spareFromWindow(child, parent)
 	}
 }
@@ -214,7 +228,9 @@ func (t *Tracer) onExec(event *bpf.KernelProcessEvent) {
 func (t *Tracer) onExit(p *process, event *bpf.KernelProcessEvent) {
 	p.Lost = losses(event.Lost)
 	if signal := int(event.Status & 0x7f); signal != 0 {
-		p.Status = signal
+		if p.Status = signal; p.killer != "" {
+			p.note("its SIGKILL came from %s", p.killer)
+		}
 		t.end(p, record.Killed, event.Header.Time)
 		return
 	}

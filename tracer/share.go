@@ -10,11 +10,11 @@ import (
 // maxStacksEver bounds our own memory for a job that compiles code in every step.
 const maxStacksEver = 1 << 20
 
-// A stock counts entries in the kernel's tables that all processes share.
-type stock struct{ blocks, stacks, code, rules int64 }
+// A footprint counts entries in the kernel's tables that all processes share.
+type footprint struct{ blocks, stacks, code, rules int64 }
 
-func (p *process) stock() stock {
-	return stock{p.blocks, int64(len(p.stacks) + len(p.ranges) - p.droppedStacks), int64(len(p.code) - p.inheritedCode), int64(len(p.unwinder.rules))}
+func (p *process) footprint() footprint {
+	return footprint{p.blocks, int64(len(p.stacks) + len(p.ranges) - p.droppedStacks), int64(len(p.code) - p.inheritedCode), int64(len(p.unwinder.rules))}
 }
 
 // share returns how many entries a process may have in a table: twice as many as
@@ -28,15 +28,15 @@ func share(table *ebpf.Map, used int64) int64 {
 // shareOut tells the kernel what each process may add until the next drain.
 func (t *Tracer) shareOut(processes []*process) error {
 	k := t.kernel
-	var used stock
+	var used footprint
 	for _, p := range processes {
-		s := p.stock()
-		used = stock{used.blocks + s.blocks, used.stacks + s.stacks, used.code + s.code, used.rules + s.rules}
+		s := p.footprint()
+		used = footprint{used.blocks + s.blocks, used.stacks + s.stacks, used.code + s.code, used.rules + s.rules}
 	}
-	most := stock{share(k.Blocks, used.blocks), share(k.Stacks, used.stacks), share(k.Generations, used.code), share(k.UnwindRules, used.rules)}
+	most := footprint{share(k.Blocks, used.blocks), share(k.Stacks, used.stacks), share(k.Generations, used.code), share(k.UnwindRules, used.rules)}
 
 	for _, p := range processes {
-		s := p.stock()
+		s := p.footprint()
 		if s.blocks >= most.blocks {
 			p.note("it has had its share of the table of live tensors, so further ones are lost")
 		}

@@ -44,14 +44,22 @@ func (t *Tracer) onUnlink(by *books.Account, event *bpf.KernelFileEvent) {
 
 // statSharedFile returns the memory that a file takes, if it is in a process's /dev/shm.
 func statSharedFile(user *books.Account, file books.File) (allocated int64, there bool) {
-	root := ""
-	if user != nil && alive(user.PID) {
-		root = fmt.Sprintf("/proc/%d/root", user.PID)
+	folder := "/dev/shm"
+	if user != nil {
+		folder = shmFolder(user.PID)
 	}
 	var stat unix.Stat_t
-	err := unix.Lstat(root+"/dev/shm/"+file.Name, &stat)
+	err := unix.Lstat(folder+"/"+file.Name, &stat)
 	filesystem := unix.Major(stat.Dev)<<20 | unix.Minor(stat.Dev)
 	return stat.Blocks * 512, err == nil && file.Inode == books.Inode{Filesystem: filesystem, Number: stat.Ino}
+}
+
+// shmFolder returns the /dev/shm of a process, or memphase's own if that has ended.
+func shmFolder(pid int) string {
+	if alive(pid) {
+		return fmt.Sprintf("/proc/%d/root/dev/shm", pid)
+	}
+	return "/dev/shm"
 }
 
 func (t *Tracer) tellSharedFiles(now uint64) {

@@ -14,6 +14,8 @@ type knownStack struct {
 	hash uint64
 	// native is set for one with native frames, which has no label and opens no interval.
 	native bool
+	// byTorch is set if PyTorch's CUDA allocator is among those.
+	byTorch bool
 }
 
 // stack returns the stack that the kernel knows by an id.
@@ -35,10 +37,11 @@ func (t *Tracer) onStack(p *process, event *bpf.KernelStackEvent) {
 		}
 	}
 	if event.Header.Kind == bpf.KernelEventKindEVENT_NATIVE_STACK {
-		p.stacks[event.Header.Stack] = knownStack{t.nativeStack(p, event, frames), event.Hash, true}
+		stack, byTorch := t.nativeStack(p, event, frames)
+		p.stacks[event.Header.Stack] = knownStack{stack, event.Hash, true, byTorch}
 		return
 	}
-	p.stacks[event.Header.Stack] = knownStack{t.stacks.stack(unhosted(frames)), event.Hash, false}
+	p.stacks[event.Header.Stack] = knownStack{Stack: t.stacks.stack(unhosted(frames)), hash: event.Hash}
 	t.applyLabel(p, event.Header.Stack)
 }
 

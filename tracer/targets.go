@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/memphase/memphase/internal/elfprobe"
+	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/bpf"
 )
 
@@ -20,6 +21,8 @@ type target struct {
 	needs bpf.KernelHook
 	// effect is what a call into CUDA does to the books.
 	effect effect
+	// asks is the layer of which its second argument asks for so many bytes, if it does.
+	asks record.Layer
 }
 
 var targets = slices.Concat(torchTargets, nvtxTargets, unnamedTargets, cudaTargets, heapTargets)
@@ -46,6 +49,7 @@ const (
 // torch's functions may throw, so none of them may get a return probe.
 var torchTargets = []target{
 	{symbol: "_ZN3c1027reportMemoryUsageToProfilerE*", hook: bpf.KernelHookHOOK_CUDA_USAGE, args: 5},
+	{symbol: "_ZN3c1027reportOutOfMemoryToProfilerE*", hook: bpf.KernelHookHOOK_CUDA_FAILURE, args: 4},
 	// Frees come first, so that no block is seen to be born and not to die.
 	{symbol: "_ZN3c1025ProfiledCPUMemoryReporter6DeleteEPv", hook: bpf.KernelHookHOOK_CPU_DELETE, args: 2},
 	{symbol: "_ZN3c1025ProfiledCPUMemoryReporter3NewEPvm", hook: bpf.KernelHookHOOK_CPU_NEW, args: 3},

@@ -15,6 +15,7 @@ import (
 
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/books"
+	"github.com/memphase/memphase/tracer/internal/nvml"
 )
 
 // A Labeler says where a thread's time must be cut into intervals: wherever the
@@ -67,6 +68,7 @@ type Tracer struct {
 	caughtUp   chan struct{}
 	catchingUp sync.Mutex
 	exits      chan struct{}
+	failures   chan struct{}
 	// newcomers gets the PIDs of untraced processes that load CUDA or PyTorch.
 	newcomers chan int
 	// searchWanted gets a value when a process gets a query.
@@ -84,6 +86,10 @@ type Tracer struct {
 	stacks    interner
 	drafts    map[*record.Stack]*draft
 	segments  *books.Segments
+	// gpus is NVML's last answer. deviceReadings, which are from that, and crowdings are by UUID.
+	gpus           []nvml.GPU
+	deviceReadings map[string]record.Reading
+	crowdings      map[string]crowding
 	// graveyard holds ended processes that still have entries in the kernel's tables.
 	graveyard map[uint32]bool
 	sweptAt   time.Time
@@ -112,26 +118,29 @@ func New(opts Options) (*Tracer, error) {
 		return nil, errors.Join(fmt.Errorf("open event ring: %w", err), k.close())
 	}
 	t := &Tracer{
-		kernel:       k,
-		label:        opts.Label,
-		step:         opts.Step,
-		glanceOnly:   opts.GlanceOnly,
-		isOwn:        opts.IsOwn,
-		searchWanted: make(chan struct{}, 1),
-		bootTime:     time.Now().Round(0).Add(-time.Duration(monotonic())),
-		ring:         ring,
-		caughtUp:     make(chan struct{}),
-		closed:       make(chan struct{}),
-		exits:        make(chan struct{}, 1),
-		processes:    make(map[uint32]*process),
-		lastID:       uint32(opts.After+1) | 1,
-		newcomers:    make(chan int, 1024),
-		libraries:    make(libraries),
-		modules:      make(modules),
-		stacks:       newInterner(),
-		drafts:       make(map[*record.Stack]*draft),
-		segments:     books.NewSegments(),
-		graveyard:    make(map[uint32]bool),
+		kernel:         k,
+		label:          opts.Label,
+		step:           opts.Step,
+		glanceOnly:     opts.GlanceOnly,
+		isOwn:          opts.IsOwn,
+		searchWanted:   make(chan struct{}, 1),
+		bootTime:       time.Now().Round(0).Add(-time.Duration(monotonic())),
+		ring:           ring,
+		caughtUp:       make(chan struct{}),
+		closed:         make(chan struct{}),
+		exits:          make(chan struct{}, 1),
+		failures:       make(chan struct{}, 1),
+		deviceReadings: make(map[string]record.Reading),
+		crowdings:      make(map[string]crowding),
+		processes:      make(map[uint32]*process),
+		lastID:         uint32(opts.After+1) | 1,
+		newcomers:      make(chan int, 1024),
+		libraries:      make(libraries),
+		modules:        make(modules),
+		stacks:         newInterner(),
+		drafts:         make(map[*record.Stack]*draft),
+		segments:       books.NewSegments(),
+		graveyard:      make(map[uint32]bool),
 	}
 	go t.readEvents()
 	t.reading.Go(t.takeCensuses)

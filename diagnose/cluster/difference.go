@@ -3,6 +3,7 @@ package cluster
 import (
 	"slices"
 
+	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/record"
 )
 
@@ -34,10 +35,10 @@ const (
 	Ending Kind = "ending"
 )
 
-// compareFindings notes the smaller side of each finding that not all ranks have.
+// compareFindings notes the smaller side of each problem that not all ranks have.
 func (g *Group) compareFindings(findings []*Finding) {
 	for _, f := range findings {
-		if f.Group != g {
+		if f.Group != g || f.Severity != diagnose.Problem {
 			continue
 		}
 		var with, without []*Rank

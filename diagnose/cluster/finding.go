@@ -35,6 +35,7 @@ type likeness struct {
 	// alone is set for a finding that belongs to no job.
 	alone        place
 	kind         diagnose.Kind
+	severity     diagnose.Severity
 	layer        record.Layer
 	phase        string
 	site, caller string
@@ -56,7 +57,7 @@ func (m *Finding) resume(f *diagnose.Finding, p *diagnose.Process) bool {
 	if after.Start.Before(before.Start) {
 		earlier, later, before, after = later, earlier, after, before
 	}
-	if p == m.In || placeOf(f, p) != placeOf(m.Finding, m.In) || before.Ending != record.Detached {
+	if p == m.In || !f.Grows() || placeOf(f, p) != placeOf(m.Finding, m.In) || before.Ending != record.Detached {
 		return false
 	}
 	joined := *later
@@ -75,7 +76,7 @@ func mergeFindings(report *diagnose.Report, groupOf map[*diagnose.Process]*Group
 	for i := range report.Findings {
 		f := &report.Findings[i]
 		p := processes[f.Process]
-		key := likeness{groupOf[p], p.Identity.Job, p.Identity.Role, p.Identity.Worker, place{}, f.Kind, f.Pool.Layer, f.Phase, lineOf(f.Site), lineOf(f.Caller)}
+		key := likeness{groupOf[p], p.Identity.Job, p.Identity.Role, p.Identity.Worker, place{}, f.Kind, f.Severity, f.Pool.Layer, f.Phase, lineOf(f.Site), lineOf(f.Caller)}
 		if key.group == nil && key.job == "" {
 			key.alone = placeOf(f, p)
 		}

@@ -78,33 +78,6 @@ type phaseLayer struct {
 	Retained int64 `json:"retained_bytes"`
 }
 
-type finding struct {
-	Kind         diagnose.Kind       `json:"kind"`
-	Severity     diagnose.Severity   `json:"severity"`
-	Confidence   diagnose.Confidence `json:"confidence"`
-	Layer        record.Layer        `json:"layer"`
-	Device       *int                `json:"device"`
-	PID          int                 `json:"pid"`
-	Host         string              `json:"host"`
-	Job          string              `json:"job"`
-	Role         string              `json:"role"`
-	Rank         *int                `json:"rank"`
-	Phase        string              `json:"phase"`
-	Site         frame               `json:"site"`
-	Caller       *frame              `json:"caller,omitempty"`
-	NativeSite   *frame              `json:"native_site,omitempty"`
-	Stack        []frame             `json:"stack"`
-	Bytes        int64               `json:"bytes"`
-	BytesPerStep int64               `json:"bytes_per_step"`
-	UpperBound   bool                `json:"upper_bound"`
-	FirstStep    int64               `json:"first_step"`
-	Holder       string              `json:"holder"`
-	HolderKind   record.Hold         `json:"holder_kind"`
-	HolderStep   *int64              `json:"holder_step"`
-	Evidence     string              `json:"evidence"`
-	Advice       string              `json:"advice"`
-}
-
 type frame struct {
 	File          string `json:"file"`
 	Line          int    `json:"line"`
@@ -189,27 +162,6 @@ func newPhase(p phase.Phase) phaseTotal {
 		} else if !u.Pool.Layer.IsView() {
 			out.Layers = append(out.Layers, phaseLayer{newUsage(u.Usage), u.Retained})
 		}
-	}
-	return out
-}
-
-func newFinding(f diagnose.Finding, p *diagnose.Process) finding {
-	out := finding{
-		Kind: f.Kind, Severity: f.Severity, Confidence: f.Confidence,
-		Layer: f.Pool.Layer, Device: known(f.Pool.Device), PID: f.PID, Host: p.Host, Phase: f.Phase,
-		Job: p.Identity.Job, Role: p.Identity.Role, Rank: known(p.Rank),
-		Site: newFrame(f.Site), Stack: each(f.Stack.Calls(), newFrame),
-		Bytes: f.Bytes, BytesPerStep: f.BytesPerStep, UpperBound: f.Blurred, FirstStep: p.Timeline.NameOf(f.FirstStep),
-		Evidence: f.Evidence, Advice: f.Advice, Holder: f.Holder, HolderKind: f.Hold,
-	}
-	if f.HolderNamed() {
-		out.HolderStep = &f.HolderStep
-	}
-	if f.Native.Function != nil {
-		out.NativeSite = new(newFrame(f.Native))
-	}
-	if f.Caller.Function != nil {
-		out.Caller = new(newFrame(f.Caller))
 	}
 	return out
 }

@@ -107,7 +107,7 @@ func (c *caseFile) expired(now time.Time) bool {
 	return !c.ended.IsZero() && now.Sub(c.ended) >= linger
 }
 
-// tables returns the counts of findings, and the figures of those that are leaks.
+// tables returns the counts of findings, and the figures of those that grow.
 func (b *findingBook) tables(now time.Time) (counts, leaks *table) {
 	counts, leaks = newTable(), newTable()
 	cases := slices.SortedFunc(maps.Values(b.cases), func(a, b *caseFile) int { return cmp.Compare(a.number, b.number) })
@@ -133,7 +133,7 @@ func (b *findingBook) tables(now time.Time) (counts, leaks *table) {
 func (c *caseFile) addTo(counts, leaks *table) {
 	for _, f := range c.findings {
 		counts.add(f.series, 1)
-		if f.kind != string(diagnose.Leak) {
+		if f.perStep == 0 {
 			continue
 		}
 		s := series{subject: f.subject, pool: f.pool, phase: f.phase}

@@ -94,7 +94,7 @@ func (b *builder) stepSpans(root context.Context, step *phase.Step, after []diag
 	// The step's own span has the empty path, and takes the findings whose phase has no span.
 	verdicts := make(map[string][]*verdict)
 	for _, v := range b.verdicts {
-		if step.Number < v.firstStep {
+		if !v.shownIn(step.Number) {
 			continue
 		}
 		path := ""

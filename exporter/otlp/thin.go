@@ -142,7 +142,7 @@ func (t *thinner) affords(step *phase.Step, s share) bool {
 func (t *thinner) isExample(step *phase.Step, s share, verdicts []*verdict) bool {
 	due := false
 	for _, v := range verdicts {
-		if v.status == "" || step.Number < v.firstStep || v.phase != "" && !hasPhase(step, v.phase) {
+		if v.status == "" || !v.shownIn(step.Number) || v.phase != "" && !hasPhase(step, v.phase) {
 			continue
 		}
 		e := t.examples[v.phase]

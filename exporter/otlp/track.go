@@ -139,7 +139,7 @@ func (t *track) ready(p *diagnose.Process, findings []*diagnose.Finding, now tim
 		return final || !t.finished
 	}
 	// What grows in the first few steps often stops in the next few.
-	unsure := slices.ContainsFunc(findings, func(f *diagnose.Finding) bool { return f.Confidence == diagnose.Low })
+	unsure := slices.ContainsFunc(findings, func(f *diagnose.Finding) bool { return f.Confidence == diagnose.Low && f.Severity == diagnose.Problem })
 	judged := p.Judged && !timeline.Windows && !unsure
 	return (judged || now.Sub(t.heldSince) >= maxHold) &&
 		(now.Sub(t.lastCut) >= blockPeriod || len(t.unseen(timeline.Steps)) >= maxWaiting)
@@ -279,7 +279,7 @@ func (t *track) believe(verdicts []*verdict) (changes []change) {
 		// A mark does not say how confident an earlier export was.
 		if was := old[v.key]; was == nil {
 			changes = append(changes, change{raised, v})
-		} else if was.confidence != "" && (was.confidence != v.confidence || !was.held && v.held || was.status == "" && v.status != "") {
+		} else if was.confidence != "" && (was.confidence != v.confidence || !was.held && v.held || (was.status == "") != (v.status == "")) {
 			changes = append(changes, change{revised, v})
 		}
 	}

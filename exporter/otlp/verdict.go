@@ -21,7 +21,9 @@ type verdict struct {
 	key        string
 	confidence diagnose.Confidence
 	phase      string
-	firstStep  int
+	// It is shown on the steps from firstStep on, or only on that if once is set.
+	firstStep int
+	once      bool
 	// held is set once the holder is known.
 	held bool
 	// status describes the error, and is empty if the finding is none.
@@ -31,6 +33,7 @@ type verdict struct {
 
 func newVerdict(f *diagnose.Finding) *verdict {
 	v := &verdict{key: f.Key(), confidence: f.Confidence, phase: f.Phase, firstStep: f.FirstStep, held: f.HolderNamed()}
+	v.once = !f.Grows() && f.Release == nil || f.Severity == diagnose.Note
 	v.attributes = []attribute.KeyValue{
 		text("memphase.finding.kind", string(f.Kind)),
 		text("memphase.finding.severity", string(f.Severity)),
@@ -44,6 +47,15 @@ func newVerdict(f *diagnose.Finding) *verdict {
 	}
 	if f.Holder != "" {
 		v.attributes = append(v.attributes, text("memphase.finding.holder", f.Holder))
+	}
+	if f.Period > 0 {
+		v.attributes = append(v.attributes, attribute.Int("memphase.finding.period_steps", f.Period))
+	}
+	if f.Forecast != nil {
+		v.attributes = append(v.attributes, attribute.Float64("memphase.finding.steps_left", f.Forecast.Steps), attribute.Float64("memphase.finding.seconds_left", f.Forecast.Seconds))
+	}
+	if f.Postmortem != nil {
+		v.attributes = append(v.attributes, attribute.String("memphase.finding.postmortem", stakes(f.Postmortem)))
 	}
 	if f.Pool.Device != record.NoDevice {
 		v.attributes = append(v.attributes, attribute.Int("memphase.finding.device", f.Pool.Device))
@@ -64,14 +76,35 @@ func newVerdict(f *diagnose.Finding) *verdict {
 		v.attributes = append(v.attributes, semconv.CodeStacktrace(stacktrace(f.Stack)))
 	}
 
-	if f.Kind == diagnose.Leak || f.Severity == diagnose.Problem {
-		v.status = fmt.Sprintf("%s: %d bytes of %s a step", f.Kind, f.BytesPerStep, f.Pool.Layer)
+	if f.Severity == diagnose.Problem {
+		if v.status = fmt.Sprintf("%s: %d bytes of %s", f.Kind, cmp.Or(f.BytesPerStep, f.Bytes), f.Pool.Layer); f.Grows() {
+			v.status += " a step"
+		}
 		if f.Site.Function != nil {
 			v.status += " at " + place(f.Site)
 		}
 		v.status = clean(v.status)
 	}
 	return v
+}
+
+// shownIn reports whether the spans of a step carry the verdict.
+func (v *verdict) shownIn(step int) bool {
+	return step == v.firstStep || step > v.firstStep && !v.once
+}
+
+// stakes lists the largest of a post-mortem, a line each.
+func stakes(m *diagnose.Postmortem) string {
+	const most = 16
+	var lines []string
+	for _, k := range m.Stakes[:min(len(m.Stakes), most)] {
+		line := fmt.Sprintf("%d bytes: %s %s %s", k.Bytes, k.User, k.Layer, k.Phase)
+		if k.Site.Function != nil {
+			line += " " + place(k.Site)
+		}
+		lines = append(lines, clean(strings.TrimSpace(line)))
+	}
+	return strings.Join(lines, "\n")
 }
 
 func place(f record.Frame) string {

@@ -12,15 +12,11 @@ import (
 	"github.com/memphase/memphase/record"
 )
 
-const (
-	reportedFiles, summaryFiles = 12, 3
-	// tinyFile is the size of those that OpenMP leaves behind for every worker.
-	tinyFile = 4096
-)
+const reportedFiles, summaryFiles = 12, 3
 
 func (p *page) sharedFiles(report *diagnose.Report) {
 	files := slices.DeleteFunc(report.SharedFiles(), func(f diagnose.SharedFile) bool {
-		return f.Size <= tinyFile || p.summary && !f.Mishap()
+		return f.Size <= diagnose.TinyFile || p.summary && !f.Mishap()
 	})
 	if len(files) == 0 {
 		return

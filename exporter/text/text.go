@@ -60,7 +60,7 @@ func write(w io.Writer, report *diagnose.Report, summary bool) error {
 	p := &page{summary: summary}
 	view, major := cluster.New(report), majorProcesses(report)
 
-	if len(report.Findings) == 0 {
+	if !report.HasProblem() {
 		p.noFindings(major)
 	}
 	p.findings(view)
@@ -103,7 +103,7 @@ func write(w io.Writer, report *diagnose.Report, summary bool) error {
 }
 
 // majorProcesses returns the processes worth a section: first those with
-// findings, then those with steps.
+// problems, then those with steps.
 func majorProcesses(report *diagnose.Report) []*diagnose.Process {
 	var major []*diagnose.Process
 	added := make(map[*diagnose.Process]bool)
@@ -115,14 +115,14 @@ func majorProcesses(report *diagnose.Report) []*diagnose.Process {
 		}
 	}
 	for _, f := range report.Findings {
-		add(func(p *diagnose.Process) bool { return p.ID == f.Process })
+		add(func(p *diagnose.Process) bool { return p.ID == f.Process && f.Severity == diagnose.Problem })
 	}
 	add(func(p *diagnose.Process) bool {
 		return !p.Timeline.Windows && !p.Identity.Worker && p.CoverageOf(record.CPUTensor) != record.Off
 	})
 	add(func(p *diagnose.Process) bool { return !p.Timeline.Windows && !p.Identity.Worker })
 	add(func(p *diagnose.Process) bool { return !p.Timeline.Windows })
-	add(func(p *diagnose.Process) bool { return !p.Minor() })
+	add(func(p *diagnose.Process) bool { return !p.Minor() || report.HasFindings(p) })
 	if len(major) == 0 {
 		add(func(p *diagnose.Process) bool { return p.Python != "" })
 	}

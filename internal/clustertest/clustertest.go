@@ -152,7 +152,7 @@ func (n *node) report() *diagnose.Report {
 	report := &diagnose.Report{Job: n.Job}
 	for _, r := range n.ranks {
 		if r.diagnosis.Timeline != nil {
-			report.Add(r.diagnosis, r.diagnosis.Leaks())
+			report.Add(r.diagnosis, r.diagnosis.Findings())
 		}
 	}
 	return report

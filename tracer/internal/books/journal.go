@@ -9,6 +9,8 @@ type Moment struct {
 	// Time is the kernel's monotonic clock, in nanoseconds.
 	Time     uint64
 	Interval uint32
+	// Collected is set if Python's collector made the call.
+	Collected bool
 }
 
 // An Entry is one change to the memory of an origin.
@@ -64,6 +66,11 @@ func (a *Account) Take(until uint64) []Entry {
 	}
 	a.journal = append([]*Entry(nil), a.journal[n:]...)
 	return taken
+}
+
+// Note books a change to a view.
+func (a *Account) Note(change record.Change) {
+	a.book(change.Origin, change.Bytes, change.Blocks)
 }
 
 func (a *Account) book(origin record.Origin, bytes, blocks int64) *Entry {

@@ -8,11 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The pools of CPU tensors and of malloc's samples. Lower ones are GPUs.
-const (
-	HostPool = uint32(len(KernelProcess{}.Reserved))
-	HeapPool = HostPool + 1
-)
+// HostPool is that of CPU tensors. Lower ones are GPUs.
+const HostPool = uint32(len(KernelProcess{}.Reserved))
 
 // HashFactor is HASH_FACTOR of bpf/types.h.
 const HashFactor = 0x100000001b3

@@ -28,11 +28,16 @@ type KernelBlockKey struct {
 }
 
 type KernelChange struct {
-	_         structs.HostLayout
-	Allocated int64
-	Freed     int64
-	Blocks    int64
-	Peak      int64
+	_              structs.HostLayout
+	Allocated      int64
+	Freed          int64
+	Collected      int64
+	Born           int64
+	Died           int64
+	Peak           int64
+	Record         int64
+	BytesAtRecord  int64
+	BlocksAtRecord int64
 }
 
 type KernelChangeKey struct {
@@ -41,6 +46,7 @@ type KernelChangeKey struct {
 	Interval uint32
 	Stack    uint32
 	Pool     uint32
+	Era      uint32
 }
 
 type KernelDriverEvent struct {
@@ -51,9 +57,10 @@ type KernelDriverEvent struct {
 	Results  [3]uint64
 	Duration uint64
 	Error    uint32
+	Era      uint32
 	Device   int32
 	Busy     bool
-	_        [7]byte
+	_        [3]byte
 }
 
 type KernelEventHeader struct {
@@ -93,7 +100,33 @@ const (
 	KernelEventKindEVENT_DRIVER_RELEASE KernelEventKind = 20
 	KernelEventKindEVENT_DRIVER_RETURN  KernelEventKind = 21
 	KernelEventKindEVENT_RESERVED       KernelEventKind = 22
+	KernelEventKindEVENT_FAILURE        KernelEventKind = 23
+	KernelEventKindEVENT_OOM_VICTIM     KernelEventKind = 24
 )
+
+type KernelFailure uint32
+
+const (
+	KernelFailureFAILED_TENSOR  KernelFailure = 0
+	KernelFailureFAILED_MAPPING KernelFailure = 1
+	KernelFailureFAILED_SHM     KernelFailure = 2
+	KernelFailureBUS_ERROR      KernelFailure = 3
+	KernelFailureKILLED         KernelFailure = 4
+)
+
+type KernelFailureEvent struct {
+	_            structs.HostLayout
+	Header       KernelEventHeader
+	Failure      uint32
+	Era          uint32
+	Wanted       uint64
+	Device       uint32
+	_            [4]byte
+	Used         int64
+	Limit        int64
+	ResidentAnon int64
+	Program      [16]int8
+}
 
 type KernelFileEvent struct {
 	_          structs.HostLayout
@@ -134,35 +167,36 @@ type KernelHook uint8
 const (
 	KernelHookHOOK_NONE           KernelHook = 0
 	KernelHookHOOK_CUDA_USAGE     KernelHook = 1
-	KernelHookHOOK_CPU_NEW        KernelHook = 2
-	KernelHookHOOK_CPU_DELETE     KernelHook = 3
-	KernelHookHOOK_RECORD_ENTER   KernelHook = 4
-	KernelHookHOOK_RECORD_EXIT    KernelHook = 5
-	KernelHookHOOK_MARKER         KernelHook = 6
-	KernelHookHOOK_BACKWARD       KernelHook = 7
-	KernelHookHOOK_POOL_BEGIN     KernelHook = 8
-	KernelHookHOOK_POOL_END       KernelHook = 9
-	KernelHookHOOK_NVTX_PUSH      KernelHook = 10
-	KernelHookHOOK_NVTX_POP       KernelHook = 11
-	KernelHookHOOK_CODE_FREE      KernelHook = 12
-	KernelHookHOOK_STEP           KernelHook = 13
-	KernelHookHOOK_DEVICE_ALLOC   KernelHook = 14
-	KernelHookHOOK_DEVICE_MAP     KernelHook = 15
-	KernelHookHOOK_ACQUIRE        KernelHook = 16
-	KernelHookHOOK_DEVICE_FREE    KernelHook = 17
-	KernelHookHOOK_DEVICE_UNMAP   KernelHook = 18
-	KernelHookHOOK_RELEASE        KernelHook = 19
-	KernelHookHOOK_SET_DEVICE     KernelHook = 20
-	KernelHookHOOK_RETAIN_CONTEXT KernelHook = 21
-	KernelHookHOOK_SET_CONTEXT    KernelHook = 22
-	KernelHookHOOK_PUSH_CONTEXT   KernelHook = 23
-	KernelHookHOOK_POP_CONTEXT    KernelHook = 24
-	KernelHookHOOK_MALLOC         KernelHook = 25
-	KernelHookHOOK_CALLOC         KernelHook = 26
-	KernelHookHOOK_REALLOC        KernelHook = 27
-	KernelHookHOOK_MEMALIGN       KernelHook = 28
-	KernelHookHOOK_POSIX_MEMALIGN KernelHook = 29
-	KernelHookHOOK_FREE           KernelHook = 30
+	KernelHookHOOK_CUDA_FAILURE   KernelHook = 2
+	KernelHookHOOK_CPU_NEW        KernelHook = 3
+	KernelHookHOOK_CPU_DELETE     KernelHook = 4
+	KernelHookHOOK_RECORD_ENTER   KernelHook = 5
+	KernelHookHOOK_RECORD_EXIT    KernelHook = 6
+	KernelHookHOOK_MARKER         KernelHook = 7
+	KernelHookHOOK_BACKWARD       KernelHook = 8
+	KernelHookHOOK_POOL_BEGIN     KernelHook = 9
+	KernelHookHOOK_POOL_END       KernelHook = 10
+	KernelHookHOOK_NVTX_PUSH      KernelHook = 11
+	KernelHookHOOK_NVTX_POP       KernelHook = 12
+	KernelHookHOOK_CODE_FREE      KernelHook = 13
+	KernelHookHOOK_STEP           KernelHook = 14
+	KernelHookHOOK_DEVICE_ALLOC   KernelHook = 15
+	KernelHookHOOK_DEVICE_MAP     KernelHook = 16
+	KernelHookHOOK_ACQUIRE        KernelHook = 17
+	KernelHookHOOK_DEVICE_FREE    KernelHook = 18
+	KernelHookHOOK_DEVICE_UNMAP   KernelHook = 19
+	KernelHookHOOK_RELEASE        KernelHook = 20
+	KernelHookHOOK_SET_DEVICE     KernelHook = 21
+	KernelHookHOOK_RETAIN_CONTEXT KernelHook = 22
+	KernelHookHOOK_SET_CONTEXT    KernelHook = 23
+	KernelHookHOOK_PUSH_CONTEXT   KernelHook = 24
+	KernelHookHOOK_POP_CONTEXT    KernelHook = 25
+	KernelHookHOOK_MALLOC         KernelHook = 26
+	KernelHookHOOK_CALLOC         KernelHook = 27
+	KernelHookHOOK_REALLOC        KernelHook = 28
+	KernelHookHOOK_MEMALIGN       KernelHook = 29
+	KernelHookHOOK_POSIX_MEMALIGN KernelHook = 30
+	KernelHookHOOK_FREE           KernelHook = 31
 )
 
 type KernelIntervalEvent struct {
@@ -203,7 +237,8 @@ type KernelMemoryEvent struct {
 	Flags      uint32
 	Protection uint32
 	InDriver   bool
-	_          [7]byte
+	Collected  bool
+	_          [6]byte
 }
 
 type KernelOccasion uint32
@@ -246,9 +281,12 @@ type KernelProcess struct {
 		Changes uint32
 		Ring    uint64
 	}
-	Live     [18]int64
-	Reserved [16]uint64
-	Caches   [16]struct {
+	Live         [21]int64
+	Record       [21]int64
+	HighestBreak uint64
+	CopiedPages  uint64
+	Reserved     [16]uint64
+	Caches       [16]struct {
 		_    structs.HostLayout
 		Free int64
 		Idle int64
@@ -284,6 +322,7 @@ type KernelPythonLayout struct {
 	LineTable    uint8
 	_            [4]byte
 	ChunkCaller  uint64
+	Collecting   uint64
 }
 
 type KernelRangeEvent struct {
@@ -525,25 +564,32 @@ const (
 	KernelMapSegments            = "segments"
 	KernelMapStackHogs           = "stack_hogs"
 	KernelMapStacks              = "stacks"
+	KernelMapThreadOrigins       = "thread_origins"
 	KernelMapThreads             = "threads"
 	KernelMapUnwindRules         = "unwind_rules"
 	KernelMapWatchedNames        = "watched_names"
 	KernelProgFunctionEntry      = "function_entry"
 	KernelProgFunctionReturn     = "function_return"
+	KernelProgOomVictim          = "oom_victim"
+	KernelProgPageFault          = "page_fault"
 	KernelProgProcessExec        = "process_exec"
 	KernelProgProcessExit        = "process_exit"
 	KernelProgProcessFork        = "process_fork"
+	KernelProgSignalSent         = "signal_sent"
 	KernelProgSyscallExit        = "syscall_exit"
 	KernelProgTimerTick          = "timer_tick"
 	KernelVarAnnounceNewcomers   = "announce_newcomers"
 	KernelVarBlankProcess        = "blank_process"
 	KernelVarBlockShare          = "block_share"
 	KernelVarDrains              = "drains"
+	KernelVarEra                 = "era"
+	KernelVarEraBegan            = "era_began"
 	KernelVarLastProcessId       = "last_process_id"
 	KernelVarLastStackId         = "last_stack_id"
-	KernelVarMirrorChange        = "mirror_change"
 	KernelVarMirrorChangeKey     = "mirror_change_key"
 	KernelVarMirrorDriverEvent   = "mirror_driver_event"
+	KernelVarMirrorFailure       = "mirror_failure"
+	KernelVarMirrorFailureEvent  = "mirror_failure_event"
 	KernelVarMirrorFileEvent     = "mirror_file_event"
 	KernelVarMirrorHook          = "mirror_hook"
 	KernelVarMirrorIntervalEvent = "mirror_interval_event"
@@ -558,6 +604,7 @@ const (
 	KernelVarMirrorStackEvent    = "mirror_stack_event"
 	KernelVarMissedNewcomers     = "missed_newcomers"
 	KernelVarNativeTensors       = "native_tensors"
+	KernelVarNoChange            = "no_change"
 	KernelVarPidNamespace        = "pid_namespace"
 )
 
@@ -605,9 +652,12 @@ type KernelSpecs struct {
 type KernelProgramSpecs struct {
 	FunctionEntry  *ebpf.ProgramSpec `ebpf:"function_entry"`
 	FunctionReturn *ebpf.ProgramSpec `ebpf:"function_return"`
+	OomVictim      *ebpf.ProgramSpec `ebpf:"oom_victim"`
+	PageFault      *ebpf.ProgramSpec `ebpf:"page_fault"`
 	ProcessExec    *ebpf.ProgramSpec `ebpf:"process_exec"`
 	ProcessExit    *ebpf.ProgramSpec `ebpf:"process_exit"`
 	ProcessFork    *ebpf.ProgramSpec `ebpf:"process_fork"`
+	SignalSent     *ebpf.ProgramSpec `ebpf:"signal_sent"`
 	SyscallExit    *ebpf.ProgramSpec `ebpf:"syscall_exit"`
 	TimerTick      *ebpf.ProgramSpec `ebpf:"timer_tick"`
 }
@@ -616,21 +666,22 @@ type KernelProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type KernelMapSpecs struct {
-	Blocks       *ebpf.MapSpec `ebpf:"blocks"`
-	Changes      *ebpf.MapSpec `ebpf:"changes"`
-	Descriptors  *ebpf.MapSpec `ebpf:"descriptors"`
-	Events       *ebpf.MapSpec `ebpf:"events"`
-	Generations  *ebpf.MapSpec `ebpf:"generations"`
-	HeapWindows  *ebpf.MapSpec `ebpf:"heap_windows"`
-	Interpreters *ebpf.MapSpec `ebpf:"interpreters"`
-	Processes    *ebpf.MapSpec `ebpf:"processes"`
-	Samples      *ebpf.MapSpec `ebpf:"samples"`
-	Segments     *ebpf.MapSpec `ebpf:"segments"`
-	StackHogs    *ebpf.MapSpec `ebpf:"stack_hogs"`
-	Stacks       *ebpf.MapSpec `ebpf:"stacks"`
-	Threads      *ebpf.MapSpec `ebpf:"threads"`
-	UnwindRules  *ebpf.MapSpec `ebpf:"unwind_rules"`
-	WatchedNames *ebpf.MapSpec `ebpf:"watched_names"`
+	Blocks        *ebpf.MapSpec `ebpf:"blocks"`
+	Changes       *ebpf.MapSpec `ebpf:"changes"`
+	Descriptors   *ebpf.MapSpec `ebpf:"descriptors"`
+	Events        *ebpf.MapSpec `ebpf:"events"`
+	Generations   *ebpf.MapSpec `ebpf:"generations"`
+	HeapWindows   *ebpf.MapSpec `ebpf:"heap_windows"`
+	Interpreters  *ebpf.MapSpec `ebpf:"interpreters"`
+	Processes     *ebpf.MapSpec `ebpf:"processes"`
+	Samples       *ebpf.MapSpec `ebpf:"samples"`
+	Segments      *ebpf.MapSpec `ebpf:"segments"`
+	StackHogs     *ebpf.MapSpec `ebpf:"stack_hogs"`
+	Stacks        *ebpf.MapSpec `ebpf:"stacks"`
+	ThreadOrigins *ebpf.MapSpec `ebpf:"thread_origins"`
+	Threads       *ebpf.MapSpec `ebpf:"threads"`
+	UnwindRules   *ebpf.MapSpec `ebpf:"unwind_rules"`
+	WatchedNames  *ebpf.MapSpec `ebpf:"watched_names"`
 }
 
 // KernelVariableSpecs contains global variables before they are loaded into the kernel.
@@ -641,11 +692,14 @@ type KernelVariableSpecs struct {
 	BlankProcess        *ebpf.VariableSpec `ebpf:"blank_process"`
 	BlockShare          *ebpf.VariableSpec `ebpf:"block_share"`
 	Drains              *ebpf.VariableSpec `ebpf:"drains"`
+	Era                 *ebpf.VariableSpec `ebpf:"era"`
+	EraBegan            *ebpf.VariableSpec `ebpf:"era_began"`
 	LastProcessId       *ebpf.VariableSpec `ebpf:"last_process_id"`
 	LastStackId         *ebpf.VariableSpec `ebpf:"last_stack_id"`
-	MirrorChange        *ebpf.VariableSpec `ebpf:"mirror_change"`
 	MirrorChangeKey     *ebpf.VariableSpec `ebpf:"mirror_change_key"`
 	MirrorDriverEvent   *ebpf.VariableSpec `ebpf:"mirror_driver_event"`
+	MirrorFailure       *ebpf.VariableSpec `ebpf:"mirror_failure"`
+	MirrorFailureEvent  *ebpf.VariableSpec `ebpf:"mirror_failure_event"`
 	MirrorFileEvent     *ebpf.VariableSpec `ebpf:"mirror_file_event"`
 	MirrorHook          *ebpf.VariableSpec `ebpf:"mirror_hook"`
 	MirrorIntervalEvent *ebpf.VariableSpec `ebpf:"mirror_interval_event"`
@@ -660,6 +714,7 @@ type KernelVariableSpecs struct {
 	MirrorStackEvent    *ebpf.VariableSpec `ebpf:"mirror_stack_event"`
 	MissedNewcomers     *ebpf.VariableSpec `ebpf:"missed_newcomers"`
 	NativeTensors       *ebpf.VariableSpec `ebpf:"native_tensors"`
+	NoChange            *ebpf.VariableSpec `ebpf:"no_change"`
 	PidNamespace        *ebpf.VariableSpec `ebpf:"pid_namespace"`
 }
 
@@ -683,21 +738,22 @@ func (o *KernelObjects) Close() error {
 //
 // It can be passed to LoadKernelObjects or ebpf.CollectionSpec.LoadAndAssign.
 type KernelMaps struct {
-	Blocks       *ebpf.Map `ebpf:"blocks"`
-	Changes      *ebpf.Map `ebpf:"changes"`
-	Descriptors  *ebpf.Map `ebpf:"descriptors"`
-	Events       *ebpf.Map `ebpf:"events"`
-	Generations  *ebpf.Map `ebpf:"generations"`
-	HeapWindows  *ebpf.Map `ebpf:"heap_windows"`
-	Interpreters *ebpf.Map `ebpf:"interpreters"`
-	Processes    *ebpf.Map `ebpf:"processes"`
-	Samples      *ebpf.Map `ebpf:"samples"`
-	Segments     *ebpf.Map `ebpf:"segments"`
-	StackHogs    *ebpf.Map `ebpf:"stack_hogs"`
-	Stacks       *ebpf.Map `ebpf:"stacks"`
-	Threads      *ebpf.Map `ebpf:"threads"`
-	UnwindRules  *ebpf.Map `ebpf:"unwind_rules"`
-	WatchedNames *ebpf.Map `ebpf:"watched_names"`
+	Blocks        *ebpf.Map `ebpf:"blocks"`
+	Changes       *ebpf.Map `ebpf:"changes"`
+	Descriptors   *ebpf.Map `ebpf:"descriptors"`
+	Events        *ebpf.Map `ebpf:"events"`
+	Generations   *ebpf.Map `ebpf:"generations"`
+	HeapWindows   *ebpf.Map `ebpf:"heap_windows"`
+	Interpreters  *ebpf.Map `ebpf:"interpreters"`
+	Processes     *ebpf.Map `ebpf:"processes"`
+	Samples       *ebpf.Map `ebpf:"samples"`
+	Segments      *ebpf.Map `ebpf:"segments"`
+	StackHogs     *ebpf.Map `ebpf:"stack_hogs"`
+	Stacks        *ebpf.Map `ebpf:"stacks"`
+	ThreadOrigins *ebpf.Map `ebpf:"thread_origins"`
+	Threads       *ebpf.Map `ebpf:"threads"`
+	UnwindRules   *ebpf.Map `ebpf:"unwind_rules"`
+	WatchedNames  *ebpf.Map `ebpf:"watched_names"`
 }
 
 func (m *KernelMaps) Close() error {
@@ -714,6 +770,7 @@ func (m *KernelMaps) Close() error {
 		m.Segments,
 		m.StackHogs,
 		m.Stacks,
+		m.ThreadOrigins,
 		m.Threads,
 		m.UnwindRules,
 		m.WatchedNames,
@@ -728,11 +785,14 @@ type KernelVariables struct {
 	BlankProcess        *ebpf.Variable `ebpf:"blank_process"`
 	BlockShare          *ebpf.Variable `ebpf:"block_share"`
 	Drains              *ebpf.Variable `ebpf:"drains"`
+	Era                 *ebpf.Variable `ebpf:"era"`
+	EraBegan            *ebpf.Variable `ebpf:"era_began"`
 	LastProcessId       *ebpf.Variable `ebpf:"last_process_id"`
 	LastStackId         *ebpf.Variable `ebpf:"last_stack_id"`
-	MirrorChange        *ebpf.Variable `ebpf:"mirror_change"`
 	MirrorChangeKey     *ebpf.Variable `ebpf:"mirror_change_key"`
 	MirrorDriverEvent   *ebpf.Variable `ebpf:"mirror_driver_event"`
+	MirrorFailure       *ebpf.Variable `ebpf:"mirror_failure"`
+	MirrorFailureEvent  *ebpf.Variable `ebpf:"mirror_failure_event"`
 	MirrorFileEvent     *ebpf.Variable `ebpf:"mirror_file_event"`
 	MirrorHook          *ebpf.Variable `ebpf:"mirror_hook"`
 	MirrorIntervalEvent *ebpf.Variable `ebpf:"mirror_interval_event"`
@@ -747,6 +807,7 @@ type KernelVariables struct {
 	MirrorStackEvent    *ebpf.Variable `ebpf:"mirror_stack_event"`
 	MissedNewcomers     *ebpf.Variable `ebpf:"missed_newcomers"`
 	NativeTensors       *ebpf.Variable `ebpf:"native_tensors"`
+	NoChange            *ebpf.Variable `ebpf:"no_change"`
 	PidNamespace        *ebpf.Variable `ebpf:"pid_namespace"`
 }
 
@@ -756,9 +817,12 @@ type KernelVariables struct {
 type KernelPrograms struct {
 	FunctionEntry  *ebpf.Program `ebpf:"function_entry"`
 	FunctionReturn *ebpf.Program `ebpf:"function_return"`
+	OomVictim      *ebpf.Program `ebpf:"oom_victim"`
+	PageFault      *ebpf.Program `ebpf:"page_fault"`
 	ProcessExec    *ebpf.Program `ebpf:"process_exec"`
 	ProcessExit    *ebpf.Program `ebpf:"process_exit"`
 	ProcessFork    *ebpf.Program `ebpf:"process_fork"`
+	SignalSent     *ebpf.Program `ebpf:"signal_sent"`
 	SyscallExit    *ebpf.Program `ebpf:"syscall_exit"`
 	TimerTick      *ebpf.Program `ebpf:"timer_tick"`
 }
@@ -767,9 +831,12 @@ func (p *KernelPrograms) Close() error {
 	return _KernelClose(
 		p.FunctionEntry,
 		p.FunctionReturn,
+		p.OomVictim,
+		p.PageFault,
 		p.ProcessExec,
 		p.ProcessExit,
 		p.ProcessFork,
+		p.SignalSent,
 		p.SyscallExit,
 		p.TimerTick,
 	)

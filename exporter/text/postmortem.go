@@ -1,0 +1,69 @@
+package text
+
+import (
+	"fmt"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/record"
+)
+
+// How many rows a post-mortem has.
+const reportedStakes, summaryStakes = 16, 8
+
+func limitOf(failure *diagnose.Finding) string {
+	return diagnose.LimitName(failure.Postmortem.Scope, failure.Postmortem.Subject, failure.Pool.Device)
+}
+
+// request says in a few words what went wrong.
+func request(failure *diagnose.Finding) string {
+	switch m := failure.Postmortem; {
+	case m.Trouble == record.OOMKilled:
+		return "killed by the kernel"
+	case m.Trouble == record.Signalled:
+		return fmt.Sprintf("killed by pid %d (%s)", m.Sender, m.Program)
+	case m.Trouble == record.BusError:
+		return "bus error"
+	case m.Limit == 0:
+		return "wanted " + size(m.Wanted)
+	default:
+		return fmt.Sprintf("wanted %s, %s free", size(m.Wanted), size(m.Limit-m.Used))
+	}
+}
+
+// ledgerUsers are the users that are no processes.
+var ledgerUsers = map[string]string{record.Files: "file cache", string(record.Shm): "shared memory"}
+
+func (p *page) postmortem(m *diagnose.Postmortem) {
+	var all, rest int64
+	for _, k := range m.Stakes {
+		all += k.Bytes
+	}
+	rows := [][]string{{"AT THAT INSTANT", "layer", "phase", "line", "held", "step before"}}
+	left := 0
+	for _, k := range m.Stakes {
+		if len(rows) > p.limit(reportedStakes, summaryStakes) || k.Bytes < all/200 {
+			left, rest = left+1, rest+k.Bytes
+			continue
+		}
+		row := []string{k.User, string(k.Layer), k.Phase, "", size(k.Bytes), ""}
+		if name, ok := ledgerUsers[k.User]; ok {
+			row[0] = name
+		} else if k.Layer == "" && k.User != record.Kernel && k.User != record.Self {
+			row[1] = "all else"
+		}
+		if k.Site.Function != nil {
+			row[3] = shortPlace(k.Site)
+		}
+		if k.Before != record.Unknown {
+			row[5] = size(k.Before)
+		}
+		rows = append(rows, row)
+	}
+	if left > 0 {
+		rows = append(rows, []string{english.Plural(left, "smaller part", ""), "", "", "", size(rest), ""})
+	}
+	p.line("")
+	p.table(rows)
+}
