@@ -61,3 +61,15 @@ static inline size_t real_copy_limit(void)
 {
 	return setting("STANDIN_COPY", 0);
 }
+
+/* Microseconds that each call takes which gets or gives back device memory. */
+static inline size_t call_latency(void)
+{
+	return setting("STANDIN_CALL_US", 0);
+}
+
+/* Microseconds more for each GiB in such a call. */
+static inline size_t gib_latency(void)
+{
+	return setting("STANDIN_GIB_US", 0);
+}

@@ -79,6 +79,7 @@ func TestCalls(t *testing.T) {
 	}
 	for _, name := range []string{
 		"competition", "race", "forked_child", "context", "visible_devices", "pitched", "pools", "handles", "ipc",
+		"latency",
 	} {
 		t.Run(name, func(t *testing.T) {
 			cmd := exec.CommandContext(t.Context(), testenv.Python(t, "3.11"), "testdata/calls.py", name)

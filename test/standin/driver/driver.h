@@ -47,6 +47,11 @@ void charge_refund(struct charge charge);
 /* What this process has allocated on a device, which leaves out its context. */
 size_t allocated_bytes(CUdevice device);
 
+/* latency.c */
+
+/* Sleeps as long as a call on size bytes of device memory takes. Hold no lock. */
+void spend_latency(size_t size);
+
 /* memory.c */
 
 CUresult device_allocate(CUdeviceptr *pointer, size_t size, CUdevice device);

@@ -14,6 +14,8 @@ CUresult device_allocate(CUdeviceptr *pointer, size_t size, CUdevice device)
 
 	if (err)
 		charge_refund(region.charge);
+	else
+		spend_latency(size);
 	return err;
 }
 

@@ -122,6 +122,8 @@ CUresult region_destroy(CUdeviceptr start)
 
 	if (!found)
 		return CUDA_ERROR_INVALID_VALUE;
+	if (entry->kind == REGION_DEVICE)
+		spend_latency(entry->size);
 	charge_refund(entry->charge);
 	if (entry->kind != REGION_REGISTERED)
 		munmap((void *)start, entry->size);

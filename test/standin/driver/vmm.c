@@ -81,6 +81,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 		if (!charge_take(&charge, properties->location.id, size))
 			return CUDA_ERROR_OUT_OF_MEMORY;
 	}
+	spend_latency(size);
 	return new_pages(handle, charge, properties->requestedHandleTypes);
 }
 
@@ -128,7 +129,10 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 {
-	put_pages((struct pages *)handle);
+	struct pages *pages = (struct pages *)handle;
+
+	spend_latency(pages->charge.size);
+	put_pages(pages);
 	return CUDA_SUCCESS;
 }
 
@@ -141,6 +145,7 @@ CUresult cuMemMap(CUdeviceptr start, size_t size, size_t offset,
 	if (!mapping)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	pages->references++;
+	spend_latency(size);
 
 	pthread_mutex_lock(&lock);
 	*mapping = (struct mapping){.next = mappings, .start = start, .size = size, .pages = pages};
@@ -153,6 +158,8 @@ CUresult cuMemMap(CUdeviceptr start, size_t size, size_t offset,
 /* One call may span the mappings of many handles. */
 CUresult cuMemUnmap(CUdeviceptr start, size_t size)
 {
+	spend_latency(size);
+
 	pthread_mutex_lock(&lock);
 	for (struct mapping **link = &mappings; *link;) {
 		struct mapping *mapping = *link;

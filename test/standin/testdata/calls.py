@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import sys
+import time
 from ctypes import (
     CDLL,
     Structure,
@@ -179,6 +180,32 @@ def ipc():
 
     _, pipe = start(borrow)
     assert pipe.recv() == (8, 0, 8)
+
+
+def latency():
+    def seconds_per_call():
+        pointer, handle, zero, size = c_void_p(), c_void_p(), c_size_t(0), mib(512)
+        pinned, on_device = 1, 1
+        properties = (c_int * 8)(pinned, 0, on_device, 0)
+        base = make(driver.cuMemAddressReserve, size, zero, zero, zero)
+        for function, *arguments in (
+            (runtime.cudaMalloc, byref(pointer), size),
+            (runtime.cudaFree, pointer),
+            (driver.cuMemCreate, byref(handle), size, properties, zero),
+            (driver.cuMemMap, base, size, zero, handle, zero),
+            (driver.cuMemUnmap, base, size),
+            (driver.cuMemRelease, handle),
+        ):
+            began = time.monotonic()
+            assert function(*arguments) == 0
+            yield time.monotonic() - began
+
+    # A busy machine can stretch any one call, so only the fastest has an upper bound.
+    assert min(seconds_per_call()) < 0.01
+    os.environ["STANDIN_CALL_US"] = "20000"
+    assert 0.02 <= min(seconds_per_call()) < 0.07
+    os.environ["STANDIN_GIB_US"] = "100000"
+    assert 0.07 <= min(seconds_per_call()) < 0.12
 
 
 globals()[sys.argv[1]]()
