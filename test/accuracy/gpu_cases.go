@@ -1,0 +1,94 @@
+package main
+
+import "fmt"
+
+// gpus gives the variables for so many stand-in GPUs, of so many MiB each.
+func gpus(count, mib int, more ...string) []string {
+	return append([]string{
+		fmt.Sprintf("STANDIN_GPUS=%d", count), fmt.Sprintf("STANDIN_MB=%d", mib), "OMP_NUM_THREADS=1",
+	}, more...)
+}
+
+// cudaOOM is the failure of a tensor's allocation, on a line that ends in "# fails".
+func cudaOOM(phase string) Want {
+	return Want{Kinds: []string{"oom"}, Layers: []string{"cuda-tensor", "cuda-cache"}, Phase: phase, Line: "fails"}
+}
+
+// gpuWant is a finding of one kind in one layer, on a line that ends in "# culprit".
+func gpuWant(kind, layer, phase string, ranks ...int) Want {
+	return Want{Kinds: []string{kind}, Layers: []string{layer}, Phase: phase, Line: "culprit", Ranks: ranks}
+}
+
+var slowGPUs = gpus(2, 4096, "STANDIN_CALL_US=3000", "STANDIN_GIB_US=20000")
+
+var gpuCases = []Case{
+	{
+		Name: "incident-gradients", Script: "incident_gradients.py", Python: TorchCUDA, Env: gpus(1, 4096),
+		Fails: true,
+		Wants: []Want{cudaOOM("wake_up"), gpuWant("held-across-phase", "cuda-tensor", "train_policy/backward")},
+	},
+	{
+		Name: "incident-collector", Script: "incident_collector.py", Python: TorchCUDA, Env: gpus(1, 4096),
+		AttachBy: 2,
+		Wants: []Want{
+			{
+				Kinds: []string{"waiting-for-gc"}, Layers: []string{"cuda-tensor"},
+				Phase: "train_policy/forward", Line: "culprit in the trainer",
+			},
+			{
+				Kinds: []string{"waiting-for-gc"}, Layers: []string{"cuda-tensor"},
+				Phase: "forward", Line: "culprit in the actor",
+			},
+		},
+	},
+	{
+		Name: "incident-cache", Script: "incident_cache.py", Python: TorchCUDA, Env: gpus(1, 4096),
+		Fails: true,
+		Wants: []Want{cudaOOM("wake_up"), gpuWant("cached-not-returned", "cuda-cache", "reference_pass")},
+	},
+	{
+		Name: "incident-checkpoint", Script: "incident_checkpoint.py", Python: TorchCUDA, Env: slowGPUs,
+		Wants: []Want{gpuWant("costly-release", "cuda-cache", "save_shard", 0, 1)},
+	},
+	{
+		Name: "incident-checkpoint-no-room", Script: "incident_checkpoint.py", Python: TorchCUDA, Env: slowGPUs,
+		Args:  []string{"--no-room"},
+		Notes: []Want{gpuWant("costly-release", "cuda-cache", "save_shard")},
+	},
+	{
+		Name: "fault-decorator", Script: "fault_decorator.py", Python: TorchCUDA, Env: gpus(1, 4096),
+		AttachBy: 2, Fails: true,
+		Wants: []Want{cudaOOM("train_step/backward"), gpuWant("waiting-for-gc", "cuda-tensor", "train_step/forward")},
+	},
+	{
+		Name: "fault-hooks", Script: "fault_hooks.py", Python: TorchCUDA, Env: gpus(1, 4096),
+		AttachBy: 2,
+		Wants:    []Want{gpuWant("leak", "cuda-tensor", "train_step/forward")},
+	},
+	{
+		Name: "fault-evaluation", Script: "fault_evaluation.py", Python: TorchCUDA, Env: gpus(1, 4096),
+		AttachBy: 2,
+		Wants:    []Want{gpuWant("spike", "cuda-tensor", "evaluate")},
+	},
+	{
+		Name: "fault-fragments", Script: "fault_fragments.py", Python: TorchCUDA, Env: gpus(1, 4096),
+		Fails: true,
+		Wants: []Want{cudaOOM("validate"), gpuWant("fragmented", "cuda-cache", "train_step/forward")},
+	},
+	{
+		Name: "fault-device-zero", Script: "fault_device_zero.py", Python: TorchCUDA, Env: gpus(3, 1024),
+		Fails: true,
+		Wants: []Want{cudaOOM("train_step/forward"), gpuWant("held-across-phase", "cuda-tensor", "checkpoint", 1, 2)},
+	},
+	{
+		Name: "fault-pinned", Script: "fault_pinned.py", Python: TorchCUDA, Env: gpus(1, 2048),
+		MemoryLimit: 1200 << 20, Fails: true,
+		Wants: []Want{gpuWant("oom", "pinned", "offload"), gpuWant("spike", "pinned", "offload")},
+	},
+	{Name: "healthy-lengths", Script: "healthy_lengths.py", Python: TorchCUDA, Env: gpus(1, 4096), AttachBy: 2},
+	{Name: "healthy-evaluation", Script: "healthy_evaluation.py", Python: TorchCUDA, Env: gpus(1, 2048), AttachBy: 2},
+	{
+		Name: "healthy-recovers", Script: "healthy_recovers.py", Python: TorchCUDA, Env: gpus(1, 2048),
+		Notes: []Want{cudaOOM("forward")},
+	},
+}
