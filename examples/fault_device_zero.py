@@ -22,15 +22,17 @@ if "RANK" not in os.environ:
             subprocess.Popen([sys.executable, *sys.argv], env=dict(job, RANK=n, LOCAL_RANK=n))
             for n in map(str, range(int(job["WORLD_SIZE"])))
         ]
-        if ranks[0].wait():
-            for other in ranks[1:]:
+        status = ranks[0].wait()
+        for other in ranks[1:]:
+            if status:
                 other.terminate()
-        sys.exit(max(abs(rank.wait()) for rank in ranks))
+            other.wait()
+        sys.exit(status or max(abs(rank.returncode) for rank in ranks))
 
 import torch
 from torch import Tensor, nn
 
-LAYERS = 8
+LAYERS = 12
 
 
 def wait_for_ranks(folder: Path, event: str) -> None:
@@ -59,8 +61,8 @@ def main() -> None:
     device = int(os.environ["LOCAL_RANK"])
     torch.cuda.set_device(device)
     total = torch.cuda.get_device_properties(device).total_memory
-    width = math.isqrt(scenario.about(int(0.165 * total), 0.02) // LAYERS // 4)
-    full_rows = scenario.about(int(0.32 * total), 0.02) // LAYERS // (4 * width)
+    width = math.isqrt(scenario.about(int(0.16 * total), 0.015) // LAYERS // 4)
+    full_rows = scenario.about(int(0.32 * total), 0.015) // LAYERS // (4 * width)
     model = nn.Sequential(*(nn.Linear(width, width, device="cuda") for _ in range(LAYERS)))
     optimizer = torch.optim.SGD(model.parameters())
 
@@ -74,7 +76,7 @@ def main() -> None:
         print("ready", flush=True)
     for step in scenario.paced(30, 6):
         train_step(model, optimizer, 32 if step < 25 else full_rows, width)
-    print(f"trained on from {len(checkpoint)} tensors")
+    print(f"rank {device} had resumed from {len(checkpoint)} tensors")
 
 
 if __name__ == "__main__":

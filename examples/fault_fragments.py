@@ -47,7 +47,7 @@ def train_step(model: nn.Module, optimizer: torch.optim.Optimizer, batch: Tensor
 def main() -> None:
     scenario = Scenario(__doc__)
     total = torch.cuda.get_device_properties(0).total_memory
-    longest = scenario.about(int(0.58 * total), 0.03) // (LAYERS * BATCH * WIDTH * 4)
+    longest = scenario.about(int(0.55 * total), 0.03) // (LAYERS * BATCH * WIDTH * 4)
     length = int(0.92 * longest)
     blocks = [Block() for _ in range(LAYERS)]
     if scenario.fixed:

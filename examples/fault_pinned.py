@@ -21,7 +21,7 @@ def offload(model: nn.Sequential, buffers: list[Tensor], *, fixed: bool) -> list
         if fixed and buffers:
             copy = buffers[index]
         else:
-            copy = torch.zeros(layer.weight.shape, pin_memory=True)  # culprit
+            copy = torch.empty(layer.weight.shape, pin_memory=True)  # culprit
         copies.append(copy.copy_(layer.weight.detach()))
         time.sleep(0.03)
     return copies

@@ -5,7 +5,6 @@ gradients, and the engine runs out of memory as it wakes for step 2. The fix is
 zero_grad after training. After NVIDIA-NeMo/RL#1147.
 """
 
-import math
 import multiprocessing
 import time
 from multiprocessing.connection import Connection
@@ -14,7 +13,7 @@ import torch
 from scenario import Scenario
 from torch import Tensor, nn
 
-LAYERS = 32
+WIDTH = 2048
 WARM_UP_SECONDS = 4.5
 
 
@@ -62,11 +61,11 @@ def rollout(engine: Connection, seconds: float) -> None:
 
 
 def train_policy(
-    policy: nn.Module, optimizer: torch.optim.Optimizer, width: int, *, fixed: bool
+    policy: nn.Module, optimizer: torch.optim.Optimizer, rows: int, *, fixed: bool
 ) -> None:
     move_state(optimizer, "cuda")
     optimizer.zero_grad()
-    loss = policy(torch.randn(16, width, device="cuda")).mean()
+    loss = policy(torch.randn(rows, WIDTH, device="cuda")).mean()
     loss.backward()  # culprit
     optimizer.step()
     if fixed:
@@ -76,7 +75,7 @@ def train_policy(
 def main() -> None:
     scenario = Scenario(__doc__)
     total = torch.cuda.get_device_properties(0).total_memory
-    budget = scenario.about(int(0.76 * total), 0.005)
+    budget = scenario.about(int(0.76 * total), 0.007)
     engine, theirs = multiprocessing.Pipe()
     process = multiprocessing.get_context("spawn").Process(
         target=run_engine, args=(theirs, budget), daemon=True
@@ -84,16 +83,16 @@ def main() -> None:
     process.start()
     theirs.close()
 
-    width = math.isqrt(scenario.about(int(0.247 * total), 0.005) // LAYERS // 4)
-    policy = nn.Sequential(*(nn.Linear(width, width, device="cuda") for _ in range(LAYERS)))
+    layers = total // 4 // (4 * WIDTH * WIDTH)
+    policy = nn.Sequential(*(nn.Linear(WIDTH, WIDTH, device="cuda") for _ in range(layers)))
     optimizer = torch.optim.SGD(policy.parameters(), momentum=0.9)
     engine.recv()
 
     print("ready", flush=True)
-    for step in scenario.paced(8, 4):
+    for step in scenario.paced(5, 3):
         offload(optimizer)
         rollout(engine, 0.2 if step else WARM_UP_SECONDS)
-        train_policy(policy, optimizer, width, fixed=scenario.fixed)
+        train_policy(policy, optimizer, scenario.about(32), fixed=scenario.fixed)
     engine.send(None)
     process.join()
 

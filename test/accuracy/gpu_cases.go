@@ -23,7 +23,7 @@ var slowGPUs = gpus(2, 4096, "STANDIN_CALL_US=3000", "STANDIN_GIB_US=20000")
 
 var gpuCases = []Case{
 	{
-		Name: "incident-gradients", Script: "incident_gradients.py", Python: TorchCUDA, Env: gpus(1, 4096),
+		Name: "incident-gradients", Script: "incident_gradients.py", Python: TorchCUDA, Env: gpus(1, 2048),
 		Fails: true,
 		Wants: []Want{cudaOOM("wake_up"), gpuWant("held-across-phase", "cuda-tensor", "train_policy/backward")},
 	},
