@@ -75,7 +75,7 @@ def train_policy(
 def main() -> None:
     scenario = Scenario(__doc__)
     total = torch.cuda.get_device_properties(0).total_memory
-    budget = scenario.about(int(0.76 * total), 0.007)
+    budget = scenario.about(int(0.755 * total), 0.007)
     engine, theirs = multiprocessing.Pipe()
     process = multiprocessing.get_context("spawn").Process(
         target=run_engine, args=(theirs, budget), daemon=True

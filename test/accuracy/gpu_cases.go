@@ -19,11 +19,11 @@ func gpuWant(kind, layer, phase string, ranks ...int) Want {
 	return Want{Kinds: []string{kind}, Layers: []string{layer}, Phase: phase, Line: "culprit", Ranks: ranks}
 }
 
-var slowGPUs = gpus(2, 4096, "STANDIN_CALL_US=3000", "STANDIN_GIB_US=20000")
+var slowGPUs = gpus(2, 4096, "STANDIN_CALL_US=6000", "STANDIN_GIB_US=20000")
 
 var gpuCases = []Case{
 	{
-		Name: "incident-gradients", Script: "incident_gradients.py", Python: TorchCUDA, Env: gpus(1, 2048),
+		Name: "incident-gradients", Script: "incident_gradients.py", Python: TorchCUDA, Env: gpus(1, 1024),
 		Fails: true,
 		Wants: []Want{cudaOOM("wake_up"), gpuWant("held-across-phase", "cuda-tensor", "train_policy/backward")},
 	},
