@@ -2,12 +2,9 @@ package e2e_test
 
 import (
 	"cmp"
-	"fmt"
 	"math"
-	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/memphase/memphase/internal/testenv"
@@ -15,28 +12,7 @@ import (
 
 // confine returns the job so that it runs in a memory cgroup of its own.
 func confine(t *testing.T, j job, limit string) job {
-	testenv.NeedRoot(t)
-	parent, limitFile := "/sys/fs/cgroup", "memory.max"
-	own, err := os.ReadFile("/proc/self/cgroup")
-	check(t, err)
-	for line := range strings.Lines(string(own)) {
-		if _, path, ok := strings.Cut(strings.TrimSpace(line), ":memory:"); ok {
-			parent, limitFile = "/sys/fs/cgroup/memory"+path, "memory.limit_in_bytes"
-		}
-	}
-	group, err := os.MkdirTemp(parent, "memphase-test-")
-	if err == nil {
-		t.Cleanup(func() { check(t, os.Remove(group)) })
-		err = os.WriteFile(filepath.Join(group, limitFile), []byte(limit), 0)
-	}
-	if err != nil {
-		testenv.Missing(t, "cannot make a memory cgroup: %v", err)
-	}
-
-	launcher := filepath.Join(t.TempDir(), "confined")
-	script := fmt.Sprintf("#!/bin/sh\necho $$ >'%s/cgroup.procs'\nexec '%s' \"$@\"\n", group, j.Python)
-	check(t, os.WriteFile(launcher, []byte(script), 0o755))
-	j.Python = launcher
+	j.Python = testenv.Confined(t, j.Python, limit)
 	return j
 }
 
