@@ -13,7 +13,7 @@ SHELL_FILES = $(call sources,'*.sh' .ci/run deploy/slurm/memphase-slurm)
 TYPED_PYTHON_FILES = $(call sources,'*.py' ':!test/' ':!*/testdata/*')
 GENERATED := 'tracer/internal/bpf/*.o' 'tracer/internal/bpf/*_bpfe[lb].go'
 
-.PHONY: help build demo jaeger test test-long gpu-check bench lint format generate check-generated provision tools
+.PHONY: help build demo jaeger test test-long accuracy gpu-check bench lint format generate check-generated provision tools
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -33,8 +33,17 @@ test: provision ## Run the tests, as root through sudo
 	go test -C test/deploy -count 1 ./...
 
 test-long: provision ## Run the tests, and the slow ones too
-	$(GO_TEST) -timeout 2h -tags long ./...
+	$(GO_TEST) -timeout 3h -tags long ./...
 	go test -C test/deploy -count 1 ./...
+
+CASES ?= .
+SEEDS ?= 0
+JOBS ?= 3
+
+# Given no package, go test shows the output as it comes.
+accuracy: provision ## Judge the verdicts on all examples; takes CASES, SEEDS, JOBS and KEEP
+	@cd test/accuracy && $(GO_TEST) -timeout 0 -run '^TestAccuracy$$' -args \
+		-cases '$(value CASES)' -seeds '$(SEEDS)' -jobs '$(JOBS)' -keep '$(abspath $(KEEP))'
 
 gpu-check: ## Run the CUDA tests on a real GPU, with MEMPHASE_PYTHON or python3
 	MEMPHASE_REAL_GPU=1 $(GO_TEST) -timeout 20m -v -run CUDA ./test/e2e

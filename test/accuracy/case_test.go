@@ -1,4 +1,4 @@
-package main
+package accuracy_test
 
 // A Case is one way to run an example, and the verdict that it must get.
 type Case struct {
