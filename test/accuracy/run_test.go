@@ -69,7 +69,7 @@ func (r run) try(t *testing.T, binary string) *verdict {
 	v := r.judge(script, o)
 	if len(v.faults) > 0 {
 		t.Errorf("\n%s\n\nfindings:\n%s\nmemphase:\n%s", strings.Join(v.faults, "\n"), list(o.Findings), excerpt(o.log))
-		if job != tracer && o.status != 0 {
+		if job != tracer && o.status != 0 && (r.fixed || !r.Fails) {
 			t.Logf("job:\n%s", excerpt(job.stderr()))
 		}
 	}
