@@ -89,7 +89,7 @@ func newRootCommand() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root.SetVersionTemplate("memphase {{.Version}}\n")
 	root.AddCommand(
-		newRunCommand(), newAttachCommand(), newNodeCommand(), newReportCommand(), newHoldersCommand(), newCheckCommand(), newDemoCommand(),
+		newRunCommand(), newAttachCommand(), newNodeCommand(), newReportCommand(), newDiffCommand(), newHoldersCommand(), newCheckCommand(), newDemoCommand(),
 		&cobra.Command{
 			Use:   "version",
 			Short: "Print the version",

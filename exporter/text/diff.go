@@ -1,0 +1,294 @@
+package text
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/diff"
+	"github.com/memphase/memphase/phase"
+	"github.com/memphase/memphase/record"
+)
+
+// How much a comparison shows.
+const diffChanges, diffGroups, diffLines = 10, 4, 8
+
+var diffStatuses = map[diff.Status]string{
+	diff.New: "new", diff.Remains: "still there", diff.Unknown: "not checked", diff.Eased: "now a note", diff.Gone: "gone",
+}
+
+// WriteDiff writes a comparison: the verdict, what became of each finding, then layers, phases and lines.
+func WriteDiff(w io.Writer, d *diff.Diff) error {
+	p := new(page)
+	problems := slices.DeleteFunc(slices.Clone(d.Changes), func(c diff.Change) bool { return c.Severity != diagnose.Problem })
+	matched := slices.DeleteFunc(slices.Clone(d.Groups), func(g *diff.Group) bool { return g.Matched == nil })
+	p.diffVerdict(problems, matched)
+	p.diffChanges(problems)
+	if notes := d.Changes[len(problems):]; len(notes) > 0 {
+		p.line("NOTES  %s", countStatuses(notes))
+		p.line("")
+		p.diffChanges(notes)
+	}
+
+	notes := slices.Concat(d.Notes, unmatched("A", d, func(g *diff.Group) diff.Processes { return g.OnlyA }),
+		unmatched("B", d, func(g *diff.Group) diff.Processes { return g.OnlyB }))
+	for _, note := range notes {
+		p.field("note", note)
+	}
+	if len(notes) > 0 {
+		p.line("")
+	}
+
+	var all, shown int
+	for _, g := range matched {
+		all += len(g.Matched)
+		// A launcher's daemons have loops too, but few turns of them.
+		if c := g.Matched[0]; shown == 0 || shown < diffGroups && (g.HasFindings || c.A.Judged || c.B.Judged) {
+			p.comparison(c)
+			shown++
+		}
+	}
+	if more := english.Plural(all-shown, "more process", "more processes"); shown < all && matched[0].Matched[0].A.Rank != record.NoRank {
+		p.line("Not shown: %s. --rank N shows those of one rank, and --format json all.", more)
+	} else if shown < all {
+		p.line("Not shown: %s. --format json has all.", more)
+	}
+	_, err := w.Write(append(bytes.TrimRight(p.Bytes(), "\n"), '\n'))
+	return err
+}
+
+func (p *page) diffVerdict(problems []diff.Change, matched []*diff.Group) {
+	has := func(status diff.Status) bool {
+		return slices.ContainsFunc(problems, func(c diff.Change) bool { return c.Status == status })
+	}
+	judged := slices.ContainsFunc(matched, func(g *diff.Group) bool { return g.Matched[0].B.Judged })
+	switch counts := countStatuses(problems); {
+	case len(matched) == 0:
+		p.line("CANNOT TELL  no process of B is like one of A: are they runs of the same job?")
+	case len(problems) == 0 && !judged:
+		p.line("CANNOT TELL  no problem in A or B, but B has only %s", steps(matched[0].Matched[0].B))
+	case len(problems) == 0:
+		p.line("NO PROBLEM  in A or in B")
+	case has(diff.New):
+		p.line("WORSE  %s", counts)
+	case has(diff.Remains) && (has(diff.Gone) || has(diff.Eased)):
+		p.line("PARTLY FIXED  %s", counts)
+	case has(diff.Remains):
+		p.line("NOT FIXED  %s", counts)
+	case has(diff.Unknown):
+		p.line("CANNOT TELL  %s", counts)
+	default:
+		p.line("FIXED  %s, and none is new", counts)
+	}
+	p.line("")
+}
+
+func countStatuses(changes []diff.Change) string {
+	var counts []string
+	for _, status := range diff.Statuses() {
+		of := slices.DeleteFunc(slices.Clone(changes), func(c diff.Change) bool { return c.Status != status })
+		if len(of) == 0 {
+			continue
+		}
+		count := fmt.Sprint(len(of))
+		if counts == nil {
+			count = english.Plural(len(of), string(of[0].Severity), "")
+		}
+		counts = append(counts, count+" "+english.PluralWord(len(of), "is", "are")+" "+diffStatuses[status])
+	}
+	return strings.Join(counts, ", ")
+}
+
+func (p *page) diffChanges(changes []diff.Change) {
+	for _, c := range changes[:min(len(changes), diffChanges)] {
+		f := cmp.Or(c.B, c.A)
+		what := []string{string(f.Kind)}
+		if f.Pool.Layer != "" {
+			what[0] += " in " + poolName(f.Pool)
+		}
+		if f.Phase != "" {
+			what = append(what, "phase "+f.Phase)
+		}
+		if f.Site.Function != nil {
+			what = append(what, shortPlace(f.Site))
+		}
+		if f.Caller.Function != nil {
+			what = append(what, "from "+shortPlace(f.Caller))
+		}
+		p.line("  %-12s %s", diffStatuses[c.Status], strings.Join(what, ", "))
+		for i, side := range []*diff.Finding{c.A, c.B} {
+			if side != nil {
+				p.line("  %-12s %c: %s", "", 'A'+i, changeFigures(side, f, c.Severity))
+			}
+		}
+		if c.Doubt != "" {
+			p.line("  %-12s but %s", "", c.Doubt)
+		}
+		p.line("")
+	}
+	if len(changes) > diffChanges {
+		p.line("  and %d more, which --format json has", len(changes)-diffChanges)
+		p.line("")
+	}
+}
+
+// changeFigures gives one side's figures, and how it differs from the finding in the heading.
+func changeFigures(f, heading *diff.Finding, severity diagnose.Severity) string {
+	text := size(f.Bytes)
+	if f.BytesPerStep != 0 {
+		text = fmt.Sprintf("%s a %s, %s in all", rate(f.Finding), stepUnit(f.In[0]), text)
+	}
+	if f.Severity != severity {
+		text += ", as a " + string(f.Severity)
+	}
+	if f.Phase != heading.Phase {
+		text += ", phase " + f.Phase
+	}
+	if shortPlace(f.Site) != shortPlace(heading.Site) && f.Site.Function != nil {
+		text += ", at " + path.Base(f.Site.Place())
+	}
+	return text + "; " + processNames(f.In)
+}
+
+// processNames describes some processes of one program, without the PIDs that no two runs share.
+func processNames(ps diff.Processes) string {
+	p := ps[0]
+	parts := []string{p.Name}
+	if role := p.Identity.Role; role != "" && !strings.HasSuffix(p.Name, "::"+role) {
+		parts = append(parts, role)
+	}
+	switch ranks := ps.Ranks(); {
+	case len(ranks) > 0 && p.Identity.Worker:
+		parts = append(parts, fmt.Sprint(english.Plural(len(ps), "worker", ""), " of ", ranks))
+	case len(ranks) > 0:
+		parts = append(parts, ranks.String())
+	case len(ps) > 1:
+		parts = append(parts, fmt.Sprint(len(ps), " processes"))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func unmatched(run string, d *diff.Diff, of func(*diff.Group) diff.Processes) []string {
+	var names []string
+	for _, g := range d.Groups {
+		if ps := of(g); ps != nil {
+			names = append(names, processNames(ps))
+		}
+	}
+	if names == nil {
+		return nil
+	}
+	if len(names) > diffGroups {
+		names = append(names[:diffGroups], fmt.Sprint("and ", len(names)-diffGroups, " more"))
+	}
+	return []string{"only in " + run + ": " + strings.Join(names, "; ")}
+}
+
+// fromTo gives a figure in both runs, or once if it reads the same.
+func fromTo[T any](pair diff.Pair[T], format func(*T) string) string {
+	a, b := "none", "none"
+	if pair.A != nil {
+		a = format(pair.A)
+	}
+	if pair.B != nil {
+		b = format(pair.B)
+	}
+	if a == b {
+		return a
+	}
+	return a + " -> " + b
+}
+
+func timesFromTo(pair diff.Pair[time.Duration]) string {
+	return fromTo(pair, func(d *time.Duration) string { return duration(*d) })
+}
+
+func retainedFromTo(a, b int64) string {
+	return fromTo(diff.Pair[int64]{A: &a, B: &b}, func(bytes *int64) string {
+		if *bytes == 0 {
+			return "0"
+		}
+		return growth(*bytes)
+	})
+}
+
+func (p *page) comparison(c *diff.Comparison) {
+	unit := stepUnit(c.B)
+	p.line("%s, from A -> B", fromTo(c.Pair, func(p *diagnose.Process) string { return processNames(diff.Processes{p}) }))
+	p.field("ran", fromTo(c.Pair, steps))
+	p.field("time", timesFromTo(c.Step)+" a "+unit)
+	if c.A.Ending != c.B.Ending || c.A.Status != c.B.Status {
+		p.field("end", fromTo(c.Pair, ending))
+	}
+	if c.A.Timeline.Windows != c.B.Timeline.Windows {
+		p.field("note", "a loop was found in only one run, so figures by the step cannot be compared; --step can name the function of a step")
+	}
+	if c.A.Late != c.B.Late {
+		p.field("note", "only one run was traced from its start, so the other's levels may lack what came before the attach")
+	}
+	p.line("")
+
+	rows := [][]string{{"LAYER", "live after the last " + unit, "peak"}}
+	for _, l := range c.Layers {
+		rows = append(rows, []string{
+			poolName(l.Any().Pool),
+			fromTo(l, func(l *diagnose.Layer) string { return size(l.Live) }),
+			fromTo(l, func(l *diagnose.Layer) string { return size(l.Peak) }),
+		})
+	}
+	p.table(rows)
+	p.table(diffPhaseRows(c, unit))
+	p.table(diffLineRows(c, unit))
+}
+
+func diffPhaseRows(c *diff.Comparison, unit string) [][]string {
+	rows := [][]string{{"PHASE", "time/" + unit, "layer", "peak", "retained/" + unit}}
+	for _, ph := range c.Phases {
+		first := []string{ph.Path, timesFromTo(ph.Time)}
+		if ph.Time.Any() == nil {
+			first[1] = "not timed"
+		}
+		for _, u := range ph.Usage {
+			// Every free adds to the cache, so its rows would only mirror the tensors'.
+			if u.Any().Pool.Layer == record.CUDACache {
+				continue
+			}
+			peak := ""
+			if ph.Time.Any() != nil {
+				peak = fromTo(u, func(u *diff.Usage) string { return size(u.Peak) })
+			}
+			retained := retainedFromTo(cmp.Or(u.A, &diff.Usage{}).Retained, cmp.Or(u.B, &diff.Usage{}).Retained)
+			rows, first = append(rows, append(first, poolName(u.Any().Pool), peak, retained)), []string{"", ""}
+		}
+		// Most lines of a loop do next to nothing.
+		slight := ph.Time.Any() == nil || c.Step.Any() == nil || *ph.Time.Any() < *c.Step.Any()/100
+		if first[0] != "" && (!slight || !strings.HasPrefix(ph.Path, phase.LinePrefix)) {
+			rows = append(rows, append(first, "", "", ""))
+		}
+	}
+	return rows
+}
+
+func diffLineRows(c *diff.Comparison, unit string) [][]string {
+	rows := [][]string{{"LINE", "phase", "layer", "retained/" + unit}}
+	for _, l := range c.Lines[:min(len(c.Lines), diffLines)] {
+		if shift, most := diff.Shift(l), diff.Shift(c.Lines[0]); max(shift, -shift) < max(most, -most)/100 {
+			break
+		}
+		now := cmp.Or(l.B, l.A)
+		place := shortPlace(now.Site)
+		if was := l.Any().Site.Line; was != now.Site.Line {
+			place += fmt.Sprintf(" (was %d)", was)
+		}
+		rows = append(rows, []string{place, now.Phase, poolName(now.Pool), retainedFromTo(cmp.Or(l.A, &diff.Line{}).Retained, cmp.Or(l.B, &diff.Line{}).Retained)})
+	}
+	return rows
+}
