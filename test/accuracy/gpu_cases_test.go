@@ -1,4 +1,4 @@
-package main
+package accuracy_test
 
 import "fmt"
 
