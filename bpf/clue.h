@@ -30,14 +30,14 @@ INLINE void on_writable(struct current *cur, u64 address, u64 size)
 		book(cur->process, observe(cur, MARKER), EXTENT_POOL, size, 1);
 }
 
-INLINE void on_page_copied(struct current *cur)
+INLINE void on_page_copied(void)
 {
 	const u64 period = 64;
-	if (++cur->process->copied_pages % period)
+	struct process *process = find_process(bpf_get_current_task_btf());
+	struct current cur;
+	if (!process || ++process->copied_pages % period || !find_thread(&cur, true))
 		return;
-	u32 stack = observe(cur, SAMPLE);
-	if (stack != STACK_UNKNOWN)
-		book(cur->process, stack, COPY_POOL, period * PAGE_SIZE, 1);
+	book(process, observe(&cur, SAMPLE), COPY_POOL, period * PAGE_SIZE, 1);
 }
 
 /* By thread id: the process and the stack that started it. */

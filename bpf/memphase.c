@@ -224,14 +224,12 @@ int oom_victim(void *ctx)
 	return 0;
 }
 
-/* It is attached only once a fork has been seen to copy much of its parent. */
 SEC("tp_btf/page_fault_user")
 int page_fault(u64 *args)
 {
 	const u64 write_to_present_page = 3;
-	struct current cur;
-	if ((args[2] & write_to_present_page) == write_to_present_page && find_thread(&cur, true))
-		on_page_copied(&cur);
+	if ((args[2] & write_to_present_page) == write_to_present_page)
+		on_page_copied();
 	return 0;
 }
 

@@ -33,7 +33,8 @@ func (q *inquiry) findIdleCache() {
 		default:
 			f = q.notReturned(&x, cache, idle, pinned)
 		}
-		if x.matters(f.Bytes) {
+		// Any cache has some slack.
+		if x.matters(f.Bytes) && f.Bytes >= x.Shortage.Limit/20 {
 			x.blame(&f)
 			q.add(f)
 		}

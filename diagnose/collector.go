@@ -7,6 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 )
 
@@ -64,7 +65,8 @@ func (q *inquiry) collected(f *Finding) (bytes int64, steps int) {
 	view.Pool.Layer = view.Pool.Layer.Collected()
 	for _, s := range q.sites[view.Pool.Layer] {
 		if s.part().subject() == view.subject() {
-			return s.growth(0, q.Timeline.Count).bytes, len(s.changes)
+			last := q.lastWorkingStep()
+			return s.growth(0, last).bytes, len(slices.DeleteFunc(slices.Clone(s.changes), func(c phase.Growth) bool { return c.Step > last }))
 		}
 	}
 	return 0, 0

@@ -36,7 +36,7 @@ func Exhaustions(reports ...*Report) []Exhaustion {
 	for _, r := range reports {
 		running := make(map[record.ProcessID]*Process)
 		for i := range r.Processes {
-			if p := &r.Processes[i]; p.Ending == "" || p.Ending == record.Detached {
+			if p := &r.Processes[i]; p.running() {
 				running[p.ID] = p
 			}
 		}

@@ -51,12 +51,12 @@ func (q *inquiry) addTurnover(f *Finding) {
 		if l.part().subject() != f.part().subject() || l.born < l.blocks || l.born == 0 {
 			continue
 		}
-		f.Evidence += fmt.Sprintf("; by %s, %s had been born here", q.stepName(s.Time), humanize.Comma(l.born))
+		f.Evidence += fmt.Sprintf("; of the %s born here by %s, ", humanize.Comma(l.born), q.stepName(s.Time))
 		if l.born == l.blocks || l.freedAt == nil {
-			f.Evidence += " and none freed"
-			return
+			f.Evidence += "none was freed"
+		} else {
+			f.Evidence += fmt.Sprintf("%s were freed, the last in %s", humanize.Comma(l.born-l.blocks), q.Timeline.PhaseOf(l.freedAt))
 		}
-		f.Evidence += fmt.Sprintf(" and %s freed, the last of them in %s", humanize.Comma(l.born-l.blocks), q.Timeline.PhaseOf(l.freedAt))
 	}
 }
 

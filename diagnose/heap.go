@@ -114,6 +114,13 @@ func (p *Process) heapLeaks(sites []*site, steps int) (findings []Finding) {
 		return nil
 	}
 
+	// A cache may have filled within the window, and then only replaces its older entries.
+	lately := steps - max(steps/3, 2*minHeapSteps)
+	inUse, pages, censuses := p.heapRates(max(lately, 2), steps)
+	stopped := func(rate float64) bool {
+		return lately > w.First && (censuses >= 2 || steps-lately >= 4*minHeapSteps) && rate*float64(steps-lately) >= minHeapGrowth/2 && max(inUse, pages) < rate/3
+	}
+
 	var total int64
 	for _, s := range sites {
 		total += max(0, s.growth(w.First, w.Last).bytes)
@@ -122,7 +129,7 @@ func (p *Process) heapLeaks(sites []*site, steps int) (findings []Finding) {
 		grown := s.growth(w.First, w.Last)
 		rate := s.rateIn(w)
 		// What the counters do not bear out only replaces blocks from before the window.
-		if s.Stack == nil || grown.bytes < minSamples*w.Period || grown.bytes < total/8 || !s.growsThroughout(w) || counted < rate/2 {
+		if s.Stack == nil || grown.bytes < minSamples*w.Period || grown.bytes < total/8 || !s.growsThroughout(w) || counted < rate/2 || stopped(rate) {
 			continue
 		}
 		f := s.Finding
@@ -132,7 +139,7 @@ func (p *Process) heapLeaks(sites []*site, steps int) (findings []Finding) {
 		f.Evidence = fmt.Sprintf("malloc was sampled for %d %ss from %[2]s %d, in which this line kept about %s more blocks, of %s on average; "+
 			"the heap's counters grow too", span+1, unitOf(p.Timeline), p.Timeline.NameOf(w.First), humanize.Comma(grown.blocks), size(grown.bytes/max(grown.blocks, 1)))
 		// Start-up can fill the counters, and a few buffers the samples.
-		if max(f.Bytes, grown.bytes) < minHeapGrowth/4 {
+		if max(f.Bytes, grown.bytes) < minHeapGrowth/4 || p.Timeline.Windows && grown.bytes < minHeapGrowth/4 {
 			continue
 		}
 		// The window showed every turn of the loop. If other steps are much longer, they are several.

@@ -125,20 +125,20 @@ func (p *Process) exactLeaks(sites []*site, steps int) (findings []Finding) {
 func (p *Process) findGrowth(s *site, steps int) bool {
 	rule := rule{windows: p.Timeline.Windows, runsAhead: s.Stack != nil && !p.Timeline.OnLoopThread(s.Stack)}
 	var grows bool
-	if s.trend, grows = findTrend(s.changes, steps, rule); grows {
+	s.trend, grows = findTrend(s.changes, steps, rule)
+	whole := s.trend
+	if t, drowned := findDrownedTrend(s.changes, steps, rule); drowned && (!grows || t.count() > 2*whole.count()) {
+		s.trend, grows = t, true
+	}
+	if grows {
 		return true
 	}
 	// A job may clear up inside its last step.
-	if p.Ending != "" && p.Ending != record.Detached && s.growth(steps-1, steps).bytes < 0 {
+	if !p.running() && s.growth(steps-1, steps).bytes < 0 {
 		if s.trend, grows = findTrend(s.changes, steps-1, rule); grows {
 			return true
 		}
 	}
-	if t, grows := findDrownedTrend(s.changes, steps, rule); grows {
-		s.trend = t
-		return true
-	}
-	whole, _ := findTrend(s.changes, steps, rule)
 	// Growth that stops because the GPU is full has not levelled off.
 	const latest = 8
 	failures := p.Timeline.Failures
@@ -239,5 +239,12 @@ func (s *site) replaces(other *site) bool {
 	if middle.blocks >= t.last().blocks {
 		middle = t.first()
 	}
-	return covers(middle, t.last())
+	// A sawtooth can lose as much by chance, but has gained meanwhile.
+	var gained int64
+	for _, c := range other.changes {
+		if !old && middle.step < c.Step && c.Step <= t.last().step {
+			gained += max(0, c.Blocks)
+		}
+	}
+	return covers(middle, t.last()) && 2*gained <= t.last().blocks-middle.blocks
 }

@@ -59,7 +59,7 @@ func TestLeaks(t *testing.T) {
 		"after a large first step": {func(step int) (int64, int64) {
 			workspace, _ := when(step == 1, 900*mib)
 			return workspace + mib, 1
-		}, mib, "of 1.0 MiB on average"},
+		}, mib, "of 1.00 MiB on average"},
 		"under noise": {func(int) (int64, int64) {
 			before := noise
 			noise = random.Int64N(3 * mib)
@@ -95,7 +95,7 @@ func TestHealthy(t *testing.T) {
 			return mib, 1
 		},
 	} {
-		if r := analyze(t, 200, grow); len(r.Findings) > 0 || !r.Processes[0].Judged {
+		if r := analyze(t, 200, grow); r.HasProblem() || !r.Processes[0].Judged {
 			t.Errorf("%s: findings are %+v", name, r.Findings)
 		}
 	}

@@ -64,9 +64,8 @@ func joined(kind Kind, lots []*lot) (f Finding, blocks int64) {
 
 // lastSnapshot returns the latest routine one from before the job cleared up, or nil.
 func (p *Process) lastSnapshot() *record.Snapshot {
-	_, end := p.steady()
 	for i, s := range slices.Backward(p.Snapshots) {
-		if s.Occasion == record.Routinely && (!s.Time.After(end) || p.Ending == "" || p.Ending == record.Detached) {
+		if s.Occasion == record.Routinely && (p.Timeline.StepAt(s.Time) <= p.lastWorkingStep() || p.running()) {
 			return &p.Snapshots[i]
 		}
 	}

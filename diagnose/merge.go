@@ -40,8 +40,9 @@ func (f *Finding) explains(other *Finding) bool {
 	// A GPU has a limit of its own, which must not go unmentioned.
 	case onDevice(other.Pool) && other.Pool != f.Pool:
 		return false
+	// Arenas come a MiB at a time, so slow growth seems to jump.
 	case other.isGuess():
-		return other.BytesPerStep <= 2*f.BytesPerStep
+		return f.Period == 0 && other.BytesPerStep <= 2*f.BytesPerStep
 	case f.Period != other.Period:
 		return false
 	case f.HolderNamed() && other.HolderNamed():

@@ -75,7 +75,7 @@ func (p *Process) failed() bool {
 func (r *Report) usersAt(file *SharedFile, at time.Time) (users []*Process) {
 	for _, pid := range slices.Concat(file.Mappers, file.Holders) {
 		p := r.withPID(pid)
-		if p != nil && !slices.Contains(users, p) && (p.Ending == "" || p.Ending == record.Detached || !at.IsZero() && p.End.After(at)) {
+		if p != nil && !slices.Contains(users, p) && (p.running() || !at.IsZero() && p.End.After(at)) {
 			users = append(users, p)
 		}
 	}
@@ -119,12 +119,13 @@ func (r *Report) judgeRemoval(f *Finding, files []SharedFile) {
 		names = append(names, record.ProcessLine(p.PID, p.Name))
 	}
 	if names != nil {
-		f.Evidence += "; it was mapped by " + english.OxfordWordSeries(names, "and") + ", still running"
+		f.Evidence += "; " + english.OxfordWordSeries(names, "and") + " had mapped it, and still ran"
 	}
 	if failed := file.FailedUnlink; failed != nil && failed.Time.After(u.Time) {
-		f.Evidence += fmt.Sprintf("; %v later pid %d could not unlink it (%v)", failed.Time.Sub(u.Time).Round(time.Millisecond), failed.PID, syscall.Errno(failed.Errno))
-		if p := r.withPID(failed.PID); p != nil && p.failed() && p.End.Sub(failed.Time) < time.Minute {
-			f.Severity, f.Evidence = Problem, f.Evidence+", and died"
+		f.Evidence += fmt.Sprintf("; the job then failed to unlink it %s (%v)", english.Plural(file.FailedUnlinks, "time", ""), syscall.Errno(failed.Errno))
+		// Whoever tried last may only have been clearing up after the first.
+		if i := slices.IndexFunc(users, func(p *Process) bool { return p.failed() && p.End.Sub(failed.Time).Abs() < time.Minute }); i >= 0 {
+			f.Severity, f.Evidence = Problem, fmt.Sprintf("%s, and pid %d died", f.Evidence, users[i].PID)
 		}
 	}
 	f.Advice = "stop that program from clearing /dev/shm while jobs run (for systemd-logind, set RemoveIPC=no), or give the job a /dev/shm of its own"

@@ -158,7 +158,8 @@ func (p *Process) stakesInFailures() (stakes []Stake) {
 		rest := cmp.Or(s.Shortage.Users[user], s.Level(record.ResidentAnon, record.NoDevice))
 		add := func(k Stake) {
 			if k.Failure, k.User = s.Time, user; k.Bytes > 0 {
-				stakes, rest = append(stakes, k), rest-k.Bytes
+				// Pinned memory is shared memory to the kernel, and no part of the process's own.
+				stakes, rest = append(stakes, k), rest-k.Bytes*flag(k.Layer != record.Pinned)
 			}
 		}
 		// A mapping may be untouched, and a cgroup has one line for all shared memory.
@@ -194,7 +195,6 @@ func (r *Report) completePostmortem(f *Finding, causes []*Finding) {
 	}
 	for _, user := range slices.Sorted(maps.Keys(m.Users)) {
 		bytes := m.Users[user]
-		// Pinned memory is shared memory to the kernel.
 		if user == string(record.Shm) {
 			bytes -= pinned
 		}

@@ -149,6 +149,17 @@ func (p *Process) tooYoung() bool {
 	return p.Ending == "" && p.Timeline.Guessed && p.Timeline.Duration < 2*time.Second
 }
 
+// running reports whether the process was running when it was last seen.
+func (p *Process) running() bool {
+	return p.Ending == "" || p.Ending == record.Detached
+}
+
+// lastWorkingStep leaves out the last one of a process that has ended. That can take
+// in the interpreter's shutdown, whose collector frees what was never garbage.
+func (p *Process) lastWorkingStep() int {
+	return p.Timeline.Count - int(flag(!p.running()))
+}
+
 func (p *Process) judged() bool {
 	needed := 1 + minRises
 	if p.Timeline.Windows {

@@ -65,8 +65,8 @@ func (p *Process) pythonLeak(sites []*site, steps int, others []Finding) []Findi
 	// Whatever keeps the objects usually takes other memory too, which is seen exactly.
 	if len(others) > 0 {
 		other := slices.MaxFunc(others, func(a, b Finding) int { return int(a.Bytes - b.Bytes) })
-		if place(other.Site) != place(f.Site) {
-			f.Evidence += fmt.Sprintf("; look first at %s, which leaks %s", place(other.Site), other.Pool.Layer)
+		if other.Period == 0 && place(other.Site) != place(f.Site) {
+			f.Evidence += fmt.Sprintf("; look first at %s, which leaks %s", shortPlace(other.Site), other.Pool.Layer)
 		}
 	}
 	return []Finding{f}

@@ -27,11 +27,22 @@ func (q *inquiry) findSpikes() {
 	}
 	for _, s := range q.peaks() {
 		for _, level := range s.Levels {
-			if f, ok := q.spikeIn(s, level); ok {
+			if f, ok := q.spikeIn(s, level); ok && q.nearsLimit(level) {
 				q.remark(f)
 			}
 		}
 	}
+}
+
+// nearsLimit reports whether a level is half of a known limit. A lower one sets none.
+func (q *inquiry) nearsLimit(level record.Level) bool {
+	limits := q.Readings.of(record.CgroupScope)
+	if onDevice(level.Pool) {
+		limits = []series{q.Readings.series[measure{record.DeviceScope, q.GPUOf(level.Pool), record.NoDevice}]}
+	}
+	return slices.ContainsFunc(limits, func(s series) bool {
+		return len(s) > 0 && s[len(s)-1].Figures[record.Limit] > 0 && 2*level.Bytes >= s[len(s)-1].Figures[record.Limit]
+	})
 }
 
 func (q *inquiry) spikeIn(s *record.Snapshot, level record.Level) (Finding, bool) {
@@ -119,8 +130,11 @@ func (q *inquiry) findPinnedSpikes() {
 
 func (q *inquiry) pinnedIn(s *record.Snapshot) (Finding, bool) {
 	all := q.lots(s, inPool(hostPool(record.Pinned)))
-	i := slices.IndexFunc(all, func(l *lot) bool { return q.Timeline.StepAt(l.latest) > 1 && !q.Timeline.Windows })
-	if i < 0 || all[i].Bytes >= s.Level(record.Pinned, record.NoDevice) && all[i].blocks < 2 {
+	stepAt := q.Timeline.StepAt
+	i := slices.IndexFunc(all, func(l *lot) bool {
+		return slices.ContainsFunc(all, func(older *lot) bool { return stepAt(older.since) < stepAt(l.latest) && 2*older.Bytes >= l.Bytes })
+	})
+	if i < 0 || q.Timeline.Windows {
 		return Finding{}, false
 	}
 	l := all[i]

@@ -113,7 +113,3 @@ func (p *Process) driftOf(s series, counter func(*record.Reading) int64) (d drif
 func line(name string) func(*record.Reading) int64 {
 	return func(r *record.Reading) int64 { return r.Lines[name] }
 }
-
-func figure(name string) func(*record.Reading) int64 {
-	return func(r *record.Reading) int64 { return r.Figures[name] }
-}

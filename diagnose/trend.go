@@ -53,10 +53,13 @@ type rule struct {
 func findTrend(changes []phase.Growth, steps int, rule rule) (trend, bool) {
 	var t trend
 	var levels []level
+	// fall is the second largest: a line may drop its start-up's memory once.
+	var fall, largestFall int64
 	for _, c := range changes {
 		if c.Step <= steps {
 			t.end = level{step: c.Step, bytes: t.end.bytes + c.Bytes, blocks: t.end.blocks + c.Blocks}
 			levels, t.released = append(levels, t.end), t.released || c.Bytes < 0
+			fall, largestFall = max(fall, min(-c.Bytes, largestFall)), max(largestFall, -c.Bytes)
 		}
 	}
 	t.end.step = steps
@@ -83,7 +86,9 @@ func findTrend(changes []phase.Growth, steps int, rule rule) (trend, bool) {
 	case !t.addsBlocks() || slices.Min(gaps) != slices.Max(gaps):
 		needed = minUnevenRises
 	}
-	return t, len(t.rises) >= needed && t.continues(rule)
+	// The last tooth of a saw has yet to fall.
+	outgrown := t.last().bytes-t.base.bytes > 2*fall
+	return t, len(t.rises) >= needed && outgrown && t.continues(rule)
 }
 
 // findDrownedTrend looks for a slow leak on a line whose other blocks swing by more
@@ -92,10 +97,12 @@ func findDrownedTrend(changes []phase.Growth, steps int, rule rule) (trend, bool
 	var counts []phase.Growth
 	var levels []point
 	var end level
+	swings := false
 	for _, c := range changes {
 		if c.Step > steps {
 			break
 		}
+		swings = swings || c.Bytes < 0
 		if end.bytes += c.Bytes; c.Step > 1 {
 			levels = append(levels, point{c.Step, end.bytes})
 		}
@@ -104,7 +111,7 @@ func findDrownedTrend(changes []phase.Growth, steps int, rule rule) (trend, bool
 		}
 	}
 	t, grows := findTrend(counts, steps, rule)
-	if !grows || len(t.rises) < minWindowRises || !rising(levels) {
+	if !grows || !swings || len(t.rises) < minWindowRises || !rising(levels) {
 		return trend{}, false
 	}
 	t.slope, t.released = medianSlope(levels), true
@@ -182,7 +189,7 @@ func (t trend) period() int {
 	return usual
 }
 
-// lastPush returns the last rise that went the way most did. Once a buffer is
+// lastPush returns the last rise that kept up the growth. Once a buffer is
 // full, its entries can still set a record by chance, but they are no more in number.
 func (t trend) lastPush() level {
 	var last level
@@ -192,7 +199,7 @@ func (t trend) lastPush() level {
 			adding, last = adding+1, rise
 		}
 	}
-	if 2*adding < len(t.rises) {
+	if adding < 2 || last == t.last() || slope(last, t.last()) > slope(t.first(), last)/2 {
 		return t.last()
 	}
 	return last

@@ -60,3 +60,5 @@ func TestChurnIsForgotten(t *testing.T) {
 		t.Errorf("found %+v", f)
 	}
 }
+
+func init() { histories = 3000 }

@@ -113,7 +113,7 @@ func testLongRun(t *testing.T, steps int) *phase.Timeline {
 		t.Error(diff)
 	}
 	for name, evidence := range map[string]string{
-		"steady": fmt.Sprintf("grew in every step from step 1 to %d", steps), "periodic": "jumped every 7 steps from step 7 ",
+		"steady": fmt.Sprintf("grew in every step from step 1 to %d", steps), "periodic": "jumped by 6.84 KiB every 7 steps from step 7 ",
 	} {
 		if !strings.HasPrefix(leaks[name].Evidence, evidence) {
 			t.Errorf("the evidence in %s is %q", name, leaks[name].Evidence)

@@ -97,6 +97,10 @@ func (d *detector) mainLoop() *candidate {
 		}
 	}
 	if loop == nil {
+		// A job that runs out of memory in step 2 has had no time to repeat itself.
+		loop = d.longest(func(c *candidate) bool { return c.failed && c.hasBody && !c.builds() })
+	}
+	if loop == nil {
 		// It may be written on one line.
 		return d.longest(func(c *candidate) bool { return c.turnsOften() && c.firstCallee != nil })
 	}

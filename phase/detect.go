@@ -23,6 +23,8 @@ type detector struct {
 	order []*candidate
 
 	server server
+	// latest is the last stack of any thread.
+	latest *sighting
 
 	mainThread int
 	python     bool
@@ -85,8 +87,8 @@ type candidate struct {
 	nextToMark                bool
 	nextToStep                []*rules.Set
 	readsLoader               bool
-	// allocates is set once memory has been born in it.
-	allocates bool
+	// allocates is set once memory has been born in it, and failed once the driver has refused some.
+	allocates, failed bool
 	// ticks is set for a scheduler's loop.
 	ticks bool
 	// carriesCalls is set for a framework's loop that calls the job's methods, and
@@ -142,10 +144,12 @@ func (d *detector) observe(interval *record.Interval) {
 	if d.optimizerThread == 0 {
 		d.noteBirths(interval.Changes)
 	}
+	defer d.noteFailures(interval.Calls)
 	if interval.Stack == nil {
 		return
 	}
 	now := d.sighting(interval.Stack)
+	d.latest = now
 	if announcesStep(interval) {
 		if d.announced = true; len(now.loops) > 0 {
 			now.loops[len(now.loops)-1].nextToMark = true
@@ -190,6 +194,15 @@ func (d *detector) observe(interval *record.Interval) {
 		}
 		loop.lastSeen = interval.Start
 		loop.noteWork(now, i)
+	}
+}
+
+// noteFailures notes the loops in which a call into CUDA has failed.
+func (d *detector) noteFailures(calls []record.Call) {
+	if d.latest != nil && slices.ContainsFunc(calls, func(c record.Call) bool { return c.Failed > 0 }) {
+		for _, loop := range d.latest.loops {
+			loop.failed = true
+		}
 	}
 }
 

@@ -148,7 +148,8 @@ func (r *Rules) role(f *record.Function) *role {
 	}
 	ro := &role{
 		source: sourceOf(f), startsChild: childStart.Matches(f), chore: isChore(f),
-		imports: strings.HasPrefix(f.File, "<frozen importlib"), inEventLoop: strings.Contains(f.File, "/asyncio/"),
+		imports:     strings.HasPrefix(f.File, "<frozen importlib") || initializes(f),
+		inEventLoop: strings.Contains(f.File, "/asyncio/"),
 	}
 	for _, set := range r.sets() {
 		for _, rule := range set.Rules {

@@ -160,3 +160,8 @@ func nativePhaseName(name string) string {
 	}
 	return name
 }
+
+// initializes reports whether a function is the loader's that runs the constructors of libraries.
+func initializes(f *record.Function) bool {
+	return f.Kind == record.NativeCode && strings.HasPrefix(path.Base(f.Module), "ld-") && (f.Name == "_dl_init" || f.Name == "_dl_start_user")
+}

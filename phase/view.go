@@ -106,7 +106,7 @@ func (v *view) findEntry(of source) int {
 		case f.source > of:
 			called = true
 		case f.Function.Wrapper:
-		case called && f.source == of && phaseName(f.Function) != "":
+		case called && f.source == of && phaseName(f.Function) != "" && !v.startsEventLoop(i):
 			return i
 		case f.inLoop():
 			return -1
@@ -115,6 +115,15 @@ func (v *view) findEntry(of source) int {
 		}
 	}
 	return -1
+}
+
+// startsEventLoop reports whether a frame only waits for an event loop, which calls the tasks.
+func (v *view) startsEventLoop(index int) bool {
+	inner := v.frames[index+1:]
+	if next := slices.IndexFunc(inner, func(f frame) bool { return f.source == ownCode }); next >= 0 {
+		inner = inner[:next]
+	}
+	return v.frames[index].source == ownCode && !v.frames[index].inLoop() && slices.ContainsFunc(inner, func(f frame) bool { return f.inEventLoop })
 }
 
 // first returns the index of the outermost frame that a rule of some kind in a set matches, or -1.

@@ -44,8 +44,6 @@ type censusState struct {
 	cgroup         *record.Reading
 	crowding       crowding
 	collectorTries int
-	// inherited is the most that it has shared with its parent.
-	inherited int64
 	// unexplained is from the last census that was steady, and the rest from the last.
 	unexplained        int64
 	anon, proportional int64
@@ -168,12 +166,6 @@ func (t *Tracer) takeCensus(p *process) {
 		reading.Figures[record.ShmUsed], reading.Figures[record.ShmLimit] = shmUsed, shmLimit
 	}
 	p.readings = append(p.readings, reading)
-	// Every page fault on the machine pays a little for this, so it waits until it is of use.
-	const muchCopied = 16 << 20
-	inherited := census.Lines[resident.Inherited]
-	if s.inherited = max(s.inherited, inherited); inherited > muchCopied && s.inherited-inherited > muchCopied && !p.light && !t.glanceOnly {
-		t.kernel.watchPageFaults()
-	}
 	t.observeSharedFiles(p, census.at)
 }
 

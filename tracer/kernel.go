@@ -27,7 +27,6 @@ type kernel struct {
 	changeTables [2]*ebpf.Map
 	hooks        []io.Closer
 	closing      sync.WaitGroup
-	pageFaults   sync.Once
 }
 
 func loadKernel(opts Options) (*kernel, error) {
@@ -91,7 +90,7 @@ func pidNamespace() (uint32, error) {
 }
 
 func (k *kernel) attachHooks() error {
-	for _, program := range []*ebpf.Program{k.ProcessExit, k.ProcessExec, k.ProcessFork, k.OomVictim, k.SignalSent, k.SyscallExit} {
+	for _, program := range []*ebpf.Program{k.ProcessExit, k.ProcessExec, k.ProcessFork, k.OomVictim, k.SignalSent, k.PageFault, k.SyscallExit} {
 		hook, err := link.AttachTracing(link.TracingOptions{Program: program})
 		if err != nil {
 			return fmt.Errorf("attach %v: %w", program, err)
@@ -110,15 +109,6 @@ func (k *kernel) attachHooks() error {
 		}
 	}
 	return nil
-}
-
-// watchPageFaults has the pages that forks copy sampled from now on. Without that, a finding only lacks its line.
-func (k *kernel) watchPageFaults() {
-	k.pageFaults.Do(func() {
-		if hook, err := link.AttachTracing(link.TracingOptions{Program: k.PageFault}); err == nil {
-			k.hooks = append(k.hooks, hook)
-		}
-	})
 }
 
 func (k *kernel) attachSampler(cpu int) error {

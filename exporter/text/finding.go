@@ -112,7 +112,9 @@ func (p *page) finding(f *diagnose.Finding, process *diagnose.Process, where str
 	if where != "" {
 		p.field("where", where)
 	}
-	if f.Kind == diagnose.OutOfMemory || f.Kind == diagnose.CostlyRelease {
+	if f.Postmortem != nil && f.Postmortem.Trouble != record.Refused {
+		p.line("  in     %s   last seen at %s", f.Phase, shortPlace(f.Site))
+	} else if f.Kind == diagnose.OutOfMemory || f.Kind == diagnose.CostlyRelease {
 		p.line("  in     %s   %s", f.Phase, shortPlace(f.Site))
 	} else if f.Phase != "" || f.Site.Function != nil {
 		p.line("  born   %s   %s", f.Phase, shortPlace(f.Site))

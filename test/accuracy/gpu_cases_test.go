@@ -83,7 +83,7 @@ var gpuCases = []Case{
 	{
 		Name: "fault-pinned", Script: "fault_pinned.py", Python: TorchCUDA, Env: gpus(1, 2048),
 		MemoryLimit: 1200 << 20, Fails: true,
-		Wants: []Want{gpuWant("oom", "pinned", "offload"), gpuWant("spike", "pinned", "offload")},
+		Wants: []Want{{Kinds: []string{"oom"}, Layers: []string{"pinned"}, Phase: "offload"}, gpuWant("spike", "pinned", "offload")},
 	},
 	{Name: "healthy-lengths", Script: "healthy_lengths.py", Python: TorchCUDA, Env: gpus(1, 4096), AttachBy: 2},
 	{Name: "healthy-evaluation", Script: "healthy_evaluation.py", Python: TorchCUDA, Env: gpus(1, 2048), AttachBy: 2},

@@ -26,9 +26,8 @@ var hostCases = []Case{
 		Wants: []Want{{Kinds: []string{"fragmented", "cached-not-returned"}, Layers: []string{"heap"}, Line: "culprit"}},
 	},
 	{
-		// The workers allocate nothing that stays, so there is no line to ask for.
 		Name: "workers", Script: "fault_workers.py", Python: TorchCPU, AttachBy: 3,
-		Wants: []Want{{Kinds: []string{"leak"}}},
+		Wants: []Want{{Kinds: []string{"leak"}, Layers: []string{"python"}, Line: "copies the page", Says: []string{"copy-on-write", "RSS"}}},
 	},
 	{
 		Name: "segments", Script: "fault_segments.py", Python: TorchCPU, AttachBy: 3,

@@ -32,7 +32,7 @@ func checkHolders(t *testing.T, j job, findings []finding, layer string) (named 
 	for form, want := range trueHolders {
 		line := j.line(t, form)
 		for _, f := range findings {
-			if f.Layer != layer || f.Site.Line != line {
+			if !slices.ContainsFunc(append([]finding{f}, f.Also...), func(f finding) bool { return f.Layer == layer && f.Site.Line == line }) {
 				continue
 			}
 			if regexp.MustCompile(want).MatchString(f.Holder) {

@@ -198,6 +198,7 @@ type finding struct {
 	BytesPerStep               int64 `json:"bytes_per_step"`
 	FirstStep                  int   `json:"first_step"`
 	Holder, Evidence, Advice   string
+	Also                       []finding
 }
 
 type frame struct {
@@ -243,7 +244,11 @@ func (p reportedProcess) wantPhases(t *testing.T, wants ...string) {
 	}
 }
 
-// wantLeak checks that the only finding is a leak on the line with a comment,
+func (r report) problems() []finding {
+	return slices.DeleteFunc(slices.Clone(r.Findings), func(f finding) bool { return f.Severity != "problem" })
+}
+
+// wantLeak checks that the only problem, but for any failure, is a leak on the line with a comment,
 // at the rate that the job itself has measured.
 func (tr *trace) wantLeak(t *testing.T, j job, layer, phase, comment string) finding {
 	t.Helper()
@@ -251,10 +256,11 @@ func (tr *trace) wantLeak(t *testing.T, j job, layer, phase, comment string) fin
 	if layer == "heap" || layer == "python" {
 		tolerance = 0.15
 	}
-	if len(tr.Findings) != 1 {
-		t.Fatalf("want one finding, got %+v", tr.Findings)
+	leaks := slices.DeleteFunc(tr.problems(), func(f finding) bool { return f.Kind == "oom" })
+	if len(leaks) != 1 {
+		t.Fatalf("want one problem, got %+v", tr.Findings)
 	}
-	f := tr.Findings[0]
+	f := leaks[0]
 	if f.Kind != "leak" || f.Severity != "problem" || f.Layer != layer || f.Phase != phase {
 		t.Errorf("found %s (%s) of %s in %s, want a leak of %s in %s", f.Kind, f.Severity, f.Layer, f.Phase, layer, phase)
 	}
@@ -273,8 +279,8 @@ func (tr *trace) wantLeak(t *testing.T, j job, layer, phase, comment string) fin
 
 func (tr *trace) wantClean(t *testing.T) {
 	t.Helper()
-	if len(tr.Findings) != 0 {
-		t.Errorf("a healthy job has findings: %+v", tr.Findings)
+	if problems := tr.problems(); len(problems) != 0 {
+		t.Errorf("a healthy job has problems: %+v", problems)
 	}
 	wantText(t, &tr.memphase.stderr, "NO LEAK FOUND")
 }

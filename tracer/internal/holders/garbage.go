@@ -165,23 +165,31 @@ func (a *audit) nameOf(i index) string {
 	}
 }
 
+// youngObjects is beyond what the collector lets its two young generations come to.
+const youngObjects = 25_000
+
 // sortOutRest goes on from the collector's objects that no variable has led to.
-// It returns the cycles that two audits agree on.
+// It returns the cycles that two audits agree on. A quick search has left most
+// objects unread, so it audits only the young, as the collector itself mostly does.
 func (w *walk) sortOutRest() (rings []ring, err error) {
 	first := audit{search: w.search}
-	if first.table, err = newTable(max(cap(w.nodes)-len(w.nodes), 2) / 2); err != nil {
+	most, room := 2*cap(w.nodes), max(cap(w.nodes)-len(w.nodes), 2)/2
+	if !w.Thorough {
+		most, room = youngObjects, youngObjects
+	}
+	if first.table, err = newTable(room); err != nil {
 		return nil, err
 	}
 	unreached := func(address uint64) bool { return w.find(address) == none && !w.imported[address] }
-	w.heap.Tracked(2*cap(w.nodes), func(address uint64) {
+	w.heap.Tracked(most, func(address uint64) {
 		if unreached(address) {
 			first.include(w.heap.At(address))
 		}
 	})
-	first.count(unreached)
+	first.count(func(address uint64) bool { return w.Thorough && unreached(address) })
 	for _, i := range first.strays() {
 		// C++ keeps these for the sake of a tensor or a node, and is itself kept by something else.
-		if o := first.object(i); o.Type != nil && !o.Type.Kind.WrapsTorch() {
+		if o := first.object(i); w.Thorough && o.Type != nil && !o.Type.Kind.WrapsTorch() {
 			w.seedStray(o)
 		}
 	}
@@ -197,7 +205,7 @@ func (w *walk) sortOutRest() (rings []ring, err error) {
 			}
 		}
 	}
-	w.overflowed = w.overflowed || first.overflowed
+	w.overflowed = w.overflowed || first.overflowed && w.Thorough
 	if first.close(); err != nil {
 		return nil, err
 	}

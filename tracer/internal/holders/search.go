@@ -50,7 +50,7 @@ type Target struct {
 	Dates func(first, last uint32) (time.Time, time.Time)
 	// IsOwn tells the user's files from those of libraries.
 	IsOwn func(file string) bool
-	// Thorough has it go through libraries' globals and the collector's objects, which
+	// Thorough has it go through libraries' globals and all the collector's objects, which
 	// are most. Otherwise that is done only if the rest is large as well.
 	Thorough bool
 	// Memory is how many bytes the search may take.
@@ -140,7 +140,7 @@ func (s *search) run(nodes, capacity int) (result record.Search, err error) {
 	switch whole := !first.late && !first.overflowed; {
 	case !s.Thorough && !whole:
 		return record.Search{Note: s.shortfall(first)}, nil
-	case s.Thorough && whole:
+	case whole:
 		// What a partial walk has not reached is no stray.
 		if rings, err = first.sortOutRest(); err != nil {
 			return result, err
