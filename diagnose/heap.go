@@ -117,8 +117,11 @@ func (p *Process) heapLeaks(sites []*site, steps int) (findings []Finding) {
 	// A cache may have filled within the window, and then only replaces its older entries.
 	lately := steps - max(steps/3, 2*minHeapSteps)
 	inUse, pages, censuses := p.heapRates(max(lately, 2), steps)
+	if censuses < 3 {
+		inUse = max(inUse, pages)
+	}
 	stopped := func(rate float64) bool {
-		return lately > w.First && (censuses >= 2 || steps-lately >= 4*minHeapSteps) && rate*float64(steps-lately) >= minHeapGrowth/2 && max(inUse, pages) < rate/3
+		return lately > w.First && (censuses >= 2 || steps-lately >= 4*minHeapSteps) && rate*float64(steps-lately) >= minHeapGrowth/2 && inUse < rate/3
 	}
 
 	var total int64

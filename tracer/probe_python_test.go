@@ -52,6 +52,7 @@ func TestProbePythonStacks(t *testing.T) {
 				})
 			}
 			t.Run("arenas", func(t *testing.T) { testArenas(shared.in(t), program) })
+			t.Run("collector", func(t *testing.T) { testCollector(shared.in(t), program) })
 		})
 	}
 }

@@ -71,6 +71,7 @@ func (tr *trace) keep(updates []record.Update, err error) {
 		}
 		h.Process, h.Intervals = u.Process, append(h.Intervals, u.Intervals...)
 		h.Readings, h.SharedFiles = append(h.Readings, u.Readings...), append(h.SharedFiles, u.SharedFiles...)
+		h.Snapshots = append(h.Snapshots, u.Snapshots...)
 	}
 }
 

@@ -2,6 +2,7 @@ package tracer
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 	"time"
 
@@ -29,6 +30,8 @@ func (t *Tracer) failOnGPU(p *process, s *shortage, pool record.Pool, stack *rec
 	}
 	if gpu != nil {
 		t.shareOnGPU(s, gpu, users)
+	} else {
+		t.shareByIndex(s, p, pool.Device, users)
 	}
 	i := slices.IndexFunc(p.failures.stakes, func(k stake) bool { return k.shortage == s })
 	if i < 0 {
@@ -36,6 +39,17 @@ func (t *Tracer) failOnGPU(p *process, s *shortage, pool record.Pool, stack *rec
 		i = len(p.failures.stakes) - 1
 	}
 	p.failures.stakes[i].pool, p.failures.stakes[i].stack = pool, stack
+}
+
+// shareByIndex does without NVML. Processes that number their GPUs alike mean the same by an index.
+func (t *Tracer) shareByIndex(s *shortage, failed *process, device int, users []gpuUser) {
+	visible, order := cudaSettings(failed.PID)
+	for _, u := range users {
+		traced, _ := u.account.OnDevice()
+		if v, o := cudaSettings(u.PID); u.process != failed && traced[device] > 0 && reflect.DeepEqual(v, visible) && o == order {
+			u.addStake(t.stakeOnGPU(u.process, s, device))
+		}
+	}
 }
 
 // shareOnGPU completes a shortage with what each process uses, and gives those that are traced their stakes.

@@ -78,7 +78,7 @@ type trace struct {
 		Steps                      int
 		BytesPerStep               int64 `json:"bytes_per_step"`
 		Live, Peak                 int64
-		Reserved                   int64
+		Reserved, Free             int64
 		Returnable, Driver, Pinned int64
 	}
 }
@@ -199,6 +199,7 @@ type finding struct {
 	FirstStep                  int   `json:"first_step"`
 	Holder, Evidence, Advice   string
 	Also                       []finding
+	Postmortem                 postmortem
 }
 
 type frame struct {
