@@ -43,7 +43,8 @@ enum {
 enum {
 	MAP_SHARED = 1,
 	MAP_FIXED = 0x10,
-	MAP_ANONYMOUS = 0x20
+	MAP_ANONYMOUS = 0x20,
+	MAP_HUGETLB = 0x40000
 };
 enum {
 	MREMAP_MAYMOVE = 1,
@@ -261,8 +262,9 @@ INLINE void on_failed_call(struct current *cur, struct pt_regs *regs)
 	bool maps = regs->orig_ax == SYS_MMAP || regs->orig_ax == SYS_MREMAP;
 	u64 wanted = regs->dx;
 	if (regs->orig_ax == SYS_MMAP) {
-		/* Allocators try how much address space they can reserve. */
-		if (!regs->dx || regs->r10 & MAP_FIXED)
+		/* Allocators try how much address space they can reserve, and whether there are
+		 * huge pages. */
+		if (!regs->dx || regs->r10 & (MAP_FIXED | MAP_HUGETLB))
 			return;
 		wanted = regs->si;
 	}

@@ -33,8 +33,12 @@ func (q *inquiry) findIdleCache() {
 		default:
 			f = q.notReturned(&x, cache, idle, pinned)
 		}
-		// Any cache has some slack.
-		if x.matters(f.Bytes) && f.Bytes >= x.Shortage.Limit/20 {
+		// Any cache has some slack. Unless someone went short, what every step uses is no waste.
+		spare := f.Bytes
+		if !x.failed() {
+			spare = min(spare, q.spareCache(record.Pool{Layer: record.CUDATensor, Device: device}))
+		}
+		if x.matters(spare) && f.Bytes >= x.Shortage.Limit/20 {
 			x.blame(&f)
 			q.add(f)
 		}

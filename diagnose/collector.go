@@ -7,7 +7,6 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 )
 
@@ -66,7 +65,7 @@ func (q *inquiry) collected(f *Finding) (bytes int64, steps int) {
 	for _, s := range q.sites[view.Pool.Layer] {
 		if s.part().subject() == view.subject() {
 			last := q.lastWorkingStep()
-			return s.growth(0, last).bytes, len(slices.DeleteFunc(slices.Clone(s.changes), func(c phase.Growth) bool { return c.Step > last }))
+			return s.growth(0, last).bytes, s.stepsWithin(0, last)
 		}
 	}
 	return 0, 0

@@ -28,7 +28,7 @@ func (r *Report) reconcile() {
 
 // explain settles which findings are to blame for a failure.
 func (r *Report) explain(failure *Finding) {
-	if !failure.Postmortem.Recovered && r.jobFailedAfter(failure) {
+	if m := failure.Postmortem; m.Trouble == record.Refused && !m.Recovered && r.jobFailedAfter(failure) {
 		failure.Severity = Problem
 	}
 	host := r.Process(failure).Host

@@ -42,7 +42,8 @@ func AnalyzeCondensed(recording *record.Recording, rules *phase.Rules) *Report {
 	report := &Report{Job: recording.Job}
 	for _, history := range recording.Processes {
 		p := newProcess(history, rules)
-		report.Add(*p, p.Findings())
+		findings := p.Findings()
+		report.Add(*p, findings)
 		p.Timeline.Compact()
 		history.Intervals = nil
 	}

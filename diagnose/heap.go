@@ -114,15 +114,8 @@ func (p *Process) heapLeaks(sites []*site, steps int) (findings []Finding) {
 		return nil
 	}
 
-	// A cache may have filled within the window, and then only replaces its older entries.
-	lately := steps - max(steps/3, 2*minHeapSteps)
-	inUse, pages, censuses := p.heapRates(max(lately, 2), steps)
-	if censuses < 3 {
-		inUse = max(inUse, pages)
-	}
-	stopped := func(rate float64) bool {
-		return lately > w.First && (censuses >= 2 || steps-lately >= 4*minHeapSteps) && rate*float64(steps-lately) >= minHeapGrowth/2 && inUse < rate/3
-	}
+	lateRate, lateSteps := p.lateHeapRate(w.First, steps)
+	stopped := func(rate float64) bool { return rate*float64(lateSteps) >= minHeapGrowth/2 && lateRate < rate/3 }
 
 	var total int64
 	for _, s := range sites {
@@ -161,6 +154,28 @@ func (p *Process) heapLeaks(sites []*site, steps int) (findings []Finding) {
 		findings = append(findings, f)
 	}
 	return findings
+}
+
+// lateHeapRate returns the growth a step in the later part of some steps, and over how many
+// that was measured. A cache that has filled within a window only replaces its older entries.
+func (p *Process) lateHeapRate(first, last int) (rate float64, steps int) {
+	const enough = 3
+	t, from := p.Timeline, last-max(last/3, 2*minHeapSteps)
+	if from <= first {
+		return 0, 0
+	}
+	// On a busy machine censuses are rare.
+	if s := p.Readings.host().between(t.EndOf(first), t.EndOf(last)); len(s) > enough {
+		from = max(first, min(from, t.StepAt(s[len(s)-enough].Time)-1))
+	}
+	inUse, pages, censuses := p.heapRates(from, last)
+	switch {
+	case censuses >= enough:
+		return inUse, last - from
+	case censuses >= 2 || last-from >= 4*minHeapSteps:
+		return max(inUse, pages), last - from
+	}
+	return 0, 0
 }
 
 // rateIn returns a site's growth a step in a window. For one that jumps, that is

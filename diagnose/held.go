@@ -26,7 +26,7 @@ func (q *inquiry) findHeld() {
 	}
 	for _, s := range q.peaks() {
 		for _, f := range q.heldIn(s) {
-			if peak := s.Level(s.Pool.Layer, s.Pool.Device); f.Bytes >= peak/10 {
+			if peak := s.Level(s.Pool.Layer, s.Pool.Device); peak > 0 && f.Bytes >= peak/10 {
 				f.Evidence += fmt.Sprintf("; that is %d%% of the peak", 100*f.Bytes/peak)
 				q.remark(f)
 			}
@@ -122,7 +122,7 @@ func (q *inquiry) straysIn(s *record.Snapshot, device int) (Finding, bool) {
 		}
 	}
 	// A rank may be waiting for the one that failed, and have only its model to show.
-	guessed := homes == nil && s.Shortage != nil && s.Shortage.PID != q.PID
+	guessed := homes == nil && s.Occasion == record.AtFailure && s.Shortage.PID != q.PID
 	for _, l := range s.Levels {
 		if guessed && l.Pool.Layer == record.CUDATensor && l.Pool != pool {
 			homes = append(homes, l.Pool.Device)

@@ -31,6 +31,16 @@ func (s *site) growth(from, to int) (l level) {
 	return l
 }
 
+// stepsWithin counts the steps in which a site that only grows did so, after one step and up to another.
+func (s *site) stepsWithin(from, to int) (n int) {
+	for _, c := range s.changes {
+		if from < c.Step && c.Step <= to {
+			n += 1 + c.Folded
+		}
+	}
+	return n
+}
+
 // Leaks returns the lines of a process whose memory grows, one by one. [Process.Findings] goes on from there.
 func (p *Process) Leaks() []Finding {
 	return p.leaks(p.sites())

@@ -17,7 +17,7 @@ type Postmortem struct {
 	record.Shortage
 	// Missing is by how much the allocation fell short, or zero if that is not known.
 	Missing int64
-	// Recovered is set if the process went on to complete another step.
+	// Recovered is set if the process went on with its work.
 	Recovered bool
 	// Innocent is set if only other processes' findings explain the failure.
 	Innocent bool
@@ -38,18 +38,27 @@ type Stake struct {
 	Bytes, Before int64
 }
 
-func (q *inquiry) findFailure() {
+// findFailures has the process's latest at each limit.
+func (q *inquiry) findFailures() {
+	seen := make(map[record.Pool]bool)
 	for i, s := range slices.Backward(q.Snapshots) {
-		if s.Occasion == record.AtFailure && s.Shortage != nil && s.Shortage.PID == q.PID {
+		if s.Occasion == record.AtFailure && s.Shortage != nil && s.Shortage.PID == q.PID && !seen[s.Pool] {
+			seen[s.Pool] = true
 			q.add(q.failure(&q.Snapshots[i]))
-			return
 		}
 	}
 }
 
+// workedSince reports whether the process is known to have made tensors some time after a failure.
+func (q *inquiry) workedSince(at time.Time) bool {
+	return slices.ContainsFunc(q.Snapshots, func(s record.Snapshot) bool {
+		return slices.ContainsFunc(s.Stocks, func(k record.Stock) bool { return k.Pool.Layer.IsTensors() && k.Latest.After(at) })
+	})
+}
+
 func (q *inquiry) failure(s *record.Snapshot) Finding {
-	// Until then, an error may yet be caught. Without steps, only time tells that it was.
-	const suspense, survival = 2 * time.Second, time.Minute
+	// Until then, it is open whether an error will be caught.
+	const suspense = 2 * time.Second
 	short, t := s.Shortage, q.Timeline
 	f := q.noteAt(OutOfMemory, s.Pool, s.Stack)
 	if f.Pool.Layer.IsView() || f.Pool.Layer == record.Mmap {
@@ -58,10 +67,14 @@ func (q *inquiry) failure(s *record.Snapshot) Finding {
 	f.Bytes, f.FirstStep, f.Failure, f.Confidence = short.Wanted, t.StepAt(s.Time), s.Time, High
 	m := &Postmortem{Shortage: *short, Missing: missing(short)}
 	since := q.End.Sub(s.Time)
-	m.Recovered = short.Trouble == record.Refused && (!t.Windows && t.Count > f.FirstStep || t.Windows && since > survival)
+	// An error that ends the job also ends its step, by leaving the loop.
+	goesOn := q.running() && (!t.Windows && t.Count == f.FirstStep && since >= suspense || q.workedSince(s.Time.Add(suspense)))
+	m.Recovered = short.Trouble == record.Refused && (goesOn || !t.Windows && t.Count > f.FirstStep)
 	f.Postmortem, f.Evidence = m, q.describeFailure(s)
 
 	switch {
+	case short.Trouble == record.Signalled && 10*short.Users[record.ProcessLine(q.PID, q.Name)] < short.Limit && 20*(short.Used-short.Users[record.Files]) < 19*short.Limit:
+		f.Confidence, f.Evidence = Low, f.Evidence+"; it had little memory itself, so the sender may have had another reason"
 	case short.Trouble != record.Refused:
 		f.Severity = Problem
 	case m.Recovered:
@@ -73,7 +86,7 @@ func (q *inquiry) failure(s *record.Snapshot) Finding {
 	case q.Ending == record.Killed:
 		f.Severity, f.Evidence = Problem, fmt.Sprintf("%s; the process was then ended by signal %d", f.Evidence, q.Status)
 	default:
-		if f.Severity, f.Evidence = Problem, f.Evidence+"; no whole step has followed"; since < suspense {
+		if f.Severity, f.Evidence = Problem, f.Evidence+"; it has not been seen to go on"; since < suspense {
 			f.Confidence = Low
 		}
 	}
@@ -129,13 +142,15 @@ func (q *inquiry) peakBefore(s *record.Snapshot) int64 {
 // failureAdvice is for a failure that no other finding explains.
 func failureAdvice(f *Finding) string {
 	switch m := f.Postmortem; {
+	case f.Severity == Note && m.Trouble == record.Signalled:
+		return "look in the sender's log for its reason"
 	case f.Severity == Note:
 		return "nothing, if the job means to probe for room; else each failure costs it the work of that attempt"
 	case m.Scope == record.ShmScope:
 		return "give /dev/shm more room (docker's --shm-size, or a memory emptyDir), or lower the loader's workers or prefetch_factor, which may starve the GPU"
 	case m.Limit > 0 && m.Wanted > m.Limit:
 		return "this one request is larger than all there is: check the shapes on this line, or do its work in chunks"
-	case m.Scope == record.DeviceScope && m.Limit > 0 && m.Missing == 0:
+	case m.Scope == record.DeviceScope && m.Limit-m.Used > m.Wanted+noteworthy:
 		return "the GPU had room, so look for a cap such as set_per_process_memory_fraction, or a process that memphase does not trace"
 	case m.Scope == record.DeviceScope:
 		return "shrink the largest of these: a smaller micro-batch or activation checkpointing cuts what is born in forward, at some cost in speed"

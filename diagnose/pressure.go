@@ -27,7 +27,7 @@ func (p *Process) pressures() (found []pressure) {
 			}) {
 				continue
 			}
-			if x := p.pressure(&p.Snapshots[i]); x.failed() || 10*x.used >= 9*s.Shortage.Limit {
+			if x := p.pressure(&p.Snapshots[i]); x.failed() || s.Shortage.Limit > 0 && 10*x.used >= 9*s.Shortage.Limit {
 				found = append(found, x)
 			}
 		}
@@ -61,7 +61,15 @@ func missing(s *record.Shortage) int64 {
 	if s.Limit == 0 || s.Wanted == 0 {
 		return 0
 	}
-	return max(0, s.Wanted-(s.Limit-s.Used))
+	// A GPU's memory comes in pages, and PyTorch asks for a larger segment for a small tensor.
+	const page, small, segment = 2 << 20, 10 << 20, 20 << 20
+	wanted := s.Wanted
+	if s.Scope == record.DeviceScope {
+		if wanted = (wanted + page - 1) / page * page; page/2 < s.Wanted && s.Wanted < small {
+			wanted = segment
+		}
+	}
+	return max(0, wanted-(s.Limit-s.Used))
 }
 
 // covers reports whether the limit is over a pool.

@@ -16,7 +16,8 @@ type Release struct {
 	// Freeing and Regrowing are the time in the driver's calls, and Share is their part of all steps but the first.
 	Freeing, Regrowing time.Duration
 	Share              float64
-	// Others is the most that other processes took of the GPU, and Together is that with this one's most.
+	// Others is the most that other processes, or other phases of this one, took of the GPU,
+	// and Together is that with this one's most.
 	// Limit is zero if those are not known.
 	Others, Together, Limit int64
 }
@@ -37,7 +38,7 @@ func (q *inquiry) findCostlyRelease() {
 		return
 	}
 	top := q.sites[record.Released][slices.IndexFunc(q.sites[record.Released], func(s *site) bool { return s.Stack == stack })]
-	times := len(top.changes) - int(flag(top.changes[0].Step == 1))
+	times := top.stepsWithin(1, t.Count)
 	r, retries := q.releaseTimes()
 	if r.Share < notableShare || r.Freeing+r.Regrowing < notableTime {
 		return
@@ -48,9 +49,16 @@ func (q *inquiry) findCostlyRelease() {
 		f.Pool.Layer = record.CUDADriver
 	}
 	f.Bytes, f.FirstStep, f.Release = top.growth(1, t.Count).bytes/int64(max(times, 1)), top.changes[0].Step, r
-	f.Evidence = fmt.Sprintf("in %d of %s this line gave about %s back to the driver; that took %v, and to grow again %v: %.0f%% of the time",
+	f.Evidence = fmt.Sprintf("in %d of %s this line gave about %s back to the driver; that took %v with any wait for the GPU, and to grow again %v: %.0f%% of the time",
 		times, english.Plural(t.Count, "step", ""), size(f.Bytes), r.Freeing.Round(time.Millisecond), r.Regrowing.Round(time.Millisecond), 100*r.Share)
 	q.measureNeighbours(r, f.Pool)
+	// An engine in the same process takes turns with the trainer, and gives its memory back elsewhere.
+	for _, s := range q.sites[record.Released] {
+		if n := s.stepsWithin(1, t.Count); s.Pool == top.Pool && s.Phase != top.Phase && n > 0 && r.Limit > 0 {
+			each := s.growth(1, t.Count).bytes / int64(n)
+			r.Others, r.Together = r.Others+each, r.Together+each
+		}
+	}
 	const settings = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True or garbage_collection_threshold:0.8"
 	switch {
 	case retries >= int64(times):
@@ -61,10 +69,10 @@ func (q *inquiry) findCostlyRelease() {
 		f.Evidence += "; without NVML it is not known whether another process needed the room"
 		f.Advice = "if nothing else needs the GPU at that time, leave the cache alone"
 	case r.Needed():
-		f.Evidence += fmt.Sprintf("; other processes took up to %s, and would not have fitted without: it would have come to %s of %s", size(r.Others), size(r.Together), size(r.Limit))
+		f.Evidence += fmt.Sprintf("; others took up to %s, and would not have fitted without: it would have come to %s of %s", size(r.Others), size(r.Together), size(r.Limit))
 		f.Advice = "keep the release, which is needed; " + settings + " may keep the cache small enough to do without it"
 	default:
-		f.Evidence += fmt.Sprintf("; other processes took up to %s, and would have fitted without: it would have come to %s of %s", size(r.Others), size(r.Together), size(r.Limit))
+		f.Evidence += fmt.Sprintf("; others took up to %s, and would have fitted without: it would have come to %s of %s", size(r.Others), size(r.Together), size(r.Limit))
 		f.Advice = "make the release optional and turn it off: here empty_cache is the waste; should room get tight, " + settings + " is the cheaper cure"
 	}
 	if f.Confidence = q.certainty(times < minRises, r.Limit == 0); r.Share > wastefulShare && !r.Needed() && r.Limit > 0 {

@@ -26,7 +26,8 @@ func Analyze(recording *record.Recording, rules *phase.Rules) *Report {
 	report := &Report{Job: recording.Job}
 	for _, history := range recording.Processes {
 		p := newProcess(history, rules)
-		report.Add(*p, p.Findings())
+		findings := p.Findings()
+		report.Add(*p, findings)
 	}
 	report.Conclude()
 	return report
@@ -39,7 +40,7 @@ func (r *Report) Add(p Process, findings []Finding) {
 	if p.Ending == record.Replaced && len(findings) == 0 && !hadSteps && p.SharedFiles == nil {
 		return
 	}
-	p.Host, p.Recording, p.Judged, p.stakes = r.Job.Host, r.Job.ID, p.judged(), p.stakesInFailures()
+	p.Host, p.Recording, p.Judged = r.Job.Host, r.Job.ID, p.judged()
 	notes, doubts := p.heapRemarks(findings)
 	p.Doubts = slices.Concat(p.Timeline.Notes, doubts)
 	p.Notes = slices.Concat(p.Notes, notes, p.Doubts)

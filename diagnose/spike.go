@@ -132,7 +132,8 @@ func (q *inquiry) pinnedIn(s *record.Snapshot) (Finding, bool) {
 	all := q.lots(s, inPool(hostPool(record.Pinned)))
 	stepAt := q.Timeline.StepAt
 	i := slices.IndexFunc(all, func(l *lot) bool {
-		return slices.ContainsFunc(all, func(older *lot) bool { return stepAt(older.since) < stepAt(l.latest) && 2*older.Bytes >= l.Bytes })
+		// A loader needs as many as it prefetches.
+		return q.Timeline.OnLoopThread(l.Stack) && !phase.Ends(l.Phase, "data") && slices.ContainsFunc(all, func(older *lot) bool { return stepAt(older.since) < stepAt(l.latest) && 2*older.Bytes >= l.Bytes })
 	})
 	if i < 0 || q.Timeline.Windows {
 		return Finding{}, false

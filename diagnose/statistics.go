@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/memphase/memphase/record"
 )
@@ -84,28 +85,39 @@ type drift struct {
 // driftOf judges a counter by its lowest reading in each quarter of the time.
 func (p *Process) driftOf(s series, counter func(*record.Reading) int64) (d drift) {
 	const quarters = 4
-	var points []point
-	for _, r := range s.between(p.steady()) {
-		points = append(points, point{p.Timeline.StepAt(r.Time), counter(&r)})
-	}
-	if len(points) < quarters {
+	from, to := p.steady()
+	if s = s.between(from, to); len(s) == 0 {
 		return d
 	}
-	var floors [quarters]point
-	for i := range floors {
-		floors[i] = lowest(points[len(points)*i/quarters : len(points)*(i+1)/quarters])
-	}
-	first, last := floors[0], floors[quarters-1]
-	d.grown = lowest(points[len(points)-2:]).bytes - first.bytes
-	for i := 1; i < quarters; i++ {
-		// Each has its share of a steady rise, or at least a third of that.
-		if 3*(quarters-1)*(floors[i].bytes-floors[i-1].bytes) < last.bytes-first.bytes {
+	pointOf := func(r *record.Reading) point { return point{p.Timeline.StepAt(r.Time), counter(r)} }
+	last := pointOf(&s[len(s)-1])
+	d.grown = min(last.bytes, counter(&s[max(len(s)-2, 0)])) - counter(&s[0])
+
+	// The second half of the last quarter shows whether it has only just stopped.
+	var floors []point
+	for _, part := range [][2]time.Duration{{0, 2}, {2, 4}, {4, 6}, {6, 8}, {7, 8}} {
+		eighth := to.Sub(from) / (2 * quarters)
+		var points []point
+		for _, r := range s.between(from.Add(part[0]*eighth), from.Add(part[1]*eighth)) {
+			points = append(points, pointOf(&r))
+		}
+		if points != nil {
+			floors = append(floors, lowest(points))
+		} else if len(floors) < quarters {
+			// Some counters are recorded only when they change.
 			return d
 		}
 	}
-	// It may have stopped within the last quarter.
-	if last.step > first.step && last.bytes > first.bytes && (len(points) < 3*quarters || 12*(d.grown-(last.bytes-first.bytes)) > last.bytes-first.bytes) {
-		d.perStep = int64(math.Ceil(float64(last.bytes-first.bytes) / float64(last.step-first.step)))
+	rise, steps := floors[quarters-1].bytes-floors[0].bytes, floors[quarters-1].step-floors[0].step
+	for i := 1; i < len(floors); i++ {
+		// Each has at least a third of its share of a steady rise.
+		share := rise / (quarters - 1) / int64(1+i/quarters)
+		if floors[i] != floors[i-1] && floors[i].bytes-floors[i-1].bytes < share/3 {
+			return d
+		}
+	}
+	if rise > 0 && steps > 0 && p.judged() {
+		d.perStep = int64(math.Ceil(float64(rise) / float64(steps)))
 	}
 	return d
 }

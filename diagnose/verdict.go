@@ -20,8 +20,10 @@ type inquiry struct {
 	taken map[string]bool
 }
 
-// Findings returns all that the process alone can show. [Report.Conclude] adds the rest.
+// Findings returns all that the process alone can show. [Report.Conclude] adds the
+// rest, for which this also has the process note what it held at any failures.
 func (p *Process) Findings() []Finding {
+	p.stakes = p.stakesInFailures()
 	q := &inquiry{Process: p, sites: p.sites(), pressures: p.pressures(), taken: make(map[string]bool)}
 	growth := slices.Concat(p.leaks(q.sites), q.copiedPages())
 	growth = q.withThreads(append(growth, q.earlyLeaks(growth)...))
@@ -34,7 +36,7 @@ func (p *Process) Findings() []Finding {
 		q.add(f)
 	}
 
-	q.findFailure()
+	q.findFailures()
 	q.findGarbage()
 	q.findBounded()
 	q.findStrays()

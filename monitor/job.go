@@ -147,7 +147,7 @@ func (j *job) forgetEnded(report *diagnose.Report) {
 			delete(j.byID, p.ID)
 			p.Timeline.Compact()
 			switch {
-			case slices.ContainsFunc(p.findings, func(f diagnose.Finding) bool { return f.Severity == diagnose.Problem }):
+			case slices.ContainsFunc(report.Findings, func(f diagnose.Finding) bool { return f.Process == p.ID && f.Severity == diagnose.Problem }):
 				withProblems++
 				keep = withProblems <= mostWithProblems
 			case notable[p.ID]:

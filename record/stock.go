@@ -10,8 +10,8 @@ import (
 type Snapshot struct {
 	Time     time.Time
 	Occasion Occasion
-	// Pool is the one that peaked. In a shortage it is the one that was asked for
-	// more, with this process's index for the GPU.
+	// Pool is the one that peaked. In a shortage it is the one that was asked for more.
+	// A bystander has CUDACache, with its own index for the GPU, and all have ResidentAnon at a kill.
 	Pool Pool
 	// Stack is that of the allocation that peaked or failed, and otherwise where
 	// the process was last seen. It may be nil.
@@ -107,7 +107,7 @@ func (s *Snapshot) kind() string {
 
 // kept is how many of each kind a process has. The very last are often of its exit.
 func (s *Snapshot) kept() int {
-	if s.Occasion == Routinely {
+	if s.Occasion == Routinely || s.Occasion == AtFailure {
 		return 4
 	}
 	return 2

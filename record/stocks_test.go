@@ -28,7 +28,7 @@ func TestLatestSnapshotsOfEachKindAreKept(t *testing.T) {
 		live = AddSnapshots(live, later...)
 		must(t, w.Write([]Update{{Process: Process{ID: 1}, Snapshots: later}}, nil))
 	}
-	if diff := cmp.Diff(live, mustRead(t, path).Processes[0].Snapshots); diff != "" || len(live) != 1+4+2+2+2 {
+	if diff := cmp.Diff(live, mustRead(t, path).Processes[0].Snapshots); diff != "" || len(live) != 1+4+2+2+4 {
 		t.Errorf("%d are kept: %s", len(live), diff)
 	}
 }

@@ -31,9 +31,6 @@ type gpuState struct {
 	last map[[2]string]record.Reading
 	// reserves is set once PyTorch's caching allocator has been seen at work.
 	reserves bool
-	// pins are the blocks that kept its cache from being freed at pinnedAt.
-	pins     []record.Stock
-	pinnedAt time.Time
 }
 
 // A gpuUser is a traced process that has loaded CUDA.

@@ -74,8 +74,8 @@ type process struct {
 	gpus   gpuState
 
 	failures failures
-	// killer sent it a SIGKILL, unless it is empty.
-	killer string
+	// killedBy is the last SIGKILL that it was sent, or nil.
+	killedBy *shortage
 	// stockedAt is the time of its last routine snapshot.
 	stockedAt time.Time
 }
@@ -228,8 +228,8 @@ func (t *Tracer) onExec(event *bpf.KernelProcessEvent) {
 func (t *Tracer) onExit(p *process, event *bpf.KernelProcessEvent) {
 	p.Lost = losses(event.Lost)
 	if signal := int(event.Status & 0x7f); signal != 0 {
-		if p.Status = signal; p.killer != "" {
-			p.note("its SIGKILL came from %s", p.killer)
+		if p.Status = signal; p.killedBy != nil {
+			p.note("its SIGKILL came from %s", p.killedBy.sender())
 		}
 		t.end(p, record.Killed, event.Header.Time)
 		return

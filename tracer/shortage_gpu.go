@@ -1,7 +1,6 @@
 package tracer
 
 import (
-	"cmp"
 	"reflect"
 	"slices"
 	"time"
@@ -89,7 +88,7 @@ func (t *Tracer) shareOnGPU(s *shortage, gpu *nvml.GPU, users []gpuUser) {
 }
 
 func (t *Tracer) stakeOnGPU(p *process, s *shortage, device int) stake {
-	k := stake{shortage: s, pool: record.Pool{Layer: record.CUDATensor, Device: device}}
+	k := stake{shortage: s, pool: record.Pool{Layer: record.CUDACache, Device: device}}
 	set := func(layer record.Layer, bytes int64) {
 		k.levels = append(k.levels, record.Level{Pool: record.Pool{Layer: layer, Device: device}, Bytes: bytes})
 	}
@@ -103,51 +102,14 @@ func (t *Tracer) stakeOnGPU(p *process, s *shortage, device int) stake {
 	set(record.CacheIdle, cache.Idle)
 	set(record.CacheFragments, cache.Free-cache.Idle)
 	if cache.Free-cache.Idle > reserved/20 {
-		// The tables are large, and events wait meanwhile.
-		if s.Trouble != "" && s.Count <= 4 || time.Since(p.gpus.pinnedAt) > 2*time.Second {
-			p.gpus.pins, p.gpus.pinnedAt = t.findPins(p), time.Now()
+		// The tables are large and events wait meanwhile, so one scan serves all processes for a while.
+		const firstFew, rest = 4, 2 * time.Second
+		if t.pins.shortage != s && (s.Trouble != "" && s.Count <= firstFew || time.Since(t.pins.at) > rest) {
+			t.pins = pins{t.findPins(), s, time.Now()}
 		}
-		k.pins = slices.DeleteFunc(slices.Clone(p.gpus.pins), func(pin record.Stock) bool { return pin.Pool.Device != device })
+		k.pins = slices.DeleteFunc(t.pins.byProcess[p.id()].list(routineStocks, t.wallTime), func(pin record.Stock) bool { return pin.Pool.Device != device })
 	}
 	return k
-}
-
-// findPins blames the free bytes of each segment on the oldest block in it.
-func (t *Tracer) findPins(p *process) []record.Stock {
-	type pinned struct {
-		bpf.KernelSegment
-		oldest *bpf.KernelBlock
-	}
-	const granuleBits = 21
-	var segments []pinned
-	// What cannot be read has no pin.
-	_ = eachEntry(t.kernel.Segments.BatchLookup, func(key bpf.KernelBlockKey, s bpf.KernelSegment) {
-		if key.Process == p.id() && key.Address == s.Start>>granuleBits && 0 < s.Used && s.Used < s.Size && !s.Private {
-			segments = append(segments, pinned{KernelSegment: s})
-		}
-	})
-	slices.SortFunc(segments, func(a, b pinned) int { return cmp.Compare(a.Start, b.Start) })
-	_ = eachEntry(t.kernel.Blocks.BatchLookup, func(key bpf.KernelBlockKey, b bpf.KernelBlock) {
-		if key.Process != p.id() || key.Pool >= bpf.HostPool {
-			return
-		}
-		i, _ := slices.BinarySearchFunc(segments, key.Address, func(s pinned, address uint64) int { return cmp.Compare(s.Start+s.Size-1, address) })
-		if i < len(segments) && segments[i].Start <= key.Address && (segments[i].oldest == nil || int32(b.Interval-segments[i].oldest.Interval) < 0) {
-			segments[i].oldest = &b
-		}
-	})
-
-	pins := make(stocks)
-	for _, s := range segments {
-		if s.oldest == nil {
-			continue
-		}
-		origin := record.Origin{Pool: record.Pool{Layer: record.CacheFragments, Device: int(s.Device)}, Stack: t.stack(p, s.oldest.Stack)}
-		_, bornBy := p.calendar.bounds(s.oldest.Interval, monotonic())
-		pin := pins[origin]
-		pins[origin] = stock{bytes: pin.bytes + int64(s.Size-s.Used), blocks: pin.blocks + 1, since: min(cmp.Or(pin.since, bornBy), bornBy)}
-	}
-	return pins.list(routineStocks, t.wallTime)
 }
 
 // noteGPUs keeps NVML's answer for the next failure, and takes stock of the GPUs that are crowded.

@@ -2,7 +2,6 @@ package tracer
 
 import (
 	"cmp"
-	"fmt"
 	"time"
 
 	"github.com/memphase/memphase/record"
@@ -13,7 +12,7 @@ const pageSize = 4096
 
 // onKill cannot know yet whether the OOM killer is behind a SIGKILL, so it takes stock of any.
 func (t *Tracer) onKill(p *process, s *shortage, event *bpf.KernelFailureEvent) {
-	p.killer = fmt.Sprintf("pid %d (%s)", s.Sender, s.Program)
+	p.killedBy = s
 	// Whoever ends a job ends all its processes, and the first tells most.
 	const oneGo = uint64(time.Second)
 	neighbours := t.neighbours(p)
@@ -40,11 +39,19 @@ func (t *Tracer) onKill(p *process, s *shortage, event *bpf.KernelFailureEvent) 
 func (t *Tracer) onOOMVictim(h *bpf.KernelEventHeader) {
 	const moment = uint64(2 * time.Second)
 	for _, p := range t.processes {
-		if s := p.failures.last; s != nil && s.Trouble == record.Signalled && s.thread == h.Thread && h.Time-s.time < moment {
-			s.Trouble, p.killer = record.OOMKilled, "the kernel's OOM killer"
+		if s := p.killedBy; s != nil && s.Trouble == record.Signalled && s.thread == h.Thread && h.Time-s.time < moment {
+			s.Trouble = record.OOMKilled
 			t.announceFailure()
 		}
 	}
+}
+
+// sender puts who sent a SIGKILL into words.
+func (s *shortage) sender() string {
+	if s.Trouble == record.OOMKilled {
+		return "the kernel's OOM killer"
+	}
+	return record.ProcessLine(s.Sender, s.Program)
 }
 
 // nearLimit reports whether a supervisor can have had memory for its reason.
@@ -95,8 +102,14 @@ func (t *Tracer) shareOnHost(s *shortage, members []*process, anon func(*process
 		s.Subject, s.Used, s.Limit = "", total-available, total
 		return
 	}
-	// The kernel has dropped file pages since, to make room.
-	s.Users[record.Files] = max(0, min(ledger.Lines[record.Files], s.Used-sum))
+	files := ledger.Lines[record.Files]
+	if group := members[0].census.group; group != nil && s.nearLimit() {
+		// A checkpoint may have been written since.
+		usage, _ := group.Read()
+		files = max(files, usage.FileCache)
+	}
+	// Or the kernel has dropped file pages, to make room.
+	s.Users[record.Files] = max(0, min(files, s.Used-sum))
 }
 
 // noteCrowdedCgroup is called with each reading of one.

@@ -90,6 +90,7 @@ type Tracer struct {
 	gpus           []nvml.GPU
 	deviceReadings map[string]record.Reading
 	crowdings      map[string]crowding
+	pins           pins
 	// graveyard holds ended processes that still have entries in the kernel's tables.
 	graveyard map[uint32]bool
 	sweptAt   time.Time
