@@ -27,7 +27,7 @@ INLINE void on_writable(struct current *cur, u64 address, u64 size)
 {
 	u64 offset = address % ARENA_SIZE;
 	if (offset && user_word(address - offset + ARENA_WRITABLE) == offset)
-		book(cur->process, observe(cur, MARKER), EXTENT_POOL, size, 1);
+		book(cur->process, observe(cur, CLUE), EXTENT_POOL, size, 1);
 }
 
 INLINE void on_page_copied(void)
@@ -37,7 +37,7 @@ INLINE void on_page_copied(void)
 	struct current cur;
 	if (!process || ++process->copied_pages % period || !find_thread(&cur, true))
 		return;
-	book(process, observe(&cur, SAMPLE), COPY_POOL, period * PAGE_SIZE, 1);
+	book(process, observe(&cur, CLUE), COPY_POOL, period * PAGE_SIZE, 1);
 }
 
 /* By thread id: the process and the stack that started it. */
@@ -54,7 +54,7 @@ INLINE void on_thread_start(struct task_struct *child)
 	struct current cur;
 	if (!find_thread(&cur, true))
 		return;
-	u32 id = child->pid, stack = observe(&cur, MARKER);
+	u32 id = child->pid, stack = observe(&cur, CLUE);
 	u64 origin = (u64)cur.process->id << 32 | stack;
 	if (!bpf_map_update_elem(&thread_origins, &id, &origin, BPF_ANY))
 		book(cur.process, stack, THREAD_POOL, 1, 1);

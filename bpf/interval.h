@@ -187,7 +187,8 @@ __attribute__((noinline)) u32 observe_thread(struct process *process, struct thr
 		return outer;
 	if (walk->failed)
 		goto unknown;
-	bool torn = occasion == SAMPLE && thread->root_code && walk->root_code != thread->root_code;
+	bool torn = (occasion == SAMPLE || occasion == CLUE) && thread->root_code &&
+		    walk->root_code != thread->root_code;
 	bool ticks = !thread->has_python && now - process->ticked_at >= NATIVE_TICK;
 	/* A worker thread that has left Python has left its phase. */
 	bool pointless =
@@ -208,6 +209,8 @@ __attribute__((noinline)) u32 observe_thread(struct process *process, struct thr
 		goto unknown;
 
 	u32 id = info->id, label = info->label;
+	if (occasion == CLUE)
+		return id;
 	/* A thread that has never run Python has no phases to tell apart, but for its ranges. */
 	bool moved = label != thread->label || (occasion == SLEPT && top);
 	bool placed = top || thread->label || thread->ranges_hash;

@@ -86,6 +86,8 @@ enum occasion : u32 {
 	STEP,
 	/* The thread was interrupted, maybe half way through a call. */
 	SAMPLE,
+	/* The same, but only the stack is wanted. It opens no interval. */
+	CLUE,
 	/* The thread has just woken up, at the place where it fell asleep. */
 	WAKING,
 	/* The same, as Python's time.sleep returns. */

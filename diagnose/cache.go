@@ -135,15 +135,19 @@ func (q *inquiry) findKeptHeap() {
 		return
 	}
 
-	// A leak of small blocks is what pins the pages, and much the lesser part of the harm.
-	q.findings = slices.DeleteFunc(q.findings, func(other Finding) bool {
-		pins := f.Severity == Problem && other.Kind == Leak && other.Pool == f.Pool && 8*other.Bytes < kept
-		if pins {
-			f.Also = append(f.Also, other.part())
-			f.Evidence += fmt.Sprintf("; the small blocks that survive come from %s", shortPlace(other.Site))
-			delete(q.taken, other.Subjects()[0])
+	// Small blocks that leak pin the pages between them. The finding goes to the larger part of the harm.
+	for i := len(q.findings) - 1; i >= 0; i-- {
+		switch leak := &q.findings[i]; {
+		case leak.Kind != Leak || leak.Pool != f.Pool:
+		case 8*leak.Bytes >= kept || f.Severity == Note:
+			leak.Evidence += fmt.Sprintf("; glibc also keeps %s of freed pages, which such blocks pin", size(kept))
+			return
+		default:
+			f.Also = append(f.Also, leak.part())
+			f.Evidence += "; the small blocks that survive come from " + shortPlace(leak.Site)
+			delete(q.taken, leak.Subjects()[0])
+			q.findings = slices.Delete(q.findings, i, i+1)
 		}
-		return pins
-	})
+	}
 	q.add(f)
 }

@@ -1,6 +1,9 @@
 package accuracy_test
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
 // gpus gives the variables for so many stand-in GPUs, of so many MiB each.
 func gpus(count, mib int, more ...string) []string {
@@ -19,13 +22,28 @@ func gpuWant(kind, layer, phase string, ranks ...int) Want {
 	return Want{Kinds: []string{kind}, Layers: []string{layer}, Phase: phase, Line: "culprit", Ranks: ranks}
 }
 
+// saying returns the Want with words that it must say. Those that start with a minus it must not.
+func (w Want) saying(words ...string) Want {
+	for _, word := range words {
+		if omitted, ok := strings.CutPrefix(word, "-"); ok {
+			w.Omits = append(w.Omits, omitted)
+		} else {
+			w.Says = append(w.Says, word)
+		}
+	}
+	return w
+}
+
 var slowGPUs = gpus(2, 4096, "STANDIN_CALL_US=6000", "STANDIN_GIB_US=20000")
 
 var gpuCases = []Case{
 	{
 		Name: "incident-gradients", Script: "incident_gradients.py", Python: TorchCUDA, Env: gpus(1, 1024),
 		Fails: true,
-		Wants: []Want{cudaOOM("wake_up"), gpuWant("held-across-phase", "cuda-tensor", "train_policy/backward")},
+		Wants: []Want{
+			cudaOOM("wake_up").saying("innocent", "step 2"),
+			gpuWant("held-across-phase", "cuda-tensor", "train_policy/backward").saying("zero_grad", "was missing"),
+		},
 	},
 	{
 		Name: "incident-collector", Script: "incident_collector.py", Python: TorchCUDA, Env: gpus(1, 4096),
@@ -33,32 +51,35 @@ var gpuCases = []Case{
 		Wants: []Want{
 			{
 				Kinds: []string{"waiting-for-gc"}, Layers: []string{"cuda-tensor"},
-				Phase: "train_policy/forward", Line: "culprit in the trainer",
+				Phase: "train_policy/forward", Line: "culprit in the trainer", Says: []string{"collector is off", "gc.collect"},
 			},
 			{
 				Kinds: []string{"waiting-for-gc"}, Layers: []string{"cuda-tensor"},
-				Phase: "forward", Line: "culprit in the actor",
+				Phase: "score_reference/forward", Line: "culprit in the actor", Says: []string{"collector is off"},
 			},
 		},
 	},
 	{
 		Name: "incident-cache", Script: "incident_cache.py", Python: TorchCUDA, Env: gpus(1, 4096),
 		Fails: true,
-		Wants: []Want{cudaOOM("wake_up"), gpuWant("cached-not-returned", "cuda-cache", "reference_pass")},
+		Wants: []Want{
+			cudaOOM("wake_up").saying("innocent", "step 2"),
+			gpuWant("cached-not-returned", "cuda-cache", "reference_pass").saying("empty_cache would return", "pin"),
+		},
 	},
 	{
 		Name: "incident-checkpoint", Script: "incident_checkpoint.py", Python: TorchCUDA, Env: slowGPUs,
-		Wants: []Want{gpuWant("costly-release", "cuda-cache", "save_shard", 0, 1)},
+		Wants: []Want{gpuWant("costly-release", "cuda-cache", "save_shard", 0, 1).saying("would have fitted", "expandable_segments")},
 	},
 	{
 		Name: "incident-checkpoint-no-room", Script: "incident_checkpoint.py", Python: TorchCUDA, Env: slowGPUs,
 		Args:  []string{"--no-room"},
-		Notes: []Want{gpuWant("costly-release", "cuda-cache", "save_shard")},
+		Notes: []Want{gpuWant("costly-release", "cuda-cache", "save_shard").saying("would not have fitted")},
 	},
 	{
 		Name: "fault-decorator", Script: "fault_decorator.py", Python: TorchCUDA, Env: gpus(1, 4096),
 		AttachBy: 2, Fails: true,
-		Wants: []Want{cudaOOM("train_step/backward"), gpuWant("waiting-for-gc", "cuda-tensor", "train_step/forward")},
+		Wants: []Want{cudaOOM("train_step/backward"), gpuWant("waiting-for-gc", "cuda-tensor", "train_step/forward").saying("collector is on")},
 	},
 	{
 		Name: "fault-hooks", Script: "fault_hooks.py", Python: TorchCUDA, Env: gpus(1, 4096),
@@ -68,22 +89,22 @@ var gpuCases = []Case{
 	{
 		Name: "fault-evaluation", Script: "fault_evaluation.py", Python: TorchCUDA, Env: gpus(1, 4096),
 		AttachBy: 2,
-		Wants:    []Want{gpuWant("spike", "cuda-tensor", "evaluate")},
+		Wants:    []Want{gpuWant("spike", "cuda-tensor", "evaluate").saying("the peak holds")},
 	},
 	{
 		Name: "fault-fragments", Script: "fault_fragments.py", Python: TorchCUDA, Env: gpus(1, 4096),
 		Fails: true,
-		Wants: []Want{cudaOOM("validate"), gpuWant("fragmented", "cuda-cache", "train_step/forward")},
+		Wants: []Want{cudaOOM("validate"), gpuWant("fragmented", "cuda-cache", "train_step/forward").saying("expandable_segments", "-empty_cache()")},
 	},
 	{
 		Name: "fault-device-zero", Script: "fault_device_zero.py", Python: TorchCUDA, Env: gpus(3, 1024),
 		Fails: true,
-		Wants: []Want{cudaOOM("train_step/forward"), gpuWant("held-across-phase", "cuda-tensor", "checkpoint", 1, 2)},
+		Wants: []Want{cudaOOM("train_step/forward"), gpuWant("held-across-phase", "cuda-tensor", "checkpoint", 1, 2).saying("does not train on", "map_location")},
 	},
 	{
 		Name: "fault-pinned", Script: "fault_pinned.py", Python: TorchCUDA, Env: gpus(1, 2048),
 		MemoryLimit: 1200 << 20, Fails: true,
-		Wants: []Want{{Kinds: []string{"oom"}, Layers: []string{"pinned"}, Phase: "offload"}, gpuWant("spike", "pinned", "offload")},
+		Wants: []Want{{Kinds: []string{"oom"}, Layers: []string{"pinned"}, Phase: "offload"}, gpuWant("spike", "pinned", "offload").saying("power of two")},
 	},
 	{Name: "healthy-lengths", Script: "healthy_lengths.py", Python: TorchCUDA, Env: gpus(1, 4096), AttachBy: 2},
 	{Name: "healthy-evaluation", Script: "healthy_evaluation.py", Python: TorchCUDA, Env: gpus(1, 2048), AttachBy: 2},

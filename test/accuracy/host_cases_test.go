@@ -8,54 +8,56 @@ var hostCases = []Case{
 		Wants: []Want{
 			// The floats are Python's objects, and the lists of them are in the heap.
 			{Kinds: []string{"leak"}, Layers: []string{"python", "heap"}, Phase: "fit", Line: "steady", Ranks: []int{1}},
-			{Kinds: []string{"leak"}, Layers: []string{"heap"}, Phase: "validate", Line: "periodic", Ranks: []int{1}},
-			{Kinds: []string{"removed-by-other"}, Layers: []string{"shm"}, Phase: "share_weights", Line: "shared", Ranks: []int{0}},
+			{Kinds: []string{"leak"}, Layers: []string{"heap"}, Phase: "validate", Line: "periodic", Ranks: []int{1}, Says: []string{"every 15 steps"}},
+			{Kinds: []string{"removed-by-other"}, Layers: []string{"shm"}, Phase: "share_weights", Line: "shared", Ranks: []int{0}, Says: []string{"had mapped it"}},
 		},
 	},
 	{
-		Name: "groups", Script: "fault_groups.py", Python: TorchCPU, AttachBy: 3,
-		Wants: []Want{{Kinds: []string{"leak"}, Layers: []string{"heap", "mmap"}, Phase: "reshard", Line: "culprit"}},
+		Name: "fault-groups", Script: "fault_groups.py", Python: TorchCPU, AttachBy: 3,
+		Wants: []Want{{Kinds: []string{"leak"}, Layers: []string{"heap", "mmap"}, Phase: "reshard", Line: "culprit", Says: []string{"threads", "descriptors"}}},
 	},
 	{
-		Name: "aligned", Script: "fault_aligned.py", Python: TorchCPU, AttachBy: 3,
+		Name: "fault-aligned", Script: "fault_aligned.py", Python: TorchCPU, AttachBy: 3,
 		Wants: []Want{{Kinds: []string{"leak"}, Layers: []string{"heap"}, Phase: "swap_out", Line: "culprit"}},
 	},
 	{
 		// The readers' threads allocate, so the phase is not one of the loop's.
-		Name: "arenas", Script: "fault_arenas.py", Python: TorchCPU, MemoryLimit: 640 << 20, AttachBy: 2,
-		Wants: []Want{{Kinds: []string{"fragmented", "cached-not-returned"}, Layers: []string{"heap"}, Line: "culprit"}},
+		Name: "fault-arenas", Script: "fault_arenas.py", Python: TorchCPU, MemoryLimit: 640 << 20, AttachBy: 2,
+		Wants: []Want{{Kinds: []string{"fragmented", "cached-not-returned"}, Layers: []string{"heap"}, Line: "culprit", Says: []string{"malloc_trim", "MALLOC_ARENA_MAX"}}},
 	},
 	{
-		Name: "workers", Script: "fault_workers.py", Python: TorchCPU, AttachBy: 3,
+		Name: "fault-workers", Script: "fault_workers.py", Python: TorchCPU, AttachBy: 3,
 		Wants: []Want{{Kinds: []string{"leak"}, Layers: []string{"python"}, Line: "copies the page", Says: []string{"copy-on-write", "RSS"}}},
 	},
 	{
-		Name: "segments", Script: "fault_segments.py", Python: TorchCPU, AttachBy: 3,
+		Name: "fault-segments", Script: "fault_segments.py", Python: TorchCPU, AttachBy: 3,
 		Wants: []Want{
 			{Kinds: []string{"leak"}, Layers: []string{"shm"}, Phase: "publish_weights", Line: "culprit"},
 			{Kinds: []string{"orphaned"}, Layers: []string{"shm"}, Phase: "publish_weights", Line: "culprit"},
 		},
 	},
 	{
-		Name: "killed-by-kernel", Script: "fault_killed.py", Python: TorchCPU,
-		MemoryLimit: 768 << 20, AttachBy: 3, Fails: true, Wants: killedByLeak,
+		Name: "fault-killed-by-kernel", Script: "fault_killed.py", Python: TorchCPU,
+		MemoryLimit: 768 << 20, AttachBy: 3, Fails: true, Wants: killedByLeak("OOM killer"),
 	},
 	{
-		Name: "killed-by-supervisor", Script: "fault_killed.py", Args: []string{"--supervisor"}, Python: TorchCPU,
-		MemoryLimit: 768 << 20, AttachBy: 3, Fails: true, Wants: killedByLeak,
+		Name: "fault-killed-by-supervisor", Script: "fault_killed.py", Args: []string{"--supervisor"}, Python: TorchCPU,
+		MemoryLimit: 768 << 20, AttachBy: 3, Fails: true, Wants: killedByLeak("sent it SIGKILL"),
 	},
 
-	{Name: "capped-cache", Script: "healthy_cache.py", Python: TorchCPU, AttachBy: 2},
-	{Name: "filling-buffer", Script: "healthy_buffer.py", Python: TorchCPU, AttachBy: 2},
-	{Name: "replaced-buffer", Script: "healthy_replaced.py", Python: TorchCPU, AttachBy: 3},
-	{Name: "sawtooth-collector", Script: "healthy_sawtooth.py", Python: TorchCPU, AttachBy: 3},
-	{Name: "sawtooth-epochs", Script: "healthy_sawtooth.py", Args: []string{"--epochs"}, Python: TorchCPU, AttachBy: 3},
-	{Name: "file-pages", Script: "healthy_files.py", Python: TorchCPU, MemoryLimit: 512 << 20, AttachBy: 3},
-	{Name: "sparse-mapping", Script: "healthy_sparse.py", Python: TorchCPU, AttachBy: 3},
-	{Name: "openmp-files", Script: "healthy_openmp.py", Python: TorchCPU, AttachBy: 3},
+	{Name: "healthy-capped-cache", Script: "healthy_cache.py", Python: TorchCPU, AttachBy: 2},
+	{Name: "healthy-filling-buffer", Script: "healthy_buffer.py", Python: TorchCPU, AttachBy: 2},
+	{Name: "healthy-replaced-buffer", Script: "healthy_replaced.py", Python: TorchCPU, AttachBy: 3},
+	{Name: "healthy-sawtooth-collector", Script: "healthy_sawtooth.py", Python: TorchCPU, AttachBy: 3},
+	{Name: "healthy-sawtooth-epochs", Script: "healthy_sawtooth.py", Args: []string{"--epochs"}, Python: TorchCPU, AttachBy: 3},
+	{Name: "healthy-file-pages", Script: "healthy_files.py", Python: TorchCPU, MemoryLimit: 512 << 20, AttachBy: 3},
+	{Name: "healthy-sparse-mapping", Script: "healthy_sparse.py", Python: TorchCPU, AttachBy: 3},
+	{Name: "healthy-openmp-files", Script: "healthy_openmp.py", Python: TorchCPU, AttachBy: 3},
 }
 
-var killedByLeak = []Want{
-	{Kinds: []string{"oom"}},
-	{Kinds: []string{"leak"}, Layers: []string{"cpu-tensor"}, Phase: "predict", Line: "culprit"},
+func killedByLeak(how string) []Want {
+	return []Want{
+		{Kinds: []string{"oom"}, Says: []string{how, "file cache"}},
+		{Kinds: []string{"leak"}, Layers: []string{"cpu-tensor"}, Phase: "predict", Line: "culprit"},
+	}
 }

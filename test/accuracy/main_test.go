@@ -22,7 +22,7 @@ import (
 )
 
 // shortList names the cases that every run of the tests has.
-var shortList = []string{"fault-hooks"}
+var shortList = []string{"incident-gradients", "fault-fragments", "fault-killed-by-kernel"}
 
 var (
 	casesFlag = flag.String("cases", "", "run the cases that match this `regexp` (default: a short list)")

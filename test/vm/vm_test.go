@@ -21,9 +21,8 @@ import (
 
 var (
 	guestPackage = flag.String("vm.package", "tracer", "`folder` of the package to test in the guest")
-	guestRun     = flag.String("vm.run", "^TestProbe", "`regexp` of the tests to run in the guest")
-	// The guests run side by side, and that of 6.1 has no time to spare.
-	nodeKernels = flag.String("vm.node", "6.12.*", "shell `pattern` of the kernels that also run memphase node")
+	guestRun     = flag.String("vm.run", defaultRun, "`regexp` of the tests to run in the guest")
+	nodeKernels  = flag.String("vm.node", defaultNodeKernels, "shell `pattern` of the kernels that also run memphase node")
 )
 
 // guestTimeout bounds the tests in one guest. A hung kernel gets a minute more.

@@ -250,8 +250,9 @@ const (
 	KernelOccasionRELABEL    KernelOccasion = 3
 	KernelOccasionSTEP       KernelOccasion = 4
 	KernelOccasionSAMPLE     KernelOccasion = 5
-	KernelOccasionWAKING     KernelOccasion = 6
-	KernelOccasionSLEPT      KernelOccasion = 7
+	KernelOccasionCLUE       KernelOccasion = 6
+	KernelOccasionWAKING     KernelOccasion = 7
+	KernelOccasionSLEPT      KernelOccasion = 8
 )
 
 type KernelPageEvent struct {
