@@ -1,8 +1,14 @@
-// Package examples holds small jobs that leak, for "memphase demo" and for tests.
+// Package examples holds small jobs for "memphase demo", the docs and the tests.
+// None of them knows of memphase, and each says at its top what it shows.
 //
-// None of them knows of memphase. Each takes --steps N, and --fixed to run
-// without its leak. The line that allocates the leak ends in a "# leaks" comment,
-// and the last line of output is "leaked N bytes per step".
+// The leak_*.py jobs take --steps N, and --fixed to run without their leak. The
+// line that allocates the leak ends in a "# leaks" comment, and the last line of
+// output is "leaked N bytes per step".
+//
+// The incident_*.py and fault_*.py jobs each have a fault, which --fixed removes,
+// and the healthy_*.py jobs only look as if they had. All take --seed N, to vary
+// their sizes and timing. Some need a GPU or a cgroup of a certain size:
+// test/accuracy lists that, and the verdict that each must get.
 package examples
 
 import "embed"
