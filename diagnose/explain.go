@@ -84,7 +84,7 @@ func evidence(t trend, timeline *phase.Timeline) string {
 		text += "; the blocks are no more in number, but ever larger"
 	}
 	if !t.released {
-		text += "; it never shrank"
+		text += "; no step ended with less"
 	}
 	if t.failedIn > 0 {
 		text += fmt.Sprintf("; in step %d the GPU was full, and an allocation failed", timeline.NameOf(t.failedIn))

@@ -137,8 +137,12 @@ func (p *Process) findGrowth(s *site, steps int) bool {
 	var grows bool
 	s.trend, grows = findTrend(s.changes, steps, rule)
 	whole := s.trend
-	if t, drowned := findDrownedTrend(s.changes, steps, rule); drowned && (!grows || t.count() > 2*whole.count()) {
-		s.trend, grows = t, true
+	// Under noise, a few rises give a poor rate, and can pass for jumps.
+	const plenty = 32
+	if !grows || whole.count() < plenty {
+		if t, drowned := findDrownedTrend(s.changes, steps, rule); drowned && (!grows || t.count() > 2*whole.count()) {
+			s.trend, grows = t, true
+		}
 	}
 	if grows {
 		return true

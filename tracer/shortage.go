@@ -88,12 +88,14 @@ func (t *Tracer) begin(p *process, s *shortage, pool record.Pool, stack *record.
 	f := &p.failures
 	if last := f.last; last != nil && s.time-last.time < sameRequest && last.Trouble == s.Trouble {
 		i := slices.IndexFunc(f.stakes, func(k stake) bool { return k.shortage == last })
-		if i >= 0 && pool.Layer == record.CUDATensor {
+		switch {
+		case pool.Layer != record.CUDATensor:
+		case i >= 0 && f.stakes[i].pool.Layer == record.CUDADriver:
+			f.stakes[i].pool, f.stakes[i].stack, last.Wanted = pool, stack, s.Wanted
+		default:
 			// Each of PyTorch's is an error of its own, unless it follows the driver's.
-			if f.stakes[i].pool.Layer == record.CUDATensor {
-				f.count++
-			}
-			f.stakes[i].pool, f.stakes[i].stack, last.Wanted, last.Count = pool, stack, s.Wanted, f.count
+			f.count++
+			last.Count = f.count
 		}
 		return false
 	}

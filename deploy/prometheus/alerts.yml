@@ -7,7 +7,7 @@ groups:
       - alert: MemphaseLeak
         expr: |
           sum without (memphase_finding_confidence, memphase_finding_kind, memphase_finding_severity) (
-            memphase_findings{memphase_finding_kind="leak", memphase_finding_severity="problem", memphase_finding_confidence!="low"}
+            memphase_findings{memphase_finding_kind=~"leak|waiting-for-gc", memphase_finding_severity="problem", memphase_finding_confidence!="low"}
           ) > 0
         for: 2m
         labels:

@@ -8,7 +8,7 @@ tests:
     input_series:
       - series: memphase_findings{host_name="n1", memphase_job="a", memphase_rank="3", memphase_phase="train/backward", memphase_layer="heap", memphase_finding_kind="leak", memphase_finding_severity="problem", memphase_finding_confidence="medium"}
         values: 1 1 stale
-      - series: memphase_findings{host_name="n1", memphase_job="a", memphase_rank="3", memphase_phase="train/backward", memphase_layer="heap", memphase_finding_kind="leak", memphase_finding_severity="problem", memphase_finding_confidence="high"}
+      - series: memphase_findings{host_name="n1", memphase_job="a", memphase_rank="3", memphase_phase="train/backward", memphase_layer="heap", memphase_finding_kind="waiting-for-gc", memphase_finding_severity="problem", memphase_finding_confidence="high"}
         values: _ _ 1 1 1 stale
       - series: memphase_findings{host_name="n1", memphase_job="doubtful", memphase_layer="heap", memphase_finding_kind="leak", memphase_finding_severity="problem", memphase_finding_confidence="low"}
         values: 1x10

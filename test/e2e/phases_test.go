@@ -55,6 +55,9 @@ func TestMarks(t *testing.T) {
 		}
 		wantText(t, &tr.memphase.stderr, "15 steps (705 to 719), from the job's marks")
 	})
+	if !long {
+		return
+	}
 	t.Run("in coroutines", func(t *testing.T) {
 		job := torchJob(testenv.TorchCPU(t), "marks.py", "concurrent").with(module)
 		tr := byRun(t, job)
@@ -72,7 +75,7 @@ func TestUnknownCode(t *testing.T) {
 		"pooled":     {"store", "collect", "think"},
 		"served":     {"do_GET"},
 	} {
-		if leftForLong(shape, "epochs", "dispatched") {
+		if leftForLong(shape, "epochs", "dispatched", "pooled") {
 			continue
 		}
 		t.Run(shape, func(t *testing.T) {
