@@ -199,7 +199,8 @@ func (t trend) lastPush() level {
 			adding, last = adding+1, rise
 		}
 	}
-	if adding < 2 || last == t.last() || slope(last, t.last()) > slope(t.first(), last)/2 {
+	// Entries that only swell must keep up half of the pace, and all of it if they also shrink.
+	if adding < 2 || last == t.last() || slope(last, t.last())*float64(2-flag(t.released)) > slope(t.first(), last) {
 		return t.last()
 	}
 	return last
