@@ -83,8 +83,11 @@ INLINE void on_driver_return(struct current *cur, u32 error)
 		return;
 	event->duration = duration;
 	event->error = error;
-	if (error == CUDA_OUT_OF_MEMORY)
+	if (error == CUDA_OUT_OF_MEMORY) {
 		event->era = end_era();
+		/* As in on_failure. */
+		thread->seen_at = event->header.time;
+	}
 	if (!error && !releases(hook) && hook != HOOK_DEVICE_MAP) {
 		event->results[0] = user_word(args[0]);
 		event->results[1] = user_word(args[1]);

@@ -20,6 +20,8 @@ INLINE void on_failure(struct current *cur, enum failure failure, u64 wanted, u3
 	event->era = end_era();
 	event->wanted = wanted;
 	event->device = device;
+	/* The next interval may be dated back to this, and must not come before the failure. */
+	cur->thread->seen_at = event->header.time;
 	send_now(event);
 }
 

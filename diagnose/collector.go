@@ -19,8 +19,8 @@ type collector struct {
 // collectorSince looks from the end of a step to that of the last.
 func (p *Process) collectorSince(step int) collector {
 	from, to := p.steady()
-	if step > 1 && step <= p.Timeline.Count {
-		from = p.Timeline.EndOf(step)
+	if last := p.lastWorkingStep(); step < last {
+		from, to = p.Timeline.EndOf(max(step, 1)), p.Timeline.EndOf(last)
 	}
 	s := slices.DeleteFunc(slices.Clone(p.Readings.host()), func(r record.Reading) bool {
 		_, has := r.Figures[record.CollectorOn]
@@ -29,7 +29,8 @@ func (p *Process) collectorSince(step int) collector {
 	if len(s) == 0 {
 		return collector{}
 	}
-	first, last := s.ends(from, to)
+	// A later reading may be of the interpreter's shutdown.
+	first, last := s[:max(s.after(to), 1)].ends(from, to)
 	since := func(name string) int64 { return last.Figures[name] - first.Figures[name] }
 	return collector{true, last.Figures[record.CollectorOn] != 0, since(record.Collections), since(record.FullCollections)}
 }

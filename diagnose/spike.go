@@ -61,13 +61,14 @@ func (q *inquiry) spikeIn(s *record.Snapshot, level record.Level) (Finding, bool
 	}
 	slices.SortStableFunc(lots, func(a, b *lot) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	f, _ := joined(Spike, lots)
-	usual, known := q.usualHeight(pool, f.FirstStep, f.Phase)
-	if !known || f.Bytes < 2*usual || f.Bytes-usual < level.Bytes/4 {
+	// The one other step may have been cut short, unless it is this one that was.
+	usual, steps := q.usualHeight(pool, f.FirstStep, f.Phase)
+	if steps < 2-int(flag(s.Occasion == record.AtFailure)) || f.Bytes < 2*usual || f.Bytes-usual < level.Bytes/4 {
 		return Finding{}, false
 	}
 
 	top := lots[0]
-	f.Evidence = fmt.Sprintf("in %s %s reached %s, of which %s was passing, where training needs about %s; the peak holds %s in %s from this line",
+	f.Evidence = fmt.Sprintf("in %s %s reached %s, of which %s was passing, against %s in ordinary work; the peak holds %s in %s from this line",
 		q.stepName(s.Time), pool.Layer, size(level.Bytes), size(f.Bytes), size(usual), size(top.Bytes), english.Plural(int(top.blocks), "block", ""))
 	const pile = 4
 	if f.Advice = "do this line's work in chunks, or free what it replaces first; chunks cost some speed"; top.blocks >= pile {
@@ -81,7 +82,7 @@ func (q *inquiry) spikeIn(s *record.Snapshot, level record.Level) (Finding, bool
 }
 
 // usualHeight returns how far a pool rises within the other steps, or within the training of those if that is less.
-func (q *inquiry) usualHeight(pool record.Pool, except int, born string) (height int64, known bool) {
+func (q *inquiry) usualHeight(pool record.Pool, except int, born string) (height int64, steps int) {
 	outer, _, _ := strings.Cut(born, "/")
 	var whole, training []int64
 	var before int64
@@ -108,7 +109,7 @@ func (q *inquiry) usualHeight(pool record.Pool, except int, born string) (height
 	if height = median(whole); training != nil {
 		height = min(height, median(training))
 	}
-	return max(height, 0), whole != nil
+	return max(height, 0), len(whole)
 }
 
 // findPinnedSpikes finds pinned buffers that were made while their like still lived. PyTorch

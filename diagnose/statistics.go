@@ -103,8 +103,8 @@ func (p *Process) driftOf(s series, counter func(*record.Reading) int64) (d drif
 		}
 		if points != nil {
 			floors = append(floors, lowest(points))
-		} else if len(floors) < quarters {
-			// Some counters are recorded only when they change.
+		} else if len(floors) < quarters || len(s) > 4*quarters {
+			// Some counters are recorded only when they change. Others are read only now and then.
 			return d
 		}
 	}

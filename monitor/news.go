@@ -7,7 +7,6 @@ import (
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/exporter/text"
-	"github.com/memphase/memphase/record"
 )
 
 // news holds, by subject, what the user has heard of a job's findings.
@@ -42,7 +41,7 @@ func (n news) announce(report *diagnose.Report, out console) {
 		}
 
 		if told == nil || told.kind != f.Kind || told.severity != f.Severity {
-			prefix := stepOf(p)
+			prefix := stepOf(&f, p)
 			if told != nil {
 				prefix += "revised: "
 			} else {
@@ -75,13 +74,14 @@ func (n news) announce(report *diagnose.Report, out console) {
 	}
 }
 
-func stepOf(p *diagnose.Process) string {
-	unit, step := "step", p.Timeline.Count
+// stepOf names the step under way, or that of a failure.
+func stepOf(f *diagnose.Finding, p *diagnose.Process) string {
+	unit, step := "step", p.Timeline.Count+1
 	if p.Timeline.Windows {
 		unit = "window"
 	}
-	if p.Ending == "" || p.Ending == record.Killed || p.Status != 0 {
-		step++
+	if !f.Failure.IsZero() {
+		step = p.Timeline.StepAt(f.Failure)
 	}
 	return fmt.Sprintf("%s %d: ", unit, p.StepNumber(step))
 }

@@ -41,6 +41,9 @@ type pendingInterval struct {
 	levels []level
 }
 
+// inside dates what happened in the interval. Its very start may be the end of the step before.
+func (p *pendingInterval) inside() uint64 { return p.start + 1 }
+
 type level struct {
 	pool  record.Pool
 	bytes int64
@@ -157,7 +160,7 @@ func (a *assembler) sum(p *pendingInterval) ([]record.Usage, []record.Change) {
 		a.notePeak(p, u)
 	}
 	for _, t := range p.tensors {
-		a.stocks.add(t.movement(), p.start, a.seenAt)
+		a.stocks.add(t.movement(), p.inside(), a.seenAt)
 	}
 	for _, e := range p.entries {
 		a.stocks.add(entryMovement(&e), e.Time, a.seenAt)

@@ -70,7 +70,7 @@ func (a *assembler) stocksAt(when instant) (all stocks, at *record.Stack) {
 		at = cmp.Or(p.stack, at)
 		for _, t := range p.tensors {
 			if when.era == 0 || int32(t.era-when.era) < 0 {
-				all.add(t.movement(), p.start, at)
+				all.add(t.movement(), p.inside(), at)
 			}
 		}
 		for _, e := range p.entries {
@@ -98,7 +98,7 @@ func (a *assembler) notePeak(p *pendingInterval, u *record.Usage) {
 	if layer.IsView() || layer == record.CUDACache || layer == record.Mmap || layer == record.Python || u.Peak < least || u.Peak <= highest+highest/50 {
 		return
 	}
-	top := peak{bytes: u.Peak, time: p.start, stocks: maps.Clone(a.stocks)}
+	top := peak{bytes: u.Peak, time: p.inside(), stocks: maps.Clone(a.stocks)}
 	maps.DeleteFunc(top.stocks, func(o record.Origin, _ stock) bool { return o.Pool != u.Pool })
 	for _, t := range p.tensors {
 		if t.Pool != u.Pool {
@@ -112,7 +112,7 @@ func (a *assembler) notePeak(p *pendingInterval, u *record.Usage) {
 		if t.Peak == u.Peak && top.stack == nil {
 			top.stack = t.Stack
 		}
-		top.stocks.add(m, p.start, a.seenAt)
+		top.stocks.add(m, p.inside(), a.seenAt)
 	}
 	level := a.live[u.Pool]
 	for _, e := range p.entries {

@@ -78,7 +78,10 @@ func mergeFindings(report *diagnose.Report, groupOf map[*diagnose.Process]*Group
 		p := processes[f.Process]
 		key := likeness{groupOf[p], p.Identity.Job, p.Identity.Role, p.Identity.Worker, place{}, f.Kind, f.Severity, f.Pool.Layer, f.Phase, lineOf(f.Site), lineOf(f.Caller)}
 		if key.group == nil && key.job == "" {
-			key.alone = placeOf(f, p)
+			// A loader's workers have one finding between them.
+			if key.alone = placeOf(f, p); processes[p.Parent] != nil && processes[p.Parent].Name == p.Name {
+				key.alone.pid, key.worker = processes[p.Parent].PID, true
+			}
 		}
 		m := byLikeness[key]
 		if m == nil {

@@ -40,6 +40,16 @@ func TestFormatVersion2(t *testing.T) {
 	}
 }
 
+// Version 3 has snapshots. This is examples/fault_fragments.py.
+func TestFormatVersion3(t *testing.T) {
+	path := filepath.Join(testenv.Root(t), "test/e2e/testdata/version3.db")
+	for _, r := range []report{readReport(t, path), readReport(t, "--full", path)} {
+		if len(r.problems()) != 2 || r.Findings[0].Kind != "oom" || len(r.Findings[0].Postmortem.Held) == 0 || r.Findings[1].Kind != "fragmented" {
+			t.Errorf("findings are %+v", r.Findings)
+		}
+	}
+}
+
 func TestReportOfSeveralRecordings(t *testing.T) {
 	path := filepath.Join(testenv.Root(t), sample)
 	one, twice := readReport(t, path), readReport(t, path, path)
