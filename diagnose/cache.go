@@ -25,7 +25,10 @@ func (q *inquiry) findIdleCache() {
 			if cache < cmp.Or(missing(x.Shortage), x.Shortage.Wanted) {
 				continue
 			}
-			f = q.fragmented(&x, cache)
+			// With less, the job is simply too large: it would fail a little later.
+			if f = q.fragmented(&x, cache); cache < x.Shortage.Limit/5 {
+				continue
+			}
 		case !x.shared && !x.failed():
 			continue
 		case pinned > cache-pinned:
@@ -92,8 +95,10 @@ func (q *inquiry) fragmented(x *pressure, bytes int64) Finding {
 		f.Confidence = Medium
 	}
 	f.Pool, f.Bytes, f.FirstStep, f.Evidence = record.Pool{Layer: record.CUDACache, Device: device}, bytes, q.Timeline.StepAt(x.Time), evidence
-	f.Advice = "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which makes growth of the cache slower and can break CUDA IPC; " +
-		"or allocate what this line keeps once, before the large blocks, or keep it on the CPU"
+	f.Advice = "allocate what this line keeps once, before the large blocks, or keep it on the CPU"
+	if !slices.ContainsFunc(q.Timeline.Calls(), func(c record.Call) bool { return c.Function == "cuMemMap" }) {
+		f.Advice = "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which makes growth of the cache slower and can break CUDA IPC; or " + f.Advice
+	}
 	return f
 }
 

@@ -28,8 +28,8 @@ func (r *Report) reconcile() {
 
 // explain settles which findings are to blame for a failure.
 func (r *Report) explain(failure *Finding) {
-	if m := failure.Postmortem; m.Trouble == record.Refused && !m.Recovered && r.jobFailedAfter(failure) {
-		failure.Severity = Problem
+	if m := failure.Postmortem; m.Trouble == record.Refused && failure.Severity == Note && r.jobFailedAfter(failure) {
+		failure.Severity, failure.Evidence = Problem, failure.Evidence+", but its parent then failed"
 	}
 	host := r.Process(failure).Host
 	var suspects, causes []*Finding
@@ -38,13 +38,15 @@ func (r *Report) explain(failure *Finding) {
 			suspects = append(suspects, f)
 		}
 	}
+	// The error may yet be caught.
+	open := failure.Confidence == Low && r.Process(failure).Ending == ""
 	enough := func(f *Finding) bool { return failure.Postmortem.Missing > 0 && f.Bytes >= failure.Postmortem.Missing }
 	for _, f := range suspects {
 		// Beside one that alone would have made room, another kind must be of the same order.
 		outweighed := slices.ContainsFunc(suspects, func(other *Finding) bool {
 			return other.Kind != f.Kind && enough(other) && (!enough(f) || other.Bytes > 2*f.Bytes)
 		})
-		if f.Severity = f.Otherwise; failure.Severity == Problem && !outweighed {
+		if f.Severity = f.Otherwise; failure.Severity == Problem && !open && !outweighed {
 			f.Severity, causes = Problem, append(causes, f)
 		}
 	}
@@ -54,7 +56,10 @@ func (r *Report) explain(failure *Finding) {
 
 // jobFailedAfter reports whether a worker's parent failed soon after it. The worker may have handed the error on.
 func (r *Report) jobFailedAfter(failure *Finding) bool {
-	const soon = 30 * time.Second
+	soon := 30 * time.Second
+	if failure.Postmortem.Recovered {
+		soon = 10 * time.Second
+	}
 	worker := r.Process(failure)
 	return slices.ContainsFunc(r.Processes, func(p Process) bool {
 		return p.ID == worker.Parent && p.Ending == record.Exited && p.Status != 0 && p.End.After(failure.Failure) && p.End.Sub(failure.Failure) < soon

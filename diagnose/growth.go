@@ -48,7 +48,7 @@ func (q *inquiry) addTurnover(f *Finding) {
 		return
 	}
 	for _, l := range q.lots(s, inPool(f.Pool)) {
-		if l.part().subject() != f.part().subject() || l.born < l.blocks || l.born == 0 {
+		if l.part().subject() != f.part().subject() || l.born < l.blocks || l.born == 0 || f.Pool.Layer == record.Heap && 4*l.Bytes < f.Bytes {
 			continue
 		}
 		f.Evidence += fmt.Sprintf("; of the %s born here by %s, ", humanize.Comma(l.born), q.stepName(s.Time))

@@ -175,6 +175,10 @@ func (p *Process) finding(s *site) Finding {
 	f.FirstStep, f.BytesPerStep = t.base.step+1, int64(math.Ceil(t.rate()))
 	f.Confidence = p.confidence(len(t.rises) < 5, len(t.rises) < 8, !t.addsBlocks())
 	f.Swells, f.Period = !t.addsBlocks(), t.period()
+	// Batches that are sorted by length look the same for a while.
+	if f.Swells && f.Confidence == Low {
+		f.Severity = Note
+	}
 	f.Evidence, f.Advice = evidence(t, p.Timeline), advice(&f, t.addsBlocks())
 	return f
 }

@@ -11,6 +11,7 @@ import (
 
 // mergeCauses makes one finding of the growth that has one cause, at its fastest line.
 func mergeCauses(growth []Finding) (merged []Finding) {
+	const alone = "of this line alone: "
 	slices.SortStableFunc(growth, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(flag(a.isGuess()), flag(b.isGuess())), cmp.Compare(b.BytesPerStep, a.BytesPerStep), cmp.Compare(a.Site.Line, b.Site.Line))
 	})
@@ -23,6 +24,7 @@ func mergeCauses(growth []Finding) (merged []Finding) {
 		first := &merged[i]
 		if first.Also = append(first.Also, f.part()); first.Pool == f.Pool {
 			first.Bytes, first.BytesPerStep = first.Bytes+f.Bytes, first.BytesPerStep+f.BytesPerStep
+			first.Evidence = alone + strings.TrimPrefix(first.Evidence, alone)
 		}
 	}
 	return merged

@@ -37,6 +37,12 @@ func (r *Report) fileFindings() (findings []Finding) {
 			continue
 		}
 		f := owner.noteAt(kind, hostPool(record.Shm), file.Stack)
+		// A file for which there was no room has a size, and no pages.
+		if kind == Orphaned && slices.ContainsFunc(r.Findings, func(other Finding) bool {
+			return other.Kind == OutOfMemory && other.Process == f.Process && other.Pool == f.Pool && place(other.Site) == place(f.Site)
+		}) && !r.leaksAt(&f) {
+			continue
+		}
 		if byKey[f.Key()] = append(byKey[f.Key()], file); len(byKey[f.Key()]) == 1 {
 			findings = append(findings, f)
 		}
@@ -82,21 +88,24 @@ func (r *Report) usersAt(file *SharedFile, at time.Time) (users []*Process) {
 	return users
 }
 
+func (r *Report) leaksAt(f *Finding) bool {
+	return slices.ContainsFunc(r.Findings, func(other Finding) bool {
+		return other.Grows() && other.Process == f.Process && other.Pool == f.Pool && place(other.Site) == place(f.Site)
+	})
+}
+
 func (r *Report) judgeOrphans(f *Finding, files []SharedFile) {
 	p := r.Process(f)
 	f.FirstStep = max(p.Timeline.Count, 1)
 	f.Evidence = fmt.Sprintf("%s in /dev/shm, such as %s, still had a name when the process had ended; that memory stays taken until someone unlinks it",
 		english.Plural(len(files), "file", ""), files[0].Name)
 	f.Advice = "unlink each segment as soon as its users have opened it, or in a finally block; remove these from /dev/shm by hand"
-	// Every run adds as many again.
-	leaks := slices.ContainsFunc(r.Findings, func(other Finding) bool {
-		return other.Grows() && other.Process == f.Process && other.Pool == f.Pool && place(other.Site) == place(f.Site)
-	})
 	var limit int64
 	if host := p.Readings.host(); host != nil {
 		limit = host[len(host)-1].Figures[record.ShmLimit]
 	}
-	if leaks || limit > 0 && f.Bytes >= limit/10 {
+	// Every run of a job that leaks them adds as many again.
+	if r.leaksAt(f) || limit > 0 && f.Bytes >= limit/10 {
 		f.Severity = Problem
 	}
 }

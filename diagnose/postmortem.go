@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 )
 
@@ -69,6 +71,10 @@ func (q *inquiry) failure(s *record.Snapshot) Finding {
 	since := q.End.Sub(s.Time)
 	// An error that ends the job also ends its step, by leaving the loop.
 	goesOn := q.running() && (!t.Windows && t.Count == f.FirstStep && since >= suspense || q.workedSince(s.Time.Add(suspense)))
+	// One that has got over such an error before is not thought dead while it runs.
+	goesOn = goesOn || q.running() && !t.Windows && slices.ContainsFunc(q.Snapshots, func(earlier record.Snapshot) bool {
+		return earlier.Occasion == record.AtFailure && earlier.Shortage != nil && earlier.Shortage.PID == q.PID && t.StepAt(earlier.Time) < f.FirstStep
+	})
 	m.Recovered = short.Trouble == record.Refused && (goesOn || !t.Windows && t.Count > f.FirstStep)
 	f.Postmortem, f.Evidence = m, q.describeFailure(s)
 
@@ -78,9 +84,9 @@ func (q *inquiry) failure(s *record.Snapshot) Finding {
 	case short.Trouble != record.Refused:
 		f.Severity = Problem
 	case m.Recovered:
-		f.Evidence += "; the job caught the error, and went on"
+		f.Evidence += "; the process caught the error, and went on"
 	case q.Ending == record.Exited && q.Status == 0:
-		f.Evidence += "; the job caught the error, and ended with status 0"
+		f.Evidence += "; the process caught the error, and ended with status 0"
 	case q.Ending == record.Exited:
 		f.Severity, f.Evidence = Problem, fmt.Sprintf("%s; the process ended with status %d", f.Evidence, q.Status)
 	case q.Ending == record.Killed:
@@ -117,13 +123,26 @@ func (q *inquiry) describeFailure(s *record.Snapshot) string {
 			text = fmt.Sprintf("allocations failed %d times, the last in %s", short.Count, step)
 		}
 	}
-	if files := short.Users[record.Files]; short.Limit > 0 {
+	if files := short.Users[record.Files]; short.Scope == record.ShmScope && short.Limit > 0 {
+		text += fmt.Sprintf("; /dev/shm has room for %s, of which %s was in use a moment later", size(short.Limit), size(short.Used))
+	} else if short.Limit > 0 {
 		if text += fmt.Sprintf("; %s had %s of %s in use", limit, size(short.Used-files), size(short.Limit)); short.Scope == record.CgroupScope && short.Subject != "" {
 			text += fmt.Sprintf(", and %s of file cache, which the kernel can drop", size(files))
 		}
 	}
 	if peak := q.peakBefore(s); peak > 0 && short.Scope == record.DeviceScope {
 		text += fmt.Sprintf("; its own %s came to %s, and in the step before to at most %s", s.Pool.Layer, size(s.Level(s.Pool.Layer, s.Pool.Device)), size(peak))
+	}
+	// Step 1 did the same work, and did not yet have these.
+	var made int64
+	var largest *lot
+	for _, l := range q.lots(s, inPool(s.Pool)) {
+		if l.FirstStep == 2 && !q.Timeline.Windows && q.Timeline.StepAt(l.latest) == 1 && phase.Ends(l.Phase, "optimizer") {
+			made, largest = made+l.Bytes, cmp.Or(largest, l)
+		}
+	}
+	if made > short.Limit/20 {
+		text += fmt.Sprintf("; the optimizer's state, %s from %s, was made only at the end of step 1", size(made), shortPlace(largest.Site))
 	}
 	return text
 }
@@ -153,11 +172,41 @@ func failureAdvice(f *Finding) string {
 	case m.Scope == record.DeviceScope && m.Limit-m.Used > m.Wanted+noteworthy:
 		return "the GPU had room, so look for a cap such as set_per_process_memory_fraction, or a process that memphase does not trace"
 	case m.Scope == record.DeviceScope:
-		return "shrink the largest of these: a smaller micro-batch or activation checkpointing cuts what is born in forward, at some cost in speed"
+		return tooLargeAdvice(m.Stakes)
 	case m.Scope == record.HostScope:
 		return "check the size that this line asks for, then ulimit -v and -l, vm.overcommit_memory and vm.max_map_count"
 	}
 	return "shrink the largest of these, or raise the limit; each loader worker and each rank on the node has a share"
+}
+
+// tooLargeAdvice is for work that does not fit on its GPU, by where most of the memory was born.
+func tooLargeAdvice(stakes []Stake) string {
+	var all, passes, state, weights int64
+	for _, k := range stakes {
+		switch all += k.Bytes; {
+		case k.Layer != record.CUDATensor:
+		case phase.Ends(k.Phase, "forward", "backward"):
+			passes += k.Bytes
+		case phase.Ends(k.Phase, "optimizer"):
+			state += k.Bytes
+		case k.Phase == "setup":
+			weights += k.Bytes
+		}
+	}
+	var ways []string
+	if passes >= all/5 {
+		ways = append(ways, "a smaller micro-batch with gradient accumulation, or activation checkpointing, cuts what is born in forward, at some cost in speed")
+	}
+	if state >= all/5 {
+		ways = append(ways, "an 8-bit or sharded optimizer cuts its state, at some cost in precision or traffic")
+	}
+	if weights >= all/5 {
+		ways = append(ways, "bf16 or sharding cuts what is born in setup")
+	}
+	if ways == nil {
+		return "the work does not fit: shrink the largest of these, or do this line's work in chunks"
+	}
+	return "the work does not fit: " + strings.Join(ways, "; ")
 }
 
 // stakesInFailures lists what the process held at each of the latest.

@@ -58,7 +58,7 @@ func (x *pressure) failed() bool { return x.Occasion == record.AtFailure }
 
 // missing returns by how much an allocation fell short, or zero if that is not known.
 func missing(s *record.Shortage) int64 {
-	if s.Limit == 0 || s.Wanted == 0 {
+	if s.Limit == 0 || s.Wanted == 0 || s.Scope == record.ShmScope {
 		return 0
 	}
 	// A GPU's memory comes in pages, and PyTorch asks for a larger segment for a small tensor.

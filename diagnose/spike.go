@@ -53,7 +53,8 @@ func (q *inquiry) spikeIn(s *record.Snapshot, level record.Level) (Finding, bool
 	// Only what comes and goes within the step is part of it.
 	lots := q.lots(s, inPool(pool))
 	for _, l := range lots {
-		l.Bytes -= max(l.before, l.after)
+		// After a failure, its traceback keeps all.
+		l.Bytes -= max(l.before, l.after*flag(s.Occasion != record.AtFailure))
 	}
 	lots = slices.DeleteFunc(lots, func(l *lot) bool { return l.Bytes <= level.Bytes/100 || l.Stack.Frames == nil || q.isTaken(&l.Finding) })
 	if len(lots) == 0 {
@@ -70,15 +71,35 @@ func (q *inquiry) spikeIn(s *record.Snapshot, level record.Level) (Finding, bool
 	top := lots[0]
 	f.Evidence = fmt.Sprintf("in %s %s reached %s, of which %s was passing, against %s in ordinary work; the peak holds %s in %s from this line",
 		q.stepName(s.Time), pool.Layer, size(level.Bytes), size(f.Bytes), size(usual), size(top.Bytes), english.Plural(int(top.blocks), "block", ""))
-	const pile = 4
-	if f.Advice = "do this line's work in chunks, or free what it replaces first; chunks cost some speed"; top.blocks >= pile {
-		f.Advice = "this line's results pile up until the phase ends: reduce each to what you need as it comes (the metric, or the argmax), " +
-			"or move it off the GPU, which costs a copy"
-		if !onDevice(pool) {
-			f.Advice = "this line's results pile up until the phase ends: reduce each to what you need as it comes, or write it out"
-		}
-	}
+	f.Advice = q.spikeAdvice(&f, top.blocks)
 	return f, true
+}
+
+func (q *inquiry) spikeAdvice(f *Finding, blocks int64) string {
+	const pile = 4
+	inForward := phase.Ends(f.Phase, "forward")
+	switch {
+	case phase.Ends(f.Phase, "backward") || inForward && q.trainsIn(f.Phase):
+		return "this batch needs far more than the others: cap the tokens in a batch, or split it and accumulate gradients, which costs some speed"
+	case blocks < pile && !inForward:
+		return "do this line's work in chunks, or free what it replaces first; chunks cost some speed"
+	}
+	advice := "if results pile up until the phase ends, reduce each to what you need as it comes (the metric, or the argmax)"
+	if onDevice(f.Pool) {
+		advice += ", or move it off the GPU, which costs a copy"
+	}
+	if inForward {
+		advice = noGradAdvice + "; " + advice
+	}
+	return advice
+}
+
+const noGradAdvice = "no backward pass follows this forward pass, so see that it runs under torch.no_grad(), which costs nothing"
+
+// trainsIn reports whether a backward pass has been seen beside a forward one.
+func (p *Process) trainsIn(forward string) bool {
+	backward := strings.TrimSuffix(forward, "forward") + "backward"
+	return slices.ContainsFunc(p.Timeline.Phases(), func(ph phase.Phase) bool { return ph.Path == backward })
 }
 
 // usualHeight returns how far a pool rises within the other steps, or within the training of those if that is less.

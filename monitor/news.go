@@ -36,7 +36,7 @@ func (n news) announce(report *diagnose.Report, out console) {
 		}
 		// The summary follows when the last process ends, but a failure should not wait for that.
 		late := p.Ending != "" && f.Failure.IsZero() && f.Kind != diagnose.RemovedByOther
-		if late || told == nil && (f.Confidence == diagnose.Low || f.Severity == diagnose.Note && len(n) >= maxStories) {
+		if late || f.Confidence == diagnose.Low || told == nil && f.Severity == diagnose.Note && len(n) >= maxStories {
 			continue
 		}
 

@@ -106,6 +106,10 @@ func (f *Finding) birthplace() birthplace {
 	if f.Caller.Function != nil {
 		b.site = f.Caller
 	}
+	// A job that still runs out of memory seldom does so on the same line.
+	if f.Kind == diagnose.OutOfMemory {
+		return birthplace{what: b.what}
+	}
 	return b
 }
 

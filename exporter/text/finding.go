@@ -26,7 +26,9 @@ const width = 100
 func Headline(f *diagnose.Finding, process *diagnose.Process) string {
 	what := fmt.Sprintf("of %s in %s", amount(f, process), poolName(f.Pool))
 	if f.Kind == diagnose.OutOfMemory {
-		what = fmt.Sprintf("on %s (%s)", limitOf(f), request(f))
+		if what = fmt.Sprintf("on %s (%s)", limitOf(f), request(f)); f.Postmortem.Count > 1 {
+			what += fmt.Sprintf(", %d times", f.Postmortem.Count)
+		}
 	}
 	if f.Phase != "" {
 		what += ", phase " + f.Phase

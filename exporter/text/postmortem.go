@@ -25,7 +25,7 @@ func request(failure *diagnose.Finding) string {
 		return fmt.Sprintf("killed by pid %d (%s)", m.Sender, m.Program)
 	case m.Trouble == record.BusError:
 		return "bus error"
-	case m.Limit == 0:
+	case m.Limit == 0 || m.Scope == record.ShmScope:
 		return "wanted " + size(m.Wanted)
 	default:
 		return fmt.Sprintf("wanted %s, %s free", size(m.Wanted), size(m.Limit-m.Used))
