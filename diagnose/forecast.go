@@ -18,7 +18,7 @@ type Forecast struct {
 
 // prepareForecast notes the cache that tensors can grow into, which takes steps that a report may not keep.
 func (q *inquiry) prepareForecast(f *Finding) {
-	if f.Grows() && f.Failure.IsZero() && !(f.Blockless && f.Pool.Layer == record.Python) {
+	if f.Grows() && f.Failure.IsZero() && (!f.Blockless || f.Pool.Layer != record.Python) {
 		if f.Forecast = new(Forecast); f.Pool.Layer == record.CUDATensor {
 			f.Forecast.Room = q.spareCache(f.Pool)
 		}
