@@ -41,9 +41,9 @@ SEEDS ?= 0
 JOBS ?= 3
 
 # Given no package, go test shows the output as it comes.
-accuracy: provision ## Judge the verdicts on all examples; takes CASES, SEEDS, JOBS and KEEP
+accuracy: provision ## Judge the verdicts on all examples; takes CASES, SEEDS, JOBS, WITH and KEEP
 	@cd test/accuracy && $(GO_TEST) -timeout 0 -run '^TestAccuracy$$' -args \
-		-cases '$(value CASES)' -seeds '$(SEEDS)' -jobs '$(JOBS)' -keep '$(abspath $(KEEP))'
+		-cases '$(value CASES)' -seeds '$(SEEDS)' -jobs '$(JOBS)' -with '$(WITH)' -keep '$(abspath $(KEEP))'
 
 gpu-check: ## Run the CUDA tests on a real GPU, with MEMPHASE_PYTHON or python3
 	MEMPHASE_REAL_GPU=1 $(GO_TEST) -timeout 20m -v -run CUDA ./test/e2e

@@ -99,6 +99,9 @@ INLINE void on_driver_return(struct current *cur, u32 error)
 		note_fresh(thread, args[0], args[1], true);
 		cur->process->maps_pages = true;
 	}
+	/* The blocks that go into these pieces will not be seen. */
+	if (cur->process->detail == DETAIL_PAUSED)
+		thread->fresh.size = 0;
 	send(event);
 }
 

@@ -2,8 +2,10 @@
 
 /* The entry points. Each finds out first whether the thread is traced. */
 
+#include "detail.h"
 #include "driver.h"
 #include "lifecycle.h"
+#include "meter.h"
 #include "newcomer.h"
 #include "range.h"
 #include "syscall.h"
@@ -11,7 +13,103 @@
 
 char module_license[] SEC("license") = "Dual MIT/GPL";
 
-/* One program serves every entry probe, so that a library takes one link. */
+INLINE void on_entry(struct current *cur, struct pt_regs *regs, u64 cookie)
+{
+	switch ((enum hook)cookie) {
+	case HOOK_NONE:
+		break;
+	case HOOK_CUDA_USAGE:
+		on_cuda_usage(cur, regs->di, regs->si, regs->dx, regs->cx, regs->r8);
+		break;
+	case HOOK_CUDA_FAILURE:
+		/* c10::reportOutOfMemoryToProfiler(size, allocated, reserved, device) */
+		if ((u8)regs->cx == C10_CUDA)
+			on_failure(cur, FAILED_TENSOR, regs->di, (u8)(regs->cx >> 8));
+		break;
+	case HOOK_CPU_NEW:
+		on_cpu_new(cur, regs->si, regs->dx);
+		break;
+	case HOOK_CPU_DELETE:
+		on_cpu_delete(cur, regs->si);
+		break;
+	case HOOK_RECORD_ENTER:
+		/* A std::string starts with a pointer to its text. */
+		open_range(cur->process, cur->thread, RANGE_RECORD, user_word(regs->si));
+		break;
+	case HOOK_RECORD_EXIT:
+		close_range(cur->process, cur->thread, RANGE_RECORD, 0);
+		break;
+	case HOOK_NVTX_PUSH:
+		open_range(cur->process, cur->thread, RANGE_NVTX, regs->di);
+		break;
+	case HOOK_NVTX_POP:
+		close_range(cur->process, cur->thread, RANGE_NVTX, 0);
+		break;
+	case HOOK_CODE_FREE:
+		on_code_free(cur->process, regs->di);
+		break;
+	case HOOK_STEP:
+		cur->thread->step_number = 0;
+		observe(cur, STEP);
+		break;
+	case HOOK_MARKER:
+		observe(cur, MARKER);
+		break;
+	case HOOK_BACKWARD:
+		if (!on_autograd_thread())
+			cur->process->backward_stack = observe(cur, MARKER);
+		break;
+	case HOOK_POOL_BEGIN:
+	case HOOK_POOL_END:
+		cur->process->in_private_pool = (enum hook)cookie == HOOK_POOL_BEGIN;
+		break;
+	case HOOK_DEVICE_ALLOC ... HOOK_RELEASE:
+		on_driver_call(cur, regs, cookie);
+		break;
+	case HOOK_SET_DEVICE:
+		cur->thread->asked_device = regs->di + 1;
+		break;
+	case HOOK_RETAIN_CONTEXT:
+		cur->thread->context_result = regs->di;
+		cur->thread->context_device = regs->si;
+		break;
+	case HOOK_POP_CONTEXT:
+		cur->thread->chosen_device = cur->thread->pushed_device;
+		break;
+	case HOOK_PUSH_CONTEXT:
+		cur->thread->pushed_device = cur->thread->chosen_device;
+		[[fallthrough]];
+	case HOOK_SET_CONTEXT:
+		on_set_context(cur, regs->di);
+		break;
+	case HOOK_MALLOC:
+		on_malloc(cur, regs->di, 0);
+		break;
+	case HOOK_CALLOC:
+		on_malloc(cur, regs->di * regs->si, 0);
+		break;
+	case HOOK_REALLOC:
+		on_free(cur, regs->di);
+		on_malloc(cur, regs->si, 0);
+		break;
+	case HOOK_MEMALIGN:
+		on_malloc(cur, regs->si, 0);
+		break;
+	case HOOK_POSIX_MEMALIGN:
+		on_malloc(cur, regs->dx, regs->di);
+		break;
+	case HOOK_FREE:
+		on_free(cur, regs->di);
+		break;
+	}
+}
+
+INLINE bool is_on_tensors(enum hook hook)
+{
+	return hook == HOOK_CUDA_USAGE || hook == HOOK_CPU_NEW || hook == HOOK_CPU_DELETE;
+}
+
+/* One program serves every entry probe, so that a link can take any of them. */
 SEC("uprobe")
 int function_entry(struct pt_regs *regs)
 {
@@ -22,93 +120,13 @@ int function_entry(struct pt_regs *regs)
 	if (native_tensors)
 		note_registers(cur.thread, regs, regs->ip + 1);
 	u64 cookie = bpf_get_attach_cookie(regs);
-	switch ((enum hook)cookie) {
-	case HOOK_NONE:
-		break;
-	case HOOK_CUDA_USAGE:
-		on_cuda_usage(&cur, regs->di, regs->si, regs->dx, regs->cx, regs->r8);
-		break;
-	case HOOK_CUDA_FAILURE:
-		/* c10::reportOutOfMemoryToProfiler(size, allocated, reserved, device) */
-		if ((u8)regs->cx == C10_CUDA)
-			on_failure(&cur, FAILED_TENSOR, regs->di, (u8)(regs->cx >> 8));
-		break;
-	case HOOK_CPU_NEW:
-		on_cpu_new(&cur, regs->si, regs->dx);
-		break;
-	case HOOK_CPU_DELETE:
-		on_cpu_delete(&cur, regs->si);
-		break;
-	case HOOK_RECORD_ENTER:
-		/* A std::string starts with a pointer to its text. */
-		open_range(cur.process, cur.thread, RANGE_RECORD, user_word(regs->si));
-		break;
-	case HOOK_RECORD_EXIT:
-		close_range(cur.process, cur.thread, RANGE_RECORD, 0);
-		break;
-	case HOOK_NVTX_PUSH:
-		open_range(cur.process, cur.thread, RANGE_NVTX, regs->di);
-		break;
-	case HOOK_NVTX_POP:
-		close_range(cur.process, cur.thread, RANGE_NVTX, 0);
-		break;
-	case HOOK_CODE_FREE:
-		on_code_free(cur.process, regs->di);
-		break;
-	case HOOK_STEP:
-		cur.thread->step_number = 0;
-		observe(&cur, STEP);
-		break;
-	case HOOK_MARKER:
-		observe(&cur, MARKER);
-		break;
-	case HOOK_BACKWARD:
-		if (!on_autograd_thread())
-			cur.process->backward_stack = observe(&cur, MARKER);
-		break;
-	case HOOK_POOL_BEGIN:
-	case HOOK_POOL_END:
-		cur.process->in_private_pool = (enum hook)cookie == HOOK_POOL_BEGIN;
-		break;
-	case HOOK_DEVICE_ALLOC ... HOOK_RELEASE:
-		on_driver_call(&cur, regs, cookie);
-		break;
-	case HOOK_SET_DEVICE:
-		cur.thread->asked_device = regs->di + 1;
-		break;
-	case HOOK_RETAIN_CONTEXT:
-		cur.thread->context_result = regs->di;
-		cur.thread->context_device = regs->si;
-		break;
-	case HOOK_POP_CONTEXT:
-		cur.thread->chosen_device = cur.thread->pushed_device;
-		break;
-	case HOOK_PUSH_CONTEXT:
-		cur.thread->pushed_device = cur.thread->chosen_device;
-		[[fallthrough]];
-	case HOOK_SET_CONTEXT:
-		on_set_context(&cur, regs->di);
-		break;
-	case HOOK_MALLOC:
-		on_malloc(&cur, regs->di, 0);
-		break;
-	case HOOK_CALLOC:
-		on_malloc(&cur, regs->di * regs->si, 0);
-		break;
-	case HOOK_REALLOC:
-		on_free(&cur, regs->di);
-		on_malloc(&cur, regs->si, 0);
-		break;
-	case HOOK_MEMALIGN:
-		on_malloc(&cur, regs->si, 0);
-		break;
-	case HOOK_POSIX_MEMALIGN:
-		on_malloc(&cur, regs->dx, regs->di);
-		break;
-	case HOOK_FREE:
-		on_free(&cur, regs->di);
-		break;
-	}
+	bool tensors = is_on_tensors(cookie), hot = tensors || (enum hook)cookie >= HOOK_MALLOC;
+	start_meter(cur.thread, hot);
+	/* Probes come and go one by one, and take their time. */
+	if (!tensors || cur.process->detail != DETAIL_PAUSED)
+		on_entry(&cur, regs, cookie);
+	stop_meter(&cur, tensors ? COST_TENSORS : COST_OTHER,
+		   cookie & SINGLE_STEPPED ? single_step_price : trap_price, hot);
 	return 0;
 }
 
@@ -122,6 +140,7 @@ int function_return(struct pt_regs *regs)
 
 	note_registers(cur.thread, regs, regs->ip);
 	enum hook hook = bpf_get_attach_cookie(regs);
+	start_meter(cur.thread, hook >= HOOK_MALLOC);
 	if (hook >= HOOK_MALLOC)
 		on_malloc_return(&cur, regs->ax);
 	else if (hook == HOOK_RETAIN_CONTEXT)
@@ -130,6 +149,7 @@ int function_return(struct pt_regs *regs)
 		on_driver_return(&cur, regs->ax);
 	else if (!(u32)regs->ax)
 		cur.thread->chosen_device = cur.thread->asked_device;
+	stop_meter(&cur, COST_OTHER, trap_price, hook >= HOOK_MALLOC);
 	return 0;
 }
 
@@ -152,6 +172,7 @@ int syscall_exit(u64 *args)
 			on_foreign_library(regs->r8);
 		return 0;
 	}
+	start_meter(cur.thread, false);
 	if (kind == MEMORY)
 		on_memory_call(&cur, regs, result);
 	else if (kind == MARK)
@@ -166,6 +187,7 @@ int syscall_exit(u64 *args)
 		observe_waking(&cur, WAKING, 3 * MILLISECOND);
 	else
 		observe_waking(&cur, kind == PYTHON_SLEEP ? SLEPT : WAKING, MILLISECOND / 2);
+	stop_meter(&cur, COST_OTHER, 0, false);
 	return 0;
 }
 
@@ -175,8 +197,11 @@ SEC("perf_event")
 int timer_tick(void *ctx)
 {
 	struct current cur;
-	if (find_thread(&cur, true))
-		observe(&cur, SAMPLE);
+	if (!find_thread(&cur, true))
+		return 0;
+	start_meter(cur.thread, false);
+	observe(&cur, SAMPLE);
+	stop_meter(&cur, COST_OTHER, trap_price, false);
 	return 0;
 }
 
@@ -233,9 +258,28 @@ int page_fault(u64 *args)
 	return 0;
 }
 
+/* The last two are attached to nothing. They take a PID and a process's id, and return 0 if done.
+ */
+SEC("raw_tp")
+int set_detail(u64 *args)
+{
+	struct process *process = process_by_id(args[0], args[1]);
+	return !process || !change_detail(process, args[2]);
+}
+
+SEC("raw_tp")
+int forget_tensors(u64 *args)
+{
+	struct process *process = process_by_id(args[0], args[1]);
+	if (process)
+		clear_tensor_sums(process);
+	return !process;
+}
+
 /* bpf2go can only mirror the types that the object mentions. */
 struct change_key *mirror_change_key;
 struct interval_event *mirror_interval_event;
+struct detail_event *mirror_detail_event;
 struct driver_event *mirror_driver_event;
 struct reserved_event *mirror_reserved_event;
 struct stack_event *mirror_stack_event;
@@ -247,6 +291,7 @@ struct file_event *mirror_file_event;
 struct failure_event *mirror_failure_event;
 enum hook mirror_hook;
 enum loss mirror_loss;
+enum cost mirror_cost;
 enum failure mirror_failure;
 enum occasion mirror_occasion;
 enum special_stack mirror_special_stack;

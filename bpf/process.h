@@ -113,6 +113,10 @@ struct thread {
 	u64 root_code;
 	/* The thread may open intervals while this is not far in the future. */
 	u64 intervals_paid_until;
+	/* See meter.h. */
+	u64 metered_from;
+	u32 untimed_hits;
+	struct tab tab;
 
 	struct python_layout python;
 	bool has_python;

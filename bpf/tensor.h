@@ -13,10 +13,23 @@ struct {
 	MAP_TYPE(value, struct block);
 } blocks SEC(".maps");
 
+/* A smaller tensor gets no stack while the detail is thinned. */
+#define SMALL_TENSOR (1 << 20)
+
+INLINE u32 birthplace(struct current *cur, s64 size)
+{
+	if (cur->process->detail == DETAIL_FULL || size >= SMALL_TENSOR)
+		return native_tensors ? observe_native(cur) : observe(cur, ALLOCATION);
+	/* A glance now and then keeps the clock of phases closer than the timer can. */
+	if (bpf_ktime_get_ns() - cur->thread->seen_at > MILLISECOND)
+		observe(cur, MARKER);
+	return STACK_THINNED;
+}
+
 static void tensor_born(struct current *cur, u32 pool, u64 address, s64 size)
 {
 	struct process *process = cur->process;
-	u32 stack = native_tensors ? observe_native(cur) : observe(cur, ALLOCATION);
+	u32 stack = birthplace(cur, size);
 	struct block_key key = {address, process->id, pool};
 	struct block block = {size, stack, process->interval};
 
@@ -53,7 +66,8 @@ static void tensor_freed(struct current *cur, u32 pool, u64 address, s64 size)
 		__sync_fetch_and_add(&process->blocks, -1);
 	}
 	bool survivor = block.interval != process->interval;
-	observe_free(cur, survivor);
+	if (block.stack != STACK_THINNED)
+		observe_free(cur, survivor);
 	struct change *change = book(process, block.stack, pool, -block.size, -1);
 	if (change && survivor && collector_runs(process))
 		__sync_fetch_and_add(&change->collected, block.size);

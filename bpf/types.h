@@ -25,7 +25,7 @@
 #define POOLS (THREAD_POOL + 1)
 
 /* What a uprobe is on. It is the low byte of the probe's cookie; the rest is
- * for user space. */
+ * for user space, but for SINGLE_STEPPED. */
 enum hook : u8 {
 	HOOK_NONE,
 	/* PyTorch. */
@@ -98,7 +98,28 @@ enum occasion : u32 {
 enum special_stack : u32 {
 	STACK_BEFORE_ATTACH,
 	STACK_UNKNOWN,
+	STACK_THINNED,
 	STACK_FIRST,
+};
+
+/* Mirrors record.Detail. */
+enum detail : u32 {
+	DETAIL_FULL,
+	DETAIL_THINNED,
+	DETAIL_PAUSED,
+};
+
+/* The accounts of the time that probes take. */
+enum cost : u32 {
+	COST_TENSORS,
+	COST_OTHER,
+	COSTS,
+};
+
+/* The nanoseconds that probes have taken from one thread since some drain. */
+struct tab {
+	u32 drain;
+	u64 time[COSTS];
 };
 
 /* The free bytes in those of a GPU's segments whose every block is known. */
@@ -140,6 +161,10 @@ struct process {
 	bool in_private_pool;
 	/* Set once it has mapped device memory, as expandable segments do. */
 	bool maps_pages;
+	enum detail detail;
+	/* See meter.h. */
+	u64 cost[COSTS];
+	struct tab busiest;
 	/* Roughly how often malloc was called while it was probed. */
 	u64 heap_calls;
 	/* Its entries in the table of live tensors. */
@@ -256,6 +281,7 @@ enum event_kind : u32 {
 	EVENT_NATIVE_STACK,
 	EVENT_RANGE,
 	EVENT_INTERVAL,
+	EVENT_DETAIL,
 	/* Processes. */
 	EVENT_FORK,
 	EVENT_VFORK,
@@ -302,10 +328,16 @@ struct interval_event {
 	s64 resident_file;
 	s64 resident_shmem;
 	u64 heap_period;
+	u64 cost;
 	struct cache caches[MAX_DEVICES];
 	enum occasion occasion;
 	/* The job's own number for a STEP, if it has one. */
 	char number[20];
+};
+
+struct detail_event {
+	struct event_header header;
+	enum detail detail;
 };
 
 struct frame {

@@ -13,7 +13,7 @@ import (
 // findIdleCache finds PyTorch's free cache where that was in the way.
 func (q *inquiry) findIdleCache() {
 	for _, x := range q.pressures {
-		if x.Shortage.Scope != record.DeviceScope {
+		if x.Shortage.Scope != record.DeviceScope || inPause(x.Snapshot) {
 			continue
 		}
 		device := x.Pool.Device

@@ -39,6 +39,7 @@ type digestProcess struct {
 	Outline     phase.Outline
 	Conclusions conclusions
 	Stakes      []Stake
+	Overhead    Overhead
 }
 
 // A digestFile has its stack in a table, for thousands may share one.
@@ -64,7 +65,7 @@ func (r *Report) Digest(earlier []byte) []byte {
 
 	d := digest{Findings: r.Findings, Ledgers: r.ledgers}
 	for _, p := range r.Processes {
-		d.Processes = append(d.Processes, digestProcess{p.Process, p.Judged, p.Doubts, r.outline(&p), *p.concluded, p.stakes})
+		d.Processes = append(d.Processes, digestProcess{p.Process, p.Judged, p.Doubts, r.outline(&p), *p.concluded, p.stakes, p.Overhead})
 	}
 	stacks := map[*record.Stack]int{nil: 0}
 	for _, f := range r.files {
@@ -103,7 +104,7 @@ func FromDigest(job record.Job, data []byte) (*Report, error) {
 	for _, p := range d.Processes {
 		r.Processes = append(r.Processes, Process{
 			Process: p.Process, Timeline: p.Outline.Timeline(), Host: job.Host, Recording: job.ID,
-			Judged: p.Judged, Doubts: p.Doubts, stakes: p.Stakes, concluded: &p.Conclusions,
+			Judged: p.Judged, Doubts: p.Doubts, Overhead: p.Overhead, stakes: p.Stakes, concluded: &p.Conclusions,
 		})
 	}
 	r.addFindings(d.Findings...)

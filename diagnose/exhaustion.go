@@ -166,13 +166,14 @@ func (l *limit) add(p *Process, f *Finding) {
 	}
 }
 
-// spareCache returns the cache that the last step did not need even at its peak.
+// spareCache returns the cache that the last watched step did not need even at its peak.
 // Tensors leak into that before PyTorch asks the driver for more.
 func (p *Process) spareCache(tensors record.Pool) int64 {
-	if len(p.Timeline.Steps) == 0 {
+	steps := p.watchedSteps()
+	if len(steps) == 0 {
 		return 0
 	}
-	last := p.Timeline.Steps[len(p.Timeline.Steps)-1]
+	last := steps[len(steps)-1]
 	for _, u := range last.Usage {
 		if u.Pool == tensors {
 			return max(0, u.Live+last.Level(record.CUDACache, tensors.Device)-u.Peak)

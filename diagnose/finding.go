@@ -89,6 +89,8 @@ type Finding struct {
 	Forecast *Forecast
 	// Blurred is set if some steps may be several, so that BytesPerStep is an upper bound.
 	Blurred bool
+	// Estimated is set if Bytes rest on only some of the steps.
+	Estimated bool
 	// Swells is set if the blocks are no more in number, but ever larger.
 	Swells bool
 	// Blockless is set if counters show the growth, and no blocks that could have a holder.

@@ -44,7 +44,7 @@ func (q *inquiry) earlyLeaks(known []Finding) (findings []Finding) {
 // addTurnover says what became of the other blocks from a leak's line.
 func (q *inquiry) addTurnover(f *Finding) {
 	s := q.lastSnapshot()
-	if s == nil || f.Swells || f.Blockless || f.Pool.Layer == record.Python {
+	if s == nil || f.Swells || f.Blockless || f.Estimated || f.Pool.Layer == record.Python {
 		return
 	}
 	for _, l := range q.lots(s, inPool(f.Pool)) {
@@ -77,7 +77,7 @@ func (q *inquiry) findBounded() {
 		q.remark(f)
 	}
 
-	if all, lately := q.heapGrown(); all > 0 && lately < all/10 && !q.hasFindingIn(record.Heap) {
+	if all, lately := q.heapGrown(); all > 0 && lately < all/10 && !q.hasFindingIn(record.Heap) && !slices.ContainsFunc(q.findings, swellsHeapLine) {
 		stack, share := foremost(q.sites[record.HeapExtent], q.Timeline.Count)
 		f := q.noteAt(Bounded, hostPool(record.Heap), stack)
 		f.Bytes, f.Confidence, f.Advice = all, q.confidence(true, share < 0.5), advice

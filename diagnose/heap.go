@@ -29,7 +29,7 @@ const (
 func (p *Process) heapRates(first, last int) (inUse, pages float64, censuses int) {
 	t := p.Timeline
 	var used, loose []point
-	for _, r := range p.Readings.host().between(t.EndOf(first), t.EndOf(last)) {
+	for _, r := range p.heapCensuses().between(t.EndOf(first), t.EndOf(last)) {
 		used = append(used, point{t.StepAt(r.Time), smallBlocks(r)})
 	}
 	const most = 256
@@ -48,7 +48,7 @@ func smallBlocks(census record.Reading) int64 {
 // heapGrown returns by how much the blocks in use grew over all steps but the
 // first, and over the later half of that time.
 func (p *Process) heapGrown() (all, lately int64) {
-	s := p.Readings.host().between(p.steady())
+	s := p.heapCensuses().between(p.steady())
 	if len(s) < 3 {
 		return 0, 0
 	}
@@ -66,7 +66,7 @@ func (p *Process) heapRemarks(findings []Finding) (notes, doubts []string) {
 	}
 	const much = 4 * minHeapGrowth
 	all, lately := p.heapGrown()
-	if all >= much && lately >= all/4 && !slices.ContainsFunc(findings, func(f Finding) bool { return f.Grows() && f.Touches(record.Heap) }) {
+	if all >= much && lately >= all/4 && !slices.ContainsFunc(findings, func(f Finding) bool { return f.Grows() && f.Touches(record.Heap) || swellsHeapLine(f) }) {
 		doubts = append(doubts, fmt.Sprintf("the heap's blocks grew by %s and were still growing, though no line could be blamed: "+
 			"the growth may be too rare for a window on malloc, or the steps too costly to sample", size(all)))
 	}
@@ -165,7 +165,7 @@ func (p *Process) lateHeapRate(first, last int) (rate float64, steps int) {
 		return 0, 0
 	}
 	// On a busy machine censuses are rare.
-	if s := p.Readings.host().between(t.EndOf(first), t.EndOf(last)); len(s) > enough {
+	if s := p.heapCensuses().between(t.EndOf(first), t.EndOf(last)); len(s) > enough {
 		from = max(first, min(from, t.StepAt(s[len(s)-enough].Time)-1))
 	}
 	inUse, pages, censuses := p.heapRates(from, last)
@@ -227,12 +227,12 @@ func (p *Process) heapOnset(seen int, rate float64) int {
 // heapJumps finds growth of the heap that is too rare for a window on malloc: a line
 // extends the heap at regular gaps, and its blocks in use grow by more than other leaks explain.
 func (p *Process) heapJumps(all sites, steps int, known []Finding) (findings []Finding) {
-	inUse := p.driftOf(p.Readings.host(), func(r *record.Reading) int64 { return smallBlocks(*r) })
+	inUse := p.driftOf(p.heapCensuses(), func(r *record.Reading) int64 { return smallBlocks(*r) })
 	unclaimed := inUse.grown
 	for _, f := range known {
 		// Blocks with mappings of their own are not among the small ones.
 		mapped := slices.ContainsFunc(all[record.Heap], func(s *site) bool { return s.Key() == f.Key() && s.growth(1, steps).bytes > f.Bytes/2 })
-		if f.Pool.Layer == record.Heap && !mapped {
+		if f.Pool.Layer == record.Heap && !mapped || swellsHeapLine(f) {
 			unclaimed -= f.Bytes
 		}
 	}

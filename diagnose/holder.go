@@ -148,6 +148,8 @@ func (p *Process) bornAt(f *Finding, stack *record.Stack) bool {
 func (p *Process) holderOfBlocks(f *Finding, search int) bool {
 	s := &p.Searches[search]
 	keepers, whole, sampled := p.keepersOf(f, s, true)
+	// After a gap, only the latest blocks are known.
+	sampled = sampled || f.Estimated && p.Timeline.StepAt(s.Time) >= p.Timeline.Watch.FirstGap
 	if len(keepers) == 0 || p.Timeline.StepAt(s.Time) < f.FirstStep+2 {
 		return false
 	}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"sort"
 
 	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
@@ -15,7 +16,8 @@ import (
 type site struct {
 	// Finding has the fields that identify the site, and its worst stack.
 	Finding
-	changes []phase.Growth
+	// changes are those before the first gap, if the site is of tensors, and later has the rest.
+	changes, later []phase.Growth
 	// worst is the growth of Finding.Stack.
 	worst int64
 	trend trend
@@ -77,7 +79,13 @@ func (p *Process) leaks(all sites) []Finding {
 		return nil
 	}
 	steps := p.judgedSteps()
-	findings := p.exactLeaks(all.exact(), steps)
+	var findings []Finding
+	exact := all.exact()
+	if p.Timeline.Watch.FirstGap > 0 {
+		findings = p.leaksAcrossGaps(slices.Concat(all[record.CUDATensor], all[record.CPUTensor]), steps)
+		exact = slices.DeleteFunc(exact, func(s *site) bool { return s.Pool.Layer.IsTensors() })
+	}
+	findings = append(findings, p.exactLeaks(exact, steps)...)
 	for _, f := range p.heapLeaks(all[record.HeapSample], steps) {
 		// glibc gives some of a line's blocks mappings of their own, and not others.
 		if i := slices.IndexFunc(findings, func(other Finding) bool { return other.Key() == f.Key() }); i >= 0 {
@@ -217,7 +225,12 @@ func sitesOf(p *Process) []*site {
 
 	var ordered []*site
 	for _, key := range slices.Sorted(maps.Keys(sites)) {
-		ordered = append(ordered, sites[key])
+		s := sites[key]
+		if gap := timeline.Watch.FirstGap; gap > 0 && s.Pool.Layer.IsTensors() {
+			n := sort.Search(len(s.changes), func(i int) bool { return s.changes[i].Step >= gap })
+			s.changes, s.later = s.changes[:n], s.changes[n:]
+		}
+		ordered = append(ordered, s)
 	}
 	return ordered
 }

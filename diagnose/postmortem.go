@@ -133,6 +133,9 @@ func (q *inquiry) describeFailure(s *record.Snapshot) string {
 	if peak := q.peakBefore(s); peak > 0 && short.Scope == record.DeviceScope {
 		text += fmt.Sprintf("; its own %s came to %s, and in the step before to at most %s", s.Pool.Layer, size(s.Level(s.Pool.Layer, s.Pool.Device)), size(peak))
 	}
+	if inPause(s) {
+		text += "; its tensors were not being watched just then, to keep to --max-overhead, so they have no lines here"
+	}
 	// Step 1 did the same work, and did not yet have these.
 	var made int64
 	var largest *lot
@@ -150,7 +153,7 @@ func (q *inquiry) describeFailure(s *record.Snapshot) string {
 // peakBefore returns that of a snapshot's pool in the step before, or zero.
 func (q *inquiry) peakBefore(s *record.Snapshot) int64 {
 	before := q.Timeline.StepAt(s.Time) - 1
-	for _, step := range slices.Backward(q.Timeline.Steps) {
+	for _, step := range slices.Backward(q.watchedSteps()) {
 		if step.Number == before && !q.Timeline.Windows {
 			return usageIn(step.Usage, s.Pool).Peak
 		}
@@ -228,15 +231,15 @@ func (p *Process) stakesInFailures() (stakes []Stake) {
 		}
 		// A mapping may be untouched, and a cgroup has one line for all shared memory.
 		lots := p.lots(s, func(k *record.Stock) bool {
-			return x.covers(k.Pool) && k.Pool.Layer != record.Mmap && (k.Pool.Layer != record.Shm || s.Shortage.Scope == record.ShmScope)
+			return x.covers(k.Pool) && (!inPause(s) || !k.Pool.Layer.IsTensors()) && k.Pool.Layer != record.Mmap && (k.Pool.Layer != record.Shm || s.Shortage.Scope == record.ShmScope)
 		})
 		for _, l := range lots[:min(len(lots), mostLines)] {
-			if l.FirstStep == 1 || p.Timeline.Windows {
+			if l.FirstStep == 1 || p.Timeline.Windows || l.Pool.Layer.IsTensors() && !p.Timeline.Watched(l.FirstStep-1) {
 				l.before = record.Unknown
 			}
 			add(Stake{Layer: l.Pool.Layer, Phase: l.Phase, Site: l.Site, Bytes: l.Bytes, Before: l.before})
 		}
-		if s.Shortage.Scope == record.DeviceScope {
+		if s.Shortage.Scope == record.DeviceScope && !inPause(s) {
 			add(Stake{Layer: record.CUDACache, Bytes: s.Level(record.CUDACache, s.Pool.Device), Before: record.Unknown})
 		}
 		add(Stake{Bytes: rest, Before: record.Unknown})

@@ -29,7 +29,8 @@ type Process struct {
 	// Judged is set once enough steps were seen for "no leak" to mean something.
 	Judged bool
 	// Doubts say why "no leak" may be wrong all the same. Notes has them too.
-	Doubts []string
+	Doubts   []string
+	Overhead Overhead
 
 	// stakes are what it held at the latest failures.
 	stakes []Stake

@@ -42,8 +42,9 @@ func (r *Report) Add(p Process, findings []Finding) {
 	}
 	p.Host, p.Recording, p.Judged = r.Job.Host, r.Job.ID, p.judged()
 	notes, doubts := p.heapRemarks(findings)
-	p.Doubts = slices.Concat(p.Timeline.Notes, doubts)
-	p.Notes = slices.Concat(p.Notes, notes, p.Doubts)
+	gapNotes, gapDoubts := p.gapRemarks()
+	p.Doubts, p.Overhead = slices.Concat(p.Timeline.Notes, doubts, gapDoubts), p.overhead()
+	p.Notes = slices.Concat(p.Notes, notes, gapNotes, p.Doubts)
 	r.Processes = append(r.Processes, p)
 	r.addFindings(findings...)
 }

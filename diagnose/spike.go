@@ -50,6 +50,9 @@ func (q *inquiry) spikeIn(s *record.Snapshot, level record.Level) (Finding, bool
 	if t.Windows || pool.Layer.IsView() || pool.Layer == record.Mmap || pool.Layer == record.Python || pool.Layer == record.CUDACache {
 		return Finding{}, false
 	}
+	if pool.Layer.IsTensors() && !t.Remembers(t.StepAt(s.Time)) {
+		return Finding{}, false
+	}
 	// Only what comes and goes within the step is part of it.
 	lots := q.lots(s, inPool(pool))
 	for _, l := range lots {
@@ -107,7 +110,7 @@ func (q *inquiry) usualHeight(pool record.Pool, except int, born string) (height
 	outer, _, _ := strings.Cut(born, "/")
 	var whole, training []int64
 	var before int64
-	for _, step := range q.Timeline.Steps {
+	for _, step := range q.watchedSteps() {
 		u := usageIn(step.Usage, pool)
 		base := max(before, u.Live)
 		if before = u.Live; step.Number == except {

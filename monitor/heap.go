@@ -22,8 +22,8 @@ const (
 	fewerSteps, muchCost, muchTime = 6, 3 * time.Second, time.Minute
 	maxCost, maxWindow             = 15 * time.Second, 10 * time.Minute
 
-	// The first rest is restFactor times the cost, and each doubles.
-	restFactor       = 20
+	// The first rest is so many times the cost, or what the budget asks for, and each doubles.
+	minRestFactor    = 20
 	minRest, maxRest = 5 * time.Second, time.Hour
 
 	// The period is chosen for up to roomySamples, since the counters overstate a
@@ -34,13 +34,14 @@ const (
 
 // A heapWatch opens a window on a process's malloc when its heap grows.
 type heapWatch struct {
-	open bool
+	// waits is set while a window is wanted, and tensors are not watched.
+	open, waits bool
 	// since is when the last window was opened or closed.
 	since     time.Time
 	callsThen int64
 	// enough is the sampled level at which the open window has enough samples.
-	enough int64
-	rest   time.Duration
+	enough           int64
+	rest, restFactor time.Duration
 }
 
 func (p *process) watchHeap(t *tracer.Tracer, latest []record.Interval) {
@@ -48,10 +49,11 @@ func (p *process) watchHeap(t *tracer.Tracer, latest []record.Interval) {
 		return
 	}
 	w := &p.heap
+	w.waits = false
 	// An import is no leak, and has so many stacks that to sample it floods the ring.
 	if p.Timeline.Guessed && p.mostlyImports(latest) {
 		t.UnwatchHeap(p.ID)
-		*w = heapWatch{since: time.Now(), rest: w.rest}
+		w.open, w.since = false, time.Now()
 		return
 	}
 	step := p.Timeline.StepAt(w.since)
@@ -71,7 +73,7 @@ func (p *process) watchHeap(t *tracer.Tracer, latest []record.Interval) {
 		enough := done || steps >= fewerSteps && (cost >= muchCost || elapsed >= muchTime)
 		if enough && !searching || hopeless || cost >= maxCost || elapsed >= maxWindow {
 			t.UnwatchHeap(p.ID)
-			*w = heapWatch{since: time.Now(), rest: min(max(2*w.rest, restFactor*cost, minRest), maxRest)}
+			w.open, w.since, w.rest = false, time.Now(), min(max(2*w.rest, w.restFactor*cost, minRest), maxRest)
 		}
 		return
 	}
@@ -81,7 +83,8 @@ func (p *process) watchHeap(t *tracer.Tracer, latest []record.Interval) {
 	if time.Since(w.since) < w.rest || p.Timeline.Windows && p.Timeline.Count+1-step < startUp {
 		return
 	}
-	if growth := p.HeapGrowth(step); growth > 0 {
+	growth := p.HeapGrowth(step)
+	if w.waits = growth > 0 && p.tensors.detail == record.Paused; growth > 0 && !w.waits {
 		period := min(max(growth*enoughSteps/roomySamples, minPeriod), maxPeriod)
 		err := t.WatchHeap(p.ID, period)
 		w.open = err == nil

@@ -116,6 +116,9 @@ func (p *process) watchHolders(t *tracer.Tracer) {
 		return
 	}
 	wanting := p.wantHolders()
+	if !p.hasLeakedBlocks(wanting) {
+		return
+	}
 	isNew := func(f diagnose.Finding) bool {
 		// The heap's samples last only as long as a window.
 		newWindow := f.Pool.Layer == record.Heap && !f.HolderNamed() && p.heap.open && w.askedAt.Before(p.heap.since)

@@ -39,6 +39,12 @@ type Settings struct {
 	Phases    []string
 	Step      string
 	RuleFiles []record.RuleFile
+	// MaxOverhead, unless it is zero or one, is the fraction of a process's time that probes may
+	// take in the long run. It does not hold for the first steps, nor during Credit.
+	MaxOverhead float64
+	Credit      time.Duration
+	// MaxSize, unless it is zero, bounds each recording, in bytes.
+	MaxSize int64
 	// Native adds native frames to the stacks of tensors.
 	Native bool
 	// NoHolders keeps the objects of processes from being searched.
@@ -233,18 +239,18 @@ func (s *session) loop(ctx context.Context, route router, more func() bool) erro
 		ctx, cancel = context.WithTimeout(ctx, s.Duration)
 		defer cancel()
 	}
-	ticker := time.NewTicker(drainPeriod)
-	defer ticker.Stop()
 
-	for failures := s.tracer.Failures(); ctx.Err() == nil && more(); {
+	for failures, next := s.tracer.Failures(), nextDrain(); ctx.Err() == nil && more(); {
 		var err error
 		select {
 		case <-ctx.Done():
 		case <-s.tracer.Exits():
 		case <-failures:
-			// The OOM killer may come for memphase next. A job that keeps failing waits for the ticker.
+			// The OOM killer may come for memphase next. A job that keeps failing waits for the clock.
 			failures, err = nil, s.drain(s.tracer.Drain, route)
-		case <-ticker.C:
+			// Windows open at drains, and those of all machines should open together.
+		case <-time.After(time.Until(next)):
+			next = nextDrain()
 			failures, err = s.tracer.Failures(), s.drain(s.tracer.Drain, route)
 		}
 		if err != nil {
@@ -259,6 +265,11 @@ func (s *session) loop(ctx context.Context, route router, more func() bool) erro
 		}
 	}
 	return s.drain(s.tracer.Detach, route)
+}
+
+func nextDrain() time.Time {
+	now := time.Now()
+	return now.Add(drainPeriod - time.Duration(now.UnixNano())%drainPeriod)
 }
 
 func (s *session) drain(from func() ([]record.Update, error), route router) error {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/monitor/internal/governor"
 	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer"
@@ -29,15 +30,21 @@ type process struct {
 	findings      []diagnose.Finding
 	heap          heapWatch
 	holders       holderWatch
+	tensors       detailWatch
 	nextDiagnosis time.Time
 	endedAt       time.Time
 }
 
 func (s *session) newProcess(description record.Process) *process {
-	return &process{
+	p := &process{
 		Process: diagnose.Process{Process: description}, tracker: phase.NewTracker(s.rules, description),
-		holders: holderWatch{off: s.NoHolders},
+		holders: holderWatch{off: s.NoHolders}, heap: heapWatch{restFactor: minRestFactor},
 	}
+	if 0 < s.MaxOverhead && s.MaxOverhead < 1 {
+		p.tensors.governor = governor.New(s.MaxOverhead, time.Now(), s.Credit)
+		p.heap.restFactor = max(minRestFactor, time.Duration(1/s.MaxOverhead))
+	}
+	return p
 }
 
 // add takes in an update, trims it to what is worth recording, and tells the
@@ -71,6 +78,7 @@ func (p *process) add(update *record.Update, t *tracer.Tracer) {
 	}
 	p.watchHolders(t)
 	p.watchHeap(t, update.Intervals)
+	p.govern(t)
 }
 
 func (p *process) longGone() bool {

@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -14,8 +15,8 @@ const (
 	reunion = time.Minute
 	// maxRecordings bounds the work of a start, and of each look at the folder.
 	maxRecordings = 1000
-	// MinDisk is the least limit under which recordings are of any use.
-	MinDisk = 16 << 20
+	// These are the least limits, on a folder and on one recording, under which recordings are of any use.
+	MinDisk, MinSize = 16 << 20, 4 << 20
 )
 
 // keepWithinLimit shares half the room among the recordings that grow, which give
@@ -41,7 +42,7 @@ func (a *archive) keepWithinLimit() {
 	each := min(evenShare(growing, a.limit/2), a.limit/4)
 	for _, d := range a.dossiers {
 		if d.job != nil && d.job.store.writer != nil {
-			d.job.store.writer.Limit(each)
+			d.job.store.writer.Limit(min(each, cmp.Or(d.job.MaxSize, each)))
 		}
 	}
 

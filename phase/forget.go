@@ -28,6 +28,7 @@ func (t *Timeline) forget() {
 		t.forgetOrigins()
 		t.foldGrowth()
 		t.forgetHeapWindows()
+		t.forgetGaps()
 		t.Failures = t.Failures[max(0, len(t.Failures)-keptFailures):]
 		stride := strideFor(t.Count, oldMilestones)
 		t.milestones = slices.DeleteFunc(t.milestones, func(m Milestone) bool {

@@ -46,8 +46,8 @@ func (t *Timeline) addMilestone() {
 	t.milestones = append(t.milestones, m)
 }
 
-// milestone returns that of a step from 1 to Count.
-func (t *Timeline) milestone(step int) Milestone {
+// Milestone returns that of a step from 1 to Count.
+func (t *Timeline) Milestone(step int) Milestone {
 	i, found := slices.BinarySearchFunc(t.milestones, step, func(m Milestone, step int) int { return cmp.Compare(m.Step, step) })
 	if found {
 		return t.milestones[i]
@@ -77,7 +77,7 @@ func (t *Timeline) Milestones() []Milestone {
 
 // EndOf returns when a step ended.
 func (t *Timeline) EndOf(step int) time.Time {
-	return time.Unix(0, t.milestone(step).End)
+	return time.Unix(0, t.Milestone(step).End)
 }
 
 // NameOf returns the number that the job itself gave a step, or else the step's own.
@@ -85,16 +85,16 @@ func (t *Timeline) NameOf(step int) int64 {
 	if step < 1 || step > t.Count {
 		return int64(step)
 	}
-	return t.milestone(step).Name
+	return t.Milestone(step).Name
 }
 
 // StepAt returns the number of the step that was under way at some time.
 func (t *Timeline) StepAt(at time.Time) int {
-	return 1 + sort.Search(t.Count, func(i int) bool { return t.milestone(i+1).End >= at.UnixNano() })
+	return 1 + sort.Search(t.Count, func(i int) bool { return t.Milestone(i+1).End >= at.UnixNano() })
 }
 
 // Loose returns the anonymous resident memory after a step, less all that is
 // seen to be allocated. Only its changes mean anything.
 func (t *Timeline) Loose(step int) int64 {
-	return t.milestone(step).loose
+	return t.Milestone(step).loose
 }

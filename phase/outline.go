@@ -26,7 +26,7 @@ func (t *Timeline) Outline(steps ...int) Outline {
 	milestones := t.Milestones()
 	for _, step := range steps {
 		if 1 <= step && step <= t.Count {
-			milestones = append(milestones, t.milestone(step))
+			milestones = append(milestones, t.Milestone(step))
 		}
 	}
 	slices.SortFunc(milestones, func(a, b Milestone) int { return cmp.Compare(a.Step, b.Step) })

@@ -28,7 +28,9 @@ type Timeline struct {
 	// Notes say which of the user's rules came to nothing, and what the steps leave out.
 	Notes []string
 	// Growth lists, for each origin, the steps over which its live memory changed. Some are of views.
+	// For tensors it leaves out the steps in the gaps of Watch.
 	Growth      map[record.Origin][]Growth
+	Watch       Watch
 	HeapWindows []HeapWindow
 	// Failures lists the steps from which allocations on a GPU kept failing. One
 	// that fails once is routine.
@@ -49,6 +51,11 @@ type Timeline struct {
 	failing int
 	// unsure counts the steps that may be several.
 	unsure int
+	// detailBefore is that of the time before the step under way.
+	detailBefore record.Detail
+	// inGaps has what Growth leaves out. Up to gapsFoldedAt, it has only the sums.
+	inGaps       map[record.Origin][]Growth
+	gapsFoldedAt int
 
 	// whole sums up all that was seen. settled and boundary are what it was
 	// after the first step and after the last.
@@ -71,6 +78,7 @@ func newTimeline(p plan, process *record.Process) *Timeline {
 		Guessed: p.source == fromClock || p.source == fromLoop || p.source == fromCalls && !p.round.updates,
 		Source:  p.String(),
 		Growth:  make(map[record.Origin][]Growth),
+		inGaps:  make(map[record.Origin][]Growth),
 		plan:    p,
 		clock:   clock{plan: p, midway: process.Late, folded: !process.TrimmedBefore.IsZero()},
 		places:  make(map[*record.Stack]*place),
@@ -121,7 +129,7 @@ func (t *Timeline) Segments() []record.Change {
 // LiveAfter returns the bytes of an origin at the end of a step, or for step 0 as the first began.
 func (t *Timeline) LiveAfter(origin record.Origin, step int) int64 {
 	bytes := t.initial[origin]
-	for _, g := range t.Growth[origin] {
+	for _, g := range slices.Concat(t.Growth[origin], t.inGaps[origin]) {
 		if g.Step <= step {
 			bytes += g.Bytes
 		}
@@ -163,7 +171,7 @@ func (t *Timeline) Layers() []record.Usage {
 
 // Phases sums up each phase over all complete steps, or else over what there is
 // of the first. Retained and the growth of views leave out the first step, in
-// which everything grows.
+// which everything grows. The sums of tensors leave out the gaps.
 func (t *Timeline) Phases() []Phase {
 	if t.Count == 0 {
 		return t.step.phases.list()
@@ -173,7 +181,7 @@ func (t *Timeline) Phases() []Phase {
 
 // Compact drops the steps and their growth, and keeps the totals.
 func (t *Timeline) Compact() {
-	t.Steps, t.Growth, t.initial = nil, nil, nil
+	t.Steps, t.Growth, t.inGaps, t.initial, t.Watch.Stretches = nil, nil, nil, nil, nil
 	clear(t.places)
 }
 
@@ -203,6 +211,7 @@ func (t *Timeline) add(interval *record.Interval) (boundary bool) {
 		t.completeStep()
 	}
 	if tick == starts {
+		t.detailBefore = t.step.Detail()
 		t.initial = make(map[record.Origin]int64)
 		for _, c := range t.step.changes.List() {
 			t.initial[c.Origin] = c.Bytes
@@ -288,15 +297,21 @@ func (t *Timeline) completeStep() {
 	t.Duration += t.step.End.Sub(t.step.Start)
 	t.markBoundary()
 	t.markStep()
+	watched := t.markWatch()
 	if t.Count == 1 {
 		t.settled = Span{End: t.whole.End, Usage: slices.Clone(t.whole.Usage), Calls: slices.Clone(t.whole.Calls)}
 	}
 	for _, change := range t.step.changes.List() {
 		layer := change.Pool.Layer
-		if layer == record.Segments || layer == record.Managed || layer == record.Imported {
+		if layer == record.Segments || layer == record.Managed || layer == record.Imported || layer == record.TensorDetail {
 			continue
 		}
-		t.Growth[change.Origin] = append(t.Growth[change.Origin], Growth{Step: t.Count, Bytes: change.Bytes, Blocks: change.Blocks})
+		growth := Growth{Step: t.Count, Bytes: change.Bytes, Blocks: change.Blocks}
+		if layer.IsTensors() && !watched {
+			t.inGaps[change.Origin] = append(t.inGaps[change.Origin], growth)
+			continue
+		}
+		t.Growth[change.Origin] = append(t.Growth[change.Origin], growth)
 		if change.Stack == nil || layer.IsView() && layer != record.HeapSample {
 			continue
 		}
@@ -325,6 +340,9 @@ func (t *Timeline) completeStep() {
 				if u.Pool.Layer.IsView() {
 					u.Allocated, u.Freed = 0, 0
 				}
+			}
+			if u.Pool.Layer.IsTensors() && !watched {
+				u.Allocated, u.Freed = 0, 0
 			}
 			total.add(u)
 		}

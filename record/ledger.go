@@ -30,9 +30,13 @@ const (
 	HeapPeriod Layer = "heap-period"
 	// StartedThreads are no bytes, but the live threads that each stack has started.
 	StartedThreads Layer = "threads"
+	// TensorDetail is no bytes either, but a [Detail].
+	TensorDetail Layer = "tensor-detail"
 
 	// The rest only ever grow.
 
+	// ProbeTime is the nanoseconds that probes have taken from the busiest thread.
+	ProbeTime Layer = "probe-time"
 	// HeapExtent is by how much each stack has pushed glibc's heaps to a new high.
 	HeapExtent Layer = "heap-extent"
 	// Copied is a sample of the pages that each stack has made a fork copy.
@@ -50,7 +54,7 @@ func (l Layer) Collected() Layer {
 
 var views = []Layer{
 	ResidentAnon, ResidentFile, ResidentShmem, CacheIdle, CacheFragments, Segments, Unmapped, Managed, Imported, HeapSample, HeapPeriod,
-	StartedThreads, HeapExtent, Copied, Released,
+	StartedThreads, HeapExtent, Copied, Released, TensorDetail, ProbeTime,
 }
 
 // A Scope is what a reading measures.
@@ -131,6 +135,10 @@ const (
 	CollectorOn     = "gc_enabled"
 	Collections     = "gc_runs"
 	FullCollections = "gc_full_runs"
+	// AfterPause is set once tensors have been [Paused], and InPause while they are.
+	// The heap's line then takes in the tensors that were not seen to be born.
+	AfterPause = "after_pause"
+	InPause    = "in_pause"
 	// ShmUsed and ShmLimit are of the /dev/shm of a process that has shared memory.
 	ShmUsed  = "dev_shm_used_bytes"
 	ShmLimit = "dev_shm_limit_bytes"

@@ -81,12 +81,36 @@ const (
 	Exact Coverage = "exact"
 	// Sampled is totals, and the stacks that made them grow.
 	Sampled Coverage = "sampled"
-	// Windows is totals, and for some of the time a sample of allocations.
+	// Windows is totals, and for some of the time the allocations or a sample of them.
 	Windows Coverage = "windows"
 	// Counters is totals alone.
 	Counters Coverage = "counters"
 	Off      Coverage = "off"
 )
+
+// A Detail says how closely a process's tensors are watched.
+type Detail int
+
+// The degrees of detail. They are stored as numbers.
+const (
+	// Full is every tensor, with its stack.
+	Full Detail = iota
+	// Thinned is every tensor, but only the stacks of those of 1 MiB or more.
+	Thinned
+	// Paused is none. Those that are live as a pause begins have no stack from then on.
+	Paused
+)
+
+func (d Detail) String() string {
+	switch d {
+	case Full:
+		return "full"
+	case Thinned:
+		return "thinned"
+	default:
+		return "paused"
+	}
+}
 
 // A Loss is a way to lose data.
 type Loss string

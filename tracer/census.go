@@ -85,6 +85,10 @@ func (t *Tracer) dueForCensus() (probed, light []*process) {
 	for _, p := range t.sortedProcesses() {
 		age, rested := now.Sub(p.Start), now.Sub(p.census.takenAt)
 		period := min(max(age/200, minCensusPeriod), maxCensusPeriod)
+		// Only then can the heap be told from the tensors.
+		if p.tensors.justResumed() {
+			period = minCensusPeriod
+		}
 		switch {
 		// Most of the programs that scripts run are gone by then.
 		case p.Ending != "" || p.census.barred || !p.Late && age < minCensusPeriod/2:
@@ -162,6 +166,7 @@ func (t *Tracer) takeCensus(p *process) {
 	reading.Time = s.takenAt
 	reading.Figures[record.MappedBytes], reading.Figures[record.MappedBlocks] = census.mapped, census.mappedBlocks
 	maps.Copy(reading.Figures, figures)
+	maps.Copy(reading.Figures, p.tensors.figures())
 	if shmLimit > 0 && p.intervals.saw(record.Shm) {
 		reading.Figures[record.ShmUsed], reading.Figures[record.ShmLimit] = shmUsed, shmLimit
 	}

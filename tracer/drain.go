@@ -66,7 +66,7 @@ func (t *Tracer) collect(detach bool) (updates []record.Update, drafts []*draft,
 			t.checkInterpreter(p, now)
 		}
 	}
-	if err := t.shareOut(processes); err != nil {
+	if err := errors.Join(t.forgetPaused(processes), t.shareOut(processes)); err != nil {
 		return nil, nil, err
 	}
 	t.detached = t.detached || detach
@@ -105,7 +105,8 @@ func (t *Tracer) onChange(key bpf.KernelChangeKey, change bpf.KernelChange) {
 	if p == nil {
 		return
 	}
-	p.intervals.addTensors(key.Interval, tensorSum{record.Origin{Pool: poolOf(key.Pool), Stack: t.stack(p, key.Stack)}, change, key.Era})
+	origin := record.Origin{Pool: poolOf(key.Pool), Stack: t.stack(p, key.Stack)}
+	p.intervals.addTensors(key.Interval, tensorSum{origin, change, key.Era, key.Stack == uint32(bpf.KernelSpecialStackSTACK_THINNED)})
 }
 
 // hostPools are the kernel's, from bpf.HostPool on.
@@ -124,6 +125,7 @@ func (t *Tracer) poll(p *process, now uint64) {
 	var state bpf.KernelProcess
 	if err := t.kernel.Processes.Lookup(uint32(p.PID), &state); err == nil && state.Id == p.id() {
 		p.Lost, p.missing, p.window.calls, p.blocks = losses(state.Lost), false, int64(state.HeapCalls), state.Blocks
+		p.cost.Cost = Cost{time.Duration(state.Cost[bpf.KernelCostCOST_TENSORS]), time.Duration(state.Cost[bpf.KernelCostCOST_OTHER])}
 		return
 	}
 	// The first time, the event may still be on its way.
@@ -192,8 +194,8 @@ func (t *Tracer) tidy() {
 		for _, lib := range p.libraries {
 			used[lib.id] = true
 		}
-		for id := range p.links {
-			used[id] = true
+		for key := range p.links {
+			used[key.file] = true
 		}
 	}
 	t.libraries.closeIdle(used)

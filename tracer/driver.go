@@ -113,7 +113,7 @@ func importsPages(c driverCall) {
 
 func (t *Tracer) onDriver(p *process, event *bpf.KernelDriverEvent) {
 	const outOfMemory = 2
-	h, target := &event.Header, &targets[event.Cookie>>8]
+	h, target := &event.Header, &targets[uint32(event.Cookie)>>8]
 	device := max(int(event.Device), record.NoDevice)
 	if device < 0 && !p.gpus.older {
 		// A thread that chooses no GPU has the first.
@@ -134,6 +134,20 @@ func (t *Tracer) onDriver(p *process, event *bpf.KernelDriverEvent) {
 	// A release was booked when it began.
 	case event.Error == 0 && target.hook < bpf.KernelHookHOOK_DEVICE_FREE:
 		target.effect(call)
+		// No report of PyTorch's will say that this is a segment.
+		if p.tensors.told == record.Paused && p.gpus.reserves && p.stacks[h.Stack].serves == record.CUDATensor {
+			call.claimSegment(target.hook)
+		}
+	}
+}
+
+func (c driverCall) claimSegment(hook bpf.KernelHook) {
+	switch hook {
+	case bpf.KernelHookHOOK_DEVICE_ALLOC:
+		c.account.Claim(c.device, books.Range{Start: c.Results[0], Size: c.Args[1]})
+	case bpf.KernelHookHOOK_DEVICE_MAP:
+		c.account.Claim(c.device, c.argumentRange())
+	default:
 	}
 }
 

@@ -3,6 +3,7 @@ package tracer
 import (
 	"errors"
 	"strconv"
+	"time"
 
 	"github.com/cilium/ebpf/ringbuf"
 
@@ -78,6 +79,8 @@ func (t *Tracer) handle(event []byte) {
 		t.onRange(p, bpf.View[bpf.KernelRangeEvent](event))
 	case bpf.KernelEventKindEVENT_INTERVAL:
 		t.onInterval(p, bpf.View[bpf.KernelIntervalEvent](event))
+	case bpf.KernelEventKindEVENT_DETAIL:
+		p.onDetail(record.Detail(bpf.View[bpf.KernelDetailEvent](event).Detail))
 	case bpf.KernelEventKindEVENT_EXIT:
 		t.onExit(p, bpf.View[bpf.KernelProcessEvent](event))
 	case bpf.KernelEventKindEVENT_LIBRARY:
@@ -116,6 +119,11 @@ func (t *Tracer) onInterval(p *process, event *bpf.KernelIntervalEvent) {
 	set(record.ResidentFile, record.NoDevice, event.ResidentFile*pageSize)
 	set(record.ResidentShmem, record.NoDevice, event.ResidentShmem*pageSize)
 	set(record.HeapPeriod, record.NoDevice, int64(event.HeapPeriod))
+	// To have it in every interval would swell the recording.
+	if cost := time.Duration(event.Cost); cost >= p.cost.told+time.Millisecond {
+		p.cost.told = cost
+		set(record.ProbeTime, record.NoDevice, int64(cost))
+	}
 	for device, cache := range event.Caches {
 		if p.gpus.cached[device] = p.gpus.cached[device] || cache.Free != 0; p.gpus.cached[device] {
 			set(record.CacheIdle, device, cache.Idle)

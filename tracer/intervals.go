@@ -53,6 +53,8 @@ type tensorSum struct {
 	record.Origin
 	bpf.KernelChange
 	era uint32
+	// thinned is set if the stack is nil only because it was not looked at.
+	thinned bool
 }
 
 func newAssembler(now uint64) assembler {
@@ -128,7 +130,7 @@ func (a *assembler) sum(p *pendingInterval) ([]record.Usage, []record.Change) {
 	for _, t := range p.tensors {
 		u := of(t.Pool)
 		// What was there before the attach was found, not allocated.
-		if t.Stack != nil {
+		if t.Stack != nil || t.thinned {
 			u.Allocated += t.Allocated
 		}
 		u.Freed += t.Freed
@@ -165,10 +167,16 @@ func (a *assembler) sum(p *pendingInterval) ([]record.Usage, []record.Change) {
 	for _, e := range p.entries {
 		a.stocks.add(entryMovement(&e), e.Time, a.seenAt)
 	}
+	if a.pausesIn(p, usage[detailPool]) {
+		changes.Add(a.stocks.forgetTensors(p.inside())...)
+		if onHost := (record.Pool{Layer: record.CPUTensor, Device: record.NoDevice}); a.live[onHost] != 0 || usage[onHost] != nil {
+			of(onHost).Live = 0
+		}
+	}
 	for _, l := range p.levels {
 		switch before, known := a.live[l.pool]; {
 		case l.bytes == before:
-		case !known && l.pool.Layer != record.HeapPeriod:
+		case !known && l.pool.Layer != record.HeapPeriod && l.pool.Layer != record.ProbeTime:
 			// The first level was found, not reached.
 			usage[l.pool] = &record.Usage{Pool: l.pool, Peak: l.bytes, Live: l.bytes}
 		default:
@@ -189,6 +197,14 @@ func (a *assembler) sum(p *pendingInterval) ([]record.Usage, []record.Change) {
 		sorted = append(sorted, u)
 	}
 	return sorted, changes.List()
+}
+
+// pausesIn reports whether a pause begins in an interval, or a probe that was under way has run on into it.
+func (a *assembler) pausesIn(p *pendingInterval, detail *record.Usage) bool {
+	if detail != nil {
+		return detail.Allocated > 0 && detail.Peak == int64(record.Paused)
+	}
+	return p.tensors != nil && a.live[detailPool] == int64(record.Paused)
 }
 
 // saw reports whether anything has happened in a layer.

@@ -37,7 +37,7 @@ func loadKernel(opts Options) (*kernel, error) {
 	if err := k.load(opts); err != nil {
 		return nil, errors.Join(err, k.close())
 	}
-	if err := k.attachHooks(); err != nil {
+	if err := errors.Join(k.priceTraps(), k.attachHooks()); err != nil {
 		return nil, errors.Join(err, k.close())
 	}
 	return k, nil

@@ -58,6 +58,10 @@ type probe struct {
 
 func (p probe) hook() bpf.KernelHook { return targets[p.target].hook }
 
+func (p probe) isOnTensors() bool {
+	return slices.Contains([]bpf.KernelHook{bpf.KernelHookHOOK_CUDA_USAGE, bpf.KernelHookHOOK_CPU_NEW, bpf.KernelHookHOOK_CPU_DELETE}, p.hook())
+}
+
 // path names the library to the kernel.
 func (l *library) path() string {
 	return descriptorPath(l.file)

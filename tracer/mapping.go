@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/books"
 	"github.com/memphase/memphase/tracer/internal/bpf"
 )
@@ -65,6 +66,10 @@ func (t *Tracer) onMapping(p *process, event *bpf.KernelMemoryEvent) {
 		use := p.useOf(event)
 		if use == books.PythonArena && event.Size == pythonChunk {
 			t.passOverChunks(p, event)
+		}
+		// No probe will claim it.
+		if use == books.MallocBlock && p.tensors.told == record.Paused && p.stacks[h.Stack].serves == record.CPUTensor {
+			use = books.Tensor
 		}
 		p.account.Map(r, fixed, use, t.stack(p, h.Stack))
 	case bpf.KernelEventKindEVENT_REMAP:

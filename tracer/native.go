@@ -27,7 +27,7 @@ type part struct {
 }
 
 // nativeStack returns the stack of an event that has native frames as well as some of Python's.
-func (t *Tracer) nativeStack(p *process, event *bpf.KernelStackEvent, python []hostedFrame) (_ *record.Stack, byTorch bool) {
+func (t *Tracer) nativeStack(p *process, event *bpf.KernelStackEvent, python []hostedFrame) (_ *record.Stack, serves record.Layer) {
 	var host uint64
 	if i := slices.IndexFunc(python, func(f hostedFrame) bool { return f.host != 0 }); i >= 0 {
 		host = python[i].host
@@ -49,9 +49,20 @@ func (t *Tracer) nativeStack(p *process, event *bpf.KernelStackEvent, python []h
 		stack := &record.Stack{Frames: unhosted(python)}
 		p.nativeStacks[key], t.drafts[stack] = stack, &draft{stack, p.PID, parts}
 	}
-	return p.nativeStacks[key], slices.ContainsFunc(natives, func(f nativeFrame) bool {
-		return f.module != nil && stem(path.Base(f.module.Path())) == torchCUDA
-	})
+	return p.nativeStacks[key], layerServed(natives)
+}
+
+func layerServed(natives []nativeFrame) record.Layer {
+	in := func(library string) bool {
+		return slices.ContainsFunc(natives, func(f nativeFrame) bool { return f.module != nil && stem(path.Base(f.module.Path())) == library })
+	}
+	switch {
+	case in(torchCUDA):
+		return record.CUDATensor
+	case in("libc10"):
+		return record.CPUTensor
+	}
+	return ""
 }
 
 // interleave puts each run of Python's frames in the place of the native frame that

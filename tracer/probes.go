@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
+	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/books"
 	"github.com/memphase/memphase/tracer/internal/bpf"
 )
@@ -74,19 +75,40 @@ func (t *Tracer) adopt(p *process, libs []*library) {
 			p.note("cuda-driver and pinned are off: %s", seccompHazard())
 			continue
 		}
-		// A link outlives exec, for it belongs to the PID.
-		if _, linked := p.links[lib.id]; !linked && !t.glanceOnly && !p.light {
-			links, err := t.kernel.probe(lib, lib.probes, p.PID)
+		if !t.glanceOnly && !p.light {
+			err := t.link(p, lib, false)
+			if err == nil && p.tensors.detail != record.Paused {
+				err = t.link(p, lib, true)
+			}
 			if err != nil {
 				if !gone(err) {
 					p.note("cannot probe %s: %v", lib.name, err)
 				}
 				continue
 			}
-			p.links[lib.id] = links
 		}
 		p.libraries = append(p.libraries, lib)
 	}
+}
+
+// A linkKey names the probes of a library that come and go together: those on tensors, or the others.
+type linkKey struct {
+	file    fileID
+	tensors bool
+}
+
+// link attaches some of a library's probes, unless they are there. They outlive exec, for they belong to the PID.
+func (t *Tracer) link(p *process, lib *library, tensors bool) error {
+	key := linkKey{lib.id, tensors}
+	probes := slices.DeleteFunc(slices.Clone(lib.probes), func(p probe) bool { return p.isOnTensors() != tensors })
+	if _, linked := p.links[key]; linked || len(probes) == 0 {
+		return nil
+	}
+	links, err := t.kernel.probe(lib, probes, p.PID)
+	if err == nil {
+		p.links[key] = links
+	}
+	return err
 }
 
 // gone reports whether an error only says that the process has ended.
@@ -112,6 +134,9 @@ func (t *Tracer) letGo(p *process) {
 // A site is where a program is attached, and with which cookie.
 type site struct{ offset, cookie uint64 }
 
+// singleStepped mirrors the kernel's flag in a cookie.
+const singleStepped = 1 << 63
+
 // probe attaches all of some probes of a library to one process, or none.
 func (k *kernel) probe(lib *library, probes []probe, pid int) ([]io.Closer, error) {
 	var entries, returns []site
@@ -123,6 +148,9 @@ func (k *kernel) probe(lib *library, probes []probe, pid int) ([]io.Closer, erro
 			continue
 		}
 		s := site{p.Offset, uint64(p.target)<<8 | uint64(p.hook())}
+		if !p.Emulated {
+			s.cookie |= singleStepped
+		}
 		if entries = append(entries, s); p.hook().Returns() {
 			returns = append(returns, s)
 		}

@@ -33,11 +33,13 @@ type process struct {
 	light bool
 
 	libraries []*library
-	links     map[fileID][]io.Closer
+	links     map[linkKey][]io.Closer
 	// text says whose code lies where.
 	text      books.Atlas[text]
 	stepLinks []io.Closer
 	window    heapWindow
+	tensors   tensorWatch
+	cost      costState
 
 	python *python.Interpreter
 	// memory is opened for the first code object, and knowsChunks set at the first chunk.
@@ -92,7 +94,7 @@ func (p *process) note(format string, args ...any) {
 func (t *Tracer) addProcess(id uint32, pid int, now uint64) *process {
 	p := &process{
 		Process:      record.Process{ID: record.ProcessID(id), PID: pid, Rank: record.NoRank, Start: t.wallTime(now)},
-		links:        make(map[fileID][]io.Closer),
+		links:        make(map[linkKey][]io.Closer),
 		code:         make(map[uint64]*code),
 		ranges:       make(map[uint32]namedRange),
 		unwinder:     unwinder{make(map[uint32]*stackCopy), make(map[uint64]knownRule)},
@@ -287,7 +289,7 @@ func (p *process) describe() record.Process {
 	}
 	for _, lib := range p.libraries {
 		if lib.has(bpf.KernelHookHOOK_CPU_NEW) && lib.has(bpf.KernelHookHOOK_CPU_DELETE) {
-			d.Coverage[record.CPUTensor] = record.Exact
+			d.Coverage[record.CPUTensor] = p.tensors.coverage()
 		}
 		if lib.has(bpf.KernelHookHOOK_DEVICE_ALLOC) {
 			d.Coverage[record.CUDADriver], d.Coverage[record.Pinned] = record.Exact, record.Exact
@@ -296,7 +298,7 @@ func (p *process) describe() record.Process {
 	// The probe is no proof: PyTorch's other allocators never call it.
 	switch {
 	case p.intervals.saw(record.CUDATensor):
-		d.Coverage[record.CUDATensor], d.Coverage[record.CUDACache] = record.Exact, record.Exact
+		d.Coverage[record.CUDATensor], d.Coverage[record.CUDACache] = p.tensors.coverage(), record.Exact
 	case hasTorchCUDA(p.libraries) && p.intervals.saw(record.CUDADriver):
 		d.Notes = append(d.Notes, "PyTorch's caching allocator was not used; "+
 			"with backend:cudaMallocAsync or a pluggable allocator, tensors count as cuda-driver")

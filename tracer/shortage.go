@@ -28,6 +28,7 @@ type stake struct {
 	// levels and pins are what the sums by origin cannot tell. The cache is all that is reserved.
 	levels []record.Level
 	pins   []record.Stock
+	detail record.Detail
 }
 
 // failures is what is remembered of those of one process.
@@ -72,7 +73,7 @@ func (t *Tracer) onFailure(p *process, event *bpf.KernelFailureEvent) {
 // onDriverFailure passes over PyTorch's allocator, which frees its cache and tries again, and tells if that fails too.
 func (t *Tracer) onDriverFailure(p *process, event *bpf.KernelDriverEvent, target *target, device int) {
 	h := &event.Header
-	if target.asks == "" || p.stacks[h.Stack].byTorch && p.gpus.reserves {
+	if target.asks == "" || p.stacks[h.Stack].serves == record.CUDATensor && p.gpus.reserves {
 		return
 	}
 	s := &shortage{&record.Shortage{Trouble: record.Refused, Wanted: int64(event.Args[1])}, instant{h.Time, event.Era}, h.Thread}
@@ -147,6 +148,7 @@ func shmUsage(pid int) (used, limit int64) {
 func (p *process) addStake(k stake) {
 	// A recording keeps only the last few.
 	const most = 4
+	k.detail = p.tensors.told
 	p.failures.stakes = append(p.failures.stakes[max(0, len(p.failures.stakes)-most):], k)
 }
 
@@ -175,6 +177,9 @@ func (t *Tracer) snapshot(p *process, k *stake) record.Snapshot {
 	}
 	if s.Stack == nil {
 		s.Stack = seenAt
+	}
+	if k.detail != record.Full {
+		s.Levels = append(s.Levels, record.Level{Pool: detailPool, Bytes: int64(k.detail)})
 	}
 	for _, l := range k.levels {
 		if l.Pool.Layer == record.CUDACache {

@@ -14,13 +14,13 @@ type knownStack struct {
 	hash uint64
 	// native is set for one with native frames, which has no label and opens no interval.
 	native bool
-	// byTorch is set if PyTorch's CUDA allocator is among those.
-	byTorch bool
+	// serves is the layer of tensors whose allocator is among those, if any is.
+	serves record.Layer
 }
 
 // stack returns the stack that the kernel knows by an id.
 func (t *Tracer) stack(p *process, id uint32) *record.Stack {
-	if id == uint32(bpf.KernelSpecialStackSTACK_BEFORE_ATTACH) {
+	if id == uint32(bpf.KernelSpecialStackSTACK_BEFORE_ATTACH) || id == uint32(bpf.KernelSpecialStackSTACK_THINNED) {
 		return nil
 	}
 	if known, ok := p.stacks[id]; ok {
@@ -37,8 +37,8 @@ func (t *Tracer) onStack(p *process, event *bpf.KernelStackEvent) {
 		}
 	}
 	if event.Header.Kind == bpf.KernelEventKindEVENT_NATIVE_STACK {
-		stack, byTorch := t.nativeStack(p, event, frames)
-		p.stacks[event.Header.Stack] = knownStack{stack, event.Hash, true, byTorch}
+		stack, serves := t.nativeStack(p, event, frames)
+		p.stacks[event.Header.Stack] = knownStack{stack, event.Hash, true, serves}
 		return
 	}
 	p.stacks[event.Header.Stack] = knownStack{Stack: t.stacks.stack(unhosted(frames)), hash: event.Hash}

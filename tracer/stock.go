@@ -53,6 +53,22 @@ func (all stocks) add(m movement, when uint64, at *record.Stack) {
 	}
 }
 
+// forgetTensors returns the changes that leave no tensor with a stack. Those on a GPU stay in its total.
+func (all stocks) forgetTensors(when uint64) (changes []record.Change) {
+	for origin, s := range all {
+		if origin.Pool.Layer == record.CPUTensor || origin.Pool.Layer == record.CUDATensor && origin.Stack != nil {
+			changes = append(changes, record.Change{Origin: origin, Bytes: -s.bytes, Blocks: -s.blocks})
+			if origin.Pool.Layer == record.CUDATensor {
+				changes = append(changes, record.Change{Origin: record.Origin{Pool: origin.Pool}, Bytes: s.bytes, Blocks: s.blocks})
+			}
+		}
+	}
+	for _, c := range changes {
+		all.add(movement{Change: c}, when, nil)
+	}
+	return changes
+}
+
 // An instant divides what has happened. Sums of tensors have only an era, and entries only a time.
 type instant struct {
 	time uint64

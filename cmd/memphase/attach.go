@@ -42,7 +42,7 @@ func newAttachCommand() *cobra.Command {
 		},
 	}
 	selectors.register(cmd.Flags())
-	flags.register(cmd.Flags(), recordingUsage)
+	flags.register(cmd.Flags(), recordingUsage, jobOverhead)
 	return cmd
 }
 

@@ -51,7 +51,7 @@ func newDemoCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&fixed, "fixed", false, "run the job without its leak")
-	flags.register(cmd.Flags(), recordingUsage)
+	flags.register(cmd.Flags(), recordingUsage, jobOverhead)
 	return cmd
 }
 

@@ -1,14 +1,16 @@
 package main
 
 import (
-	"errors"
 	"fmt"
+	"math"
 	"os"
 	"os/signal"
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/pflag"
 
 	"github.com/memphase/memphase/internal/launch"
@@ -17,14 +19,18 @@ import (
 	"github.com/memphase/memphase/record"
 )
 
+// The defaults of --max-overhead. A service runs beside jobs whose owners have not asked for it.
+const jobOverhead, nodeOverhead = "5%", "1%"
+
 // tracingFlags are those that run, attach and node share.
 type tracingFlags struct {
 	monitor.Settings
 	rulePaths   []string
 	maxOverhead string
+	maxSize     string
 }
 
-func (f *tracingFlags) register(flags *pflag.FlagSet, outputUsage string) {
+func (f *tracingFlags) register(flags *pflag.FlagSet, outputUsage, maxOverhead string) {
 	flags.SortFlags = false
 	flags.StringVarP(&f.Output, "output", "o", "", outputUsage)
 	flags.DurationVar(&f.Duration, "duration", 0, "stop tracing after this `time`, such as 90s or 10m")
@@ -35,7 +41,9 @@ func (f *tracingFlags) register(flags *pflag.FlagSet, outputUsage string) {
 	flags.StringVar(&f.Listen, "metrics-listen", "", "serve metrics for Prometheus at this `address`; a port alone means loopback")
 	flags.StringVar(&f.Host, "node-name", "", "the `name` of this machine in recordings, spans and metrics (default: its host name)")
 	flags.StringVar(&f.ReadyFile, "ready-file", "", "create this `file` once the probes are on")
-	flags.StringVar(&f.maxOverhead, "max-overhead", "100%", "a `percentage` that this version checks but does not yet keep to")
+	flags.StringVar(&f.maxOverhead, "max-overhead", maxOverhead, "the `percentage` of a process's time that probes may take; 100% is always full detail")
+	flags.DurationVar(&f.Credit, "credit", 30*time.Second, "trace each process in full detail for this `time`, whatever it costs")
+	flags.StringVar(&f.maxSize, "max-size", "256MB", "the most `size` of a recording; its oldest steps are summed up to make room")
 }
 
 func registerRules(flags *pflag.FlagSet, phases *[]string, step *string, paths *[]string) {
@@ -73,14 +81,17 @@ func (f *tracingFlags) monitor() (*monitor.Monitor, *launch.User, error) {
 	if err != nil || !(percent > 0 && percent <= 100) {
 		return nil, nil, misuse("--max-overhead %q is not a percentage above 0 and up to 100: write it as in 5%%", f.maxOverhead)
 	}
+	if f.MaxOverhead = percent / 100; f.Credit < 0 {
+		return nil, nil, misuse("--credit %v is negative: give a length of time, such as 0s or 10m", f.Credit)
+	}
+	if f.MaxSize, err = parseSize("--max-size", f.maxSize, monitor.MinSize, "256MB"); err != nil {
+		return nil, nil, err
+	}
 	if f.RuleFiles, err = readRuleFiles(f.rulePaths); err != nil {
 		return nil, nil, misuse("%w", err)
 	}
 	if err := f.Check(); err != nil {
 		return nil, nil, misuse("%w", err)
-	}
-	if percent < 100 {
-		complain(errors.New("--max-overhead has no effect in this version, which always traces in full detail"))
 	}
 
 	// A reader of stderr that goes away must not cost the recording. Ignoring the
@@ -101,6 +112,14 @@ func restoreTelemetrySettings(user *launch.User) error {
 		}
 	}
 	return nil
+}
+
+func parseSize(flag, text string, least uint64, example string) (int64, error) {
+	size, err := humanize.ParseBytes(text)
+	if err != nil || size < least || size > math.MaxInt64 {
+		return 0, misuse("%s %q is not a size of %s or more: write it as in %s", flag, text, humanize.IBytes(least), example)
+	}
+	return int64(size), nil
 }
 
 func parsePID(text string) (int, error) {

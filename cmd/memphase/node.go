@@ -1,9 +1,6 @@
 package main
 
 import (
-	"math"
-
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/memphase/memphase/monitor"
@@ -26,9 +23,9 @@ func newNodeCommand() *cobra.Command {
 			if len(args) > 0 {
 				return misuse("node takes no argument such as %q: pick jobs with --match, or give a PID to memphase attach", args[0])
 			}
-			limit, err := humanize.ParseBytes(maxDisk)
-			if err != nil || limit < monitor.MinDisk || limit > math.MaxInt64 {
-				return misuse("--max-disk %q is not a size of %s or more: write it as in 10GiB", maxDisk, humanize.IBytes(monitor.MinDisk))
+			limit, err := parseSize("--max-disk", maxDisk, monitor.MinDisk, "10GiB")
+			if err != nil {
+				return err
 			}
 			selector, err := selectors.selector()
 			if err != nil {
@@ -41,11 +38,11 @@ func newNodeCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return m.Node(untilInterrupted(cmd.Context()), *selector, int64(limit))
+			return m.Node(untilInterrupted(cmd.Context()), *selector, limit)
 		},
 	}
 	selectors.register(cmd.Flags())
-	flags.register(cmd.Flags(), "the `folder` to record to (default: this one)")
+	flags.register(cmd.Flags(), "the `folder` to record to (default: this one)", nodeOverhead)
 	cmd.Flags().StringVar(&maxDisk, "max-disk", "10GiB", "the most `size` that the recordings take together; the oldest data goes first")
 	return cmd
 }

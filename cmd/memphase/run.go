@@ -34,7 +34,7 @@ func newRunCommand() *cobra.Command {
 			return runJob(m, user, argv)
 		},
 	}
-	flags.register(cmd.Flags(), recordingUsage)
+	flags.register(cmd.Flags(), recordingUsage, jobOverhead)
 	// Whatever follows the command's name is the command's.
 	cmd.Flags().SetInterspersed(false)
 	return cmd

@@ -26,6 +26,7 @@ type finding struct {
 	Bytes        int64               `json:"bytes"`
 	BytesPerStep int64               `json:"bytes_per_step"`
 	UpperBound   bool                `json:"upper_bound"`
+	Estimated    bool                `json:"estimated"`
 	FirstStep    int64               `json:"first_step"`
 	Holder       string              `json:"holder"`
 	HolderKind   record.Hold         `json:"holder_kind"`
@@ -98,7 +99,7 @@ func newFinding(f diagnose.Finding, p *diagnose.Process) finding {
 		Layer: f.Pool.Layer, Device: known(f.Pool.Device), PID: f.PID, Host: p.Host, Phase: f.Phase,
 		Job: p.Identity.Job, Role: p.Identity.Role, Rank: known(p.Rank),
 		Site: newFrame(f.Site), Stack: each(f.Stack.Calls(), newFrame),
-		Bytes: f.Bytes, BytesPerStep: f.BytesPerStep, UpperBound: f.Blurred, FirstStep: p.StepNumber(f.FirstStep),
+		Bytes: f.Bytes, BytesPerStep: f.BytesPerStep, UpperBound: f.Blurred, Estimated: f.Estimated, FirstStep: p.StepNumber(f.FirstStep),
 		Evidence: f.Evidence, Advice: f.Advice, Holder: f.Holder, HolderKind: f.Hold,
 	}
 	if f.HolderNamed() {

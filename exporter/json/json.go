@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"io"
+	"time"
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/phase"
@@ -47,6 +48,23 @@ type process struct {
 	Segments     []segmentSite                    `json:"segments"`
 	Calls        []call                           `json:"calls"`
 	Holders      *inventory                       `json:"holders"`
+	Overhead     overhead                         `json:"overhead"`
+}
+
+type overhead struct {
+	Seconds  float64 `json:"probe_seconds"`
+	Share    float64 `json:"share_of_time"`
+	GapCount int     `json:"gap_count"`
+	GapSteps int     `json:"gap_steps"`
+	Gaps     []gap   `json:"gaps"`
+}
+
+type gap struct {
+	First  int64     `json:"first_step"`
+	Last   int64     `json:"last_step"`
+	Start  time.Time `json:"start"`
+	End    time.Time `json:"end"`
+	Detail string    `json:"detail"`
 }
 
 type usage struct {
@@ -140,6 +158,7 @@ func newProcess(p diagnose.Process) process {
 		Calls:        each(p.Timeline.Calls(), newCall),
 		Holders:      newInventory(p.Inventory()),
 		Phases:       each(p.Timeline.Phases(), newPhase),
+		Overhead:     newOverhead(p.Overhead),
 	}
 	if out.Losses == nil {
 		out.Losses = map[record.Loss]int64{}
@@ -148,6 +167,11 @@ func newProcess(p diagnose.Process) process {
 		out.Coverage[l] = p.CoverageOf(l)
 	}
 	return out
+}
+
+func newOverhead(o diagnose.Overhead) overhead {
+	gaps := each(o.Gaps, func(g diagnose.Gap) gap { return gap{g.First, g.Last, g.Start.UTC(), g.End.UTC(), g.Detail.String()} })
+	return overhead{o.Time.Seconds(), o.Share, o.GapCount, o.GapSteps, gaps}
 }
 
 func newUsage(u record.Usage) usage {

@@ -105,7 +105,10 @@ func (b *builder) stepSpans(root context.Context, step *phase.Step, after []diag
 	}
 
 	ctx, span := b.start(root, "step", b.spanID("step", step.Start.UnixNano()), step.Start)
-	span.SetAttributes(stepKey.Int64(step.Name))
+	span.SetAttributes(
+		stepKey.Int64(step.Name),
+		attribute.Int64("memphase.probe_ns", int64(step.ProbeTime())),
+		attribute.String("memphase.detail", step.Detail().String()))
 	if b.windows {
 		span.SetAttributes(attribute.Bool("memphase.window", true))
 	}

@@ -28,6 +28,7 @@ func (p *page) process(process *diagnose.Process, view *cluster.View) {
 	if sources := process.Timeline.PhaseSources; sources != nil {
 		p.line("  phases from %s", english.OxfordWordSeries(sources, "and"))
 	}
+	p.overhead(process)
 	p.line("")
 	p.table(phaseRows(process))
 	if !p.summary || len(process.Ledgers()) == 0 {
@@ -42,6 +43,24 @@ func (p *page) process(process *diagnose.Process, view *cluster.View) {
 		p.table(callRows(process))
 	}
 	p.blindSpots(process)
+}
+
+func (p *page) overhead(process *diagnose.Process) {
+	o := &process.Overhead
+	if o.Time > 0 {
+		p.line("  the probes took %.1f%% of its time (%s)", 100*o.Share, duration(o.Time))
+	}
+	const latest = 3
+	var gaps []string
+	for _, g := range o.Gaps[max(0, len(o.Gaps)-latest):] {
+		gaps = append(gaps, fmt.Sprintf("%d to %d (%v)", g.First, g.Last, g.Detail))
+	}
+	if o.GapCount > latest {
+		gaps = append([]string{fmt.Sprint(o.GapCount-latest, " earlier")}, gaps...)
+	}
+	if gaps != nil {
+		p.line("  gaps in its tensors, by %s: %s", stepUnit(process), strings.Join(gaps, ", "))
+	}
 }
 
 func ownNumbers(t *phase.Timeline) string {
@@ -96,6 +115,10 @@ func phaseRows(process *diagnose.Process) [][]string {
 		var resident int64
 		var layers [][]string
 		for _, u := range ph.Usage {
+			steps := steps
+			if u.Pool.Layer.IsTensors() {
+				steps = max(steps-int64(process.Overhead.GapSteps), 1)
+			}
 			allocated, retained := u.Allocated/steps, u.Retained/max(steps-1, 1)
 			switch layer := u.Pool.Layer; {
 			case layer.IsResident():

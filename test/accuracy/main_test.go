@@ -28,6 +28,7 @@ var (
 	casesFlag = flag.String("cases", "", "run the cases that match this `regexp` (default: a short list)")
 	seedsFlag = flag.String("seeds", "0", "the `list` of seeds, such as 0,1,2")
 	jobsFlag  = flag.Int("jobs", 3, "how many jobs run at once")
+	withFlag  = flag.String("with", "", "more `flags` for memphase, such as a tight budget")
 	keepFlag  = flag.String("keep", "", "the `folder` in which to leave each run's recording, output and script")
 )
 

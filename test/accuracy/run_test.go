@@ -134,7 +134,7 @@ func (r run) trace(box *sandbox, binary string, c commands, random *rand.Rand) (
 		defer box.start("outsider", c.python, c.outsider).kill()
 	}
 	if r.seed == 0 || r.AttachBy == 0 {
-		tracer = box.start("memphase", c.python, slices.Concat([]string{binary, "run", "-o", recording, "--"}, c.job))
+		tracer = box.start("memphase", c.python, slices.Concat([]string{binary, "run", "-o", recording}, strings.Fields(*withFlag), []string{"--"}, c.job))
 		tracer.wait()
 		return tracer, tracer
 	}
@@ -146,7 +146,7 @@ func (r run) trace(box *sandbox, binary string, c commands, random *rand.Rand) (
 	// On a busy machine memphase takes seconds to start, which the job would spend on its few steps.
 	job.signalGroup(syscall.SIGSTOP)
 	ready := filepath.Join(box.t.TempDir(), "ready")
-	tracer = box.start("memphase", c.machine, []string{binary, "attach", "-o", recording, "--ready-file", ready, job.pid()})
+	tracer = box.start("memphase", c.machine, append([]string{binary, "attach", "-o", recording, "--ready-file", ready, job.pid()}, strings.Fields(*withFlag)...))
 	if !tracer.await(func() bool { return exists(ready) }) {
 		box.t.Fatalf("memphase did not attach:\n%s", tracer.stderr())
 	}

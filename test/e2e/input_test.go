@@ -46,6 +46,8 @@ func TestBadInput(t *testing.T) {
 		{[]string{"attach", "--step", "train.py:[a", pid}, 2, "unclosed ["},
 		{[]string{"attach", "--duration", "10", pid}, 2, "--duration"},
 		{[]string{"attach", "--max-overhead", "lots", pid}, 2, "percentage"},
+		{[]string{"attach", "--credit", "-1s", pid}, 2, "--credit -1s is negative"},
+		{[]string{"attach", "--max-size", "1kB", pid}, 2, "4.0 MiB or more"},
 		{[]string{"attach", "--otlp-endpoint", "ftp://localhost", pid}, 2, "http"},
 		{[]string{"attach", "-o", precious, pid}, 1, "already exists"},
 		{[]string{"attach", "-o", "missing/job.db", pid}, 1, "missing/job.db"},

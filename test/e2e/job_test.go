@@ -170,8 +170,9 @@ type reportedProcess struct {
 		Site  frame
 		Bytes int64
 	}
-	Calls   []call
-	Holders *inventory
+	Calls    []call
+	Holders  *inventory
+	Overhead overhead
 }
 
 type call struct {

@@ -33,12 +33,7 @@ func cacheOf(device int) record.Origin {
 // Reserved books what PyTorch's allocator says that it holds, after it has put a
 // tensor in a range, which may be empty. What the tensor lies in is a segment.
 func (a *Account) Reserved(device int, reserved int64, tensor Range) {
-	for _, p := range a.device.ranges.overlapping(tensor) {
-		if a.claim(p.of, device) {
-			a.book(cacheOf(device), p.of.size, 0)
-		}
-	}
-
+	a.Claim(device, tensor)
 	surplus := reserved - a.levels[cacheOf(device).Pool]
 	if s := a.device.suspect; s != nil && !s.taken && surplus < 0 {
 		s.Origin, s.Bytes = cacheOf(device), surplus
@@ -48,6 +43,15 @@ func (a *Account) Reserved(device int, reserved int64, tensor Range) {
 		a.reviewDropped(device, surplus)
 	}
 	a.device.suspect = nil
+}
+
+// Claim books the device memory that overlaps a range as segments of PyTorch's allocator.
+func (a *Account) Claim(device int, r Range) {
+	for _, p := range a.device.ranges.overlapping(r) {
+		if a.claim(p.of, device) {
+			a.book(cacheOf(device), p.of.size, 0)
+		}
+	}
 }
 
 // claim takes a block out of cuda-driver for the allocator, and reports whether it was there.

@@ -49,6 +49,21 @@ type KernelChangeKey struct {
 	Era      uint32
 }
 
+type KernelCost uint32
+
+const (
+	KernelCostCOST_TENSORS KernelCost = 0
+	KernelCostCOST_OTHER   KernelCost = 1
+	KernelCostCOSTS        KernelCost = 2
+)
+
+type KernelDetailEvent struct {
+	_      structs.HostLayout
+	Header KernelEventHeader
+	Detail uint32
+	_      [4]byte
+}
+
 type KernelDriverEvent struct {
 	_        structs.HostLayout
 	Header   KernelEventHeader
@@ -82,26 +97,27 @@ const (
 	KernelEventKindEVENT_NATIVE_STACK   KernelEventKind = 2
 	KernelEventKindEVENT_RANGE          KernelEventKind = 3
 	KernelEventKindEVENT_INTERVAL       KernelEventKind = 4
-	KernelEventKindEVENT_FORK           KernelEventKind = 5
-	KernelEventKindEVENT_VFORK          KernelEventKind = 6
-	KernelEventKindEVENT_EXEC           KernelEventKind = 7
-	KernelEventKindEVENT_EXIT           KernelEventKind = 8
-	KernelEventKindEVENT_LIBRARY        KernelEventKind = 9
-	KernelEventKindEVENT_NEWCOMER       KernelEventKind = 10
-	KernelEventKindEVENT_MAP            KernelEventKind = 11
-	KernelEventKindEVENT_UNMAP          KernelEventKind = 12
-	KernelEventKindEVENT_REMAP          KernelEventKind = 13
-	KernelEventKindEVENT_MAPPED_TENSOR  KernelEventKind = 14
-	KernelEventKindEVENT_SHM_CREATE     KernelEventKind = 15
-	KernelEventKindEVENT_SHM_RESIZE     KernelEventKind = 16
-	KernelEventKindEVENT_SHM_MAP        KernelEventKind = 17
-	KernelEventKindEVENT_SHM_CLOSE      KernelEventKind = 18
-	KernelEventKindEVENT_UNLINK         KernelEventKind = 19
-	KernelEventKindEVENT_DRIVER_RELEASE KernelEventKind = 20
-	KernelEventKindEVENT_DRIVER_RETURN  KernelEventKind = 21
-	KernelEventKindEVENT_RESERVED       KernelEventKind = 22
-	KernelEventKindEVENT_FAILURE        KernelEventKind = 23
-	KernelEventKindEVENT_OOM_VICTIM     KernelEventKind = 24
+	KernelEventKindEVENT_DETAIL         KernelEventKind = 5
+	KernelEventKindEVENT_FORK           KernelEventKind = 6
+	KernelEventKindEVENT_VFORK          KernelEventKind = 7
+	KernelEventKindEVENT_EXEC           KernelEventKind = 8
+	KernelEventKindEVENT_EXIT           KernelEventKind = 9
+	KernelEventKindEVENT_LIBRARY        KernelEventKind = 10
+	KernelEventKindEVENT_NEWCOMER       KernelEventKind = 11
+	KernelEventKindEVENT_MAP            KernelEventKind = 12
+	KernelEventKindEVENT_UNMAP          KernelEventKind = 13
+	KernelEventKindEVENT_REMAP          KernelEventKind = 14
+	KernelEventKindEVENT_MAPPED_TENSOR  KernelEventKind = 15
+	KernelEventKindEVENT_SHM_CREATE     KernelEventKind = 16
+	KernelEventKindEVENT_SHM_RESIZE     KernelEventKind = 17
+	KernelEventKindEVENT_SHM_MAP        KernelEventKind = 18
+	KernelEventKindEVENT_SHM_CLOSE      KernelEventKind = 19
+	KernelEventKindEVENT_UNLINK         KernelEventKind = 20
+	KernelEventKindEVENT_DRIVER_RELEASE KernelEventKind = 21
+	KernelEventKindEVENT_DRIVER_RETURN  KernelEventKind = 22
+	KernelEventKindEVENT_RESERVED       KernelEventKind = 23
+	KernelEventKindEVENT_FAILURE        KernelEventKind = 24
+	KernelEventKindEVENT_OOM_VICTIM     KernelEventKind = 25
 )
 
 type KernelFailure uint32
@@ -206,6 +222,7 @@ type KernelIntervalEvent struct {
 	ResidentFile  int64
 	ResidentShmem int64
 	HeapPeriod    uint64
+	Cost          uint64
 	Caches        [16]struct {
 		_    structs.HostLayout
 		Free int64
@@ -274,9 +291,18 @@ type KernelProcess struct {
 	InPrivatePool bool
 	MapsPages     bool
 	_             [2]byte
-	HeapCalls     uint64
-	Blocks        int64
-	Spent         struct {
+	Detail        uint32
+	_             [4]byte
+	Cost          [2]uint64
+	Busiest       struct {
+		_     structs.HostLayout
+		Drain uint32
+		_     [4]byte
+		Time  [2]uint64
+	}
+	HeapCalls uint64
+	Blocks    int64
+	Spent     struct {
 		_       structs.HostLayout
 		Drain   uint32
 		Changes uint32
@@ -387,7 +413,8 @@ type KernelSpecialStack uint32
 const (
 	KernelSpecialStackSTACK_BEFORE_ATTACH KernelSpecialStack = 0
 	KernelSpecialStackSTACK_UNKNOWN       KernelSpecialStack = 1
-	KernelSpecialStackSTACK_FIRST         KernelSpecialStack = 2
+	KernelSpecialStackSTACK_THINNED       KernelSpecialStack = 2
+	KernelSpecialStackSTACK_FIRST         KernelSpecialStack = 3
 )
 
 type KernelStackEvent struct {
@@ -419,12 +446,21 @@ type KernelThread struct {
 	_                  [7]byte
 	RootCode           uint64
 	IntervalsPaidUntil uint64
-	Python             KernelPythonLayout
-	HasPython          bool
-	_                  [7]byte
-	StateSlot          uint64
-	State              uint64
-	Ranges             [16]struct {
+	MeteredFrom        uint64
+	UntimedHits        uint32
+	_                  [4]byte
+	Tab                struct {
+		_     structs.HostLayout
+		Drain uint32
+		_     [4]byte
+		Time  [2]uint64
+	}
+	Python    KernelPythonLayout
+	HasPython bool
+	_         [7]byte
+	StateSlot uint64
+	State     uint64
+	Ranges    [16]struct {
 		_     structs.HostLayout
 		Id    uint32
 		Key   uint32
@@ -569,6 +605,7 @@ const (
 	KernelMapThreads             = "threads"
 	KernelMapUnwindRules         = "unwind_rules"
 	KernelMapWatchedNames        = "watched_names"
+	KernelProgForgetTensors      = "forget_tensors"
 	KernelProgFunctionEntry      = "function_entry"
 	KernelProgFunctionReturn     = "function_return"
 	KernelProgOomVictim          = "oom_victim"
@@ -576,6 +613,7 @@ const (
 	KernelProgProcessExec        = "process_exec"
 	KernelProgProcessExit        = "process_exit"
 	KernelProgProcessFork        = "process_fork"
+	KernelProgSetDetail          = "set_detail"
 	KernelProgSignalSent         = "signal_sent"
 	KernelProgSyscallExit        = "syscall_exit"
 	KernelProgTimerTick          = "timer_tick"
@@ -588,6 +626,8 @@ const (
 	KernelVarLastProcessId       = "last_process_id"
 	KernelVarLastStackId         = "last_stack_id"
 	KernelVarMirrorChangeKey     = "mirror_change_key"
+	KernelVarMirrorCost          = "mirror_cost"
+	KernelVarMirrorDetailEvent   = "mirror_detail_event"
 	KernelVarMirrorDriverEvent   = "mirror_driver_event"
 	KernelVarMirrorFailure       = "mirror_failure"
 	KernelVarMirrorFailureEvent  = "mirror_failure_event"
@@ -607,6 +647,8 @@ const (
 	KernelVarNativeTensors       = "native_tensors"
 	KernelVarNoChange            = "no_change"
 	KernelVarPidNamespace        = "pid_namespace"
+	KernelVarSingleStepPrice     = "single_step_price"
+	KernelVarTrapPrice           = "trap_price"
 )
 
 // LoadKernel returns the embedded CollectionSpec for Kernel.
@@ -651,6 +693,7 @@ type KernelSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type KernelProgramSpecs struct {
+	ForgetTensors  *ebpf.ProgramSpec `ebpf:"forget_tensors"`
 	FunctionEntry  *ebpf.ProgramSpec `ebpf:"function_entry"`
 	FunctionReturn *ebpf.ProgramSpec `ebpf:"function_return"`
 	OomVictim      *ebpf.ProgramSpec `ebpf:"oom_victim"`
@@ -658,6 +701,7 @@ type KernelProgramSpecs struct {
 	ProcessExec    *ebpf.ProgramSpec `ebpf:"process_exec"`
 	ProcessExit    *ebpf.ProgramSpec `ebpf:"process_exit"`
 	ProcessFork    *ebpf.ProgramSpec `ebpf:"process_fork"`
+	SetDetail      *ebpf.ProgramSpec `ebpf:"set_detail"`
 	SignalSent     *ebpf.ProgramSpec `ebpf:"signal_sent"`
 	SyscallExit    *ebpf.ProgramSpec `ebpf:"syscall_exit"`
 	TimerTick      *ebpf.ProgramSpec `ebpf:"timer_tick"`
@@ -698,6 +742,8 @@ type KernelVariableSpecs struct {
 	LastProcessId       *ebpf.VariableSpec `ebpf:"last_process_id"`
 	LastStackId         *ebpf.VariableSpec `ebpf:"last_stack_id"`
 	MirrorChangeKey     *ebpf.VariableSpec `ebpf:"mirror_change_key"`
+	MirrorCost          *ebpf.VariableSpec `ebpf:"mirror_cost"`
+	MirrorDetailEvent   *ebpf.VariableSpec `ebpf:"mirror_detail_event"`
 	MirrorDriverEvent   *ebpf.VariableSpec `ebpf:"mirror_driver_event"`
 	MirrorFailure       *ebpf.VariableSpec `ebpf:"mirror_failure"`
 	MirrorFailureEvent  *ebpf.VariableSpec `ebpf:"mirror_failure_event"`
@@ -717,6 +763,8 @@ type KernelVariableSpecs struct {
 	NativeTensors       *ebpf.VariableSpec `ebpf:"native_tensors"`
 	NoChange            *ebpf.VariableSpec `ebpf:"no_change"`
 	PidNamespace        *ebpf.VariableSpec `ebpf:"pid_namespace"`
+	SingleStepPrice     *ebpf.VariableSpec `ebpf:"single_step_price"`
+	TrapPrice           *ebpf.VariableSpec `ebpf:"trap_price"`
 }
 
 // KernelObjects contains all objects after they have been loaded into the kernel.
@@ -791,6 +839,8 @@ type KernelVariables struct {
 	LastProcessId       *ebpf.Variable `ebpf:"last_process_id"`
 	LastStackId         *ebpf.Variable `ebpf:"last_stack_id"`
 	MirrorChangeKey     *ebpf.Variable `ebpf:"mirror_change_key"`
+	MirrorCost          *ebpf.Variable `ebpf:"mirror_cost"`
+	MirrorDetailEvent   *ebpf.Variable `ebpf:"mirror_detail_event"`
 	MirrorDriverEvent   *ebpf.Variable `ebpf:"mirror_driver_event"`
 	MirrorFailure       *ebpf.Variable `ebpf:"mirror_failure"`
 	MirrorFailureEvent  *ebpf.Variable `ebpf:"mirror_failure_event"`
@@ -810,12 +860,15 @@ type KernelVariables struct {
 	NativeTensors       *ebpf.Variable `ebpf:"native_tensors"`
 	NoChange            *ebpf.Variable `ebpf:"no_change"`
 	PidNamespace        *ebpf.Variable `ebpf:"pid_namespace"`
+	SingleStepPrice     *ebpf.Variable `ebpf:"single_step_price"`
+	TrapPrice           *ebpf.Variable `ebpf:"trap_price"`
 }
 
 // KernelPrograms contains all programs after they have been loaded into the kernel.
 //
 // It can be passed to LoadKernelObjects or ebpf.CollectionSpec.LoadAndAssign.
 type KernelPrograms struct {
+	ForgetTensors  *ebpf.Program `ebpf:"forget_tensors"`
 	FunctionEntry  *ebpf.Program `ebpf:"function_entry"`
 	FunctionReturn *ebpf.Program `ebpf:"function_return"`
 	OomVictim      *ebpf.Program `ebpf:"oom_victim"`
@@ -823,6 +876,7 @@ type KernelPrograms struct {
 	ProcessExec    *ebpf.Program `ebpf:"process_exec"`
 	ProcessExit    *ebpf.Program `ebpf:"process_exit"`
 	ProcessFork    *ebpf.Program `ebpf:"process_fork"`
+	SetDetail      *ebpf.Program `ebpf:"set_detail"`
 	SignalSent     *ebpf.Program `ebpf:"signal_sent"`
 	SyscallExit    *ebpf.Program `ebpf:"syscall_exit"`
 	TimerTick      *ebpf.Program `ebpf:"timer_tick"`
@@ -830,6 +884,7 @@ type KernelPrograms struct {
 
 func (p *KernelPrograms) Close() error {
 	return _KernelClose(
+		p.ForgetTensors,
 		p.FunctionEntry,
 		p.FunctionReturn,
 		p.OomVictim,
@@ -837,6 +892,7 @@ func (p *KernelPrograms) Close() error {
 		p.ProcessExec,
 		p.ProcessExit,
 		p.ProcessFork,
+		p.SetDetail,
 		p.SignalSent,
 		p.SyscallExit,
 		p.TimerTick,

@@ -1,0 +1,211 @@
+package diagnose
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/memphase/memphase/phase"
+	"github.com/memphase/memphase/record"
+)
+
+// Between gaps, births are seen and many of their deaths are not: a list that is cleared
+// in a gap looks just like a leak. So growth that is seen there is only a claim, and
+// counters that have no gaps must bear it out. The steps before the first gap are
+// judged as ever, and what they have shown stands for a while, unless it is refuted.
+
+// stretches are those that can be judged, oldest first.
+type stretches []phase.Stretch
+
+func stretchesUntil(t *phase.Timeline, last int) (kept stretches) {
+	for _, s := range t.Watch.Stretches {
+		if ends := slices.DeleteFunc(slices.Clone(s.Ends), func(m phase.Milestone) bool { return m.Step > last }); len(ends) > 0 {
+			if s.Last() > last && ends[len(ends)-1].Step < last {
+				ends = append(ends, t.Milestone(last))
+			}
+			kept = append(kept, phase.Stretch{Ends: ends})
+		}
+	}
+	return kept
+}
+
+// count returns the number of watched steps up to a step.
+func (all stretches) count(until int) (n int) {
+	for _, s := range all {
+		n += max(0, min(s.Last(), until)-s.First()+1)
+	}
+	return n
+}
+
+// nth returns the last step up to which so many were watched.
+func (all stretches) nth(n int) int {
+	for _, s := range all {
+		if length := s.Last() - s.First() + 1; n > length {
+			n -= length
+			continue
+		}
+		return s.First() + n - 1
+	}
+	return all.last()
+}
+
+func (all stretches) last() int { return all[len(all)-1].Last() }
+
+// leaksAcrossGaps judges the sites of tensors, for a process that has had gaps.
+func (p *Process) leaksAcrossGaps(sites []*site, steps int) (findings []Finding) {
+	early := p.exactLeaks(sites, min(steps, p.Timeline.Watch.FirstGap-1))
+	byPool := make(map[record.Pool][]*site)
+	for _, s := range sites {
+		byPool[s.Pool] = append(byPool[s.Pool], s)
+	}
+	for _, s := range sites {
+		if pool := byPool[s.Pool]; pool[0] == s {
+			findings = append(findings, p.leaksInStretches(pool, early, steps)...)
+		}
+	}
+	return findings
+}
+
+// leaksInStretches judges the sites of one pool.
+func (p *Process) leaksInStretches(sites []*site, early []Finding, steps int) (findings []Finding) {
+	pool, last := sites[0].Pool, min(steps, p.lastWorkingStep())
+	// Growth that stops because the GPU is full has not levelled off.
+	if failures := p.Timeline.Failures; len(failures) > 0 && onDevice(pool) {
+		last = min(last, failures[len(failures)-1]-1)
+	}
+	watched := stretchesUntil(p.Timeline, last)
+	var claims []claim
+	for _, s := range sites {
+		if c, ok := p.claimOf(s, watched, early); ok {
+			claims = append(claims, c)
+		}
+	}
+	if claims == nil {
+		return nil
+	}
+	dying := watched.unknownDeaths(sites)
+	for i := range claims {
+		claims[i].mayReplace = dying > 0 && claims[i].Period == 0 && !claims[i].Swells
+	}
+
+	confirmed, open := counterOf(p.Timeline, pool, watched).settle(claims)
+	for _, c := range open {
+		if !c.proven || c.mayReplace {
+			continue
+		}
+		// The first tooth of a saw must not be held against a job for ever.
+		const patience = 3
+		if len(watched) >= patience && last > (1+patience)*p.Timeline.Watch.FirstGap {
+			c.Severity, c.Confidence = Note, Low
+			c.Evidence += "; it is too slow for the counters to show whether a gap has undone it"
+		}
+		confirmed = append(confirmed, c)
+	}
+	for _, c := range confirmed {
+		findings = append(findings, p.estimate(&c, last))
+	}
+	for _, c := range claims {
+		// What it has come to is not known, so it is no bounded growth either.
+		c.site.trend = trend{}
+	}
+	return findings
+}
+
+func (p *Process) estimate(c *claim, last int) Finding {
+	f, t := c.Finding, p.Timeline
+	if f.Estimated = true; f.Period == 0 {
+		f.Bytes = max(f.Bytes, f.BytesPerStep*int64(last-f.FirstStep+1))
+	}
+	f.Evidence += fmt.Sprintf("; tensors were watched in %d of %s, so the total is an estimate", t.Count-t.Watch.GapSteps, english.Plural(t.Count, unitOf(t), ""))
+	return f
+}
+
+func (p *Process) claimOf(s *site, watched stretches, early []Finding) (c claim, ok bool) {
+	c = claim{site: s, since: p.Timeline.Watch.FirstGap - 1}
+	if i := slices.IndexFunc(early, func(f Finding) bool { return f.Key() == s.Key() }); i >= 0 {
+		c.Finding, c.proven = early[i], true
+	}
+	if s.Stack == nil || len(watched) == 0 {
+		return c, c.proven
+	}
+
+	rule := rule{runsAhead: !p.Timeline.OnLoopThread(s.Stack)}
+	// A window may have been timed to meet each jump.
+	if t, grows := findTrend(slices.Concat(s.changes, s.later), watched.last(), rule); grows && t.period() > 2*minRises {
+		c.Finding, c.since = p.finding(&site{Finding: s.Finding, trend: t}), t.base.step
+		c.Bytes, c.jumps = t.end.bytes-t.base.bytes, slices.Clone(t.rises)
+		for i := range c.jumps {
+			c.jumps[i].bytes -= t.base.bytes
+		}
+		return c, true
+	}
+	n := watched.count(watched.last())
+	t, grows := findTrend(watched.closeUp(s.later), n+1, rule)
+	if !grows {
+		// Rarer rises may have been missed, and too few steps make no trend.
+		steady := c.Period == 0 && n >= minRises
+		return c, c.proven && (!steady || n < 2*minUnevenRises && 4*s.laterGrowth(0, watched.last()).bytes >= c.BytesPerStep*int64(n))
+	}
+	if !c.proven {
+		c.Finding, c.since = s.Finding, watched.nth(t.base.step)-1
+		c.FirstStep, c.Swells, c.Advice = c.since+1, !t.addsBlocks(), advice(&s.Finding, t.addsBlocks())
+		c.Confidence = p.confidence(true, len(t.rises) < 8)
+		c.Evidence = fmt.Sprintf("grew in %d of the %d watched %ss from %[3]s %d, by %s in all; the counters grow too",
+			t.count(), n+1-t.base.step, unitOf(p.Timeline), p.Timeline.NameOf(c.FirstStep), size(t.end.bytes-t.base.bytes))
+	}
+	c.BytesPerStep = int64(math.Ceil(t.rate()))
+	return c, true
+}
+
+// closeUp numbers changes as if there were no gaps, from 2, since step 1 only sets the mark.
+func (all stretches) closeUp(changes []phase.Growth) (closed []phase.Growth) {
+	for _, c := range changes {
+		if all[0].First() <= c.Step && c.Step <= all.last() {
+			c.Step = all.count(c.Step) + 1
+			closed = append(closed, c)
+		}
+	}
+	return closed
+}
+
+func (s *site) laterGrowth(from, to int) level {
+	return (&site{changes: s.later}).growth(from, to)
+}
+
+// unknownDeaths returns how many blocks without a stack die in a usual step of the later stretches.
+func (all stretches) unknownDeaths(sites []*site) int64 {
+	i := slices.IndexFunc(sites, func(s *site) bool { return s.Stack == nil })
+	if i < 0 || len(all) == 0 {
+		return 0
+	}
+	const latest = 64
+	n := all.count(all.last())
+	deaths := make([]int64, min(n, latest))
+	for _, c := range all.closeUp(sites[i].later) {
+		if age := n + 1 - c.Step; age < len(deaths) {
+			deaths[age] = -c.Blocks
+		}
+	}
+	return median(deaths)
+}
+
+// heapCensuses returns those whose heap lines can be compared. From the first pause on, that line
+// takes in the older tensors, and in a pause the passing ones too.
+func (p *Process) heapCensuses() series {
+	all := p.Readings.host()
+	if len(all) == 0 || all[len(all)-1].Figures[record.AfterPause] == 0 {
+		return all
+	}
+	later := slices.DeleteFunc(slices.Clone(all), func(r record.Reading) bool { return r.Figures[record.AfterPause] == r.Figures[record.InPause] })
+	if len(later) >= minRises {
+		return later
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(r record.Reading) bool { return r.Figures[record.AfterPause] != 0 })
+}
+
+// swellsHeapLine reports whether a finding is of tensors that mostly count as heap.
+func swellsHeapLine(f Finding) bool {
+	return f.Estimated && f.Pool.Layer == record.CPUTensor
+}

@@ -1,0 +1,75 @@
+package diagnose
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/memphase/memphase/phase"
+	"github.com/memphase/memphase/record"
+)
+
+// Overhead says what tracing has cost a process, and what was given up to keep that low.
+type Overhead struct {
+	// Time is what the probes took from its busiest thread. It is zero if that was not measured.
+	Time time.Duration
+	// Share is that, of the time for which it was traced.
+	Share float64
+	// Gaps are the latest of GapCount, which took GapSteps in all.
+	Gaps               []Gap
+	GapCount, GapSteps int
+}
+
+// A Gap is a [phase.Gap] with the job's own numbers for its steps.
+type Gap struct {
+	First, Last int64
+	Start, End  time.Time
+	Detail      record.Detail
+}
+
+func (p *Process) overhead() Overhead {
+	t := p.Timeline
+	o := Overhead{GapCount: t.Watch.GapCount, GapSteps: t.Watch.GapSteps}
+	for _, u := range t.Layers() {
+		if u.Pool.Layer == record.ProbeTime && p.End.After(p.Start) {
+			o.Time = time.Duration(u.Peak)
+			o.Share = o.Time.Seconds() / p.End.Sub(p.Start).Seconds()
+		}
+	}
+	for _, g := range t.Watch.Gaps {
+		o.Gaps = append(o.Gaps, Gap{t.NameOf(g.First), t.NameOf(g.Last), g.Start, g.End, g.Detail})
+	}
+	return o
+}
+
+// gapRemarks say what the gaps do to the report.
+func (p *Process) gapRemarks() (notes, doubts []string) {
+	t := p.Timeline
+	if t.Watch.FirstGap == 0 {
+		return nil, nil
+	}
+	if p.CoverageOf(record.CPUTensor) == record.Windows {
+		notes = append(notes, "a CPU tensor whose birth was not seen, or that lived into a pause, counts as heap")
+	}
+	return notes, []string{fmt.Sprintf("to keep to --max-overhead, tensors were watched in full in only %d of %s; "+
+		"a slow or rare leak of them takes longer to show", t.Count-t.Watch.GapSteps, english.Plural(t.Count, unitOf(t), ""))}
+}
+
+// watchedSteps returns those of the latest steps that lie in no gap.
+func (p *Process) watchedSteps() (steps []*phase.Step) {
+	if p.Timeline.Watch.FirstGap == 0 {
+		return p.Timeline.Steps
+	}
+	for _, step := range p.Timeline.Steps {
+		if p.Timeline.Watched(step.Number) {
+			steps = append(steps, step)
+		}
+	}
+	return steps
+}
+
+// inPause reports whether a snapshot lacks the tensors of its time.
+func inPause(s *record.Snapshot) bool {
+	return s.Level(record.TensorDetail, record.NoDevice) == int64(record.Paused)
+}

@@ -1,0 +1,182 @@
+package governor_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/memphase/memphase/monitor/internal/governor"
+	"github.com/memphase/memphase/record"
+)
+
+const (
+	mib    = 1 << 20
+	drain  = 500 * time.Millisecond
+	credit = 30 * time.Second
+)
+
+// A job is a loop whose tensors cost a share of its time at full detail.
+type job struct {
+	budget float64
+	step   time.Duration
+	// start is when it is attached to, past a round time.
+	start time.Duration
+	rate  func(age time.Duration) float64
+	// thinned is the part of the cost that thinning leaves.
+	thinned float64
+	level   func(step int) int64
+}
+
+type outcome struct {
+	// details has the least of each step, from step 1. share is the cost after the credit.
+	details []record.Detail
+	opened  []time.Time
+	share   float64
+}
+
+func steady(rate float64) func(time.Duration) float64 {
+	return func(time.Duration) float64 { return rate }
+}
+
+func (j job) run(length time.Duration) (o outcome) {
+	start := time.Unix(1<<30, 0).Add(j.start)
+	g := governor.New(j.budget, start, credit)
+	var s governor.Sight
+	var onCredit time.Duration
+	least := record.Full
+	for age := drain; age <= length; age += drain {
+		s.Time, s.Ends = start.Add(age), nil
+		s.TensorCost += time.Duration(float64(drain) * j.rate(age) * [...]float64{1, j.thinned, 0}[s.Detail])
+		if age <= credit {
+			onCredit = s.TensorCost
+		}
+		for least = max(least, s.Detail); s.Steps < int(age/j.step); least = s.Detail {
+			s.Steps, o.details = s.Steps+1, append(o.details, least)
+			end := governor.StepEnd{Step: s.Steps, Levels: [governor.Memories]int64{governor.Host: 500 * mib}}
+			if j.level != nil {
+				end.Levels[governor.Host] += j.level(s.Steps)
+			}
+			if s.Ends, s.Watched = append(s.Ends, end), s.Watched+1; !o.watched(s.Steps) {
+				s.Watched = 0
+			}
+		}
+		detail := g.Decide(s)
+		if detail == record.Full && s.Detail != record.Full {
+			o.opened = append(o.opened, s.Time)
+		}
+		s.Detail = detail
+	}
+	o.share = float64(s.TensorCost-onCredit) / float64(length-credit)
+	return o
+}
+
+func (o outcome) watched(step int) bool {
+	return slices.Max(o.details[max(0, step-2):step]) == record.Full
+}
+
+// longestRun returns the most watched steps in a row among some.
+func (o outcome) longestRun(from, to int) (longest int) {
+	for step, run := from, 0; step <= to; step++ {
+		if run++; !o.watched(step) {
+			run = 0
+		}
+		longest = max(longest, run)
+	}
+	return longest
+}
+
+func TestKeepsToTheBudget(t *testing.T) {
+	for _, budget := range []float64{0.01, 0.05} {
+		for _, rate := range []float64{0.012, 0.055, 0.2, 0.7} {
+			for _, step := range []time.Duration{5 * time.Millisecond, 160 * time.Millisecond, 20 * time.Second} {
+				t.Run(fmt.Sprint(budget, "/", rate, "/", step), func(t *testing.T) {
+					// Memory that never stops growing asks for windows too.
+					o := job{budget: budget, step: step, rate: steady(rate), thinned: 0.65, level: func(step int) int64 { return int64(step) * mib }}.run(24 * time.Hour / (1 + time.Second/step/10))
+					if o.share > budget {
+						t.Errorf("the probes took %.2f%%", 100*o.share)
+					}
+					if free := max(governor.FirstSteps, int(credit/step)); o.longestRun(1, free) < free {
+						t.Errorf("the first %d steps had %v", free, o.details[:free])
+					}
+					if n := len(o.details); o.longestRun(n/2, n) < 3 {
+						t.Error("the later half had no window of three steps")
+					}
+				})
+			}
+		}
+	}
+}
+
+func TestCheapJobsHaveNoGap(t *testing.T) {
+	bursts := func(age time.Duration) float64 {
+		if age%time.Minute < 10*time.Second {
+			return 0.2
+		}
+		return 0
+	}
+	for name, j := range map[string]job{
+		"under the budget":  {budget: 0.05, rate: steady(0.04)},
+		"so on average":     {budget: 0.05, rate: bursts, start: time.Second},
+		"the budget lifted": {budget: 1, rate: steady(0.9)},
+	} {
+		j.step = time.Second
+		// A burst that comes before there are savings may cost one.
+		if o := j.run(time.Hour); slices.Max(o.details[120:]) != record.Full {
+			t.Errorf("%s: there are gaps", name)
+		}
+	}
+}
+
+func TestThinsBeforeItPauses(t *testing.T) {
+	for thinned, want := range map[float64]record.Detail{0.6: record.Thinned, 0.95: record.Paused} {
+		o := job{budget: 0.05, step: time.Second / 5, rate: steady(0.052), thinned: thinned}.run(time.Hour)
+		first := slices.IndexFunc(o.details, func(d record.Detail) bool { return d != record.Full })
+		if first < 0 || o.details[first] != record.Thinned || slices.Max(o.details) != want || o.share > 0.05 {
+			t.Errorf("if thinning leaves %g, the least detail is %v, at a cost of %g", thinned, slices.Max(o.details), o.share)
+		}
+	}
+}
+
+func TestReturnsToFullDetail(t *testing.T) {
+	calms := func(age time.Duration) float64 {
+		if age < 10*time.Minute {
+			return 0.3
+		}
+		return 0.01
+	}
+	o := job{budget: 0.05, step: time.Second, rate: calms}.run(time.Hour)
+	if slices.Max(o.details[:600]) != record.Paused || slices.Max(o.details[720:]) != record.Full {
+		t.Errorf("windows opened at %v", o.opened)
+	}
+}
+
+func TestRanksOpenWindowsTogether(t *testing.T) {
+	slow := job{budget: 0.01, step: time.Second / 5, rate: steady(0.4), start: 7 * time.Second}.run(time.Hour)
+	fast := job{budget: 0.01, step: time.Second / 5, rate: steady(0.1), start: 1500 * time.Millisecond}.run(time.Hour + time.Minute)
+	apart := slices.DeleteFunc(slices.Clone(slow.opened), func(at time.Time) bool { return slices.Contains(fast.opened, at) })
+	if len(slow.opened) < 10 || len(apart) > 0 {
+		t.Errorf("of %d windows, these were one rank's alone: %v", len(slow.opened), apart)
+	}
+}
+
+func TestGrowthBringsAWindowEarly(t *testing.T) {
+	const onset = 18_007
+	o := job{budget: 0.01, step: time.Second / 5, rate: steady(0.4), level: func(step int) int64 { return int64(max(0, step-onset)) * mib }}.run(2 * time.Hour)
+	if before, after := o.longestRun(1000, onset), o.longestRun(onset, onset+50); before >= 12 || after < 12 {
+		t.Errorf("the longest window had %d steps in an hour of quiet, and %d as memory grew", before, after)
+	}
+}
+
+func TestWindowsMeetPeriodicJumps(t *testing.T) {
+	const period = 317
+	o := job{budget: 0.01, step: time.Second / 5, rate: steady(0.1), level: func(step int) int64 { return int64(step/period) * 40 * mib }}.run(time.Hour)
+	for step := 3 * period; step < len(o.details); step += period {
+		if !o.watched(step) {
+			t.Errorf("the jump in step %d was missed", step)
+		}
+	}
+	if o.share > 0.01 {
+		t.Errorf("the probes took %.2f%%", 100*o.share)
+	}
+}

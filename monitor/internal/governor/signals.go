@@ -1,0 +1,137 @@
+package governor
+
+import (
+	"slices"
+	"time"
+)
+
+// The memories whose levels are known without probes on tensors.
+const (
+	// Host is anonymous resident memory, and GPU all that the driver has handed out.
+	Host = iota
+	GPU
+	Memories
+)
+
+// A StepEnd has the levels after a step.
+type StepEnd struct {
+	Step   int
+	Levels [Memories]int64
+}
+
+const (
+	// floorSteps is over how many the lowest level is taken, to leave out what passes.
+	floorSteps = 3
+	// Growth by leastAlarm is looked into. After each alarm it takes twice as much, and after each calm half.
+	leastAlarm, calm = 16 << 20, 10 * time.Minute
+	leastJump        = 4 << 20
+	// minJumpPeriod is the least that a routine window may well miss.
+	minJumpPeriod = 8
+	keptJumps     = 8
+)
+
+// signals say when a window should come early.
+type signals struct {
+	recent []StepEnd
+	gauges [Memories]gauge
+	// stepsASecond is the pace of late, and seenAt when the last step ended, roughly.
+	stepsASecond float64
+	seenAt       time.Time
+}
+
+// A gauge follows the floor of one memory.
+type gauge struct {
+	// highest is that so far, and mark what it was at the last alarm.
+	highest, mark int64
+	// doublings are those of leastAlarm, the latest at changedAt.
+	doublings int
+	changedAt time.Time
+	jumps     []jump
+}
+
+type jump struct {
+	step  int
+	bytes int64
+}
+
+// add reports whether memory has grown by enough to ask why.
+func (all *signals) add(s *Sight) (alarm bool) {
+	for _, end := range s.Ends {
+		// The steps have been cut anew.
+		if n := len(all.recent); n > 0 && end.Step <= all.recent[n-1].Step {
+			*all = signals{}
+		}
+		if all.recent = append(all.recent[max(0, len(all.recent)-floorSteps+1):], end); len(all.recent) < floorSteps {
+			continue
+		}
+		for m := range all.gauges {
+			floor := slices.MinFunc(all.recent, func(a, b StepEnd) int { return int(a.Levels[m] - b.Levels[m]) }).Levels[m]
+			// The first steps make what all others use.
+			settling := end.Step <= FirstSteps || s.NoLoop && end.Step <= 2*FirstSteps
+			alarm = all.gauges[m].add(all.recent[0].Step, floor, s.Time, settling, s.Explained[m]) || alarm
+		}
+	}
+	if len(s.Ends) > 0 {
+		if elapsed := s.Time.Sub(all.seenAt); !all.seenAt.IsZero() && elapsed > 0 {
+			all.stepsASecond = float64(len(s.Ends)) / elapsed.Seconds()
+		}
+		all.seenAt = s.Time
+	}
+	return alarm
+}
+
+func (g *gauge) add(step int, floor int64, now time.Time, settling, explained bool) (alarm bool) {
+	if settling || g.highest == 0 {
+		g.highest, g.mark = floor, floor
+		return false
+	}
+	if rise := floor - g.highest; rise >= leastJump {
+		g.jumps = append(g.jumps[max(0, len(g.jumps)-keptJumps+1):], jump{step, rise})
+	}
+	g.highest = max(g.highest, floor)
+	if g.doublings > 0 && now.Sub(g.changedAt) > calm {
+		g.doublings, g.changedAt = g.doublings-1, now
+	}
+	if explained {
+		g.mark = floor
+	}
+	if floor-g.mark < leastAlarm<<g.doublings {
+		return false
+	}
+	g.mark, g.doublings, g.changedAt = floor, g.doublings+1, now
+	return true
+}
+
+// period returns the last jump and the steps since one like it, or zero.
+func (g *gauge) period() (last, period int) {
+	if len(g.jumps) < 2 {
+		return 0, 0
+	}
+	largest := slices.MaxFunc(g.jumps, func(a, b jump) int { return int(a.bytes - b.bytes) })
+	alike := slices.DeleteFunc(slices.Clone(g.jumps), func(j jump) bool { return 2*j.bytes < largest.bytes })
+	if len(alike) < 2 {
+		alike = g.jumps
+	}
+	last = alike[len(alike)-1].step
+	return last, last - alike[len(alike)-2].step
+}
+
+// expectsJump reports whether one is so near that a window should be open.
+func (all *signals) expectsJump(s *Sight) bool {
+	// A window takes up to a second to open, and then two steps to be of use.
+	lead := 3 + int(all.stepsASecond)
+	for m := range all.gauges {
+		last, period := all.gauges[m].period()
+		if period < minJumpPeriod {
+			continue
+		}
+		// A jump can go into room that is there already, and so leave no sign.
+		const misses = 2
+		for next, leeway := last+period, 1+period/50; next <= last+(1+misses)*period; next += period {
+			if next-lead-leeway <= s.Steps && s.Steps <= next+leeway {
+				return true
+			}
+		}
+	}
+	return false
+}

@@ -1,0 +1,81 @@
+package tracer
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/cilium/ebpf/link"
+	"github.com/prometheus/procfs"
+
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/trap"
+)
+
+// A Cost is the time that probes have taken from the busiest thread of a process, traps included.
+type Cost struct {
+	// Tensors is the part that [Tracer.SetDetail] can save.
+	Tensors, Other time.Duration
+}
+
+type costState struct {
+	Cost
+	// told is the sum that the last interval to have one had.
+	told time.Duration
+}
+
+// Cost returns that of a process, as of the last Drain.
+func (t *Tracer) Cost(id record.ProcessID) Cost {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p := t.processes[uint32(id)]; p != nil {
+		return p.cost.Cost
+	}
+	return Cost{}
+}
+
+const (
+	// inRealCode is how many times more a trap costs a job than it costs a tight loop,
+	// which has nothing in the caches and predictors to lose. See docs/cost.md.
+	inRealCode = 2
+	// These are usual in a virtual machine, and serve if memphase cannot probe itself.
+	usualTrap, usualSingleStep = time.Microsecond, 12 * time.Microsecond
+)
+
+// priceTraps tells the kernel side what a trap costs on this machine.
+func (k *kernel) priceTraps() error {
+	emulated, stepped, err := k.timeTraps()
+	// On some file systems a probe is accepted, and never fires.
+	if err != nil || emulated < usualTrap/20 {
+		emulated, stepped = usualTrap, usualSingleStep
+	}
+	price := inRealCode * emulated
+	if err := errors.Join(k.TrapPrice.Set(uint32(price)), k.SingleStepPrice.Set(uint32(price+max(stepped-emulated, 0)))); err != nil {
+		return fmt.Errorf("set the price of a trap: %w", err)
+	}
+	return nil
+}
+
+func (k *kernel) timeTraps() (emulated, stepped time.Duration, err error) {
+	mappings, _, err := mappingsOf(os.Getpid())
+	if err != nil {
+		return 0, 0, err
+	}
+	first, second := trap.Sites()
+	i := slices.IndexFunc(mappings, func(m *procfs.ProcMap) bool { return m.StartAddr <= first.Address && first.Address < m.EndAddr })
+	self, err := link.OpenExecutable("/proc/self/exe")
+	if err != nil || i < 0 {
+		return 0, 0, errors.Join(errors.New("find own code"), err)
+	}
+	at := func(s trap.Site) site {
+		return site{offset: uint64(s.Address-mappings[i].StartAddr) + uint64(mappings[i].Offset)}
+	}
+	links, err := k.attach(self, k.FunctionEntry, []site{at(first), at(second)}, os.Getpid())
+	defer k.release(links...)
+	if err != nil {
+		return 0, 0, err
+	}
+	return first.Time(), second.Time(), nil
+}

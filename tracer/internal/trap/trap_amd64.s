@@ -1,0 +1,35 @@
+#include "textflag.h"
+
+// The assembler would drop a NOP.
+TEXT emulated<>(SB), NOSPLIT|NOFRAME, $0-0
+	BYTE $0x90
+	RET
+
+TEXT stepped<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ CX, AX
+	RET
+
+TEXT ·addresses(SB), NOSPLIT, $0-16
+	LEAQ emulated<>(SB), AX
+	MOVQ AX, emulated+0(FP)
+	LEAQ stepped<>(SB), AX
+	MOVQ AX, stepped+8(FP)
+	RET
+
+TEXT ·runEmulated(SB), NOSPLIT, $0-8
+	MOVQ times+0(FP), CX
+
+again:
+	CALL emulated<>(SB)
+	DECQ CX
+	JG   again
+	RET
+
+TEXT ·runStepped(SB), NOSPLIT, $0-8
+	MOVQ times+0(FP), CX
+
+again:
+	CALL stepped<>(SB)
+	DECQ CX
+	JG   again
+	RET
