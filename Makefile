@@ -48,8 +48,9 @@ accuracy: provision ## Judge the verdicts on all examples; takes CASES, SEEDS, J
 gpu-check: ## Run the CUDA tests on a real GPU, with MEMPHASE_PYTHON or python3
 	MEMPHASE_REAL_GPU=1 $(GO_TEST) -timeout 20m -v -run CUDA ./test/e2e
 
-bench: provision build ## Measure what tracing costs
-	go run -exec "'$(CURDIR)/test/as-root.sh'" ./bench
+bench: build ## Measure what tracing costs, beside other tracers; takes BENCH, its flags
+	test/provision.sh torch-cuda cuda-headers bench linux-headers
+	go run -exec "'$(CURDIR)/test/as-root.sh'" ./bench $(BENCH)
 
 lint: tools ## Check the Go, Python, C and shell
 	go vet -tags long,guest ./...

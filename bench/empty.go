@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"sync"
 
@@ -29,18 +30,24 @@ type emptyProbes struct {
 	pid     int
 	library *link.Executable
 	offsets []uint64
-	multi   bool
-	program *ebpf.Program
+	// addresses are where those lie in the worker.
+	addresses []int64
+	multi     bool
+	program   *ebpf.Program
 }
 
 func newEmptyProbes(pid int) (*emptyProbes, error) {
-	path, err := findLibrary(pid, "libc10.so")
+	text, err := findLibrary(pid, "libc10.so")
 	if err != nil {
 		return nil, err
 	}
+	path := text.Pathname
 	p := &emptyProbes{pid: pid, multi: features.HaveBPFLinkUprobeMulti() == nil}
 	if p.offsets, err = placeHooks(path); err != nil {
 		return nil, err
+	}
+	for _, offset := range p.offsets {
+		p.addresses = append(p.addresses, int64(text.StartAddr)+int64(offset)-text.Offset)
 	}
 	if p.library, err = link.OpenExecutable(path); err != nil {
 		return nil, err
@@ -110,19 +117,37 @@ func placeHooks(path string) ([]uint64, error) {
 	return offsets, nil
 }
 
-func findLibrary(pid int, name string) (string, error) {
+// trapping reports whether anyone has a probe where these go. The worker's code shows that.
+func (p *emptyProbes) trapping() (bool, error) {
+	const breakpoint = 0xcc
+	memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", p.pid))
+	if err != nil {
+		return false, err
+	}
+	defer memory.Close()
+	for _, address := range p.addresses {
+		var code [1]byte
+		if _, err := memory.ReadAt(code[:], address); err != nil || code[0] == breakpoint {
+			return err == nil, err
+		}
+	}
+	return false, nil
+}
+
+// findLibrary returns the mapping of a library's code.
+func findLibrary(pid int, name string) (*procfs.ProcMap, error) {
 	proc, err := procfs.NewProc(pid)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	mappings, err := proc.ProcMaps()
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	for _, m := range mappings {
-		if filepath.Base(m.Pathname) == name {
-			return m.Pathname, nil
+		if filepath.Base(m.Pathname) == name && m.Perms.Execute {
+			return m, nil
 		}
 	}
-	return "", errors.New("the worker has not loaded " + name)
+	return nil, errors.New("the worker has not loaded " + name)
 }

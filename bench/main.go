@@ -5,7 +5,7 @@
 // can differ by more than the effect, and in each round takes one turn under
 // every arm, in random order.
 //
-// It exits with 1 if the added cost per tensor misses the target.
+// It exits with 1 if the added cost per tensor is far above its target.
 package main
 
 import (
@@ -14,33 +14,32 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"os"
 	"os/signal"
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 )
 
-// target bounds memphase's added cost per tensor, as a multiple of empty probes'.
+// target bounds memphase's added cost per tensor, as a multiple of empty probes'. It leaves room for a busy host.
 const target = 2.5
 
 type options struct {
-	memphase string
-	rounds   int
-	history  bool
-	native   bool
-	only     string
+	memphase      string
+	rounds        int
+	only, without string
+	long          time.Duration
 }
 
 func main() {
 	var opts options
-	flag.StringVar(&opts.memphase, "memphase", "bin/memphase", "the `binary` to measure, or empty to leave it out")
+	flag.StringVar(&opts.memphase, "memphase", "bin/memphase", "the `binary` to measure")
 	flag.IntVar(&opts.rounds, "rounds", 15, "rounds for each workload")
-	flag.BoolVar(&opts.history, "history", false, "also measure torch's _record_memory_history, with Python stacks")
-	flag.BoolVar(&opts.native, "native", false, "also measure memphase --native")
-	flag.StringVar(&opts.only, "only", "", "run one `workload`: cuda, cpu or llama")
+	flag.StringVar(&opts.only, "only", "", "run a `list` of workloads: cuda, cpu, thread, threads, llama, wide, syscall")
+	flag.StringVar(&opts.without, "without", "", "leave out the arms whose names have any of a `list` of words")
+	flag.DurationVar(&opts.long, "long", 2*time.Minute, "the `time` for which the Llama runs under the default budget; under 1% it takes three times that")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -54,7 +53,7 @@ func main() {
 
 func run(ctx context.Context, opts options) error {
 	chosen := slices.DeleteFunc(slices.Clone(workloads), func(w workload) bool {
-		return opts.only != "" && w.name != opts.only
+		return opts.only != "" && !slices.Contains(strings.Split(opts.only, ","), w.name)
 	})
 	switch _, err := os.Stat(opts.memphase); {
 	case len(chosen) == 0:
@@ -63,7 +62,7 @@ func run(ctx context.Context, opts options) error {
 		return errors.New("-rounds must be at least 1")
 	case os.Geteuid() != 0:
 		return errors.New("needs root; make bench gets it through sudo")
-	case opts.memphase != "" && err != nil:
+	case err != nil:
 		return fmt.Errorf("%w; run make build", err)
 	}
 
@@ -80,6 +79,7 @@ func run(ctx context.Context, opts options) error {
 			missed = append(missed, load.title)
 		}
 	}
+	printLatencies(os.Stdout)
 	if missed != nil {
 		return fmt.Errorf("over %gx the cost of empty probes: %s", target, strings.Join(missed, ", "))
 	}
@@ -99,22 +99,34 @@ func measure(ctx context.Context, load workload, opts options) (*result, error) 
 	}
 	defer probes.close()
 
+	r := &result{workload: load, description: w.description, absent: make(map[arm]error)}
+	under := func(insider string) func() (turn, error) {
+		return func() (turn, error) { return w.takeTurnUnder(insider) }
+	}
 	arms := map[arm]func() (turn, error){
-		untraced: w.takeTurn,
-		empty:    func() (turn, error) { return probes.around(w.takeTurn) },
+		untraced:       w.takeTurn,
+		empty:          func() (turn, error) { return probes.around(w.takeTurn) },
+		traced:         func() (turn, error) { return traceTurn(ctx, opts.memphase, w, load.layer) },
+		native:         func() (turn, error) { return traceTurn(ctx, opts.memphase, w, load.layer, "--native") },
+		paused:         func() (turn, error) { return pausedTurn(ctx, opts.memphase, w, probes) },
+		bystander:      func() (turn, error) { return bystanderTurn(ctx, opts.memphase, w) },
+		history:        under("history-python"),
+		historyDefault: under("history-default"),
+		memray:         under("memray-python"),
+		memrayNative:   under("memray-native"),
+		heaptrack:      under("heaptrack"),
+		memleak:        func() (turn, error) { return memleakTurn(ctx, w) },
 	}
-	if opts.memphase != "" {
-		arms[traced] = func() (turn, error) { return traceTurn(ctx, opts.memphase, w, load.layer) }
-	}
-	if opts.memphase != "" && opts.native {
-		arms[native] = func() (turn, error) { return traceTurn(ctx, opts.memphase, w, load.layer, "--native") }
-	}
-	if opts.history && load.name == "cuda" {
-		arms[history] = w.takeTurnWithHistory
+	order := []arm{untraced}
+	for _, a := range load.arms {
+		if opts.without != "" && slices.ContainsFunc(strings.Split(opts.without, ","), func(word string) bool { return strings.Contains(string(a), word) }) {
+			continue
+		}
+		if r.absent[a] = missing(a); r.absent[a] == nil {
+			order = append(order, a)
+		}
 	}
 
-	r := &result{workload: load, description: w.description}
-	order := slices.Collect(maps.Keys(arms))
 	for range opts.rounds {
 		rand.Shuffle(len(order), func(i, j int) { order[i], order[j] = order[j], order[i] })
 		times := make(round)
@@ -126,6 +138,14 @@ func measure(ctx context.Context, load workload, opts options) (*result, error) 
 			times[a] = t.Nanoseconds
 		}
 		r.rounds = append(r.rounds, times)
+	}
+	if r.has(paused) && opts.long > 0 {
+		for _, g := range []governed{{budget: "5%", length: opts.long}, {budget: "1%", length: 3 * opts.long}} {
+			if err := g.measure(ctx, opts.memphase, w, probes); err != nil {
+				return nil, fmt.Errorf("under %s: %w", g.budget, err)
+			}
+			r.governed = append(r.governed, g)
+		}
 	}
 	return r, nil
 }

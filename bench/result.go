@@ -17,6 +17,9 @@ type result struct {
 	workload
 	description string
 	rounds      []round
+	// absent says why an arm could not run.
+	absent   map[arm]error
+	governed []governed
 }
 
 func (r *result) has(a arm) bool {
@@ -25,21 +28,26 @@ func (r *result) has(a arm) bool {
 }
 
 func (r *result) missesTarget() bool {
-	return r.perTensor && r.has(traced) && overEmpty(traced)(r.rounds) > target
+	return r.perTensor && r.has(traced) && r.has(empty) && overEmpty(traced)(r.rounds) > target
 }
 
 func (r *result) print(out io.Writer) {
 	unit, scale, heading, ratio := "ms", float64(time.Millisecond), "ratio to untraced", slowdown
-	if r.perTensor {
-		unit, scale, ratio = "us", float64(time.Microsecond), overEmpty
-		heading = fmt.Sprintf("ratio to empty probes (target %g)", target)
+	if total(untraced)(r.rounds) < scale {
+		unit, scale = "us", float64(time.Microsecond)
+	}
+	if r.perTensor && r.has(empty) {
+		heading, ratio = "ratio to empty probes", overEmpty
 	}
 
 	fmt.Fprintf(out, "\n%s: %s\n", r.title, r.description)
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
 	defer table.Flush()
 	fmt.Fprintf(table, "  \t%s\tadded %[1]s\t%s\n", unit, heading)
-	for _, a := range []arm{untraced, empty, traced, native, history} {
+	for _, a := range append([]arm{untraced}, r.arms...) {
+		if err := r.absent[a]; err != nil {
+			fmt.Fprintf(table, "  %s\t-\t-\tnot run: %v\n", a, err)
+		}
 		if !r.has(a) {
 			continue
 		}
@@ -51,11 +59,23 @@ func (r *result) print(out io.Writer) {
 		}
 		fmt.Fprintln(table)
 	}
+	for _, g := range r.governed {
+		g.print(table, r.rounds)
+	}
+}
+
+func printLatencies(out io.Writer) {
+	if n := len(attachTimes); n > 0 {
+		slices.Sort(attachTimes)
+		slices.Sort(detachTimes)
+		fmt.Fprintf(out, "\nOf %d attaches: probes on after %.2f s (at most %.2f), and memphase gone %.2f s after Ctrl-C (at most %.2f)\n",
+			n, attachTimes[n/2].Seconds(), attachTimes[n-1].Seconds(), detachTimes[n/2].Seconds(), detachTimes[n-1].Seconds())
+	}
 }
 
 func (r *result) estimate(s statistic, scale float64) string {
 	low, high := s.interval(r.rounds)
-	return fmt.Sprintf("%.2f [%.2f, %.2f]", s(r.rounds)/scale, low/scale, high/scale)
+	return fmt.Sprintf("%.3f [%.3f, %.3f]", s(r.rounds)/scale, low/scale, high/scale)
 }
 
 func describeMachine() string {

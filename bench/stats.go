@@ -14,7 +14,15 @@ const (
 	empty    arm = "empty probes"
 	traced   arm = "memphase"
 	native   arm = "memphase --native"
-	history  arm = "_record_memory_history"
+	// paused has the probes on tensors off, and bystander traces another process.
+	paused         arm = "memphase, paused"
+	bystander      arm = "memphase, not traced"
+	history        arm = "_record_memory_history, Python"
+	historyDefault arm = "_record_memory_history"
+	memray         arm = "memray"
+	memrayNative   arm = "memray --native"
+	heaptrack      arm = "heaptrack"
+	memleak        arm = "bcc memleak"
 )
 
 // A round holds the nanoseconds that each arm took. Arms are compared only

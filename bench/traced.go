@@ -13,20 +13,21 @@ import (
 	"time"
 )
 
-// traceTurn keeps memphase attached for one turn, and then checks its recording.
-func traceTurn(ctx context.Context, memphase string, w *worker, layer string, flags ...string) (turn, error) {
+// whileAttached keeps memphase attached to a process during some work.
+func whileAttached(ctx context.Context, memphase string, pid int, flags []string, work func() error, after func(recording string) error) error {
 	dir, err := os.MkdirTemp("", "memphase-bench")
 	if err != nil {
-		return turn{}, err
+		return err
 	}
 	defer os.RemoveAll(dir)
 	ready, recording := filepath.Join(dir, "ready"), filepath.Join(dir, "recording")
 
 	var stderr bytes.Buffer
-	attach := exec.CommandContext(ctx, memphase, append([]string{"attach", "--ready-file", ready, "-o", recording, strconv.Itoa(w.pid())}, flags...)...)
+	attach := exec.CommandContext(ctx, memphase, append([]string{"attach", "--ready-file", ready, "-o", recording, strconv.Itoa(pid)}, flags...)...)
 	attach.Stderr = &stderr
+	start := time.Now()
 	if err := attach.Start(); err != nil {
-		return turn{}, err
+		return err
 	}
 	exited := make(chan struct{})
 	var exitErr error
@@ -35,23 +36,65 @@ func traceTurn(ctx context.Context, memphase string, w *worker, layer string, fl
 		exitErr = attach.Wait()
 	}()
 
-	var t turn
 	if err = awaitFile(ready, exited); err == nil {
-		t, err = w.takeTurn()
+		attachTimes = append(attachTimes, time.Since(start))
+		err = work()
 	}
+	start = time.Now()
 	_ = attach.Process.Signal(os.Interrupt)
 	<-exited
+	detachTimes = append(detachTimes, time.Since(start))
 	if err := errors.Join(err, exitErr); err != nil {
-		return turn{}, fmt.Errorf("attach: %w\n%s", err, &stderr)
+		return fmt.Errorf("attach: %w\n%s", err, &stderr)
 	}
+	return after(recording)
+}
 
+// attachTimes run from memphase's start until its probes are on, and detachTimes from Ctrl-C until it has ended.
+var attachTimes, detachTimes []time.Duration
+
+func unchecked(string) error { return nil }
+
+// traceTurn keeps memphase attached in full detail for one turn, and then checks its recording.
+func traceTurn(ctx context.Context, memphase string, w *worker, layer string, flags ...string) (t turn, err error) {
+	err = whileAttached(ctx, memphase, w.pid(), append(flags, "--max-overhead", "100%"), func() (err error) {
+		t, err = w.takeTurn()
+		return err
+	}, func(recording string) error {
+		out, err := readReport(ctx, memphase, recording)
+		if err != nil {
+			return err
+		}
+		return checkReport(out, layer, t.Bytes)
+	})
+	return t, err
+}
+
+// bystanderTurn takes a turn while memphase traces another process.
+func bystanderTurn(ctx context.Context, memphase string, w *worker) (t turn, err error) {
+	other := exec.CommandContext(ctx, "sleep", "infinity")
+	if err := other.Start(); err != nil {
+		return turn{}, err
+	}
+	defer func() {
+		_ = other.Process.Kill()
+		_ = other.Wait()
+	}()
+	err = whileAttached(ctx, memphase, other.Process.Pid, nil, func() (err error) {
+		t, err = w.takeTurn()
+		return err
+	}, unchecked)
+	return t, err
+}
+
+func readReport(ctx context.Context, memphase, recording string) ([]byte, error) {
 	report := exec.CommandContext(ctx, memphase, "report", "--format", "json", recording)
 	report.Stderr = os.Stderr
 	out, err := report.Output()
 	if err != nil {
-		return turn{}, fmt.Errorf("report: %w", err)
+		return nil, fmt.Errorf("report: %w", err)
 	}
-	return t, checkReport(out, layer, t.Bytes)
+	return out, nil
 }
 
 func awaitFile(path string, exited <-chan struct{}) error {

@@ -65,20 +65,18 @@ func (w *worker) stop() {
 }
 
 func (w *worker) takeTurn() (turn, error) {
-	var t turn
-	err := w.ask("turn", &t)
+	return w.takeTurnUnder("")
+}
+
+// takeTurnUnder has the worker turn on one of the INSIDERS in worker.py.
+func (w *worker) takeTurnUnder(insider string) (t turn, err error) {
+	err = w.ask("turn "+insider, &t)
 	return t, err
 }
 
-func (w *worker) takeTurnWithHistory() (turn, error) {
-	if err := w.ask("history on", &struct{}{}); err != nil {
-		return turn{}, err
-	}
-	t, err := w.takeTurn()
-	if err != nil {
-		return turn{}, err
-	}
-	return t, w.ask("history off", &struct{}{})
+func (w *worker) takeStep() (t turn, err error) {
+	err = w.ask("step", &t)
+	return t, err
 }
 
 func (w *worker) ask(command string, reply any) error {

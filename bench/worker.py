@@ -3,10 +3,17 @@
 It answers each command on stdin with one line of JSON on stdout.
 """
 
+import contextlib
+import ctypes
 import json
+import os
 import platform
+import statistics
 import sys
+import tempfile
 import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
 import torch
@@ -67,17 +74,17 @@ class Tensors:
 class Llama:
     """Takes steps of a short generation, forward, backward and AdamW."""
 
-    description = "4 layers, hidden size 256"
     batches = 3
     units = 1
 
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         from transformers import LlamaConfig, LlamaForCausalLM
 
+        self.description = f"4 layers, hidden size {width}"
         config = LlamaConfig(
             vocab_size=1000,
-            hidden_size=256,
-            intermediate_size=512,
+            hidden_size=width,
+            intermediate_size=2 * width,
             num_hidden_layers=4,
             num_attention_heads=4,
             pad_token_id=0,
@@ -95,40 +102,122 @@ class Llama:
         self.optimizer.zero_grad()
 
 
-def take_turn(workload: Workload) -> dict[str, float]:
-    workload()  # a tracer's first sight of a stack is not its steady cost
+class SystemCalls:
+    description = "getppid in a loop"
+    batches = 50
+    units = 5000
+    min_bytes = 0
+
+    def __call__(self) -> None:
+        for _ in range(self.units):
+            os.getppid()
+
+
+class Threads:
+    """Allocates with the GIL released, so that threads really do so at once."""
+
+    batches = 60
+    units = 500
+    min_bytes = units * 4
+
+    def __init__(self, count: int) -> None:
+        self.description = f"made in C++, by {count} of two threads at once"
+        self.count = count
+        self.pool = ThreadPoolExecutor(count)
+        self.pieces = [torch.ones(1)] * self.units
+
+    def __call__(self) -> None:
+        torch._foreach_neg(self.pieces)
+
+
+def time_batches(workload: Workload, batches: int) -> list[int]:
     times = []
-    for _ in range(workload.batches):
+    for _ in range(batches):
         # This clock counts the probes' time in the kernel, but not other processes'.
         start = time.thread_time_ns()
         workload()
         times.append(time.thread_time_ns() - start)
-    return {
+    return times
+
+
+def take_turn(workload: Workload) -> dict[str, float]:
+    workload()  # a tracer's first sight of a stack is not its steady cost
+    if isinstance(workload, Threads):
+        runs = [workload.pool.submit(time_batches, workload, workload.batches) for _ in range(workload.count)]
+        # The fastest batch would be one in which the other thread did not run.
+        nanoseconds = statistics.median(t for run in runs for t in run.result())
+    else:
         # A busy neighbour on the core only ever adds time.
-        "nanoseconds": min(times) / workload.units,
+        nanoseconds = min(time_batches(workload, workload.batches))
+    return {
+        "nanoseconds": nanoseconds / workload.units,
         "bytes": (1 + workload.batches) * workload.min_bytes,
     }
+
+
+@contextlib.contextmanager
+def history(*, everything: bool) -> Iterator[None]:
+    torch.cuda.memory._record_memory_history(stacks="all" if everything else "python", max_entries=100_000)
+    yield
+    torch.cuda.memory._record_memory_history(enabled=None)
+
+
+@contextlib.contextmanager
+def memray(*, native: bool) -> Iterator[None]:
+    from memray import Tracker
+
+    with tempfile.TemporaryDirectory() as folder, Tracker(f"{folder}/trace", native_traces=native):
+        yield
+
+
+@contextlib.contextmanager
+def heaptrack() -> Iterator[None]:
+    """Does what heaptrack --pid has gdb do."""
+    library = ctypes.CDLL(os.environ["HEAPTRACK_INJECT"])
+    with tempfile.TemporaryDirectory() as folder:
+        library.heaptrack_inject(f"{folder}/trace".encode())
+        yield
+        library.heaptrack_stop()
+        if os.path.getsize(f"{folder}/trace") < 1 << 16:
+            sys.exit("heaptrack has recorded next to nothing")
+
+
+# The tracers that work from inside the process.
+INSIDERS: dict[str, Callable[[], contextlib.AbstractContextManager[None]]] = {
+    "": contextlib.nullcontext,
+    "history-python": lambda: history(everything=False),
+    "history-default": lambda: history(everything=True),
+    "memray-python": lambda: memray(native=False),
+    "memray-native": lambda: memray(native=True),
+    "heaptrack": heaptrack,
+}
+
+WORKLOADS: dict[str, Callable[[], Workload]] = {
+    "cuda": lambda: Tensors("cuda"),
+    "cpu": lambda: Tensors("cpu"),
+    "llama": lambda: Llama(256),
+    "wide": lambda: Llama(1024),
+    "thread": lambda: Threads(1),
+    "threads": lambda: Threads(2),
+    "syscall": SystemCalls,
+}
 
 
 def main() -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    workload: Workload = Llama() if sys.argv[1] == "llama" else Tensors(sys.argv[1])
+    workload = WORKLOADS[sys.argv[1]]()
     take_turn(workload)
     versions = f"torch {torch.__version__}, Python {platform.python_version()}"
     print(json.dumps({"description": f"{workload.description}; {versions}"}), flush=True)
 
     for line in sys.stdin:
-        reply = {}
-        match line.strip():
-            case "turn":
+        command, _, insider = line.strip().partition(" ")
+        if command == "step":
+            reply = {"nanoseconds": float(time_batches(workload, 1)[0])}
+        else:
+            with INSIDERS[insider]():
                 reply = take_turn(workload)
-            case "history on":
-                torch.cuda.memory._record_memory_history(stacks="python", max_entries=100_000)
-            case "history off":
-                torch.cuda.memory._record_memory_history(enabled=None)
-            case unknown:
-                sys.exit(f"unknown command {unknown!r}")
         print(json.dumps(reply), flush=True)
 
 

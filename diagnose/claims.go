@@ -37,15 +37,15 @@ func (c *claim) by(step int) int64 {
 	return bytes
 }
 
-// A counter has the levels that take in a pool, at the ends of watched steps. A GPU's is
-// its tensors, and exact. The host's is all anonymous memory.
+// A counter has the levels that take in a pool, at the ends of steps. A GPU's is its
+// tensors, which is exact but known only in watched steps. The host's is all anonymous memory.
 type counter struct {
 	levels []point
 	// noise is the least change that means anything.
 	noise int64
 }
 
-func counterOf(t *phase.Timeline, pool record.Pool, watched stretches) (c counter) {
+func counterOf(t *phase.Timeline, pool record.Pool, watched stretches, last int) (c counter) {
 	var ends []phase.Milestone
 	if t.Watch.FirstGap > 1 {
 		ends = append(ends, t.Milestone(t.Watch.FirstGap-1))
@@ -53,7 +53,11 @@ func counterOf(t *phase.Timeline, pool record.Pool, watched stretches) (c counte
 	for _, s := range watched {
 		ends = append(ends, s.Ends...)
 	}
-	for _, m := range ends {
+	if !onDevice(pool) {
+		ends = append(ends, slices.DeleteFunc(t.Milestones(), func(m phase.Milestone) bool { return m.Step > last })...)
+		slices.SortFunc(ends, func(a, b phase.Milestone) int { return a.Step - b.Step })
+	}
+	for _, m := range slices.Compact(ends) {
 		if c.levels = append(c.levels, point{m.Step, m.Tensors}); !onDevice(pool) {
 			c.levels[len(c.levels)-1].bytes, c.noise = m.Resident, minHeapGrowth
 		}

@@ -90,14 +90,14 @@ func (p *Process) leaksInStretches(sites []*site, early []Finding, steps int) (f
 		claims[i].mayReplace = dying > 0 && claims[i].Period == 0 && !claims[i].Swells
 	}
 
-	confirmed, open := counterOf(p.Timeline, pool, watched).settle(claims)
+	confirmed, open := counterOf(p.Timeline, pool, watched, last).settle(claims)
 	for _, c := range open {
 		if !c.proven || c.mayReplace {
 			continue
 		}
 		// The first tooth of a saw must not be held against a job for ever.
 		const patience = 3
-		if len(watched) >= patience && last > (1+patience)*p.Timeline.Watch.FirstGap {
+		if watched.count(last) >= 2*minRises && last > (1+patience)*p.Timeline.Watch.FirstGap {
 			c.Severity, c.Confidence = Note, Low
 			c.Evidence += "; it is too slow for the counters to show whether a gap has undone it"
 		}

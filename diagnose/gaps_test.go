@@ -104,7 +104,7 @@ func problems(r *diagnose.Report) (found []string) {
 }
 
 func TestGapsRaiseNoAlarm(t *testing.T) {
-	for seed := range uint64(60) {
+	for seed := range histories / 25 {
 		random := rand.New(rand.NewPCG(seed, 8))
 		steps := 2000 + random.IntN(500)
 		r := throughGaps(t, steps, windows(random), healthyHabits(random)...)
@@ -118,7 +118,7 @@ func TestGapsRaiseNoAlarm(t *testing.T) {
 }
 
 func TestLeaksShowThroughGaps(t *testing.T) {
-	for seed := range uint64(60) {
+	for seed := range histories / 25 {
 		random := rand.New(rand.NewPCG(seed, 9))
 		const steps = 2400
 		onset, size := int(seed%2)*(100+random.IntN(900)), (4+random.Int64N(28))*mib/4+mib/8

@@ -52,6 +52,9 @@ func (p *Process) gapRemarks() (notes, doubts []string) {
 	if p.CoverageOf(record.CPUTensor) == record.Windows {
 		notes = append(notes, "a CPU tensor whose birth was not seen, or that lived into a pause, counts as heap")
 	}
+	if p.CoverageOf(record.CUDATensor) == record.Windows {
+		notes = append(notes, "in a pause cuda-tensor stays as it was last seen, so only its sum with cuda-cache is right")
+	}
 	return notes, []string{fmt.Sprintf("to keep to --max-overhead, tensors were watched in full in only %d of %s; "+
 		"a slow or rare leak of them takes longer to show", t.Count-t.Watch.GapSteps, english.Plural(t.Count, unitOf(t), ""))}
 }

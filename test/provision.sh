@@ -17,8 +17,9 @@
 #   prometheus             Debian's, for conda-forge's has no promtool
 #   linux-6.1, linux-6.12  Debian's kernels, for test/vm
 #   tools                  clang and the linters
+#   bench, linux-headers   torch-cpu with memray, and what bcc compiles against
 #
-# The default is all but tools. The cache is $MEMPHASE_CACHE, or else memphase
+# The default is all but the last three. The cache is $MEMPHASE_CACHE, or else memphase
 # in $XDG_CACHE_HOME or ~/.cache. Packages come from conda-forge if micromamba,
 # mamba or conda is on PATH, and otherwise from pip.
 set -euo pipefail
@@ -180,6 +181,20 @@ unpack_kernel() {
 	in_package "$(newest_kernel "$2")" install_match 'boot/vmlinuz-*' "$1/vmlinuz"
 }
 
+newest_headers() {
+	newest_package '^linux-headers-6\.1\.[0-9].*-cloud-amd64$'
+}
+
+# unpack_headers FOLDER: bcc wants one tree, where Debian has two.
+unpack_headers() {
+	local own
+	own=$(newest_headers)
+	mkdir -p "$1"
+	for package in "${own%-cloud-amd64}-common" "$own"; do
+		in_package "$package" cp -r "usr/src/$package/"{arch,include} "$1"
+	done
+}
+
 # unpack_mimalloc FOLDER
 unpack_mimalloc() {
 	in_package "$(newest_mimalloc)" install_match 'usr/lib/*/libmimalloc.so.[0-9]' "$1/lib/libmimalloc.so"
@@ -199,6 +214,7 @@ provision_with_conda() {
 	torch-cpu) ensure "$1" "$1" conda_env python=3.12 'pytorch=2.13.0=cpu*' numpy transformers ;;
 	torch-cuda) ensure "$1" "$1" conda_env python=3.13 'pytorch=2.10.0=cuda129*' numpy ;;
 	frameworks) ensure "$1" "$1" conda_env python=3.12 'pytorch=2.13.0=cpu*' numpy transformers=5.17 accelerate=1.13 lightning=2.6 ;;
+	bench) ensure "$1" "$1" conda_env python=3.12 'pytorch=2.13.0=cpu*' numpy transformers memray ;;
 	# Ray's build and PyTorch 2.13's need different versions of Abseil.
 	ray) ensure "$1" "$1" conda_env python=3.13 'pytorch=2.10.0=cpu*' numpy ray-core=2.54 ;;
 	cuda-headers) ensure "$1" "$1" conda_env --no-deps cuda-{cudart,crt}-dev_linux-64=12.9 ;;
@@ -218,6 +234,7 @@ provision_with_pip() {
 	torch-cpu) ensure "$1" "$1" pip_env python3.12 torch==2.13.0 numpy transformers ;;
 	torch-cuda) ensure "$1" "$1" pip_env python3.13 torch==2.10.0 numpy ;;
 	frameworks) ensure "$1" "$1" pip_env python3.12 torch==2.13.0 numpy 'transformers==5.17.*' 'accelerate==1.13.*' 'lightning==2.6.*' ;;
+	bench) ensure "$1" "$1" pip_env python3.12 torch==2.13.0 numpy transformers memray ;;
 	ray) ensure "$1" "$1" pip_env python3.13 torch==2.10.0 numpy 'ray==2.54.*' ;;
 	cuda-headers) ensure "$1" "$1" pip_cuda_headers nvidia-cuda-{runtime,nvcc}-cu12=='12.9.*' ;;
 	nvidia-libraries) ensure "$1" "$1" pip_cuda_runtime nvidia-cuda-runtime-cu12=='12.9.*' ;;
@@ -232,7 +249,7 @@ provision_with_pip() {
 
 provision() {
 	case $1 in
-	python31[014] | python314t | torch-cpu | torch-cuda | frameworks | ray | cuda-headers | nvidia-libraries | allocators | jaeger-ui | tools)
+	python31[014] | python314t | torch-cpu | torch-cuda | frameworks | bench | ray | cuda-headers | nvidia-libraries | allocators | jaeger-ui | tools)
 		if [[ $conda ]]; then
 			provision_with_conda "$1"
 		else
@@ -247,6 +264,13 @@ provision() {
 			ensure "$1" "$1" unpack_mimalloc
 		else
 			note "skipping $1: apt does not offer it here"
+		fi
+		;;
+	linux-headers)
+		if [[ -f $cache/complete/$1 || $(newest_headers) ]]; then
+			ensure "$1" "$1" unpack_headers
+		else
+			note "skipping $1: apt does not offer them here"
 		fi
 		;;
 	prometheus)
