@@ -14,8 +14,9 @@ import (
 )
 
 // Each run attaches to a busy job, and stops soon after the holder that takes longest has been announced.
+// A job leaks all the while, so each gets only a few.
 func TestNoWrongHolderInManyRuns(t *testing.T) {
-	const jobs, runsEach = 10, 10
+	const jobs, runsEach = 20, 5
 	testenv.NeedRoot(t)
 	named := make(map[string]int)
 	for n := range jobs {
@@ -27,8 +28,12 @@ func TestNoWrongHolderInManyRuns(t *testing.T) {
 			for run := range runsEach {
 				recording := filepath.Join(t.TempDir(), "job.db")
 				tracer := attach(t, job, recording)
-				tracer.awaitOutput(" is held by nothing reachable")
-				time.Sleep(time.Duration(run) * 100 * time.Millisecond)
+				// To name none is no wrong answer, and is counted below.
+				start := time.Now()
+				tracer.await("it named the cycle", func() bool {
+					return strings.Contains(tracer.stderr.String(), " is held by nothing reachable") || time.Since(start) > 20*time.Second
+				})
+				time.Sleep(time.Duration(run) * 200 * time.Millisecond)
 				tracer.signal(os.Interrupt)
 				tracer.wantStatus(0)
 				for _, form := range checkHolders(t, j, readReport(t, recording).Findings, strings.ToLower(device)+"-tensor") {

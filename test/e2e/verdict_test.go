@@ -100,7 +100,7 @@ func TestHealthyJobs(t *testing.T) {
 		"stages":        {"load", "score", "save"},
 		"forked":        {"iterate/sample/forward"},
 	} {
-		if leftForLong(shape, "stages", "forked") {
+		if leftForLong(shape, "stages", "forked", "bounded") {
 			continue
 		}
 		t.Run(shape, func(t *testing.T) {
