@@ -31,6 +31,9 @@ func (q *inquiry) findIdleCache() {
 			}
 		case !x.shared && !x.failed():
 			continue
+		// A pause leaves unknown which blocks lie in which segments.
+		case q.Timeline.Watch.FirstGap > 0 && q.Timeline.StepAt(x.Time) >= q.Timeline.Watch.FirstGap && 2*(idle+pinned) < cache:
+			continue
 		case pinned > cache-pinned:
 			f = q.fragmented(&x, pinned)
 		default:

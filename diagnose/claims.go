@@ -37,7 +37,7 @@ func (c *claim) by(step int) int64 {
 	return bytes
 }
 
-// A counter has the levels that take in a pool, at the ends of steps. A GPU's is its
+// A counter has the levels that take in a pool, at the ends of steps. The GPUs' is all their
 // tensors, which is exact but known only in watched steps. The host's is all anonymous memory.
 type counter struct {
 	levels []point
@@ -145,7 +145,7 @@ func (c counter) settle(claims []claim) (confirmed, open []claim) {
 	left := c.fit(c.levels[len(c.levels)/2:])
 	unexplained := left.slope - left.doubt
 	kept := slices.DeleteFunc(slices.Clone(confirmed), func(k claim) bool {
-		doubtful := unexplained > 3*accepted || k.mayReplace && unexplained > accepted/2
+		doubtful := unexplained > 2*accepted || k.mayReplace && unexplained > accepted/2
 		if doubtful {
 			open = append(open, k)
 		}

@@ -53,28 +53,22 @@ func (all stretches) nth(n int) int {
 
 func (all stretches) last() int { return all[len(all)-1].Last() }
 
-// leaksAcrossGaps judges the sites of tensors, for a process that has had gaps.
-func (p *Process) leaksAcrossGaps(sites []*site, steps int) (findings []Finding) {
-	early := p.exactLeaks(sites, min(steps, p.Timeline.Watch.FirstGap-1))
-	byPool := make(map[record.Pool][]*site)
-	for _, s := range sites {
-		byPool[s.Pool] = append(byPool[s.Pool], s)
-	}
-	for _, s := range sites {
-		if pool := byPool[s.Pool]; pool[0] == s {
-			findings = append(findings, p.leaksInStretches(pool, early, steps)...)
+// leaksAcrossGaps judges the sites of a layer of tensors, for a process that has had gaps.
+// others are the leaks of other layers that its counter takes in.
+func (p *Process) leaksAcrossGaps(sites []*site, steps int, others []Finding) []Finding {
+	t, last := p.Timeline, min(steps, p.lastWorkingStep())
+	early := p.exactLeaks(sites, min(steps, t.Watch.FirstGap-1))
+	findings := p.leaksInStretches(sites, early, others, last)
+	// Growth that stops because the GPU is full has not levelled off.
+	if n := len(t.Failures); findings == nil && n > 0 && len(sites) > 0 && onDevice(sites[0].Pool) {
+		if full := t.Failures[n-1] - 1; 0 < full && full < last && 10*t.Milestone(last).Tensors >= 9*t.Milestone(full).Tensors {
+			return p.leaksInStretches(sites, early, others, full)
 		}
 	}
 	return findings
 }
 
-// leaksInStretches judges the sites of one pool.
-func (p *Process) leaksInStretches(sites []*site, early []Finding, steps int) (findings []Finding) {
-	pool, last := sites[0].Pool, min(steps, p.lastWorkingStep())
-	// Growth that stops because the GPU is full has not levelled off.
-	if failures := p.Timeline.Failures; len(failures) > 0 && onDevice(pool) {
-		last = min(last, failures[len(failures)-1]-1)
-	}
+func (p *Process) leaksInStretches(sites []*site, early, others []Finding, last int) (findings []Finding) {
 	watched := stretchesUntil(p.Timeline, last)
 	var claims []claim
 	for _, s := range sites {
@@ -85,12 +79,21 @@ func (p *Process) leaksInStretches(sites []*site, early []Finding, steps int) (f
 	if claims == nil {
 		return nil
 	}
-	dying := watched.unknownDeaths(sites)
+	dying := make(map[record.Pool]bool)
+	for _, s := range sites {
+		dying[s.Pool] = dying[s.Pool] || s.Stack == nil && watched.usualDeaths(s) > 0
+	}
 	for i := range claims {
-		claims[i].mayReplace = dying > 0 && claims[i].Period == 0 && !claims[i].Swells
+		claims[i].mayReplace = dying[claims[i].Pool] && claims[i].Period == 0 && !claims[i].Swells
 	}
 
-	confirmed, open := counterOf(p.Timeline, pool, watched, last).settle(claims)
+	total := counterOf(p.Timeline, sites[0].Pool, watched, last)
+	for _, f := range others {
+		if slices.Contains([]record.Layer{record.Heap, record.Python, record.Mmap}, f.Pool.Layer) {
+			total = total.without(&claim{Finding: f, since: f.FirstStep - 1})
+		}
+	}
+	confirmed, open := total.settle(claims)
 	for _, c := range open {
 		if !c.proven || c.mayReplace {
 			continue
@@ -174,16 +177,15 @@ func (s *site) laterGrowth(from, to int) level {
 	return (&site{changes: s.later}).growth(from, to)
 }
 
-// unknownDeaths returns how many blocks without a stack die in a usual step of the later stretches.
-func (all stretches) unknownDeaths(sites []*site) int64 {
-	i := slices.IndexFunc(sites, func(s *site) bool { return s.Stack == nil })
-	if i < 0 || len(all) == 0 {
+// usualDeaths returns how many blocks a site loses in a usual step of the latest stretches.
+func (all stretches) usualDeaths(s *site) int64 {
+	if len(all) == 0 {
 		return 0
 	}
 	const latest = 64
 	n := all.count(all.last())
 	deaths := make([]int64, min(n, latest))
-	for _, c := range all.closeUp(sites[i].later) {
+	for _, c := range all.closeUp(s.later) {
 		if age := n + 1 - c.Step; age < len(deaths) {
 			deaths[age] = -c.Blocks
 		}

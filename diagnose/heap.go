@@ -32,6 +32,10 @@ func (p *Process) heapRates(first, last int) (inUse, pages float64, censuses int
 	for _, r := range p.heapCensuses().between(t.EndOf(first), t.EndOf(last)) {
 		used = append(used, point{t.StepAt(r.Time), smallBlocks(r)})
 	}
+	// The tensors that a pause leaves unknown join the pages at one go.
+	if gap := t.Watch.FirstGap; first <= gap && gap <= last {
+		first = gap + 1
+	}
 	const most = 256
 	for step := first; step <= last; step += 1 + (last-first)/most {
 		loose = append(loose, point{step, t.Loose(step)})
@@ -97,7 +101,7 @@ func (p *Process) HeapGrowth(since int) int64 {
 }
 
 // heapLeaks judges the sampled sites by the latest window that was long enough.
-func (p *Process) heapLeaks(sites []*site, steps int) (findings []Finding) {
+func (p *Process) heapLeaks(sites []*site, steps int, known []Finding) (findings []Finding) {
 	var w phase.HeapWindow
 	for _, candidate := range p.Timeline.HeapWindows {
 		if candidate.Last = min(candidate.Last, steps); candidate.Last-candidate.First+1 >= minHeapSteps {
@@ -115,6 +119,11 @@ func (p *Process) heapLeaks(sites []*site, steps int) (findings []Finding) {
 	}
 
 	lateRate, lateSteps := p.lateHeapRate(w.First, steps)
+	for _, f := range known {
+		if swellsHeapLine(f) {
+			counted, lateRate = counted-float64(f.BytesPerStep), lateRate-float64(f.BytesPerStep)
+		}
+	}
 	stopped := func(rate float64) bool { return rate*float64(lateSteps) >= minHeapGrowth/2 && lateRate < rate/3 }
 
 	var total int64

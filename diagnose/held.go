@@ -50,7 +50,7 @@ func (q *inquiry) heldIn(s *record.Snapshot) (findings []Finding) {
 	}
 	step := t.StepAt(s.Time)
 	lots := q.lots(s, func(k *record.Stock) bool {
-		if !k.Pool.Layer.IsTensors() || k.Stack == nil {
+		if !k.Pool.Layer.IsTensors() || k.Stack == nil || inPause(s) {
 			return false
 		}
 		born := t.StepAt(k.Latest)
@@ -129,7 +129,10 @@ func (q *inquiry) straysIn(s *record.Snapshot, device int) (Finding, bool) {
 		}
 	}
 	busy := !t.Windows && usageIn(t.Boundary().Usage, pool).Allocated > usageIn(t.Settled().Usage, pool).Allocated
-	lots := q.lots(s, inPool(pool))
+	// Those that have lived into a pause may be long gone.
+	lots := q.lots(s, func(k *record.Stock) bool {
+		return k.Pool == pool && !inPause(s) && (k.Stack != nil || t.Watch.FirstGap == 0)
+	})
 	if homes == nil || slices.Contains(homes, device) || busy || len(lots) == 0 {
 		return Finding{}, false
 	}

@@ -79,14 +79,16 @@ func (p *Process) leaks(all sites) []Finding {
 		return nil
 	}
 	steps := p.judgedSteps()
-	var findings []Finding
 	exact := all.exact()
 	if p.Timeline.Watch.FirstGap > 0 {
-		findings = p.leaksAcrossGaps(slices.Concat(all[record.CUDATensor], all[record.CPUTensor]), steps)
 		exact = slices.DeleteFunc(exact, func(s *site) bool { return s.Pool.Layer.IsTensors() })
 	}
-	findings = append(findings, p.exactLeaks(exact, steps)...)
-	for _, f := range p.heapLeaks(all[record.HeapSample], steps) {
+	findings := p.exactLeaks(exact, steps)
+	if p.Timeline.Watch.FirstGap > 0 {
+		others := slices.Concat(findings, p.heapLeaks(all[record.HeapSample], steps, nil), p.pythonLeaks(all[record.Python], steps, findings))
+		findings = slices.Concat(p.leaksAcrossGaps(all[record.CUDATensor], steps, nil), p.leaksAcrossGaps(all[record.CPUTensor], steps, others), findings)
+	}
+	for _, f := range p.heapLeaks(all[record.HeapSample], steps, findings) {
 		// glibc gives some of a line's blocks mappings of their own, and not others.
 		if i := slices.IndexFunc(findings, func(other Finding) bool { return other.Key() == f.Key() }); i >= 0 {
 			if f.BytesPerStep > findings[i].BytesPerStep {

@@ -19,6 +19,8 @@ type Overhead struct {
 	// Gaps are the latest of GapCount, which took GapSteps in all.
 	Gaps               []Gap
 	GapCount, GapSteps int
+	// FirstGap is the step in which the first began, as the timeline counts, or zero.
+	FirstGap int
 }
 
 // A Gap is a [phase.Gap] with the job's own numbers for its steps.
@@ -30,7 +32,7 @@ type Gap struct {
 
 func (p *Process) overhead() Overhead {
 	t := p.Timeline
-	o := Overhead{GapCount: t.Watch.GapCount, GapSteps: t.Watch.GapSteps}
+	o := Overhead{GapCount: t.Watch.GapCount, GapSteps: t.Watch.GapSteps, FirstGap: t.Watch.FirstGap}
 	for _, u := range t.Layers() {
 		if u.Pool.Layer == record.ProbeTime && p.End.After(p.Start) {
 			o.Time = time.Duration(u.Peak)
@@ -56,7 +58,7 @@ func (p *Process) gapRemarks() (notes, doubts []string) {
 		notes = append(notes, "in a pause cuda-tensor stays as it was last seen, so only its sum with cuda-cache is right")
 	}
 	return notes, []string{fmt.Sprintf("to keep to --max-overhead, tensors were watched in full in only %d of %s; "+
-		"a slow or rare leak of them takes longer to show", t.Count-t.Watch.GapSteps, english.Plural(t.Count, unitOf(t), ""))}
+		"a slow or rare leak of them takes longer to show, and a full buffer seems to retain them", t.Count-t.Watch.GapSteps, english.Plural(t.Count, unitOf(t), ""))}
 }
 
 // watchedSteps returns those of the latest steps that lie in no gap.

@@ -92,7 +92,7 @@ func (q *inquiry) failure(s *record.Snapshot) Finding {
 	case q.Ending == record.Killed:
 		f.Severity, f.Evidence = Problem, fmt.Sprintf("%s; the process was then ended by signal %d", f.Evidence, q.Status)
 	default:
-		if f.Severity, f.Evidence = Problem, f.Evidence+"; it has not been seen to go on"; since < suspense {
+		if f.Severity, f.Evidence = Problem, f.Evidence+"; it has not been seen to go on"; since < suspense || inPause(s) {
 			f.Confidence = Low
 		}
 	}

@@ -50,7 +50,7 @@ func (q *inquiry) spikeIn(s *record.Snapshot, level record.Level) (Finding, bool
 	if t.Windows || pool.Layer.IsView() || pool.Layer == record.Mmap || pool.Layer == record.Python || pool.Layer == record.CUDACache {
 		return Finding{}, false
 	}
-	if pool.Layer.IsTensors() && !t.Remembers(t.StepAt(s.Time)) {
+	if pool.Layer.IsTensors() && (inPause(s) || !t.Remembers(t.StepAt(s.Time))) {
 		return Finding{}, false
 	}
 	// Only what comes and goes within the step is part of it.

@@ -20,9 +20,10 @@ import (
 // of the same name has made.
 type archive struct {
 	console
-	path  string
-	limit int64
-	lock  *os.File
+	path string
+	// limit is on the whole folder, and maxSize, unless it is zero, on each recording.
+	limit, maxSize int64
+	lock           *os.File
 	// dossiers are oldest first.
 	dossiers []*dossier
 	// lastProcess is the highest ID in the recordings that were there at the start.
@@ -42,7 +43,7 @@ func fileWord(name string) string {
 }
 
 func openArchive(m *Monitor, path string, limit int64) (*archive, error) {
-	a := &archive{console: console{m.Log}, path: path, limit: limit, openedAt: time.Now()}
+	a := &archive{console: console{m.Log}, path: path, limit: limit, maxSize: m.MaxSize, openedAt: time.Now()}
 	if info, err := os.Stat(path); err != nil || !info.IsDir() {
 		// The owners of jobs must get to their recordings, whatever the umask.
 		if err := os.Mkdir(path, 0o755); err != nil {

@@ -30,7 +30,7 @@ func (p *process) govern(t *tracer.Tracer) {
 		Time: time.Now(), Detail: w.detail, TensorCost: cost.Tensors, OtherCost: cost.Other,
 		Steps: p.Timeline.Count, NoLoop: p.Timeline.Windows, Watched: p.Timeline.WatchedLately(), Ends: w.newEnds(p.Timeline),
 		// Without the probes on tensors, theirs would pass for the heap's blocks.
-		Wanted: p.heap.waits || p.holders.asked && p.lacksHolder(), Needed: p.heap.open, Passing: p.heap.open,
+		Wanted: p.heap.waits || p.awaitsSearch(), Needed: p.heap.open, Passing: p.heap.open,
 	}
 	for _, f := range p.findings {
 		if f.Grows() {
@@ -67,10 +67,17 @@ func (w *detailWatch) newEnds(t *phase.Timeline) (ends []governor.StepEnd) {
 	return ends
 }
 
-// hasLeakedBlocks reports whether a search could tie the findings that want a holder to blocks.
+// knowsLeakedTensors reports whether a search could tie a leak of tensors to its blocks.
 // After a gap, it takes some steps until there are any.
-func (p *process) hasLeakedBlocks(wanting []diagnose.Finding) bool {
+func (p *process) knowsLeakedTensors() bool {
 	const steps = 3
-	onTensors := slices.ContainsFunc(wanting, func(f diagnose.Finding) bool { return f.Pool.Layer.IsTensors() })
-	return !onTensors || p.tensors.detail == record.Full && (p.Timeline.Watch.FirstGap == 0 || p.Timeline.WatchedLately() >= steps)
+	return p.tensors.detail == record.Full && (p.Timeline.Watch.FirstGap == 0 || p.Timeline.WatchedLately() >= steps)
+}
+
+// awaitsSearch reports whether a finding on tensors needs them watched, for its first search or one under way.
+func (p *process) awaitsSearch() bool {
+	w := &p.holders
+	return !w.off && p.Python != "" && slices.ContainsFunc(p.wantHolders(), func(f diagnose.Finding) bool {
+		return f.Pool.Layer.IsTensors() && f.Grows() && !f.HolderNamed() && (w.asked || !w.findings[f.Subjects()[0]] && len(w.findings) < maxFindings)
+	})
 }

@@ -116,8 +116,10 @@ func (p *process) watchHolders(t *tracer.Tracer) {
 		return
 	}
 	wanting := p.wantHolders()
-	if !p.hasLeakedBlocks(wanting) {
-		return
+	if !p.knowsLeakedTensors() {
+		if wanting = slices.DeleteFunc(wanting, func(f diagnose.Finding) bool { return f.Pool.Layer.IsTensors() && f.Grows() }); len(wanting) == 0 {
+			wanting = nil
+		}
 	}
 	isNew := func(f diagnose.Finding) bool {
 		// The heap's samples last only as long as a window.

@@ -42,7 +42,7 @@ func (a *archive) keepWithinLimit() {
 	each := min(evenShare(growing, a.limit/2), a.limit/4)
 	for _, d := range a.dossiers {
 		if d.job != nil && d.job.store.writer != nil {
-			d.job.store.writer.Limit(min(each, cmp.Or(d.job.MaxSize, each)))
+			d.job.store.writer.Limit(min(each, cmp.Or(a.maxSize, each)))
 		}
 	}
 

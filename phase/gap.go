@@ -40,6 +40,8 @@ type Watch struct {
 	GapCount, GapSteps int
 }
 
+var detailPool = record.Pool{Layer: record.TensorDetail, Device: record.NoDevice}
+
 const keptGaps, keptStretches, keptEnds = 256, 64, 16
 
 // Detail returns the least with which tensors were watched in a span.

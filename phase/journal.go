@@ -20,6 +20,8 @@ type journal struct {
 	pages []*page
 	// partial is set once it has dropped any.
 	partial bool
+	// detail is that after the last interval.
+	detail record.Detail
 }
 
 // A page is intervals as varints, and the tables that they index.
@@ -27,6 +29,8 @@ type page struct {
 	data      []byte
 	intervals int
 	start     time.Time
+	// detail is that before its first interval. It may change once in hours.
+	detail    record.Detail
 	stacks    table[*record.Stack]
 	pools     table[record.Pool]
 	functions table[string]
@@ -59,9 +63,14 @@ func (j *journal) add(interval *record.Interval) {
 		if n > keptIntervals/pageIntervals {
 			j.pages, j.partial = slices.Delete(j.pages, 0, 1), true
 		}
-		j.pages = append(j.pages, &page{start: interval.Start})
+		j.pages = append(j.pages, &page{start: interval.Start, detail: j.detail})
 	}
 	j.pages[len(j.pages)-1].add(interval)
+	for _, u := range interval.Usage {
+		if u.Pool == detailPool {
+			j.detail = record.Detail(u.Live)
+		}
+	}
 }
 
 // all yields the intervals, each of which is only valid until the next.

@@ -43,6 +43,10 @@ func (t *Timeline) addMilestone() {
 			m.loose -= u.Live
 		}
 	}
+	// A pause freezes their level at any point of a step.
+	if n := len(t.milestones); n > 0 && t.step.Level(record.TensorDetail, record.NoDevice) == int64(record.Paused) {
+		m.Tensors = t.milestones[n-1].Tensors
+	}
 	t.milestones = append(t.milestones, m)
 }
 

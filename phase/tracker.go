@@ -142,6 +142,10 @@ func (t *Tracker) replan(p plan, latest []record.Interval) {
 		return
 	}
 	t.timeline = newTimeline(p, &t.process)
+	if t.recent.partial && t.recent.pages[0].detail != record.Full {
+		level := int64(t.recent.pages[0].detail)
+		t.timeline.whole.add(Usage{Usage: record.Usage{Pool: detailPool, Peak: level, Live: level}})
+	}
 	for interval := range t.recent.all() {
 		t.timeline.add(interval)
 	}

@@ -50,6 +50,9 @@ func (t *Tracer) SetDetail(id record.ProcessID, detail record.Detail) error {
 			err = t.link(p, lib, true)
 		}
 	}
+	if err != nil && !gone(err) {
+		p.note("the probes on tensors could not be put back after a pause: %v", err)
+	}
 	if err == nil {
 		err = p.run(t.kernel.SetDetail, uint64(detail))
 	}

@@ -42,7 +42,7 @@ func (f *tracingFlags) register(flags *pflag.FlagSet, outputUsage, maxOverhead s
 	flags.StringVar(&f.Host, "node-name", "", "the `name` of this machine in recordings, spans and metrics (default: its host name)")
 	flags.StringVar(&f.ReadyFile, "ready-file", "", "create this `file` once the probes are on")
 	flags.StringVar(&f.maxOverhead, "max-overhead", maxOverhead, "the `percentage` of a process's time that probes may take; 100% is always full detail")
-	flags.DurationVar(&f.Credit, "credit", 30*time.Second, "trace each process in full detail for this `time`, whatever it costs")
+	flags.DurationVar(&f.Credit, "credit", 30*time.Second, "trace each process in full detail for this `time` and its first five steps, whatever it costs")
 	flags.StringVar(&f.maxSize, "max-size", "256MB", "the most `size` of a recording; its oldest steps are summed up to make room")
 }
 

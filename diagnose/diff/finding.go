@@ -122,6 +122,8 @@ func (f *Finding) doubt(p Pair[diagnose.Process]) string {
 	switch {
 	case p.B.CoverageOf(layer) == record.Off && p.A.CoverageOf(layer) != record.Off:
 		return fmt.Sprintf("B has not watched %s", layer)
+	case layer.IsTensors() && p.B.Overhead.GapCount > 0 && f.FirstStep+10 > p.B.Overhead.FirstGap:
+		return "B has gaps in its tensors; trace it with --max-overhead 100%"
 	case !p.B.Judged && (f.BytesPerStep > 0 || steps < p.A.Timeline.Count):
 		return fmt.Sprintf("B has only %s; trace for longer", english.Plural(steps, "step", ""))
 	case f.FirstStep > steps && steps < p.A.Timeline.Count:

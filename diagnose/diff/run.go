@@ -77,7 +77,7 @@ func linesOf(t *phase.Timeline) []*Line {
 		}
 		var sum int64
 		for _, c := range changes {
-			if c.Step > 1 {
+			if 1 < c.Step && c.Step <= exactUntil(origin.Pool, t) {
 				sum += c.Bytes
 			}
 		}
@@ -86,7 +86,7 @@ func linesOf(t *phase.Timeline) []*Line {
 
 	var lines []*Line
 	for _, l := range slices.SortedFunc(maps.Keys(sums), compareLines) {
-		l.Retained = retainedPerStep(sums[l], t)
+		l.Retained = sums[l] / int64(max(exactUntil(l.Pool, t)-1, 1))
 		lines = append(lines, &l)
 	}
 	return lines
@@ -96,6 +96,14 @@ func compareLines(a, b Line) int {
 	x, y := spotOf(a.Site), spotOf(b.Site)
 	return cmp.Or(a.Pool.Compare(b.Pool), cmp.Compare(a.Phase, b.Phase), cmp.Compare(x.file, y.file),
 		cmp.Compare(x.function, y.function), cmp.Compare(a.Site.Line, b.Site.Line), cmp.Compare(a.Site.Position, b.Site.Position))
+}
+
+// exactUntil leaves out what follows a gap, where a full buffer seems to grow.
+func exactUntil(pool record.Pool, t *phase.Timeline) int {
+	if pool.Layer.IsTensors() && t.Watch.FirstGap > 0 {
+		return t.Watch.FirstGap - 1
+	}
+	return t.Count
 }
 
 func retainedPerStep(bytes int64, t *phase.Timeline) int64 {

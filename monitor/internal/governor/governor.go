@@ -14,6 +14,8 @@ import (
 const (
 	// FirstSteps of a loop are watched in full, whatever they cost.
 	FirstSteps = 5
+	// maxFirstSteps ends that for a loop that never gets so far.
+	maxFirstSteps = time.Hour
 	// A window lasts for windowSteps that can be judged, or inquirySteps if memory has grown.
 	windowSteps, inquirySteps = 3, 12
 	maxWindow                 = 10 * time.Minute
@@ -67,15 +69,15 @@ type Governor struct {
 	period   time.Duration
 	// windowCost and windowRate are those of the last window, and thinFailedAt is the rate at which thinning was not enough.
 	windowCost, windowRate, thinFailedAt float64
-	// inquiring is set from an alarm until a window has looked into it.
-	inquiring bool
-	signals   signals
+	// inquiring is set from an alarm until a window has looked into it, and due until one has opened.
+	inquiring, due bool
+	signals        signals
 }
 
 // New returns a governor that keeps to a budget, which is a fraction, once some credit has run out.
 func New(budget float64, start time.Time, credit time.Duration) *Governor {
 	first := Sight{Time: start}
-	return &Governor{budget: budget, start: start, creditEnds: start.Add(credit), last: first, turn: first}
+	return &Governor{budget: budget, start: start, creditEnds: start.Add(credit), period: minPeriod, last: first, turn: first}
 }
 
 // Decide returns the detail that there should be from now on.
@@ -105,11 +107,9 @@ func (g *Governor) Decide(s Sight) record.Detail {
 }
 
 func (g *Governor) onCredit(s *Sight) bool {
-	if s.NoLoop {
-		// The first steps may be yet to come, or long.
-		return s.Time.Before(g.creditEnds) || s.Time.Sub(g.start) < maxWindow
-	}
-	return s.Time.Before(g.creditEnds) || s.Steps < FirstSteps
+	// With no loop in sight, the first steps may be yet to come, or long.
+	early := s.NoLoop && s.Time.Sub(g.start) < maxWindow || !s.NoLoop && s.Steps < FirstSteps && s.Time.Sub(g.start) < maxFirstSteps
+	return early || s.Time.Before(g.creditEnds)
 }
 
 // allowance is the share of the time that tensors may take.
@@ -137,10 +137,9 @@ func (g *Governor) settle(s *Sight) {
 	g.balance = min(g.balance+g.earnings(elapsed)-(s.TensorCost-g.last.TensorCost).Seconds(), g.earnings(maxSavings))
 }
 
-// sinceTurn returns what tensors have cost since the detail changed, and as a share of that time.
-func (g *Governor) sinceTurn(s *Sight) (seconds, rate float64) {
-	seconds = (s.TensorCost - g.turn.TensorCost).Seconds()
-	return seconds, seconds / max(s.Time.Sub(g.turn.Time), time.Millisecond).Seconds()
+// rateSinceTurn returns the share of the time that tensors have cost since the detail changed.
+func (g *Governor) rateSinceTurn(s *Sight) float64 {
+	return (s.TensorCost - g.turn.TensorCost).Seconds() / max(s.Time.Sub(g.turn.Time), time.Millisecond).Seconds()
 }
 
 func (g *Governor) canBorrow() bool {
@@ -148,9 +147,11 @@ func (g *Governor) canBorrow() bool {
 }
 
 func (g *Governor) inWindow(s *Sight) record.Detail {
-	tooLong := s.Time.Sub(g.turn.Time) > maxWindow
+	g.due = false
+	// A phase without steps, such as a long evaluation, is not waited out.
+	tooLong := s.Time.Sub(g.turn.Time) > maxWindow || !g.canBorrow() && s.Time.Sub(g.turn.Time) > 2*(windowSteps+2)*g.signals.stepTime+slack
 	g.inquiring = g.inquiring && s.Watched < inquirySteps && !tooLong
-	cost, rate := g.sinceTurn(s)
+	rate := g.rateSinceTurn(s)
 	switch {
 	case s.Needed, s.Watched < windowSteps && !tooLong:
 		return record.Full
@@ -166,10 +167,9 @@ func (g *Governor) inWindow(s *Sight) record.Detail {
 	if !g.governed {
 		// This was no window, and may have been cheap for long.
 		rate = max(rate, g.tensorRate)
-		cost = rate * (s.Time.Sub(g.turn.Time)).Seconds()
 	}
-	// A routine window has a step that it enters midway, and one that only settles.
-	g.windowCost = min(cost, max(cost*(windowSteps+2)/float64(s.Watched+2), rate))
+	// A routine window has a step that it enters midway, and one that only settles. It ends at a drain.
+	g.windowCost = rate * min((windowSteps+2)*g.signals.stepTime+time.Second/2, maxWindow).Seconds()
 	g.governed, g.inquiring, g.windowRate = true, false, rate
 	if thinnedShare*rate <= restShare*g.allowance() && (g.thinFailedAt == 0 || rate < 0.8*g.thinFailedAt) {
 		g.period = g.periodFor(g.windowCost*(1-thinnedShare), 1-restShare)
@@ -191,12 +191,12 @@ func (g *Governor) periodFor(cost, share float64) time.Duration {
 
 func (g *Governor) atRest(s *Sight, before time.Time) record.Detail {
 	// One slow rank slows all, so all should be slow together.
-	due := s.Time.UnixNano()/int64(g.period) > before.UnixNano()/int64(g.period)
-	if due && g.balance >= 0 || g.canBorrow() && (g.inquiring || s.Wanted || g.signals.expectsJump(s)) {
+	g.due = g.due || g.balance >= 0 && s.Time.UnixNano()/int64(g.period) > before.UnixNano()/int64(g.period)
+	if g.due || s.Needed || g.canBorrow() && (g.inquiring || s.Wanted || g.signals.expectsJump(s)) {
 		return record.Full
 	}
 	tried := s.Time.Sub(g.turn.Time) >= slack && s.Steps >= g.turn.Steps+2
-	if _, rate := g.sinceTurn(s); s.Detail == record.Thinned && tried && rate > restShare*g.allowance() {
+	if s.Detail == record.Thinned && tried && g.rateSinceTurn(s) > restShare*g.allowance() {
 		g.thinFailedAt, g.period = g.windowRate, g.periodFor(g.windowCost, 1)
 		return record.Paused
 	}

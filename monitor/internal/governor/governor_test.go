@@ -26,6 +26,8 @@ type job struct {
 	// thinned is the part of the cost that thinning leaves.
 	thinned float64
 	level   func(step int) int64
+	// busy is how long the job has spent in its loop at some age, if not all of it.
+	busy func(age time.Duration) time.Duration
 }
 
 type outcome struct {
@@ -51,7 +53,11 @@ func (j job) run(length time.Duration) (o outcome) {
 		if age <= credit {
 			onCredit = s.TensorCost
 		}
-		for least = max(least, s.Detail); s.Steps < int(age/j.step); least = s.Detail {
+		busy := age
+		if j.busy != nil {
+			busy = j.busy(age)
+		}
+		for least = max(least, s.Detail); s.Steps < int(busy/j.step); least = s.Detail {
 			s.Steps, o.details = s.Steps+1, append(o.details, least)
 			end := governor.StepEnd{Step: s.Steps, Levels: [governor.Memories]int64{governor.Host: 500 * mib}}
 			if j.level != nil {
@@ -178,5 +184,14 @@ func TestWindowsMeetPeriodicJumps(t *testing.T) {
 	}
 	if o.share > 0.01 {
 		t.Errorf("the probes took %.2f%%", 100*o.share)
+	}
+}
+
+func TestLongEvaluationCostsNoLongBlindness(t *testing.T) {
+	const from, length = 10 * time.Minute, 20 * time.Minute
+	evaluates := func(age time.Duration) time.Duration { return min(age, max(from, age-length)) }
+	o := job{budget: 0.01, step: time.Second, rate: steady(0.3), busy: evaluates}.run(2 * time.Hour)
+	if after := int(from / time.Second); o.share > 0.01 || o.longestRun(after+2, after+900) < 3 {
+		t.Errorf("the probes took %.2f%%, and windows opened at %v", 100*o.share, o.opened)
 	}
 }

@@ -1,6 +1,7 @@
 package governor
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -34,9 +35,9 @@ const (
 type signals struct {
 	recent []StepEnd
 	gauges [Memories]gauge
-	// stepsASecond is the pace of late, and seenAt when the last step ended, roughly.
-	stepsASecond float64
-	seenAt       time.Time
+	// stepTime is the usual length of a step, and seenAt when the last one ended, roughly.
+	stepTime time.Duration
+	seenAt   time.Time
 }
 
 // A gauge follows the floor of one memory.
@@ -73,7 +74,9 @@ func (all *signals) add(s *Sight) (alarm bool) {
 	}
 	if len(s.Ends) > 0 {
 		if elapsed := s.Time.Sub(all.seenAt); !all.seenAt.IsZero() && elapsed > 0 {
-			all.stepsASecond = float64(len(s.Ends)) / elapsed.Seconds()
+			// One long step, with an evaluation in it, must not count for much.
+			latest := elapsed / time.Duration(len(s.Ends))
+			all.stepTime = (3*cmp.Or(all.stepTime, latest) + min(latest, 4*cmp.Or(all.stepTime, latest))) / 4
 		}
 		all.seenAt = s.Time
 	}
@@ -119,7 +122,7 @@ func (g *gauge) period() (last, period int) {
 // expectsJump reports whether one is so near that a window should be open.
 func (all *signals) expectsJump(s *Sight) bool {
 	// A window takes up to a second to open, and then two steps to be of use.
-	lead := 3 + int(all.stepsASecond)
+	lead := 3 + int(time.Second/max(all.stepTime, time.Millisecond))
 	for m := range all.gauges {
 		last, period := all.gauges[m].period()
 		if period < minJumpPeriod {
