@@ -5,7 +5,7 @@
 // can differ by more than the effect, and in each round takes one turn under
 // every arm, in random order.
 //
-// It exits with 1 if the added cost per tensor is far above its target.
+// It exits with 1 if the added cost per CUDA tensor is far above its target.
 package main
 
 import (
@@ -23,7 +23,7 @@ import (
 	"time"
 )
 
-// target bounds memphase's added cost per tensor, as a multiple of empty probes'. It leaves room for a busy host.
+// target bounds memphase's added cost per CUDA tensor, as a multiple of empty probes'. It leaves room for a busy host.
 const target = 2.5
 
 type options struct {

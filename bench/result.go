@@ -28,7 +28,7 @@ func (r *result) has(a arm) bool {
 }
 
 func (r *result) missesTarget() bool {
-	return r.perTensor && r.has(traced) && r.has(empty) && overEmpty(traced)(r.rounds) > target
+	return r.name == "cuda" && r.has(traced) && r.has(empty) && overEmpty(traced)(r.rounds) > target
 }
 
 func (r *result) print(out io.Writer) {

@@ -34,7 +34,7 @@ func TestMissesTarget(t *testing.T) {
 		{round{untraced: 10, empty: 9, traced: 15}, true},
 		{round{untraced: 10, empty: 12}, false},
 	} {
-		r := result{workload: workload{perTensor: true}, rounds: []round{tt.round}}
+		r := result{workload: workload{name: "cuda"}, rounds: []round{tt.round}}
 		if got := r.missesTarget(); got != tt.want {
 			t.Errorf("%v: got %t, want %t", tt.round, got, tt.want)
 		}

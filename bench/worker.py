@@ -74,12 +74,12 @@ class Tensors:
 class Llama:
     """Takes steps of a short generation, forward, backward and AdamW."""
 
-    batches = 3
     units = 1
 
     def __init__(self, width: int) -> None:
         from transformers import LlamaConfig, LlamaForCausalLM
 
+        self.batches = 6 if width < 1024 else 2
         self.description = f"4 layers, hidden size {width}"
         config = LlamaConfig(
             vocab_size=1000,
