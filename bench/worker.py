@@ -143,7 +143,10 @@ def time_batches(workload: Workload, batches: int) -> list[int]:
 def take_turn(workload: Workload) -> dict[str, float]:
     workload()  # a tracer's first sight of a stack is not its steady cost
     if isinstance(workload, Threads):
-        runs = [workload.pool.submit(time_batches, workload, workload.batches) for _ in range(workload.count)]
+        runs = [
+            workload.pool.submit(time_batches, workload, workload.batches)
+            for _ in range(workload.count)
+        ]
         # The fastest batch would be one in which the other thread did not run.
         nanoseconds = statistics.median(t for run in runs for t in run.result())
     else:
@@ -157,7 +160,9 @@ def take_turn(workload: Workload) -> dict[str, float]:
 
 @contextlib.contextmanager
 def history(*, everything: bool) -> Iterator[None]:
-    torch.cuda.memory._record_memory_history(stacks="all" if everything else "python", max_entries=100_000)
+    torch.cuda.memory._record_memory_history(
+        stacks="all" if everything else "python", max_entries=100_000
+    )
     yield
     torch.cuda.memory._record_memory_history(enabled=None)
 
