@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/memphase/memphase/diagnose"
@@ -148,6 +149,18 @@ func TestJumpsThatWindowsMeet(t *testing.T) {
 		return size, never
 	})
 	if len(r.Findings) != 1 || r.Findings[0].Period != period || r.Findings[0].Phase != "habit0" {
+		t.Errorf("findings are %+v", r.Findings)
+	}
+}
+
+func TestFailureInAPauseBlamesNothing(t *testing.T) {
+	g := newSharedGPU(2)
+	paused := record.Level{Pool: record.Pool{Layer: record.TensorDetail, Device: record.NoDevice}, Bytes: int64(record.Paused)}
+	for _, job := range []*jobtest.Job{g.trainer, g.engine} {
+		job.Snapshots[0].Levels = append(job.Snapshots[0].Levels, paused)
+	}
+	r := g.report(t)
+	if len(r.Findings) != 1 || r.Findings[0].Kind != diagnose.OutOfMemory || !strings.Contains(r.Findings[0].Advice, "--max-overhead 100%") {
 		t.Errorf("findings are %+v", r.Findings)
 	}
 }

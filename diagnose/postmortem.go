@@ -23,6 +23,8 @@ type Postmortem struct {
 	Recovered bool
 	// Innocent is set if only other processes' findings explain the failure.
 	Innocent bool
+	// InPause is set if the process's tensors were not being watched.
+	InPause bool
 	// Stakes have the largest first.
 	Stakes []Stake
 }
@@ -67,7 +69,7 @@ func (q *inquiry) failure(s *record.Snapshot) Finding {
 		f.Pool.Layer = largestOnHost(s)
 	}
 	f.Bytes, f.FirstStep, f.Failure, f.Confidence = short.Wanted, t.StepAt(s.Time), s.Time, High
-	m := &Postmortem{Shortage: *short, Missing: missing(short)}
+	m := &Postmortem{Shortage: *short, Missing: missing(short), InPause: inPause(s)}
 	since := q.End.Sub(s.Time)
 	// An error that ends the job also ends its step, by leaving the loop.
 	goesOn := q.running() && (!t.Windows && t.Count == f.FirstStep && since >= suspense || q.workedSince(s.Time.Add(suspense)))
@@ -174,6 +176,8 @@ func failureAdvice(f *Finding) string {
 		return "this one request is larger than all there is: check the shapes on this line, or do its work in chunks"
 	case m.Scope == record.DeviceScope && m.Limit-m.Used > m.Wanted+noteworthy:
 		return "the GPU had room, so look for a cap such as set_per_process_memory_fraction, or a process that memphase does not trace"
+	case m.Scope == record.DeviceScope && m.InPause:
+		return "trace the job again with --max-overhead 100%, to see which lines held the GPU, and how much was only cache"
 	case m.Scope == record.DeviceScope:
 		return tooLargeAdvice(m.Stakes)
 	case m.Scope == record.HostScope:
