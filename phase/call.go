@@ -18,16 +18,50 @@ type callWatch struct {
 	thread          int
 	// away is set once the thread has been seen outside the function.
 	away bool
+	// overlapped is the call of another thread that had not been seen to end when this one was seen, or nil.
+	overlapped *callWatch
 }
 
 // leave notes that a thread is not in the function.
 func (w *callWatch) leave(thread int) {
 	w.away = w.away || thread == w.thread
+	if w.overlapped != nil && w.overlapped.thread == thread {
+		w.overlapped = nil
+	}
 }
 
 // see notes that a thread is in the function, whose frame has an index, and
 // reports whether that must be a new call.
 func (w *callWatch) see(v *view, index int, interval *record.Interval) bool {
+	last, other := *w, w.overlapped
+	if last.thread == interval.Thread {
+		begins := w.follow(v, index, interval)
+		w.overlapped = other
+		return begins
+	}
+
+	// A server's thread can still be finishing one request when another has begun the next.
+	if other != nil && other.thread == interval.Thread {
+		before := other.frames
+		*w = *other
+		repeats := interval.Cause != record.ByTimer && len(before) == len(v.frames)-index && diverge(before, v.frames[index:]) >= len(before)
+		begins := w.follow(v, index, interval) || repeats && !before[0].Function.Resumable
+		w.overlap(last)
+		return begins
+	}
+	begins := w.follow(v, index, interval)
+	w.overlap(last)
+	return begins
+}
+
+func (w *callWatch) overlap(last callWatch) {
+	if last.frames != nil && !last.away {
+		last.overlapped, w.overlapped = nil, &last
+	}
+}
+
+// follow is see for the call that was seen last.
+func (w *callWatch) follow(v *view, index int, interval *record.Interval) bool {
 	last := *w
 	*w = callWatch{callers: v.frames[:index], frames: v.frames[index:], trail: w.trail, thread: interval.Thread, byTimer: interval.Cause == record.ByTimer}
 	turn, turned := w.trail.moveTo(w.frames, max(1, min(v.own-index, 1+callReach)), interval.Cause)

@@ -73,3 +73,30 @@ func TestRoundsOfCalls(t *testing.T) {
 		}
 	}
 }
+
+func TestCallsOnSeveralThreads(t *testing.T) {
+	const rounds = 12
+	on := func(a *actor, thread, position int) {
+		a.see("serve", position, false)
+		a.Intervals[len(a.Intervals)-1].Thread = thread
+	}
+	for name, round := range map[string]func(a *actor, n int){
+		"each ends after the next has begun": func(a *actor, n int) {
+			if on(a, 10+n, 1); n > 0 {
+				on(a, 9+n, 3)
+			}
+			on(a, 10+n, 2)
+		},
+		"a pool that is seen in one place":  func(a *actor, n int) { on(a, 10+n%2, 1) },
+		"a pool that is seen in two places": func(a *actor, n int) { on(a, 10+n%2, 1); on(a, 10+n%2, 2) },
+	} {
+		a := newActor()
+		for n := range rounds {
+			round(a, n)
+		}
+		a.see("", 0, false)
+		if timeline := phase.Build(rules(t, ""), &a.History); timeline.Count != rounds {
+			t.Errorf("%s: %d steps from %s", name, timeline.Count, timeline.Source)
+		}
+	}
+}
