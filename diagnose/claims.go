@@ -17,24 +17,17 @@ type claim struct {
 	proven bool
 	// since is the step after which the stretches have seen it grow.
 	since int
-	// jumps are its levels after each, if it has a period.
-	jumps []level
 	// mayReplace is set if as many blocks without a stack die as it adds, as in a full buffer.
 	mayReplace bool
 }
 
 // by returns what the claim says had piled up by a step.
 func (c *claim) by(step int) int64 {
-	if c.jumps == nil {
-		return c.BytesPerStep * int64(max(0, step-c.since))
+	steps := max(0, step-c.since)
+	if c.Period > 0 {
+		steps = (steps + c.Period - 1) / c.Period * c.Period
 	}
-	var bytes int64
-	for _, jump := range c.jumps {
-		if jump.step <= step {
-			bytes = jump.bytes
-		}
-	}
-	return bytes
+	return c.BytesPerStep * int64(steps)
 }
 
 // A counter has the levels that take in a pool, at the ends of steps. The GPUs' is all their
@@ -143,15 +136,26 @@ func (c counter) settle(claims []claim) (confirmed, open []claim) {
 
 	// Growth that is mostly something else's would confirm any claim.
 	left := c.fit(c.levels[len(c.levels)/2:])
-	unexplained := left.slope - left.doubt
+	// Between two rare jumps, nothing seems to be left.
+	left.slope = max(left.slope, c.since(confirmed).slope)
 	kept := slices.DeleteFunc(slices.Clone(confirmed), func(k claim) bool {
-		doubtful := unexplained > 2*accepted || k.mayReplace && unexplained > accepted/2
+		// A leak can split up the heap, and so cost more than its size.
+		doubtful := left.slope > accepted*float64(1+flag(k.proven)) || k.mayReplace && left.slope > accepted/4
 		if doubtful {
 			open = append(open, k)
 		}
 		return doubtful
 	})
 	return kept, open
+}
+
+// since fits the levels from the start of the latest of some claims.
+func (c counter) since(claims []claim) fit {
+	var from int
+	for _, k := range claims {
+		from = max(from, k.since)
+	}
+	return c.fit(slices.DeleteFunc(slices.Clone(c.levels), func(l point) bool { return l.step < from }))
 }
 
 // preferRival swaps a confirmed claim for a slightly slower one, if that fits better and the counter has no room for both.

@@ -135,13 +135,16 @@ func (p *Process) claimOf(s *site, watched stretches, early []Finding) (c claim,
 	}
 
 	rule := rule{runsAhead: !p.Timeline.OnLoopThread(s.Stack)}
-	// A window may have been timed to meet each jump.
-	if t, grows := findTrend(slices.Concat(s.changes, s.later), watched.last(), rule); grows && t.period() > 2*minRises {
-		c.Finding, c.since = p.finding(&site{Finding: s.Finding, trend: t}), t.base.step
-		c.Bytes, c.jumps = t.end.bytes-t.base.bytes, slices.Clone(t.rises)
-		for i := range c.jumps {
-			c.jumps[i].bytes -= t.base.bytes
+	if jumps, period := regularJumps(slices.Concat(s.changes, s.later), watched.last()); period > 0 {
+		var sizes []int64
+		for _, j := range jumps {
+			sizes = append(sizes, j.Bytes)
 		}
+		c.Finding, c.since = s.Finding, jumps[0].Step-1
+		c.FirstStep, c.Period, c.BytesPerStep = jumps[0].Step, period, int64(math.Ceil(float64(median(sizes))/float64(period)))
+		c.Bytes, c.Confidence, c.Advice = c.by(jumps[len(jumps)-1].Step), p.confidence(true, len(jumps) < 5), advice(&s.Finding, true)
+		c.Evidence = fmt.Sprintf("jumped by %s every %d %ss from %[3]s %d, which was seen %d times; the counters grow too",
+			size(median(sizes)), period, unitOf(p.Timeline), p.Timeline.NameOf(c.FirstStep), len(jumps))
 		return c, true
 	}
 	n := watched.count(watched.last())
@@ -160,6 +163,29 @@ func (p *Process) claimOf(s *site, watched stretches, early []Finding) (c claim,
 	}
 	c.BytesPerStep = int64(math.Ceil(t.rate()))
 	return c, true
+}
+
+// regularJumps finds those that windows were timed to meet, and their period, which is zero
+// if they have none or have stopped. Some may have been missed.
+func regularJumps(changes []phase.Growth, last int) (jumps []phase.Growth, period int) {
+	const missed = 3
+	var gaps []int
+	for _, rise := range phase.Rises(changes) {
+		if c := changes[rise.At]; c.Step <= last && c.Blocks > 0 && c.Bytes > 0 && c.Folded == 0 {
+			if jumps = append(jumps, c); len(jumps) > 1 {
+				gaps = append(gaps, c.Step-jumps[len(jumps)-2].Step)
+			}
+		}
+	}
+	if len(jumps) < minRises {
+		return nil, 0
+	}
+	period = slices.Min(gaps)
+	irregular := func(gap int) bool { return min(gap%period, period-gap%period) > period/10 }
+	if period <= 2*minRises || slices.ContainsFunc(gaps, irregular) || last-jumps[len(jumps)-1].Step > (1+missed)*period {
+		return nil, 0
+	}
+	return jumps, period
 }
 
 // closeUp numbers changes as if there were no gaps, from 2, since step 1 only sets the mark.

@@ -143,8 +143,11 @@ func TestJumpsThatWindowsMeet(t *testing.T) {
 	const period = 300
 	random := rand.New(rand.NewPCG(1, 10))
 	routine := windows(random)
-	paused := func(step int) bool { return routine(step) && (step < 2*period+10 || (step+4)%period > 6) }
-	r := throughGaps(t, 6*period+50, paused, func(step int) (int64, int) {
+	paused := func(step int) bool {
+		// The first two set the period, and the fifth is missed.
+		return routine(step) && (step < 2*period+10 || (step+4)%period > 6) || (step+4)/period == 5 && step < 5*period+10
+	}
+	r := throughGaps(t, 8*period+50, paused, func(step int) (int64, int) {
 		size, _ := when(step%period == 0, 60*mib)
 		return size, never
 	})
