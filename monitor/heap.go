@@ -84,6 +84,12 @@ func (p *process) watchHeap(t *tracer.Tracer, latest []record.Interval) {
 		return
 	}
 	growth := p.HeapGrowth(step)
+	// Tensors that leak in a pause count as heap.
+	for _, f := range p.findings {
+		if f.Estimated && f.Pool.Layer == record.CPUTensor {
+			growth -= 2 * f.BytesPerStep
+		}
+	}
 	if w.waits = growth > 0 && p.tensors.detail == record.Paused; growth > 0 && !w.waits {
 		period := min(max(growth*enoughSteps/roomySamples, minPeriod), maxPeriod)
 		err := t.WatchHeap(p.ID, period)

@@ -155,6 +155,7 @@ func (n *node) report() *diagnose.Report {
 			report.Add(r.diagnosis, r.diagnosis.Findings())
 		}
 	}
+	report.Conclude()
 	return report
 }
 
