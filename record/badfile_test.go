@@ -58,7 +58,7 @@ func TestBadFiles(t *testing.T) {
 		{"truncated", holding(good[:len(good)-pageSize]), false},
 		{"cannot be undone", holding(append(bytes.Clone(good), "\x00\x00\x00\x00\x00\x00\x10\x00"+undoMagic...)), false},
 		{"another program's", after("PRAGMA application_id = 0"), false},
-		{"upgrade memphase", after("PRAGMA user_version = 3"), false},
+		{"upgrade memphase", after("PRAGMA user_version = 1000"), false},
 		{"damaged", holding(append(good[:pageSize:pageSize], make([]byte, len(good))...)), true},
 		{"no such table", after("DROP TABLE usage"), true},
 		{"0 jobs", after("DELETE FROM job"), true},
