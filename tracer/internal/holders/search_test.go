@@ -139,7 +139,10 @@ func TestPlainForms(t *testing.T) {
 
 		s.target.Thorough = false
 		quick := s.search(t)
-		if found := byForm(quick); quick.Thorough || quick.Objects >= result.Objects || found["cycle"]["unknown"] == 0 || found["global"]["plain[*]"] == 0 {
+		// It passes over the libraries' globals, but not over fresh garbage.
+		found := byForm(quick)
+		if quick.Thorough || quick.Objects >= result.Objects || found["library"]["unknown"] == 0 ||
+			found["cycle"]["cycle Batch dict"] == 0 || found["global"]["plain[*]"] == 0 {
 			t.Errorf("a quick search read %d objects of %d, and found %v", quick.Objects, result.Objects, found)
 		}
 	})
