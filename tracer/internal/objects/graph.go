@@ -84,6 +84,11 @@ func (l *lister) pointsAt(object, size, target uint64) bool {
 
 func (l *lister) savedLists(start, size uint64, layouts ...*nodeLayout) {
 	for at := start; at+vectorSize <= start+size; at += 8 {
+		// The end of one vector and the start of the next can pass for a third, which spans other nodes' memory.
+		first := l.word(at)
+		if class := l.classOf(l.word(first)); class.kind != TensorImpl && !class.nullType || l.word(first+8) != 0 || l.word(first+16) != 0 {
+			continue
+		}
 		for _, layout := range layouts {
 			l.vector(at, layout.savedSize, func(item uint64) { l.saved(item, layout) })
 		}
