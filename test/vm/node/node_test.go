@@ -82,7 +82,7 @@ func TestUnconfinedNode(t *testing.T) {
 			want[plain.Process.Pid] = "off"
 		}
 		for unheard := maps.Clone(want); len(unheard) > 0; {
-			node.await("memphase: leak of ")
+			node.await(": leak of ")
 			maps.DeleteFunc(unheard, func(pid int, _ string) bool { return strings.HasSuffix(node.output.Text(), fmt.Sprint("pid ", pid)) })
 		}
 		check(t, node.Process.Signal(syscall.SIGTERM))
