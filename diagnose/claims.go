@@ -17,7 +17,7 @@ type claim struct {
 	proven bool
 	// since is the step after which the stretches have seen it grow.
 	since int
-	// mayReplace is set if as many blocks without a stack die as it adds, as in a full buffer.
+	// mayReplace is set if blocks without a stack die in most steps, as in a full buffer.
 	mayReplace bool
 }
 
@@ -105,8 +105,7 @@ func (c counter) audit(claimed *claim, accepted float64) (a audit) {
 	a.left = c.fit(levels)
 	a.confirmed = a.left.slope-a.left.doubt-accepted/50 >= -rate/4
 	// A buffer may have filled meanwhile, or another leak have begun.
-	for _, part := range [][]point{levels, levels[:len(levels)/2], levels[len(levels)/2:]} {
-		f := c.fit(part)
+	for _, f := range []fit{a.left, c.fit(levels[:len(levels)/2]), c.fit(levels[len(levels)/2:])} {
 		a.refuted = a.refuted || f.slope+f.doubt+accepted/50 < -rate/2
 	}
 	// Where nothing grows, the slope is that of the claim taken away.

@@ -98,7 +98,7 @@ func (p *Process) GPUOf(pool record.Pool) string {
 }
 
 func onDevice(pool record.Pool) bool {
-	return pool.Layer == record.CUDATensor || pool.Layer == record.CUDACache || pool.Layer == record.CUDADriver
+	return pool.Layer.IsOnDevice()
 }
 
 // A limit is a GPU or a cgroup, and the leaks into it so far.

@@ -233,7 +233,7 @@ func (p *Process) heapCensuses() series {
 	return slices.DeleteFunc(slices.Clone(all), func(r record.Reading) bool { return r.Figures[record.AfterPause] != 0 })
 }
 
-// swellsHeapLine reports whether a finding is of tensors that mostly count as heap.
-func swellsHeapLine(f Finding) bool {
+// SwellsHeapLine reports whether a finding is of tensors that mostly count as heap.
+func SwellsHeapLine(f Finding) bool {
 	return f.Estimated && f.Pool.Layer == record.CPUTensor
 }

@@ -77,7 +77,7 @@ func (q *inquiry) findBounded() {
 		q.remark(f)
 	}
 
-	if all, lately := q.heapGrown(); all > 0 && lately < all/10 && !q.hasFindingIn(record.Heap) && !slices.ContainsFunc(q.findings, swellsHeapLine) {
+	if all, lately := q.heapGrown(); all > 0 && lately < all/10 && !q.hasFindingIn(record.Heap) && !slices.ContainsFunc(q.findings, SwellsHeapLine) {
 		stack, share := foremost(q.sites[record.HeapExtent], q.Timeline.Count)
 		f := q.noteAt(Bounded, hostPool(record.Heap), stack)
 		f.Bytes, f.Confidence, f.Advice = all, q.confidence(true, share < 0.5), advice

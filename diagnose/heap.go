@@ -70,7 +70,7 @@ func (p *Process) heapRemarks(findings []Finding) (notes, doubts []string) {
 	}
 	const much = 4 * minHeapGrowth
 	all, lately := p.heapGrown()
-	if all >= much && lately >= all/4 && !slices.ContainsFunc(findings, func(f Finding) bool { return f.Grows() && f.Touches(record.Heap) || swellsHeapLine(f) }) {
+	if all >= much && lately >= all/4 && !slices.ContainsFunc(findings, func(f Finding) bool { return f.Grows() && f.Touches(record.Heap) || SwellsHeapLine(f) }) {
 		doubts = append(doubts, fmt.Sprintf("the heap's blocks grew by %s and were still growing, though no line could be blamed: "+
 			"the growth may be too rare for a window on malloc, or the steps too costly to sample", size(all)))
 	}
@@ -120,7 +120,7 @@ func (p *Process) heapLeaks(sites []*site, steps int, known []Finding) (findings
 
 	lateRate, lateSteps := p.lateHeapRate(w.First, steps)
 	for _, f := range known {
-		if swellsHeapLine(f) {
+		if SwellsHeapLine(f) {
 			counted, lateRate = counted-float64(f.BytesPerStep), lateRate-float64(f.BytesPerStep)
 		}
 	}
@@ -241,7 +241,7 @@ func (p *Process) heapJumps(all sites, steps int, known []Finding) (findings []F
 	for _, f := range known {
 		// Blocks with mappings of their own are not among the small ones.
 		mapped := slices.ContainsFunc(all[record.Heap], func(s *site) bool { return s.Key() == f.Key() && s.growth(1, steps).bytes > f.Bytes/2 })
-		if f.Pool.Layer == record.Heap && !mapped || swellsHeapLine(f) {
+		if f.Pool.Layer == record.Heap && !mapped || SwellsHeapLine(f) {
 			unclaimed -= f.Bytes
 		}
 	}

@@ -30,7 +30,7 @@ func (p *process) govern(t *tracer.Tracer) {
 		Time: time.Now(), Detail: w.detail, TensorCost: cost.Tensors, OtherCost: cost.Other,
 		Steps: p.Timeline.Count, NoLoop: p.Timeline.Windows, Watched: p.Timeline.WatchedLately(), Ends: w.newEnds(p.Timeline),
 		// Without the probes on tensors, theirs would pass for the heap's blocks.
-		Wanted: p.heap.waits || p.awaitsSearch(), Needed: p.heap.open, Passing: p.heap.open,
+		Wanted: p.heap.waits || p.awaitsSearch(), Needed: p.heap.open,
 	}
 	for _, f := range p.findings {
 		if f.Grows() {
@@ -44,7 +44,7 @@ func (p *process) govern(t *tracer.Tracer) {
 }
 
 func memoryOf(pool record.Pool) int {
-	if pool.Layer == record.CUDATensor || pool.Layer == record.CUDACache || pool.Layer == record.CUDADriver {
+	if pool.Layer.IsOnDevice() {
 		return governor.GPU
 	}
 	return governor.Host

@@ -86,7 +86,7 @@ func (p *process) watchHeap(t *tracer.Tracer, latest []record.Interval) {
 	growth := p.HeapGrowth(step)
 	// Tensors that leak in a pause count as heap.
 	for _, f := range p.findings {
-		if f.Estimated && f.Pool.Layer == record.CPUTensor {
+		if diagnose.SwellsHeapLine(f) {
 			growth -= 2 * f.BytesPerStep
 		}
 	}

@@ -38,6 +38,11 @@ func (l Layer) IsTensors() bool {
 	return l == CUDATensor || l == CPUTensor
 }
 
+// IsOnDevice reports whether l is a layer of a GPU's memory.
+func (l Layer) IsOnDevice() bool {
+	return l == CUDATensor || l == CUDACache || l == CUDADriver
+}
+
 // IsResident reports whether l is one of the kernel's counts of resident memory.
 func (l Layer) IsResident() bool {
 	return l == ResidentAnon || l == ResidentFile || l == ResidentShmem

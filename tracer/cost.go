@@ -38,7 +38,7 @@ func (t *Tracer) Cost(id record.ProcessID) Cost {
 
 const (
 	// inRealCode is how many times more a trap costs a job than it costs a tight loop,
-	// which has nothing in the caches and predictors to lose. See docs/cost.md.
+	// which has nothing in the caches and predictors to lose. See docs/budget.md.
 	inRealCode = 3
 	// These are usual in a virtual machine, and serve if memphase cannot probe itself.
 	usualTrap, usualSingleStep = time.Microsecond, 12 * time.Microsecond

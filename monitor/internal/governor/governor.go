@@ -46,8 +46,8 @@ type Sight struct {
 	Ends []StepEnd
 	// Explained is set for memory whose growth has a finding.
 	Explained [Memories]bool
-	// Wanted asks for a window, and Needed keeps one open. Passing is set while the other costs are not the usual ones.
-	Wanted, Needed, Passing bool
+	// Wanted asks for a window, and Needed holds one open for other probes, whose cost is not the usual one.
+	Wanted, Needed bool
 }
 
 // A Governor governs one process.
@@ -131,7 +131,7 @@ func (g *Governor) settle(s *Sight) {
 		*rate += weight * (cost.Seconds()/elapsed.Seconds() - *rate)
 	}
 	follow(&g.tensorRate, s.TensorCost-g.last.TensorCost, slack)
-	if !s.Passing && !g.last.Passing {
+	if !s.Needed && !g.last.Needed {
 		follow(&g.otherRate, s.OtherCost-g.last.OtherCost, 30*time.Second)
 	}
 	g.balance = min(g.balance+g.earnings(elapsed)-(s.TensorCost-g.last.TensorCost).Seconds(), g.earnings(maxSavings))
