@@ -1,6 +1,7 @@
 """Churns PyTorch's CUDA cache, beside some memory straight from the driver."""
 
 import ctypes
+import os
 import random
 import sys
 
@@ -11,6 +12,7 @@ STEPS = 20
 MIB = 1 << 20
 DRIVER_BYTES = 48 * MIB
 ENDING = sys.argv[1]
+SETTING = os.environ.get("PYTORCH_CUDA_ALLOC_CONF", "")
 
 
 def tensor(size):
@@ -41,6 +43,9 @@ def main():
             workspace()
         if step == 8 or step == STEPS - 1 and ENDING == "emptied":
             torch.cuda.empty_cache()
+        # cudaFree gives no size, so that of a segment from before an attach shows at the next tensor.
+        if step == STEPS - 1 and "expandable_segments:False" in SETTING:
+            survivors.pop()
 
     live, reserved = torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
     if ENDING == "waits":

@@ -17,6 +17,8 @@ type cacheBook struct {
 	dropped []droppedSegment
 	// suspect marks the time at which memory older than the books was released.
 	suspect *Entry
+	// presumed has what was taken off the cache for such releases, since PyTorch's last report.
+	presumed []*Entry
 }
 
 type droppedSegment struct {
@@ -34,6 +36,7 @@ func cacheOf(device int) record.Origin {
 // tensor in a range, which may be empty. What the tensor lies in is a segment.
 func (a *Account) Reserved(device int, reserved int64, tensor Range) {
 	a.Claim(device, tensor)
+	a.reviewPresumed(device, reserved)
 	surplus := reserved - a.levels[cacheOf(device).Pool]
 	if s := a.device.suspect; s != nil && !s.taken && surplus < 0 {
 		s.Origin, s.Bytes = cacheOf(device), surplus
@@ -74,6 +77,31 @@ func (a *Account) suspectRelease() {
 	if s := a.device.suspect; s == nil || s.taken {
 		a.device.suspect = a.book(record.Origin{}, 0, 0)
 	}
+}
+
+// presumeRelease takes unmapped pages that are older than the books off the cache, if only one GPU's
+// can have had them. PyTorch's next report may be long in coming, as after a job's last empty_cache.
+func (a *Account) presumeRelease(bytes int64) {
+	var candidates []int
+	for pool, reserved := range a.levels {
+		seen := a.levels[record.Pool{Layer: record.Segments, Device: pool.Device}] + a.levels[record.Pool{Layer: record.Unmapped, Device: pool.Device}]
+		if pool.Layer == record.CUDACache && reserved-seen >= bytes {
+			candidates = append(candidates, pool.Device)
+		}
+	}
+	if len(candidates) == 1 {
+		a.device.presumed = append(a.device.presumed, a.book(cacheOf(candidates[0]), -bytes, 0))
+	}
+}
+
+// reviewPresumed takes back the releases that PyTorch knows nothing of.
+func (a *Account) reviewPresumed(device int, reserved int64) {
+	a.device.presumed = slices.DeleteFunc(a.device.presumed, func(e *Entry) bool {
+		if e.Pool.Device == device && reserved-a.levels[e.Pool] >= -e.Bytes {
+			a.strike(e)
+		}
+		return e.Pool.Device == device
+	})
 }
 
 // dropSegment books the release of a segment. If it was busy, that was not

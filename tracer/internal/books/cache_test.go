@@ -122,6 +122,24 @@ func TestEmptyCacheAfterLateAttach(t *testing.T) {
 	}
 }
 
+func TestOlderPagesLeaveTheCacheWithNoReport(t *testing.T) {
+	for name, reserved := range map[string]int64{"they were PyTorch's": 3 * granule, "they were a library's": 5 * granule} {
+		t.Run(name, func(t *testing.T) {
+			var a Account
+			b := balance{}
+			a.Reserved(gpu, 5*granule, Range{})
+			a.Withdraw(granules(10, 2), false)
+			if got := b.post(&a)[cache].bytes; got != 3*granule {
+				t.Errorf("before any report the cache has %d bytes", got)
+			}
+			a.Reserved(gpu, reserved, Range{})
+			if got := b.post(&a)[cache].bytes; got != reserved || a.Level(unmapped.Pool) != 0 {
+				t.Errorf("the books have %v, and PyTorch has reserved %d", b, reserved)
+			}
+		})
+	}
+}
+
 func TestEngineSleepsAndWakes(t *testing.T) {
 	const size = 4 * granule
 	at := granules(10, 4)

@@ -121,8 +121,11 @@ func (a *Account) Free(address uint64, layer record.Layer, busy bool) {
 // Withdraw books the unmapping of device memory.
 func (a *Account) Withdraw(r Range, busy bool) {
 	pieces := a.device.ranges.cut(r)
-	if gaps(r, pieces) != nil && a.findDropped(r) < 0 {
+	if older := gaps(r, pieces); older != nil && a.findDropped(r) < 0 {
 		a.unknownRelease(record.CUDADriver)
+		for _, r := range older {
+			a.presumeRelease(int64(r.Size))
+		}
 	}
 	for _, p := range pieces {
 		if p.of.segment {
