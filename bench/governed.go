@@ -56,7 +56,7 @@ func awaitPause(w *worker, probes *emptyProbes) error {
 
 // pausedTurn takes a turn under a budget so small that the first pause outlasts it.
 func pausedTurn(ctx context.Context, memphase string, w *worker, probes *emptyProbes) (t turn, err error) {
-	err = whileAttached(ctx, memphase, w.pid(), []string{"--credit", "0s", "--max-overhead", "0.01%", "--no-holders"}, func() (err error) {
+	err = whileAttached(ctx, memphase, []int{w.pid()}, []string{"--credit", "0s", "--max-overhead", "0.01%", "--no-holders"}, func(int) (err error) {
 		if err = awaitPause(w, probes); err == nil {
 			t, err = w.takeTurn()
 		}
@@ -66,7 +66,7 @@ func pausedTurn(ctx context.Context, memphase string, w *worker, probes *emptyPr
 }
 
 func (g *governed) measure(ctx context.Context, memphase string, w *worker, probes *emptyProbes) error {
-	return whileAttached(ctx, memphase, w.pid(), []string{"--credit", "0s", "--max-overhead", g.budget}, func() error {
+	return whileAttached(ctx, memphase, []int{w.pid()}, []string{"--credit", "0s", "--max-overhead", g.budget}, func(int) error {
 		if err := awaitPause(w, probes); err != nil {
 			return err
 		}

@@ -37,9 +37,9 @@ func main() {
 	var opts options
 	flag.StringVar(&opts.memphase, "memphase", "bin/memphase", "the `binary` to measure")
 	flag.IntVar(&opts.rounds, "rounds", 15, "rounds for each workload")
-	flag.StringVar(&opts.only, "only", "", "run a `list` of workloads: cuda, cpu, thread, threads, llama, wide, syscall")
+	flag.StringVar(&opts.only, "only", "", "run a `list` of workloads: cuda, cpu, thread, threads, llama, wide, syscall, own, scale")
 	flag.StringVar(&opts.without, "without", "", "leave out the arms whose names have any of a `list` of words")
-	flag.DurationVar(&opts.long, "long", 2*time.Minute, "the `time` for which the Llama runs under the default budget; under 1% it takes three times that")
+	flag.DurationVar(&opts.long, "long", 2*time.Minute, "the `time` for which the Llama runs under the default budget, alone and in eight processes; under 1% it takes three times that")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -52,11 +52,10 @@ func main() {
 }
 
 func run(ctx context.Context, opts options) error {
-	chosen := slices.DeleteFunc(slices.Clone(workloads), func(w workload) bool {
-		return opts.only != "" && !slices.Contains(strings.Split(opts.only, ","), w.name)
-	})
+	wanted := func(name string) bool { return opts.only == "" || slices.Contains(strings.Split(opts.only, ","), name) }
+	chosen := slices.DeleteFunc(slices.Clone(workloads), func(w workload) bool { return !wanted(w.name) })
 	switch _, err := os.Stat(opts.memphase); {
-	case len(chosen) == 0:
+	case len(chosen) == 0 && !wanted("own") && !wanted("scale"):
 		return fmt.Errorf("no workload is named %q", opts.only)
 	case opts.rounds < 1:
 		return errors.New("-rounds must be at least 1")
@@ -80,6 +79,18 @@ func run(ctx context.Context, opts options) error {
 		}
 	}
 	printLatencies(os.Stdout)
+	if wanted("own") {
+		own, err := measureOwn(ctx, opts.memphase, 8, opts.long)
+		if err != nil {
+			return fmt.Errorf("memphase's own cost: %w", err)
+		}
+		own.print(os.Stdout)
+	}
+	if wanted("scale") {
+		if err := measureScaling(ctx, opts.memphase, os.Stdout); err != nil {
+			return err
+		}
+	}
 	if missed != nil {
 		return fmt.Errorf("over %gx the cost of empty probes: %s", target, strings.Join(missed, ", "))
 	}

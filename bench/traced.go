@@ -13,8 +13,8 @@ import (
 	"time"
 )
 
-// whileAttached keeps memphase attached to a process during some work.
-func whileAttached(ctx context.Context, memphase string, pid int, flags []string, work func() error, after func(recording string) error) error {
+// whileAttached keeps memphase attached to some processes during some work, which is given its PID.
+func whileAttached(ctx context.Context, memphase string, pids []int, flags []string, work func(int) error, after func(recording string) error) error {
 	dir, err := os.MkdirTemp("", "memphase-bench")
 	if err != nil {
 		return err
@@ -23,7 +23,10 @@ func whileAttached(ctx context.Context, memphase string, pid int, flags []string
 	ready, recording := filepath.Join(dir, "ready"), filepath.Join(dir, "recording")
 
 	var stderr bytes.Buffer
-	attach := exec.CommandContext(ctx, memphase, append([]string{"attach", "--ready-file", ready, "-o", recording, strconv.Itoa(pid)}, flags...)...)
+	attach := exec.CommandContext(ctx, memphase, append([]string{"attach", "--ready-file", ready, "-o", recording}, flags...)...)
+	for _, pid := range pids {
+		attach.Args = append(attach.Args, strconv.Itoa(pid))
+	}
 	attach.Stderr = &stderr
 	start := time.Now()
 	if err := attach.Start(); err != nil {
@@ -38,7 +41,7 @@ func whileAttached(ctx context.Context, memphase string, pid int, flags []string
 
 	if err = awaitFile(ready, exited); err == nil {
 		attachTimes = append(attachTimes, time.Since(start))
-		err = work()
+		err = work(attach.Process.Pid)
 	}
 	start = time.Now()
 	_ = attach.Process.Signal(os.Interrupt)
@@ -57,7 +60,7 @@ func unchecked(string) error { return nil }
 
 // traceTurn keeps memphase attached in full detail for one turn, and then checks its recording.
 func traceTurn(ctx context.Context, memphase string, w *worker, layer string, flags ...string) (t turn, err error) {
-	err = whileAttached(ctx, memphase, w.pid(), append(flags, "--max-overhead", "100%"), func() (err error) {
+	err = whileAttached(ctx, memphase, []int{w.pid()}, append(flags, "--max-overhead", "100%"), func(int) (err error) {
 		t, err = w.takeTurn()
 		return err
 	}, func(recording string) error {
@@ -80,7 +83,7 @@ func bystanderTurn(ctx context.Context, memphase string, w *worker) (t turn, err
 		_ = other.Process.Kill()
 		_ = other.Wait()
 	}()
-	err = whileAttached(ctx, memphase, other.Process.Pid, nil, func() (err error) {
+	err = whileAttached(ctx, memphase, []int{other.Process.Pid}, nil, func(int) (err error) {
 		t, err = w.takeTurn()
 		return err
 	}, unchecked)
@@ -145,4 +148,15 @@ func checkReport(text []byte, layer string, want int64) error {
 		return fmt.Errorf("saw %d of at least %d bytes of %s", seen, want, layer)
 	}
 	return nil
+}
+
+func checkNoLoss(text []byte) error {
+	var report struct{ Processes []struct{ Lost int64 } }
+	err := json.Unmarshal(text, &report)
+	for _, p := range report.Processes {
+		if p.Lost != 0 {
+			return fmt.Errorf("lost %d events", p.Lost)
+		}
+	}
+	return err
 }

@@ -208,6 +208,49 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
 }
 
 
+def keep_blocks(count: int) -> object:
+    return [torch.empty(16, dtype=torch.uint8) for _ in range(count)]
+
+
+def make_stacks(count: int) -> object:
+    lines = 1000
+    code = compile("torch.empty(16)\n" * lines, "lines", "exec")
+    caller = compile("exec(code); time.sleep(0.05)\n" * (count // lines), "caller", "exec")
+    exec(caller, {"code": code, "torch": torch, "time": time})
+    return code, caller
+
+
+def take_steps(count: int) -> object:
+    model = nn.Linear(8, 8)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0)
+    for _ in range(count):
+        model(torch.ones(8)).sum().backward()
+        optimizer.step()
+        time.sleep(0.001)
+    return model
+
+
+def start_processes(count: int) -> object:
+    """They have PyTorch and its probes, and end when this process does."""
+    reader, writer = os.pipe()
+    for _ in range(count - 1):
+        if os.fork() == 0:
+            os.close(writer)
+            allocate(100, 512, torch.device("cpu"))
+            os.read(reader, 1)
+            os._exit(0)
+    return writer
+
+
+# Each grows the job in one way, and returns what must be kept.
+SCALES: dict[str, Callable[[int], object]] = {
+    "blocks": keep_blocks,
+    "stacks": make_stacks,
+    "steps": take_steps,
+    "processes": start_processes,
+}
+
+
 def main() -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)
@@ -216,12 +259,17 @@ def main() -> None:
     versions = f"torch {torch.__version__}, Python {platform.python_version()}"
     print(json.dumps({"description": f"{workload.description}; {versions}"}), flush=True)
 
+    kept = []
     for line in sys.stdin:
-        command, _, insider = line.strip().partition(" ")
+        command, _, argument = line.strip().partition(" ")
         if command == "step":
             reply = {"nanoseconds": float(time_batches(workload, 1)[0])}
+        elif command == "grow":
+            scale, size = argument.split()
+            kept.append(SCALES[scale](int(size)))
+            reply = {}
         else:
-            with INSIDERS[insider]():
+            with INSIDERS[argument]():
                 reply = take_turn(workload)
         print(json.dumps(reply), flush=True)
 

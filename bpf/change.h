@@ -39,6 +39,9 @@ INLINE u32 end_era(void)
 /* Too large for the BPF stack to spare. */
 const struct change no_change;
 
+/* Counts the entries ever made, so that user space need not search an empty table. */
+u64 changes_made;
+
 static struct change *find_change(struct process *process, u32 stack, u32 pool)
 {
 	u32 zero = 0;
@@ -50,8 +53,8 @@ static struct change *find_change(struct process *process, u32 stack, u32 pool)
 	struct change *change = bpf_map_lookup_elem(table, &key);
 	if (change)
 		return change;
-	if (may_add_change(process))
-		bpf_map_update_elem(table, &key, &no_change, BPF_NOEXIST);
+	if (may_add_change(process) && !bpf_map_update_elem(table, &key, &no_change, BPF_NOEXIST))
+		__sync_fetch_and_add(&changes_made, 1);
 	change = bpf_map_lookup_elem(table, &key);
 	if (!change)
 		count_loss(process, LOSS_CHANGE);

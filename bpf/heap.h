@@ -47,7 +47,6 @@ INLINE void on_malloc(struct current *cur, u64 size, u64 result)
 	u64 period = heap_period(cur->process);
 	thread->sample.size = 0;
 	thread->sampled = 0;
-	cur->process->heap_calls++;
 	if (!period || !size || (bpf_get_prandom_u32() * period) >> 32 >= size)
 		return;
 	thread->sample.size = size > period ? size : period;

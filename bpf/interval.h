@@ -132,7 +132,8 @@ INLINE void read_levels(struct interval_event *event, struct process *process)
 	event->resident_file = RESIDENT_PAGES(mm, MM_FILEPAGES);
 	event->resident_shmem = RESIDENT_PAGES(mm, MM_SHMEMPAGES);
 	event->heap_period = heap_period(process);
-	event->cost = process->cost[COST_TENSORS] + process->cost[COST_OTHER];
+	event->cost =
+		process->cost[COST_TENSORS] + process->cost[COST_HEAP] + process->cost[COST_OTHER];
 	bpf_probe_read_kernel(event->caches, sizeof(event->caches), process->caches);
 }
 

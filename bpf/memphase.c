@@ -104,9 +104,11 @@ INLINE void on_entry(struct current *cur, struct pt_regs *regs, u64 cookie)
 	}
 }
 
-INLINE bool is_on_tensors(enum hook hook)
+INLINE enum cost account_of(enum hook hook)
 {
-	return hook == HOOK_CUDA_USAGE || hook == HOOK_CPU_NEW || hook == HOOK_CPU_DELETE;
+	if (hook == HOOK_CUDA_USAGE || hook == HOOK_CPU_NEW || hook == HOOK_CPU_DELETE)
+		return COST_TENSORS;
+	return hook >= HOOK_MALLOC ? COST_HEAP : COST_OTHER;
 }
 
 /* One program serves every entry probe, so that a link can take any of them. */
@@ -120,13 +122,12 @@ int function_entry(struct pt_regs *regs)
 	if (native_tensors)
 		note_registers(cur.thread, regs, regs->ip + 1);
 	u64 cookie = bpf_get_attach_cookie(regs);
-	bool tensors = is_on_tensors(cookie), hot = tensors || (enum hook)cookie >= HOOK_MALLOC;
-	start_meter(cur.thread, hot);
+	enum cost account = account_of(cookie);
+	start_meter(cur.thread, account);
 	/* Probes come and go one by one, and take their time. */
-	if (!tensors || cur.process->detail != DETAIL_PAUSED)
+	if (account != COST_TENSORS || cur.process->detail != DETAIL_PAUSED)
 		on_entry(&cur, regs, cookie);
-	stop_meter(&cur, tensors ? COST_TENSORS : COST_OTHER,
-		   cookie & SINGLE_STEPPED ? single_step_price : trap_price, hot);
+	stop_meter(&cur, account, cookie & SINGLE_STEPPED ? single_step_price : trap_price);
 	return 0;
 }
 
@@ -140,7 +141,7 @@ int function_return(struct pt_regs *regs)
 
 	note_registers(cur.thread, regs, regs->ip);
 	enum hook hook = bpf_get_attach_cookie(regs);
-	start_meter(cur.thread, hook >= HOOK_MALLOC);
+	start_meter(cur.thread, account_of(hook));
 	if (hook >= HOOK_MALLOC)
 		on_malloc_return(&cur, regs->ax);
 	else if (hook == HOOK_RETAIN_CONTEXT)
@@ -149,7 +150,7 @@ int function_return(struct pt_regs *regs)
 		on_driver_return(&cur, regs->ax);
 	else if (!(u32)regs->ax)
 		cur.thread->chosen_device = cur.thread->asked_device;
-	stop_meter(&cur, COST_OTHER, trap_price, hook >= HOOK_MALLOC);
+	stop_meter(&cur, account_of(hook), trap_price);
 	return 0;
 }
 
@@ -172,7 +173,7 @@ int syscall_exit(u64 *args)
 			on_foreign_library(regs->r8);
 		return 0;
 	}
-	start_meter(cur.thread, false);
+	start_meter(cur.thread, COST_OTHER);
 	if (kind == MEMORY)
 		on_memory_call(&cur, regs, result);
 	else if (kind == MARK)
@@ -187,7 +188,7 @@ int syscall_exit(u64 *args)
 		observe_waking(&cur, WAKING, 3 * MILLISECOND);
 	else
 		observe_waking(&cur, kind == PYTHON_SLEEP ? SLEPT : WAKING, MILLISECOND / 2);
-	stop_meter(&cur, COST_OTHER, 0, false);
+	stop_meter(&cur, COST_OTHER, 0);
 	return 0;
 }
 
@@ -199,9 +200,9 @@ int timer_tick(void *ctx)
 	struct current cur;
 	if (!find_thread(&cur, true))
 		return 0;
-	start_meter(cur.thread, false);
+	start_meter(cur.thread, COST_OTHER);
 	observe(&cur, SAMPLE);
-	stop_meter(&cur, COST_OTHER, trap_price, false);
+	stop_meter(&cur, COST_OTHER, trap_price);
 	return 0;
 }
 

@@ -15,8 +15,14 @@ u32 single_step_price;
 /* A hit that takes longer has been interrupted. */
 #define LONGEST_HIT (MILLISECOND / 10)
 
-INLINE void start_meter(struct thread *thread, bool hot)
+INLINE bool is_hot(enum cost account)
 {
+	return account != COST_OTHER;
+}
+
+INLINE void start_meter(struct thread *thread, enum cost account)
+{
+	bool hot = is_hot(account);
 	thread->metered_from = 0;
 	if (hot && thread->untimed_hits++ < METER_STRIDE - 1)
 		return;
@@ -34,10 +40,11 @@ INLINE struct tab *current_tab(struct tab *tab)
 
 /* Threads that run side by side delay a job only as much as the busiest of them does. */
 __attribute__((noinline)) int charge(struct process *process, struct thread *thread, u32 account,
-				     u32 price, bool hot)
+				     u32 price)
 {
 	if (!process || !thread)
 		return 0;
+	bool hot = is_hot(account);
 	u64 time = bpf_ktime_get_ns() - thread->metered_from;
 	if (hot && time > LONGEST_HIT)
 		time = LONGEST_HIT;
@@ -60,8 +67,8 @@ __attribute__((noinline)) int charge(struct process *process, struct thread *thr
 	return 0;
 }
 
-INLINE void stop_meter(struct current *cur, enum cost account, u32 price, bool hot)
+INLINE void stop_meter(struct current *cur, enum cost account, u32 price)
 {
 	if (cur->thread->metered_from)
-		charge(cur->process, cur->thread, account, price, hot);
+		charge(cur->process, cur->thread, account, price);
 }

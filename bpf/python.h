@@ -47,9 +47,11 @@ struct pthread_slot {
 	u64 value;
 };
 
+#define MIX_FACTOR 0x9e3779b97f4a7c15
+
 INLINE u64 mix(u64 hash, u64 word)
 {
-	hash = (hash ^ word) * 0x9e3779b97f4a7c15;
+	hash = (hash ^ word) * MIX_FACTOR;
 	return hash ^ hash >> 32;
 }
 
@@ -192,35 +194,58 @@ INLINE bool read_lone_frame(struct thread *thread, u64 address, struct python_fr
 	return true;
 }
 
-/* Reads a frame through the window. Callers lie below their callees, so a miss
- * fetches the frame's page from its start. */
-INLINE bool read_frame(struct thread *thread, u64 address, struct python_frame *frame)
+INLINE bool in_window(struct walk *walk, u64 address)
+{
+	return walk->window_page <= address && address <= walk->window_last;
+}
+
+/* Callers lie below their callees, so this fetches a frame's page from its start. */
+INLINE bool move_window(struct thread *thread, u64 address)
 {
 	struct walk *walk = &thread->walk;
 	u64 offset = address & (PAGE_SIZE - 1);
-	if (address < walk->window_page || address > walk->window_last) {
-		walk->window_last = 0;
-		if (bpf_probe_read_user(thread->window, offset + FRAME_SIZE, address - offset))
-			return false;
-		walk->window_page = address - offset;
-		walk->window_last = address;
-	}
-	decode_frame(&thread->python, thread->window + offset, frame);
+	if (in_window(walk, address))
+		return true;
+	walk->window_last = 0;
+	if (bpf_probe_read_user(thread->window, offset + FRAME_SIZE, address - offset))
+		return false;
+	walk->window_page = address - offset;
+	walk->window_last = address;
+	return true;
+}
+
+INLINE void frame_in_window(struct thread *thread, u64 address, struct python_frame *frame)
+{
+	decode_frame(&thread->python, thread->window + (address & (PAGE_SIZE - 1)), frame);
+}
+
+INLINE bool read_frame(struct thread *thread, u64 address, struct python_frame *frame)
+{
+	if (!move_window(thread, address))
+		return false;
+	frame_in_window(thread, address, frame);
 	return true;
 }
 
 /* A shortcut holds, in its low bits, how far below a frame its caller lies. The
  * rest is a check of both frames and of the entry frames above and below the
  * caller. A generator in between would have moved the upper entry frame or, if
- * it runs inline, changed the caller's stack_top or, from 3.14, the walk's generator. */
+ * it runs inline, changed the caller's stack_top or, from 3.14, the walk's generator.
+ * The outermost frame has a shortcut to itself. */
 #define SHORTCUT_DISTANCE (PAGE_SIZE - 1)
+
+/* Frames are over 64 bytes long, so those of one chunk never share a slot. */
+INLINE u64 *shortcut_of(struct thread *thread, u64 address)
+{
+	return &thread->shortcuts[(address >> 6) & (SHORTCUTS - 1)];
+}
 
 INLINE u64 make_shortcut(struct walk *walk, u64 callee, u64 entry, u64 caller,
 			 const struct python_frame *frame)
 {
-	u64 check = mix(mix(callee ^ frame->code << 16 ^ walk->generator << 8,
-			    entry ^ (u64)frame->stack_top << 32),
-			frame->previous ^ frame->instruction << 16);
+	u64 check = (callee ^ frame->code << 16 ^ walk->generator << 8) * MIX_FACTOR;
+	check = (check + (entry ^ (u64)frame->stack_top << 32)) * MIX_FACTOR;
+	check = (check + (frame->previous ^ frame->instruction << 16)) * MIX_FACTOR;
 	return (check & ~SHORTCUT_DISTANCE) | (callee - caller);
 }
 
@@ -232,6 +257,11 @@ INLINE u8 *freed_code_byte(struct process *process, u64 code)
 }
 
 #define FREED_CODE_BIT(code) (1 << ((code) >> 4 & 7))
+
+INLINE bool was_freed(struct process *process, u64 code)
+{
+	return __builtin_expect(*freed_code_byte(process, code) & FREED_CODE_BIT(code), 0);
+}
 
 INLINE void on_code_free(struct process *process, u64 code)
 {
@@ -250,15 +280,19 @@ INLINE void add_generation(struct walk *walk, u32 process, u64 code)
 		walk->hash += *generation * HASH_FACTOR;
 }
 
+INLINE u64 frame_key(const struct python_frame *frame)
+{
+	return frame->instruction ^ frame->code << 17;
+}
+
 INLINE void add_to_hash(struct current *cur, struct walk *walk, u64 address,
 			const struct python_frame *frame)
 {
-	walk->hash = mix(walk->hash, frame->instruction ^ frame->code << 17);
+	walk->hash = mix(walk->hash, frame_key(frame));
 	walk->root_code = frame->code;
 	if (frame->owner == OWNER_GENERATOR)
 		walk->task = address >> 3;
-	if (__builtin_expect(
-		    *freed_code_byte(cur->process, frame->code) & FREED_CODE_BIT(frame->code), 0))
+	if (was_freed(cur->process, frame->code))
 		add_generation(walk, cur->process->id, frame->code);
 }
 
@@ -271,48 +305,79 @@ static long hash_frame_object(u32 index, struct current *cur)
 		return LOOP_BREAK;
 	}
 	add_to_hash(cur, walk, walk->next, &frame);
+	walk->depth++;
 	walk->next = frame.previous;
 	return frame.previous ? LOOP_CONTINUE : LOOP_BREAK;
 }
 
-/* Hashes one frame, and finds the next that is not an entry frame. */
+/* A turn of bpf_loop costs as much as a frame does. */
+#define FRAMES_AT_ONCE 4
+
+/* Hashes the usual frames: those of the data stack whose callers are in the window too. It
+ * leaves the first other one, which is in the window, to hash_frame. */
+INLINE void hash_usual_frames(struct current *cur, struct python_frame *frame)
+{
+	struct thread *thread = cur->thread;
+	struct walk *walk = &thread->walk;
+#pragma unroll
+	for (u32 i = 1; i < FRAMES_AT_ONCE; i++) {
+		u64 address = walk->next, entry = frame->previous, caller = entry;
+		u64 shortcut = *shortcut_of(thread, address);
+		if (address - entry >= PAGE_SIZE)
+			caller = address - (shortcut & SHORTCUT_DISTANCE);
+		if (caller == address || caller < walk->window_page ||
+		    frame->owner != OWNER_THREAD || was_freed(cur->process, frame->code))
+			return;
+
+		struct python_frame behind;
+		frame_in_window(thread, caller, &behind);
+		if (caller != entry &&
+		    shortcut != make_shortcut(walk, address, entry, caller, &behind))
+			return;
+		walk->hash = mix(walk->hash, frame_key(frame));
+		walk->depth++;
+		walk->next = caller;
+		*frame = behind;
+	}
+}
+
+/* Hashes a few frames, and finds the next that is not an entry frame. */
 static long hash_frame(u32 index, struct current *cur)
 {
 	struct thread *thread = cur->thread;
 	struct walk *walk = &thread->walk;
 	struct python_frame frame, behind;
-	u64 address = walk->next;
 
-	if (!read_frame(thread, address, &frame))
+	if (!read_frame(thread, walk->next, &frame))
 		goto failed;
+	hash_usual_frames(cur, &frame);
+	u64 address = walk->next;
 	walk->next = frame.previous;
 	if (frame.owner < OWNER_C_STACK)
 		add_to_hash(cur, walk, address, &frame);
-	if (!frame.previous)
+	if (++walk->depth >= MAX_DEPTH || !frame.previous)
 		return LOOP_BREAK;
 	if (address - frame.previous < PAGE_SIZE)
 		return LOOP_CONTINUE;
 
-	/* Frames are over 64 bytes long, so those of one chunk never share a slot. */
-	u64 *shortcut = &thread->shortcuts[(address >> 6) & (SHORTCUTS - 1)];
+	u64 *shortcut = shortcut_of(thread, address);
 	u64 caller = address - (*shortcut & SHORTCUT_DISTANCE);
-	if (caller != address && read_frame(thread, caller, &behind) &&
+	if (read_frame(thread, caller, &behind) &&
 	    *shortcut == make_shortcut(walk, address, frame.previous, caller, &behind)) {
 		walk->next = caller;
-		return LOOP_CONTINUE;
+		return caller == address ? LOOP_BREAK : LOOP_CONTINUE;
 	}
 
 	if (!read_lone_frame(thread, frame.previous, &behind))
 		goto failed;
 	if (behind.owner < OWNER_C_STACK)
 		return LOOP_CONTINUE;
-	caller = walk->next = behind.previous;
-	if (!caller)
-		return LOOP_BREAK;
+	walk->next = behind.previous;
+	caller = behind.previous ?: address;
 	if (address - caller < PAGE_SIZE && read_frame(thread, caller, &behind) &&
 	    behind.owner == OWNER_THREAD)
 		*shortcut = make_shortcut(walk, address, frame.previous, caller, &behind);
-	return LOOP_CONTINUE;
+	return walk->next ? LOOP_CONTINUE : LOOP_BREAK;
 
 failed:
 	walk->failed = true;
@@ -334,8 +399,11 @@ INLINE void hash_frames(struct current *cur, u64 top, u32 outer)
 	};
 	if (top && thread->python.minor >= 14)
 		thread->walk.generator = user_word(thread->state + THREAD_EXCEPTION_INFO);
-	if (has_frame_objects(thread))
-		thread->walk.depth = bpf_loop(top ? MAX_DEPTH : 0, hash_frame_object, cur, 0);
-	else
-		thread->walk.depth = bpf_loop(top ? MAX_DEPTH : 0, hash_frame, cur, 0);
+	if (!has_frame_objects(thread)) {
+		bpf_loop(top ? MAX_DEPTH : 0, hash_frame, cur, 0);
+		/* Else clang makes one call of the two, which the kernel cannot inline. */
+		asm volatile("");
+	} else {
+		bpf_loop(top ? MAX_DEPTH : 0, hash_frame_object, cur, 0);
+	}
 }

@@ -112,6 +112,7 @@ enum detail : u32 {
 /* The accounts of the time that probes take. */
 enum cost : u32 {
 	COST_TENSORS,
+	COST_HEAP,
 	COST_OTHER,
 	COSTS,
 };
@@ -165,8 +166,6 @@ struct process {
 	/* See meter.h. */
 	u64 cost[COSTS];
 	struct tab busiest;
-	/* Roughly how often malloc was called while it was probed. */
-	u64 heap_calls;
 	/* Its entries in the table of live tensors. */
 	s64 blocks;
 	struct spending spent;

@@ -27,20 +27,24 @@ func (p *process) govern(t *tracer.Tracer) {
 	}
 	cost := t.Cost(p.ID)
 	sight := governor.Sight{
-		Time: time.Now(), Detail: w.detail, TensorCost: cost.Tensors, OtherCost: cost.Other,
+		Time: time.Now(), Detail: w.detail, TensorCost: cost.Tensors, HeapCost: cost.Heap, OtherCost: cost.Other,
 		Steps: p.Timeline.Count, NoLoop: p.Timeline.Windows, Watched: p.Timeline.WatchedLately(), Ends: w.newEnds(p.Timeline),
 		// Without the probes on tensors, theirs would pass for the heap's blocks.
 		Wanted: p.heap.waits || p.awaitsSearch(), Needed: p.heap.open,
 	}
 	for _, f := range p.findings {
 		if f.Grows() {
-			sight.Explained[memoryOf(f.Pool)] = true
+			sight.Explained[memoryOf(f.Pool)] += f.BytesPerStep
 		}
 	}
 	// What fails is tried again after the next drain.
 	if detail := w.governor.Decide(sight); detail != w.detail && t.SetDetail(p.ID, detail) == nil {
 		w.detail = detail
 	}
+}
+
+func (w *detailWatch) affordsHeap() bool {
+	return w.governor == nil || w.governor.AffordsHeap()
 }
 
 func memoryOf(pool record.Pool) int {

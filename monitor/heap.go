@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -13,8 +14,10 @@ import (
 // A window on malloc slows a job as much as a tracer of every allocation does, so
 // it is as short as a verdict allows.
 const (
-	// callCost is what probes add to one malloc and its free, on a slow machine.
-	callCost = 4 * time.Microsecond
+	// A healthy heap drifts too, so the dearer a window is, the more growth it takes to open one.
+	growthPerSecond, mostGrowth = 8 << 20, 64 << 20
+	// mallocsPerTensor gives the price of the first window. It is by cost, and that of a small transformer.
+	mallocsPerTensor = 6
 
 	// A window closes when it has found a leak with enough steps, time and samples; or fewer
 	// steps, if it has cost or lasted much.
@@ -22,8 +25,8 @@ const (
 	fewerSteps, muchCost, muchTime = 6, 3 * time.Second, time.Minute
 	maxCost, maxWindow             = 15 * time.Second, 10 * time.Minute
 
-	// The first rest is so many times the cost, or what the budget asks for, and each doubles.
-	minRestFactor    = 20
+	// The first rest is so many times the cost, and each doubles. The governor may ask for more.
+	restFactor       = 20
 	minRest, maxRest = 5 * time.Second, time.Hour
 
 	// The period is chosen for up to roomySamples, since the counters overstate a
@@ -37,11 +40,12 @@ type heapWatch struct {
 	// waits is set while a window is wanted, and tensors are not watched.
 	open, waits bool
 	// since is when the last window was opened or closed.
-	since     time.Time
-	callsThen int64
+	since time.Time
+	// costThen is that of all earlier windows, and stepCost that of a step in the last.
+	costThen, stepCost time.Duration
 	// enough is the sampled level at which the open window has enough samples.
-	enough           int64
-	rest, restFactor time.Duration
+	enough int64
+	rest   time.Duration
 }
 
 func (p *process) watchHeap(t *tracer.Tracer, latest []record.Interval) {
@@ -62,7 +66,7 @@ func (p *process) watchHeap(t *tracer.Tracer, latest []record.Interval) {
 	}
 	sampled := p.Timeline.Boundary().Level(record.HeapSample, record.NoDevice)
 	if w.open {
-		cost := time.Duration(t.HeapCalls(p.ID)-w.callsThen) * callCost
+		cost := t.Cost(p.ID).Heap - w.costThen
 		steps, elapsed := p.Timeline.Count-step, time.Since(w.since)
 		found := slices.ContainsFunc(p.findings, func(f diagnose.Finding) bool { return f.Grows() && f.Touches(record.Heap) })
 		done := found && steps >= enoughSteps && elapsed >= enoughTime && sampled >= w.enough
@@ -73,14 +77,15 @@ func (p *process) watchHeap(t *tracer.Tracer, latest []record.Interval) {
 		enough := done || steps >= fewerSteps && (cost >= muchCost || elapsed >= muchTime)
 		if enough && !searching || hopeless || cost >= maxCost || elapsed >= maxWindow {
 			t.UnwatchHeap(p.ID)
-			w.open, w.since, w.rest = false, time.Now(), min(max(2*w.rest, w.restFactor*cost, minRest), maxRest)
+			w.open, w.since, w.rest = false, time.Now(), min(max(2*w.rest, restFactor*cost, minRest), maxRest)
+			w.stepCost = cost / time.Duration(max(steps, 1))
 		}
 		return
 	}
 
 	// With no loop in sight, the process is most likely still starting.
 	const startUp = 4
-	if time.Since(w.since) < w.rest || p.Timeline.Windows && p.Timeline.Count+1-step < startUp {
+	if time.Since(w.since) < w.rest || !p.tensors.affordsHeap() || p.Timeline.Windows && p.Timeline.Count+1-step < startUp {
 		return
 	}
 	growth := p.HeapGrowth(step)
@@ -90,16 +95,27 @@ func (p *process) watchHeap(t *tracer.Tracer, latest []record.Interval) {
 			growth -= 2 * f.BytesPerStep
 		}
 	}
+	if growth*int64(p.Timeline.Count-step) < p.growthWorthWindow(t.Cost(p.ID)) {
+		return
+	}
 	if w.waits = growth > 0 && p.tensors.detail == record.Paused; growth > 0 && !w.waits {
 		period := min(max(growth*enoughSteps/roomySamples, minPeriod), maxPeriod)
 		err := t.WatchHeap(p.ID, period)
 		w.open = err == nil
-		w.since, w.callsThen, w.enough = time.Now(), t.HeapCalls(p.ID), sampled+enoughSamples*period
+		w.since, w.costThen, w.enough = time.Now(), t.Cost(p.ID).Heap, sampled+enoughSamples*period
 		if !w.open && !errors.Is(err, tracer.ErrNoProbes) {
 			// The process has a note that says why.
 			w.rest = maxRest
 		}
 	}
+}
+
+// growthWorthWindow returns by how much the heap must have grown.
+func (p *process) growthWorthWindow(cost tracer.Cost) int64 {
+	watched := time.Duration(max(p.Timeline.Count-p.Timeline.Watch.GapSteps, 1))
+	step := cmp.Or(p.heap.stepCost, mallocsPerTensor*cost.Tensors/watched)
+	price := max(min(enoughSteps*step, muchCost), fewerSteps*step)
+	return min(int64(price.Seconds()*growthPerSecond), mostGrowth)
 }
 
 func (p *process) mostlyImports(intervals []record.Interval) bool {

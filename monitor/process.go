@@ -16,6 +16,8 @@ const (
 	// diagnosisRest is how many times longer than a diagnosis took the next one
 	// waits, since they slow down as the steps add up.
 	diagnosisRest = 100
+	// They also come no more often than a hundredth of the time so far, up to this.
+	longestDiagnosisRest = 5 * time.Second
 	// linger is how long the steps of an ended process are kept for a slow back end.
 	linger = time.Minute
 	// keptFiles is when shared memory that has come and gone is forgotten.
@@ -38,11 +40,10 @@ type process struct {
 func (s *session) newProcess(description record.Process) *process {
 	p := &process{
 		Process: diagnose.Process{Process: description}, tracker: phase.NewTracker(s.rules, description),
-		holders: holderWatch{off: s.NoHolders}, heap: heapWatch{restFactor: minRestFactor},
+		holders: holderWatch{off: s.NoHolders},
 	}
 	if 0 < s.MaxOverhead && s.MaxOverhead < 1 {
 		p.tensors.governor = governor.New(s.MaxOverhead, time.Now(), s.Credit)
-		p.heap.restFactor = max(minRestFactor, time.Duration(1/s.MaxOverhead))
 	}
 	return p
 }
@@ -70,7 +71,7 @@ func (p *process) add(update *record.Update, t *tracer.Tracer) {
 
 	if now := time.Now(); p.Ending != "" || relabeled || short || update.Searches != nil || now.After(p.nextDiagnosis) {
 		p.findings = p.Findings()
-		p.nextDiagnosis = now.Add(diagnosisRest * time.Since(now))
+		p.nextDiagnosis = now.Add(max(diagnosisRest*time.Since(now), min(p.Timeline.Duration/100, longestDiagnosisRest)))
 	}
 	if p.Ending != "" {
 		p.tracker, p.endedAt = nil, time.Now()

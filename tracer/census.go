@@ -30,6 +30,9 @@ const (
 	// The period grows with the age of a process, as what is recorded adds up.
 	minCensusPeriod = 400 * time.Millisecond
 	maxCensusPeriod = 10 * time.Second
+	// A process is quiet once so many censuses in a row have found hardly more than ever. Its turn
+	// then comes after quietRest times the work of a round, or as soon as it has grown.
+	quietCensuses, quietRest, quietAge = 2, 200, time.Minute
 	// lightFactor stretches the period of a process that has no probes.
 	lightFactor = 10
 )
@@ -48,6 +51,26 @@ type censusState struct {
 	unexplained        int64
 	anon, proportional int64
 	files              []resident.SharedFile
+	// first is when the first was taken, and calm counts the latest that set no new high.
+	first   time.Time
+	highest int64
+	calm    int
+}
+
+func (s *censusState) noteLevel(bytes int64) {
+	if s.first.IsZero() {
+		s.first = s.takenAt
+	}
+	if s.calm++; bytes > s.highest+s.highest/128 {
+		s.highest, s.calm = bytes, 0
+	}
+}
+
+func (p *process) isQuiet(now time.Time) bool {
+	s, live := &p.census, p.intervals.live
+	level := live[record.Pool{Layer: record.ResidentAnon, Device: record.NoDevice}] + live[record.Pool{Layer: record.ResidentShmem, Device: record.NoDevice}]
+	// The level is from any point of a step, and the censuses may have missed its peak.
+	return s.calm >= quietCensuses && now.Sub(s.first) > quietAge && level <= s.highest+s.highest/16
 }
 
 func (t *Tracer) takeCensuses() {
@@ -55,10 +78,10 @@ func (t *Tracer) takeCensuses() {
 	runtime.LockOSThread()
 	// paidUntil runs ahead of the clock as work is done.
 	paidUntil := time.Now()
-	var work time.Duration
+	var work, round time.Duration
 	for t.pause(max(minCensusPeriod/4, leastRest*work, time.Until(paidUntil)-censusRest*censusCredit)) {
 		start := readClock(unix.CLOCK_THREAD_CPUTIME_ID)
-		probed, light := t.dueForCensus()
+		probed, light := t.dueForCensus(round)
 		for _, p := range slices.Concat(light, probed) {
 			if !t.pause(0) {
 				return
@@ -67,6 +90,9 @@ func (t *Tracer) takeCensuses() {
 		}
 		t.readCgroups(probed)
 		work = time.Duration(readClock(unix.CLOCK_THREAD_CPUTIME_ID) - start)
+		if len(probed) > 0 {
+			round = work
+		}
 		if now := time.Now(); paidUntil.Before(now) {
 			paidUntil = now
 		}
@@ -76,7 +102,7 @@ func (t *Tracer) takeCensuses() {
 
 // dueForCensus returns all of a cgroup's processes with probes if any is due, so that
 // their sums are of one time. The light ones can be hundreds, and come a few at a time.
-func (t *Tracer) dueForCensus() (probed, light []*process) {
+func (t *Tracer) dueForCensus(round time.Duration) (probed, light []*process) {
 	const lightAtOnce = 4
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -88,6 +114,9 @@ func (t *Tracer) dueForCensus() (probed, light []*process) {
 		// Only then can the heap be told from the tensors.
 		if p.tensors.justResumed() {
 			period = minCensusPeriod
+		}
+		if p.isQuiet(now) {
+			period = max(period, quietRest*round)
 		}
 		switch {
 		// Most of the programs that scripts run are gone by then.
@@ -159,6 +188,7 @@ func (t *Tracer) takeCensus(p *process) {
 	}
 	s := &p.census
 	s.takenAt, s.anon, s.proportional, s.files = t.wallTime(census.at), census.Anon, census.ProportionalAnon, census.SharedFiles
+	s.noteLevel(census.Anon + census.Shmem)
 	if !census.Unsteady {
 		s.unexplained = census.unexplained()
 	}

@@ -11,19 +11,25 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/bpf"
 	"github.com/memphase/memphase/tracer/internal/trap"
 )
 
 // A Cost is the time that probes have taken from the busiest thread of a process, traps included.
 type Cost struct {
-	// Tensors is the part that [Tracer.SetDetail] can save.
-	Tensors, Other time.Duration
+	// Tensors is the part that [Tracer.SetDetail] can save, and Heap that of [Tracer.WatchHeap].
+	Tensors, Heap, Other time.Duration
 }
 
 type costState struct {
 	Cost
 	// told is the sum that the last interval to have one had.
 	told time.Duration
+}
+
+func costOf(state *bpf.KernelProcess) Cost {
+	of := func(account bpf.KernelCost) time.Duration { return time.Duration(state.Cost[account]) }
+	return Cost{of(bpf.KernelCostCOST_TENSORS), of(bpf.KernelCostCOST_HEAP), of(bpf.KernelCostCOST_OTHER)}
 }
 
 // Cost returns that of a process, as of the last Drain.

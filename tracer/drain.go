@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -17,7 +18,7 @@ import (
 const (
 	// sweepPeriod spaces out the scans of the table of live tensors.
 	sweepPeriod = 5 * time.Second
-	tidyPeriod  = 30 * time.Second
+	tidyPeriod  = 15 * time.Second
 )
 
 // Drain returns what has happened since the last call: an update for each
@@ -55,7 +56,7 @@ func (t *Tracer) collect(detach bool) (updates []record.Update, drafts []*draft,
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if err := eachEntry(changes.BatchLookupAndDelete, t.onChange); err != nil {
+	if err := t.kernel.takeChanges(changes, t.onChange); err != nil {
 		return nil, nil, fmt.Errorf("drain table of changes: %w", err)
 	}
 
@@ -124,8 +125,7 @@ func (t *Tracer) poll(p *process, now uint64) {
 	p.refreshIdentity(now)
 	var state bpf.KernelProcess
 	if err := t.kernel.Processes.Lookup(uint32(p.PID), &state); err == nil && state.Id == p.id() {
-		p.Lost, p.missing, p.window.calls, p.blocks = losses(state.Lost), false, int64(state.HeapCalls), state.Blocks
-		p.cost.Cost = Cost{time.Duration(state.Cost[bpf.KernelCostCOST_TENSORS]), time.Duration(state.Cost[bpf.KernelCostCOST_OTHER])}
+		p.Lost, p.missing, p.blocks, p.cost.Cost = losses(state.Lost), false, state.Blocks, costOf(&state)
 		return
 	}
 	// The first time, the event may still be on its way.
@@ -200,6 +200,10 @@ func (t *Tracer) tidy() {
 	}
 	t.libraries.closeIdle(used)
 	t.stacks.prune()
+	if t.modules.shed() {
+		// Else the next collection may be minutes away.
+		go debug.FreeOSMemory()
+	}
 	t.tidiedAt = time.Now()
 }
 

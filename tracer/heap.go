@@ -15,7 +15,6 @@ type heapWindow struct {
 	links []io.Closer
 	// opened is set once there has been any.
 	opened bool
-	calls  int64
 }
 
 // ErrNoProbes is returned for a process that is traced without probes, for now.
@@ -97,17 +96,6 @@ func (t *Tracer) spareFromWindow(child, parent *process) {
 		links, _ := t.kernel.probe(lib, lib.heapProbes, child.PID)
 		t.kernel.release(links...)
 	}
-}
-
-// HeapCalls returns how many blocks a process had asked malloc for, in all its
-// windows, at the last Drain.
-func (t *Tracer) HeapCalls(id record.ProcessID) int64 {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if p := t.processes[uint32(id)]; p != nil {
-		return p.window.calls
-	}
-	return 0
 }
 
 func (p *process) hasOwnAllocator() bool {

@@ -25,6 +25,7 @@ type kernel struct {
 	multi bool
 	// changeTables holds the table that the kernel writes, and then the spare.
 	changeTables [2]*ebpf.Map
+	changesTaken uint64
 	hooks        []io.Closer
 	closing      sync.WaitGroup
 }
@@ -153,6 +154,18 @@ func (k *kernel) swapChanges() (*ebpf.Map, error) {
 	}
 	k.changeTables = [2]*ebpf.Map{empty, full}
 	return full, nil
+}
+
+// takeChanges empties a table that swapChanges has returned.
+func (k *kernel) takeChanges(table *ebpf.Map, visit func(bpf.KernelChangeKey, bpf.KernelChange)) error {
+	var made uint64
+	if err := k.ChangesMade.Get(&made); err != nil || made == k.changesTaken {
+		return err
+	}
+	return eachEntry(table.BatchLookupAndDelete, func(key bpf.KernelChangeKey, change bpf.KernelChange) {
+		k.changesTaken++
+		visit(key, change)
+	})
 }
 
 // A batchReader is a map's BatchLookup or BatchLookupAndDelete.

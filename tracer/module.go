@@ -62,6 +62,16 @@ func (ms modules) open(pid int, r books.Range) *module {
 	return m
 }
 
+// shed reports whether any module has let go of memory.
+func (ms modules) shed() (freed bool) {
+	for _, pointer := range ms {
+		if m := pointer.Value(); m != nil && m.Shed() {
+			freed = true
+		}
+	}
+	return freed
+}
+
 func (ms modules) close() error {
 	var errs []error
 	for _, pointer := range ms {

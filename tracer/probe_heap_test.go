@@ -114,8 +114,8 @@ func testSampledBlocks(tr *trace, p *puppet) {
 	if math.Abs(float64(bytes)/float64(count*size)-1) > bound || math.Abs(float64(blocks)/float64(count)-1) > bound {
 		tr.t.Errorf("the estimate is %d bytes in %d blocks, want %d in %d to within %.1f%%", bytes, blocks, count*size, count, 100*bound)
 	}
-	if got := tr.HeapCalls(id); got != count {
-		tr.t.Errorf("%d calls were counted, want %d", got, count)
+	if cost := tr.Cost(id); cost.Heap <= cost.Other || cost.Tensors != 0 {
+		tr.t.Errorf("for %d calls of malloc, the probes took %+v", count, cost)
 	}
 }
 

@@ -17,12 +17,11 @@ func (p *process) footprint() footprint {
 	return footprint{p.blocks, int64(len(p.stacks) + len(p.ranges) - p.droppedStacks), int64(len(p.code) - p.inheritedCode), int64(len(p.unwinder.rules))}
 }
 
-// share returns how many entries a process may have in a table: twice as many as
-// are free. One process thus gets two thirds, and however many fill the table,
-// they leave room for a newcomer.
-func share(table *ebpf.Map, used int64) int64 {
+// share returns how many entries a process may have in a table: some times as many as
+// are free. However many fill the table, they thus leave room for a newcomer.
+func share(table *ebpf.Map, used, times int64) int64 {
 	size := int64(table.MaxEntries())
-	return min(2*max(size-used, 0), size*2/3)
+	return min(times*max(size-used, 0), size*times/(times+1))
 }
 
 // shareOut tells the kernel what each process may add until the next drain.
@@ -33,7 +32,8 @@ func (t *Tracer) shareOut(processes []*process) error {
 		s := p.footprint()
 		used = footprint{used.blocks + s.blocks, used.stacks + s.stacks, used.code + s.code, used.rules + s.rules}
 	}
-	most := footprint{share(k.Blocks, used.blocks), share(k.Stacks, used.stacks), share(k.Generations, used.code), share(k.UnwindRules, used.rules)}
+	// One process gets two million tensors, as a healthy neighbour has only thousands, and two thirds of the other tables.
+	most := footprint{share(k.Blocks, used.blocks, 24), share(k.Stacks, used.stacks, 2), share(k.Generations, used.code, 2), share(k.UnwindRules, used.rules, 2)}
 
 	for _, p := range processes {
 		s := p.footprint()

@@ -1,5 +1,5 @@
-// Package governor decides how closely to watch a process's tensors, so that the
-// probes keep to a share of its time.
+// Package governor decides how closely to watch a process's tensors, and when its malloc
+// may be probed, so that the probes keep to a share of its time.
 //
 // That share is earned as time passes, and spent by the probes. A process that spends
 // more than it earns gets full detail only in windows.
@@ -26,6 +26,9 @@ const (
 	// Savings and debts go up to the earnings of so long. Slack rides out a busy moment.
 	maxSavings, maxDebt, slack = 10 * time.Minute, 2 * time.Minute, 2 * time.Second
 
+	// heapShare is the part of the budget that repays windows on malloc.
+	heapShare = 0.25
+
 	// Thinning saves a third at best, as it saves no trap. It must leave some of the allowance for windows.
 	thinnedShare, restShare = 2.0 / 3, 0.9
 )
@@ -35,8 +38,8 @@ type Sight struct {
 	Time time.Time
 	// Detail is the one in force.
 	Detail record.Detail
-	// TensorCost and OtherCost are all the time that probes have taken so far.
-	TensorCost, OtherCost time.Duration
+	// These are all the time that probes have taken so far.
+	TensorCost, HeapCost, OtherCost time.Duration
 	// Steps is the number that are complete. NoLoop is set if they are only windows of time.
 	Steps  int
 	NoLoop bool
@@ -44,9 +47,9 @@ type Sight struct {
 	Watched int
 	// Ends are of the steps since the last sight.
 	Ends []StepEnd
-	// Explained is set for memory whose growth has a finding.
-	Explained [Memories]bool
-	// Wanted asks for a window, and Needed holds one open for other probes, whose cost is not the usual one.
+	// Explained is the growth a step that has findings.
+	Explained [Memories]int64
+	// Wanted asks for a window, and Needed holds one open for the probes on malloc.
 	Wanted, Needed bool
 }
 
@@ -57,8 +60,8 @@ type Governor struct {
 	start, creditEnds time.Time
 
 	last Sight
-	// balance is in seconds of the probes' time.
-	balance float64
+	// These are in seconds of the probes' time.
+	balance, heapDebt float64
 	// These are the shares of the time that the probes have taken of late.
 	tensorRate, otherRate float64
 	// turn is the sight at which the detail last changed.
@@ -97,13 +100,18 @@ func (g *Governor) Decide(s Sight) record.Detail {
 	case g.budget >= 1:
 		return record.Full
 	case g.onCredit(&s):
-		g.balance = max(g.balance, 0)
+		g.balance, g.heapDebt = max(g.balance, 0), 0
 		return record.Full
 	case s.Detail == record.Full:
 		return g.inWindow(&s)
 	default:
 		return g.atRest(&s, before.Time)
 	}
+}
+
+// AffordsHeap reports whether a window on malloc may open, as the earlier ones are paid for.
+func (g *Governor) AffordsHeap() bool {
+	return g.heapDebt == 0
 }
 
 func (g *Governor) onCredit(s *Sight) bool {
@@ -114,7 +122,14 @@ func (g *Governor) onCredit(s *Sight) bool {
 
 // allowance is the share of the time that tensors may take.
 func (g *Governor) allowance() float64 {
-	return max(margin*g.budget-g.otherRate, g.budget/4)
+	return max(margin*g.budget-g.otherRate-g.heapRepayment(), g.budget/4)
+}
+
+func (g *Governor) heapRepayment() float64 {
+	if g.heapDebt == 0 {
+		return 0
+	}
+	return heapShare * g.budget
 }
 
 func (g *Governor) earnings(d time.Duration) float64 {
@@ -131,9 +146,8 @@ func (g *Governor) settle(s *Sight) {
 		*rate += weight * (cost.Seconds()/elapsed.Seconds() - *rate)
 	}
 	follow(&g.tensorRate, s.TensorCost-g.last.TensorCost, slack)
-	if !s.Needed && !g.last.Needed {
-		follow(&g.otherRate, s.OtherCost-g.last.OtherCost, 30*time.Second)
-	}
+	follow(&g.otherRate, s.OtherCost-g.last.OtherCost, 30*time.Second)
+	g.heapDebt = max(0, g.heapDebt-g.heapRepayment()*elapsed.Seconds()) + (s.HeapCost - g.last.HeapCost).Seconds()
 	g.balance = min(g.balance+g.earnings(elapsed)-(s.TensorCost-g.last.TensorCost).Seconds(), g.earnings(maxSavings))
 }
 
@@ -190,8 +204,13 @@ func (g *Governor) periodFor(cost, share float64) time.Duration {
 }
 
 func (g *Governor) atRest(s *Sight, before time.Time) record.Detail {
+	// A debt is repaid by every other window, and not by a long blindness.
+	period := int64(g.period)
+	if g.balance < 0 {
+		period *= 2
+	}
 	// One slow rank slows all, so all should be slow together.
-	g.due = g.due || g.balance >= 0 && s.Time.UnixNano()/int64(g.period) > before.UnixNano()/int64(g.period)
+	g.due = g.due || g.canBorrow() && s.Time.UnixNano()/period > before.UnixNano()/period
 	if g.due || s.Needed || g.canBorrow() && (g.inquiring || s.Wanted || g.signals.expectsJump(s)) {
 		return record.Full
 	}

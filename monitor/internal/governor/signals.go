@@ -83,7 +83,7 @@ func (all *signals) add(s *Sight) (alarm bool) {
 	return alarm
 }
 
-func (g *gauge) add(step int, floor int64, now time.Time, settling, explained bool) (alarm bool) {
+func (g *gauge) add(step int, floor int64, now time.Time, settling bool, explained int64) (alarm bool) {
 	if settling || g.highest == 0 {
 		g.highest, g.mark = floor, floor
 		return false
@@ -95,9 +95,8 @@ func (g *gauge) add(step int, floor int64, now time.Time, settling, explained bo
 	if g.doublings > 0 && now.Sub(g.changedAt) > calm {
 		g.doublings, g.changedAt = g.doublings-1, now
 	}
-	if explained {
-		g.mark = floor
-	}
+	// A known leak must not hide a new one. Its rate is rough, and it may come in lumps.
+	g.mark = max(g.mark, min(floor, g.mark+explained*3/2))
 	if floor-g.mark < leastAlarm<<g.doublings {
 		return false
 	}

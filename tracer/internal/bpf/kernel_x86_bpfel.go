@@ -53,8 +53,9 @@ type KernelCost uint32
 
 const (
 	KernelCostCOST_TENSORS KernelCost = 0
-	KernelCostCOST_OTHER   KernelCost = 1
-	KernelCostCOSTS        KernelCost = 2
+	KernelCostCOST_HEAP    KernelCost = 1
+	KernelCostCOST_OTHER   KernelCost = 2
+	KernelCostCOSTS        KernelCost = 3
 )
 
 type KernelDetailEvent struct {
@@ -293,16 +294,15 @@ type KernelProcess struct {
 	_             [2]byte
 	Detail        uint32
 	_             [4]byte
-	Cost          [2]uint64
+	Cost          [3]uint64
 	Busiest       struct {
 		_     structs.HostLayout
 		Drain uint32
 		_     [4]byte
-		Time  [2]uint64
+		Time  [3]uint64
 	}
-	HeapCalls uint64
-	Blocks    int64
-	Spent     struct {
+	Blocks int64
+	Spent  struct {
 		_       structs.HostLayout
 		Drain   uint32
 		Changes uint32
@@ -453,7 +453,7 @@ type KernelThread struct {
 		_     structs.HostLayout
 		Drain uint32
 		_     [4]byte
-		Time  [2]uint64
+		Time  [3]uint64
 	}
 	Python    KernelPythonLayout
 	HasPython bool
@@ -620,6 +620,7 @@ const (
 	KernelVarAnnounceNewcomers   = "announce_newcomers"
 	KernelVarBlankProcess        = "blank_process"
 	KernelVarBlockShare          = "block_share"
+	KernelVarChangesMade         = "changes_made"
 	KernelVarDrains              = "drains"
 	KernelVarEra                 = "era"
 	KernelVarEraBegan            = "era_began"
@@ -736,6 +737,7 @@ type KernelVariableSpecs struct {
 	AnnounceNewcomers   *ebpf.VariableSpec `ebpf:"announce_newcomers"`
 	BlankProcess        *ebpf.VariableSpec `ebpf:"blank_process"`
 	BlockShare          *ebpf.VariableSpec `ebpf:"block_share"`
+	ChangesMade         *ebpf.VariableSpec `ebpf:"changes_made"`
 	Drains              *ebpf.VariableSpec `ebpf:"drains"`
 	Era                 *ebpf.VariableSpec `ebpf:"era"`
 	EraBegan            *ebpf.VariableSpec `ebpf:"era_began"`
@@ -833,6 +835,7 @@ type KernelVariables struct {
 	AnnounceNewcomers   *ebpf.Variable `ebpf:"announce_newcomers"`
 	BlankProcess        *ebpf.Variable `ebpf:"blank_process"`
 	BlockShare          *ebpf.Variable `ebpf:"block_share"`
+	ChangesMade         *ebpf.Variable `ebpf:"changes_made"`
 	Drains              *ebpf.Variable `ebpf:"drains"`
 	Era                 *ebpf.Variable `ebpf:"era"`
 	EraBegan            *ebpf.Variable `ebpf:"era_began"`

@@ -9,6 +9,7 @@ package native
 import (
 	"os"
 	"sync"
+	"sync/atomic"
 )
 
 // A Module is an executable or shared library. Its methods take offsets in the
@@ -20,6 +21,7 @@ type Module struct {
 	// These two share nothing but the file, so a rule never waits for a symbol.
 	unwinder   func() *unwinder
 	symbolizer func() *symbolizer
+	symbolized atomic.Bool
 
 	// mu guards the debug file, so that Close does not wait for a symbol either.
 	mu        sync.Mutex
@@ -72,7 +74,14 @@ func (m *Module) Rule(offset uint64) Rule {
 // A separate debug file is looked for under root, which is /proc/PID/root, or
 // empty if the process is gone.
 func (m *Module) Symbolize(offset uint64, root string) []Symbol {
+	m.symbolized.Store(true)
 	return m.symbolizer().symbolize(offset, root)
+}
+
+// Shed lets go of the debug information, which can be tens of MiB, if no new offset
+// has been asked for since the last call. It reports whether it did.
+func (m *Module) Shed() bool {
+	return m.symbolized.Load() && m.symbolizer().shedIfIdle()
 }
 
 // Functions returns, in order, the offsets of the entries of the functions

@@ -26,6 +26,12 @@ type symbolizer struct {
 	debug   *debugInfo // nil if there is none
 	cache   map[uint64][]Symbol
 
+	// source has the debug information. If shed is set, that is to be read again.
+	source *image
+	shed   bool
+	// idle counts the calls of shedIfIdle since a lookup, and sheddings those that did so.
+	idle, sheddings int
+
 	// searched is set once a debug file has been looked for, or if none is needed.
 	searched bool
 	// keep makes a debug file stay open for as long as the module.
@@ -38,6 +44,7 @@ func newSymbolizer(im *image, path string, keep func(*os.File)) *symbolizer {
 		path:     path,
 		symbols:  newSymbolIndex(im.symbolTable(elf.SHT_SYMTAB, elf.SHT_DYNSYM)),
 		debug:    readDebugInfo(im),
+		source:   im,
 		cache:    map[uint64][]Symbol{},
 		searched: im.section(".debug_info").Size > 0,
 		keep:     keep,
@@ -79,7 +86,7 @@ func (s *symbolizer) search(root string) {
 	if table := im.symbolTable(elf.SHT_SYMTAB); !table.empty() {
 		s.symbols = newSymbolIndex(table)
 	}
-	s.debug = readDebugInfo(im)
+	s.debug, s.source, s.shed = readDebugInfo(im), im, false
 	clear(s.cache)
 }
 
@@ -87,6 +94,9 @@ func (s *symbolizer) lookup(offset uint64) []Symbol {
 	address, ok := s.image.addressOf(offset)
 	if !ok {
 		return nil
+	}
+	if s.idle = 0; s.shed {
+		s.debug, s.shed = readDebugInfo(s.source), false
 	}
 	symbols := []Symbol{{}}
 	if s.debug != nil {
@@ -105,4 +115,16 @@ func (s *symbolizer) lookup(offset uint64) []Symbol {
 		return nil
 	}
 	return symbols
+}
+
+// shedIfIdle waits twice as long each time, since to read it all again takes a second.
+func (s *symbolizer) shedIfIdle() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.idle++; s.debug == nil || s.idle <= 1<<s.sheddings {
+		return false
+	}
+	s.debug, s.shed = nil, true
+	s.sheddings++
+	return true
 }
