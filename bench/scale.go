@@ -18,8 +18,8 @@ var dimensions = []dimension{{"blocks", 200_000}, {"stacks", 2_000}, {"steps", 2
 
 // A sizing is what memphase costs once a job has been grown to some size under its eyes.
 type sizing struct {
-	// tensor is the time of one under memphase, over its time in the same process just after.
-	tensor float64
+	// Views is the time of a tensor, in those of a view.
+	Views  float64
 	bytes  int64
 	report time.Duration
 }
@@ -30,24 +30,9 @@ func measureSize(ctx context.Context, memphase, name string, size int) (s sizing
 		return s, err
 	}
 	defer w.stop()
-	fastest := func() (least float64, err error) {
-		for range 5 {
-			t, err := w.takeTurn()
-			if err != nil {
-				return 0, err
-			}
-			if least == 0 || t.Nanoseconds < least {
-				least = t.Nanoseconds
-			}
-		}
-		return least, nil
-	}
 
 	err = whileAttached(ctx, memphase, []int{w.pid()}, []string{"--max-overhead", "100%", "--no-holders"}, func(tracer int) (err error) {
-		if err := w.ask(fmt.Sprintf("grow %s %d", name, size), &struct{}{}); err != nil {
-			return err
-		}
-		if s.tensor, err = fastest(); err != nil {
+		if err := w.ask(fmt.Sprintf("grow %s %d", name, size), &s); err != nil {
 			return err
 		}
 		u, err := usageOf(tracer)
@@ -61,11 +46,6 @@ func measureSize(ctx context.Context, memphase, name string, size int) (s sizing
 		}
 		return checkNoLoss(out)
 	})
-	if err != nil {
-		return s, err
-	}
-	untraced, err := fastest()
-	s.tensor /= untraced
 	return s, err
 }
 
@@ -73,14 +53,14 @@ func measureScaling(ctx context.Context, memphase string, out io.Writer) error {
 	fmt.Fprintln(out, "\nTen times the size")
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
 	defer table.Flush()
-	fmt.Fprintln(table, "  \ta CPU tensor, against untraced\tmemphase's MB\treport's seconds")
+	fmt.Fprintln(table, "  \ta CPU tensor, in views\tmemphase's MB\treport's seconds")
 	for _, d := range dimensions {
 		for _, size := range []int{d.small, 10 * d.small} {
 			s, err := measureSize(ctx, memphase, d.name, size)
 			if err != nil {
 				return fmt.Errorf("%d %s: %w", size, d.name, err)
 			}
-			fmt.Fprintf(table, "  %d %s\t%.2f\t%d\t%.2f\n", size, d.name, s.tensor, s.bytes/1_000_000, s.report.Seconds())
+			fmt.Fprintf(table, "  %d %s\t%.2f\t%d\t%.2f\n", size, d.name, s.Views, s.bytes/1_000_000, s.report.Seconds())
 		}
 	}
 	return nil

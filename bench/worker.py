@@ -208,6 +208,18 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
 }
 
 
+def against_views(workload: Workload) -> float:
+    """A view takes no probe, so it shows how fast the machine is at that moment."""
+    base, ratios = torch.empty(1), []
+    for _ in range(300):
+        start = time.thread_time_ns()
+        for _ in range(workload.units):
+            base.view(1)
+        views = time.thread_time_ns() - start
+        ratios.append(time_batches(workload, 1)[0] / views)
+    return statistics.median(ratios)
+
+
 def keep_blocks(count: int) -> object:
     return [torch.empty(16, dtype=torch.uint8) for _ in range(count)]
 
@@ -267,7 +279,7 @@ def main() -> None:
         elif command == "grow":
             scale, size = argument.split()
             kept.append(SCALES[scale](int(size)))
-            reply = {}
+            reply = {"views": against_views(workload)}
         else:
             with INSIDERS[argument]():
                 reply = take_turn(workload)

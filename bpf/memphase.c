@@ -127,7 +127,7 @@ int function_entry(struct pt_regs *regs)
 	/* Probes come and go one by one, and take their time. */
 	if (account != COST_TENSORS || cur.process->detail != DETAIL_PAUSED)
 		on_entry(&cur, regs, cookie);
-	stop_meter(&cur, account, cookie & SINGLE_STEPPED ? single_step_price : trap_price);
+	stop_meter(&cur, account, price_of(cookie, account));
 	return 0;
 }
 

@@ -6,6 +6,9 @@
 /* In nanoseconds. A program cannot time the trap that leads to it, so user space has. */
 u32 trap_price;
 u32 single_step_price;
+/* What the links of other processes add to a hit on tensors. */
+u32 cpu_crowd_price;
+u32 cuda_crowd_price;
 
 /* Set in the cookie of a probe whose instruction the kernel does not emulate. */
 #define SINGLE_STEPPED (1ULL << 63)
@@ -29,6 +32,14 @@ INLINE void start_meter(struct thread *thread, enum cost account)
 	if (hot)
 		thread->untimed_hits = 0;
 	thread->metered_from = bpf_ktime_get_ns();
+}
+
+INLINE u32 price_of(u64 cookie, enum cost account)
+{
+	u32 price = cookie & SINGLE_STEPPED ? single_step_price : trap_price;
+	if (account != COST_TENSORS)
+		return price;
+	return price + ((enum hook)cookie == HOOK_CUDA_USAGE ? cuda_crowd_price : cpu_crowd_price);
 }
 
 INLINE struct tab *current_tab(struct tab *tab)

@@ -57,8 +57,25 @@ func (k *kernel) priceTraps() error {
 	if err != nil || emulated < usualTrap/20 {
 		emulated, stepped = usualTrap, usualSingleStep
 	}
+	k.bareTrap = emulated
 	price := inRealCode * emulated
 	if err := errors.Join(k.TrapPrice.Set(uint32(price)), k.SingleStepPrice.Set(uint32(price+max(stepped-emulated, 0)))); err != nil {
+		return fmt.Errorf("set the price of a trap: %w", err)
+	}
+	return nil
+}
+
+// priceCrowds tells the kernel side what it takes to pass over the links of other processes at each hit.
+func (k *kernel) priceCrowds(processes []*process) error {
+	const linksPerTrap = 25
+	links := make(map[probeGroup]time.Duration)
+	for _, p := range processes {
+		for key := range p.links {
+			links[key.group]++
+		}
+	}
+	price := func(group probeGroup) uint32 { return uint32(max(links[group]-1, 0) * k.bareTrap / linksPerTrap) }
+	if err := errors.Join(k.CpuCrowdPrice.Set(price(cpuTensorProbes)), k.CudaCrowdPrice.Set(price(cudaTensorProbes))); err != nil {
 		return fmt.Errorf("set the price of a trap: %w", err)
 	}
 	return nil

@@ -47,7 +47,7 @@ func (t *Tracer) SetDetail(id record.ProcessID, detail record.Detail) error {
 	var err error
 	for _, lib := range p.libraries {
 		if err == nil && w.detail == record.Paused {
-			err = t.link(p, lib, true)
+			err = t.linkTensors(p, lib)
 		}
 	}
 	if err != nil && !gone(err) {
@@ -79,7 +79,7 @@ func (p *process) run(program *ebpf.Program, argument uint64) error {
 
 func (t *Tracer) unlinkTensors(p *process) {
 	for key, links := range p.links {
-		if !key.tensors {
+		if key.group == steadyProbes {
 			continue
 		}
 		delete(p.links, key)

@@ -67,7 +67,7 @@ func (t *Tracer) collect(detach bool) (updates []record.Update, drafts []*draft,
 			t.checkInterpreter(p, now)
 		}
 	}
-	if err := errors.Join(t.forgetPaused(processes), t.shareOut(processes)); err != nil {
+	if err := errors.Join(t.forgetPaused(processes), t.shareOut(processes), t.kernel.priceCrowds(processes)); err != nil {
 		return nil, nil, err
 	}
 	t.detached = t.detached || detach

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"time"
 	"unsafe"
 
 	"github.com/cilium/ebpf"
@@ -23,6 +24,8 @@ type kernel struct {
 	bpf.KernelObjects
 	// multi is set if uprobes are attached with uprobe_multi.
 	multi bool
+	// bareTrap is the time of one in a tight loop.
+	bareTrap time.Duration
 	// changeTables holds the table that the kernel writes, and then the spare.
 	changeTables [2]*ebpf.Map
 	changesTaken uint64

@@ -58,8 +58,24 @@ type probe struct {
 
 func (p probe) hook() bpf.KernelHook { return targets[p.target].hook }
 
-func (p probe) isOnTensors() bool {
-	return slices.Contains([]bpf.KernelHook{bpf.KernelHookHOOK_CUDA_USAGE, bpf.KernelHookHOOK_CPU_NEW, bpf.KernelHookHOOK_CPU_DELETE}, p.hook())
+// The probes of one group come and go together.
+type probeGroup int
+
+const (
+	steadyProbes probeGroup = iota
+	cpuTensorProbes
+	cudaTensorProbes
+)
+
+func (p probe) group() probeGroup {
+	switch p.hook() {
+	case bpf.KernelHookHOOK_CPU_NEW, bpf.KernelHookHOOK_CPU_DELETE:
+		return cpuTensorProbes
+	case bpf.KernelHookHOOK_CUDA_USAGE:
+		return cudaTensorProbes
+	default:
+		return steadyProbes
+	}
 }
 
 // path names the library to the kernel.

@@ -76,9 +76,9 @@ func (t *Tracer) adopt(p *process, libs []*library) {
 			continue
 		}
 		if !t.glanceOnly && !p.light {
-			err := t.link(p, lib, false)
+			err := t.link(p, lib, steadyProbes)
 			if err == nil && p.tensors.detail != record.Paused {
-				err = t.link(p, lib, true)
+				err = t.linkTensors(p, lib)
 			}
 			if err != nil {
 				if !gone(err) {
@@ -91,16 +91,24 @@ func (t *Tracer) adopt(p *process, libs []*library) {
 	}
 }
 
-// A linkKey names the probes of a library that come and go together: those on tensors, or the others.
 type linkKey struct {
-	file    fileID
-	tensors bool
+	file  fileID
+	group probeGroup
+}
+
+// At each hit, the kernel goes through the links of all processes. So a loader's
+// workers get none on CUDA tensors, which they cannot make.
+func (t *Tracer) linkTensors(p *process, lib *library) error {
+	if err := t.link(p, lib, cpuTensorProbes); err != nil || p.gpus.barred {
+		return err
+	}
+	return t.link(p, lib, cudaTensorProbes)
 }
 
 // link attaches some of a library's probes, unless they are there. They outlive exec, for they belong to the PID.
-func (t *Tracer) link(p *process, lib *library, tensors bool) error {
-	key := linkKey{lib.id, tensors}
-	probes := slices.DeleteFunc(slices.Clone(lib.probes), func(p probe) bool { return p.isOnTensors() != tensors })
+func (t *Tracer) link(p *process, lib *library, group probeGroup) error {
+	key := linkKey{lib.id, group}
+	probes := slices.DeleteFunc(slices.Clone(lib.probes), func(p probe) bool { return p.group() != group })
 	if _, linked := p.links[key]; linked || len(probes) == 0 {
 		return nil
 	}

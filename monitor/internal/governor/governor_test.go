@@ -26,15 +26,20 @@ type job struct {
 	// thinned is the part of the cost that thinning leaves.
 	thinned float64
 	level   func(step int) int64
+	// explained is the growth a step that has a finding.
+	explained int64
+	// heapWindow is the cost of one on malloc, which the job wants all the time after its credit.
+	heapWindow time.Duration
 	// busy is how long the job has spent in its loop at some age, if not all of it.
 	busy func(age time.Duration) time.Duration
 }
 
 type outcome struct {
 	// details has the least of each step, from step 1. share is the cost after the credit.
-	details []record.Detail
-	opened  []time.Time
-	share   float64
+	details     []record.Detail
+	opened      []time.Time
+	share       float64
+	heapWindows int
 }
 
 func steady(rate float64) func(time.Duration) float64 {
@@ -44,7 +49,7 @@ func steady(rate float64) func(time.Duration) float64 {
 func (j job) run(length time.Duration) (o outcome) {
 	start := time.Unix(1<<30, 0).Add(j.start)
 	g := governor.New(j.budget, start, credit)
-	var s governor.Sight
+	s := governor.Sight{Explained: [governor.Memories]int64{governor.Host: j.explained}}
 	var onCredit time.Duration
 	least := record.Full
 	for age := drain; age <= length; age += drain {
@@ -52,6 +57,10 @@ func (j job) run(length time.Duration) (o outcome) {
 		s.TensorCost += time.Duration(float64(drain) * j.rate(age) * [...]float64{1, j.thinned, 0}[s.Detail])
 		if age <= credit {
 			onCredit = s.TensorCost
+		}
+		if j.heapWindow > 0 && age > credit && g.AffordsHeap() {
+			s.HeapCost += j.heapWindow
+			o.heapWindows++
 		}
 		busy := age
 		if j.busy != nil {
@@ -73,7 +82,7 @@ func (j job) run(length time.Duration) (o outcome) {
 		}
 		s.Detail = detail
 	}
-	o.share = float64(s.TensorCost-onCredit) / float64(length-credit)
+	o.share = float64(s.TensorCost+s.HeapCost-onCredit) / float64(length-credit)
 	return o
 }
 
@@ -193,5 +202,28 @@ func TestLongEvaluationCostsNoLongBlindness(t *testing.T) {
 	o := job{budget: 0.01, step: time.Second, rate: steady(0.3), busy: evaluates}.run(2 * time.Hour)
 	if after := int(from / time.Second); o.share > 0.01 || o.longestRun(after+2, after+900) < 3 {
 		t.Errorf("the probes took %.2f%%, and windows opened at %v", 100*o.share, o.opened)
+	}
+}
+
+func TestKnownLeakHidesNoNewOne(t *testing.T) {
+	const onset = 18_007
+	known := job{budget: 0.01, step: time.Second / 5, rate: steady(0.4), explained: mib / 4, level: func(step int) int64 {
+		return int64(step)*mib/4 + int64(max(0, step-onset))*mib
+	}}
+	o := known.run(2 * time.Hour)
+	if before, after := o.longestRun(1000, onset), o.longestRun(onset, onset+60); before >= 12 || after < 12 {
+		t.Errorf("the longest window had %d steps while the first leak grew, and %d once there was a second", before, after)
+	}
+}
+
+func TestWindowsOnMallocKeepToTheBudget(t *testing.T) {
+	for _, rate := range []float64{0.005, 0.3} {
+		o := job{budget: 0.05, step: time.Second / 5, rate: steady(rate), heapWindow: 5 * time.Second}.run(6 * time.Hour)
+		if o.share > 0.05 || o.heapWindows < 40 {
+			t.Errorf("if tensors cost %g, %d windows on malloc bring the cost to %g", rate, o.heapWindows, o.share)
+		}
+		if rate < 0.05 && slices.Max(o.details) != record.Full {
+			t.Error("cheap tensors were paused to pay for malloc")
+		}
 	}
 }

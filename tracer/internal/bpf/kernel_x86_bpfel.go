@@ -621,6 +621,8 @@ const (
 	KernelVarBlankProcess        = "blank_process"
 	KernelVarBlockShare          = "block_share"
 	KernelVarChangesMade         = "changes_made"
+	KernelVarCpuCrowdPrice       = "cpu_crowd_price"
+	KernelVarCudaCrowdPrice      = "cuda_crowd_price"
 	KernelVarDrains              = "drains"
 	KernelVarEra                 = "era"
 	KernelVarEraBegan            = "era_began"
@@ -738,6 +740,8 @@ type KernelVariableSpecs struct {
 	BlankProcess        *ebpf.VariableSpec `ebpf:"blank_process"`
 	BlockShare          *ebpf.VariableSpec `ebpf:"block_share"`
 	ChangesMade         *ebpf.VariableSpec `ebpf:"changes_made"`
+	CpuCrowdPrice       *ebpf.VariableSpec `ebpf:"cpu_crowd_price"`
+	CudaCrowdPrice      *ebpf.VariableSpec `ebpf:"cuda_crowd_price"`
 	Drains              *ebpf.VariableSpec `ebpf:"drains"`
 	Era                 *ebpf.VariableSpec `ebpf:"era"`
 	EraBegan            *ebpf.VariableSpec `ebpf:"era_began"`
@@ -836,6 +840,8 @@ type KernelVariables struct {
 	BlankProcess        *ebpf.Variable `ebpf:"blank_process"`
 	BlockShare          *ebpf.Variable `ebpf:"block_share"`
 	ChangesMade         *ebpf.Variable `ebpf:"changes_made"`
+	CpuCrowdPrice       *ebpf.Variable `ebpf:"cpu_crowd_price"`
+	CudaCrowdPrice      *ebpf.Variable `ebpf:"cuda_crowd_price"`
 	Drains              *ebpf.Variable `ebpf:"drains"`
 	Era                 *ebpf.Variable `ebpf:"era"`
 	EraBegan            *ebpf.Variable `ebpf:"era_began"`

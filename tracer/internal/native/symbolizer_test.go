@@ -160,3 +160,18 @@ func TestFunctionsWith(t *testing.T) {
 		t.Errorf("got %#x, want %#x", got, want)
 	}
 }
+
+func TestShedsWhatIsIdle(t *testing.T) {
+	path := compile(t, "calls.c")
+	m, offsets, want := open(t, path), openReference(t, path).offsets(t, "outer"), addr2line(t, path, "outer")
+	for i, wait := range []int{2, 3, 5} {
+		if diff := cmp.Diff(want[i], m.Symbolize(offsets[i], "")); diff != "" {
+			t.Errorf("after %d sheddings (-want +got):\n%s", i, diff)
+		}
+		for call := 1; call <= wait; call++ {
+			if shed := m.Shed(); shed != (call == wait) {
+				t.Fatalf("call %d of %d gave %v", call, wait, shed)
+			}
+		}
+	}
+}
