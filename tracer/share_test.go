@@ -1,22 +1,16 @@
 package tracer_test
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
-	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer"
 )
 
 func TestOneProcessLeavesRoomForOthers(t *testing.T) {
 	tr := newTrace(t, tracer.Options{})
-	code, err := os.ReadFile(testenv.CompileC(t, "testdata/hog.c", "-Wall", "-Werror", "-shared", "-fPIC"))
-	check(t, err)
-	library := filepath.Join(t.TempDir(), "libc10.so")
-	check(t, os.WriteFile(library, code, 0o600))
+	library := hogLibrary(t)
 	hog, neighbour := startPuppet(t), startPuppet(t)
 	for _, p := range []*puppet{hog, neighbour} {
 		p.do("dlopen", library)

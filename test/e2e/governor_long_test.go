@@ -3,11 +3,52 @@
 package e2e_test
 
 import (
+	"os"
+	"path/filepath"
+	"slices"
 	"testing"
+	"time"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/memphase/memphase/internal/testenv"
 )
 
 func TestCPUGaps(t *testing.T) {
 	testGaps(t, testenv.TorchCPU(t), "cpu")
+}
+
+func TestLongRunKeepsToItsSize(t *testing.T) {
+	testenv.NeedRoot(t)
+	const limit, length = 4_000_000, 5 * time.Minute
+	job, recording := torchJob(testenv.TorchCPU(t), "soak.py", "305"), filepath.Join(t.TempDir(), "job.db")
+	running := job.start(t, "5")
+	running.awaitOutput("paused")
+	tracer := attach(t, running, recording, "--max-size", "4MB", "--max-overhead", "100%")
+	running.resume()
+
+	self, err := procfs.NewProc(tracer.cmd.Process.Pid)
+	check(t, err)
+	var sizes []int64
+	var memory []uint64
+	for start := time.Now(); time.Since(start) < length; time.Sleep(time.Second) {
+		info, err := os.Stat(recording)
+		check(t, err)
+		status, err := self.NewStatus()
+		check(t, err)
+		sizes, memory = append(sizes, info.Size()), append(memory, status.RssAnon)
+	}
+	tr := conclude(t, running, tracer, recording)
+
+	n := len(memory)
+	earlier, later := slices.Max(memory[n/3:n/2]), slices.Max(memory[5*n/6:])
+	t.Logf("%d steps; the recording had up to %d bytes; memphase had %d bytes half way, and %d at the end", tr.truth.Steps, slices.Max(sizes), earlier, later)
+	if largest := slices.Max(sizes); largest > limit || largest < limit/2 || later > earlier+earlier/4 {
+		t.Error("one of those is out of bounds")
+	}
+	tr.wantLeak(t, job, "cpu-tensor", "score", "jumps")
+	tr.wantAllSteps(t)
+	if peak := tr.main(t).layer("cpu-tensor").Peak; peak < tr.truth.Peak || peak > tr.truth.Peak+1<<20 {
+		t.Errorf("the peak is %d, want %d", peak, tr.truth.Peak)
+	}
 }

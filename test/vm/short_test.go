@@ -4,6 +4,6 @@ package vm_test
 
 // Any test has the verifier judge every program. These also read what differs between kernels.
 const (
-	defaultRun         = "^TestProbe(Processes|Shortages|Heap)$"
+	defaultRun         = "^TestProbe(Processes|Shortages|Heap|Detail)$"
 	defaultNodeKernels = "none"
 )

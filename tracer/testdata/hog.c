@@ -23,6 +23,12 @@ long keep_tensors(long count)
 	return 0;
 }
 
+long keep_large_tensor(long size)
+{
+	born(0, 1L << 41, size);
+	return 0;
+}
+
 long churn_mappings(long count)
 {
 	while (count--)
