@@ -20,11 +20,11 @@ func TestCPUGaps(t *testing.T) {
 
 func TestLongRunKeepsToItsSize(t *testing.T) {
 	testenv.NeedRoot(t)
-	const limit, length = 4_000_000, 5 * time.Minute
+	const limit, length = 4 << 20, 5 * time.Minute
 	job, recording := torchJob(testenv.TorchCPU(t), "soak.py", "305"), filepath.Join(t.TempDir(), "job.db")
 	running := job.start(t, "5")
 	running.awaitOutput("paused")
-	tracer := attach(t, running, recording, "--max-size", "4MB", "--max-overhead", "100%")
+	tracer := attach(t, running, recording, "--max-size", "4MiB", "--max-overhead", "100%")
 	running.resume()
 
 	self, err := procfs.NewProc(tracer.cmd.Process.Pid)
