@@ -36,7 +36,8 @@ func (p *Process) overhead() Overhead {
 	for _, u := range t.Layers() {
 		if u.Pool.Layer == record.ProbeTime && p.End.After(p.Start) {
 			o.Time = time.Duration(u.Peak)
-			o.Share = o.Time.Seconds() / p.End.Sub(p.Start).Seconds()
+			// A trap's price is an estimate, and too high in a loop that does nothing else.
+			o.Share = min(1, o.Time.Seconds()/p.End.Sub(p.Start).Seconds())
 		}
 	}
 	for _, g := range t.Watch.Gaps {
