@@ -16,11 +16,11 @@ type conclusions struct {
 // Condense returns a report that reads the same as text or JSON, and whose size does
 // not grow with the number of steps. It cannot give spans, or be diagnosed again.
 func (r *Report) Condense() *Report {
-	condensed := &Report{Job: r.Job, Findings: r.Findings, Notes: r.Notes, ledgers: r.Ledgers(), files: r.SharedFiles()}
+	condensed := &Report{Job: r.Job, Findings: r.Findings, Notes: r.Notes, ledgers: r.Ledgers(), files: r.SharedFiles(), withoutFiles: r.withoutFiles}
 	for _, p := range r.Processes {
 		outline := r.outline(&p)
 		p.concluded = &conclusions{p.Layers(), p.Ledgers(), p.SegmentSites(), p.Inventory()}
-		p.Timeline, p.Readings, p.SharedFiles, p.Searches, p.Snapshots = outline.Timeline(), Readings{}, nil, nil, nil
+		p.Timeline, p.Readings, p.SharedFiles, p.Searches, p.Snapshots, p.History = outline.Timeline(), Readings{}, nil, nil, nil, nil
 		condensed.Processes = append(condensed.Processes, p)
 	}
 	return condensed

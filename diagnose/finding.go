@@ -2,6 +2,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -87,6 +88,8 @@ type Finding struct {
 	Also []Part
 	// Forecast is nil unless the growth is heading for a known limit.
 	Forecast *Forecast
+	// Sketch is nil unless the finding is about growth.
+	Sketch *Sketch
 	// Blurred is set if some steps may be several, so that BytesPerStep is an upper bound.
 	Blurred bool
 	// Estimated is set if Bytes rest on only some of the steps.
@@ -138,6 +141,11 @@ func (f *Finding) Subjects() []string {
 		subjects = append(subjects, fmt.Sprint(class, " ", f.Process, " ", part.subject()))
 	}
 	return subjects
+}
+
+// OwnFrame returns the nearest frame of the user's own code, or else the site.
+func (f *Finding) OwnFrame() record.Frame {
+	return cmp.Or(f.Caller, f.Site)
 }
 
 // Grows reports whether the finding is of growth that goes on.

@@ -35,7 +35,7 @@ func (p *Process) overhead() Overhead {
 	o := Overhead{GapCount: t.Watch.GapCount, GapSteps: t.Watch.GapSteps, FirstGap: t.Watch.FirstGap}
 	for _, u := range t.Layers() {
 		if u.Pool.Layer == record.ProbeTime && p.End.After(p.Start) {
-			o.Time = time.Duration(u.Peak)
+			o.Time = time.Duration(u.Allocated)
 			// A trap's price is an estimate, and too high in a loop that does nothing else.
 			o.Share = min(1, o.Time.Seconds()/p.End.Sub(p.Start).Seconds())
 		}

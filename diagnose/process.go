@@ -21,6 +21,8 @@ type Process struct {
 	Searches []record.Search
 	// Snapshots are the latest few of each kind.
 	Snapshots []record.Snapshot
+	// History is nil in a live report, and in a condensed one.
+	History *record.History
 
 	// The rest is set by [Report.Add].
 	Host string
@@ -39,7 +41,11 @@ type Process struct {
 }
 
 func newProcess(history *record.History, rules *phase.Rules) *Process {
-	p := &Process{Process: history.Process, Timeline: phase.Build(rules, history), Snapshots: history.Snapshots}
+	return processOf(history, phase.Build(rules, history))
+}
+
+func processOf(history *record.History, timeline *phase.Timeline) *Process {
+	p := &Process{Process: history.Process, Timeline: timeline, Snapshots: history.Snapshots, History: history}
 	p.Readings.Add(history.Readings...)
 	p.AddSharedFiles(history.SharedFiles...)
 	p.AddSearches(history.Searches...)

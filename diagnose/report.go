@@ -19,6 +19,8 @@ type Report struct {
 	// ledgers and files are those of the processes that are condensed.
 	ledgers []SharedLedger
 	files   []SharedFile
+	// withoutFiles is set if a filter leaves out shared memory.
+	withoutFiles bool
 }
 
 // Analyze diagnoses a recording.
@@ -76,7 +78,7 @@ func Merge(reports ...*Report) *Report {
 
 // Only returns the report on some of the processes.
 func (r *Report) Only(wanted func(*Process) bool) *Report {
-	part := &Report{Job: r.Job, Notes: r.Notes}
+	part := &Report{Job: r.Job, Notes: r.Notes, withoutFiles: r.withoutFiles}
 	ids, hosts := make(map[record.ProcessID]bool), make(map[string]bool)
 	for _, p := range r.Processes {
 		if wanted(&p) {

@@ -27,6 +27,9 @@ func (f *SharedFile) Mishap() bool {
 
 // SharedFiles lists those that lasted, or had a mishap: the latter first, then by size.
 func (r *Report) SharedFiles() []SharedFile {
+	if r.withoutFiles {
+		return nil
+	}
 	type key struct {
 		host  string
 		id    int64

@@ -49,6 +49,7 @@ func (p *Process) Findings() []Finding {
 	q.findUnexplained()
 	for i := range q.findings {
 		q.prepareForecast(&q.findings[i])
+		q.findings[i].Sketch = q.sketch(&q.findings[i])
 	}
 	slices.SortStableFunc(q.findings, compareFindings)
 	return q.findings

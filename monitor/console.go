@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"regexp"
-	"strings"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -26,10 +24,10 @@ func (c console) say(format string, args ...any) {
 
 func (c console) warn(err error) { c.say("%v", err) }
 
-func (c console) summarize(report *diagnose.Report) {
+func (c console) summarize(report *diagnose.Report, style text.Style) {
 	// One write, as the node finishes jobs side by side.
 	out := bytes.NewBufferString("\n")
-	_ = text.WriteSummary(out, report)
+	_ = style.WriteSummary(out, report)
 	fmt.Fprintln(c.out, out)
 }
 
@@ -40,21 +38,9 @@ func (c console) closingWords(path, endpoint string, sent otlp.Stats, exportErr 
 	}
 	if exportErr != nil {
 		if endpoint != "" {
-			endpoint = " --otlp-endpoint " + shellWord(endpoint)
+			endpoint = " --otlp-endpoint " + printable.ShellWord(endpoint)
 		}
-		c.say("%v; to send the rest later: memphase report --format otlp %s%s", exportErr, shellWord(path), endpoint)
+		c.say("%v; to send the rest later: memphase report --format otlp %s%s", exportErr, printable.ShellWord(path), endpoint)
 	}
-	c.say("for the whole report: memphase report %s", shellWord(path))
-}
-
-var plainWord = regexp.MustCompile(`^[\w./+,:=@%-]+$`)
-
-func shellWord(path string) string {
-	if strings.HasPrefix(path, "-") {
-		path = "./" + path
-	}
-	if plainWord.MatchString(path) {
-		return path
-	}
-	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
+	c.say("for the whole report: memphase report %s", printable.ShellWord(path))
 }

@@ -179,7 +179,7 @@ func (j *job) finish() error {
 	// A job with no processes failed to start, or to be attached.
 	discard := !j.joined
 	if !discard {
-		j.summarize(report)
+		j.summarize(report, j.Style)
 	}
 	var stats otlp.Stats
 	var exportErr error

@@ -20,6 +20,7 @@ import (
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/exporter/metrics"
 	"github.com/memphase/memphase/exporter/otlp"
+	"github.com/memphase/memphase/exporter/text"
 	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer"
@@ -49,6 +50,10 @@ type Settings struct {
 	Native bool
 	// NoHolders keeps the objects of processes from being searched.
 	NoHolders bool
+	// NoSource keeps the job's files from being read, and so its lines out of the recording.
+	NoSource bool
+	// Style is that of the closing summary.
+	Style text.Style
 	// ReadyFile, if set, is created once the probes are on.
 	ReadyFile string
 	// Endpoint overrides the OTLP endpoint of the environment.
@@ -86,6 +91,8 @@ type Monitor struct {
 	Log io.Writer
 	// Own, if set, is called on each file that is created.
 	Own func(path string) error
+	// Watch, if set, is shown the report on each job twice a second. It must not wait, or keep them.
+	Watch func([]*diagnose.Report)
 }
 
 // A session is one run of a Monitor.
@@ -96,6 +103,8 @@ type session struct {
 	tracer *tracer.Tracer
 	jobs   []*job
 	meter  *meter
+	// sourceReads is nil under NoSource.
+	sourceReads chan<- func()
 	// failedLately counts a node's recordings that were finished incomplete in the
 	// last hour, and shelved is the size of all that are finished.
 	failedLately atomic.Int64
@@ -117,6 +126,10 @@ func (m *Monitor) with(after record.ProcessID, run func(*session) error) error {
 	s := &session{Monitor: m, console: console{m.Log}, rules: rules, tracer: t}
 	if s.meter, err = newMeter(m, s.console); err != nil {
 		return errors.Join(err, t.Close())
+	}
+	if !m.NoSource {
+		s.sourceReads = startSourceReader()
+		defer close(s.sourceReads)
 	}
 	errs := []error{run(s)}
 	// A dead back end is waited for only once.
@@ -285,6 +298,9 @@ func (s *session) drain(from func() ([]record.Update, error), route router) erro
 	}
 	s.meter.update(reports, own)
 	s.searchCramped(reports)
+	if s.Watch != nil {
+		s.Watch(reports)
+	}
 	return err
 }
 

@@ -33,6 +33,7 @@ type process struct {
 	heap          heapWatch
 	holders       holderWatch
 	tensors       detailWatch
+	sources       sourceShelf
 	nextDiagnosis time.Time
 	endedAt       time.Time
 }
@@ -40,7 +41,7 @@ type process struct {
 func (s *session) newProcess(description record.Process) *process {
 	p := &process{
 		Process: diagnose.Process{Process: description}, tracker: phase.NewTracker(s.rules, description),
-		holders: holderWatch{off: s.NoHolders},
+		holders: holderWatch{off: s.NoHolders}, sources: sourceShelf{reads: s.sourceReads},
 	}
 	if 0 < s.MaxOverhead && s.MaxOverhead < 1 {
 		p.tensors.governor = governor.New(s.MaxOverhead, time.Now(), s.Credit)
@@ -51,6 +52,7 @@ func (s *session) newProcess(description record.Process) *process {
 // add takes in an update, trims it to what is worth recording, and tells the
 // tracer what to look at from now on.
 func (p *process) add(update *record.Update, t *tracer.Tracer) {
+	p.sources.stock(update)
 	relabeled := p.tracker.Add(update)
 	if relabeled {
 		t.Relabel(p.ID, p.tracker.Labeler())
@@ -71,10 +73,13 @@ func (p *process) add(update *record.Update, t *tracer.Tracer) {
 
 	if now := time.Now(); p.Ending != "" || relabeled || short || update.Searches != nil || now.After(p.nextDiagnosis) {
 		p.findings = p.Findings()
+		p.sources.cite(p.findings)
 		p.nextDiagnosis = now.Add(max(diagnosisRest*time.Since(now), min(p.Timeline.Duration/100, longestDiagnosisRest)))
 	}
+	p.Sources, update.Process.Sources = p.sources.cited, p.sources.cited
 	if p.Ending != "" {
 		p.tracker, p.endedAt = nil, time.Now()
+		p.sources.close()
 		p.missLastSearch(update)
 	}
 	p.watchHolders(t)

@@ -27,7 +27,7 @@ type Milestone struct {
 }
 
 func (t *Timeline) addMilestone() {
-	m := Milestone{Step: t.Count, Name: int64(t.Count), End: t.step.End.UnixNano()}
+	m := Milestone{Step: t.Count, Name: int64(t.skipped + t.Count), End: t.step.End.UnixNano()}
 	if t.Numbered = t.step.numbered; t.Numbered {
 		m.Name = t.step.number
 	}

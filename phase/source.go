@@ -116,6 +116,11 @@ func IsOwnFile(file string) bool {
 	return sourceOf(&record.Function{File: file}) == ownCode
 }
 
+// IsOwn reports whether a function is the user's, and neither installed nor standard.
+func IsOwn(f *record.Function) bool {
+	return sourceOf(f) == ownCode
+}
+
 // IsLibrary reports whether a function belongs to a standard library or torch.
 func IsLibrary(f *record.Function) bool {
 	return sourceOf(f) == library

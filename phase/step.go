@@ -58,3 +58,8 @@ type Phase struct {
 func Ends(path string, names ...string) bool {
 	return slices.Contains(names, path[strings.LastIndexByte(path, '/')+1:])
 }
+
+// Within reports whether a phase is another, or is nested in it.
+func Within(inner, outer string) bool {
+	return strings.HasPrefix(inner+"/", outer+"/")
+}

@@ -45,6 +45,8 @@ type Timeline struct {
 	totals phaseTable
 	// milestones are in order, from that of step 1 to that of the last.
 	milestones []Milestone
+	// An excerpt begins with firstStep of the whole, and leaves out so many as skipped.
+	firstStep, skipped int
 	// forgotAt is the Count at which old detail was last dropped.
 	forgotAt int
 	// failing counts the latest steps in which an allocation failed.
@@ -208,7 +210,9 @@ func (t *Timeline) add(interval *record.Interval) (boundary bool) {
 	t.whole.End = now
 	tick := t.clock.advance(interval, to)
 	if tick == completes {
-		t.completeStep()
+		if t.completeStep(); t.skipped == 0 && t.Count+1 == t.firstStep {
+			t.restart()
+		}
 	}
 	if tick == starts {
 		t.detailBefore = t.step.Detail()

@@ -16,6 +16,7 @@ type description struct {
 	row       processRow
 	coverage  map[Layer]Coverage
 	notes     []string
+	sources   []Source
 	lost      map[Loss]int64
 	unsettled []Change
 	// end is in the file, and latest may be yet to be written.
@@ -59,6 +60,12 @@ func (w *Writer) writeProcess(tx *transaction, p *Process, unsettled []Change, b
 		d.notes = slices.Clone(p.Notes)
 		for _, note := range p.Notes {
 			tx.exec("INSERT INTO notes VALUES (?, ?)", id, note)
+		}
+	}
+	if replace("sources", slices.Equal(d.sources, p.Sources)) {
+		d.sources = slices.Clone(p.Sources)
+		for _, s := range p.Sources {
+			tx.exec("INSERT INTO sources VALUES (?, ?, ?, ?)", id, s.File, s.Line, s.Text)
 		}
 	}
 	if replace("losses", maps.Equal(d.lost, p.Lost)) {

@@ -3,7 +3,6 @@ package record
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -30,7 +29,7 @@ func Layers() []Layer {
 
 // IsView reports whether l is no layer, but a second look at the layers.
 func (l Layer) IsView() bool {
-	return slices.Contains(views, l) || strings.HasPrefix(string(l), collectedPrefix)
+	return slices.Contains(views, l) || l.IsCollected()
 }
 
 // IsTensors reports whether l is PyTorch's tensors, on a GPU or on the host.

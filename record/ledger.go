@@ -2,6 +2,7 @@ package record
 
 import (
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -50,6 +51,11 @@ const collectedPrefix = "collected-"
 // Collected returns the view of what Python's collector has freed of a layer, by where it was born.
 func (l Layer) Collected() Layer {
 	return collectedPrefix + l
+}
+
+// IsCollected reports whether l is such a view.
+func (l Layer) IsCollected() bool {
+	return strings.HasPrefix(string(l), collectedPrefix)
 }
 
 var views = []Layer{

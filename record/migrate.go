@@ -7,7 +7,7 @@ import (
 
 // migrations bring a file from the format at their index to the next. Readers
 // need none: they leave out what a format lacks.
-var migrations = [formatVersion]string{0: schema, 1: searchSchema, 2: stockSchema}
+var migrations = [formatVersion]string{0: schema, 1: searchSchema, 2: stockSchema, 3: sourceSchema}
 
 // migrate brings a file to the present format, from which an empty one is at zero.
 func migrate(tx *transaction) {
@@ -17,11 +17,17 @@ func migrate(tx *transaction) {
 	}
 }
 
+// hasFormat reports whether a file is of some format, or a later one.
+func hasFormat(db *sql.DB, format int) (bool, error) {
+	var version int
+	err := db.QueryRow("PRAGMA user_version").Scan(&version)
+	return version >= format, queryError(err)
+}
+
 // lastSince returns the last id of a table that came with some format, or zero for an older file.
 func lastSince(db *sql.DB, format int, t *table) (int64, error) {
-	var version int
-	if err := db.QueryRow("PRAGMA user_version").Scan(&version); err != nil || version < format {
-		return 0, queryError(err)
+	if has, err := hasFormat(db, format); !has {
+		return 0, err
 	}
 	return lastID(db, t.name, "id")
 }

@@ -42,6 +42,8 @@ type Process struct {
 	// Notes say, in words, what could not be seen and why.
 	Notes []string
 	Lost  map[Loss]int64
+	// Sources are in the order in which they were saved.
+	Sources []Source
 }
 
 // CoverageOf says how well a layer was seen.

@@ -184,6 +184,11 @@ func (d depth) loadProcesses(db *sql.DB, where string, args ...any) ([]extract, 
 		return nil, err
 	}
 	tables := descriptionTables
+	if has, err := hasFormat(db, 4); err != nil {
+		return nil, err
+	} else if has {
+		tables = append(slices.Clip(tables), sourceTable)
+	}
 	if d == withUnsettled {
 		tables = append(slices.Clip(tables), unsettledTable)
 	}

@@ -8,7 +8,7 @@ import (
 const (
 	// applicationID is "MEMP".
 	applicationID = 0x4d454d50
-	formatVersion = 3
+	formatVersion = 4
 	pageSize      = 4096
 )
 

@@ -159,7 +159,7 @@ func forgetProcesses(tx *transaction, after, upTo int64) {
 		AND NOT EXISTS (SELECT 1 FROM folded_shared_files WHERE creator = p.pid AND named)`
 	if tx.number("SELECT EXISTS (SELECT 1 "+needless+")", after, upTo) != 0 {
 		for _, table := range []string{
-			"coverage", "notes", "losses", "unsettled", "sent", "sent_findings", "searches", "snapshots",
+			"coverage", "notes", "sources", "losses", "unsettled", "sent", "sent_findings", "searches", "snapshots",
 			"folded_usage", "folded_changes", "folded_calls", "folded_readings",
 		} {
 			tx.exec("DELETE FROM "+table+" WHERE process IN (SELECT id "+needless+")", after, upTo)

@@ -38,6 +38,7 @@ func newAttachCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			defer showStatus(m).Close()
 			return m.Attach(untilInterrupted(cmd.Context()), pids, selector)
 		},
 	}

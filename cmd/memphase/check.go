@@ -24,7 +24,8 @@ func newCheckCommand() *cobra.Command {
 		Long: "Say what this kernel, these privileges and a process allow, and how to mend what is\n" +
 			"missing. Then glance at the process's stacks, show which rules they match, and suggest\n" +
 			"more. No probe is put on the process. The exit status is 1 if tracing cannot work.",
-		Args: cobra.MaximumNArgs(1),
+		Example: "  sudo memphase check\n  sudo memphase check --rules my.rules 4007",
+		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if settings.RuleFiles, err = readRuleFiles(rulePaths); err == nil {
 				err = settings.CheckRules()

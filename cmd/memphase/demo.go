@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/memphase/memphase/examples"
 	"github.com/memphase/memphase/exporter/otlp"
 	"github.com/memphase/memphase/internal/launch"
+	"github.com/memphase/memphase/internal/printable"
 )
 
 func newDemoCommand() *cobra.Command {
@@ -21,7 +23,8 @@ func newDemoCommand() *cobra.Command {
 		Short: "Diagnose a bundled job that leaks",
 		Long: "Diagnose a bundled job that leaks: one on PyTorch if your Python has it, and else one\n" +
 			"on the standard library. The job and its recording are left in a temporary folder.",
-		Args: cobra.NoArgs,
+		Example: "  memphase demo\n  memphase demo -o before.db && memphase demo --fixed -o after.db && memphase diff before.db after.db",
+		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			m, user, err := flags.monitor()
 			if err != nil {
@@ -45,6 +48,7 @@ func newDemoCommand() *cobra.Command {
 			fmt.Fprintf(os.Stderr, "memphase: tracing %s %s, which takes about ten seconds; it prints its own count of the leak\n", python, script)
 			err = runJob(m, user, argv)
 			if exit, ok := errors.AsType[exitError](err); ok && exit.status == 0 && !fixed {
+				pointToViews(m.Output)
 				pointToJaeger(otlp.Configured(m.Endpoint))
 			}
 			return err
@@ -53,6 +57,16 @@ func newDemoCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&fixed, "fixed", false, "run the job without its leak")
 	flags.register(cmd.Flags(), recordingUsage, jobOverhead)
 	return cmd
+}
+
+func pointToViews(recording string) {
+	base := strings.TrimSuffix(recording, ".db")
+	fmt.Fprintf(os.Stderr, `
+To see the leak in a browser, in the live view (press Enter for its stack), or with pprof:
+  %[1]s report %[2]s -o %[3]s
+  %[1]s top %[2]s
+  %[1]s report %[2]s -o %[4]s && go tool pprof -top -lines %[4]s
+`, os.Args[0], printable.ShellWord(recording), printable.ShellWord(base+".html"), printable.ShellWord(base+".pprof"))
 }
 
 // pointToJaeger tells how to see the demo's spans. The ports are those of make jaeger.

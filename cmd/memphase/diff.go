@@ -1,89 +1,89 @@
 package main
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 
 	"github.com/spf13/cobra"
 
-	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/diff"
+	"github.com/memphase/memphase/exporter/html"
 	"github.com/memphase/memphase/exporter/json"
-	"github.com/memphase/memphase/exporter/text"
-	"github.com/memphase/memphase/internal/recordings"
 )
 
-var diffWriters = map[string]func(io.Writer, *diff.Diff) error{"text": text.WriteDiff, "json": json.WriteDiff}
-
 func newDiffCommand() *cobra.Command {
-	var f reportFlags
+	var f readingFlags
+	var out outputFlags
 	cmd := &cobra.Command{
 		Use:   "diff [flags] A B",
 		Short: "Compare two runs, to see whether a fix has worked",
 		Long: "Compare run B with run A: which findings are gone, new or still there, and what has\n" +
 			"changed by layer, phase and line. Each is a recording, or a folder of those of one\n" +
-			"run. It needs no privileges. --phase, --step and --rules apply to both.",
-		Example: "  memphase diff before.db after.db",
-		RunE: func(cmd *cobra.Command, paths []string) error {
+			"run. It needs no privileges. Filters and rules apply to both.",
+		Example: "  memphase diff before.db after.db\n  memphase diff -o diff.html before.db after.db",
+		RunE: func(_ *cobra.Command, paths []string) error {
 			if len(paths) != 2 {
 				return misuse("diff needs two runs, and has %d: give a recording or a folder for each, as in: memphase diff before.db after.db", len(paths))
 			}
-			if diffWriters[f.format] == nil {
-				return misuse("diff has no format %q: use text or json", f.format)
+			for _, check := range []func() error{out.check, f.check} {
+				if err := check(); err != nil {
+					return misuse("%w", err)
+				}
 			}
-			f.oneRank = cmd.Flags().Changed("rank")
-			if err := f.check(paths); err != nil {
-				return misuse("%w", err)
+			if err := out.checkFree(); err != nil {
+				return err
 			}
-			return f.diff(cmd.OutOrStdout(), paths[0], paths[1])
+			d, err := f.compare(paths[0], paths[1])
+			if err != nil {
+				return err
+			}
+			return out.deliver(func(w io.Writer) error {
+				switch out.format {
+				case "json":
+					return json.WriteDiff(w, d)
+				case "html":
+					return html.WriteDiff(w, d, fmt.Sprintf("A is %s, and B is %s", paths[0], paths[1]))
+				default:
+					return out.style().WriteDiff(w, d)
+				}
+			})
 		},
 	}
-	flags := cmd.Flags()
-	flags.SortFlags = false
-	flags.StringVar(&f.format, "format", "text", "the `kind` of output: text or json")
-	flags.StringVarP(&f.output, "output", "o", "", "the `file` to write, which must not exist (default: stdout)")
-	flags.IntVar(&f.rank, "rank", 0, "compare only the processes of rank `N`")
-	flags.BoolVar(&f.full, "full", false, "analyse recordings anew, however long, so that their lines can be compared")
-	registerRules(flags, &f.phases, &f.step, &f.rulePaths)
+	out.register(cmd.Flags(), "text", "json", "html")
+	f.register(cmd.Flags())
 	return cmd
 }
 
-func (f *reportFlags) diff(stdout io.Writer, before, after string) error {
+func (f *readingFlags) compare(before, after string) (*diff.Diff, error) {
+	defer f.done()
 	a, err := f.readRun(before)
-	if err != nil {
-		return err
-	}
-	b, err := f.readRun(after)
-	if err != nil {
-		return err
-	}
-	var out bytes.Buffer
-	if err := diffWriters[f.format](&out, diff.Compare(a, b)); err != nil {
-		return err
-	}
-	return f.deliver(stdout, out.Bytes())
-}
-
-func (f *reportFlags) readRun(path string) (*diff.Run, error) {
-	set, err := recordings.Open([]string{path}, "")
 	if err != nil {
 		return nil, err
 	}
-	run, err := set.Run(f.rulesFor, f.full || f.phases != nil || f.step != "" || f.ruleFiles != nil)
+	b, err := f.readRun(after)
+	if err != nil {
+		return nil, err
+	}
+	return diff.Compare(a, b), nil
+}
+
+func (f *readingFlags) readRun(path string) (*diff.Run, error) {
+	set, err := f.open([]string{path})
+	if err != nil {
+		return nil, err
+	}
+	run, err := set.Run(f.rulesFor, f.anew())
 	if err != nil {
 		return nil, err
 	}
 	for _, warning := range set.Warnings() {
-		complain(warning)
+		sayTo(f.status, warning.Error())
+	}
+	if run.Report, err = f.narrow(run.Report); err != nil {
+		return nil, fmt.Errorf("in %s, %w", path, err)
 	}
 	if len(run.Report.Processes) == 0 {
 		return nil, fmt.Errorf("%s has no process to compare: trace the job for longer", path)
-	}
-	if f.oneRank {
-		if run.Report = run.Report.Only(func(p *diagnose.Process) bool { return p.Rank == f.rank }); len(run.Report.Processes) == 0 {
-			return nil, fmt.Errorf("no process in %s has rank %d: leave out --rank to see which there are", path, f.rank)
-		}
 	}
 	return run, nil
 }

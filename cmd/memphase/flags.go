@@ -11,9 +11,13 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/exporter/text"
 	"github.com/memphase/memphase/internal/launch"
+	"github.com/memphase/memphase/internal/terminal"
 	"github.com/memphase/memphase/monitor"
 	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
@@ -37,6 +41,7 @@ func (f *tracingFlags) register(flags *pflag.FlagSet, outputUsage, maxOverhead s
 	registerRules(flags, &f.Phases, &f.Step, &f.rulePaths)
 	flags.BoolVar(&f.Native, "native", false, "add native frames to the stacks of tensors too, which costs more")
 	flags.BoolVar(&f.NoHolders, "no-holders", false, "never read the job's Python objects to find what holds its memory")
+	flags.BoolVar(&f.NoSource, "no-source", false, "never read the job's files, and so save none of its lines of code in the recording")
 	registerEndpoint(flags, &f.Endpoint)
 	flags.StringVar(&f.Listen, "metrics-listen", "", "serve metrics for Prometheus at this `address`; a port alone means loopback")
 	flags.StringVar(&f.Host, "node-name", "", "the `name` of this machine in recordings, spans and metrics (default: its host name)")
@@ -73,7 +78,7 @@ func (f *tracingFlags) monitor() (*monitor.Monitor, *launch.User, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := restoreTelemetrySettings(user); err != nil {
+	if err := restoreSettings(user); err != nil {
 		return nil, nil, err
 	}
 
@@ -97,15 +102,29 @@ func (f *tracingFlags) monitor() (*monitor.Monitor, *launch.User, error) {
 	// A reader of stderr that goes away must not cost the recording. Ignoring the
 	// signal would do too, but a job would inherit that.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	f.Version = version
+	f.Version, f.Style = version, terminal.Style(os.Stderr)
 	return &monitor.Monitor{Settings: f.Settings, Log: os.Stderr, Own: user.Own}, user, nil
 }
 
-// restoreTelemetrySettings brings back the OTEL_* variables that sudo removed.
-func restoreTelemetrySettings(user *launch.User) error {
+// showStatus keeps a line on the terminal that says how the tracing stands, until it is closed.
+func showStatus(m *monitor.Monitor) *terminal.Status {
+	status := terminal.NewStatus(os.Stderr)
+	if m.Log = status; terminal.CanDraw(os.Stderr) {
+		m.Watch = func(reports []*diagnose.Report) { status.Set(text.Status(reports)) }
+	}
+	return status
+}
+
+func changedFlags(cmd *cobra.Command) (names []string) {
+	cmd.Flags().Visit(func(flag *pflag.Flag) { names = append(names, flag.Name) })
+	return names
+}
+
+// restoreSettings brings back the variables of ours that sudo removed.
+func restoreSettings(user *launch.User) error {
 	for _, variable := range user.Environ() {
 		name, value, _ := strings.Cut(variable, "=")
-		if _, set := os.LookupEnv(name); !set && strings.HasPrefix(name, "OTEL_") {
+		if _, set := os.LookupEnv(name); !set && (strings.HasPrefix(name, "OTEL_") || name == "NO_COLOR") {
 			if err := os.Setenv(name, value); err != nil {
 				return fmt.Errorf("set %s: %w", name, err)
 			}

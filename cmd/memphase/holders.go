@@ -1,12 +1,13 @@
 package main
 
 import (
+	"os"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/memphase/memphase/exporter/json"
-	"github.com/memphase/memphase/exporter/text"
+	"github.com/memphase/memphase/internal/terminal"
 	"github.com/memphase/memphase/monitor"
 )
 
@@ -28,7 +29,7 @@ func newHoldersCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			write := text.WriteInventory
+			write := terminal.Style(os.Stdout).WriteInventory
 			switch {
 			case wait < 0:
 				return misuse("--duration %v is negative: give a length of time, such as 90s, or 0 for one search", wait)

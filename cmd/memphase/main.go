@@ -4,6 +4,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 
@@ -68,10 +69,14 @@ func execute(args []string) int {
 	return exit.status
 }
 
-// complain prints an error, whose text may come from a job.
-func complain(err error) {
-	for line := range strings.Lines(err.Error()) {
-		fmt.Fprintln(os.Stderr, "memphase:", printable.String(strings.TrimSuffix(line, "\n")))
+func complain(err error) { say(err.Error()) }
+
+func say(message string) { sayTo(os.Stderr, message) }
+
+// sayTo prints a message, whose text may come from a job.
+func sayTo(w io.Writer, message string) {
+	for line := range strings.Lines(message) {
+		fmt.Fprintln(w, "memphase:", printable.String(strings.TrimSuffix(line, "\n")))
 	}
 }
 
@@ -81,7 +86,9 @@ func newRootCommand() *cobra.Command {
 		Short: "Find the phase and line at which a training job leaks memory",
 		Example: `  memphase run -- python train.py    trace a job from its start
   sudo memphase attach 4007          or one that is running
-  memphase report FILE               then read the recording`,
+  sudo memphase top 4007             or watch it live
+  memphase report FILE               then read the recording
+  memphase report -o job.html FILE   or see it in a browser`,
 		Version:       version,
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -89,13 +96,20 @@ func newRootCommand() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root.SetVersionTemplate("memphase {{.Version}}\n")
 	root.AddCommand(
-		newRunCommand(), newAttachCommand(), newNodeCommand(), newReportCommand(), newDiffCommand(), newHoldersCommand(), newCheckCommand(), newDemoCommand(),
+		newRunCommand(), newAttachCommand(), newTopCommand(), newNodeCommand(), newReportCommand(), newDiffCommand(), newHoldersCommand(), newCheckCommand(), newDemoCommand(),
 		&cobra.Command{
-			Use:   "version",
-			Short: "Print the version",
-			Args:  cobra.NoArgs,
-			Run:   func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), "memphase", version) },
+			Use:     "version",
+			Short:   "Print the version",
+			Example: "  memphase version",
+			Args:    cobra.NoArgs,
+			Run:     func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), "memphase", version) },
 		},
 	)
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		if cmd.Name() == "completion" {
+			cmd.Example = "  source <(memphase completion bash)"
+		}
+	}
 	return root
 }

@@ -38,6 +38,7 @@ func newNodeCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			defer showStatus(m).Close()
 			return m.Node(untilInterrupted(cmd.Context()), *selector, limit)
 		},
 	}

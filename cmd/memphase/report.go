@@ -1,13 +1,12 @@
 package main
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"slices"
 
 	"github.com/dustin/go-humanize/english"
@@ -15,81 +14,63 @@ import (
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/cluster"
+	"github.com/memphase/memphase/exporter/html"
 	"github.com/memphase/memphase/exporter/json"
 	"github.com/memphase/memphase/exporter/otlp"
-	"github.com/memphase/memphase/exporter/text"
-	"github.com/memphase/memphase/internal/printable"
+	"github.com/memphase/memphase/exporter/pprof"
 	"github.com/memphase/memphase/internal/recordings"
-	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 )
 
-var writers = map[string]func(io.Writer, *diagnose.Report) error{"text": text.Write, "json": json.Write}
-
 type reportFlags struct {
-	format, output string
-	phases         []string
-	step           string
-	rulePaths      []string
-	ruleFiles      []record.RuleFile
-	endpoint       string
-	failOnLeak     bool
-	job            string
-	rank           int
-	oneRank, full  bool
+	readingFlags
+	out        outputFlags
+	endpoint   string
+	failOnLeak bool
 }
 
 func newReportCommand() *cobra.Command {
 	var f reportFlags
 	cmd := &cobra.Command{
 		Use:   "report [flags] FILE...",
-		Short: "Diagnose recordings, or send them as spans",
+		Short: "Diagnose recordings: as text, JSON, a web page, a profile or spans",
 		Long: "Diagnose recordings, finished or still growing. A FILE may be a folder of them, and\n" +
-			"the ranks of each job are compared. It needs no privileges. --phase, --step and\n" +
-			"--rules replace the rules that a recording was made with.",
-		Example: "  memphase report --format json rank-*.db\n  memphase report --job 8812 /shared/recordings",
+			"the ranks of each job are compared. It needs no privileges. --phase NAME=FUNCTION,\n" +
+			"--step and --rules replace the rules that a recording was made with.",
+		Example: `  memphase report job.db
+  memphase report -o job.html job.db
+  memphase report -o job.pprof job.db && go tool pprof -top -lines job.pprof
+  memphase report --rank 3 --phase forward --steps 100-200 --format json job.db
+  memphase report --job 8812 /shared/recordings`,
 		RunE: func(cmd *cobra.Command, paths []string) error {
-			f.oneRank = cmd.Flags().Changed("rank")
 			if err := f.check(paths); err != nil {
 				return misuse("%w", err)
 			}
-			return f.report(cmd, paths)
+			return f.report(cmd.Context(), paths)
 		},
 	}
 	flags := cmd.Flags()
-	flags.SortFlags = false
-	flags.StringVar(&f.format, "format", "text", "the `kind` of report: text, json or otlp")
-	flags.StringVarP(&f.output, "output", "o", "", "the `file` to write, which must not exist (default: stdout)")
+	f.out.register(flags, "text", "json", "html", "pprof", "otlp")
 	flags.BoolVar(&f.failOnLeak, "fail-on-leak", false, "exit with 3 if any problem is found")
-	flags.StringVar(&f.job, "job", "", "report only on the job with this `ID`, name or Slurm number")
-	flags.IntVar(&f.rank, "rank", 0, "report only on the processes of rank `N`")
-	flags.BoolVar(&f.full, "full", false, "analyse recordings anew, however long, and ignore the diagnosis stored in them")
-	registerRules(flags, &f.phases, &f.step, &f.rulePaths)
+	flags.StringVar(&f.job, "job", "", "show only the job with this `ID`, name or Slurm number")
+	flags.IntSliceVar(&f.filter.PIDs, "pid", nil, "show only the process with this `PID`, or a list")
+	f.register(flags)
 	registerEndpoint(flags, &f.endpoint)
 	return cmd
 }
 
-func (f *reportFlags) check(paths []string) (err error) {
-	if f.ruleFiles, err = readRuleFiles(f.rulePaths); err != nil {
+func (f *reportFlags) check(paths []string) error {
+	if err := cmp.Or(f.readingFlags.check(), f.out.check()); err != nil {
 		return err
 	}
-	if _, err := phase.NewRules(f.phases, f.step, f.ruleFiles...); err != nil {
-		return err
-	}
-	switch {
+	switch spans := f.out.format == "otlp"; {
 	case len(paths) == 0:
 		return errors.New("report needs a recording: memphase run and attach make them")
-	case f.rank < 0:
-		return fmt.Errorf("--rank %d is negative: ranks count from 0", f.rank)
-	case writers[f.format] != nil && f.endpoint != "":
-		return errors.New("--otlp-endpoint has no use in a " + f.format + " report: add --format otlp")
-	case writers[f.format] != nil:
+	case !spans && f.endpoint != "":
+		return errors.New("--otlp-endpoint has no use in a " + f.out.format + " report: add --format otlp")
+	case !spans:
 		return nil
-	case f.format != "otlp":
-		return fmt.Errorf("this version has no format %q: use text, json or otlp", f.format)
-	case f.oneRank:
-		return errors.New("--format otlp sends every rank: leave out --rank")
-	case f.output != "":
+	case f.out.path != "":
 		return errors.New("--format otlp writes no file: leave out -o")
 	case !otlp.Configured(f.endpoint):
 		return errors.New("--format otlp needs a back end: give --otlp-endpoint URL, or set OTEL_EXPORTER_OTLP_ENDPOINT")
@@ -97,45 +78,64 @@ func (f *reportFlags) check(paths []string) (err error) {
 	return otlp.CheckEndpoint(f.endpoint)
 }
 
-func (f *reportFlags) report(cmd *cobra.Command, paths []string) error {
-	set, err := recordings.Open(paths, f.job)
+func (f *reportFlags) report(ctx context.Context, paths []string) error {
+	if err := f.out.checkFree(); err != nil {
+		return err
+	}
+	defer f.done()
+	set, err := f.open(paths)
 	if err != nil {
 		return err
 	}
 	var report *diagnose.Report
 	var errs []error
-	write := writers[f.format]
-	if write != nil {
-		ownRules := f.phases != nil || f.step != "" || f.ruleFiles != nil
-		report, err = set.Report(f.rulesFor, f.full || ownRules)
-	} else {
+	if f.out.format == "otlp" {
 		report, err = set.Visit(f.rulesFor, func(path string, report *diagnose.Report, sent []record.Sent) {
-			errs = append(errs, f.send(cmd.Context(), path, report, sent))
+			errs = append(errs, f.send(ctx, path, report, sent))
 		})
+	} else {
+		report, err = set.Report(f.rulesFor, f.anew())
 	}
 	if err != nil {
 		return err
 	}
 	for _, warning := range set.Warnings() {
-		complain(warning)
+		sayTo(f.status, warning.Error())
 	}
-
-	if f.oneRank {
-		if report = report.Only(func(p *diagnose.Process) bool { return p.Rank == f.rank }); len(report.Processes) == 0 {
-			return fmt.Errorf("no process has rank %d: leave out --rank to see which there are", f.rank)
-		}
-	}
-	if write != nil {
-		var out bytes.Buffer
-		if err := write(&out, report); err != nil {
-			return err
-		}
-		errs = append(errs, f.deliver(cmd.OutOrStdout(), out.Bytes()))
-	}
-	if err := errors.Join(errs...); err != nil || !f.failOnLeak {
+	if report, err = f.narrow(report); err != nil {
 		return err
 	}
+	if f.out.format != "otlp" {
+		errs = append(errs, f.out.deliver(func(w io.Writer) error { return f.write(w, set, report) }))
+	}
+	if f.done(); errors.Join(errs...) != nil || !f.failOnLeak {
+		return errors.Join(errs...)
+	}
 	return f.judge(report, set.Skipped)
+}
+
+func (f *reportFlags) write(w io.Writer, set *recordings.Set, report *diagnose.Report) error {
+	defer f.done()
+	write, size := pprof.Write, pprof.Size
+	var wanted []*diagnose.Process
+	switch f.out.format {
+	case "text":
+		return f.out.style().Write(w, report)
+	case "json":
+		return json.Write(w, report)
+	case "html":
+		write = html.Write
+		wanted, size = html.Charted(report)
+	default:
+		for i := range report.Processes {
+			wanted = append(wanted, &report.Processes[i])
+		}
+	}
+	courses, err := set.Courses(f.rulesFor, report, wanted, size)
+	if err != nil {
+		return err
+	}
+	return write(w, report, courses)
 }
 
 // judge is the verdict of --fail-on-leak, which never passes in silence over what it has not seen.
@@ -149,7 +149,7 @@ func (f *reportFlags) judge(report *diagnose.Report, skipped []error) error {
 	}
 	whole := true
 	for _, g := range cluster.New(report).Groups {
-		if g.Missing != nil && !f.oneRank {
+		if g.Missing != nil && f.filter.Ranks == nil && f.filter.PIDs == nil {
 			whole, doubts = false, append(doubts, fmt.Sprintf("it has not seen %v, of %d", g.Missing, g.WorldSize))
 		}
 	}
@@ -163,49 +163,16 @@ func (f *reportFlags) judge(report *diagnose.Report, skipped []error) error {
 	return nil
 }
 
-func (f *reportFlags) rulesFor(job *record.Job) (*phase.Rules, error) {
-	phases, step, files := job.PhaseRules, job.StepRule, job.RuleFiles
-	if f.ruleFiles != nil {
-		files = f.ruleFiles
-	}
-	if f.phases != nil {
-		phases = f.phases
-	}
-	if f.step != "" {
-		step = f.step
-	}
-	return phase.NewRules(phases, step, files...)
-}
-
-func (f *reportFlags) deliver(stdout io.Writer, report []byte) error {
-	if f.output == "" || f.output == "-" {
-		_, err := stdout.Write(report)
-		return err
-	}
-	flags := os.O_WRONLY | os.O_CREATE | os.O_EXCL
-	// Writing to /dev/stdout or a pipe destroys nothing.
-	if info, err := os.Stat(f.output); err == nil && info.Mode()&(fs.ModeCharDevice|fs.ModeNamedPipe) != 0 {
-		flags = os.O_WRONLY
-	}
-	file, err := os.OpenFile(f.output, flags, 0o666)
-	if errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("%s already exists: remove it, or choose another name", f.output)
-	}
-	if err == nil {
-		_, err = file.Write(report)
-		if err = errors.Join(err, file.Close()); err != nil && flags&os.O_CREATE != 0 {
-			_ = os.Remove(f.output) // Half a report would only be in the way of the next try.
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("%w: choose another place with -o", err)
-	}
-	return nil
-}
-
 // send exports what the back end does not have yet, and notes that in the recording.
 func (f *reportFlags) send(ctx context.Context, path string, report *diagnose.Report, sent []record.Sent) error {
-	exporter, err := otlp.New(otlp.Config{Endpoint: f.endpoint, Sent: sent, Warn: complain})
+	// A mark stands for all of a process up to some step.
+	partial := f.filter.SplitsProcesses() || f.steps.Limited
+	if partial {
+		sent = nil
+	}
+	warn := func(err error) { sayTo(f.status, err.Error()) }
+	f.status.Set("sending " + path)
+	exporter, err := otlp.New(otlp.Config{Endpoint: f.endpoint, Sent: sent, Warn: warn})
 	if err != nil {
 		return err
 	}
@@ -218,12 +185,14 @@ func (f *reportFlags) send(ctx context.Context, path string, report *diagnose.Re
 	}
 	if stats.Spans > 0 {
 		news += "; start at trace " + stats.TraceID
+	}
+	if stats.Spans > 0 && !partial {
 		if err := record.MarkSent(path, exporter.Sent()); err != nil {
-			complain(fmt.Errorf("the next export will send these spans again: %w", err))
+			warn(fmt.Errorf("the next export will send these spans again: %w", err))
 		}
 	}
 	if stats.Spans > 0 || err == nil {
-		fmt.Fprintln(os.Stderr, "memphase:", printable.String(path+": "+news))
+		sayTo(f.status, path+": "+news)
 	}
 	return err
 }

@@ -22,6 +22,7 @@ type finding struct {
 	Site         frame               `json:"site"`
 	Caller       *frame              `json:"caller,omitempty"`
 	NativeSite   *frame              `json:"native_site,omitempty"`
+	Source       string              `json:"source"`
 	Stack        []frame             `json:"stack"`
 	Bytes        int64               `json:"bytes"`
 	BytesPerStep int64               `json:"bytes_per_step"`
@@ -98,7 +99,7 @@ func newFinding(f diagnose.Finding, p *diagnose.Process) finding {
 		Kind: f.Kind, Severity: f.Severity, Confidence: f.Confidence,
 		Layer: f.Pool.Layer, Device: known(f.Pool.Device), PID: f.PID, Host: p.Host, Phase: f.Phase,
 		Job: p.Identity.Job, Role: p.Identity.Role, Rank: known(p.Rank),
-		Site: newFrame(f.Site), Stack: each(f.Stack.Calls(), newFrame),
+		Site: newFrame(f.Site), Source: p.SourceOf(f.OwnFrame()), Stack: each(f.Stack.Calls(), newFrame),
 		Bytes: f.Bytes, BytesPerStep: f.BytesPerStep, UpperBound: f.Blurred, Estimated: f.Estimated, FirstStep: p.StepNumber(f.FirstStep),
 		Evidence: f.Evidence, Advice: f.Advice, Holder: f.Holder, HolderKind: f.Hold,
 	}

@@ -2,6 +2,7 @@
 package printable
 
 import (
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -19,4 +20,17 @@ func String(s string) string {
 		}
 	}
 	return b.String()
+}
+
+var plainWord = regexp.MustCompile(`^[\w./+,:=@%-]+$`)
+
+// ShellWord quotes a path, if need be, for a command that the user is told to type.
+func ShellWord(path string) string {
+	if strings.HasPrefix(path, "-") {
+		path = "./" + path
+	}
+	if plainWord.MatchString(path) {
+		return path
+	}
+	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
 }

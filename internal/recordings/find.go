@@ -13,6 +13,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/record"
 )
 
@@ -22,6 +23,12 @@ type Set struct {
 	Skipped []error
 	// Large is set if the recordings would take seconds to analyse.
 	Large bool
+
+	// Filter and Steps narrow all that is made of the set.
+	Filter diagnose.Filter
+	Steps  diagnose.Steps
+	// Progress, if set, hears of each file that is about to be worked on.
+	Progress func(done, all int, path string)
 
 	files []*file
 	job   string

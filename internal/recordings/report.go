@@ -27,14 +27,14 @@ const (
 // Rules returns those to read a recording by.
 type Rules func(*record.Job) (*phase.Rules, error)
 
-// Report returns a condensed report on all the recordings. Unless they are to be
+// Report returns a condensed report on all the recordings, to which the Filter is yet to be applied. Unless they are to be
 // analysed anew, it takes the word of their digests where that has an advantage.
 func (s *Set) Report(rules Rules, anew bool) (*diagnose.Report, error) {
 	var mu sync.Mutex
 	reports, behind := make(map[*file]*diagnose.Report), make(map[*file]time.Duration)
 	var largest int64
 	for _, f := range s.files {
-		if !anew && (s.Large || f.trimmed()) {
+		if !anew && !s.Steps.Limited && (s.Large || f.trimmed()) {
 			if report, lag := f.digest(); report != nil && lag <= maxBehind {
 				reports[f], behind[f] = report, lag
 				continue
@@ -51,7 +51,12 @@ func (s *Set) Report(rules Rules, anew bool) (*diagnose.Report, error) {
 		if err != nil {
 			return err
 		}
-		report := diagnose.AnalyzeCondensed(recording, rules)
+		var report *diagnose.Report
+		if s.Steps.Limited {
+			report = diagnose.AnalyzeSteps(recording, rules, s.Steps).Condense()
+		} else {
+			report = diagnose.AnalyzeCondensed(recording, rules)
+		}
 		mu.Lock()
 		defer mu.Unlock()
 		reports[f] = report
@@ -73,8 +78,8 @@ func (s *Set) Visit(rules Rules, visit func(path string, report *diagnose.Report
 		if err != nil {
 			return err
 		}
-		report := s.narrow(diagnose.Analyze(recording, rules))
-		visit(f.path, report, recording.Sent)
+		report := s.narrow(diagnose.AnalyzeSteps(recording, rules, s.Steps))
+		visit(f.path, report.Narrow(&s.Filter), recording.Sent)
 		reports[f] = report.Condense()
 		return nil
 	})
@@ -151,7 +156,9 @@ func (s *Set) each(workers int, work func(*file) error) error {
 	slots := make(chan struct{}, max(1, min(workers, runtime.GOMAXPROCS(0))))
 	var wg sync.WaitGroup
 	for i, f := range s.files {
-		slots <- struct{}{}
+		if slots <- struct{}{}; s.Progress != nil {
+			s.Progress(i, len(s.files), f.path)
+		}
 		wg.Go(func() {
 			errs[i] = work(f)
 			<-slots

@@ -12,7 +12,7 @@ import (
 // unless [Set.Report] would go by digests, which have none.
 func (s *Set) Run(rules Rules, anew bool) (run *diff.Run, err error) {
 	run = new(diff.Run)
-	if !anew && (s.Large || slices.ContainsFunc(s.files, (*file).trimmed)) {
+	if !anew && !s.Steps.Limited && (s.Large || slices.ContainsFunc(s.files, (*file).trimmed)) {
 		run.Report, err = s.Report(rules, false)
 	} else {
 		run.Report, err = s.Visit(rules, func(_ string, part *diagnose.Report, _ []record.Sent) { run.Keep(part) })

@@ -1,9 +1,7 @@
-package text
+package prose
 
 import (
-	"bytes"
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -15,21 +13,21 @@ import (
 // How many holders a report shows of each process, and how many when they are all that is asked for.
 const reportedHolders, listedHolders = 9, 24
 
-// WriteInventory says who holds the memory of a process that is not traced.
-func WriteInventory(w io.Writer, process *record.Process, inv *diagnose.Inventory) error {
+// Inventory says who holds the memory of a process that is not traced.
+func Inventory(process *record.Process, inv *diagnose.Inventory) []Section {
 	p := new(page)
-	p.line("pid %d (%s), Python %s: %s objects read in %s", process.PID, process.Name, process.Python, humanize.Comma(inv.Objects), duration(inv.Took))
-	p.line("")
+	p.begin(Section{Topic: Process})
+	p.title("pid %d (%s), Python %s: %s objects read in %s", process.PID, process.Name, process.Python, humanize.Comma(inv.Objects), duration(inv.Took))
+	p.space()
 	switch {
 	case len(inv.Items) > 0:
 	case inv.Since.IsZero():
-		p.line("  No tensor or array was found.")
+		p.remark("No tensor or array was found.")
 	default:
-		p.line("  No tensor or array was found, and no container grew in %v.", span(inv.Time.Sub(inv.Since)))
+		p.remark("No tensor or array was found, and no container grew in %v.", span(inv.Time.Sub(inv.Since)))
 	}
 	p.inventory(inv, "HELD BY", listedHolders, false)
-	_, err := w.Write(append(bytes.TrimRight(p.Bytes(), "\n"), '\n'))
-	return err
+	return p.done()
 }
 
 // inventory says, if late is set, which memory is from before the attach.
@@ -45,18 +43,18 @@ func (p *page) inventory(inv *diagnose.Inventory, title string, most int, late b
 		if item.Bytes < trifle && item.Growth <= 0 && inv.Items[0].Bytes > trifle*trifle {
 			continue
 		}
-		row, holder := []string{size(item.Bytes)}, item.Text
+		row, holder := []string{Size(item.Bytes)}, item.Text
 		if item.New {
 			row = append(row, "new")
 		} else if !inv.Since.IsZero() {
-			row = append(row, growth(item.Growth))
+			row = append(row, Growth(item.Growth))
 		}
 		if older := item.Unseen; late && item.Pool.Layer.IsTensors() && older == item.Bytes {
 			holder += ", from before the attach"
 		} else if late && item.Pool.Layer.IsTensors() && older > 0 {
-			holder += ", " + size(older) + " from before the attach"
+			holder += ", " + Size(older) + " from before the attach"
 		}
-		rows = append(rows, append(row, humanize.Comma(item.Blocks), poolName(item.Pool), holder))
+		rows = append(rows, append(row, humanize.Comma(item.Blocks), PoolName(item.Pool), holder))
 	}
 	if len(inv.Items) > most {
 		more := make([]string, len(header))
@@ -69,15 +67,15 @@ func (p *page) inventory(inv *diagnose.Inventory, title string, most int, late b
 		var parts []string
 		pool := inv.Roles[i].Pool
 		for ; i < len(inv.Roles) && inv.Roles[i].Pool == pool; i++ {
-			parts = append(parts, size(inv.Roles[i].Bytes)+" "+roleNames[inv.Roles[i].Role])
+			parts = append(parts, Size(inv.Roles[i].Bytes)+" "+roleNames[inv.Roles[i].Role])
 		}
-		p.field("roles", poolName(pool)+": "+strings.Join(parts, ", "))
+		p.field("roles", PoolName(pool)+": "+strings.Join(parts, ", "))
 	}
 	if inv.Note != "" {
 		p.field("note", inv.Note)
 	}
 	if inv.Roles != nil || inv.Note != "" {
-		p.line("")
+		p.space()
 	}
 }
 

@@ -1,10 +1,8 @@
-package text
+package prose
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
-	"io"
 	"path"
 	"slices"
 	"strings"
@@ -25,16 +23,17 @@ var diffStatuses = map[diff.Status]string{
 	diff.New: "new", diff.Remains: "still there", diff.Unknown: "not checked", diff.Eased: "now a note", diff.Gone: "gone",
 }
 
-// WriteDiff writes a comparison: the verdict, what became of each finding, then layers, phases and lines.
-func WriteDiff(w io.Writer, d *diff.Diff) error {
+// Diff is a comparison: the verdict, what became of each finding, then layers, phases and lines.
+func Diff(d *diff.Diff) []Section {
 	p := new(page)
+	p.begin(Section{Topic: Verdict})
 	problems := slices.DeleteFunc(slices.Clone(d.Changes), func(c diff.Change) bool { return c.Severity != diagnose.Problem })
 	matched := slices.DeleteFunc(slices.Clone(d.Groups), func(g *diff.Group) bool { return g.Matched == nil })
 	p.diffVerdict(problems, matched)
 	p.diffChanges(problems)
 	if notes := d.Changes[len(problems):]; len(notes) > 0 {
-		p.line("NOTES  %s", countStatuses(notes))
-		p.line("")
+		p.verdict(Caution, "NOTES", "%s", countStatuses(notes))
+		p.space()
 		p.diffChanges(notes)
 	}
 
@@ -44,7 +43,7 @@ func WriteDiff(w io.Writer, d *diff.Diff) error {
 		p.field("note", note)
 	}
 	if len(notes) > 0 {
-		p.line("")
+		p.space()
 	}
 
 	var all, shown int
@@ -56,13 +55,13 @@ func WriteDiff(w io.Writer, d *diff.Diff) error {
 			shown++
 		}
 	}
+	p.begin(Section{Topic: Shared})
 	if more := english.Plural(all-shown, "more process", "more processes"); shown < all && matched[0].Matched[0].A.Rank != record.NoRank {
-		p.line("Not shown: %s. --rank N shows those of one rank, and --format json all.", more)
+		p.title("Not shown: %s. --rank N shows those of one rank, and --format json all.", more)
 	} else if shown < all {
-		p.line("Not shown: %s. --format json has all.", more)
+		p.title("Not shown: %s. --format json has all.", more)
 	}
-	_, err := w.Write(append(bytes.TrimRight(p.Bytes(), "\n"), '\n'))
-	return err
+	return p.done()
 }
 
 func (p *page) diffVerdict(problems []diff.Change, matched []*diff.Group) {
@@ -72,23 +71,23 @@ func (p *page) diffVerdict(problems []diff.Change, matched []*diff.Group) {
 	judged := slices.ContainsFunc(matched, func(g *diff.Group) bool { return g.Matched[0].B.Judged })
 	switch counts := countStatuses(problems); {
 	case len(matched) == 0:
-		p.line("CANNOT TELL  no process of B is like one of A: are they runs of the same job?")
+		p.verdict(Caution, "CANNOT TELL", "no process of B is like one of A: are they runs of the same job?")
 	case len(problems) == 0 && !judged:
-		p.line("CANNOT TELL  no problem in A or B, but B has only %s", steps(matched[0].Matched[0].B))
+		p.verdict(Caution, "CANNOT TELL", "no problem in A or B, but B has only %s", steps(matched[0].Matched[0].B))
 	case len(problems) == 0:
-		p.line("NO PROBLEM  in A or in B")
+		p.verdict(Good, "NO PROBLEM", "in A or in B")
 	case has(diff.New):
-		p.line("WORSE  %s", counts)
+		p.verdict(Bad, "WORSE", "%s", counts)
 	case has(diff.Remains) && (has(diff.Gone) || has(diff.Eased)):
-		p.line("PARTLY FIXED  %s", counts)
+		p.verdict(Caution, "PARTLY FIXED", "%s", counts)
 	case has(diff.Remains):
-		p.line("NOT FIXED  %s", counts)
+		p.verdict(Bad, "NOT FIXED", "%s", counts)
 	case has(diff.Unknown):
-		p.line("CANNOT TELL  %s", counts)
+		p.verdict(Caution, "CANNOT TELL", "%s", counts)
 	default:
-		p.line("FIXED  %s, and none is new", counts)
+		p.verdict(Good, "FIXED", "%s, and none is new", counts)
 	}
-	p.line("")
+	p.space()
 }
 
 func countStatuses(changes []diff.Change) string {
@@ -112,39 +111,39 @@ func (p *page) diffChanges(changes []diff.Change) {
 		f := cmp.Or(c.B, c.A)
 		what := []string{string(f.Kind)}
 		if f.Pool.Layer != "" {
-			what[0] += " in " + poolName(f.Pool)
+			what[0] += " in " + PoolName(f.Pool)
 		}
 		if f.Phase != "" {
 			what = append(what, "phase "+f.Phase)
 		}
 		if f.Site.Function != nil {
-			what = append(what, shortPlace(f.Site))
+			what = append(what, ShortPlace(f.Site))
 		}
 		if f.Caller.Function != nil {
-			what = append(what, "from "+shortPlace(f.Caller))
+			what = append(what, "from "+ShortPlace(f.Caller))
 		}
-		p.line("  %-12s %s", diffStatuses[c.Status], strings.Join(what, ", "))
+		p.place(diffStatuses[c.Status], "%s", strings.Join(what, ", "))
 		for i, side := range []*diff.Finding{c.A, c.B} {
 			if side != nil {
-				p.line("  %-12s %c: %s", "", 'A'+i, changeFigures(side, f, c.Severity))
+				p.place("", "%c: %s", 'A'+i, changeFigures(side, f, c.Severity))
 			}
 		}
 		if c.Doubt != "" {
-			p.line("  %-12s but %s", "", c.Doubt)
+			p.place("", "but %s", c.Doubt)
 		}
-		p.line("")
+		p.space()
 	}
 	if len(changes) > diffChanges {
-		p.line("  and %d more, which --format json has", len(changes)-diffChanges)
-		p.line("")
+		p.remark("and %d more, which --format json has", len(changes)-diffChanges)
+		p.space()
 	}
 }
 
 // changeFigures gives one side's figures, and how it differs from the finding in the heading.
 func changeFigures(f, heading *diff.Finding, severity diagnose.Severity) string {
-	text := size(f.Bytes)
+	text := Size(f.Bytes)
 	if f.BytesPerStep != 0 {
-		text = fmt.Sprintf("%s a %s, %s in all", rate(f.Finding), stepUnit(f.In[0]), text)
+		text = fmt.Sprintf("%s a %s, %s in all", rate(f.Finding), StepUnit(f.In[0]), text)
 	}
 	if f.Severity != severity {
 		text += ", as a " + string(f.Severity)
@@ -152,7 +151,7 @@ func changeFigures(f, heading *diff.Finding, severity diagnose.Severity) string 
 	if f.Phase != heading.Phase {
 		text += ", phase " + f.Phase
 	}
-	if shortPlace(f.Site) != shortPlace(heading.Site) && f.Site.Function != nil {
+	if ShortPlace(f.Site) != ShortPlace(heading.Site) && f.Site.Function != nil {
 		text += ", at " + path.Base(f.Site.Place())
 	}
 	return text + "; " + processNames(f.In)
@@ -216,13 +215,14 @@ func retainedFromTo(a, b int64) string {
 		if *bytes == 0 {
 			return "0"
 		}
-		return growth(*bytes)
+		return Growth(*bytes)
 	})
 }
 
 func (p *page) comparison(c *diff.Comparison) {
-	unit := stepUnit(c.B)
-	p.line("%s, from A -> B", fromTo(c.Pair, func(p *diagnose.Process) string { return processNames(diff.Processes{p}) }))
+	p.begin(Section{Topic: Process, Process: c.B})
+	unit := StepUnit(c.B)
+	p.title("%s, from A -> B", fromTo(c.Pair, func(p *diagnose.Process) string { return processNames(diff.Processes{p}) }))
 	p.field("ran", fromTo(c.Pair, steps))
 	p.field("time", timesFromTo(c.Step)+" a "+unit)
 	if c.A.Ending != c.B.Ending || c.A.Status != c.B.Status {
@@ -234,14 +234,14 @@ func (p *page) comparison(c *diff.Comparison) {
 	if c.A.Late != c.B.Late {
 		p.field("note", "only one run was traced from its start, so the other's levels may lack what came before the attach")
 	}
-	p.line("")
+	p.space()
 
 	rows := [][]string{{"LAYER", "live after the last " + unit, "peak"}}
 	for _, l := range c.Layers {
 		rows = append(rows, []string{
-			poolName(l.Any().Pool),
-			fromTo(l, func(l *diagnose.Layer) string { return size(l.Live) }),
-			fromTo(l, func(l *diagnose.Layer) string { return size(l.Peak) }),
+			PoolName(l.Any().Pool),
+			fromTo(l, func(l *diagnose.Layer) string { return Size(l.Live) }),
+			fromTo(l, func(l *diagnose.Layer) string { return Size(l.Peak) }),
 		})
 	}
 	p.table(rows)
@@ -263,10 +263,10 @@ func diffPhaseRows(c *diff.Comparison, unit string) [][]string {
 			}
 			peak := ""
 			if ph.Time.Any() != nil {
-				peak = fromTo(u, func(u *diff.Usage) string { return size(u.Peak) })
+				peak = fromTo(u, func(u *diff.Usage) string { return Size(u.Peak) })
 			}
 			retained := retainedFromTo(cmp.Or(u.A, &diff.Usage{}).Retained, cmp.Or(u.B, &diff.Usage{}).Retained)
-			rows, first = append(rows, append(first, poolName(u.Any().Pool), peak, retained)), []string{"", ""}
+			rows, first = append(rows, append(first, PoolName(u.Any().Pool), peak, retained)), []string{"", ""}
 		}
 		// Most lines of a loop do next to nothing.
 		slight := ph.Time.Any() == nil || c.Step.Any() == nil || *ph.Time.Any() < *c.Step.Any()/100
@@ -284,11 +284,11 @@ func diffLineRows(c *diff.Comparison, unit string) [][]string {
 			break
 		}
 		now := cmp.Or(l.B, l.A)
-		place := shortPlace(now.Site)
+		place := ShortPlace(now.Site)
 		if was := l.Any().Site.Line; was != now.Site.Line {
 			place += fmt.Sprintf(" (was %d)", was)
 		}
-		rows = append(rows, []string{place, now.Phase, poolName(now.Pool), retainedFromTo(cmp.Or(l.A, &diff.Line{}).Retained, cmp.Or(l.B, &diff.Line{}).Retained)})
+		rows = append(rows, []string{place, now.Phase, PoolName(now.Pool), retainedFromTo(cmp.Or(l.A, &diff.Line{}).Retained, cmp.Or(l.B, &diff.Line{}).Retained)})
 	}
 	return rows
 }

@@ -1,10 +1,9 @@
-package text
+package prose
 
 import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -47,19 +46,7 @@ func (p *page) ledger(l *diagnose.Ledger, title string) {
 		}
 		rows = append(rows, lineRow(l, line))
 	}
-	p.table(append(rows, lineRow(l, l.Total)))
-	if l.Note != "" {
-		p.Truncate(p.Len() - 1)
-		p.field("note", l.Note)
-		p.line("")
-	}
-}
-
-func span(d time.Duration) string {
-	if d > time.Minute {
-		return d.Round(time.Second).String()
-	}
-	return d.Round(100 * time.Millisecond).String()
+	p.table(append(rows, lineRow(l, l.Total)), l.Note)
 }
 
 func others(lines []diagnose.Line) diagnose.Line {
@@ -71,11 +58,11 @@ func others(lines []diagnose.Line) diagnose.Line {
 }
 
 func lineRow(l *diagnose.Ledger, line diagnose.Line) []string {
-	row := []string{line.Name, size(line.Bytes), "", remarks[line.Name]}
+	row := []string{line.Name, Size(line.Bytes), "", remarks[line.Name]}
 	if line.Bytes == record.Unknown {
 		row[1] = "unknown"
 	} else if !l.Since.IsZero() {
-		row[2] = growth(line.Growth)
+		row[2] = Growth(line.Growth)
 	}
 	switch line.Name {
 	case string(record.CUDACache):
@@ -89,9 +76,9 @@ func lineRow(l *diagnose.Ledger, line diagnose.Line) []string {
 func cacheRemark(f record.Amounts) string {
 	between := func(least int64) string {
 		if f[diagnose.Undecided] == 0 {
-			return size(least)
+			return Size(least)
 		}
-		return size(least) + " to " + size(least+f[diagnose.Undecided])
+		return Size(least) + " to " + Size(least+f[diagnose.Undecided])
 	}
 	return fmt.Sprintf("empty_cache would return %s; live blocks pin %s", between(f[diagnose.Returnable]), between(f[diagnose.Fragments]))
 }
@@ -100,7 +87,7 @@ func totalRemark(l *diagnose.Ledger) string {
 	var parts []string
 	add := func(figure, format string) {
 		if l.Figures[figure] > 0 {
-			parts = append(parts, fmt.Sprintf(format, size(l.Figures[figure])))
+			parts = append(parts, fmt.Sprintf(format, Size(l.Figures[figure])))
 		}
 	}
 	if l.Scope == record.HostScope {
@@ -144,9 +131,9 @@ func (p *page) sharedLedgers(ledgers []diagnose.SharedLedger) {
 			continue
 		}
 		if l.Scope == record.CgroupScope {
-			p.line("cgroup %s on %s", l.Subject, l.Host)
+			p.title("cgroup %s on %s", l.Subject, l.Host)
 		} else {
-			p.line("%s on %s", l.Subject, l.Host)
+			p.title("%s on %s", l.Subject, l.Host)
 		}
 		p.ledger(&l.Ledger, "USED")
 	}
@@ -156,7 +143,7 @@ func segmentRows(process *diagnose.Process) [][]string {
 	rows := [][]string{{"SEGMENTS made in", "at", "GPU", "count", "size"}}
 	sites := process.SegmentSites()
 	for _, s := range sites[:min(len(sites), segmentSites)] {
-		rows = append(rows, []string{s.Phase, shortPlace(s.Site), fmt.Sprint(s.Device), fmt.Sprint(s.Count), size(s.Bytes)})
+		rows = append(rows, []string{s.Phase, ShortPlace(s.Site), fmt.Sprint(s.Device), fmt.Sprint(s.Count), Size(s.Bytes)})
 	}
 	return rows
 }

@@ -1,4 +1,4 @@
-package text
+package prose
 
 import (
 	"fmt"
@@ -28,9 +28,9 @@ func (p *page) sharedFiles(report *diagnose.Report) {
 		}
 	}
 	if left > 0 {
-		p.line("shared memory: %s in %s was left behind", size(leftBytes), english.Plural(int(left), "file", ""))
+		p.title("shared memory: %s in %s was left behind", Size(leftBytes), english.Plural(int(left), "file", ""))
 	} else {
-		p.line("shared memory")
+		p.title("shared memory")
 	}
 
 	shown := p.limit(min(len(files), reportedFiles), summaryFiles)
@@ -39,20 +39,20 @@ func (p *page) sharedFiles(report *diagnose.Report) {
 		shown--
 	}
 	for _, f := range files[:shown] {
-		p.line("  %s   %s", f.Name, size(f.Size))
+		p.remark("%s   %s", f.Name, Size(f.Size))
 		p.field("", strings.Join(story(&f), "; "))
 	}
 	if more := len(files) - shown; more > 0 {
-		p.line("  and %d more, which --format json lists", more)
+		p.remark("and %d more, which --format json lists", more)
 	}
-	p.line("")
+	p.space()
 }
 
 func story(f *diagnose.SharedFile) (events []string) {
 	if f.Creator == 0 {
 		events = append(events, "its creation was not seen")
 	} else {
-		events = append(events, strings.Replace(fmt.Sprintf("made by pid %d in %s, %s", f.Creator, f.Phase, shortPlace(f.Site)), " in ,", ",", 1))
+		events = append(events, strings.Replace(fmt.Sprintf("made by pid %d in %s, %s", f.Creator, f.Phase, ShortPlace(f.Site)), " in ,", ",", 1))
 	}
 	for i, pids := range [][]int{f.Mappers, f.Holders} {
 		if len(pids) > 0 {

@@ -1,35 +1,41 @@
-package text
+package prose
 
 import (
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/cluster"
-	"github.com/memphase/memphase/internal/printable"
 	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 )
 
+// OfProcess is the section that a report has on a process.
+func OfProcess(process *diagnose.Process, view *cluster.View) []Section {
+	p := new(page)
+	p.process(process, view)
+	return p.done()
+}
+
 func (p *page) process(process *diagnose.Process, view *cluster.View) {
-	p.line("%s on %s, %s", describe(process), process.Host, ending(process))
+	p.begin(Section{Topic: Process, Process: process})
+	p.title("%s on %s, %s", Describe(process), process.Host, ending(process))
 	p.identity(process, view)
 	if process.Timeline.Windows {
-		p.line("  %s of time, as no loop was found; --step can name the function of a step", steps(process))
+		p.remark("%s of time, as no loop was found; --step can name the function of a step", steps(process))
 	} else {
-		p.line("  %s%s, from %s", steps(process), ownNumbers(process.Timeline), process.Timeline.Source)
+		p.remark("%s%s, from %s", steps(process), ownNumbers(process.Timeline), process.Timeline.Source)
 	}
 	if sources := process.Timeline.PhaseSources; sources != nil {
-		p.line("  phases from %s", english.OxfordWordSeries(sources, "and"))
+		p.remark("phases from %s", english.OxfordWordSeries(sources, "and"))
 	}
 	p.overhead(process)
-	p.line("")
+	p.space()
 	p.table(phaseRows(process))
 	if !p.summary || len(process.Ledgers()) == 0 {
 		p.table(layerRows(process))
@@ -37,7 +43,7 @@ func (p *page) process(process *diagnose.Process, view *cluster.View) {
 	p.ledgers(process)
 	if !p.summary {
 		if inv := process.Inventory(); inv != nil {
-			p.inventory(inv, fmt.Sprintf("HELD, in %s %d, by", stepUnit(process), inv.Step), reportedHolders, process.Late)
+			p.inventory(inv, fmt.Sprintf("HELD, in %s %d, by", StepUnit(process), inv.Step), reportedHolders, process.Late)
 		}
 		p.table(segmentRows(process))
 		p.table(callRows(process))
@@ -48,7 +54,7 @@ func (p *page) process(process *diagnose.Process, view *cluster.View) {
 func (p *page) overhead(process *diagnose.Process) {
 	o := &process.Overhead
 	if o.Time > 0 {
-		p.line("  the probes took %.1f%% of its time (%s)", 100*o.Share, duration(o.Time))
+		p.remark("the probes took %.1f%% of its time (%s)", 100*o.Share, duration(o.Time))
 	}
 	const latest = 3
 	var gaps []string
@@ -59,7 +65,7 @@ func (p *page) overhead(process *diagnose.Process) {
 		gaps = append([]string{fmt.Sprint(o.GapCount-latest, " earlier")}, gaps...)
 	}
 	if gaps != nil {
-		p.line("  gaps in its tensors, by %s: %s", stepUnit(process), strings.Join(gaps, ", "))
+		p.remark("gaps in its tensors, by %s: %s", StepUnit(process), strings.Join(gaps, ", "))
 	}
 }
 
@@ -82,36 +88,16 @@ func ending(process *diagnose.Process) string {
 	}
 }
 
-// table writes rows, the first being the header, unless that is all there is.
-func (p *page) table(rows [][]string) {
-	if len(rows) < 2 {
-		return
-	}
-	var text strings.Builder
-	w := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
-	for _, row := range rows {
-		for _, cell := range row {
-			fmt.Fprintf(w, "%s\t", printable.String(cell))
-		}
-		fmt.Fprintln(w)
-	}
-	_ = w.Flush() // A strings.Builder cannot fail.
-	for line := range strings.SplitSeq(strings.TrimSuffix(text.String(), "\n"), "\n") {
-		p.line("  %s", line)
-	}
-	p.line("")
-}
-
 // phaseRows gives each phase a row for each layer in which it did something.
 func phaseRows(process *diagnose.Process) [][]string {
-	per := "/" + stepUnit(process)
+	per := "/" + StepUnit(process)
 	rows := [][]string{{"PHASE", "time" + per, "RSS" + per, "layer", "allocated" + per, "peak", "retained" + per}}
 	steps := int64(max(process.Timeline.Count, 1))
 	untimed := "other thread"
 	if process.Python == "" {
 		untimed = "not timed"
 	}
-	for _, ph := range treeOrder(process.Timeline.Phases()) {
+	for _, ph := range TreeOrder(process.Timeline.Phases()) {
 		var resident int64
 		var layers [][]string
 		for _, u := range ph.Usage {
@@ -125,12 +111,12 @@ func phaseRows(process *diagnose.Process) [][]string {
 				resident += u.Allocated - u.Freed
 			case layer.IsView() || layer == record.CUDACache || allocated == 0 && retained == 0:
 			case ph.Entries == 0:
-				layers = append(layers, []string{poolName(u.Pool), "", "", growth(retained)})
+				layers = append(layers, []string{PoolName(u.Pool), "", "", Growth(retained)})
 			default:
-				layers = append(layers, []string{poolName(u.Pool), size(allocated), size(u.Peak), growth(retained)})
+				layers = append(layers, []string{PoolName(u.Pool), Size(allocated), Size(u.Peak), Growth(retained)})
 			}
 		}
-		first := []string{ph.Path, duration(ph.Active / time.Duration(steps)), growth(resident / max(steps-1, 1))}
+		first := []string{ph.Path, duration(ph.Active / time.Duration(steps)), Growth(resident / max(steps-1, 1))}
 		if ph.Entries == 0 {
 			first = []string{ph.Path, untimed, ""}
 		}
@@ -148,8 +134,8 @@ func phaseRows(process *diagnose.Process) [][]string {
 	return rows
 }
 
-// treeOrder puts each phase under its parent, and siblings as they first ran.
-func treeOrder(phases []phase.Phase) []phase.Phase {
+// TreeOrder puts each phase under its parent, and siblings as they first ran.
+func TreeOrder(phases []phase.Phase) []phase.Phase {
 	var ordered []phase.Phase
 	var add func(prefix string)
 	add = func(prefix string) {
@@ -169,26 +155,8 @@ func treeOrder(phases []phase.Phase) []phase.Phase {
 	return ordered
 }
 
-func duration(d time.Duration) string {
-	if d >= time.Second {
-		return fmt.Sprintf("%.2f s", d.Seconds())
-	}
-	return fmt.Sprintf("%.1f ms", d.Seconds()*1000)
-}
-
-func growth(bytes int64) string {
-	switch {
-	case bytes == 0:
-		return "-"
-	case bytes > 0:
-		return "+" + size(bytes)
-	default:
-		return size(bytes)
-	}
-}
-
 func layerRows(process *diagnose.Process) [][]string {
-	rows := [][]string{{"LAYER", "live after the last " + stepUnit(process), "peak", "coverage"}}
+	rows := [][]string{{"LAYER", "live after the last " + StepUnit(process), "peak", "coverage"}}
 	for _, u := range process.Layers() {
 		if u.Peak == 0 && u.Mapped == 0 {
 			continue
@@ -198,9 +166,9 @@ func layerRows(process *diagnose.Process) [][]string {
 			coverage += ", since the attach"
 		}
 		if u.Mapped > u.Live {
-			coverage += "; " + size(u.Mapped) + " is mapped"
+			coverage += "; " + Size(u.Mapped) + " is mapped"
 		}
-		rows = append(rows, []string{poolName(u.Pool), size(u.Live), size(u.Peak), coverage})
+		rows = append(rows, []string{PoolName(u.Pool), Size(u.Live), Size(u.Peak), coverage})
 	}
 	return rows
 }
@@ -234,6 +202,6 @@ func (p *page) blindSpots(process *diagnose.Process) {
 		p.field("note", note)
 	}
 	if off != nil || notes != nil {
-		p.line("")
+		p.space()
 	}
 }

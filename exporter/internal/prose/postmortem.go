@@ -1,4 +1,4 @@
-package text
+package prose
 
 import (
 	"fmt"
@@ -6,6 +6,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/cluster"
 	"github.com/memphase/memphase/record"
 )
 
@@ -26,16 +27,22 @@ func request(failure *diagnose.Finding) string {
 	case m.Trouble == record.BusError:
 		return "bus error"
 	case m.Limit == 0 || m.Scope == record.ShmScope:
-		return "wanted " + size(m.Wanted)
+		return "wanted " + Size(m.Wanted)
 	default:
-		return fmt.Sprintf("wanted %s, %s free", size(m.Wanted), size(m.Limit-m.Used))
+		return fmt.Sprintf("wanted %s, %s free", Size(m.Wanted), Size(m.Limit-m.Used))
 	}
 }
 
 // ledgerUsers are the users that are no processes.
 var ledgerUsers = map[string]string{record.Files: "file cache", string(record.Shm): "shared memory"}
 
-func (p *page) postmortem(m *diagnose.Postmortem) {
+func (p *page) postmortem(failure *cluster.Finding) {
+	m := failure.Postmortem
+	if m == nil || len(m.Stakes) == 0 {
+		return
+	}
+	p.begin(Section{Topic: Detail, Finding: failure, Process: failure.In})
+	p.title("when %s ran out of memory on %s", Describe(failure.In), limitOf(failure.Finding))
 	var all, rest int64
 	for _, k := range m.Stakes {
 		all += k.Bytes
@@ -47,23 +54,22 @@ func (p *page) postmortem(m *diagnose.Postmortem) {
 			left, rest = left+1, rest+k.Bytes
 			continue
 		}
-		row := []string{k.User, string(k.Layer), k.Phase, "", size(k.Bytes), ""}
+		row := []string{k.User, string(k.Layer), k.Phase, "", Size(k.Bytes), ""}
 		if name, ok := ledgerUsers[k.User]; ok {
 			row[0] = name
 		} else if k.Layer == "" && k.User != record.Kernel && k.User != record.Self {
 			row[1] = "all else"
 		}
 		if k.Site.Function != nil {
-			row[3] = shortPlace(k.Site)
+			row[3] = ShortPlace(k.Site)
 		}
 		if k.Before != record.Unknown {
-			row[5] = size(k.Before)
+			row[5] = Size(k.Before)
 		}
 		rows = append(rows, row)
 	}
 	if left > 0 {
-		rows = append(rows, []string{english.Plural(left, "smaller part", ""), "", "", "", size(rest), ""})
+		rows = append(rows, []string{english.Plural(left, "smaller part", ""), "", "", "", Size(rest), ""})
 	}
-	p.line("")
 	p.table(rows)
 }

@@ -1,4 +1,4 @@
-package text
+package prose
 
 import (
 	"cmp"
@@ -45,8 +45,8 @@ func where(f *cluster.Finding, view *cluster.View) string {
 			text += ", in " + jobName(f.In)
 		}
 	}
-	if size(f.LeastPerStep) != size(f.BytesPerStep) {
-		text += fmt.Sprintf("; this is the worst, and the least is %s a %s", size(f.LeastPerStep), stepUnit(f.In))
+	if Size(f.LeastPerStep) != Size(f.BytesPerStep) {
+		text += fmt.Sprintf("; this is the worst, and the least is %s a %s", Size(f.LeastPerStep), StepUnit(f.In))
 	}
 	return text
 }
@@ -65,6 +65,7 @@ func jobName(process *diagnose.Process) string {
 }
 
 func (p *page) group(g *cluster.Group) {
+	p.begin(Section{Topic: Ranks})
 	var variables []string
 	var counts []int
 	workers := 0
@@ -84,7 +85,7 @@ func (p *page) group(g *cluster.Group) {
 	if workers > 0 {
 		title += ", with " + english.Plural(workers, "worker", "")
 	}
-	p.line("%s", title)
+	p.title("%s", title)
 
 	if g.Alignment != "" {
 		seen := humanize.Comma(int64(slices.Min(counts)))
@@ -98,7 +99,7 @@ func (p *page) group(g *cluster.Group) {
 		p.field("absent", fmt.Sprintf("%v, of %d", g.Missing, g.WorldSize))
 	}
 	p.differences(g)
-	p.line("")
+	p.space()
 	if !p.summary {
 		p.table(levelRows(g))
 	}
@@ -148,13 +149,13 @@ func oddity(d cluster.Difference, several bool) string {
 	}
 	switch f := d.Finding; d.Kind {
 	case cluster.HasFinding:
-		return fmt.Sprintf("a %s in %s, %s, that the others lack", f.Kind, f.Phase, shortPlace(f.Site))
+		return fmt.Sprintf("a %s in %s, %s, that the others lack", f.Kind, f.Phase, ShortPlace(f.Site))
 	case cluster.LacksFinding:
-		return fmt.Sprintf("no %s in %s, %s, though the others have it", f.Kind, f.Phase, shortPlace(f.Site))
+		return fmt.Sprintf("no %s in %s, %s, though the others have it", f.Kind, f.Phase, ShortPlace(f.Site))
 	case cluster.Level:
-		return fmt.Sprintf("%s is %s%s, against %s on the others", d.Layer, upTo, size(d.Value), size(d.Usual))
+		return fmt.Sprintf("%s is %s%s, against %s on the others", d.Layer, upTo, Size(d.Value), Size(d.Usual))
 	case cluster.Growth:
-		return fmt.Sprintf("%s grows by %s%s a step, against %s on the others", d.Layer, upTo, size(d.Value), size(d.Usual))
+		return fmt.Sprintf("%s grows by %s%s a step, against %s on the others", d.Layer, upTo, Size(d.Value), Size(d.Usual))
 	case cluster.Behind:
 		return fmt.Sprintf("the others went on for at least %s more steps", humanize.Comma(d.Value))
 	default:
@@ -167,9 +168,9 @@ func levelRows(g *cluster.Group) [][]string {
 	if g.Alignment == cluster.ByTime {
 		rows[0][0] = "AT THE SAME TIME"
 	}
-	cell := func(s cluster.Sample) string { return fmt.Sprintf("%s (rank %d)", size(s.Bytes), s.Rank) }
+	cell := func(s cluster.Sample) string { return fmt.Sprintf("%s (rank %d)", Size(s.Bytes), s.Rank) }
 	for _, s := range g.Levels {
-		rows = append(rows, []string{string(s.Layer), cell(s.Lowest), size(s.Median.Bytes), cell(s.Highest)})
+		rows = append(rows, []string{string(s.Layer), cell(s.Lowest), Size(s.Median.Bytes), cell(s.Highest)})
 	}
 	return rows
 }
@@ -200,7 +201,7 @@ func (p *page) identity(process *diagnose.Process, view *cluster.View) {
 		}
 	}
 	if parts != nil {
-		p.line("  %s", strings.Join(parts, "; "))
+		p.remark("%s", strings.Join(parts, "; "))
 	}
 }
 

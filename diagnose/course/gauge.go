@@ -1,0 +1,232 @@
+package course
+
+import (
+	"slices"
+	"time"
+
+	"github.com/memphase/memphase/record"
+)
+
+// A Series is one band or line of a chart.
+type Series struct {
+	// Name is a layer, or one of the names below.
+	Name string
+	// OnGPU is set if the chart is a GPU's. Its Device may still be unknown.
+	OnGPU  bool
+	Device int
+}
+
+// The series that are no layers. The first two are stacked on a GPU's layers.
+const (
+	// Context is what NVML sees of the process beyond its layers.
+	Context = "context"
+	Others  = "other processes"
+	// Allocated and Resident are lines: the peak of a GPU's tensors, and of the host's pages.
+	Allocated = "allocated at the peak"
+	Resident  = "resident at the peak"
+)
+
+// IsLine reports whether a series stands alone. The others of a chart are stacked.
+func (s Series) IsLine() bool { return s.Name == Allocated || s.Name == Resident }
+
+// A gauge knows the levels after each interval.
+type gauge struct {
+	*Subject
+	series []Series
+	usage  map[record.Pool]record.Usage
+	census feed
+	// heapAtCensus is the part of the heap that is seen call by call, as it was then.
+	heapAtCensus int64
+	// own and whole are NVML's answers on the process and on the GPU, by device.
+	own, whole map[int]*feed
+	cgroup     feed
+	// ends and peaks are the series at the end of the interval, and at their highest in it.
+	ends, peaks []int64
+}
+
+// A feed is readings in order, and the one in force.
+type feed struct {
+	rest    []*record.Reading
+	current *record.Reading
+}
+
+func (f *feed) advance(now time.Time) (moved bool) {
+	for f != nil && len(f.rest) > 0 && !f.rest[0].Time.After(now) {
+		f.current, f.rest, moved = f.rest[0], f.rest[1:], true
+	}
+	return moved
+}
+
+func (f *feed) last() *record.Reading {
+	if len(f.rest) > 0 {
+		return f.rest[len(f.rest)-1]
+	}
+	return f.current
+}
+
+func newGauge(s *Subject) *gauge {
+	g := &gauge{Subject: s, usage: make(map[record.Pool]record.Usage), own: make(map[int]*feed), whole: make(map[int]*feed)}
+	g.findReadings()
+
+	var devices []int
+	var host []Series
+	layers := s.Process.Layers()
+	for _, l := range layers {
+		switch {
+		case l.Peak == 0 || !s.Filter.HasPool(l.Pool):
+		case !l.Pool.Layer.IsOnDevice():
+			host = append(host, Series{string(l.Pool.Layer), false, record.NoDevice})
+		case !slices.Contains(devices, l.Pool.Device):
+			devices = append(devices, l.Pool.Device)
+		}
+	}
+	for _, device := range devices {
+		add := func(name string) { g.series = append(g.series, Series{name, true, device}) }
+		first := len(g.series)
+		for _, l := range layers {
+			if l.Pool.Layer.IsOnDevice() && l.Pool.Device == device && l.Peak > 0 && s.Filter.HasPool(l.Pool) {
+				add(string(l.Pool.Layer))
+			}
+		}
+		if g.own[device] != nil && s.Filter.Layers == nil {
+			add(Context)
+			add(Others)
+		}
+		if g.series[first].Name == string(record.CUDATensor) {
+			add(Allocated)
+		}
+	}
+	if host != nil || s.Filter.Layers == nil {
+		g.series = append(append(g.series, host...), Series{Resident, false, record.NoDevice})
+	}
+	g.ends, g.peaks = make([]int64, len(g.series)), make([]int64, len(g.series))
+	return g
+}
+
+func (g *gauge) findReadings() {
+	add := func(feeds map[int]*feed, device int, r *record.Reading) {
+		if feeds[device] == nil {
+			feeds[device] = new(feed)
+		}
+		feeds[device].rest = append(feeds[device].rest, r)
+	}
+	devices := make(map[string]int)
+	for i, r := range g.Process.History.Readings {
+		switch reading := &g.Process.History.Readings[i]; {
+		case r.Scope == record.HostScope:
+			g.census.rest = append(g.census.rest, reading)
+		case r.Scope == record.GPUScope && r.Total != record.Unknown && r.Lines[record.Traced] != record.Unknown:
+			add(g.own, r.Device, reading)
+			devices[r.Subject] = r.Device
+		}
+	}
+	// Those of a GPU or a cgroup are in the history of any of its processes.
+	for _, p := range g.Report.Processes {
+		for i, r := range p.History.Readings {
+			if device, used := devices[r.Subject]; used && r.Scope == record.DeviceScope && r.Total != record.Unknown {
+				add(g.whole, device, &p.History.Readings[i])
+			} else if _, under := r.Lines[g.line()]; under && r.Scope == record.CgroupScope {
+				g.cgroup.current = &p.History.Readings[i]
+			}
+		}
+	}
+	for _, f := range g.whole {
+		slices.SortStableFunc(f.rest, func(a, b *record.Reading) int { return a.Time.Compare(b.Time) })
+	}
+}
+
+func (g *gauge) line() string { return record.ProcessLine(g.Process.PID, g.Process.Name) }
+
+func (g *gauge) limits() map[int]int64 {
+	limits := make(map[int]int64)
+	for device, f := range g.whole {
+		if figures := f.last().Figures; figures[record.Limit] > 0 {
+			limits[device] = figures[record.Limit] - max(0, figures[record.Reserved])
+		}
+	}
+	if r := g.cgroup.current; r != nil && r.Figures[record.Limit] > 0 {
+		limits[record.NoDevice] = r.Figures[record.Limit]
+	}
+	return limits
+}
+
+func (g *gauge) add(interval *record.Interval) {
+	if g.census.advance(interval.Start) {
+		g.heapAtCensus = g.of(record.Heap, record.NoDevice).Live
+	}
+	for device, f := range g.own {
+		f.advance(interval.Start)
+		g.whole[device].advance(interval.Start)
+	}
+	for _, u := range interval.Usage {
+		g.usage[u.Pool] = u
+	}
+	for i, s := range g.series {
+		end, peak := g.read(s)
+		// The cache is at its lowest when the tensors peak, and their sum hardly moves.
+		if s.Name == string(record.CUDACache) && i > 0 && g.series[i-1] == (Series{string(record.CUDATensor), true, s.Device}) {
+			peak = g.ends[i-1] + end - g.peaks[i-1]
+		}
+		g.ends[i], g.peaks[i] = max(0, end), max(0, peak)
+	}
+	for _, u := range interval.Usage {
+		u.Peak = u.Live
+		g.usage[u.Pool] = u
+	}
+}
+
+func (g *gauge) of(layer record.Layer, device int) record.Usage {
+	return g.usage[record.Pool{Layer: layer, Device: device}]
+}
+
+func (g *gauge) read(s Series) (end, peak int64) {
+	u, offset := g.of(record.Layer(s.Name), s.Device), int64(0)
+	switch census := g.census.current; s.Name {
+	case Allocated, string(record.CUDATensor):
+		u, offset = g.of(record.CUDATensor, s.Device), -g.of(record.Unmapped, s.Device).Live
+	case Resident:
+		for _, layer := range []record.Layer{record.ResidentAnon, record.ResidentFile, record.ResidentShmem} {
+			part := g.of(layer, record.NoDevice)
+			u.Live, u.Peak = u.Live+part.Live, u.Peak+part.Peak
+		}
+	case Context:
+		if r := g.own[s.Device].current; r != nil {
+			offset = r.Total - r.Lines[record.Traced]
+		}
+	case Others:
+		if f := g.whole[s.Device]; f != nil && f.current != nil {
+			offset = f.current.Total - f.current.Lines[g.line()]
+		}
+	case string(record.Heap):
+		offset = g.smallBlocks()
+	case string(record.Mmap):
+		// Only a census knows which pages have been touched.
+		if census == nil && len(g.census.rest) > 0 {
+			census = g.census.rest[0]
+		}
+		if census != nil {
+			offset = min(0, census.Lines[s.Name]-census.Figures[record.MappedBytes])
+		}
+	}
+	return u.Live + offset, u.Peak + offset
+}
+
+// smallBlocks is what the last census found on the heap, beyond the blocks whose calls are seen.
+func (g *gauge) smallBlocks() int64 {
+	if g.census.current == nil {
+		return 0
+	}
+	return g.census.current.Lines[string(record.Heap)] - g.heapAtCensus
+}
+
+// level returns what the lots of a pool should add up to.
+func (g *gauge) level(pool record.Pool) int64 {
+	if pool.Layer == record.Heap {
+		return g.usage[pool].Live + g.smallBlocks()
+	}
+	return g.usage[pool].Live
+}
+
+func (g *gauge) paused() bool {
+	return g.of(record.TensorDetail, record.NoDevice).Live == int64(record.Paused)
+}

@@ -1,0 +1,133 @@
+package html
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/course"
+	"github.com/memphase/memphase/exporter/internal/prose"
+	"github.com/memphase/memphase/internal/printable"
+	"github.com/memphase/memphase/record"
+)
+
+// A card is a section as the templates show it.
+type card struct {
+	Tone   prose.Tone
+	Blocks []block
+	// Details are folded away, and Evidence is set if the charts can show a finding.
+	Details  []card
+	Evidence *evidence
+	// Chart is the index of a comparison's, from 1.
+	Chart int
+}
+
+type block struct {
+	prose.Block
+	// Figures marks the columns of a table that hold numbers.
+	Figures []bool
+}
+
+// evidence is what the charts should select to show a finding.
+type evidence struct {
+	Process                  record.ProcessID
+	Pool, Phase, Mode, Place string
+	// Step is the one to zoom in on, or zero.
+	Step int64
+}
+
+var figure = regexp.MustCompile(`^([-+]?[\d.,]+( ?(\w?i?B|m?s|%))?( -> |$)|-$|$|new$|unknown$|none -> )`)
+
+func newCard(s prose.Section) card {
+	c := card{Tone: s.Blocks[0].Tone}
+	for _, b := range s.Blocks {
+		laid := block{Block: b}
+		for i := 0; b.Kind == prose.Table && i < len(b.Rows[0]); i++ {
+			laid.Figures = append(laid.Figures, !slices.ContainsFunc(b.Rows[1:], func(row []string) bool { return i < len(row) && !figure.MatchString(row[i]) }))
+		}
+		if b.Kind != prose.Space {
+			c.Blocks = append(c.Blocks, laid)
+		}
+	}
+	return c
+}
+
+type reportBody struct {
+	Findings, Ranks, Ledgers []card
+	Coverage                 card
+	Charts                   bool
+}
+
+func newReportBody(report *diagnose.Report, courses map[record.ProcessID]*course.Course) *reportBody {
+	body := &reportBody{Charts: len(courses) > 0, Coverage: coverage(report)}
+	cards := make(map[*diagnose.Finding]int)
+	for _, s := range prose.Report(report) {
+		switch c := newCard(s); s.Topic {
+		case prose.Finding:
+			if courses[s.Process.ID] != nil {
+				c.Evidence = evidenceOf(s.Finding.Finding, s.Process)
+			}
+			cards[s.Finding.Finding] = len(body.Findings)
+			body.Findings = append(body.Findings, c)
+		case prose.Detail:
+			// Its title only says which finding it is of.
+			if c.Blocks[0].Text = "Whole stack"; c.Blocks[1].Kind == prose.Table {
+				c.Blocks[0].Text = "Who held what at that instant"
+			}
+			of := &body.Findings[cards[s.Finding.Finding]]
+			of.Details = append(of.Details, c)
+		case prose.Verdict:
+			body.Findings = append(body.Findings, c)
+		case prose.Ranks:
+			body.Ranks = append(body.Ranks, c)
+		default:
+			body.Ledgers = append(body.Ledgers, c)
+		}
+	}
+	return body
+}
+
+func evidenceOf(f *diagnose.Finding, p *diagnose.Process) *evidence {
+	e := &evidence{Process: p.ID, Pool: printable.String(prose.PoolName(f.Pool)), Phase: printable.String(f.Phase), Mode: "live"}
+	if own := f.OwnFrame(); own.Function != nil {
+		e.Place = printable.String(prose.ShortPlace(own))
+	}
+	switch {
+	case f.Grows():
+		e.Mode = "leaked"
+	case f.Kind == diagnose.OutOfMemory || f.Kind == diagnose.CostlyRelease:
+		// Where it happened says nothing of who held the memory.
+		e.Mode, e.Phase, e.Place, e.Step = "peak", "", "", p.StepNumber(f.FirstStep)
+	case f.Kind == diagnose.Spike || f.Kind == diagnose.HeldAcrossPhase:
+		e.Mode, e.Step = "peak", p.StepNumber(f.FirstStep)
+	}
+	return e
+}
+
+// coverage says, of each process, how well it was seen and what that cost it.
+func coverage(report *diagnose.Report) card {
+	const most = 256
+	rows := [][]string{{"PROCESS", "steps", "the probes took", "steps in gaps", "events lost", "how its layers were seen"}}
+	major := prose.Major(report)
+	for _, p := range major[:min(len(major), most)] {
+		cost := "unknown"
+		if p.Overhead.Time > 0 {
+			cost = fmt.Sprintf("%.1f%%", 100*p.Overhead.Share)
+		}
+		var seen []string
+		for _, degree := range []record.Coverage{record.Exact, record.Sampled, record.Windows, record.Counters, record.Off} {
+			if layers := slices.DeleteFunc(record.Layers(), func(l record.Layer) bool { return p.CoverageOf(l) != degree }); len(layers) > 0 {
+				seen = append(seen, fmt.Sprintf("%s: %s", degree, strings.ReplaceAll(strings.Trim(fmt.Sprint(layers), "[]"), " ", ", ")))
+			}
+		}
+		rows = append(rows, []string{
+			printable.String(prose.Describe(p)), humanize.Comma(int64(p.Timeline.Count)), cost,
+			humanize.Comma(int64(p.Overhead.GapSteps)), humanize.Comma(p.TotalLost()), strings.Join(seen, "; "),
+		})
+	}
+	return newCard(prose.Section{Blocks: []prose.Block{{Kind: prose.Table, Rows: rows}}})
+}

@@ -1,0 +1,237 @@
+package html
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/course"
+	"github.com/memphase/memphase/exporter/internal/prose"
+	"github.com/memphase/memphase/internal/printable"
+	"github.com/memphase/memphase/phase"
+	"github.com/memphase/memphase/record"
+)
+
+// reportData is what the page's script draws. It is no promise: the two change together.
+// Times are microseconds from the start of their process.
+type reportData struct {
+	Processes []processData
+	Groups    []groupData
+}
+
+type processData struct {
+	ID         record.ProcessID
+	Name, Unit string
+	// Pools, Phases and Frames are the tables that the rest indexes. Nodes are a tree of frames.
+	Pools  []poolData
+	Phases []string
+	Frames []frameData
+	Nodes  [][2]int
+	// Ran are the phases of the loop, and Blamed those that have a problem.
+	Ran, Blamed      []int
+	Series           []seriesData
+	Overview, Detail pointsData
+	End              int64
+	Limits           map[int]int64
+	Marks            []markData
+	Columns          [][3]int64
+	Lots             []lotData
+	Peaks            []peakData
+}
+
+type poolData struct {
+	Name   string
+	OnGPU  bool
+	Device int
+}
+
+type seriesData struct {
+	course.Series
+	Line bool
+}
+
+type frameData struct {
+	Name, Place, Source string
+	// Kind is own, package or library. A decorator's wrapper counts as a library.
+	Kind string
+}
+
+// pointsData has a list for each field. Those of numbers hold differences, which pack well.
+type pointsData struct {
+	Time, Step []int64
+	// Phase is -1 for whole steps. Flags has 1 for outside the steps, and 2 for a pause.
+	Phase, Flags []int
+	Levels       [][]int64
+}
+
+type markData struct {
+	Time, Bytes int64
+	Event       course.Event
+	Count       int
+}
+
+type lotData struct {
+	// Node is the innermost of its stack, or -1.
+	Pool, Phase, Node int
+	Before            int64
+	// Changes has each one's distance in columns from the one before, and then its bytes.
+	Changes          []int64 `json:",omitempty"`
+	Leaks, Estimated bool    `json:",omitempty"`
+}
+
+type peakData struct {
+	Time, Step int64
+	Pool       int
+	Failed     bool
+	Lots       []lotData
+}
+
+func newReportData(report *diagnose.Report, courses map[record.ProcessID]*course.Course) *reportData {
+	data := &reportData{Processes: []processData{}, Groups: groupsOf(report)}
+	charted, _ := Charted(report)
+	for _, p := range charted {
+		if c := courses[p.ID]; c != nil {
+			data.Processes = append(data.Processes, newProcessData(report, p, c))
+		}
+	}
+	return data
+}
+
+// A table numbers values as they come.
+type table[K comparable] map[K]int
+
+func (t table[K]) index(key K, add func()) int {
+	i, ok := t[key]
+	if !ok {
+		i = len(t)
+		t[key] = i
+		add()
+	}
+	return i
+}
+
+type packer struct {
+	processData
+	process *diagnose.Process
+	pools   table[record.Pool]
+	phases  table[string]
+	frames  table[record.Frame]
+	nodes   table[[2]int]
+}
+
+func newProcessData(report *diagnose.Report, p *diagnose.Process, c *course.Course) processData {
+	d := &packer{process: p, pools: table[record.Pool]{}, phases: table[string]{}, frames: table[record.Frame]{}, nodes: table[[2]int]{}}
+	d.ID, d.Name, d.Unit, d.End, d.Limits = p.ID, printable.String(prose.Describe(p)), prose.StepUnit(p), d.time(c.End), c.Limits
+	for _, ph := range prose.TreeOrder(p.Timeline.Phases()) {
+		d.Ran = append(d.Ran, d.phase(ph.Path))
+	}
+	for _, f := range report.Findings {
+		if f.Process == p.ID && f.Severity == diagnose.Problem && f.Kind != diagnose.OutOfMemory && f.Phase != "" {
+			d.Blamed = append(d.Blamed, d.phase(f.Phase))
+		}
+	}
+	for _, s := range c.Series {
+		s.Name = printable.String(s.Name)
+		d.Series = append(d.Series, seriesData{s, s.IsLine()})
+	}
+	d.Overview, d.Detail = d.points(c.Overview), d.points(c.Detail)
+	for _, m := range c.Marks {
+		d.Marks = append(d.Marks, markData{d.time(m.Time), m.Bytes, m.Event, m.Count})
+	}
+	for _, column := range c.Columns {
+		d.Columns = append(d.Columns, [3]int64{column.First, column.Last, d.time(column.End)})
+	}
+	d.Lots = d.lots(c.Lots)
+	for _, peak := range c.Peaks {
+		d.Peaks = append(d.Peaks, peakData{d.time(peak.Time), peak.Step, d.pool(peak.Pool), peak.Failed, d.lots(peak.Lots)})
+	}
+	return d.processData
+}
+
+func (d *packer) time(t time.Time) int64 { return t.Sub(d.process.Start).Microseconds() }
+
+func (d *packer) pool(pool record.Pool) int {
+	return d.pools.index(pool, func() {
+		d.Pools = append(d.Pools, poolData{printable.String(prose.PoolName(pool)), pool.Layer.IsOnDevice(), pool.Device})
+	})
+}
+
+func (d *packer) phase(path string) int {
+	if path == "" {
+		return -1
+	}
+	return d.phases.index(path, func() { d.Phases = append(d.Phases, printable.String(path)) })
+}
+
+func (d *packer) node(stack *record.Stack) int {
+	node := -1
+	if stack == nil {
+		return node
+	}
+	calls := stack.Calls()
+	for i := range calls {
+		key := [2]int{node, d.frame(calls[len(calls)-1-i])}
+		node = d.nodes.index(key, func() { d.Nodes = append(d.Nodes, key) })
+	}
+	return node
+}
+
+func (d *packer) frame(f record.Frame) int {
+	key := f
+	if f.Function.File != "" {
+		key.Position = 0
+	}
+	return d.frames.index(key, func() {
+		kind := "package"
+		if phase.IsLibrary(f.Function) || f.Function.Wrapper && !phase.IsOwn(f.Function) {
+			kind = "library"
+		} else if phase.IsOwn(f.Function) {
+			kind = "own"
+		}
+		d.Frames = append(d.Frames, frameData{printable.String(prose.ShortPlace(f)), printable.String(f.Place()), printable.String(d.process.SourceOf(f)), kind})
+	})
+}
+
+func (d *packer) lots(lots []*course.Lot) (all []lotData) {
+	for _, l := range lots {
+		lot, column := lotData{d.pool(l.Pool), d.phase(l.Phase), d.node(l.Stack), l.Before, nil, l.Leaks, l.Estimated}, 0
+		for _, c := range l.Changes {
+			lot.Changes, column = append(lot.Changes, int64(c.Column-column), c.Bytes), c.Column
+		}
+		all = append(all, lot)
+	}
+	return all
+}
+
+func (d *packer) points(points []course.Point) (all pointsData) {
+	all.Levels = make([][]int64, len(d.Series))
+	before := course.Point{Time: d.process.Start, Levels: make([]int64, len(d.Series))}
+	for _, p := range points {
+		flags := 0
+		if p.Outside {
+			flags |= 1
+		}
+		if p.Paused {
+			flags |= 2
+		}
+		// The clock can be set back.
+		if p.Time.Before(before.Time) {
+			p.Time = before.Time
+		}
+		all.Time, all.Step = append(all.Time, d.time(p.Time)-d.time(before.Time)), append(all.Step, p.Step-before.Step)
+		all.Phase, all.Flags = append(all.Phase, d.phase(p.Phase)), append(all.Flags, flags)
+		for i, level := range p.Levels {
+			all.Levels[i] = append(all.Levels[i], level-before.Levels[i])
+		}
+		before = p
+	}
+	return all
+}
+
+func jobName(p *diagnose.Process) string {
+	name := cmp.Or(p.Identity.JobName, p.Identity.Job, p.Name)
+	if p.Identity.Role != "" {
+		name += ", role " + p.Identity.Role
+	}
+	return printable.String(name)
+}

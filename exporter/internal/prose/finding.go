@@ -1,0 +1,211 @@
+package prose
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/cluster"
+	"github.com/memphase/memphase/internal/printable"
+	"github.com/memphase/memphase/record"
+)
+
+// Headline returns a finding as one line, which starts with its kind.
+func Headline(f *diagnose.Finding, process *diagnose.Process) string {
+	what := fmt.Sprintf("of %s in %s", Amount(f, process), PoolName(f.Pool))
+	if f.Kind == diagnose.OutOfMemory {
+		if what = fmt.Sprintf("on %s (%s)", limitOf(f), request(f)); f.Postmortem.Count > 1 {
+			what += fmt.Sprintf(", %d times", f.Postmortem.Count)
+		}
+	}
+	if f.Phase != "" {
+		what += ", phase " + f.Phase
+	}
+	return printable.String(fmt.Sprintf("%s %s, %s, pid %d", f.Kind, what, ShortPlace(f.Site), f.PID))
+}
+
+// Amount gives the figure that says most.
+func Amount(f *diagnose.Finding, process *diagnose.Process) string {
+	switch {
+	case f.Postmortem != nil:
+		return request(f)
+	case f.Grows():
+		return rate(f) + " a " + StepUnit(process)
+	case f.Release != nil:
+		return fmt.Sprintf("%.0f%% of the time", 100*f.Release.Share)
+	default:
+		return Size(f.Bytes)
+	}
+}
+
+// HolderLine says in one line who holds the memory of a finding whose holder is named.
+func HolderLine(f *diagnose.Finding) string {
+	return printable.String(fmt.Sprintf("the %s of pid %d from %s is held by %s", f.Pool.Layer, f.PID, ShortPlace(f.Site), f.Holder))
+}
+
+// findings gives the worst in full, and returns those. Of a long list the next few get a
+// line each, as does a note in a summary.
+func (p *page) findings(view *cluster.View) []*cluster.Finding {
+	problems := slices.IndexFunc(view.Findings, func(f *cluster.Finding) bool { return f.Severity == diagnose.Note })
+	if problems < 0 {
+		problems = len(view.Findings)
+	}
+	shown := p.limit(len(view.Findings), min(problems, summaryFindings))
+	if slices.ContainsFunc(view.Groups, func(g *cluster.Group) bool { return len(g.Ranks) > fewRanks }) {
+		shown = min(shown, clusterFindings)
+	}
+	for _, f := range view.Findings[:shown] {
+		p.finding(f, where(f, view))
+	}
+	p.begin(Section{Topic: Verdict})
+	rest := view.Findings[shown:]
+	if len(rest) == 0 {
+		return view.Findings
+	}
+	list := func(most int) {
+		for _, f := range rest[:min(len(rest), most)] {
+			p.remark("%s", strings.TrimSuffix(Headline(f.Finding, f.In)+", "+where(f, view), ", "))
+		}
+		if len(rest) > most {
+			p.remark("...")
+		}
+	}
+	switch {
+	case p.summary && shown < problems:
+		p.title("The report has %s.", english.Plural(len(rest), "smaller finding", ""))
+	case p.summary:
+		p.title("The report has %s no action:", english.Plural(len(rest), "note that needs", "notes that need"))
+		list(summaryFindings)
+	default:
+		p.title("%s, which --rank N and --format json give in full:", english.Plural(len(rest), "smaller finding", ""))
+		list(headlines)
+	}
+	p.space()
+	return view.Findings[:shown]
+}
+
+var titles = map[diagnose.Kind]string{diagnose.OutOfMemory: "out of memory", diagnose.HeldAcrossPhase: "held across phases"}
+
+// TitleOf returns the kind of a finding as a verdict.
+func TitleOf(f *diagnose.Finding) (string, Tone) {
+	title := strings.ToUpper(cmp.Or(titles[f.Kind], strings.ReplaceAll(string(f.Kind), "-", " ")))
+	if f.Severity == diagnose.Note {
+		return title + " (a note)", Caution
+	}
+	return title, Bad
+}
+
+func (p *page) heading(f *diagnose.Finding, process *diagnose.Process) {
+	switch title, tone := TitleOf(f); {
+	case f.Kind == diagnose.OutOfMemory:
+		p.verdict(tone, title, "%s, %s %d, %s: %s", limitOf(f), StepUnit(process), process.StepNumber(f.FirstStep), Describe(process), request(f))
+	case f.Grows():
+		p.verdict(tone, title, "%s in %s, %s so far, %s     confidence: %s", Amount(f, process), PoolName(f.Pool), Size(f.Bytes), Describe(process), f.Confidence)
+	default:
+		p.verdict(tone, title, "%s in %s, %s     confidence: %s", Amount(f, process), PoolName(f.Pool), Describe(process), f.Confidence)
+	}
+}
+
+// Whole is all that is to be said of one finding.
+func Whole(f *cluster.Finding, view *cluster.View) []Section {
+	p := new(page)
+	p.finding(f, where(f, view))
+	p.stack(f.Stack, f.In)
+	p.space()
+	p.postmortem(f)
+	return p.done()
+}
+
+// origin leads with the user's own line, and goes on inward and then outward.
+func (p *page) origin(f *diagnose.Finding, process *diagnose.Process) {
+	own := f.OwnFrame()
+	if f.Postmortem != nil && f.Postmortem.Trouble != record.Refused {
+		p.place("in", "%s   last seen at %s", f.Phase, ShortPlace(own))
+	} else if f.Kind == diagnose.OutOfMemory || f.Kind == diagnose.CostlyRelease {
+		p.place("in", "%s   %s", f.Phase, ShortPlace(own))
+	} else if f.Phase != "" || own.Function != nil {
+		p.place("born", "%s   %s", f.Phase, ShortPlace(own))
+	}
+	p.source(own, process)
+	if f.Caller.Function != nil {
+		p.place("inside", "%s", ShortPlace(f.Site))
+	}
+	if f.Native.Function != nil {
+		p.place("native", "%s", ShortPlace(f.Native))
+	}
+	if calls := route(f.Stack, own); calls != "" {
+		p.place("from", "%s", calls)
+	}
+}
+
+func (p *page) finding(merged *cluster.Finding, where string) {
+	f, process := merged.Finding, merged.In
+	p.begin(Section{Topic: Finding, Finding: merged, Process: process})
+	p.heading(f, process)
+	if where != "" {
+		p.field("where", where)
+	}
+	p.origin(f, process)
+	p.also(f, process)
+	if s := f.Sketch; s != nil && len(s.Levels) > 0 {
+		of := ""
+		if s.Of != "" {
+			of = s.Of + ", "
+		}
+		p.place("grew", "%s  %s%s to %s, %ss %d to %d", Sparkline(s.Levels), of, Size(s.Levels[0]), Size(s.Levels[len(s.Levels)-1]), StepUnit(process), s.First, s.Last)
+	}
+	p.field("seen", f.Evidence)
+	if f.Hold == record.ByCycle {
+		p.field("held", "by "+f.Holder)
+	} else if f.HolderNamed() {
+		p.field("held", fmt.Sprintf("by %s, as of %s %d", f.Holder, StepUnit(process), f.HolderStep))
+	} else if f.Holder != "" {
+		p.field("held", f.Holder)
+	}
+	if c := f.Forecast; c != nil {
+		p.field("full", fmt.Sprintf("%s has %s left: about %s, or %s", diagnose.LimitName(c.Scope, c.Subject, f.Pool.Device), Size(c.Room), manySteps(c.Steps, process), long(c.Seconds)))
+	}
+	p.field("try", f.Advice)
+	p.space()
+}
+
+func (p *page) stacks(findings []*cluster.Finding) {
+	for _, f := range findings {
+		if len(f.Stack.Calls()) > 0 {
+			p.begin(Section{Topic: Detail, Finding: f, Process: f.In})
+			p.title("%s", Headline(f.Finding, f.In))
+			p.stack(f.Stack, f.In)
+			p.space()
+		}
+	}
+}
+
+// also lists the largest of the lines and layers that were merged into a finding.
+func (p *page) also(f *diagnose.Finding, process *diagnose.Process) {
+	const most = 4
+	label := "also"
+	for _, part := range f.Also[:min(len(f.Also), most)] {
+		figure := Amount(&diagnose.Finding{Bytes: part.Bytes, BytesPerStep: part.BytesPerStep}, process)
+		if part.Pool == f.Pool {
+			figure += " of that"
+		} else {
+			figure += " in " + PoolName(part.Pool)
+		}
+		p.place(label, "%s   %s: %s", part.Phase, ShortPlace(part.Site), figure)
+		label = ""
+	}
+	if len(f.Also) > most {
+		p.place("", "and %s", english.Plural(len(f.Also)-most, "more line", ""))
+	}
+}
+
+func rate(f *diagnose.Finding) string {
+	if f.Blurred {
+		return "at most " + Size(f.BytesPerStep)
+	}
+	return Size(f.BytesPerStep)
+}

@@ -1,0 +1,167 @@
+// Package pprof writes a report as a heap profile, for go tool pprof and the viewers that read its format.
+package pprof
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/google/pprof/profile"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/course"
+	"github.com/memphase/memphase/exporter/internal/prose"
+	"github.com/memphase/memphase/internal/printable"
+	"github.com/memphase/memphase/record"
+)
+
+// Size is that of the courses that a profile needs.
+var Size = course.Size{Columns: 2}
+
+// The indexes of a sample's values.
+const (
+	allocObjects = iota
+	allocSpace
+	inuseObjects
+	inuseSpace
+	leakedSpace
+	peakSpace
+	types
+)
+
+type values [types]int64
+
+// Write writes one profile of all the processes that have a course.
+func Write(w io.Writer, report *diagnose.Report, courses map[record.ProcessID]*course.Course) error {
+	b := &builder{functions: make(map[[2]string]*profile.Function), locations: make(map[profile.Line]*profile.Location)}
+	for _, name := range [types]string{"alloc_objects", "alloc_space", "inuse_objects", "inuse_space", "leaked_space", "peak_space"} {
+		unit := "bytes"
+		if strings.HasSuffix(name, "objects") {
+			unit = "count"
+		}
+		b.SampleType = append(b.SampleType, &profile.ValueType{Type: name, Unit: unit})
+	}
+	b.DefaultSampleType, b.PeriodType, b.Period = "inuse_space", &profile.ValueType{Type: "space", Unit: "bytes"}, 1
+	// A mapping that claims to be complete keeps pprof from looking for a binary.
+	b.Mapping = []*profile.Mapping{{ID: 1, File: printable.String(report.Job.Name), HasFunctions: true, HasFilenames: true, HasLineNumbers: true, HasInlineFrames: true}}
+	if start := report.Job.Start; !start.IsZero() {
+		b.TimeNanos = start.UnixNano()
+	}
+	for i := range report.Processes {
+		if p := &report.Processes[i]; courses[p.ID] != nil {
+			b.process(p, courses[p.ID])
+		}
+	}
+	const headlines = 8
+	for _, f := range report.Findings[:min(len(report.Findings), headlines)] {
+		b.Comments = append(b.Comments, prose.Headline(&f, report.Process(&f)))
+	}
+	for _, note := range report.Notes {
+		b.Comments = append(b.Comments, printable.String(note))
+	}
+	return b.Write(w)
+}
+
+type builder struct {
+	profile.Profile
+	functions map[[2]string]*profile.Function
+	locations map[profile.Line]*profile.Location
+}
+
+func (b *builder) process(p *diagnose.Process, c *course.Course) {
+	brief := maps.Clone(c.Allocated)
+	for _, l := range c.Lots {
+		v := values{allocObjects: l.MadeBlocks, allocSpace: l.MadeBytes, inuseObjects: max(0, l.Blocks), inuseSpace: max(0, l.Live())}
+		if l.Leaks && l.Grown() > 0 {
+			v[leakedSpace], b.DefaultSampleType = l.Grown(), "leaked_space"
+		}
+		b.sample(p, l, "[no stack]", v)
+		if !l.Estimated {
+			takeFrom(brief, l.Birth, l.MadeBytes)
+		}
+	}
+	for _, birth := range sorted(brief) {
+		b.sample(p, &course.Lot{Birth: birth}, "[short-lived]", values{allocSpace: brief[birth]})
+	}
+
+	highest := make(map[record.Pool]course.Peak)
+	for _, peak := range c.Peaks {
+		if was := highest[peak.Pool]; peak.Bytes() >= was.Bytes() {
+			highest[peak.Pool] = peak
+		}
+	}
+	for _, pool := range slices.SortedFunc(maps.Keys(highest), record.Pool.Compare) {
+		for _, l := range highest[pool].Lots {
+			b.sample(p, l, "[no stack]", values{peakSpace: l.Before})
+		}
+	}
+}
+
+// takeFrom subtracts what has a stack from the sums by phase. Those go by the loop's
+// thread, so what another thread has made is in the sums of other phases.
+func takeFrom(sums map[course.Birth]int64, birth course.Birth, bytes int64) {
+	take := func(from course.Birth) {
+		taken := min(bytes, sums[from])
+		sums[from], bytes = sums[from]-taken, bytes-taken
+	}
+	if take(birth); bytes == 0 {
+		return
+	}
+	for _, other := range sorted(sums) {
+		if other.Pool == birth.Pool {
+			take(other)
+		}
+	}
+}
+
+func sorted(sums map[course.Birth]int64) []course.Birth {
+	return slices.SortedFunc(maps.Keys(sums), func(a, b course.Birth) int { return cmp.Or(a.Pool.Compare(b.Pool), cmp.Compare(a.Phase, b.Phase)) })
+}
+
+// sample gives a lot with no stack a frame of some name.
+func (b *builder) sample(p *diagnose.Process, l *course.Lot, name string, v values) {
+	if v == (values{}) {
+		return
+	}
+	s := &profile.Sample{Value: v[:], Label: make(map[string][]string)}
+	label := func(key string, value any, known bool) {
+		if known {
+			s.Label[key] = []string{printable.String(fmt.Sprint(value))}
+		}
+	}
+	label("phase", l.Phase, l.Phase != "")
+	label("layer", l.Pool.Layer, true)
+	label("device", l.Pool.Device, l.Pool.Device != record.NoDevice)
+	label("rank", p.Rank, p.Rank != record.NoRank)
+	label("pid", p.PID, true)
+	label("host", p.Host, p.Host != "")
+
+	if l.Stack != nil {
+		for _, f := range l.Stack.Calls() {
+			s.Location = append(s.Location, b.location(f.Function.Name, cmp.Or(f.Function.File, f.Function.Module), f.Line))
+		}
+	}
+	if s.Location == nil {
+		s.Location = append(s.Location, b.location(strings.TrimSpace(name+" "+l.Phase), "", 0))
+	}
+	b.Sample = append(b.Sample, s)
+}
+
+func (b *builder) location(name, file string, number int) *profile.Location {
+	f := b.functions[[2]string{name, file}]
+	if f == nil {
+		// With a system name that is the same, pprof would take "<module>" for a template's arguments.
+		f = &profile.Function{ID: uint64(len(b.Function) + 1), Name: printable.String(name), Filename: printable.String(file)}
+		b.functions[[2]string{name, file}], b.Function = f, append(b.Function, f)
+	}
+	line := profile.Line{Function: f, Line: int64(number)}
+	l := b.locations[line]
+	if l == nil {
+		l = &profile.Location{ID: uint64(len(b.Location) + 1), Mapping: b.Mapping[0], Line: []profile.Line{line}}
+		b.locations[line], b.Location = l, append(b.Location, l)
+	}
+	return l
+}

@@ -1,0 +1,41 @@
+package recordings
+
+import (
+	"slices"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/course"
+	"github.com/memphase/memphase/record"
+)
+
+// Courses returns those of some processes of the set's report, by their IDs in it. It reads
+// only their recordings, one at a time. A process that has been trimmed away has none.
+func (s *Set) Courses(rules Rules, report *diagnose.Report, wanted []*diagnose.Process, size course.Size) (map[record.ProcessID]*course.Course, error) {
+	courses := make(map[record.ProcessID]*course.Course)
+	err := s.each(1, func(f *file) error {
+		here := slices.DeleteFunc(slices.Clone(wanted), func(p *diagnose.Process) bool { return p.Recording != f.Job.ID })
+		if len(here) == 0 {
+			return nil
+		}
+		recording, rules, err := f.read(rules)
+		if err != nil {
+			return err
+		}
+		whole := diagnose.AnalyzeSteps(recording, rules, s.Steps)
+		for _, known := range here {
+			i := slices.IndexFunc(whole.Processes, func(p diagnose.Process) bool { return p.PID == known.PID && p.Start.Equal(known.Start) })
+			if i < 0 {
+				continue
+			}
+			subject := course.Subject{Report: whole, Process: &whole.Processes[i], Filter: s.Filter}
+			subject.Findings = slices.DeleteFunc(slices.Clone(report.Findings), func(f diagnose.Finding) bool { return f.Process != known.ID })
+			// A digest has counted the steps that the recording has given up.
+			if t := known.Timeline; !subject.Process.TrimmedBefore.IsZero() && t.Count > 0 {
+				subject.Skipped = max(0, t.Count-subject.Process.Timeline.StepAt(t.EndOf(t.Count)))
+			}
+			courses[known.ID] = subject.Follow(size)
+		}
+		return nil
+	})
+	return courses, err
+}

@@ -1,0 +1,66 @@
+package asuser_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"github.com/memphase/memphase/internal/testenv"
+	"github.com/memphase/memphase/tracer/internal/asuser"
+)
+
+func TestReadsOnlyWhatTheUserCould(t *testing.T) {
+	testenv.NeedRoot(t)
+	const uid, group, limit = 61234, 61235, 100
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	dir, err := os.MkdirTemp("", "memphase-asuser")
+	must(err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	must(os.Chmod(dir, 0o755))
+	in := func(name string) string { return filepath.Join(dir, name) }
+	write := func(name string, mode os.FileMode, owner, group int) {
+		must(os.WriteFile(in(name), []byte("text"), mode))
+		must(os.Chown(in(name), owner, group))
+	}
+	write("own", 0o600, uid, 0)
+	write("group's", 0o640, 0, group)
+	write("root's", 0o640, 0, 0)
+	must(os.Mkdir(in("closed"), 0o700))
+	write("closed/open", 0o644, 0, 0)
+	must(os.Symlink(in("root's"), in("link")))
+	must(os.Symlink(in("own"), in("good link")))
+	must(syscall.Mkfifo(in("fifo"), 0o666))
+	must(os.WriteFile(in("large"), make([]byte, limit+1), 0o644))
+
+	job := exec.Command("sleep", "600")
+	job.Dir, job.SysProcAttr = dir, &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uid, Gid: uid, Groups: []uint32{group}}}
+	must(job.Start())
+	t.Cleanup(func() { _, _ = job.Process.Kill(), job.Wait() })
+
+	for name, want := range map[string]string{
+		in("own"): "text", "own": "text", in("group's"): "text", in("good link"): "text",
+		in("root's"): "", in("closed/open"): "", in("link"): "", in("fifo"): "", in("large"): "", dir: "",
+		"/dev/zero": "", "/proc/self/cmdline": "", "/proc/self/root" + in("own"): "",
+	} {
+		if data, _, err := asuser.ReadFile(job.Process.Pid, uid, name, limit); string(data) != want {
+			t.Errorf("read %q from %s (%v), want %q", data, name, err, want)
+		}
+	}
+	if _, _, err := asuser.ReadFile(job.Process.Pid, uid+1, in("own"), limit); err == nil {
+		t.Error("read for another user's process")
+	}
+
+	// The thread gets its rights back, and no other ever lost them.
+	if data, _, err := asuser.ReadFile(os.Getpid(), 0, in("root's"), limit); string(data) != "text" {
+		t.Errorf("root cannot read its own file: %v", err)
+	}
+	_, err = os.ReadFile(in("own"))
+	must(err)
+}

@@ -1,0 +1,99 @@
+package asuser
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A user is the credentials that files are checked against.
+type user struct {
+	uid, gid int
+	groups   []int
+}
+
+func userOf(proc *os.File) (u user, err error) {
+	fd, err := unix.Openat(int(proc.Fd()), "status", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return u, err
+	}
+	file := os.NewFile(uintptr(fd), "status")
+	defer file.Close()
+	status, err := io.ReadAll(file)
+	if err != nil {
+		return u, err
+	}
+	// The kernel escapes line breaks in the process's name.
+	numbers := func(key string) (list []int) {
+		_, rest, _ := strings.Cut(string(status), "\n"+key+":")
+		line, _, _ := strings.Cut(rest, "\n")
+		for field := range strings.FieldsSeq(line) {
+			n, bad := strconv.Atoi(field)
+			list, err = append(list, n), errors.Join(err, bad)
+		}
+		return list
+	}
+	uids, gids, groups := numbers("Uid"), numbers("Gid"), numbers("Groups")
+	if uids == nil || gids == nil {
+		return u, errors.New("its status names no user")
+	}
+	return user{uids[0], gids[0], groups}, err
+}
+
+// do calls f with the user's rights to files, and no capabilities.
+// That takes CAP_SETUID and CAP_SETGID, unless the user is our own.
+func (u user) do(f func() error) (err error) {
+	runtime.LockOSThread()
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var caps [2]unix.CapUserData
+	if err := unix.Capget(&header, &caps[0]); err != nil {
+		return err
+	}
+	own := user{uid: unix.Geteuid(), gid: unix.Getegid()}
+	if own.groups, err = unix.Getgroups(); err != nil {
+		return err
+	}
+	defer func() {
+		// A thread that cannot get its rights back must serve no other goroutine.
+		if stuck := errors.Join(unix.Capset(&header, &caps[0]), own.become()); stuck != nil {
+			err = stuck
+		} else {
+			runtime.UnlockOSThread()
+		}
+	}()
+
+	if err := u.become(); err != nil {
+		return fmt.Errorf("become user %d: %w", u.uid, err)
+	}
+	none := caps
+	none[0].Effective, none[1].Effective = 0, 0
+	if err := unix.Capset(&header, &none[0]); err != nil {
+		return err
+	}
+	return f()
+}
+
+// become uses the bare system calls, which change only the calling thread.
+func (u user) become() error {
+	if groups, err := unix.Getgroups(); err != nil || !slices.Equal(groups, u.groups) {
+		if err := unix.Setgroups(u.groups); err != nil {
+			return err
+		}
+	}
+	// These two never fail, and return the earlier ID.
+	_, _ = unix.SetfsgidRetGid(u.gid)
+	_, _ = unix.SetfsuidRetUid(u.uid)
+	gid, _ := unix.SetfsgidRetGid(-1)
+	uid, _ := unix.SetfsuidRetUid(-1)
+	if gid != u.gid || uid != u.uid {
+		return unix.EPERM
+	}
+	return nil
+}

@@ -1,0 +1,48 @@
+package tracer
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/asuser"
+)
+
+// ReadSource returns a Python file of a running process, if its user may read it, and
+// it has not changed since the process began. It waits for the file system.
+func ReadSource(p *record.Process, file string) (string, error) {
+	const largest = 1 << 20
+	if !strings.HasSuffix(file, ".py") {
+		return "", fmt.Errorf("%s is no Python file", file)
+	}
+	start, err := startOf(p.PID)
+	if err != nil {
+		return "", err
+	}
+	data, info, err := asuser.ReadFile(p.PID, p.Identity.UID, file, largest)
+	if err != nil {
+		return "", err
+	}
+	// A file server has a clock of its own.
+	const skew = time.Second
+	if info.ModTime().After(start.Add(skew)) {
+		return "", fmt.Errorf("%s has changed since the process began", file)
+	}
+	return string(data), nil
+}
+
+func startOf(pid int) (time.Time, error) {
+	stat, err := statOf(pid)
+	if err != nil {
+		return time.Time{}, err
+	}
+	var uptime unix.Timespec
+	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime); err != nil {
+		return time.Time{}, err
+	}
+	const tick = time.Second / 100
+	return time.Now().Add(time.Duration(stat.Starttime)*tick - time.Duration(uptime.Nano())), nil
+}
