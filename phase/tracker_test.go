@@ -50,3 +50,23 @@ func BenchmarkTrackerMemory(b *testing.B) {
 		})
 	}
 }
+
+func TestTimerAfterSleepIsNoTurn(t *testing.T) {
+	job := jobtest.New()
+	job.Loop(10, func(int) {
+		job.Call("load", 1, 1)
+		job.Call("wait", 0, 0)
+		woken := &job.Intervals[len(job.Intervals)-1]
+		again := *woken
+		woken.Cause, again.Cause = record.BySleep, record.ByTimer
+		job.Intervals = append(job.Intervals, again)
+		job.Call("save", -1, -1)
+	})
+	rules, err := phase.NewRules(nil, "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if steps := phase.Build(rules, &job.History).Count; steps != 10 {
+		t.Errorf("counted %d steps of 10", steps)
+	}
+}

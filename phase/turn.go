@@ -14,6 +14,11 @@ type trail []frame
 // whether the thread has gone round a loop since the one before.
 func (t *trail) moveTo(frames []frame, n int, cause record.Cause) (turn, bool) {
 	from, to := *t, frames[:n]
+	// The timer can catch a thread on its way out of the sleep whose end was just seen.
+	if last := n - 1; cause == record.ByTimer && n == len(frames) && n == len(from) && n > 0 && diverge(from, to) == last &&
+		from[last].Function == to[last].Function && from[last].Position == to[last].Position+1 {
+		return turn{}, false
+	}
 	*t = to
 	// A function's variables are freed once it has returned, so a thread is often
 	// seen back at the call. Any later place in that function is then a new call.
