@@ -16,8 +16,10 @@ type Series struct {
 	Device int
 }
 
-// The series that are no layers. The first two are stacked on a GPU's layers.
+// The series that are no layers. The first three are stacked on those.
 const (
+	// Files are the resident pages of libraries and other mapped files.
+	Files = "mapped files"
 	// Context is what NVML sees of the process beyond its layers.
 	Context = "context"
 	Others  = "other processes"
@@ -55,6 +57,14 @@ func (f *feed) advance(now time.Time) (moved bool) {
 		f.current, f.rest, moved = f.rest[0], f.rest[1:], true
 	}
 	return moved
+}
+
+// nearest lets the first reading stand for the time before it too. It may be nil.
+func (f *feed) nearest() *record.Reading {
+	if f.current == nil && len(f.rest) > 0 {
+		return f.rest[0]
+	}
+	return f.current
 }
 
 func (f *feed) last() *record.Reading {
@@ -96,7 +106,10 @@ func newGauge(s *Subject) *gauge {
 			add(Allocated)
 		}
 	}
-	if host != nil || s.Filter.Layers == nil {
+	if s.Filter.Layers == nil {
+		host = append(host, Series{Files, false, record.NoDevice})
+	}
+	if host != nil {
 		g.series = append(append(g.series, host...), Series{Resident, false, record.NoDevice})
 	}
 	g.ends, g.peaks = make([]int64, len(g.series)), make([]int64, len(g.series))
@@ -181,7 +194,7 @@ func (g *gauge) of(layer record.Layer, device int) record.Usage {
 
 func (g *gauge) read(s Series) (end, peak int64) {
 	u, offset := g.of(record.Layer(s.Name), s.Device), int64(0)
-	switch census := g.census.current; s.Name {
+	switch census := g.census.nearest(); s.Name {
 	case Allocated, string(record.CUDATensor):
 		u, offset = g.of(record.CUDATensor, s.Device), -g.of(record.Unmapped, s.Device).Live
 	case Resident:
@@ -189,6 +202,8 @@ func (g *gauge) read(s Series) (end, peak int64) {
 			part := g.of(layer, record.NoDevice)
 			u.Live, u.Peak = u.Live+part.Live, u.Peak+part.Peak
 		}
+	case Files:
+		u = g.of(record.ResidentFile, record.NoDevice)
 	case Context:
 		if r := g.own[s.Device].current; r != nil {
 			offset = r.Total - r.Lines[record.Traced]
@@ -201,9 +216,6 @@ func (g *gauge) read(s Series) (end, peak int64) {
 		offset = g.smallBlocks()
 	case string(record.Mmap):
 		// Only a census knows which pages have been touched.
-		if census == nil && len(g.census.rest) > 0 {
-			census = g.census.rest[0]
-		}
 		if census != nil {
 			offset = min(0, census.Lines[s.Name]-census.Figures[record.MappedBytes])
 		}
@@ -213,10 +225,14 @@ func (g *gauge) read(s Series) (end, peak int64) {
 
 // smallBlocks is what the last census found on the heap, beyond the blocks whose calls are seen.
 func (g *gauge) smallBlocks() int64 {
-	if g.census.current == nil {
+	switch census := g.census.nearest(); {
+	case census == nil:
 		return 0
+	case census != g.census.current:
+		return census.Lines[string(record.Heap)] - g.of(record.Heap, record.NoDevice).Live
+	default:
+		return census.Lines[string(record.Heap)] - g.heapAtCensus
 	}
-	return g.census.current.Lines[string(record.Heap)] - g.heapAtCensus
 }
 
 // level returns what the lots of a pool should add up to.

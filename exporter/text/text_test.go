@@ -1,9 +1,13 @@
 package text_test
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"unicode"
+	"unicode/utf8"
+
+	"github.com/charmbracelet/x/ansi"
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/exporter/text"
@@ -62,5 +66,55 @@ func TestNamesStayText(t *testing.T) {
 	}
 	if !strings.Contains(got, `born   \x1b[2J`) {
 		t.Errorf("the name is not shown in:\n%s", got)
+	}
+}
+
+// leakInPackage has a deep stack, whose site is in an installed package.
+func leakInPackage(t *testing.T) *diagnose.Report {
+	const packages = "/env/lib/python3.12/site-packages/"
+	job := jobtest.New()
+	job.Process.Sources = []record.Source{{File: "/app/train.py", Line: 2, Text: "scores.append(model(batch))"}}
+	job.Loop(20, func(int) {
+		job.Call("load", 0, 0)
+		job.Call("score"+strings.Repeat(" "+packages+"torch/nn/modules/module.py:call "+packages+"models/llama.py:layer", 30), 3<<20, 1)
+	})
+	rules, err := phase.NewRules(nil, "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return diagnose.Analyze(job.Recording(), rules)
+}
+
+func TestFirstScreen(t *testing.T) {
+	var out strings.Builder
+	if err := (text.Style{Columns: 80}).Write(&out, leakInPackage(t)); err != nil {
+		t.Fatal(err)
+	}
+	lines := strings.Split(out.String(), "\n")[:24]
+	rest := strings.Join(lines, "\n")
+	for _, want := range []string{"LEAK", "train.py:2 in score\n", "| scores.append(model(batch))\n", "inside llama.py:2 in layer", "train.py:21 in main", "▁▁▂", "▇██", "  try  ", "20 steps, from"} {
+		var found bool
+		if _, rest, found = strings.Cut(rest, want); !found {
+			t.Fatalf("no %q in its place in:\n%s", want, strings.Join(lines, "\n"))
+		}
+	}
+	for _, line := range lines {
+		if utf8.RuneCountInString(line) > 80 {
+			t.Errorf("too wide: %s", line)
+		}
+	}
+	if n := strings.Count(out.String(), "module.py:2 in call"); n != 30 {
+		t.Errorf("the whole stack has %d of torch's frames", n)
+	}
+}
+
+func TestColorOnlyAddsColor(t *testing.T) {
+	var plain, colored strings.Builder
+	report := leakInPackage(t)
+	if err := errors.Join(text.Write(&plain, report), text.Style{Color: true}.Write(&colored, report)); err != nil {
+		t.Fatal(err)
+	}
+	if plain.String() == colored.String() || plain.String() != ansi.Strip(colored.String()) {
+		t.Errorf("without:\n%s\nand with:\n%s", &plain, &colored)
 	}
 }

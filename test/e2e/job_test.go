@@ -182,11 +182,12 @@ type call struct {
 }
 
 type layer struct {
-	Layer  string
-	Device *int
-	Live   int64 `json:"live_bytes"`
-	Peak   int64 `json:"peak_bytes"`
-	Mapped int64 `json:"mapped_bytes"`
+	Layer     string
+	Device    *int
+	Live      int64 `json:"live_bytes"`
+	Peak      int64 `json:"peak_bytes"`
+	Allocated int64 `json:"allocated_bytes"`
+	Mapped    int64 `json:"mapped_bytes"`
 }
 
 type finding struct {

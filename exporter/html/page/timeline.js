@@ -15,7 +15,7 @@ function drawTimeline(view) {
     firstIndex(Time.length, (i) => Time[i] >= range[1]),
   ];
   const [from, to] = visible(process.Detail);
-  const detailed = to - from <= holder.clientWidth / 2.5;
+  const detailed = to - from <= holder.clientWidth / 1.5;
   const points = detailed ? process.Detail : process.Overview;
   const shown = visible(points);
   const whole = points.Phase?.slice(...shown).filter((phase) => phase < 0).length;
@@ -63,7 +63,7 @@ class Chart {
     const stepAt = (time) => (process.stepAt(time) ? `\n${process.Unit} ${count(process.stepAt(time))}` : "");
     holder.append(this.legend());
     const plot = new uPlot({
-      width: holder.clientWidth, height: 270, padding: [RIBBON + 6, 24, 0, 0], legend: { show: false },
+      width: holder.clientWidth, height: 240, padding: [RIBBON + 6, 24, 0, 0], legend: { show: false },
       cursor: { y: false, points: { show: false }, drag: { setScale: false }, bind: { dblclick: () => () => view.set({ range: null }) } },
       scales: { x: { time: false, range: view.range }, y: { range: [0, this.top] } },
       axes: [axis({ size: 44, space: 110, grid: { show: false }, values: (_, ticks) => ticks.map((time) => clock(time, digits) + stepAt(time)) }), bytesAxis()],

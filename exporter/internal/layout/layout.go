@@ -67,6 +67,9 @@ func (s *sheet) block(b prose.Block, indent int) {
 		if label = ""; b.Label != "" {
 			label = Tones[b.Tone].Paint(b.Label, s.color) + "  "
 		}
+		if b.Aside != "" {
+			b.Text += "     " + b.Aside
+		}
 		s.wrap(label, b.Text, Bold, s.columns)
 	case prose.Remark:
 		s.wrap("  ", b.Text, "", s.columns)
@@ -133,8 +136,8 @@ func (s *sheet) table(rows [][]string) {
 	}
 	const leastRoom = 16
 	last, gap, columns := len(widths)-1, 3, s.columns
-	if columns > 0 && start(last, gap)+widths[last] > columns {
-		gap = 2
+	for columns > 0 && gap > 1 && start(last, gap)+widths[last] > columns && (gap > 2 || start(last, 1)+widths[last] <= columns) {
+		gap--
 	}
 	if start(last, gap)+leastRoom > columns {
 		columns = 0

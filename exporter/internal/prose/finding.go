@@ -100,14 +100,17 @@ func TitleOf(f *diagnose.Finding) (string, Tone) {
 }
 
 func (p *page) heading(f *diagnose.Finding, process *diagnose.Process) {
-	switch title, tone := TitleOf(f); {
+	title, tone := TitleOf(f)
+	b := Block{Kind: Title, Tone: tone, Label: title, Aside: "confidence: " + string(f.Confidence)}
+	switch {
 	case f.Kind == diagnose.OutOfMemory:
-		p.verdict(tone, title, "%s, %s %d, %s: %s", limitOf(f), StepUnit(process), process.StepNumber(f.FirstStep), Describe(process), request(f))
+		b.Text, b.Aside = fmt.Sprintf("%s, %s %d, %s: %s", limitOf(f), StepUnit(process), process.StepNumber(f.FirstStep), Describe(process), request(f)), ""
 	case f.Grows():
-		p.verdict(tone, title, "%s in %s, %s so far, %s     confidence: %s", Amount(f, process), PoolName(f.Pool), Size(f.Bytes), Describe(process), f.Confidence)
+		b.Text = fmt.Sprintf("%s in %s, %s so far, %s", Amount(f, process), PoolName(f.Pool), Size(f.Bytes), Describe(process))
 	default:
-		p.verdict(tone, title, "%s in %s, %s     confidence: %s", Amount(f, process), PoolName(f.Pool), Describe(process), f.Confidence)
+		b.Text = fmt.Sprintf("%s in %s, %s", Amount(f, process), PoolName(f.Pool), Describe(process))
 	}
+	p.add(b)
 }
 
 // Whole is all that is to be said of one finding.

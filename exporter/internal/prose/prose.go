@@ -40,7 +40,9 @@ const (
 type Block struct {
 	Kind        Kind
 	Label, Text string
-	Tone        Tone
+	// Tone and Aside are those of a verdict.
+	Tone  Tone
+	Aside string
 	// Rows begin with the header.
 	Rows [][]string
 }
@@ -84,7 +86,7 @@ func (p *page) begin(s Section) {
 }
 
 func (p *page) add(b Block) {
-	b.Label, b.Text = printable.String(b.Label), printable.String(b.Text)
+	b.Label, b.Text, b.Aside = printable.String(b.Label), printable.String(b.Text), printable.String(b.Aside)
 	s := &p.sections[len(p.sections)-1]
 	s.Blocks = append(s.Blocks, b)
 }
