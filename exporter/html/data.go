@@ -52,7 +52,7 @@ type seriesData struct {
 
 type frameData struct {
 	Name, Place, Source string
-	// Kind is own, package or library. A decorator's wrapper counts as a library.
+	// Kind is own, package or library.
 	Kind string
 }
 
@@ -183,7 +183,7 @@ func (d *packer) frame(f record.Frame) int {
 	}
 	return d.frames.index(key, func() {
 		kind := "package"
-		if phase.IsLibrary(f.Function) || f.Function.Wrapper && !phase.IsOwn(f.Function) {
+		if prose.IsGlue(f.Function) {
 			kind = "library"
 		} else if phase.IsOwn(f.Function) {
 			kind = "own"

@@ -49,8 +49,7 @@ function fold(frames) {
     const run = frames.slice(i, Math.max(end, i + 1));
     const packages = run.filter((frame) => frame.Kind === "package");
     if (packages.length) folded.push(...packages);
-    else if (run.length === 1) folded.push(run[0]);
-    else folded.push({ ...run.at(-1), Name: `${run.at(-1).Name} (+${run.length - 1})`, Folded: run.slice(0, -1) });
+    else folded.push(run.length === 1 ? run[0] : { ...run[0], Name: `${run[0].Name} …`, Folded: run.slice(1) });
     i += run.length;
   }
   return folded;
@@ -60,7 +59,7 @@ function drawFlame(view) {
   const { process } = view;
   const [all, what] = weigh(view);
   const weighed = all.filter(([lot, bytes]) => bytes > 0 && within(process.phaseOf(lot), view.phase));
-  const node = (frame) => ({ name: frame.Name, frame, value: 0, children: [], byName: new Map(), phases: new Set(), pools: new Set() });
+  const node = (frame) => ({ name: frame.Name, frame, value: 0, children: [], byName: new Map(), phases: new Set(), pools: new Set(), folded: new Set() });
   const root = node({ Name: "all", Kind: "library" });
   const lines = new Map();
   for (const [lot, bytes] of weighed) {
@@ -73,6 +72,7 @@ function drawFlame(view) {
       if (frame) at = at.byName.get(key);
       at.value += bytes;
       at.pools.add(pool);
+      for (const inner of frame?.Folded ?? []) at.folded.add(inner);
       if (phase) at.phases.add(phase);
     }
     const site = stack.findLast((frame) => frame.Kind === "own") ?? stack.findLast((frame) => frame.Kind === "package") ?? stack.at(-1) ?? bare;
@@ -95,7 +95,7 @@ function drawFlame(view) {
   flame = flamegraph().width(holder.clientWidth).cellHeight(24).inverted(true).transitionDuration(0).minFrameSize(1).resetHeightOnZoom(true)
     .sort((a, b) => b.value - a.value)
     .setColorMapper((d) => `var(--${d.highlight ? "found" : d.data.frame.Kind})`)
-    .setSearchMatch(({ data: { frame } }, term) => term !== "" && [frame, ...(frame.Folded ?? [])].some((f) => `${f.Name}\n${f.Place ?? ""}`.toLowerCase().includes(term)))
+    .setSearchMatch(({ data }, term) => term !== "" && [data.frame, ...data.folded].some((f) => `${f.Name}\n${f.Place ?? ""}`.toLowerCase().includes(term)))
     .setSearchHandler((_, bytes) => {
       byId("found").textContent = view.query ? `${size(bytes)} under frames that match, ${Math.round((100 * bytes) / root.value)}%` : "";
     })
@@ -106,9 +106,9 @@ function drawFlame(view) {
   holder.onmousemove = (event) => {
     const data = event.target.closest("g") && d3.select(event.target.closest("g")).datum().data;
     if (!data) return hideTip();
-    const { Name, Place, Source, Folded } = data.frame;
+    const { Name, Place, Source } = data.frame;
     showTip(event, [Name, Source, `${size(data.value)}, ${((100 * data.value) / root.value).toFixed(1)}%, in ${few(data.pools)}`,
-      data.phases.size && `born in ${few(data.phases)}`, Place, Folded && `called through ${few(new Set(Folded.map((frame) => frame.Name)))}`]);
+      data.phases.size && `born in ${few(data.phases)}`, Place, data.folded.size && `with ${few(new Set([...data.folded].map((frame) => frame.Name)))}`]);
   };
   holder.onmouseleave = hideTip;
   searchFlame(view);

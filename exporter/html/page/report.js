@@ -17,7 +17,7 @@ class View {
     const process = (this.process = this.unpacked.get(id));
     this.memories = process.memories();
     this.memory = this.memoryNamed(this.memory?.name);
-    this.mode = process.Lots.some((lot) => lot.Leaks) ? "leaked" : "live";
+    this.mode = process.Lots.some((lot) => lot.Leaks) ? "leaked" : process.Peaks.some((peak) => peak.Failed) ? "peak" : "live";
     this.range = null;
     if (!process.Phases.includes(this.phase)) this.phase = "";
     byId("memory").replaceChildren(...this.memories.map((memory) => new Option((memory.nested ? "\u2003" : "") + memory.name, memory.name)));

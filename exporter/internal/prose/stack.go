@@ -38,14 +38,20 @@ func (p *page) source(f record.Frame, process *diagnose.Process) {
 	}
 }
 
-// route lists the calls that lead to a frame, innermost first, and leaves out torch and the
-// standard library. Of a run of frames in one installed package, it has the outermost.
+// IsGlue reports whether a function only passes calls on, as far as a reader cares: it is torch's or
+// the standard library's, a package's decorator, or the "<string>" that multiprocessing starts with.
+func IsGlue(f *record.Function) bool {
+	return phase.IsLibrary(f) || f.Wrapper && !phase.IsOwn(f) || f.File == "<string>"
+}
+
+// route lists the calls that lead to a frame, innermost first, without the glue.
+// Of a run of frames in one installed package, it has the outermost.
 func route(stack *record.Stack, to record.Frame) string {
 	const most = 4
 	calls := stack.Calls()
 	calls = calls[1+slices.IndexFunc(calls, func(f record.Frame) bool { return f.Function != nil && to.Function != nil && f.Place() == to.Place() }):]
 	calls = slices.DeleteFunc(calls, func(f record.Frame) bool {
-		return phase.IsLibrary(f.Function) || to.Function != nil && f.Function.Kind != to.Function.Kind
+		return IsGlue(f.Function) || to.Function != nil && f.Function.Kind != to.Function.Kind
 	})
 	var places []string
 	for i, f := range calls {
