@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [long, guest]
+  build-tags: [long, guest, manual]
 
 linters:
   default: standard

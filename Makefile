@@ -13,7 +13,7 @@ SHELL_FILES = $(call sources,'*.sh' .ci/run deploy/slurm/memphase-slurm)
 TYPED_PYTHON_FILES = $(call sources,'*.py' ':!test/' ':!*/testdata/*')
 GENERATED := 'tracer/internal/bpf/*.o' 'tracer/internal/bpf/*_bpfe[lb].go'
 
-.PHONY: help build demo jaeger test test-long accuracy gpu-check bench lint format generate check-generated provision tools
+.PHONY: help build dist fuzz demo jaeger test test-long accuracy gpu-check bench lint format generate check-generated provision tools
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -21,6 +21,12 @@ help: ## List the targets
 # NVML is loaded at run time, so any symbol that go-nvml leaves undefined must bind lazily.
 build: ## Build bin/memphase; needs Go, and a C compiler for NVML
 	go build -ldflags '-X main.version=$(VERSION) -extldflags=-Wl,-z,lazy' -o bin/memphase ./cmd/memphase
+
+DIST ?= bin/dist
+
+dist: ## Build a tarball, a .deb and an .rpm in DIST; needs micromamba, mamba or conda
+	test/provision.sh dist
+	dist/build.sh '$(DIST)' '$(VERSION)'
 
 demo: build ## Diagnose a bundled job that leaks
 	bin/memphase demo
@@ -35,6 +41,9 @@ test: provision ## Run the tests, as root through sudo
 test-long: provision ## Run the tests, and the slow ones too
 	$(GO_TEST) -timeout 3h -tags long ./...
 	go test -C test/deploy -count 1 ./...
+
+fuzz: provision ## Fuzz each parser, for FUZZTIME (1m)
+	test/fuzz.sh
 
 CASES ?= .
 SEEDS ?= 0
@@ -53,7 +62,7 @@ bench: build ## Measure what tracing costs, beside other tracers; takes BENCH, i
 	go run -exec "'$(CURDIR)/test/as-root.sh'" ./bench $(BENCH)
 
 lint: tools ## Check the Go, Python, C and shell
-	go vet -tags long,guest ./...
+	go vet -tags long,guest,manual ./...
 	$(TOOLS)/golangci-lint run
 	cd test/deploy && $(TOOLS)/golangci-lint run
 	$(TOOLS)/ruff check

@@ -77,11 +77,13 @@ static long copy_one_of_few(u32 index, struct copying *context)
 {
 	return copy_frame(context, FEW_FRAMES);
 }
+LOOP_BODY(copy_one_of_few)
 
 static long copy_one_of_many(u32 index, struct copying *context)
 {
 	return copy_frame(context, MAX_FRAMES);
 }
+LOOP_BODY(copy_one_of_many)
 
 /* Fills in the frames of the stack that has just been hashed. */
 INLINE void copy_frames(struct thread *thread, struct stack_event *event, bool few)
@@ -91,8 +93,10 @@ INLINE void copy_frames(struct thread *thread, struct stack_event *event, bool f
 	walk->next = walk->top;
 	walk->count = 0;
 	walk->cframe = first_cframe(thread);
-	bpf_loop(walk->top ? 2 * MAX_DEPTH : 0, few ? copy_one_of_few : copy_one_of_many, &context,
-		 0);
+	if (few)
+		LOOP(walk->top ? 2 * MAX_DEPTH : 0, copy_one_of_few, &context);
+	else
+		LOOP(walk->top ? 2 * MAX_DEPTH : 0, copy_one_of_many, &context);
 	event->depth = walk->count;
 }
 
@@ -109,6 +113,7 @@ static long find_entry_frame(u32 index, struct thread **context)
 	walk->next = frame.previous;
 	return LOOP_CONTINUE;
 }
+LOOP_BODY(find_entry_frame)
 
 /* Returns an address in the native frame that runs the innermost Python frame, or zero. */
 INLINE u64 innermost_host(struct thread *thread)
@@ -119,7 +124,7 @@ INLINE u64 innermost_host(struct thread *thread)
 	if (thread->python.cframe)
 		return user_word(thread->state + thread->python.cframe);
 	walk->next = walk->top;
-	bpf_loop(MAX_DEPTH, find_entry_frame, &thread, 0);
+	LOOP(MAX_DEPTH, find_entry_frame, &thread);
 	return walk->next;
 }
 
@@ -136,6 +141,7 @@ static long skip_frame(u32 index, struct thread **context)
 	walk->next = frame.previous;
 	return LOOP_CONTINUE;
 }
+LOOP_BODY(skip_frame)
 
 /* Anchors the thread's phase at the frame that lies a number of calls outside the innermost. */
 INLINE void set_anchor(struct thread *thread, u32 calls)
@@ -144,7 +150,7 @@ INLINE void set_anchor(struct thread *thread, u32 calls)
 	walk->next = walk->top;
 	walk->count = calls;
 	thread->anchor_on_heap = false;
-	bpf_loop(walk->top ? 2 * MAX_FRAMES : 0, skip_frame, &thread, 0);
+	LOOP(walk->top ? 2 * MAX_FRAMES : 0, skip_frame, &thread);
 	thread->anchor_frame = walk->next;
 }
 

@@ -12,6 +12,7 @@
 
 enum {
 	BPF_MAP_TYPE_HASH = 1,
+	BPF_MAP_TYPE_ARRAY = 2,
 	BPF_MAP_TYPE_LRU_HASH = 9,
 	BPF_MAP_TYPE_ARRAY_OF_MAPS = 12,
 	BPF_MAP_TYPE_RINGBUF = 27,
@@ -63,14 +64,9 @@ HELPER(134, u64, bpf_ringbuf_query, void *ring, u64 what);
 HELPER(156, void *, bpf_task_storage_get, void *map, struct task_struct *task, void *value,
        u64 flags);
 HELPER(158, struct task_struct *, bpf_get_current_task_btf, void);
+HELPER(164, long, bpf_for_each_map_elem, void *map, void *callback, void *context, u64 flags);
 HELPER(174, u64, bpf_get_attach_cookie, void *ctx);
 HELPER(181, long, bpf_loop, u32 turns, void *callback, void *context, u64 flags);
-
-/* What a bpf_loop callback returns. */
-enum {
-	LOOP_CONTINUE,
-	LOOP_BREAK
-};
 
 /* Reads a field through a pointer that the verifier knows nothing of. */
 #define KERNEL_READ(field)                                                                         \

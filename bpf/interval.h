@@ -66,6 +66,7 @@ static long copy_range(u32 turn, struct copying *context)
 	context->event->ranges[index & (MAX_RANGES - 1)] = range_in_stack(context->thread, turn);
 	return LOOP_CONTINUE;
 }
+LOOP_BODY(copy_range)
 
 INLINE u32 add_sized_stack(struct current *cur, u64 hash, struct stack_info info, bool native,
 			   bool few)
@@ -80,7 +81,7 @@ INLINE u32 add_sized_stack(struct current *cur, u64 hash, struct stack_info info
 	event->hash = hash;
 	event->outer = thread->walk.outer;
 	event->registers = thread->registers;
-	bpf_loop(MAX_RANGES, copy_range, &(struct copying){thread, event}, 0);
+	LOOP(MAX_RANGES, copy_range, (&(struct copying){thread, event}));
 	copy_frames(thread, event, few);
 
 	/* Another thread may have been first. */

@@ -1,7 +1,7 @@
 /* Which processes are traced, and the state of their threads. */
 #pragma once
 
-#include "helpers.h"
+#include "loop.h"
 #include "types.h"
 
 /* The inode of the tracer's PID namespace, or zero if that is the first one. */

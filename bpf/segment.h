@@ -62,6 +62,7 @@ static long set_granule(u32 index, struct current *cur)
 		bpf_map_delete_elem(&segments, &key);
 	return LOOP_CONTINUE;
 }
+LOOP_BODY(set_granule)
 
 /* Enters the tour's segment in the table if its sign is set, and else removes it. */
 __attribute__((noinline)) int set_granules(struct process *process, struct thread *thread)
@@ -71,7 +72,7 @@ __attribute__((noinline)) int set_granules(struct process *process, struct threa
 	struct tour *tour = &thread->tour;
 	tour->granule = tour->segment.start >> GRANULE_BITS;
 	u64 count = ((tour->segment.start + tour->segment.size) >> GRANULE_BITS) - tour->granule;
-	bpf_loop(count, set_granule, &(struct current){process, thread}, 0);
+	LOOP(count, set_granule, (&(struct current){process, thread}));
 	return 0;
 }
 
@@ -89,6 +90,7 @@ static long add_segment(u32 index, struct current *cur)
 	tour->segment.start += tour->segment.size;
 	return LOOP_CONTINUE;
 }
+LOOP_BODY(add_segment)
 
 /* Takes the thread's fresh pieces for segments, if a new block lies in them. */
 __attribute__((noinline)) int add_segments(struct process *process, struct thread *thread,
@@ -110,7 +112,7 @@ __attribute__((noinline)) int add_segments(struct process *process, struct threa
 					 .private = process->in_private_pool};
 	tour->end = last + piece;
 	tour->sign = 1;
-	bpf_loop(MAX_GRANULES, add_segment, &(struct current){process, thread}, 0);
+	LOOP(MAX_GRANULES, add_segment, (&(struct current){process, thread}));
 	return 0;
 }
 
@@ -138,6 +140,7 @@ static long visit_segment(u32 index, struct current *cur)
 	tour->next = end;
 	return end < tour->end ? LOOP_CONTINUE : LOOP_BREAK;
 }
+LOOP_BODY(visit_segment)
 
 /* Marks a range as used if sign is 1, and as free if it is -1. If it is 0, it
  * forgets the range's segments, and returns whether any was in use. */
@@ -151,7 +154,7 @@ __attribute__((noinline)) int tour_segments(struct process *process, struct thre
 	tour->end = address + size;
 	tour->sign = sign;
 	tour->busy = false;
-	bpf_loop(MAX_GRANULES, visit_segment, &(struct current){process, thread}, 0);
+	LOOP(MAX_GRANULES, visit_segment, (&(struct current){process, thread}));
 	return tour->busy;
 }
 

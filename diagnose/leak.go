@@ -121,7 +121,7 @@ func (p *Process) leaks(all sites) []Finding {
 func (p *Process) exactLeaks(sites []*site, steps int) (findings []Finding) {
 	var growing, others []*site
 	for _, s := range sites {
-		if s.Stack != nil && p.findGrowth(s, steps) {
+		if s.Stack != nil && p.findGrowth(s, steps) && !p.mayBeLostFrees(s) {
 			s.Bytes = s.trend.end.bytes - s.trend.base.bytes
 			growing = append(growing, s)
 		} else {
@@ -139,6 +139,23 @@ func (p *Process) exactLeaks(sites []*site, steps int) (findings []Finding) {
 		findings = append(findings, p.finding(s))
 	}
 	return findings
+}
+
+// mayBeLostFrees reports whether a site may seem to grow only because its frees were
+// lost: there were enough losses for that, and no counter bears the growth out.
+func (p *Process) mayBeLostFrees(s *site) bool {
+	from, to := s.trend.base, s.trend.end
+	if lost := p.Lost[record.LostEvent] + p.Lost[record.LostChange]; lost == 0 || to.blocks-from.blocks > 2*lost {
+		return false
+	}
+	first, last := p.Timeline.Milestone(max(from.step, 1)), p.Timeline.Milestone(max(to.step, 1))
+	counted := last.Resident - first.Resident
+	if s.Pool.Layer == record.CUDATensor {
+		counted = last.Tensors - first.Tensors
+	} else if onDevice(s.Pool) {
+		return true
+	}
+	return 2*counted < s.growth(first.Step, last.Step).bytes
 }
 
 // findGrowth sets a site's trend, and reports whether that is a leak.

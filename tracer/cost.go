@@ -82,23 +82,31 @@ func (k *kernel) priceCrowds(processes []*process) error {
 }
 
 func (k *kernel) timeTraps() (emulated, stepped time.Duration, err error) {
-	mappings, _, err := mappingsOf(os.Getpid())
+	self, offsetOf, err := ownCode()
 	if err != nil {
 		return 0, 0, err
 	}
 	first, second := trap.Sites()
-	i := slices.IndexFunc(mappings, func(m *procfs.ProcMap) bool { return m.StartAddr <= first.Address && first.Address < m.EndAddr })
-	self, err := link.OpenExecutable("/proc/self/exe")
-	if err != nil || i < 0 {
-		return 0, 0, errors.Join(errors.New("find own code"), err)
-	}
-	at := func(s trap.Site) site {
-		return site{offset: uint64(s.Address-mappings[i].StartAddr) + uint64(mappings[i].Offset)}
-	}
-	links, err := k.attach(self, k.FunctionEntry, []site{at(first), at(second)}, os.Getpid())
+	links, err := k.attach(self, k.FunctionEntry, []site{{offset: offsetOf(first.Address)}, {offset: offsetOf(second.Address)}}, os.Getpid())
 	defer k.release(links...)
 	if err != nil {
 		return 0, 0, err
 	}
 	return first.Time(), second.Time(), nil
+}
+
+// ownCode returns this program, and the way to the place in it of an address in package trap.
+func ownCode() (self *link.Executable, offsetOf func(address uintptr) uint64, err error) {
+	mappings, _, err := mappingsOf(os.Getpid())
+	if err != nil {
+		return nil, nil, err
+	}
+	known, _ := trap.Sites()
+	i := slices.IndexFunc(mappings, func(m *procfs.ProcMap) bool { return m.StartAddr <= known.Address && known.Address < m.EndAddr })
+	if self, err = link.OpenExecutable("/proc/self/exe"); err != nil || i < 0 {
+		return nil, nil, errors.Join(errors.New("find own code"), err)
+	}
+	return self, func(address uintptr) uint64 {
+		return uint64(address-mappings[i].StartAddr) + uint64(mappings[i].Offset)
+	}, nil
 }

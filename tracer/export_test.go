@@ -1,6 +1,10 @@
 package tracer
 
-import "github.com/memphase/memphase/tracer/internal/bpf"
+import (
+	"testing"
+
+	"github.com/memphase/memphase/tracer/internal/bpf"
+)
 
 // MisplaceFrames gives the kernel a wrong offset for a process's frames, as a
 // patched interpreter that passes the checks of its file would.
@@ -32,3 +36,10 @@ func (t *Tracer) Stall(during func()) {
 
 // Tidy does at once what the tracer does now and then.
 func (t *Tracer) Tidy() { t.Stall(t.tidy) }
+
+// ForceFallbacks has tracers do as on Linux 5.15, until a test ends.
+func ForceFallbacks(t *testing.T) {
+	found := findFallbacks
+	findFallbacks = func() fallbacks { return fallbacks{true, true} }
+	t.Cleanup(func() { findFallbacks = found })
+}

@@ -6,7 +6,6 @@ import (
 	"math"
 	"os"
 	"runtime"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -133,8 +132,8 @@ func checkKernel() error {
 	if _, err := os.Stat("/sys/bus/event_source/devices/uprobe"); err != nil {
 		return errors.New("this kernel has no uprobes: boot one built with CONFIG_UPROBE_EVENTS")
 	}
-	if Privileged() && errors.Is(features.HaveProgramHelper(ebpf.Kprobe, asm.FnLoop), ebpf.ErrNotSupported) {
-		return fmt.Errorf("kernel %s lacks bpf_loop: boot 5.17 or later", kernelRelease())
+	if Privileged() && errors.Is(features.HaveProgramHelper(ebpf.Kprobe, asm.FnGetAttachCookie), ebpf.ErrNotSupported) {
+		return fmt.Errorf("kernel %s cannot tell one probe from another: boot 5.15 or later", kernelRelease())
 	}
 	return nil
 }
@@ -170,16 +169,4 @@ func kernelRelease() string {
 	var name unix.Utsname
 	_ = unix.Uname(&name) // It cannot fail.
 	return unix.ByteSliceToString(name.Release[:])
-}
-
-// returnProbesTripSeccomp reports whether a kernel makes a return probe issue a
-// system call that seccomp filters see. Docker's default filter fails it, which
-// kills the process.
-func returnProbesTripSeccomp(release string) bool {
-	v := make([]int, 3)
-	_, _ = fmt.Sscanf(release, "%d.%d.%d", &v[0], &v[1], &v[2]) // A missing part counts as zero.
-	between := func(first, fixed []int) bool {
-		return slices.Compare(v, first) >= 0 && slices.Compare(v, fixed) < 0
-	}
-	return between([]int{6, 11, 0}, []int{6, 12, 14}) || between([]int{6, 13, 0}, []int{6, 13, 3})
 }

@@ -1,8 +1,12 @@
 package tracer
 
 import (
+	"io"
 	"strings"
 	"testing"
+
+	"github.com/memphase/memphase/internal/testenv"
+	"github.com/memphase/memphase/tracer/internal/trap"
 )
 
 func TestMissingCapabilities(t *testing.T) {
@@ -28,7 +32,7 @@ func TestMissingCapabilities(t *testing.T) {
 	}
 }
 
-func TestReturnProbesTripSeccomp(t *testing.T) {
+func TestReleaseTripsSeccomp(t *testing.T) {
 	for release, want := range map[string]bool{
 		"5.14.0-427.el9.x86_64":      false,
 		"6.1.0-59-cloud-amd64":       false,
@@ -44,8 +48,21 @@ func TestReturnProbesTripSeccomp(t *testing.T) {
 		"6.14.0":                     false,
 		"7.11.0":                     false,
 	} {
-		if got := returnProbesTripSeccomp(release); got != want {
-			t.Errorf("returnProbesTripSeccomp(%q) = %t", release, got)
+		if got := releaseTripsSeccomp(release); got != want {
+			t.Errorf("releaseTripsSeccomp(%q) = %t", release, got)
 		}
+	}
+}
+
+// No kernel that the tests have is one that kills, so a forbidden call of the child's own stands in.
+func TestProbeSeccompTrial(t *testing.T) {
+	testenv.NeedRoot(t)
+	for trespass, want := range map[bool]trap.Outcome{false: trap.Survived, true: trap.Killed} {
+		if got, err := tryReturnProbe(trespass); got != want || err != nil {
+			t.Errorf("with a forbidden call (%t), the outcome is %v (%v), want %v", trespass, got, err, want)
+		}
+	}
+	if got, err := trap.UnderSeccomp(false, func(int, uintptr) (io.Closer, error) { return io.NopCloser(nil), nil }); got != trap.Unprobed || err != nil {
+		t.Errorf("with no probe, the outcome is %v (%v)", got, err)
 	}
 }

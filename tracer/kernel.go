@@ -38,6 +38,8 @@ func loadKernel(opts Options) (*kernel, error) {
 		return nil, err
 	}
 	k := &kernel{multi: !opts.PerfUprobes && haveSoundUprobeMulti()}
+	// Later, the child of this trial could be taken for the job.
+	returnProbesTripSeccomp()
 	if err := k.load(opts); err != nil {
 		return nil, errors.Join(err, k.close())
 	}
@@ -66,6 +68,9 @@ func (k *kernel) load(opts Options) error {
 	if k.multi {
 		spec.Programs[bpf.KernelProgFunctionEntry].AttachType = ebpf.AttachTraceUprobeMulti
 		spec.Programs[bpf.KernelProgFunctionReturn].AttachType = ebpf.AttachTraceUprobeMulti
+	}
+	if err := findFallbacks().apply(spec); err != nil {
+		return err
 	}
 	if err := spec.LoadAndAssign(&k.KernelObjects, nil); err != nil {
 		return fmt.Errorf("this kernel refuses the BPF programs (is it locked down, or does seccomp forbid bpf?): %w", err)

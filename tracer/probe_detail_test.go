@@ -1,8 +1,6 @@
 package tracer_test
 
 import (
-	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/memphase/memphase/internal/testenv"
@@ -12,11 +10,7 @@ import (
 
 // hogLibrary returns the path of testdata/hog.c, built under the name of PyTorch's library.
 func hogLibrary(t *testing.T) string {
-	code, err := os.ReadFile(testenv.CompileC(t, "testdata/hog.c", "-Wall", "-Werror", "-shared", "-fPIC"))
-	check(t, err)
-	library := filepath.Join(t.TempDir(), "libc10.so")
-	check(t, os.WriteFile(library, code, 0o600))
-	return library
+	return libraryNamed(t, "libc10.so", "testdata/hog.c")
 }
 
 func TestProbeDetail(t *testing.T) {
@@ -51,7 +45,7 @@ func TestProbeDetail(t *testing.T) {
 	expect("thinned", 100*small+large, 10*small, record.Sampled)
 
 	set(record.Paused)
-	await(t, "the probes were gone", func() bool { return patchedFiles(t, p.pid, library) == nil })
+	await(t, "the probes were gone", func() bool { return testenv.PatchedFiles(t, p.pid, library) == nil })
 	tr.drain()
 	before := tr.Cost(id).Tensors
 	p.do("call", "keep_tensors", 1000)

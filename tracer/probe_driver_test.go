@@ -94,15 +94,15 @@ func testDriverLife(t *testing.T, shared *trace) {
 		p, bystander := startCUDA(t), startCUDA(t)
 		tr.attach(p).do("device_alloc", alloc, mib)
 		bystander.do("device_alloc", alloc, mib)
-		if patchedFiles(t, p.pid, driver) == nil {
+		if testenv.PatchedFiles(t, p.pid, driver) == nil {
 			t.Error("the target's code shows no probe")
 		}
-		if files := patchedFiles(t, bystander.pid, driver); files != nil {
+		if files := testenv.PatchedFiles(t, bystander.pid, driver); files != nil {
 			t.Errorf("a process that is not traced has probes in %v", files)
 		}
 
 		check(t, tr.close())
-		if files := patchedFiles(t, p.pid, driver); files != nil {
+		if files := testenv.PatchedFiles(t, p.pid, driver); files != nil {
 			t.Errorf("probes are left in %v", files)
 		}
 		p.do("device_free", free, p.do("device_alloc", alloc, mib))

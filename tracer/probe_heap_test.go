@@ -4,6 +4,7 @@ import (
 	"math"
 	"testing"
 
+	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer"
 )
@@ -121,12 +122,12 @@ func testSampledBlocks(tr *trace, p *puppet) {
 
 func testWindowCloses(tr *trace, p *puppet) {
 	t, bystander := tr.t, startPuppet(tr.t)
-	if got := tr.history(p.pid).Process.CoverageOf(record.Heap); got != record.Counters || patchedFiles(t, p.pid, libc) != nil {
-		t.Errorf("before any window, coverage is %s and %v has probes", got, patchedFiles(t, p.pid, libc))
+	if got := tr.history(p.pid).Process.CoverageOf(record.Heap); got != record.Counters || testenv.PatchedFiles(t, p.pid, libc) != nil {
+		t.Errorf("before any window, coverage is %s and %v has probes", got, testenv.PatchedFiles(t, p.pid, libc))
 	}
 	id := tr.watchHeap(p, 1)
 	p.do("leak", 10, 100)
-	if patchedFiles(t, p.pid, libc) == nil || patchedFiles(t, bystander.pid, libc) != nil {
+	if testenv.PatchedFiles(t, p.pid, libc) == nil || testenv.PatchedFiles(t, bystander.pid, libc) != nil {
 		t.Error("the probes are not in the watched process alone")
 	}
 
@@ -134,7 +135,9 @@ func testWindowCloses(tr *trace, p *puppet) {
 	child := int(p.do("fork"))
 	p.do("leak", 10, 100)
 	tr.UnwatchHeap(id)
-	await(t, "the probes to go", func() bool { return patchedFiles(t, p.pid, libc) == nil && patchedFiles(t, child, libc) == nil })
+	await(t, "the probes to go", func() bool {
+		return testenv.PatchedFiles(t, p.pid, libc) == nil && testenv.PatchedFiles(t, child, libc) == nil
+	})
 	p.do("leak", 10, 100)
 	if status := p.do("exit", 0); status != 0 {
 		t.Errorf("the child ended with status %d", status)

@@ -227,12 +227,3 @@ func (k *kernel) attach(exe *link.Executable, program *ebpf.Program, sites []sit
 	}
 	return links, nil
 }
-
-func returnProbesSafe(pid int) bool {
-	return !returnProbesTripSeccomp(kernelRelease()) || !underSeccomp(pid)
-}
-
-func seccompHazard() string {
-	return fmt.Sprintf("on kernel %s a return probe could kill a process under seccomp; "+
-		"update the kernel, or start the container with --security-opt seccomp=unconfined", kernelRelease())
-}

@@ -5,8 +5,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/asuser"
 )
@@ -18,10 +16,7 @@ func ReadSource(p *record.Process, file string) (string, error) {
 	if !strings.HasSuffix(file, ".py") {
 		return "", fmt.Errorf("%s is no Python file", file)
 	}
-	start, err := startOf(p.PID)
-	if err != nil {
-		return "", err
-	}
+	start := Born(p.PID)
 	data, info, err := asuser.ReadFile(p.PID, p.Identity.UID, file, largest)
 	if err != nil {
 		return "", err
@@ -32,17 +27,4 @@ func ReadSource(p *record.Process, file string) (string, error) {
 		return "", fmt.Errorf("%s has changed since the process began", file)
 	}
 	return string(data), nil
-}
-
-func startOf(pid int) (time.Time, error) {
-	stat, err := statOf(pid)
-	if err != nil {
-		return time.Time{}, err
-	}
-	var uptime unix.Timespec
-	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime); err != nil {
-		return time.Time{}, err
-	}
-	const tick = time.Second / 100
-	return time.Now().Add(time.Duration(stat.Starttime)*tick - time.Duration(uptime.Nano())), nil
 }

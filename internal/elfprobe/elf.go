@@ -9,17 +9,25 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
+	"math"
+	"os"
 	"slices"
 	"strings"
+	"syscall"
 )
 
 // maxTable bounds what is read of a file that a job controls. PyTorch's largest
 // dynamic string table is about 10 MiB.
 const maxTable = 256 << 20
 
+// These bound the work on one. Of the symbols that start with a wanted name, only the first are looked at.
+const maxSegments, maxEntry, maxName, maxMatches = 256, 256, 4096, 1024
+
 // A File is an open x86-64 executable or shared library.
 type File struct {
+	file     *os.File
 	elf      *elf.File
 	exported symbolTable
 	// local is nil until it is needed.
@@ -42,20 +50,44 @@ type Symbol struct {
 
 // Open reads the exported symbols of a file.
 func Open(path string) (*File, error) {
-	ef, err := elf.Open(path)
+	// Neither a FIFO nor a lease on the file may hold this up.
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, fmt.Errorf("read ELF: %w", err)
 	}
-	f := &File{elf: ef}
+	f := &File{file: file}
 	if err := f.load(); err != nil {
-		return nil, errors.Join(fmt.Errorf("read ELF: %w", err), ef.Close())
+		return nil, errors.Join(fmt.Errorf("read ELF: %w", err), file.Close())
 	}
 	return f, nil
 }
 
+// nameless shows a file as if its sections had no names. None is needed, and
+// debug/elf would copy a name of any length for each of them.
+type nameless struct{ io.ReaderAt }
+
+func (n nameless) ReadAt(data []byte, offset int64) (int, error) {
+	const namesIndex = 62
+	read, err := n.ReaderAt.ReadAt(data, offset)
+	for at := max(offset, namesIndex); at < min(offset+int64(read), namesIndex+2); at++ {
+		data[at-offset] = 0
+	}
+	return read, err
+}
+
 func (f *File) load() (err error) {
-	if f.elf.Class != elf.ELFCLASS64 || f.elf.Machine != elf.EM_X86_64 {
-		return fmt.Errorf("built for %v, not x86-64", f.elf.Machine)
+	var header elf.Header64
+	switch err := binary.Read(io.NewSectionReader(f.file, 0, math.MaxInt64), binary.LittleEndian, &header); {
+	case err != nil || !bytes.HasPrefix(header.Ident[:], []byte(elf.ELFMAG)):
+		return errors.New("it is no ELF file")
+	case elf.Class(header.Ident[elf.EI_CLASS]) != elf.ELFCLASS64 || elf.Data(header.Ident[elf.EI_DATA]) != elf.ELFDATA2LSB || elf.Machine(header.Machine) != elf.EM_X86_64:
+		return fmt.Errorf("built for %v, not x86-64", elf.Machine(header.Machine))
+	// A count of zero says that there are too many to fit the header.
+	case header.Shnum == 0 && header.Shoff != 0 || header.Phnum > maxSegments || header.Shentsize > maxEntry || header.Phentsize > maxEntry:
+		return errors.New("it has implausibly many sections or segments")
+	}
+	if f.elf, err = elf.NewFile(nameless{f.file}); err != nil {
+		return err
 	}
 	f.exported, err = f.readTable(elf.SHT_DYNSYM)
 	return err
@@ -81,7 +113,7 @@ func (f *File) readTable(kind elf.SectionType) (table symbolTable, err error) {
 
 // Close releases the file.
 func (f *File) Close() error {
-	return f.elf.Close()
+	return f.file.Close()
 }
 
 // Lookup returns the symbol with this very name.
@@ -116,16 +148,16 @@ func (f *File) find(table symbolTable, prefix string) (Symbol, bool) {
 // matching yields the names and entries of the symbols that are defined, and start with prefix.
 func (table symbolTable) matching(prefix string) iter.Seq2[string, []byte] {
 	return func(yield func(string, []byte) bool) {
-		want := []byte(prefix)
-		for rest := table.symbols; len(rest) >= elf.Sym64Size; rest = rest[elf.Sym64Size:] {
+		want, matches := []byte(prefix), 0
+		for rest := table.symbols; len(rest) >= elf.Sym64Size && matches < maxMatches; rest = rest[elf.Sym64Size:] {
 			name := uint64(binary.LittleEndian.Uint32(rest))
 			section := elf.SectionIndex(binary.LittleEndian.Uint16(rest[6:]))
 			if section == elf.SHN_UNDEF || name >= uint64(len(table.names)) || !bytes.HasPrefix(table.names[name:], want) {
 				continue
 			}
 			// A name with a dot is a part that the compiler has split off.
-			whole, _, _ := bytes.Cut(table.names[name:], []byte{0})
-			if !bytes.ContainsRune(whole, '.') && !yield(string(whole), rest) {
+			whole, _, _ := bytes.Cut(table.names[name:min(name+maxName, uint64(len(table.names)))], []byte{0})
+			if matches++; !bytes.ContainsRune(whole, '.') && !yield(string(whole), rest) {
 				return
 			}
 		}

@@ -603,6 +603,7 @@ const (
 	KernelMapStacks              = "stacks"
 	KernelMapThreadOrigins       = "thread_origins"
 	KernelMapThreads             = "threads"
+	KernelMapTurns               = "turns"
 	KernelMapUnwindRules         = "unwind_rules"
 	KernelMapWatchedNames        = "watched_names"
 	KernelProgForgetTensors      = "forget_tensors"
@@ -626,6 +627,7 @@ const (
 	KernelVarDrains              = "drains"
 	KernelVarEra                 = "era"
 	KernelVarEraBegan            = "era_began"
+	KernelVarLacksBpfLoop        = "lacks_bpf_loop"
 	KernelVarLastProcessId       = "last_process_id"
 	KernelVarLastStackId         = "last_stack_id"
 	KernelVarMirrorChangeKey     = "mirror_change_key"
@@ -728,6 +730,7 @@ type KernelMapSpecs struct {
 	Stacks        *ebpf.MapSpec `ebpf:"stacks"`
 	ThreadOrigins *ebpf.MapSpec `ebpf:"thread_origins"`
 	Threads       *ebpf.MapSpec `ebpf:"threads"`
+	Turns         *ebpf.MapSpec `ebpf:"turns"`
 	UnwindRules   *ebpf.MapSpec `ebpf:"unwind_rules"`
 	WatchedNames  *ebpf.MapSpec `ebpf:"watched_names"`
 }
@@ -745,6 +748,7 @@ type KernelVariableSpecs struct {
 	Drains              *ebpf.VariableSpec `ebpf:"drains"`
 	Era                 *ebpf.VariableSpec `ebpf:"era"`
 	EraBegan            *ebpf.VariableSpec `ebpf:"era_began"`
+	LacksBpfLoop        *ebpf.VariableSpec `ebpf:"lacks_bpf_loop"`
 	LastProcessId       *ebpf.VariableSpec `ebpf:"last_process_id"`
 	LastStackId         *ebpf.VariableSpec `ebpf:"last_stack_id"`
 	MirrorChangeKey     *ebpf.VariableSpec `ebpf:"mirror_change_key"`
@@ -807,6 +811,7 @@ type KernelMaps struct {
 	Stacks        *ebpf.Map `ebpf:"stacks"`
 	ThreadOrigins *ebpf.Map `ebpf:"thread_origins"`
 	Threads       *ebpf.Map `ebpf:"threads"`
+	Turns         *ebpf.Map `ebpf:"turns"`
 	UnwindRules   *ebpf.Map `ebpf:"unwind_rules"`
 	WatchedNames  *ebpf.Map `ebpf:"watched_names"`
 }
@@ -827,6 +832,7 @@ func (m *KernelMaps) Close() error {
 		m.Stacks,
 		m.ThreadOrigins,
 		m.Threads,
+		m.Turns,
 		m.UnwindRules,
 		m.WatchedNames,
 	)
@@ -845,6 +851,7 @@ type KernelVariables struct {
 	Drains              *ebpf.Variable `ebpf:"drains"`
 	Era                 *ebpf.Variable `ebpf:"era"`
 	EraBegan            *ebpf.Variable `ebpf:"era_began"`
+	LacksBpfLoop        *ebpf.Variable `ebpf:"lacks_bpf_loop"`
 	LastProcessId       *ebpf.Variable `ebpf:"last_process_id"`
 	LastStackId         *ebpf.Variable `ebpf:"last_stack_id"`
 	MirrorChangeKey     *ebpf.Variable `ebpf:"mirror_change_key"`

@@ -1,4 +1,4 @@
-// Package trap has instructions to try a uprobe on, so that its price can be measured.
+// Package trap has instructions to try a uprobe on, to learn its price and whether it is safe.
 package trap
 
 import (

@@ -33,3 +33,15 @@ again:
 	DECQ CX
 	JG   again
 	RET
+
+// A return probe replaces the address that this finds on the stack.
+TEXT returning<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (SP), AX
+	RET
+
+TEXT ·returnAddress(SB), NOSPLIT, $0-16
+	CALL returning<>(SB)
+	MOVQ AX, seen+0(FP)
+	LEAQ returning<>(SB), AX
+	MOVQ AX, function+8(FP)
+	RET

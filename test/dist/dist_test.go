@@ -1,0 +1,82 @@
+//go:build long
+
+// Package dist_test installs memphase as users do, away from the checkout.
+package dist_test
+
+import (
+	"bytes"
+	"debug/elf"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/memphase/memphase/internal/testenv"
+)
+
+func run(t *testing.T, dir, script string, wants ...string) {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), "bash", "-euo", "pipefail", "-c", script)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "TMPDIR="+t.TempDir())
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", script, err, out)
+	}
+	for _, want := range wants {
+		if !strings.Contains(string(out), want) {
+			t.Errorf("%s says no %q in:\n%s", script, want, out)
+		}
+	}
+}
+
+func TestPackages(t *testing.T) {
+	testenv.NeedRoot(t)
+	dir := t.TempDir()
+	run(t, testenv.Root(t), "make dist DIST="+dir)
+
+	// What dpkg installs goes into overlays, in a mount namespace that ends with the test.
+	run(t, dir, `unshare --mount bash -euc '
+		mkdir layers && mount -t tmpfs tmpfs layers
+		for folder in /usr /var; do
+			mkdir -p layers$folder/{upper,work}
+			mount -t overlay overlay -o lowerdir=$folder,upperdir=layers$folder/upper,workdir=layers$folder/work $folder
+		done
+		dpkg --path-include "/usr/share/*" -i *.deb && cd /
+		systemd-analyze verify memphase.service
+		zcat /usr/share/man/man1/memphase-attach.1.gz
+		cat /usr/share/bash-completion/completions/memphase /usr/share/doc/memphase/NOTICES
+		/usr/bin/memphase demo
+		dpkg -r memphase && test ! -e /usr/bin/memphase'`,
+		"max-overhead", "__start_memphase", "== github.com/cilium/ebpf", "== uplot", "LEAK")
+
+	rpm := filepath.Join(testenv.Cache(t), "dist/bin/bsdtar")
+	run(t, dir, "mkdir rpm tar && "+rpm+" -xf *.rpm -C rpm && tar -xzf *.tar.gz -C tar --strip-components 1 && "+
+		"cmp rpm/usr/bin/memphase tar/bin/memphase && diff -r rpm/usr/share tar/share && tar/bin/memphase demo", "LEAK")
+
+	binary := filepath.Join(dir, "tar/bin/memphase")
+	file, err := elf.Open(binary)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	symbols, err := file.ImportedSymbols()
+	if err != nil || len(symbols) == 0 {
+		t.Fatalf("it imports %d symbols: %v", len(symbols), err)
+	}
+	for _, s := range symbols {
+		var minor int
+		if _, err := fmt.Sscanf(s.Version, "GLIBC_2.%d", &minor); err == nil && minor > 28 {
+			t.Errorf("%s is of %s", s.Name, s.Version)
+		}
+	}
+	if data, err := os.ReadFile(binary); err != nil || bytes.Contains(data, []byte(testenv.Cache(t)+"/dist/lib")) {
+		t.Errorf("it looks for libraries where it was built (%v)", err)
+	}
+}
+
+func TestFreshClone(t *testing.T) {
+	testenv.NeedRoot(t)
+	run(t, t.TempDir(), "git -c safe.directory='*' clone -q file://"+testenv.Root(t)+" memphase && make -C memphase demo", "LEAK", "To see the leak in a browser")
+}

@@ -1,0 +1,67 @@
+package tracer
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/link"
+
+	"github.com/memphase/memphase/tracer/internal/trap"
+)
+
+// From 6.11, a return probe makes its process issue a system call. Until that was mended,
+// seccomp filters saw the call, and Docker's default one thus killed the process.
+
+func returnProbesSafe(pid int) bool {
+	return !returnProbesTripSeccomp() || !underSeccomp(pid)
+}
+
+func seccompHazard() string {
+	return fmt.Sprintf("on kernel %s a return probe could kill a process under seccomp; "+
+		"update the kernel, or start the container with --security-opt seccomp=unconfined", kernelRelease())
+}
+
+// returnProbesTripSeccomp tries one on a child of our own, since a kernel's number says
+// nothing of what its vendor has mended. The number decides only if the trial cannot.
+var returnProbesTripSeccomp = sync.OnceValue(func() bool {
+	if outcome, err := tryReturnProbe(false); err == nil && outcome != trap.Unprobed {
+		return outcome == trap.Killed
+	}
+	return releaseTripsSeccomp(kernelRelease())
+})
+
+func tryReturnProbe(trespass bool) (trap.Outcome, error) {
+	multi := haveSoundUprobeMulti()
+	spec := &ebpf.ProgramSpec{Type: ebpf.Kprobe, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()}}
+	if multi {
+		spec.AttachType = ebpf.AttachTraceUprobeMulti
+	}
+	program, err := ebpf.NewProgram(spec)
+	if err != nil {
+		return 0, err
+	}
+	defer program.Close()
+	self, offsetOf, err := ownCode()
+	if err != nil {
+		return 0, err
+	}
+	return trap.UnderSeccomp(trespass, func(pid int, function uintptr) (probe io.Closer, err error) {
+		if multi {
+			return self.UretprobeMulti(nil, program, &link.UprobeMultiOptions{Addresses: []uint64{offsetOf(function)}, PID: uint32(pid)})
+		}
+		return self.Uretprobe("memphase", program, &link.UprobeOptions{Address: offsetOf(function), PID: pid})
+	})
+}
+
+func releaseTripsSeccomp(release string) bool {
+	v := make([]int, 3)
+	_, _ = fmt.Sscanf(release, "%d.%d.%d", &v[0], &v[1], &v[2]) // A missing part counts as zero.
+	between := func(first, fixed []int) bool {
+		return slices.Compare(v, first) >= 0 && slices.Compare(v, fixed) < 0
+	}
+	return between([]int{6, 11, 0}, []int{6, 12, 14}) || between([]int{6, 13, 0}, []int{6, 13, 3})
+}
