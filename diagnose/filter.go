@@ -17,6 +17,8 @@ type Filter struct {
 	// Phases are paths or their parts, with globs. Each takes in the phases nested in it.
 	Phases []string
 	Layers []record.Layer
+	// Devices narrows the layers of GPUs further.
+	Devices []int
 }
 
 // HasProcess reports whether a process passes.
@@ -26,7 +28,8 @@ func (f *Filter) HasProcess(p *record.Process) bool {
 
 // HasPool reports whether a pool passes.
 func (f *Filter) HasPool(pool record.Pool) bool {
-	return f.Layers == nil || slices.Contains(f.Layers, pool.Layer)
+	onDevice := f.Devices == nil || pool.Device == record.NoDevice || slices.Contains(f.Devices, pool.Device)
+	return onDevice && (f.Layers == nil || slices.Contains(f.Layers, pool.Layer))
 }
 
 // HasPhase reports whether a phase passes: "forward" and "train" both pick "train/forward".
@@ -56,13 +59,14 @@ func (r *Report) Narrow(f *Filter) *Report {
 	if !f.SplitsProcesses() {
 		return part
 	}
-	all := len(part.Findings)
+	all, problems := len(part.Findings), part.problems()
 	part.Findings = slices.DeleteFunc(part.Findings, func(finding Finding) bool {
 		return !f.hasPart(finding.part()) && !slices.ContainsFunc(finding.Also, f.hasPart)
 	})
 	for i := range part.Processes {
 		part.Processes[i].narrow(f)
 	}
+	part.Elsewhere = problems - part.problems()
 	part.withoutFiles = !f.HasPool(hostPool(record.Shm))
 
 	var only []string
@@ -80,11 +84,18 @@ func (r *Report) Narrow(f *Filter) *Report {
 	return part
 }
 
+func (r *Report) problems() (n int) {
+	for _, f := range r.Findings {
+		n += int(flag(f.Severity == Problem))
+	}
+	return n
+}
+
 func (p *Process) narrow(f *Filter) {
 	c := conclusions{
 		Layers: slices.DeleteFunc(slices.Clone(p.Layers()), func(l Layer) bool { return !f.HasPool(l.Pool) }),
 		Segments: slices.DeleteFunc(slices.Clone(p.SegmentSites()), func(s SegmentSite) bool {
-			return !f.hasPart(Part{Pool: record.Pool{Layer: record.CUDACache}, Phase: s.Phase})
+			return !f.hasPart(Part{Pool: record.Pool{Layer: record.CUDACache, Device: s.Device}, Phase: s.Phase})
 		}),
 		Ledgers: slices.DeleteFunc(p.Ledgers(), func(l Ledger) bool {
 			return f.Layers != nil && !slices.ContainsFunc(f.Layers, func(layer record.Layer) bool { return layer.IsOnDevice() == (l.Scope == record.GPUScope) })

@@ -222,7 +222,7 @@ func (all stretches) usualDeaths(s *site) int64 {
 // heapCensuses returns those whose heap lines can be compared. From the first pause on, that line
 // takes in the older tensors, and in a pause the passing ones too.
 func (p *Process) heapCensuses() series {
-	all := p.Readings.host()
+	all := p.censuses()
 	if len(all) == 0 || all[len(all)-1].Figures[record.AfterPause] == 0 {
 		return all
 	}

@@ -115,7 +115,7 @@ func (p *Process) Ledgers() []Ledger {
 	}
 	from, to := p.steady()
 	ledgers := p.gpuLedgers(p.Timeline.Settled(), p.Timeline.Boundary())
-	if host := p.Readings.host(); host != nil {
+	if host := p.censuses(); host != nil {
 		first, last := host.ends(from, to)
 		ledgers = append(ledgers, compare(first, p.upToDate(last)))
 	}

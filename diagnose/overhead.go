@@ -16,6 +16,8 @@ type Overhead struct {
 	Time time.Duration
 	// Share is that, of the time for which it was traced.
 	Share float64
+	// Budget is what it was to keep to, or zero. InPauses is the share in the latest steps that were paused.
+	Budget, InPauses float64
 	// Gaps are the latest of GapCount, which took GapSteps in all.
 	Gaps               []Gap
 	GapCount, GapSteps int
@@ -30,9 +32,9 @@ type Gap struct {
 	Detail      record.Detail
 }
 
-func (p *Process) overhead() Overhead {
+func (p *Process) overhead(budget float64) Overhead {
 	t := p.Timeline
-	o := Overhead{GapCount: t.Watch.GapCount, GapSteps: t.Watch.GapSteps, FirstGap: t.Watch.FirstGap}
+	o := Overhead{Budget: budget, InPauses: p.shareInPauses(), GapCount: t.Watch.GapCount, GapSteps: t.Watch.GapSteps, FirstGap: t.Watch.FirstGap}
 	for _, u := range t.Layers() {
 		if u.Pool.Layer == record.ProbeTime && p.End.After(p.Start) {
 			o.Time = time.Duration(u.Allocated)
@@ -44,6 +46,28 @@ func (p *Process) overhead() Overhead {
 		o.Gaps = append(o.Gaps, Gap{t.NameOf(g.First), t.NameOf(g.Last), g.Start, g.End, g.Detail})
 	}
 	return o
+}
+
+func (p *Process) shareInPauses() float64 {
+	const latest = 500
+	var cost, all time.Duration
+	steps := p.Timeline.Steps
+	for i := max(1, len(steps)-latest); i < len(steps); i++ {
+		if endsPaused(steps[i-1]) && endsPaused(steps[i]) {
+			cost, all = cost+steps[i].ProbeTime(), all+steps[i].End.Sub(steps[i].Start)
+		}
+	}
+	return cost.Seconds() / max(all, time.Second).Seconds()
+}
+
+func endsPaused(step *phase.Step) bool {
+	return step.Level(record.TensorDetail, record.NoDevice) == int64(record.Paused)
+}
+
+// Paused reports whether the process's tensors were not being watched as its last step ended.
+func (p *Process) Paused() bool {
+	n := len(p.Timeline.Steps)
+	return n > 0 && endsPaused(p.Timeline.Steps[n-1])
 }
 
 // gapRemarks say what the gaps do to the report.
@@ -58,7 +82,7 @@ func (p *Process) gapRemarks() (notes, doubts []string) {
 	if p.CoverageOf(record.CUDATensor) == record.Windows {
 		notes = append(notes, "in a pause cuda-tensor stays as it was last seen, so only its sum with cuda-cache is right")
 	}
-	return notes, []string{fmt.Sprintf("to keep to --max-overhead, tensors were watched in full in only %d of %s; "+
+	return notes, []string{fmt.Sprintf("to save overhead, tensors were watched in full in %d of %s; "+
 		"a slow or rare leak of them takes longer to show, and a full buffer seems to retain them", t.Count-t.Watch.GapSteps, english.Plural(t.Count, unitOf(t), ""))}
 }
 

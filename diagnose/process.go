@@ -80,7 +80,7 @@ func (p *Process) Layers() (layers []Layer) {
 			layers = append(layers, Layer{Usage: u})
 		}
 	}
-	host := p.Readings.host()
+	host := p.censuses()
 	if host == nil {
 		return layers
 	}
@@ -165,6 +165,21 @@ func (p *Process) running() bool {
 // in the interpreter's shutdown, whose collector frees what was never garbage.
 func (p *Process) lastWorkingStep() int {
 	return p.Timeline.Count - int(flag(!p.running()))
+}
+
+// censuses leaves out those of an interpreter that is shutting down. A script that ends
+// with its loop is not seen to leave it, so they can lie within the last step.
+func (p *Process) censuses() series {
+	all := p.Readings.host()
+	if p.Ending != record.Exited || p.Timeline.Count < 2 {
+		return all
+	}
+	for i := max(all.after(p.Timeline.EndOf(p.lastWorkingStep())), 1); i < len(all); i++ {
+		if 10*smallBlocks(all[i]) < 9*smallBlocks(all[i-1]) {
+			return all[:i]
+		}
+	}
+	return all
 }
 
 func (p *Process) judged() bool {

@@ -15,6 +15,8 @@ type Report struct {
 	Findings []Finding
 	// Notes say what the report as a whole leaves out.
 	Notes []string
+	// Elsewhere counts the problems of these processes that a filter has left out.
+	Elsewhere int
 
 	// ledgers and files are those of the processes that are condensed.
 	ledgers []SharedLedger
@@ -45,7 +47,7 @@ func (r *Report) Add(p Process, findings []Finding) {
 	p.Host, p.Recording, p.Judged = r.Job.Host, r.Job.ID, p.judged()
 	notes, doubts := p.heapRemarks(findings)
 	gapNotes, gapDoubts := p.gapRemarks()
-	p.Doubts, p.Overhead = slices.Concat(p.Timeline.Notes, doubts, gapDoubts), p.overhead()
+	p.Doubts, p.Overhead = slices.Concat(p.Timeline.Notes, doubts, gapDoubts), p.overhead(r.Job.MaxOverhead)
 	p.Notes = slices.Concat(p.Notes, notes, gapNotes, p.Doubts)
 	r.Processes = append(r.Processes, p)
 	r.addFindings(findings...)

@@ -49,7 +49,7 @@ func (q *inquiry) sketch(f *Finding) *Sketch {
 	case onDevice(f.Pool) || f.Pool.Layer == record.Shm:
 		return nil
 	default:
-		s.Of, level = "resident memory", func(step int) int64 { return t.Milestone(step).Resident }
+		s.Of, level = "anonymous resident memory", func(step int) int64 { return t.Milestone(step).Resident }
 	}
 	n := min(last, sketchLength)
 	for i := range n {

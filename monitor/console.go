@@ -28,6 +28,11 @@ func (c console) summarize(report *diagnose.Report, style text.Style) {
 	// One write, as the node finishes jobs side by side.
 	out := bytes.NewBufferString("\n")
 	_ = style.WriteSummary(out, report)
+	// On a terminal, the worst finding may have scrolled away by now.
+	if style.Columns > 0 && report.HasProblem() {
+		f := &report.Findings[0]
+		fmt.Fprintf(out, "\nmemphase: in short: %s", text.Headline(f, report.Process(f)))
+	}
 	fmt.Fprintln(c.out, out)
 }
 

@@ -39,7 +39,7 @@ func (m *Monitor) host() string {
 func newJobRecord(m *Monitor, name string) record.Job {
 	return record.Job{
 		ID: strings.ToLower(rand.Text()), Name: name, Host: m.host(), Version: m.Version,
-		Start: time.Now(), PhaseRules: m.Phases, StepRule: m.Step, RuleFiles: m.RuleFiles,
+		Start: time.Now(), PhaseRules: m.Phases, StepRule: m.Step, RuleFiles: m.RuleFiles, MaxOverhead: m.MaxOverhead,
 	}
 }
 

@@ -3,6 +3,7 @@ package record
 import (
 	"database/sql"
 	"fmt"
+	"slices"
 )
 
 // migrations bring a file from the format at their index to the next. Readers
@@ -30,4 +31,12 @@ func lastSince(db *sql.DB, format int, t *table) (int64, error) {
 		return 0, err
 	}
 	return lastID(db, t.name, "id")
+}
+
+// withTableSince adds to some tables one that came with some format, unless the file is older.
+func withTableSince(db *sql.DB, format int, tables []table, t table) ([]table, error) {
+	if has, err := hasFormat(db, format); !has {
+		return tables, err
+	}
+	return append(slices.Clip(tables), t), nil
 }

@@ -103,7 +103,11 @@ func (r *reader) readHead(depth depth) error {
 	var older int64
 	lengths := make([]int64, len(stackTables))
 	err := r.view(func(db *sql.DB) (err error) {
-		if job, err = loadAll(db, jobTables, "true"); err != nil {
+		tables, err := withTableSince(db, 4, jobTables, budgetTable)
+		if err != nil {
+			return err
+		}
+		if job, err = loadAll(db, tables, "true"); err != nil {
 			return err
 		}
 		for i, t := range stackTables {
@@ -183,11 +187,9 @@ func (d depth) loadProcesses(db *sql.DB, where string, args ...any) ([]extract, 
 	if err != nil {
 		return nil, err
 	}
-	tables := descriptionTables
-	if has, err := hasFormat(db, 4); err != nil {
+	tables, err := withTableSince(db, 4, descriptionTables, sourceTable)
+	if err != nil {
 		return nil, err
-	} else if has {
-		tables = append(slices.Clip(tables), sourceTable)
 	}
 	if d == withUnsettled {
 		tables = append(slices.Clip(tables), unsettledTable)

@@ -32,6 +32,8 @@ type Job struct {
 	StepRule   string
 	// RuleFiles are those that --rules named.
 	RuleFiles []RuleFile
+	// MaxOverhead is the share of a process's time that probes were to keep to, or zero if that is not known.
+	MaxOverhead float64
 }
 
 // A RuleFile is a file of the user's rules, as it was when it was read.

@@ -21,7 +21,7 @@ func (p *Process) SourceOf(f Frame) string {
 	return p.Sources[i].Text
 }
 
-// sourceSchema came with format 4.
+// sourceSchema came with format 4, as did the budget.
 const sourceSchema = `
 CREATE TABLE sources ( -- the lines of the job's own code that findings point to
 	process INT NOT NULL REFERENCES processes (id),
@@ -30,9 +30,15 @@ CREATE TABLE sources ( -- the lines of the job's own code that findings point to
 	text    TEXT NOT NULL
 );
 CREATE INDEX sources_by_process ON sources (process);
+CREATE TABLE budget (millionths INT NOT NULL); -- --max-overhead; at most one row
 `
 
-var sourceTable = table{"sources", "process, file, line, text", (*decoder).source}
+var (
+	sourceTable = table{"sources", "process, file, line, text", (*decoder).source}
+	budgetTable = table{"budget", "millionths", (*decoder).budget}
+)
+
+func (d *decoder) budget(r *rows) { d.rec.Job.MaxOverhead = float64(r.int64()) / 1e6 }
 
 func (d *decoder) source(r *rows) {
 	p := &d.historyOf(r).Process

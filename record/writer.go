@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"syscall"
 	"time"
@@ -167,6 +168,9 @@ func writeJob(tx *transaction, job Job) {
 	tx.exec(fmt.Sprintf("PRAGMA application_id = %d", applicationID))
 	migrate(tx)
 	tx.insert("job", job.ID, job.Name, job.Host, job.Version, nanos(job.Start), nanos(job.End), job.StepRule)
+	if job.MaxOverhead > 0 {
+		tx.insert("budget", int64(math.Round(job.MaxOverhead*1e6)))
+	}
 	for _, rule := range job.PhaseRules {
 		tx.insert("phase_rules", rule)
 	}

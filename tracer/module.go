@@ -97,15 +97,15 @@ func descriptorPath(file *os.File) string {
 
 var unknownCode = []record.Frame{{Function: &record.Function{Kind: record.NativeCode, Name: record.UnknownFunction}}}
 
-// framesAt returns the frames at an offset, inlined ones first. root is as for [native.Module.Symbolize].
-func (m *module) framesAt(offset uint64, root string) []record.Frame {
+// framesAt returns the frames at an offset, inlined ones first.
+func (m *module) framesAt(offset uint64, open native.Opener) []record.Frame {
 	if m == nil {
 		return unknownCode
 	}
 	if m.frames[offset] != nil {
 		return m.frames[offset]
 	}
-	symbols := m.Symbolize(offset, root)
+	symbols := m.Symbolize(offset, open)
 	if symbols == nil {
 		symbols = []native.Symbol{{Name: record.UnknownFunction}}
 	}

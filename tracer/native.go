@@ -1,12 +1,12 @@
 package tracer
 
 import (
-	"fmt"
 	"hash/maphash"
 	"path"
 	"slices"
 
 	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/asuser"
 	"github.com/memphase/memphase/tracer/internal/bpf"
 )
 
@@ -14,9 +14,9 @@ import (
 // a second, and most stacks never hold memory for long enough to be in a record.
 // Until then the stack has only Python's frames.
 type draft struct {
-	stack *record.Stack
-	pid   int
-	parts []part
+	stack   *record.Stack
+	process asuser.Process
+	parts   []part
 }
 
 // A part is a frame of Python's, or else a native one.
@@ -47,7 +47,7 @@ func (t *Tracer) nativeStack(p *process, event *bpf.KernelStackEvent, python []h
 	key := hash.Sum64()
 	if p.nativeStacks[key] == nil {
 		stack := &record.Stack{Frames: unhosted(python)}
-		p.nativeStacks[key], t.drafts[stack] = stack, &draft{stack, p.PID, parts}
+		p.nativeStacks[key], t.drafts[stack] = stack, &draft{stack, asuser.Process{PID: p.PID, UID: p.Identity.UID}, parts}
 	}
 	return p.nativeStacks[key], layerServed(natives)
 }
@@ -126,16 +126,12 @@ func (t *Tracer) takeDrafts(update *record.Update) (drafts []*draft) {
 
 // finish gives the stack all its frames. It needs no lock.
 func (d *draft) finish() {
-	root := ""
-	if alive(d.pid) {
-		root = fmt.Sprintf("/proc/%d/root", d.pid)
-	}
 	var frames []record.Frame
 	for _, part := range d.parts {
 		if part.python.Function != nil {
 			frames = append(frames, part.python)
 		} else {
-			frames = append(frames, part.module.framesAt(part.offset, root)...)
+			frames = append(frames, part.module.framesAt(part.offset, d.process.Open)...)
 		}
 	}
 	d.stack.Frames = frames

@@ -17,7 +17,7 @@ func ReadSource(p *record.Process, file string) (string, error) {
 		return "", fmt.Errorf("%s is no Python file", file)
 	}
 	start := Born(p.PID)
-	data, info, err := asuser.ReadFile(p.PID, p.Identity.UID, file, largest)
+	data, info, err := asuser.Process{PID: p.PID, UID: p.Identity.UID}.ReadFile(file, largest)
 	if err != nil {
 		return "", err
 	}

@@ -83,7 +83,8 @@ func (f *tracingFlags) monitor() (*monitor.Monitor, *launch.User, error) {
 	}
 
 	percent, err := strconv.ParseFloat(strings.TrimSuffix(f.maxOverhead, "%"), 64)
-	if err != nil || !(percent > 0 && percent <= 100) {
+	// A bare 0.05 could be meant as 5%.
+	if err != nil || !(percent > 0 && percent <= 100) || percent < 1 && !strings.HasSuffix(f.maxOverhead, "%") {
 		return nil, nil, misuse("--max-overhead %q is not a percentage above 0 and up to 100: write it as in 5%%", f.maxOverhead)
 	}
 	if f.MaxOverhead = percent / 100; f.Credit < 0 {

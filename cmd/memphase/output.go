@@ -23,7 +23,7 @@ type outputFlags struct {
 	formats      []string
 }
 
-var suffixes = map[string][]string{"html": {".html", ".htm"}, "json": {".json"}, "pprof": {".pprof", ".pb.gz"}}
+var suffixes = map[string][]string{"html": {".html", ".htm"}, "json": {".json"}, "pprof": {".pprof", ".prof", ".pb.gz"}}
 
 func (f *outputFlags) register(flags *pflag.FlagSet, formats ...string) {
 	f.formats, flags.SortFlags = formats, false
@@ -34,8 +34,8 @@ func (f *outputFlags) register(flags *pflag.FlagSet, formats ...string) {
 func (f *outputFlags) check() error {
 	if f.format == "" {
 		f.format = "text"
-		for _, format := range f.formats {
-			if slices.ContainsFunc(suffixes[format], func(suffix string) bool { return strings.HasSuffix(f.path, suffix) }) {
+		for format, endings := range suffixes {
+			if slices.ContainsFunc(endings, func(suffix string) bool { return strings.HasSuffix(strings.ToLower(f.path), suffix) }) {
 				f.format = format
 			}
 		}
@@ -81,6 +81,9 @@ func (f *outputFlags) deliver(write func(io.Writer) error) error {
 	var result bytes.Buffer
 	if err := write(&result); err != nil {
 		return err
+	}
+	if f.toStdout() && f.format == "text" && terminal.Page(result.Bytes()) {
+		return nil
 	}
 	if f.toStdout() {
 		_, err := result.WriteTo(os.Stdout)

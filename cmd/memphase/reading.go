@@ -40,12 +40,24 @@ type readingFlags struct {
 	status *terminal.Status
 }
 
-func (f *readingFlags) register(flags *pflag.FlagSet) {
+const phaseUsage = "show only the phase `NAME`; or, as NAME=[FILE:]FUNCTION, name one; can be repeated"
+
+// registerPickers adds the filters that make no sense across two runs.
+func (f *readingFlags) registerPickers(flags *pflag.FlagSet) {
+	flags.StringVar(&f.job, "job", "", "show only the job with this `ID`, name or Slurm number")
+	flags.IntSliceVar(&f.filter.PIDs, "pid", nil, "show only the process with this `PID`, or a list")
+}
+
+func (f *readingFlags) registerFilters(flags *pflag.FlagSet) {
 	flags.IntSliceVar(&f.filter.Ranks, "rank", nil, "show only the processes of rank `N`, or of a list such as 0,7")
 	flags.StringSliceVar(&f.layers, "layer", nil, "show only this `layer`, or a list such as cuda-tensor,heap")
 	flags.StringVar(&f.stepRange, "steps", "", "judge only this `range` of steps, such as 100-200, 100- or -200")
+}
+
+func (f *readingFlags) register(flags *pflag.FlagSet) {
+	f.registerFilters(flags)
 	registerRules(flags, &f.phases, &f.step, &f.rulePaths)
-	flags.Lookup("phase").Usage = "show only the phase `NAME`; or, as NAME=[FILE:]FUNCTION, name one; can be repeated"
+	flags.Lookup("phase").Usage = phaseUsage
 	flags.BoolVar(&f.full, "full", false, "analyse recordings anew, however long, and ignore the diagnosis stored in them")
 }
 
@@ -68,6 +80,11 @@ func (f *readingFlags) check() (err error) {
 		return err
 	}
 	for _, name := range f.layers {
+		if layer, index, _ := strings.Cut(name, ":"); record.Layer(layer).IsOnDevice() {
+			if device, err := strconv.Atoi(index); err == nil {
+				name, f.filter.Devices = layer, append(f.filter.Devices, device)
+			}
+		}
 		if !slices.Contains(record.Layers(), record.Layer(name)) {
 			return fmt.Errorf("there is no layer %q: choose from %s", name, strings.ReplaceAll(strings.Trim(fmt.Sprint(record.Layers()), "[]"), " ", ", "))
 		}
@@ -188,7 +205,7 @@ func (f *readingFlags) narrow(report *diagnose.Report) (*diagnose.Report, error)
 		return nil, errors.New("no process has both that PID and that rank: give only one of them")
 	}
 	if f.steps.Limited {
-		narrow.Notes = append(slices.Clip(narrow.Notes), "only steps "+f.stepRange+" were judged")
+		narrow.Notes = append(slices.Clip(narrow.Notes), "this judges only --steps "+f.stepRange)
 	}
 	return narrow, nil
 }

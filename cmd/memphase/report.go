@@ -52,8 +52,7 @@ func newReportCommand() *cobra.Command {
 	flags := cmd.Flags()
 	f.out.register(flags, "text", "json", "html", "pprof", "otlp")
 	flags.BoolVar(&f.failOnLeak, "fail-on-leak", false, "exit with 3 if any problem is found")
-	flags.StringVar(&f.job, "job", "", "show only the job with this `ID`, name or Slurm number")
-	flags.IntSliceVar(&f.filter.PIDs, "pid", nil, "show only the process with this `PID`, or a list")
+	f.registerPickers(flags)
 	f.register(flags)
 	registerEndpoint(flags, &f.endpoint)
 	return cmd

@@ -20,9 +20,11 @@ import (
 	"github.com/memphase/memphase/internal/terminal"
 )
 
+var topFilters = []string{"job", "pid", "rank", "layer", "steps"}
+
 func newTopCommand() *cobra.Command {
 	var flags tracingFlags
-	var job string
+	var f readingFlags
 	cmd := &cobra.Command{
 		Use:   "top [flags] PID... | FILE...",
 		Short: "Watch processes, or a recording, as they change",
@@ -44,11 +46,11 @@ func newTopCommand() *cobra.Command {
 			case len(args) == 0:
 				return misuse("top needs a PID or a recording: look the job up with pgrep -f, or name the file that run or attach writes")
 			case pids == nil:
-				return topOfRecordings(ctx, cmd, args, &flags, job)
+				return topOfRecordings(ctx, cmd, args, &flags, &f)
 			case len(pids) < len(args):
 				return misuse("top takes PIDs or recordings, not both: write a file whose name is a number as ./%d", pids[0])
-			case job != "":
-				return misuse("--job picks from recordings: leave it out, as the PIDs say which job")
+			case slices.ContainsFunc(changedFlags(cmd), func(name string) bool { return slices.Contains(topFilters, name) }):
+				return misuse("filters are for recordings: trace with memphase attach, and give top the file that it writes")
 			case !hasScreen():
 				return misuse("top needs a terminal to watch a PID: use memphase attach, which prints findings as they come")
 			default:
@@ -56,8 +58,10 @@ func newTopCommand() *cobra.Command {
 			}
 		},
 	}
-	cmd.Flags().StringVar(&job, "job", "", "of some recordings, show only the job with this `ID`, name or Slurm number")
+	f.registerPickers(cmd.Flags())
+	f.registerFilters(cmd.Flags())
 	flags.register(cmd.Flags(), recordingUsage, jobOverhead)
+	cmd.Flags().Lookup("phase").Usage = phaseUsage
 	return cmd
 }
 
@@ -139,13 +143,13 @@ func topOfProcesses(ctx context.Context, pids []int, flags *tracingFlags) error 
 	})
 }
 
-func topOfRecordings(ctx context.Context, cmd *cobra.Command, paths []string, flags *tracingFlags, job string) error {
+func topOfRecordings(ctx context.Context, cmd *cobra.Command, paths []string, flags *tracingFlags, f *readingFlags) error {
 	for _, name := range changedFlags(cmd) {
-		if !slices.Contains([]string{"job", "phase", "step", "rules"}, name) {
+		if !slices.Contains(append([]string{"phase", "step", "rules"}, topFilters...), name) {
 			return misuse("--%s is for tracing a PID: leave it out to watch a recording", name)
 		}
 	}
-	f := readingFlags{phases: flags.Phases, step: flags.Step, rulePaths: flags.rulePaths, job: job}
+	f.phases, f.step, f.rulePaths = flags.Phases, flags.Step, flags.rulePaths
 	if err := f.check(); err != nil {
 		return misuse("%w", err)
 	}

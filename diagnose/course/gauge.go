@@ -16,10 +16,12 @@ type Series struct {
 	Device int
 }
 
-// The series that are no layers. The first three are stacked on those.
+// The series that are no layers. The first four are stacked on those.
 const (
 	// Files are the resident pages of libraries and other mapped files.
 	Files = "mapped files"
+	// Rest is what else is resident, such as stacks, and what the allocator keeps.
+	Rest = "all else"
 	// Context is what NVML sees of the process beyond its layers.
 	Context = "context"
 	Others  = "other processes"
@@ -107,7 +109,7 @@ func newGauge(s *Subject) *gauge {
 		}
 	}
 	if s.Filter.Layers == nil {
-		host = append(host, Series{Files, false, record.NoDevice})
+		host = append(host, Series{Files, false, record.NoDevice}, Series{Rest, false, record.NoDevice})
 	}
 	if host != nil {
 		g.series = append(append(g.series, host...), Series{Resident, false, record.NoDevice})
@@ -179,6 +181,12 @@ func (g *gauge) add(interval *record.Interval) {
 		// The cache is at its lowest when the tensors peak, and their sum hardly moves.
 		if s.Name == string(record.CUDACache) && i > 0 && g.series[i-1] == (Series{string(record.CUDATensor), true, s.Device}) {
 			peak = g.ends[i-1] + end - g.peaks[i-1]
+		}
+		if s.Name == Rest {
+			end, peak = g.read(g.series[i+1])
+			for j := i - 1; j >= 0 && !g.series[j].OnGPU; j-- {
+				end, peak = end-g.ends[j], peak-g.peaks[j]
+			}
 		}
 		g.ends[i], g.peaks[i] = max(0, end), max(0, peak)
 	}

@@ -111,12 +111,16 @@ func evidenceOf(f *diagnose.Finding, p *diagnose.Process) *evidence {
 // coverage says, of each process, how well it was seen and what that cost it.
 func coverage(report *diagnose.Report) card {
 	const most = 256
-	rows := [][]string{{"PROCESS", "steps", "the probes took", "steps in gaps", "events lost", "how its layers were seen"}}
+	rows := [][]string{{"PROCESS", "steps", "the probes took", "budget", "steps in gaps", "events lost", "how its layers were seen"}}
 	major := prose.Major(report)
 	for _, p := range major[:min(len(major), most)] {
 		cost := "unknown"
 		if p.Overhead.Time > 0 {
 			cost = fmt.Sprintf("%.1f%%", 100*p.Overhead.Share)
+		}
+		budget := "unknown"
+		if p.Overhead.Budget > 0 {
+			budget = prose.Percent(p.Overhead.Budget)
 		}
 		var seen []string
 		for _, degree := range []record.Coverage{record.Exact, record.Sampled, record.Windows, record.Counters, record.Off} {
@@ -125,7 +129,7 @@ func coverage(report *diagnose.Report) card {
 			}
 		}
 		rows = append(rows, []string{
-			printable.String(prose.Describe(p)), humanize.Comma(int64(p.Timeline.Count)), cost,
+			printable.String(prose.Describe(p)), humanize.Comma(int64(p.Timeline.Count)), cost, budget,
 			humanize.Comma(int64(p.Overhead.GapSteps)), humanize.Comma(p.TotalLost()), strings.Join(seen, "; "),
 		})
 	}

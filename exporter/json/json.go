@@ -52,11 +52,12 @@ type process struct {
 }
 
 type overhead struct {
-	Seconds  float64 `json:"probe_seconds"`
-	Share    float64 `json:"share_of_time"`
-	GapCount int     `json:"gap_count"`
-	GapSteps int     `json:"gap_steps"`
-	Gaps     []gap   `json:"gaps"`
+	Seconds  float64  `json:"probe_seconds"`
+	Share    float64  `json:"share_of_time"`
+	Budget   *float64 `json:"budget"`
+	GapCount int      `json:"gap_count"`
+	GapSteps int      `json:"gap_steps"`
+	Gaps     []gap    `json:"gaps"`
 }
 
 type gap struct {
@@ -171,7 +172,11 @@ func newProcess(p diagnose.Process) process {
 
 func newOverhead(o diagnose.Overhead) overhead {
 	gaps := each(o.Gaps, func(g diagnose.Gap) gap { return gap{g.First, g.Last, g.Start.UTC(), g.End.UTC(), g.Detail.String()} })
-	return overhead{o.Time.Seconds(), o.Share, o.GapCount, o.GapSteps, gaps}
+	var budget *float64
+	if o.Budget > 0 {
+		budget = &o.Budget
+	}
+	return overhead{o.Time.Seconds(), o.Share, budget, o.GapCount, o.GapSteps, gaps}
 }
 
 func newUsage(u record.Usage) usage {

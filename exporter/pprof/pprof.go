@@ -15,6 +15,7 @@ import (
 	"github.com/memphase/memphase/diagnose/course"
 	"github.com/memphase/memphase/exporter/internal/prose"
 	"github.com/memphase/memphase/internal/printable"
+	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 )
 
@@ -57,7 +58,11 @@ func Write(w io.Writer, report *diagnose.Report, courses map[record.ProcessID]*c
 	}
 	const headlines = 8
 	for _, f := range report.Findings[:min(len(report.Findings), headlines)] {
-		b.Comments = append(b.Comments, prose.Headline(&f, report.Process(&f)))
+		headline := prose.Headline(&f, report.Process(&f))
+		if f.Estimated {
+			headline += "; its total is an estimate"
+		}
+		b.Comments = append(b.Comments, headline)
 	}
 	for _, note := range report.Notes {
 		b.Comments = append(b.Comments, printable.String(note))
@@ -140,7 +145,12 @@ func (b *builder) sample(p *diagnose.Process, l *course.Lot, name string, v valu
 	label("host", p.Host, p.Host != "")
 
 	if l.Stack != nil {
-		for _, f := range l.Stack.Calls() {
+		calls := l.Stack.Calls()
+		// The runtime's own way to the kernel would be the top of every list.
+		for len(calls) > 1 && calls[0].Function.Kind == record.NativeCode && phase.IsLibrary(calls[0].Function) {
+			calls = calls[1:]
+		}
+		for _, f := range calls {
 			s.Location = append(s.Location, b.location(f.Function.Name, cmp.Or(f.Function.File, f.Function.Module), f.Line))
 		}
 	}

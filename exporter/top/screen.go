@@ -49,7 +49,7 @@ func (m *model) overview() []string {
 	rows := share(room, wanted)
 
 	verdict := layout.Tones[m.tone].Paint(m.verdict, m.color)
-	title := layout.Bold.Paint(ansi.Truncate("memphase  "+m.title, m.width-len(m.verdict)-2, "…"), m.color)
+	title := layout.Bold.Paint(ansi.Truncate(strings.TrimSuffix("memphase  "+m.title+", "+p.cost, ", "), m.width-len(m.verdict)-2, "…"), m.color)
 	return slices.Concat(
 		[]string{title + strings.Repeat(" ", max(2, m.width-ansi.StringWidth(title)-len(m.verdict))) + verdict}, spacing,
 		m.list(processPane, rows[0], "", ">PID", ">RANK", "NAME", ">STEP", "PHASE", ">GPU", ">RESIDENT"), spacing,
@@ -120,6 +120,10 @@ func (m *model) layers(p process, rows int) []string {
 		levels, change := l.levels[max(0, len(l.levels)-room):], ""
 		if steps = max(steps, len(levels)); len(levels) > 0 {
 			change = prose.Growth(levels[len(levels)-1] - levels[0])
+		}
+		if l.paused {
+			table = append(table, []string{l.name, "?", prose.Size(l.peak), "?", "paused, to save overhead"})
+			continue
 		}
 		table = append(table, []string{l.name, prose.Size(l.now), prose.Size(l.peak), change, layout.Accent.Paint(prose.Sparkline(levels), m.color)})
 	}

@@ -45,9 +45,9 @@ type item struct {
 
 type process struct {
 	item
-	unit   string
-	layers []layer
-	risers []item
+	unit, cost string
+	layers     []layer
+	risers     []item
 }
 
 type layer struct {
@@ -55,6 +55,8 @@ type layer struct {
 	now, peak int64
 	// levels are those after the latest steps.
 	levels []int64
+	// paused is set if it stays as it was last seen.
+	paused bool
 }
 
 // NewState takes what it needs from a report, which may be live or condensed.
@@ -145,6 +147,19 @@ func newProcess(report *diagnose.Report, p *diagnose.Process, view *cluster.View
 		row.tone = prose.Bad
 	}
 	risers := p.Risers(recentSteps)
+	// A finding may rest on earlier steps, if these were not watched.
+	for _, f := range report.Findings {
+		listed := func(r diagnose.Riser) bool {
+			return r.Pool == f.Pool && r.Phase == f.Phase && place(r.Site) == place(f.Site)
+		}
+		if f.Process == p.ID && f.Grows() && !slices.ContainsFunc(risers, listed) {
+			part := diagnose.Part{Pool: f.Pool, Phase: f.Phase, Site: f.Site, Caller: f.Caller, BytesPerStep: f.BytesPerStep}
+			risers = slices.Insert(risers, 0, diagnose.Riser{Part: part, Stack: f.Stack})
+		}
+	}
+	if p.Overhead.Time > 0 {
+		row.cost = fmt.Sprintf("probes %.1f%%", 100*p.Overhead.Share)
+	}
 	for _, r := range risers[:min(len(risers), mostRisers)] {
 		own, name := cmp.Or(r.Caller, r.Site), prose.PoolName(r.Pool)
 		rate := prose.Growth(r.BytesPerStep)
@@ -159,6 +174,10 @@ func newProcess(report *diagnose.Report, p *diagnose.Process, view *cluster.View
 func layersOf(p *diagnose.Process, resident int64) (layers []layer) {
 	t := p.Timeline
 	steps := t.Steps[max(0, len(t.Steps)-recentSteps):]
+	// The last step can take in the interpreter's shutdown.
+	if p.Ending == record.Exited && len(steps) > 2 {
+		steps = steps[:len(steps)-1]
+	}
 	history := func(level func(*phase.Step) int64) (levels []int64) {
 		for _, step := range steps {
 			levels = append(levels, level(step))
@@ -177,7 +196,7 @@ func layersOf(p *diagnose.Process, resident int64) (layers []layer) {
 		for i, n := 0, len(levels); i < n; i++ {
 			levels[i] += l.Live - levels[n-1]
 		}
-		layers = append(layers, layer{printable.String(prose.PoolName(l.Pool)), l.Live, l.Peak, levels})
+		layers = append(layers, layer{printable.String(prose.PoolName(l.Pool)), l.Live, l.Peak, levels, p.Paused() && (l.Pool.Layer.IsTensors() || l.Pool.Layer == record.CUDACache)})
 	}
 
 	all := layer{name: "all resident", now: resident, peak: resident}

@@ -17,7 +17,7 @@ func (s *Set) Whole(rules Rules, anew bool) (*diagnose.Report, error) {
 	err := s.each(1, func(f *file) error {
 		recording, rules, err := f.read(rules)
 		if err == nil {
-			reports[f] = diagnose.Analyze(recording, rules)
+			reports[f] = diagnose.AnalyzeSteps(recording, rules, s.Steps)
 		}
 		return err
 	})
@@ -54,8 +54,9 @@ func (s *Set) Follow(ctx context.Context, paths []string, changed func(*Set, err
 		next, err := Open(paths, s.job)
 		if err != nil {
 			changed(nil, err)
-			s = &Set{job: s.job}
+			s = &Set{job: s.job, Steps: s.Steps}
 		} else if !slices.EqualFunc(s.files, next.files, same) {
+			next.Steps = s.Steps
 			changed(next, nil)
 			s = next
 		}

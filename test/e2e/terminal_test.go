@@ -51,11 +51,12 @@ func (s *screen) await(parts ...string) {
 
 func TestColorAndPipes(t *testing.T) {
 	for line, want := range map[string]bool{"NO_COLOR= %s": true, "NO_COLOR=1 %s": false, "TERM=dumb %s": false, "%s | cat": false} {
-		s := inTerminal(t, line, binary+" report "+version4(t))
+		s := inTerminal(t, "PAGER= "+line, binary+" report "+version4(t))
 		if s.await("status 0"); strings.Contains(s.all(), "\x1b[") != want || !strings.Contains(s.all(), "LEAK") {
 			t.Errorf("%s shows:\n%.1000s", line, s.all())
 		}
 	}
+	inTerminal(t, "PAGER='head -n 3' %s report %s", binary, version4(t)).await("LEAK 4.00 MiB a step", "status 0")
 	inTerminal(t, "%s report --format html %s", binary, version4(t)).await("add -o report.html", "status 2")
 	wantText(t, &memphase(t, "top", version4(t)).wantStatus(0).stdout, "1 problem", "leak_torch.py:41 in evaluate")
 	wantOneLine(t, memphase(t, "top", "1"), 2, "needs a terminal")

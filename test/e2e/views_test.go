@@ -69,11 +69,11 @@ func TestFilters(t *testing.T) {
 	text := func(args ...string) *buffer {
 		return &memphase(t, append([]string{"report", version4(t)}, args...)...).wantStatus(0).stdout
 	}
-	wantText(t, text("--steps", "11-30"), "80.0 MiB so far", "from step 11 to 30", "20 steps (11 to 30)", "by log[*]", "only steps 11-30")
+	wantText(t, text("--steps", "11-30"), "80.0 MiB so far", "from step 11 to 30", "20 steps (11 to 30)", "by log[*]", "only --steps 11-30")
 	wantText(t, text("--steps", "38-"), "TOO EARLY TO TELL  only 3 steps")
-	wantText(t, text("--phase", "eval*", "--layer", "cuda-tensor,heap"), "LEAK")
-	for _, args := range [][]string{{"--phase", "forward"}, {"--layer", "heap"}} {
-		wantText(t, text(args...), "NO LEAK FOUND", "leaves out 1 finding")
+	wantText(t, text("--phase", "eval*", "--layer", "cuda-tensor:0,heap"), "LEAK")
+	for _, args := range [][]string{{"--phase", "forward"}, {"--layer", "heap"}, {"--layer", "cuda-tensor:1"}} {
+		wantText(t, text(args...), "NOT HERE  1 problem lies outside", "leaves out 1 finding")
 	}
 	r := readReport(t, "--phase", "train/backward", "--layer", "cuda-tensor", version4(t))
 	if p := r.main(t); len(r.Findings) != 0 || len(p.Phases) != 2 || len(p.Layers) != 1 {

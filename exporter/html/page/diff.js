@@ -5,7 +5,7 @@ const plots = [];
 function drawComparison(holder, { Unit, Steps, A, B }) {
   const runs = [{ stroke: color("bad"), dash: [7, 4] }, { stroke: color("link") }];
   holder.replaceChildren();
-  for (const [key, title] of [["GPU", "On the GPUs"], ["Resident", "Resident memory"]]) {
+  for (const [key, title] of [["GPU", "On the GPUs"], ["Resident", "Anonymous resident memory"]]) {
     if (![...A[key], ...B[key]].some(Boolean)) continue;
     const swatch = (i) => element("i", { className: "line", style: `border-top: 2px ${runs[i].dash ? "dashed" : "solid"} ${runs[i].stroke}` });
     holder.append(element("p", { className: "legend" }, element("b", {}, `${title}, after each ${Unit}`),

@@ -83,10 +83,11 @@ function drawPhaseGrid(view) {
   const rows = [...levels].map(([path, all]) => ({
     path, name: path || "no stack", levels: [...all.subarray(first, last + 2)], chosen: path !== "" && path === view.phase,
     blamed: process.Blamed.includes(process.Phases.indexOf(path)), pick: () => view.set({ phase: path === view.phase ? "" : path }),
-    more: path === "" && "from before the attach, or known only from counters",
+    more: path === "" && "from before the attach or a pause, or known only from counters",
   })).filter((row) => row.blamed || process.Ran.includes(process.Phases.indexOf(row.path)) || row.levels.some((level) => level !== row.levels[0]));
   byId("phases-note").textContent = `What is still alive as each ${process.Unit} ends, of ${view.memory.name === "all" ? "all memory" : view.memory.name}. ` +
-    "A healthy phase stays pale, and a thin bar is a loss. Click a row to choose its phase.";
+    "A healthy phase stays pale, and a thin bar is a loss. Click a row to choose its phase." +
+    (process.Overview.Flags.some((flags) => flags & PAUSED) ? " Tensors that are live in a pause count under “no stack” from then on." : "");
   if (rows.length) drawGrid(byId("phase-grid"), view, rows, process.Columns.slice(first, last + 1));
   else byId("phase-grid").replaceChildren();
 }
@@ -105,6 +106,6 @@ function drawRankGrid(view, groups, charted) {
     more: `on ${rank.Host}${charted.has(rank.ID) ? "" : `; for its charts, make a report with --rank ${rank.Rank}`}`,
     pick: () => charted.has(rank.ID) && view.choose(rank.ID),
   }));
-  byId("ranks-note").textContent = `The growth of ${onGPU ? "tensors and other blocks on the GPUs" : "resident memory"}, in job ${group.Name}. Click a row to choose its rank.`;
+  byId("ranks-note").textContent = `The growth of ${onGPU ? "tensors and other blocks on the GPUs" : "anonymous resident memory"}, in job ${group.Name}. Click a row to choose its rank.`;
   drawGrid(byId("rank-grid"), view, rows, Steps.slice(from + 1, to + 1).map((last, i) => ({ first: Steps[from + i] + 1, last })));
 }

@@ -30,8 +30,10 @@ class Process {
   wholeRange() {
     const failures = this.Marks.filter((mark) => mark.Event === "out of memory").map((mark) => mark.Time);
     const from = Math.min(this.Columns[0].start, ...failures);
-    const to = Math.max(this.Columns.at(-1).end, ...failures);
-    return to > from ? [from, to + (failures.length ? (to - from) / 50 : 0)] : [0, this.End];
+    // A job that dies of its failure takes long to shut down, within its last step.
+    const fatal = failures.length > 0 && failures.at(-1) > this.Columns.at(-1).start;
+    const to = fatal ? failures.at(-1) : this.Columns.at(-1).end;
+    return to > from ? [from, to + (fatal ? (to - from) / 60 : 0)] : [0, this.End];
   }
 
   // columnsIn returns the first and the last that a range touches.

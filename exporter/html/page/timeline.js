@@ -85,6 +85,7 @@ class Chart {
 
   legend() {
     const entry = (swatch, text) => element("span", {}, swatch, text);
+    // They are listed from the bottom up.
     const entries = this.series.map((series) => {
       const swatch = element("i", { className: series.Line ? "line" : series.Name === "cuda-cache" ? "hatched" : "" });
       if (!series.Line) swatch.style.backgroundColor = colorOf(series);
@@ -93,7 +94,7 @@ class Chart {
     const limit = `${this.side === "host" ? "the cgroup's " : ""}limit, ${size(this.limit)}`;
     if (this.limit) entries.push(this.showsLimit ? entry(element("i", { className: "limit" }), limit) : entry("", `${limit}, is far above`));
     for (const event of new Set(this.marks.map((mark) => mark.Event))) entries.push(entry(`${SYMBOLS[event]} `, EVENTS[event]));
-    if (this.points.Flags.slice(this.from, this.to).some((flags) => flags & PAUSED)) entries.push(entry("▁ ", "tensors not watched, to keep to the budget"));
+    if (this.points.Flags.slice(this.from, this.to).some((flags) => flags & PAUSED)) entries.push(entry(element("i", { className: "paused" }), "tensors not watched, to save overhead"));
     return element("p", { className: "legend" }, element("b", {}, this.side === "host" ? "Host" : this.side), ...entries);
   }
 
@@ -129,16 +130,28 @@ class Chart {
       const marked = chosen || (view.phase === "" && process.Blamed.includes(points.Phase[i]));
       const style = chosen ? link : marked ? bad : muted;
       odd = !odd;
-      fill(style, marked ? 1 : odd ? 0.16 : 0.3, left, ribbon[0], Math.max(width, marked ? px : 0), ribbon[1]);
-      fill(style, marked ? 0.16 : odd ? 0 : 0.07, left, bbox.top, width, bbox.height);
+      fill(style, marked ? 1 : odd || width < 40 * px ? 0.16 : 0.3, left, ribbon[0], Math.max(width, marked ? px : 0), ribbon[1]);
+      fill(style, marked ? 0.16 : odd || width < 40 * px ? 0 : 0.07, left, bbox.top, width, bbox.height);
       const label = [path, path.slice(path.lastIndexOf("/") + 1)].find((text) => ctx.measureText(text).width < width - 6 * px);
       ctx.fillStyle = marked ? card : ink;
       if (label) ctx.fillText(label, left + width / 2, ribbon[0] + ribbon[1] / 2);
     });
     this.runs(u, (i) => points.Flags[i] & PAUSED, (i, left, width) => {
-      if (points.Flags[i] & PAUSED) fill(ink, 0.8, left, bbox.top + bbox.height, width, 3 * px);
+      if (!(points.Flags[i] & PAUSED)) return;
+      fill(card, 0.6, left, bbox.top, width, bbox.height);
+      for (let x = left; x < left + width; x += 6 * px) fill(muted, 0.3, x, bbox.top, px, bbox.height);
     });
 
+    // A band that has room bears its name, so that the legend's colours are not needed.
+    const last = this.times.length - 1;
+    for (const series of this.series.filter((s) => !s.Line)) {
+      const [top, bottom] = [series.tops[last], series.tops[last] - series.levels.at(-1)].map((bytes) => u.valToPos(bytes, "y", true));
+      if (bottom - top < 13 * px) continue;
+      const width = ctx.measureText(series.Name).width + 8 * px;
+      fill(card, 0.85, bbox.left + bbox.width - width - 3 * px, (top + bottom) / 2 - 6.5 * px, width, 13 * px);
+      ctx.fillStyle = ink;
+      ctx.fillText(series.Name, bbox.left + bbox.width - width / 2 - 3 * px, (top + bottom) / 2);
+    }
     if (this.showsLimit) {
       const y = u.valToPos(this.limit, "y", true);
       for (let x = 0; x < bbox.width - 7 * px; x += 11 * px) fill(bad, 1, bbox.left + x, y - px, 7 * px, 2 * px);

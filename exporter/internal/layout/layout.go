@@ -116,42 +116,57 @@ func breakAt(text string, room int) (end int) {
 	return end
 }
 
-// table closes up its columns to fit a terminal, and then wraps the last.
+// table closes up its columns to fit a terminal, and then wraps the widest. Figures are too short for that.
 func (s *sheet) table(rows [][]string) {
+	const indent, narrowest = 2, 10
 	var widths []int
 	for _, row := range rows {
+		widths = append(widths, make([]int, max(0, len(row)-len(widths)))...)
 		for i, cell := range row {
-			if i == len(widths) {
-				widths = append(widths, 0)
-			}
 			widths[i] = max(widths[i], ansi.StringWidth(cell))
 		}
 	}
-	start := func(column, gap int) int {
-		at := 2
-		for _, w := range widths[:column] {
-			at += w + gap
+	gap := 3
+	tooWide := func() bool {
+		total := indent - gap
+		for _, w := range widths {
+			total += w + gap
 		}
-		return at
+		return s.columns > 0 && total > s.columns
 	}
-	const leastRoom = 16
-	last, gap, columns := len(widths)-1, 3, s.columns
-	for columns > 0 && gap > 1 && start(last, gap)+widths[last] > columns && (gap > 2 || start(last, 1)+widths[last] <= columns) {
-		gap--
+	if tooWide() {
+		gap = 2
 	}
-	if start(last, gap)+leastRoom > columns {
-		columns = 0
+	// A long header over figures gives way first.
+	for i, header := range rows[0] {
+		figures := !slices.ContainsFunc(rows[1:], func(row []string) bool { return i < len(row) && ansi.StringWidth(row[i]) > narrowest })
+		if tooWide() && figures && strings.Contains(header, "/") {
+			widths[i] = min(widths[i], narrowest)
+		}
 	}
+	for tooWide() && slices.Max(widths) > narrowest {
+		widths[slices.Index(widths, slices.Max(widths))]--
+	}
+
 	for n, row := range rows {
 		var pen Pen
 		if n == 0 {
 			pen = Faint
 		}
-		row = append(slices.Clip(row), make([]string, len(widths)-len(row))...)
-		lead := "  "
-		for i, cell := range row[:last] {
-			lead += pen.Paint(cell, s.color) + strings.Repeat(" ", widths[i]-ansi.StringWidth(cell)+gap)
+		cells, height := make([][]string, len(row)), 1
+		for i, cell := range row {
+			if cells[i] = []string{cell}; ansi.StringWidth(cell) > widths[i] {
+				cells[i] = strings.Split(ansi.Wrap(cell, widths[i], "/"), "\n")
+			}
+			height = max(height, len(cells[i]))
 		}
-		s.wrap(lead, row[last], pen, columns)
+		for y := range height {
+			line := strings.Repeat(" ", indent)
+			for i, cell := range cells {
+				part := append(cell, make([]string, height)...)[y]
+				line += pen.Paint(part, s.color) + strings.Repeat(" ", max(0, widths[i]-ansi.StringWidth(part))+gap)
+			}
+			s.WriteString(strings.TrimRight(line, " ") + "\n")
+		}
 	}
 }

@@ -105,6 +105,8 @@ func (p *page) heading(f *diagnose.Finding, process *diagnose.Process) {
 	switch {
 	case f.Kind == diagnose.OutOfMemory:
 		b.Text, b.Aside = fmt.Sprintf("%s, %s %d, %s: %s", limitOf(f), StepUnit(process), process.StepNumber(f.FirstStep), Describe(process), request(f)), ""
+	case f.Grows() && f.Estimated:
+		b.Text = fmt.Sprintf("%s in %s, about %s since %s %d, %s", Amount(f, process), PoolName(f.Pool), Size(f.Bytes), StepUnit(process), process.StepNumber(f.FirstStep), Describe(process))
 	case f.Grows():
 		b.Text = fmt.Sprintf("%s in %s, %s so far, %s", Amount(f, process), PoolName(f.Pool), Size(f.Bytes), Describe(process))
 	default:

@@ -36,7 +36,7 @@ func (p *page) process(process *diagnose.Process, view *cluster.View) {
 	}
 	p.overhead(process)
 	p.space()
-	p.table(phaseRows(process))
+	p.table(phaseRows(process, view))
 	if !p.summary || len(process.Ledgers()) == 0 {
 		p.table(layerRows(process))
 	}
@@ -53,19 +53,27 @@ func (p *page) process(process *diagnose.Process, view *cluster.View) {
 
 func (p *page) overhead(process *diagnose.Process) {
 	o := &process.Overhead
-	if o.Time > 0 {
-		p.remark("the probes took %.1f%% of its time (%s)", 100*o.Share, duration(o.Time))
+	switch took := fmt.Sprintf("the probes took %.1f%% of its time (%s)", 100*o.Share, duration(o.Time)); {
+	case o.Time == 0:
+	case o.Budget == 0 || o.Budget >= 1:
+		p.remark("%s", took)
+	case o.Share <= o.Budget:
+		p.remark("%s, within the budget of %s", took, Percent(o.Budget))
+	case o.InPauses > o.Budget:
+		p.remark("%s, over the budget of %s: those that are never paused take %.1f%%", took, Percent(o.Budget), 100*o.InPauses)
+	default:
+		p.remark("%s, over the budget of %s, which holds only in the long run and after --credit", took, Percent(o.Budget))
 	}
-	const latest = 3
+	latest := p.limit(8, 3)
 	var gaps []string
 	for _, g := range o.Gaps[max(0, len(o.Gaps)-latest):] {
 		gaps = append(gaps, fmt.Sprintf("%d to %d (%v)", g.First, g.Last, g.Detail))
 	}
 	if o.GapCount > latest {
-		gaps = append([]string{fmt.Sprint(o.GapCount-latest, " earlier")}, gaps...)
+		gaps = append(gaps, fmt.Sprint("and ", o.GapCount-latest, " before those"))
 	}
 	if gaps != nil {
-		p.remark("gaps in its tensors, by %s: %s", StepUnit(process), strings.Join(gaps, ", "))
+		p.field("gaps", fmt.Sprintf("in its tensors, by %s: %s", StepUnit(process), strings.Join(gaps, ", ")))
 	}
 }
 
@@ -89,7 +97,7 @@ func ending(process *diagnose.Process) string {
 }
 
 // phaseRows gives each phase a row for each layer in which it did something.
-func phaseRows(process *diagnose.Process) [][]string {
+func phaseRows(process *diagnose.Process, view *cluster.View) [][]string {
 	per := "/" + StepUnit(process)
 	rows := [][]string{{"PHASE", "time" + per, "RSS" + per, "layer", "allocated" + per, "peak", "retained" + per}}
 	steps := int64(max(process.Timeline.Count, 1))
@@ -116,6 +124,9 @@ func phaseRows(process *diagnose.Process) [][]string {
 				layers = append(layers, []string{PoolName(u.Pool), Size(allocated), Size(u.Peak), Growth(retained)})
 			}
 		}
+		if rate := sampledLeak(process, &ph, view); rate > 0 {
+			layers = append(layers, []string{"heap, sampled", "", "", Growth(rate)})
+		}
 		first := []string{ph.Path, duration(ph.Active / time.Duration(steps)), Growth(resident / max(steps-1, 1))}
 		if ph.Entries == 0 {
 			first = []string{ph.Path, untimed, ""}
@@ -132,6 +143,21 @@ func phaseRows(process *diagnose.Process) [][]string {
 		}
 	}
 	return rows
+}
+
+// sampledLeak returns what findings say a phase retains of the heap in a step, beyond what is seen call by call.
+func sampledLeak(process *diagnose.Process, ph *phase.Phase, view *cluster.View) (rate int64) {
+	for _, f := range view.Findings {
+		if f.In == process && f.Pool.Layer == record.Heap && phase.Within(f.Phase, ph.Path) {
+			rate += f.BytesPerStep
+		}
+	}
+	for _, u := range ph.Usage {
+		if seen := u.Retained / int64(max(process.Timeline.Count-1, 1)); u.Pool.Layer == record.Heap && 2*seen > rate {
+			return 0
+		}
+	}
+	return rate
 }
 
 // TreeOrder puts each phase under its parent, and siblings as they first ran.

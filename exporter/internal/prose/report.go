@@ -33,7 +33,10 @@ func compose(report *diagnose.Report, summary bool) []Section {
 	view, major := cluster.New(report), Major(report)
 
 	p.begin(Section{Topic: Verdict})
-	if !report.HasProblem() {
+	if !report.HasProblem() && report.Elsewhere > 0 {
+		p.verdict(Caution, "NOT HERE", "%s outside what the filters pick", english.Plural(report.Elsewhere, "problem lies", "problems lie"))
+		p.space()
+	} else if !report.HasProblem() {
 		p.noFindings(major)
 	}
 	findings := p.findings(view)

@@ -33,6 +33,9 @@ func Status(reports []*diagnose.Report) string {
 	}
 	verdict, _ := Standing(reports)
 	parts := []string{verdict, fmt.Sprintf("%s %d of pid %d", StepUnit(lead), lead.StepNumber(lead.Timeline.Count+1), lead.PID)}
+	if lead.Paused() {
+		parts = append(parts, "tensors paused")
+	}
 	gpu, resident := Totals(lead)
 	if gpu > 0 {
 		parts = append(parts, Size(gpu)+" on GPU")
@@ -48,18 +51,21 @@ func Status(reports []*diagnose.Report) string {
 
 // Standing gives the verdict so far in a few words.
 func Standing(reports []*diagnose.Report) (string, Tone) {
-	problems, judged := 0, false
+	problems, elsewhere, judged := 0, 0, false
 	for _, r := range reports {
 		for _, f := range r.Findings {
 			if f.Severity == diagnose.Problem {
 				problems++
 			}
 		}
+		elsewhere += r.Elsewhere
 		judged = judged || slices.ContainsFunc(r.Processes, func(p diagnose.Process) bool { return p.Judged })
 	}
 	switch {
 	case problems > 0:
 		return english.Plural(problems, "problem", ""), Bad
+	case elsewhere > 0:
+		return english.Plural(elsewhere, "problem", "") + " elsewhere", Caution
 	case judged:
 		return "no leak so far", Good
 	default:

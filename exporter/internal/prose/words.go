@@ -68,6 +68,11 @@ func Growth(bytes int64) string {
 	}
 }
 
+// Percent gives a share as the user has typed it.
+func Percent(share float64) string {
+	return humanize.FtoaWithDigits(100*share+1e-9, 4) + "%"
+}
+
 // Sparkline draws levels, from the lowest to the highest. It stays low if they hardly differ.
 func Sparkline(levels []int64) string {
 	if len(levels) == 0 {

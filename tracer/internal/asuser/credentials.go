@@ -47,6 +47,8 @@ func userOf(proc *os.File) (u user, err error) {
 	return user{uids[0], gids[0], groups}, err
 }
 
+var errCannotBecome = errors.New("cannot become user")
+
 // do calls f with the user's rights to files, and no capabilities.
 // That takes CAP_SETUID and CAP_SETGID, unless the user is our own.
 func (u user) do(f func() error) (err error) {
@@ -70,7 +72,7 @@ func (u user) do(f func() error) (err error) {
 	}()
 
 	if err := u.become(); err != nil {
-		return fmt.Errorf("become user %d: %w", u.uid, err)
+		return fmt.Errorf("%w %d: %w", errCannotBecome, u.uid, err)
 	}
 	none := caps
 	none[0].Effective, none[1].Effective = 0, 0

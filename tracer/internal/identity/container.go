@@ -5,8 +5,6 @@ import (
 	"os"
 	"regexp"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // kubeletLogs has a folder NAMESPACE_NAME_UID for each pod on the node.
@@ -42,8 +40,8 @@ func containerIn(cgroups string) (c container) {
 	return c
 }
 
-// namePod asks the kubelet's folder of logs, and else the pod, whose file system is at root.
-func (c *container) namePod(v variables, logs, root string) {
+// namePod asks the kubelet's folder of logs, and else the pod, whose files read gives.
+func (c *container) namePod(v variables, logs string, read func(path string) []byte) {
 	if c.podUID == "" && v["KUBERNETES_SERVICE_HOST"] == "" {
 		return
 	}
@@ -56,24 +54,8 @@ func (c *container) namePod(v variables, logs, root string) {
 	}
 	c.podName = cmp.Or(v["POD_NAME"], v["HOSTNAME"])
 	if c.namespace = v["POD_NAMESPACE"]; c.namespace == "" {
-		c.namespace = searchedNamespace(root)
+		if match := searchPath.FindSubmatch(read("/etc/resolv.conf")); match != nil {
+			c.namespace = string(match[1])
+		}
 	}
-}
-
-func searchedNamespace(root string) string {
-	dir, err := unix.Open(root, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return ""
-	}
-	defer unix.Close(dir)
-	file, err := unix.Openat2(dir, "etc/resolv.conf", &unix.OpenHow{
-		Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS,
-	})
-	if err != nil {
-		return ""
-	}
-	if match := searchPath.FindSubmatch(readRegular(file, pageSize)); match != nil {
-		return string(match[1])
-	}
-	return ""
 }

@@ -5,8 +5,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"golang.org/x/sys/unix"
 )
 
 const podUID = "1b4e28ba-2fa1-11d2-883f-0016d3cca427"
@@ -39,23 +37,16 @@ func TestContainerIn(t *testing.T) {
 }
 
 func TestNamePod(t *testing.T) {
-	logs, root := t.TempDir(), t.TempDir()
+	logs, files := t.TempDir(), make(map[string][]byte)
 	want := func(environment, namespace, name string) {
 		t.Helper()
 		c := container{podUID: podUID}
-		if c.namePod(parse(environment), logs, root); c.namespace != namespace || c.podName != name {
+		if c.namePod(parse(environment), logs, func(path string) []byte { return files[path] }); c.namespace != namespace || c.podName != name {
 			t.Errorf("the pod is %s/%s, want %s/%s", c.namespace, c.podName, namespace, name)
 		}
 	}
-	resolver := filepath.Join(root, "etc/resolv.conf")
-	check(t, os.Mkdir(filepath.Dir(resolver), 0o755))
-	check(t, unix.Mkfifo(resolver, 0o644))
 	want("HOSTNAME=gpt-0", "", "gpt-0")
-
-	// A link is followed within the pod's file system.
-	check(t, os.Remove(resolver))
-	check(t, os.Symlink("/generated", resolver))
-	check(t, os.WriteFile(filepath.Join(root, "generated"), []byte("options ndots:5\nsearch ml.svc.cluster.local svc.cluster.local\n"), 0o644))
+	files["/etc/resolv.conf"] = []byte("options ndots:5\nsearch ml.svc.cluster.local svc.cluster.local\n")
 	want("HOSTNAME=gpt-0", "ml", "gpt-0")
 	want("HOSTNAME=n1 POD_NAME=gpt-0-x POD_NAMESPACE=vision", "vision", "gpt-0-x")
 

@@ -90,7 +90,7 @@ func TestJob(t *testing.T) {
 	} {
 		for _, own := range test.nodes {
 			c := clues{variables: parse(test.common + " " + own), ray: test.ray, agent: own, network: own}
-			c.container.namePod(c.variables, t.TempDir(), t.TempDir())
+			c.container.namePod(c.variables, t.TempDir(), func(string) []byte { return nil })
 			if got := c.job().id; got != test.want {
 				t.Errorf("%s %s\ngives the job %q, want %q", test.common, own, got, test.want)
 			}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/asuser"
 )
 
 // A Description says who a process is.
@@ -65,7 +66,11 @@ func (p *Process) Refresh() {
 	}
 	if cgroups := string(readProc(p.pid, "cgroup", 4*pageSize)); cgroups != "" && (changed || cgroups != p.cgroups) {
 		p.cgroups, p.container = cgroups, containerIn(cgroups)
-		p.container.namePod(p.variables, kubeletLogs, procPath(p.pid, "root"))
+		p.container.namePod(p.variables, kubeletLogs, func(path string) []byte {
+			status, _ := statusOf(p.pid)
+			data, _, _ := asuser.Process{PID: p.pid, UID: status.uid}.ReadFile(path, pageSize) // It need not be there.
+			return data
+		})
 	}
 	if changed && isLoopback(p.variables["MASTER_ADDR"]) {
 		p.network = localToken(link(p.pid, "ns/net"))

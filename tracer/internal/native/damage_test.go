@@ -44,7 +44,7 @@ func TestDamagedFiles(t *testing.T) {
 				data = data[:random.IntN(len(data))]
 			}
 			m := open(t, write(t, filepath.Join(root, "damaged"), data))
-			if spent := allocated(func() { exercise(m, offsets, root) }); spent > maxDWARF+maxScan {
+			if spent := allocated(func() { exercise(m, offsets, under(root)) }); spent > maxDWARF+maxScan {
 				t.Errorf("seed %d, round %d: allocated %d bytes", seed, round, spent)
 			}
 			check(t, m.Close())
@@ -56,11 +56,11 @@ func TestFileChangesWhileOpen(t *testing.T) {
 	path := write(t, filepath.Join(t.TempDir(), "job"), read(t, compile(t, "calls.c", "-fPIE", "-pie")))
 	m := open(t, path)
 	offsets := m.Functions(func(string) bool { return true })
-	exercise(m, offsets[:1], "")
+	exercise(m, offsets[:1], nil)
 	check(t, os.Truncate(path, 100))
-	exercise(m, offsets[:len(offsets)/2], "")
+	exercise(m, offsets[:len(offsets)/2], nil)
 	check(t, m.Close())
-	exercise(m, offsets, "")
+	exercise(m, offsets, nil)
 }
 
 func TestTooMuchDWARFLeavesNames(t *testing.T) {
@@ -71,13 +71,13 @@ func TestTooMuchDWARFLeavesNames(t *testing.T) {
 	m, offsets := open(t, write(t, filepath.Join(t.TempDir(), "job"), data)), file.offsets(t, "outer")
 
 	var got []Symbol
-	spent := allocated(func() { got = deepest(m, offsets, "") })
+	spent := allocated(func() { got = deepest(m, offsets, nil) })
 	if !slices.Equal(got, []Symbol{{Name: "outer"}}) || spent > 1<<20 {
 		t.Errorf("got %v for %d bytes", got, spent)
 	}
 }
 
-func exercise(m *Module, functions []uint64, root string) {
+func exercise(m *Module, functions []uint64, root Opener) {
 	for _, offset := range functions {
 		for into := uint64(0); into < 48; into += 12 {
 			m.Rule(offset + into)

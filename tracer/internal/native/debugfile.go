@@ -2,6 +2,7 @@ package native
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
@@ -18,8 +19,12 @@ const (
 	maxChecksummed = 1 << 30
 )
 
-// findDebugFile looks where gdb does, under the job's root. It returns nil if nothing matches.
-func findDebugFile(root int, im *image, path string) *os.File {
+// An Opener opens a file as a job would. The job chooses the path and every link on it, and must
+// not borrow the tracer's rights. If the job is gone, the error is [os.ErrProcessDone].
+type Opener func(path string) (*os.File, error)
+
+// findDebugFile looks where gdb does. It returns nil if nothing matches.
+func findDebugFile(open Opener, im *image, path string) (_ *os.File, searched bool) {
 	var places []string
 	id := im.buildID()
 	if id != nil {
@@ -37,16 +42,18 @@ func findDebugFile(root int, im *image, path string) *os.File {
 		if place == path {
 			continue
 		}
-		file := openPublic(root, place)
-		if file == nil {
+		file, err := open(place)
+		if errors.Is(err, os.ErrProcessDone) {
+			return nil, false
+		} else if err != nil {
 			continue
 		}
 		if id != nil && bytes.Equal(id, readImage(file).buildID()) || linked && hasChecksum(file, checksum) {
-			return file
+			return file, true
 		}
 		file.Close()
 	}
-	return nil
+	return nil, true
 }
 
 func (im *image) debugLink() (name string, checksum uint32, ok bool) {
@@ -55,33 +62,6 @@ func (im *image) debugLink() (name string, checksum uint32, ok bool) {
 	c.bytes(-c.address % 4)
 	checksum = uint32(c.fixed(4))
 	return name, checksum, !c.failed && name != "" && !strings.Contains(name, "/")
-}
-
-// openPublic opens a regular file that anyone may read, or returns nil. The job
-// chooses the path and every link on it, and must not borrow the tracer's rights.
-func openPublic(root int, path string) *os.File {
-	// O_PATH opens nothing yet: merely opening a device can have effects.
-	handle, err := unix.Openat2(root, path, &unix.OpenHow{
-		Flags:   unix.O_PATH | unix.O_CLOEXEC,
-		Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS,
-	})
-	if err != nil {
-		return nil
-	}
-	defer unix.Close(handle)
-
-	// The files in /proc that block when they are read have no size.
-	var stat unix.Stat_t
-	if unix.Fstat(handle, &stat) != nil ||
-		stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Mode&unix.S_IROTH == 0 || stat.Size == 0 {
-		return nil
-	}
-	// Without O_NONBLOCK, a lease on the file would hold this up.
-	file, err := os.OpenFile(fmt.Sprintf("/proc/self/fd/%d", handle), os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return nil
-	}
-	return file
 }
 
 func hasChecksum(file *os.File, want uint32) bool {

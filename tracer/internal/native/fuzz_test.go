@@ -10,7 +10,7 @@ import (
 func FuzzModule(f *testing.F) {
 	sound := compile(f, "scopes.cc", "-gdwarf-4")
 	offsets := open(f, sound).Functions(func(string) bool { return true })
-	testenv.FuzzFile(f, sound, func(t *testing.T, path string) { exercise(open(t, path), offsets, t.TempDir()) })
+	testenv.FuzzFile(f, sound, func(t *testing.T, path string) { exercise(open(t, path), offsets, under(t.TempDir())) })
 }
 
 func FuzzSymbol(f *testing.F) {

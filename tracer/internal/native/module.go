@@ -71,11 +71,10 @@ func (m *Module) Rule(offset uint64) Rule {
 // Symbolize returns the functions at an offset, inlined ones first, or nil if
 // there is no symbol. The result is shared, and must not be changed.
 //
-// A separate debug file is looked for under root, which is /proc/PID/root, or
-// empty if the process is gone.
-func (m *Module) Symbolize(offset uint64, root string) []Symbol {
+// A separate debug file is looked for through open, unless that is nil.
+func (m *Module) Symbolize(offset uint64, open Opener) []Symbol {
 	m.symbolized.Store(true)
-	return m.symbolizer().symbolize(offset, root)
+	return m.symbolizer().symbolize(offset, open)
 }
 
 // Shed lets go of the debug information, which can be tens of MiB, if no new offset

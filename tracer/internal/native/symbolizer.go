@@ -4,8 +4,6 @@ import (
 	"debug/elf"
 	"os"
 	"sync"
-
-	"golang.org/x/sys/unix"
 )
 
 // maxCached bounds the offsets whose symbols are remembered.
@@ -51,12 +49,12 @@ func newSymbolizer(im *image, path string, keep func(*os.File)) *symbolizer {
 	}
 }
 
-func (s *symbolizer) symbolize(offset uint64, root string) []Symbol {
+func (s *symbolizer) symbolize(offset uint64, open Opener) []Symbol {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 
-	if !s.searched && root != "" {
-		s.search(root)
+	if !s.searched && open != nil {
+		s.search(open)
 	}
 	symbols, ok := s.cache[offset]
 	if !ok {
@@ -69,16 +67,10 @@ func (s *symbolizer) symbolize(offset uint64, root string) []Symbol {
 	return symbols
 }
 
-func (s *symbolizer) search(root string) {
-	dir, err := unix.Open(root, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return // This process is gone, but another may map the same file.
-	}
-	defer unix.Close(dir)
-	s.searched = true
-
-	file := findDebugFile(dir, s.image, s.path)
-	if file == nil {
+func (s *symbolizer) search(open Opener) {
+	// If this process is gone, another may map the same file.
+	file, searched := findDebugFile(open, s.image, s.path)
+	if s.searched = searched; file == nil {
 		return
 	}
 	s.keep(file)

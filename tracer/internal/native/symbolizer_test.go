@@ -39,7 +39,7 @@ func names(symbols []Symbol) (names []string) {
 }
 
 // deepest returns the longest answer within a function.
-func deepest(m *Module, offsets []uint64, root string) (symbols []Symbol) {
+func deepest(m *Module, offsets []uint64, root Opener) (symbols []Symbol) {
 	for _, offset := range offsets {
 		if found := m.Symbolize(offset, root); len(found) > len(symbols) {
 			symbols = found
@@ -60,7 +60,7 @@ func TestSymbolsAgreeWithAddr2line(t *testing.T) {
 			for _, function := range []string{"outer", "outer.cold", "variable", "realigned", "main"} {
 				want := addr2line(t, whole, function)
 				for i, offset := range file.offsets(t, function) {
-					if diff := cmp.Diff(want[i], m.Symbolize(offset, "")); diff != "" {
+					if diff := cmp.Diff(want[i], m.Symbolize(offset, nil)); diff != "" {
 						t.Fatalf("%s+%d (-want +got):\n%s", function, i, diff)
 					}
 				}
@@ -76,7 +76,7 @@ func TestZstdSections(t *testing.T) {
 	}
 	run(t, "objcopy", "--compress-debug-sections=zstd", path, packed)
 	offsets := openReference(t, path).offsets(t, "outer")
-	if diff := cmp.Diff(deepest(open(t, path), offsets, ""), deepest(open(t, packed), offsets, "")); diff != "" {
+	if diff := cmp.Diff(deepest(open(t, path), offsets, nil), deepest(open(t, packed), offsets, nil)); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
@@ -87,7 +87,7 @@ func TestInlinedNamesAreQualified(t *testing.T) {
 		t.Run(flag, func(t *testing.T) {
 			path := compile(t, "scopes.cc", flag)
 			m, offsets := open(t, path), openReference(t, path).offsets(t, grow)
-			got := names(deepest(m, offsets, ""))
+			got := names(deepest(m, offsets, nil))
 			// Whether a lambda has a mangled name, and so a number, depends on the compiler.
 			for i := range got {
 				got[i] = strings.Replace(got[i], "{lambda()#1}", "{lambda}", 1)
@@ -105,7 +105,7 @@ func TestInlinedNamesAreQualified(t *testing.T) {
 
 			sameLine := func(a, b Symbol) bool { return a.Line == b.Line }
 			for i, want := range addr2line(t, path, grow) {
-				if got := m.Symbolize(offsets[i], ""); !slices.EqualFunc(got, want, sameLine) {
+				if got := m.Symbolize(offsets[i], nil); !slices.EqualFunc(got, want, sameLine) {
 					t.Fatalf("at byte %d: got %v, want the lines of %v", i, got, want)
 				}
 			}
@@ -116,11 +116,11 @@ func TestInlinedNamesAreQualified(t *testing.T) {
 func TestNoNameOutsideSymbols(t *testing.T) {
 	path := compile(t, "calls.c", "-fPIE", "-pie")
 	m, bare := open(t, path), openReference(t, path).offsets(t, "bare")[0]
-	if got := names(m.Symbolize(bare, "")); !slices.Equal(got, []string{"bare"}) {
+	if got := names(m.Symbolize(bare, nil)); !slices.Equal(got, []string{"bare"}) {
 		t.Errorf("got %q, want bare", got)
 	}
 	for _, offset := range []uint64{bare + 1, 0, 1 << 40} {
-		if got := m.Symbolize(offset, ""); got != nil {
+		if got := m.Symbolize(offset, nil); got != nil {
 			t.Errorf("at %#x: got %v", offset, got)
 		}
 	}
@@ -129,10 +129,10 @@ func TestNoNameOutsideSymbols(t *testing.T) {
 func TestPublicAliasesWin(t *testing.T) {
 	libc := systemLibrary(t, "libc.so.6")
 	// Under / there may be a debug file, with many more aliases.
-	for _, c := range [][2]string{{libc, ""}, {libc, "/"}, {compile(t, "calls.c", "-static"), ""}} {
+	for _, c := range [][2]string{{libc, t.TempDir()}, {libc, "/"}, {compile(t, "calls.c", "-static"), t.TempDir()}} {
 		m, file := open(t, c[0]), openReference(t, c[0])
 		for _, want := range []string{"malloc", "free", "calloc", "mmap", "munmap"} {
-			got := names(m.Symbolize(file.offsets(t, want)[0], c[1]))
+			got := names(m.Symbolize(file.offsets(t, want)[0], under(c[1])))
 			if got == nil || got[len(got)-1] != want {
 				t.Errorf("%q: got %q, want %s", c, got, want)
 			}
@@ -165,7 +165,7 @@ func TestShedsWhatIsIdle(t *testing.T) {
 	path := compile(t, "calls.c")
 	m, offsets, want := open(t, path), openReference(t, path).offsets(t, "outer"), addr2line(t, path, "outer")
 	for i, wait := range []int{2, 3, 5} {
-		if diff := cmp.Diff(want[i], m.Symbolize(offsets[i], "")); diff != "" {
+		if diff := cmp.Diff(want[i], m.Symbolize(offsets[i], nil)); diff != "" {
 			t.Errorf("after %d sheddings (-want +got):\n%s", i, diff)
 		}
 		for call := 1; call <= wait; call++ {
