@@ -43,7 +43,7 @@ def main():
             workspace()
         if step == 8 or step == STEPS - 1 and ENDING == "emptied":
             torch.cuda.empty_cache()
-        # cudaFree gives no size, so that of a segment from before an attach shows at the next tensor.
+        # cudaFree gives no size, so a segment from before an attach leaves at the next tensor.
         if step == STEPS - 1 and "expandable_segments:False" in SETTING:
             survivors.pop()
 

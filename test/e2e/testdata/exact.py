@@ -1,4 +1,4 @@
-"""Trains from the same seed over and over, and prints a digest of each result, until its input ends.
+"""Trains from one seed over and over, and prints a digest of each result, until its input ends.
 
 Two threads train a model each, while a third feeds them.
 """

@@ -59,7 +59,7 @@ func UnderSeccomp(trespass bool, probe func(pid int, function uintptr) (io.Close
 
 	var status unix.WaitStatus
 	_, waitErr := unix.Wait4(pid, &status, 0, nil)
-	for waitErr == unix.EINTR { //nolint:errorlint // It is never wrapped.
+	for waitErr == unix.EINTR {
 		_, waitErr = unix.Wait4(pid, &status, 0, nil)
 	}
 	if err != nil {
