@@ -77,13 +77,13 @@ static long copy_one_of_few(u32 index, struct copying *context)
 {
 	return copy_frame(context, FEW_FRAMES);
 }
-LOOP_BODY(copy_one_of_few)
+LOOP_BODY(copy_one_of_few, 2 * MAX_DEPTH)
 
 static long copy_one_of_many(u32 index, struct copying *context)
 {
 	return copy_frame(context, MAX_FRAMES);
 }
-LOOP_BODY(copy_one_of_many)
+LOOP_BODY(copy_one_of_many, 2 * MAX_DEPTH)
 
 /* Fills in the frames of the stack that has just been hashed. */
 INLINE void copy_frames(struct thread *thread, struct stack_event *event, bool few)
@@ -94,9 +94,9 @@ INLINE void copy_frames(struct thread *thread, struct stack_event *event, bool f
 	walk->count = 0;
 	walk->cframe = first_cframe(thread);
 	if (few)
-		LOOP(walk->top ? 2 * MAX_DEPTH : 0, copy_one_of_few, &context);
+		LOOP_IF(walk->top, copy_one_of_few, &context);
 	else
-		LOOP(walk->top ? 2 * MAX_DEPTH : 0, copy_one_of_many, &context);
+		LOOP_IF(walk->top, copy_one_of_many, &context);
 	event->depth = walk->count;
 }
 
@@ -113,7 +113,7 @@ static long find_entry_frame(u32 index, struct thread **context)
 	walk->next = frame.previous;
 	return LOOP_CONTINUE;
 }
-LOOP_BODY(find_entry_frame)
+LOOP_BODY(find_entry_frame, MAX_DEPTH)
 
 /* Returns an address in the native frame that runs the innermost Python frame, or zero. */
 INLINE u64 innermost_host(struct thread *thread)
@@ -124,7 +124,7 @@ INLINE u64 innermost_host(struct thread *thread)
 	if (thread->python.cframe)
 		return user_word(thread->state + thread->python.cframe);
 	walk->next = walk->top;
-	LOOP(MAX_DEPTH, find_entry_frame, &thread);
+	LOOP(find_entry_frame, &thread);
 	return walk->next;
 }
 
@@ -141,7 +141,7 @@ static long skip_frame(u32 index, struct thread **context)
 	walk->next = frame.previous;
 	return LOOP_CONTINUE;
 }
-LOOP_BODY(skip_frame)
+LOOP_BODY(skip_frame, 2 * MAX_FRAMES)
 
 /* Anchors the thread's phase at the frame that lies a number of calls outside the innermost. */
 INLINE void set_anchor(struct thread *thread, u32 calls)
@@ -150,7 +150,7 @@ INLINE void set_anchor(struct thread *thread, u32 calls)
 	walk->next = walk->top;
 	walk->count = calls;
 	thread->anchor_on_heap = false;
-	LOOP(walk->top ? 2 * MAX_FRAMES : 0, skip_frame, &thread);
+	LOOP_IF(walk->top, skip_frame, &thread);
 	thread->anchor_frame = walk->next;
 }
 

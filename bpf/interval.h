@@ -66,7 +66,7 @@ static long copy_range(u32 turn, struct copying *context)
 	context->event->ranges[index & (MAX_RANGES - 1)] = range_in_stack(context->thread, turn);
 	return LOOP_CONTINUE;
 }
-LOOP_BODY(copy_range)
+LOOP_BODY(copy_range, MAX_RANGES)
 
 INLINE u32 add_sized_stack(struct current *cur, u64 hash, struct stack_info info, bool native,
 			   bool few)
@@ -81,7 +81,7 @@ INLINE u32 add_sized_stack(struct current *cur, u64 hash, struct stack_info info
 	event->hash = hash;
 	event->outer = thread->walk.outer;
 	event->registers = thread->registers;
-	LOOP(MAX_RANGES, copy_range, (&(struct copying){thread, event}));
+	LOOP(copy_range, (&(struct copying){thread, event}));
 	copy_frames(thread, event, few);
 
 	/* Another thread may have been first. */

@@ -20,28 +20,26 @@ enum {
 	LOOP_BREAK
 };
 
-struct loop {
-	u64 turns;
-	void *context;
-};
-
-/* Follows a function that takes the number of the turn and a context, and lets LOOP call it. */
-#define LOOP_BODY(body)                                                                            \
-	static long body##_in_array(void *map, u32 *turn, void *value, struct loop *loop)          \
+/* Follows a function that takes the number of the turn and a context, and lets LOOP call it up to
+ * so many times. The count is fixed here, as the stack has no room to pass one in. */
+#define LOOP_BODY(body, count)                                                                     \
+	static const u32 body##_turns = count;                                                     \
+	static long body##_in_array(void *map, u32 *turn, void *value, void *context)              \
 	{                                                                                          \
-		if (*turn >= loop->turns)                                                          \
+		if (*turn >= body##_turns)                                                         \
 			return LOOP_BREAK;                                                         \
 		long verdict;                                                                      \
-		[[clang::always_inline]] verdict = body(*turn, loop->context);                     \
+		[[clang::always_inline]] verdict = body(*turn, context);                           \
 		return verdict ? LOOP_BREAK : LOOP_CONTINUE;                                       \
 	}
 
-#define LOOP(count, body, context)                                                                 \
+#define LOOP_IF(wanted, body, context)                                                             \
 	do {                                                                                       \
 		void *context_ = context;                                                          \
-		if (lacks_bpf_loop)                                                                \
-			bpf_for_each_map_elem(&turns, body##_in_array,                             \
-					      &(struct loop){count, context_}, 0);                 \
-		else                                                                               \
-			bpf_loop(count, body, context_, 0);                                        \
+		if (!lacks_bpf_loop)                                                               \
+			bpf_loop((wanted) ? body##_turns : 0, body, context_, 0);                  \
+		else if (wanted)                                                                   \
+			bpf_for_each_map_elem(&turns, body##_in_array, context_, 0);               \
 	} while (0)
+
+#define LOOP(body, context) LOOP_IF(true, body, context)

@@ -95,7 +95,7 @@ static long unwind_frame(u32 index, struct thread **context)
 	}
 	return at->ip ? LOOP_CONTINUE : LOOP_BREAK;
 }
-LOOP_BODY(unwind_frame)
+LOOP_BODY(unwind_frame, MAX_NATIVE_DEPTH)
 
 static long send_page(u32 index, struct current *cur)
 {
@@ -117,7 +117,7 @@ static long send_page(u32 index, struct current *cur)
 	unwinding->page = address + PAGE_SIZE;
 	return LOOP_CONTINUE;
 }
-LOOP_BODY(send_page)
+LOOP_BODY(send_page, MAX_STACK_PAGES)
 
 /* A thread's descriptor lies just above its stack, but for the main thread's. */
 INLINE u64 stack_end(u64 sp)
@@ -149,7 +149,7 @@ __attribute__((noinline)) u32 unwind_thread(struct process *process, struct thre
 		.end = host ?: ~0ULL,
 		.hash = mix(mix(process->id, ~(u64)python_stack), host ? end - host : 0),
 	};
-	LOOP(MAX_NATIVE_DEPTH, unwind_frame, &thread);
+	LOOP(unwind_frame, &thread);
 
 	u64 hash = unwinding->stuck ? mix(unwinding->hash, unwinding->sp) : unwinding->hash;
 	struct stack_info *known = bpf_map_lookup_elem(&stacks, &hash);
@@ -162,7 +162,7 @@ __attribute__((noinline)) u32 unwind_thread(struct process *process, struct thre
 	    (known || process->native_stacks++ < MAX_NATIVE_STACKS)) {
 		unwinding->page = registers->sp & ~(PAGE_SIZE - 1ULL);
 		unwinding->end = host && waiting > RING_SIZE / 16 ? host : end;
-		LOOP(MAX_STACK_PAGES, send_page, cur);
+		LOOP(send_page, cur);
 		id = add_stack(process, thread, hash, known ? known->slack + 1 : 1);
 	}
 	if (!id && !thread->has_python)

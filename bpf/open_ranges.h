@@ -34,13 +34,13 @@ static long hash_range(u32 index, struct thread **context)
 		thread->ranges_hash = mix(thread->ranges_hash, id);
 	return LOOP_CONTINUE;
 }
-LOOP_BODY(hash_range)
+LOOP_BODY(hash_range, MAX_RANGES)
 
 /* Hashes the ranges, as they bear on the stack that has just been walked. */
 INLINE void hash_ranges(struct thread *thread)
 {
 	thread->ranges_hash = thread->walk.other_ranges = 0;
 	thread->ranges_task = thread->walk.task;
-	LOOP(MAX_RANGES, hash_range, &thread);
+	LOOP(hash_range, &thread);
 	thread->ranges_hash += thread->walk.other_ranges * HASH_FACTOR;
 }

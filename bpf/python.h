@@ -74,7 +74,7 @@ static long try_slot(u32 index, struct slot_search *search)
 			     __builtin_offsetof(struct pthread_slot, value);
 	return LOOP_BREAK;
 }
-LOOP_BODY(try_slot)
+LOOP_BODY(try_slot, PTHREAD_SLOTS)
 
 /* Finds the pthread key under which CPython keeps the thread's state: the one
  * whose value points back at this thread. Unlike the interpreter's thread-local
@@ -93,7 +93,7 @@ INLINE bool find_state_slot(struct thread *thread)
 	if (bpf_probe_read_user(thread->window, PTHREAD_SLOTS * sizeof(struct pthread_slot),
 				search.descriptor + PTHREAD_SLOTS_OFFSET))
 		return false;
-	LOOP(PTHREAD_SLOTS, try_slot, &search);
+	LOOP(try_slot, &search);
 	return thread->state_slot;
 }
 
@@ -310,7 +310,7 @@ static long hash_frame_object(u32 index, struct current *cur)
 	walk->next = frame.previous;
 	return frame.previous ? LOOP_CONTINUE : LOOP_BREAK;
 }
-LOOP_BODY(hash_frame_object)
+LOOP_BODY(hash_frame_object, MAX_DEPTH)
 
 /* A turn of bpf_loop costs as much as a frame does. */
 #define FRAMES_AT_ONCE 4
@@ -385,7 +385,7 @@ failed:
 	walk->failed = true;
 	return LOOP_BREAK;
 }
-LOOP_BODY(hash_frame)
+LOOP_BODY(hash_frame, MAX_DEPTH)
 
 /* exc_info in 3.14's PyThreadState. It points into the innermost generator that runs. */
 #define THREAD_EXCEPTION_INFO 120
@@ -403,10 +403,10 @@ INLINE void hash_frames(struct current *cur, u64 top, u32 outer)
 	if (top && thread->python.minor >= 14)
 		thread->walk.generator = user_word(thread->state + THREAD_EXCEPTION_INFO);
 	if (!has_frame_objects(thread)) {
-		LOOP(top ? MAX_DEPTH : 0, hash_frame, cur);
+		LOOP_IF(top, hash_frame, cur);
 		/* Else clang makes one call of the two, which the kernel cannot inline. */
 		asm volatile("");
 	} else {
-		LOOP(top ? MAX_DEPTH : 0, hash_frame_object, cur);
+		LOOP_IF(top, hash_frame_object, cur);
 	}
 }

@@ -33,14 +33,14 @@ static long take_character(u32 turn, struct thread **context)
 	naming->hash = mix(naming->hash, character);
 	return LOOP_CONTINUE;
 }
-LOOP_BODY(take_character)
+LOOP_BODY(take_character, RANGE_NAME_SIZE)
 
 INLINE void read_name(struct thread *thread, u64 address)
 {
 	thread->naming = (struct naming){};
 	thread->window[0] = 0;
 	if (bpf_probe_read_user_str(thread->window + 1, RANGE_NAME_SIZE, address) > 0)
-		LOOP(RANGE_NAME_SIZE, take_character, &thread);
+		LOOP(take_character, &thread);
 }
 
 /* Returns the id of the range that has just been named on the stack just walked, or zero. */
@@ -90,12 +90,12 @@ static long find_range(u32 index, struct thread **context)
 		search->found = index + 1;
 	return LOOP_CONTINUE;
 }
-LOOP_BODY(find_range)
+LOOP_BODY(find_range, MAX_RANGES)
 
 INLINE struct range_search *search_ranges(struct thread *thread, struct open_range wanted)
 {
 	thread->range_search = (struct range_search){wanted};
-	LOOP(MAX_RANGES, find_range, &thread);
+	LOOP(find_range, &thread);
 	return &thread->range_search;
 }
 
@@ -108,12 +108,12 @@ static long sweep_range(u32 index, struct thread **context)
 		range->count = 0;
 	return LOOP_CONTINUE;
 }
-LOOP_BODY(sweep_range)
+LOOP_BODY(sweep_range, MAX_RANGES)
 
 /* Closes the range that was found, and those of its kind and task inside it. */
 INLINE void sweep_ranges(struct thread *thread)
 {
-	LOOP(thread->range_search.found ? MAX_RANGES : 0, sweep_range, &thread);
+	LOOP_IF(thread->range_search.found, sweep_range, &thread);
 }
 
 /* A mark is closed by name. Any other range is closed from as deep in the stack as it was opened.

@@ -53,6 +53,8 @@ INLINE void count_segment(struct process *process, const struct segment *segment
 static long set_granule(u32 index, struct current *cur)
 {
 	struct tour *tour = &cur->thread->tour;
+	if (tour->granule >= (tour->segment.start + tour->segment.size) >> GRANULE_BITS)
+		return LOOP_BREAK;
 	struct block_key key = {tour->granule++, cur->process->id};
 	/* Linux 6.1 takes a value only from the stack or a map. */
 	struct segment segment = tour->segment;
@@ -62,7 +64,7 @@ static long set_granule(u32 index, struct current *cur)
 		bpf_map_delete_elem(&segments, &key);
 	return LOOP_CONTINUE;
 }
-LOOP_BODY(set_granule)
+LOOP_BODY(set_granule, MAX_GRANULES)
 
 /* Enters the tour's segment in the table if its sign is set, and else removes it. */
 __attribute__((noinline)) int set_granules(struct process *process, struct thread *thread)
@@ -71,8 +73,7 @@ __attribute__((noinline)) int set_granules(struct process *process, struct threa
 		return 0;
 	struct tour *tour = &thread->tour;
 	tour->granule = tour->segment.start >> GRANULE_BITS;
-	u64 count = ((tour->segment.start + tour->segment.size) >> GRANULE_BITS) - tour->granule;
-	LOOP(count, set_granule, (&(struct current){process, thread}));
+	LOOP(set_granule, (&(struct current){process, thread}));
 	return 0;
 }
 
@@ -90,7 +91,7 @@ static long add_segment(u32 index, struct current *cur)
 	tour->segment.start += tour->segment.size;
 	return LOOP_CONTINUE;
 }
-LOOP_BODY(add_segment)
+LOOP_BODY(add_segment, MAX_GRANULES)
 
 /* Takes the thread's fresh pieces for segments, if a new block lies in them. */
 __attribute__((noinline)) int add_segments(struct process *process, struct thread *thread,
@@ -112,7 +113,7 @@ __attribute__((noinline)) int add_segments(struct process *process, struct threa
 					 .private = process->in_private_pool};
 	tour->end = last + piece;
 	tour->sign = 1;
-	LOOP(MAX_GRANULES, add_segment, (&(struct current){process, thread}));
+	LOOP(add_segment, (&(struct current){process, thread}));
 	return 0;
 }
 
@@ -140,7 +141,7 @@ static long visit_segment(u32 index, struct current *cur)
 	tour->next = end;
 	return end < tour->end ? LOOP_CONTINUE : LOOP_BREAK;
 }
-LOOP_BODY(visit_segment)
+LOOP_BODY(visit_segment, MAX_GRANULES)
 
 /* Marks a range as used if sign is 1, and as free if it is -1. If it is 0, it
  * forgets the range's segments, and returns whether any was in use. */
@@ -154,7 +155,7 @@ __attribute__((noinline)) int tour_segments(struct process *process, struct thre
 	tour->end = address + size;
 	tour->sign = sign;
 	tour->busy = false;
-	LOOP(MAX_GRANULES, visit_segment, (&(struct current){process, thread}));
+	LOOP(visit_segment, (&(struct current){process, thread}));
 	return tour->busy;
 }
 

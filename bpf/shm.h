@@ -77,12 +77,12 @@ static long hash_character(u32 turn, struct file_event **context)
 	event->name_hash = character == '/' ? 0 : (event->name_hash + character) * HASH_FACTOR;
 	return LOOP_CONTINUE;
 }
-LOOP_BODY(hash_character)
+LOOP_BODY(hash_character, NAME_SIZE)
 
 /* Hashes the last part of an event's name. User space does the same. */
 INLINE u64 hash_name(struct file_event *event)
 {
-	LOOP(NAME_SIZE, hash_character, &event);
+	LOOP(hash_character, &event);
 	return event->name_hash;
 }
 

@@ -6,9 +6,12 @@ import (
 	"github.com/memphase/memphase/tracer"
 )
 
-func TestFallbacks(t *testing.T) {
+func TestProbeFallbacks(t *testing.T) {
 	tracer.ForceFallbacks(t)
 	t.Run("Python stacks", TestProbePythonStacks)
+	if testing.Short() {
+		return
+	}
 	t.Run("native stacks", TestProbeNativeStacks)
 	t.Run("driver", TestProbeDriver)
 	t.Run("shared memory", TestProbeSharedMemory)
