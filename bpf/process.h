@@ -2,7 +2,7 @@
 #pragma once
 
 #include "loop.h"
-#include "types.h"
+#include "messages.h"
 
 /* The inode of the tracer's PID namespace, or zero if that is the first one. */
 volatile const u32 pid_namespace;

@@ -121,10 +121,10 @@ func (tr *trace) expect(pid int, layer record.Layer, want int64) {
 	}
 }
 
-// await waits for what the tracer does in its own time.
+// await waits for what the tracer does in its own time. Under emulation, a census can have to rest for over a minute.
 func await(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(3 * time.Minute); !done(); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}

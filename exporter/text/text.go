@@ -44,7 +44,7 @@ func (s Style) write(w io.Writer, sections []prose.Section) error {
 	return err
 }
 
-// Write is [Style.Write] for a file or a pipe, as are the three that follow.
+// Write is [Style.Write] for a file or a pipe, as are the two that follow.
 func Write(w io.Writer, report *diagnose.Report) error { return Style{}.Write(w, report) }
 
 // WriteSummary is [Style.WriteSummary].
@@ -52,11 +52,6 @@ func WriteSummary(w io.Writer, report *diagnose.Report) error { return Style{}.W
 
 // WriteDiff is [Style.WriteDiff].
 func WriteDiff(w io.Writer, d *diff.Diff) error { return Style{}.WriteDiff(w, d) }
-
-// WriteInventory is [Style.WriteInventory].
-func WriteInventory(w io.Writer, process *record.Process, inv *diagnose.Inventory) error {
-	return Style{}.WriteInventory(w, process, inv)
-}
 
 // Headline returns a finding as one line, which starts with its kind.
 func Headline(f *diagnose.Finding, process *diagnose.Process) string {

@@ -90,9 +90,6 @@ func (j *Job) Start() error {
 	return nil
 }
 
-// PID returns the process ID of a job that has started.
-func (j *Job) PID() int { return j.pid }
-
 // Wait waits for a started job to end, and returns its status as a shell
 // would: the exit code, or 128 plus the number of the signal that killed it.
 func (j *Job) Wait() int {

@@ -39,12 +39,6 @@ func (u *User) Environ() []string {
 	return slices.Clone(u.env)
 }
 
-// Getenv returns the value of one of the user's variables, or "" if it is unset.
-func (u *User) Getenv(name string) string {
-	value, _ := u.lookupEnv(name)
-	return value
-}
-
 func (u *User) lookupEnv(name string) (string, bool) {
 	for _, v := range u.env {
 		if value, ok := strings.CutPrefix(v, name+"="); ok {
