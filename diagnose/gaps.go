@@ -135,7 +135,7 @@ func (p *Process) claimOf(s *site, watched stretches, early []Finding) (c claim,
 	}
 
 	rule := rule{runsAhead: !p.Timeline.OnLoopThread(s.Stack)}
-	if jumps, period := regularJumps(slices.Concat(s.changes, s.later), watched.last()); period > 0 {
+	if jumps, period := regularJumps(slices.Concat(s.changes, s.later), watched); period > 0 {
 		var sizes []int64
 		for _, j := range jumps {
 			sizes = append(sizes, j.Bytes)
@@ -167,8 +167,8 @@ func (p *Process) claimOf(s *site, watched stretches, early []Finding) (c claim,
 
 // regularJumps finds those that windows were timed to meet, and their period, which is zero
 // if they have none or have stopped. Some may have been missed.
-func regularJumps(changes []phase.Growth, last int) (jumps []phase.Growth, period int) {
-	const missed = 3
+func regularJumps(changes []phase.Growth, watched stretches) (jumps []phase.Growth, period int) {
+	last := watched.last()
 	var gaps []int
 	for _, rise := range phase.Rises(changes) {
 		if c := changes[rise.At]; c.Step <= last && c.Blocks > 0 && c.Bytes > 0 && c.Folded == 0 {
@@ -182,10 +182,21 @@ func regularJumps(changes []phase.Growth, last int) (jumps []phase.Growth, perio
 	}
 	period = slices.Min(gaps)
 	irregular := func(gap int) bool { return min(gap%period, period-gap%period) > period/10 }
-	if period <= 2*minRises || slices.ContainsFunc(gaps, irregular) || last-jumps[len(jumps)-1].Step > (1+missed)*period {
+	if period <= 2*minRises || slices.ContainsFunc(gaps, irregular) || watched.sawEnd(jumps[len(jumps)-1].Step, period) {
 		return nil, 0
 	}
 	return jumps, period
+}
+
+// sawEnd reports whether jumps are long overdue, and one was watched for in vain.
+// Whether they went on in gaps is for the counters to say.
+func (all stretches) sawEnd(latest, period int) bool {
+	const missed = 3
+	return all.last()-latest > (1+missed)*period && slices.ContainsFunc(all, func(s phase.Stretch) bool {
+		leeway := 1 + period/50
+		due := latest + max(1, (s.Last()-leeway-latest)/period)*period
+		return s.First() <= due-leeway && due+leeway <= s.Last()
+	})
 }
 
 // closeUp numbers changes as if there were no gaps, from 2, since step 1 only sets the mark.

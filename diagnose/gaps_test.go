@@ -156,6 +156,26 @@ func TestJumpsThatWindowsMeet(t *testing.T) {
 	}
 }
 
+// A governor that is in debt can afford no window for a jump.
+func TestJumpsThatWindowsMiss(t *testing.T) {
+	const period, seen = 120, 6
+	paused := func(step int) bool {
+		if step > seen*period+10 {
+			return step%(4*period) < period/2 || step%(4*period) > period/2+12
+		}
+		return step > 20 && (step+8)%period > 16
+	}
+	for until, want := range map[int]int{never: 1, seen * period: 0} {
+		r := throughGaps(t, 16*period+period/2+10, paused, func(step int) (int64, int) {
+			size, _ := when(step%period == 0 && step <= until, 60*mib)
+			return size, never
+		})
+		if found := problems(r); len(found) != want {
+			t.Errorf("jumps until step %d are taken for %v", until, found)
+		}
+	}
+}
+
 func TestFailureInAPauseBlamesNothing(t *testing.T) {
 	g := newSharedGPU(2)
 	paused := record.Level{Pool: record.Pool{Layer: record.TensorDetail, Device: record.NoDevice}, Bytes: int64(record.Paused)}

@@ -63,11 +63,11 @@ func TestDiff(t *testing.T) {
 		says   string
 	}{
 		{[]string{a}, 2, "needs two runs"},
-		{[]string{"--format", "otlp", a, b}, 2, "use text or json"},
+		{[]string{"--format", "otlp", a, b}, 2, "use text, json or html"},
 		{[]string{a, "absent.db"}, 1, "absent.db"},
 		{[]string{filepath.Join(b, "job.py"), b}, 1, "job.py"},
 		{[]string{a, t.TempDir()}, 1, "has no recording"},
-		{[]string{"--rank", "3", a, b}, 1, "leave out --rank"},
+		{[]string{"--rank", "3", a, b}, 1, "pick one with --pid"},
 		{[]string{"-o", output, a, b}, 1, "already exists"},
 	} {
 		wantText(t, &memphase(t, append([]string{"diff"}, c.args...)...).wantStatus(c.status).stderr, c.says)
