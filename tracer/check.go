@@ -103,8 +103,7 @@ func CheckProcess(pid int) []Check {
 	if driver.Verdict == Works && !returnProbesSafe(pid) {
 		driver.Verdict, driver.Detail = Lacking, seccompHazard()
 	}
-	const noTorch = "PyTorch is not loaded; it is probed as soon as it is"
-	tensors := checkHook(record.CUDATensor, libs, bpf.KernelHookHOOK_CUDA_USAGE, noTorch)
+	tensors := checkTensors(record.CUDATensor, libs, bpf.KernelHookHOOK_CUDA_USAGE)
 	if tensors.Verdict == Works && !hasTorchCUDA(libs) {
 		tensors.Verdict, tensors.Detail = Lacking, "this is a CPU build of PyTorch"
 	}
@@ -124,7 +123,7 @@ func CheckProcess(pid int) []Check {
 		{string(record.CUDACache), tensors.Verdict, tensors.Detail},
 		driver,
 		{string(record.Pinned), driver.Verdict, driver.Detail},
-		checkHook(record.CPUTensor, libs, bpf.KernelHookHOOK_CPU_NEW, noTorch),
+		checkTensors(record.CPUTensor, libs, bpf.KernelHookHOOK_CPU_NEW),
 		heap,
 		arenas,
 		{string(record.Mmap), Works, "system calls"},
@@ -160,6 +159,13 @@ func checkPython(libs []*library) Check {
 		}
 	}
 	return Check{subject, Works, "native, as this is not a Python program; its children are traced too"}
+}
+
+func checkTensors(layer record.Layer, libs []*library, hook bpf.KernelHook) Check {
+	if torchLacks(libs, layer) {
+		return Check{string(layer), Lacking, unprobableTorch}
+	}
+	return checkHook(layer, libs, hook, "PyTorch is not loaded; it is probed as soon as it is")
 }
 
 func checkHook(layer record.Layer, libs []*library, hook bpf.KernelHook, missing string) Check {

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/memphase/memphase/internal/elfprobe"
+	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/bpf"
 	"github.com/memphase/memphase/tracer/internal/python"
 )
@@ -20,6 +21,20 @@ const torchCUDA = "libc10_cuda"
 
 func hasTorchCUDA(libs []*library) bool {
 	return slices.ContainsFunc(libs, func(lib *library) bool { return strings.HasPrefix(lib.name, torchCUDA) })
+}
+
+const unprobableTorch = "this build of PyTorch lacks the functions that report its tensors, which count as the memory beneath them"
+
+// torchLacks reports whether PyTorch is loaded, and has tensors of a layer that cannot be probed.
+func torchLacks(libs []*library, layer record.Layer) bool {
+	hook := bpf.KernelHookHOOK_CPU_NEW
+	if layer == record.CUDATensor {
+		if hook = bpf.KernelHookHOOK_CUDA_USAGE; !hasTorchCUDA(libs) {
+			return false
+		}
+	}
+	return slices.ContainsFunc(libs, func(lib *library) bool { return stem(lib.name) == "libc10" }) &&
+		!slices.ContainsFunc(libs, func(lib *library) bool { return lib.has(hook) })
 }
 
 // stem returns a library's name without the hash that wheels put after it, or its version.

@@ -288,18 +288,23 @@ func (p *process) describe() record.Process {
 		d.Coverage[record.Python] = record.Sampled
 	}
 	for _, lib := range p.libraries {
-		if lib.has(bpf.KernelHookHOOK_CPU_NEW) && lib.has(bpf.KernelHookHOOK_CPU_DELETE) {
+		if lib.has(bpf.KernelHookHOOK_CPU_NEW) {
 			d.Coverage[record.CPUTensor] = p.tensors.coverage()
 		}
 		if lib.has(bpf.KernelHookHOOK_DEVICE_ALLOC) {
 			d.Coverage[record.CUDADriver], d.Coverage[record.Pinned] = record.Exact, record.Exact
 		}
 	}
+	for _, layer := range []record.Layer{record.CPUTensor, record.CUDATensor} {
+		if torchLacks(p.libraries, layer) {
+			d.Notes = append(d.Notes, string(layer)+" is off: "+unprobableTorch)
+		}
+	}
 	// The probe is no proof: PyTorch's other allocators never call it.
 	switch {
 	case p.intervals.saw(record.CUDATensor):
 		d.Coverage[record.CUDATensor], d.Coverage[record.CUDACache] = p.tensors.coverage(), record.Exact
-	case hasTorchCUDA(p.libraries) && p.intervals.saw(record.CUDADriver):
+	case hasTorchCUDA(p.libraries) && !torchLacks(p.libraries, record.CUDATensor) && p.intervals.saw(record.CUDADriver):
 		d.Notes = append(d.Notes, "PyTorch's caching allocator was not used; "+
 			"with backend:cudaMallocAsync or a pluggable allocator, tensors count as cuda-driver")
 	}

@@ -46,20 +46,20 @@ const (
 	profiler        = "_ZN5torch8autograd8profiler"
 )
 
-// torch's functions may throw, so none of them may get a return probe.
+// torch's functions may throw, so none of them may get a return probe. A build may lack any of them.
 var torchTargets = []target{
 	{symbol: "_ZN3c1027reportMemoryUsageToProfilerE*", hook: bpf.KernelHookHOOK_CUDA_USAGE, args: 5},
 	{symbol: "_ZN3c1027reportOutOfMemoryToProfilerE*", hook: bpf.KernelHookHOOK_CUDA_FAILURE, args: 4},
 	// Frees come first, so that no block is seen to be born and not to die.
 	{symbol: "_ZN3c1025ProfiledCPUMemoryReporter6DeleteEPv", hook: bpf.KernelHookHOOK_CPU_DELETE, args: 2},
-	{symbol: "_ZN3c1025ProfiledCPUMemoryReporter3NewEPvm", hook: bpf.KernelHookHOOK_CPU_NEW, args: 3},
+	{symbol: "_ZN3c1025ProfiledCPUMemoryReporter3NewEPvm", hook: bpf.KernelHookHOOK_CPU_NEW, args: 3, needs: bpf.KernelHookHOOK_CPU_DELETE},
 	{symbol: profiler + "L24record_function_exit_new", hook: bpf.KernelHookHOOK_RECORD_EXIT, localTo: "libtorch_cpu"},
 	{symbol: profiler + "25record_function_enter_new*", hook: bpf.KernelHookHOOK_RECORD_ENTER, args: 2, needs: bpf.KernelHookHOOK_RECORD_EXIT},
 	// In a stripped build it still shows optimizers and loaders that allocate nothing.
 	{symbol: profiler + "25record_function_enter_new*", hook: bpf.KernelHookHOOK_MARKER},
 	{symbol: "_ZN5torch8autograd6Engine7executeE*", hook: bpf.KernelHookHOOK_BACKWARD},
 	{symbol: nativeAllocator + "17endAllocateToPoolE", hook: bpf.KernelHookHOOK_POOL_END, localTo: torchCUDA},
-	{symbol: nativeAllocator + "19beginAllocateToPoolE", hook: bpf.KernelHookHOOK_POOL_BEGIN, localTo: torchCUDA},
+	{symbol: nativeAllocator + "19beginAllocateToPoolE", hook: bpf.KernelHookHOOK_POOL_BEGIN, localTo: torchCUDA, needs: bpf.KernelHookHOOK_POOL_END},
 }
 
 // operator new is not among these, as it can throw. libstdc++'s calls malloc.

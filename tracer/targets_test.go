@@ -14,6 +14,7 @@ import (
 	"golang.org/x/arch/x86/x86asm"
 
 	"github.com/memphase/memphase/internal/testenv"
+	"github.com/memphase/memphase/record"
 )
 
 func must[T any](value T, err error) func(*testing.T) T {
@@ -144,5 +145,28 @@ func TestTargetsInAllocators(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestTorchMayLackAnyTarget(t *testing.T) {
+	whole := must(os.ReadFile(filepath.Join(filepath.Dir(testenv.TorchCPU(t).Python), "../lib/libc10.so")))(t)
+	for hidden, want := range map[string][]record.Layer{
+		"nothing at all":                   nil,
+		"reportOutOfMemoryToProfiler":      nil,
+		"reportMemoryUsageToProfiler":      {record.CUDATensor},
+		"ProfiledCPUMemoryReporter3New":    {record.CPUTensor},
+		"ProfiledCPUMemoryReporter6Delete": {record.CPUTensor},
+	} {
+		path := filepath.Join(t.TempDir(), "libc10.so")
+		if err := os.WriteFile(path, bytes.ReplaceAll(whole, []byte(hidden), bytes.ToUpper([]byte(hidden))), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		lib := must(inspect(must(os.Open(path))(t), "libc10.so"))(t)
+		got := slices.DeleteFunc([]record.Layer{record.CPUTensor, record.CUDATensor}, func(layer record.Layer) bool {
+			return !torchLacks([]*library{lib, {name: torchCUDA}}, layer)
+		})
+		if lib.file.Close(); !slices.Equal(got, want) {
+			t.Errorf("without %s, %v are off, want %v", hidden, got, want)
+		}
 	}
 }
