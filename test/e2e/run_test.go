@@ -96,7 +96,7 @@ func TestDemo(t *testing.T) {
 	testenv.NeedRoot(t)
 	for python, want := range map[string]string{
 		testenv.TorchCPU(t).Python: "born   evaluate   leak_torch.py",
-		testenv.Python(t, "3.11"):  "born   transform   leak_stdlib.py",
+		testenv.Python(t, "3.10"):  "born   transform   leak_stdlib.py",
 	} {
 		t.Run(strings.Fields(want)[2], func(t *testing.T) {
 			t.Parallel()
