@@ -24,7 +24,7 @@ build: ## Build bin/memphase; needs Go, and a C compiler for NVML
 
 DIST ?= bin/dist
 
-dist: ## Build a tarball, a .deb and an .rpm in DIST; needs micromamba, mamba or conda
+dist: ## Build tarballs, .debs and .rpms in DIST; needs micromamba, mamba or conda
 	test/provision.sh dist
 	dist/build.sh '$(DIST)' '$(VERSION)'
 
@@ -39,7 +39,8 @@ test: provision ## Run the tests, as root through sudo
 	go test -C test/deploy -count 1 ./...
 
 test-long: provision ## Run the tests, and the slow ones too
-	$(GO_TEST) -timeout 3h -tags long ./...
+	test/provision.sh arm64
+	$(GO_TEST) -timeout 4h -tags long ./...
 	go test -C test/deploy -count 1 ./...
 
 fuzz: provision ## Fuzz each parser, for FUZZTIME (1m)

@@ -11,12 +11,6 @@ typedef long long s64;
 typedef unsigned long long u64;
 #define NULL ((void *)0)
 
-/* Part of the x86-64 ABI, so it needs no relocation. */
-struct pt_regs {
-	u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di;
-	u64 orig_ax, ip, cs, flags, sp, ss;
-};
-
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
 struct ns_common {
@@ -153,6 +147,7 @@ struct task_struct {
 	struct signal_struct *signal;
 	struct css_set *cgroups;
 	struct uprobe_task *utask;
+	int *clear_child_tid;
 	struct thread_struct thread;
 };
 

@@ -37,7 +37,7 @@ INLINE void on_page_copied(void)
 	struct current cur;
 	if (!process || ++process->copied_pages % period || !find_thread(&cur, true))
 		return;
-	book(process, observe(&cur, CLUE), COPY_POOL, period * PAGE_SIZE, 1);
+	book(process, observe(&cur, CLUE), COPY_POOL, period * page_size, 1);
 }
 
 /* By thread id: the process and the stack that started it. */

@@ -49,12 +49,12 @@ INLINE void on_release(struct current *cur, enum hook hook, u64 address, u64 siz
 INLINE void on_driver_call(struct current *cur, struct pt_regs *regs, u64 cookie)
 {
 	struct thread *thread = cur->thread;
-	bool sent = releases(thread->call.cookie) && thread->call.args[0] == regs->di;
+	bool sent = releases(thread->call.cookie) && thread->call.args[0] == ARG(regs, 1);
 	thread->call.cookie = cookie;
-	thread->call.args[0] = regs->di;
-	thread->call.args[1] = regs->si;
-	thread->call.args[2] = regs->dx;
-	thread->call.args[3] = regs->cx;
+	thread->call.args[0] = ARG(regs, 1);
+	thread->call.args[1] = ARG(regs, 2);
+	thread->call.args[2] = ARG(regs, 3);
+	thread->call.args[3] = ARG(regs, 4);
 	if (releases(cookie) && !sent && thread->call.args[0])
 		on_release(cur, cookie, thread->call.args[0], thread->call.args[1]);
 	thread->call.start = bpf_ktime_get_ns();

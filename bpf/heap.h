@@ -20,7 +20,7 @@ INLINE bool has_own_mapping(struct thread *thread, u64 address, u64 size)
 {
 	/* glibc puts its header first, so its blocks never start a mapping. */
 	return address != thread->mapping && address - thread->mapping < thread->mapping_size &&
-	       thread->mapping_size - size <= 3 * PAGE_SIZE;
+	       thread->mapping_size - size <= 3 * page_size;
 }
 
 static void on_free(struct current *cur, u64 address)

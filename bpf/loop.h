@@ -2,7 +2,7 @@
  * Before that, a walk over an array that holds nothing counts the turns. */
 #pragma once
 
-#include "helpers.h"
+#include "arch.h"
 
 volatile const bool lacks_bpf_loop;
 

@@ -19,34 +19,36 @@ INLINE void on_entry(struct current *cur, struct pt_regs *regs, u64 cookie)
 	case HOOK_NONE:
 		break;
 	case HOOK_CUDA_USAGE:
-		on_cuda_usage(cur, regs->di, regs->si, regs->dx, regs->cx, regs->r8);
+		on_cuda_usage(cur, ARG(regs, 1), ARG(regs, 2), ARG(regs, 3), ARG(regs, 4),
+			      ARG(regs, 5));
 		break;
 	case HOOK_CUDA_FAILURE:
 		/* c10::reportOutOfMemoryToProfiler(size, allocated, reserved, device) */
-		if ((u8)regs->cx == C10_CUDA)
-			on_failure(cur, FAILED_TENSOR, regs->di, (u8)(regs->cx >> 8));
+		if ((u8)ARG(regs, 4) == C10_CUDA)
+			on_failure(cur, FAILED_TENSOR, ARG(regs, 1), (u8)(ARG(regs, 4) >> 8));
 		break;
 	case HOOK_CPU_NEW:
-		on_cpu_new(cur, regs->si, regs->dx);
+		on_cpu_new(cur, ARG(regs, 2), ARG(regs, 3));
 		break;
 	case HOOK_CPU_DELETE:
-		on_cpu_delete(cur, regs->si);
+		on_cpu_delete(cur, ARG(regs, 2));
 		break;
 	case HOOK_RECORD_ENTER:
 		/* A std::string starts with a pointer to its text. */
-		open_range(cur->process, cur->thread, RANGE_RECORD, user_word(regs->si));
+		open_range(cur->process, cur->thread, RANGE_RECORD,
+			   user_word(ARG_AFTER_OBJECT(regs)));
 		break;
 	case HOOK_RECORD_EXIT:
 		close_range(cur->process, cur->thread, RANGE_RECORD, 0);
 		break;
 	case HOOK_NVTX_PUSH:
-		open_range(cur->process, cur->thread, RANGE_NVTX, regs->di);
+		open_range(cur->process, cur->thread, RANGE_NVTX, ARG(regs, 1));
 		break;
 	case HOOK_NVTX_POP:
 		close_range(cur->process, cur->thread, RANGE_NVTX, 0);
 		break;
 	case HOOK_CODE_FREE:
-		on_code_free(cur->process, regs->di);
+		on_code_free(cur->process, ARG(regs, 1));
 		break;
 	case HOOK_STEP:
 		cur->thread->step_number = 0;
@@ -67,11 +69,11 @@ INLINE void on_entry(struct current *cur, struct pt_regs *regs, u64 cookie)
 		on_driver_call(cur, regs, cookie);
 		break;
 	case HOOK_SET_DEVICE:
-		cur->thread->asked_device = regs->di + 1;
+		cur->thread->asked_device = ARG(regs, 1) + 1;
 		break;
 	case HOOK_RETAIN_CONTEXT:
-		cur->thread->context_result = regs->di;
-		cur->thread->context_device = regs->si;
+		cur->thread->context_result = ARG(regs, 1);
+		cur->thread->context_device = ARG(regs, 2);
 		break;
 	case HOOK_POP_CONTEXT:
 		cur->thread->chosen_device = cur->thread->pushed_device;
@@ -80,26 +82,26 @@ INLINE void on_entry(struct current *cur, struct pt_regs *regs, u64 cookie)
 		cur->thread->pushed_device = cur->thread->chosen_device;
 		[[fallthrough]];
 	case HOOK_SET_CONTEXT:
-		on_set_context(cur, regs->di);
+		on_set_context(cur, ARG(regs, 1));
 		break;
 	case HOOK_MALLOC:
-		on_malloc(cur, regs->di, 0);
+		on_malloc(cur, ARG(regs, 1), 0);
 		break;
 	case HOOK_CALLOC:
-		on_malloc(cur, regs->di * regs->si, 0);
+		on_malloc(cur, ARG(regs, 1) * ARG(regs, 2), 0);
 		break;
 	case HOOK_REALLOC:
-		on_free(cur, regs->di);
-		on_malloc(cur, regs->si, 0);
+		on_free(cur, ARG(regs, 1));
+		on_malloc(cur, ARG(regs, 2), 0);
 		break;
 	case HOOK_MEMALIGN:
-		on_malloc(cur, regs->si, 0);
+		on_malloc(cur, ARG(regs, 2), 0);
 		break;
 	case HOOK_POSIX_MEMALIGN:
-		on_malloc(cur, regs->dx, regs->di);
+		on_malloc(cur, ARG(regs, 3), ARG(regs, 1));
 		break;
 	case HOOK_FREE:
-		on_free(cur, regs->di);
+		on_free(cur, ARG(regs, 1));
 		break;
 	}
 }
@@ -143,12 +145,12 @@ int function_return(struct pt_regs *regs)
 	enum hook hook = bpf_get_attach_cookie(regs);
 	start_meter(cur.thread, account_of(hook));
 	if (hook >= HOOK_MALLOC)
-		on_malloc_return(&cur, regs->ax);
+		on_malloc_return(&cur, RESULT(regs));
 	else if (hook == HOOK_RETAIN_CONTEXT)
-		on_context_retained(&cur, regs->ax);
+		on_context_retained(&cur, RESULT(regs));
 	else if (hook != HOOK_SET_DEVICE)
-		on_driver_return(&cur, regs->ax);
-	else if (!(u32)regs->ax)
+		on_driver_return(&cur, RESULT(regs));
+	else if (!(u32)RESULT(regs))
 		cur.thread->chosen_device = cur.thread->asked_device;
 	stop_meter(&cur, account_of(hook), trap_price);
 	return 0;
@@ -163,27 +165,29 @@ int syscall_exit(u64 *args)
 
 	enum syscall_kind kind = classify(regs, result);
 	if (kind == UNLINK) {
-		on_unlink(regs->orig_ax == SYS_UNLINK ? regs->di : regs->si, -result);
+		on_unlink(regs->syscall == SYS_UNLINK ? SYSCALL_ARG(regs, 1) : SYSCALL_ARG(regs, 2),
+			  -result);
 		return 0;
 	}
 	if (kind == IGNORED)
 		return 0;
 	if (!find_thread(&cur, kind != MEMORY)) {
-		if (announce_newcomers && regs->orig_ax == SYS_MMAP && regs->dx & PROT_EXEC)
-			on_foreign_library(regs->r8);
+		if (announce_newcomers && regs->syscall == SYS_MMAP &&
+		    SYSCALL_ARG(regs, 3) & PROT_EXEC)
+			on_foreign_library(SYSCALL_ARG(regs, 5));
 		return 0;
 	}
 	start_meter(cur.thread, COST_OTHER);
 	if (kind == MEMORY)
 		on_memory_call(&cur, regs, result);
 	else if (kind == MARK)
-		on_mark(&cur, regs->si, regs->di);
+		on_mark(&cur, ACCESS_MODE(regs), ACCESS_PATH(regs));
 	else if (kind == FAILURE)
 		on_failed_call(&cur, regs);
 	else if (kind == HEAP)
 		on_break(&cur, result);
 	else if (kind == ARENA)
-		on_writable(&cur, regs->di, regs->si);
+		on_writable(&cur, SYSCALL_ARG(regs, 1), SYSCALL_ARG(regs, 2));
 	else if (kind == WAIT)
 		observe_waking(&cur, WAKING, 3 * MILLISECOND);
 	else
@@ -250,6 +254,7 @@ int oom_victim(void *ctx)
 	return 0;
 }
 
+#ifdef __TARGET_ARCH_x86 /* No other has this tracepoint. */
 SEC("tp_btf/page_fault_user")
 int page_fault(u64 *args)
 {
@@ -258,6 +263,7 @@ int page_fault(u64 *args)
 		on_page_copied();
 	return 0;
 }
+#endif
 
 /* The last two are attached to nothing. They take a PID and a process's id, and return 0 if done.
  */

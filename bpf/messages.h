@@ -86,9 +86,10 @@ struct registers {
 	u64 ip;
 	u64 sp;
 	u64 bp;
-	/* The return addresses that probes have replaced, and where on the stack. */
+	u64 link;
+	/* The return addresses that probes have replaced, and their callers' stack pointers. */
 	struct {
-		u64 slot;
+		u64 sp;
 		u64 address;
 	} returns[MAX_PROBED_RETURNS];
 };
@@ -105,6 +106,7 @@ struct unwind_rule {
 	enum unwind_base base;
 	s32 offset;
 	s32 saved_bp;
+	s32 saved_ip;
 };
 
 struct stack_event {

@@ -20,6 +20,7 @@ struct {
 	MAP_TYPE(value, struct unwind_rule);
 } unwind_rules SEC(".maps");
 
+#define PUSHED_BY_CALL (HAS_LINK_REGISTER ? 0 : 8)
 #define MAX_NATIVE_DEPTH 1024
 #define MAX_STACK_PAGES 64
 /* Beyond these, a process's new stacks are Python's alone. */
@@ -34,6 +35,8 @@ INLINE void note_registers(struct thread *thread, struct pt_regs *regs, u64 next
 	thread->registers.ip = next;
 	thread->registers.sp = regs->sp;
 	thread->registers.bp = regs->bp;
+	if (HAS_LINK_REGISTER)
+		thread->registers.link = LINK_REGISTER(regs);
 }
 
 /* A return probe replaces a return address. The kernel keeps the true one. */
@@ -42,7 +45,8 @@ INLINE void note_returns(struct registers *registers)
 	struct uprobe_task *probed = KERNEL_READ(bpf_get_current_task_btf()->utask);
 	struct return_instance *instance = KERNEL_READ(probed->return_instances);
 	for (int i = 0; i < MAX_PROBED_RETURNS; i++) {
-		registers->returns[i].slot = instance ? KERNEL_READ(instance->stack) : 0;
+		registers->returns[i].sp =
+			instance ? KERNEL_READ(instance->stack) + PUSHED_BY_CALL : 0;
 		if (instance) {
 			registers->returns[i].address = KERNEL_READ(instance->orig_ret_vaddr);
 			instance = KERNEL_READ(instance->next);
@@ -54,13 +58,13 @@ INLINE void note_returns(struct registers *registers)
 INLINE u64 stack_word(struct thread *thread, u64 address)
 {
 	struct unwinding *unwinding = &thread->unwinding;
-	u64 page = address & ~(PAGE_SIZE - 1ULL);
+	u64 page = address & ~(SMALL_PAGE - 1ULL);
 	if (page != unwinding->page) {
 		unwinding->page = page;
-		bpf_probe_read_user(thread->window, PAGE_SIZE, page);
+		bpf_probe_read_user(thread->window, SMALL_PAGE, page);
 	}
 	OPAQUE(address);
-	return *(u64 *)(thread->window + (address & (PAGE_SIZE - 8)));
+	return *(u64 *)(thread->window + (address & (SMALL_PAGE - 8)));
 }
 
 /* Hashes one frame, and moves to its caller. tracer/unwind.go does the same. */
@@ -82,13 +86,16 @@ static long unwind_frame(u32 index, struct thread **context)
 	} else if (rule->saved_bp) {
 		at->bp = stack_word(thread, frame + rule->saved_bp);
 	}
-	if (frame <= at->sp || frame > at->end)
+	/* Only a function that has not saved its link register can do without a frame. */
+	if (frame < at->sp || (frame == at->sp && rule->saved_ip) || frame > at->end)
 		return LOOP_BREAK;
 
 	at->sp = frame;
-	at->ip = stack_word(thread, frame - 8);
+	at->ip = code_address(rule->saved_ip ? stack_word(thread, frame + rule->saved_ip)
+					     : at->link);
+	at->link = 0;
 	for (int i = 0; i < MAX_PROBED_RETURNS; i++) {
-		if (thread->registers.returns[i].slot == frame - 8) {
+		if (thread->registers.returns[i].sp == frame && at->ip) {
 			at->ip = thread->registers.returns[i].address;
 			break;
 		}
@@ -114,7 +121,7 @@ static long send_page(u32 index, struct current *cur)
 	event->address = address;
 	bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
 	cur->process->spent.ring += sizeof(*event);
-	unwinding->page = address + PAGE_SIZE;
+	unwinding->page = address + SMALL_PAGE;
 	return LOOP_CONTINUE;
 }
 LOOP_BODY(send_page, MAX_STACK_PAGES)
@@ -123,7 +130,7 @@ LOOP_BODY(send_page, MAX_STACK_PAGES)
 INLINE u64 stack_end(u64 sp)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	u64 descriptor = task->thread.fsbase;
+	u64 descriptor = thread_descriptor(task);
 	return descriptor > sp ? descriptor : task->mm->start_stack;
 }
 
@@ -146,6 +153,7 @@ __attribute__((noinline)) u32 unwind_thread(struct process *process, struct thre
 		.ip = registers->ip,
 		.sp = registers->sp,
 		.bp = registers->bp,
+		.link = registers->link,
 		.end = host ?: ~0ULL,
 		.hash = mix(mix(process->id, ~(u64)python_stack), host ? end - host : 0),
 	};
@@ -160,7 +168,7 @@ __attribute__((noinline)) u32 unwind_thread(struct process *process, struct thre
 	u64 waiting = bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA);
 	if (may_send_pages(process, waiting) &&
 	    (known || process->native_stacks++ < MAX_NATIVE_STACKS)) {
-		unwinding->page = registers->sp & ~(PAGE_SIZE - 1ULL);
+		unwinding->page = registers->sp & ~(SMALL_PAGE - 1ULL);
 		unwinding->end = host && waiting > RING_SIZE / 16 ? host : end;
 		LOOP(send_page, cur);
 		id = add_stack(process, thread, hash, known ? known->slack + 1 : 1);

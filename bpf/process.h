@@ -16,7 +16,6 @@ struct {
 	MAP_TYPE(value, struct process);
 } processes SEC(".maps");
 
-#define PAGE_SIZE 4096
 /* The part of an interpreter frame that the walk reads. */
 #define FRAME_SIZE 80
 #define SHORTCUTS 256
@@ -50,6 +49,8 @@ struct unwinding {
 	u64 ip;
 	u64 sp;
 	u64 bp;
+	/* Zero after the first frame. */
+	u64 link;
 	u64 end;
 	u64 hash;
 	/* The page of the stack that is in the window, or is to be sent. */
@@ -177,7 +178,7 @@ struct thread {
 	struct naming naming;
 	struct range_search range_search;
 	struct tour tour;
-	u8 window[PAGE_SIZE + FRAME_SIZE];
+	u8 window[SMALL_PAGE + FRAME_SIZE];
 	u8 lone_frame[FRAME_SIZE];
 };
 

@@ -40,7 +40,6 @@ enum {
 };
 
 /* glibc keeps the values of the first pthread keys in the thread's descriptor. */
-#define PTHREAD_SLOTS_OFFSET 0x310
 #define PTHREAD_SLOTS 32
 struct pthread_slot {
 	u64 sequence;
@@ -89,7 +88,7 @@ INLINE bool find_state_slot(struct thread *thread)
 		thread->python = *layout;
 		thread->has_python = true;
 	}
-	struct slot_search search = {thread, bpf_get_current_task_btf()->thread.fsbase};
+	struct slot_search search = {thread, thread_descriptor(bpf_get_current_task_btf())};
 	if (bpf_probe_read_user(thread->window, PTHREAD_SLOTS * sizeof(struct pthread_slot),
 				search.descriptor + PTHREAD_SLOTS_OFFSET))
 		return false;
@@ -204,7 +203,7 @@ INLINE bool in_window(struct walk *walk, u64 address)
 INLINE bool move_window(struct thread *thread, u64 address)
 {
 	struct walk *walk = &thread->walk;
-	u64 offset = address & (PAGE_SIZE - 1);
+	u64 offset = address & (SMALL_PAGE - 1);
 	if (in_window(walk, address))
 		return true;
 	walk->window_last = 0;
@@ -217,7 +216,7 @@ INLINE bool move_window(struct thread *thread, u64 address)
 
 INLINE void frame_in_window(struct thread *thread, u64 address, struct python_frame *frame)
 {
-	decode_frame(&thread->python, thread->window + (address & (PAGE_SIZE - 1)), frame);
+	decode_frame(&thread->python, thread->window + (address & (SMALL_PAGE - 1)), frame);
 }
 
 INLINE bool read_frame(struct thread *thread, u64 address, struct python_frame *frame)
@@ -233,7 +232,7 @@ INLINE bool read_frame(struct thread *thread, u64 address, struct python_frame *
  * caller. A generator in between would have moved the upper entry frame or, if
  * it runs inline, changed the caller's stack_top or, from 3.14, the walk's generator.
  * The outermost frame has a shortcut to itself. */
-#define SHORTCUT_DISTANCE (PAGE_SIZE - 1)
+#define SHORTCUT_DISTANCE (SMALL_PAGE - 1)
 
 /* Frames are over 64 bytes long, so those of one chunk never share a slot. */
 INLINE u64 *shortcut_of(struct thread *thread, u64 address)
@@ -325,7 +324,7 @@ INLINE void hash_usual_frames(struct current *cur, struct python_frame *frame)
 	for (u32 i = 1; i < FRAMES_AT_ONCE; i++) {
 		u64 address = walk->next, entry = frame->previous, caller = entry;
 		u64 shortcut = *shortcut_of(thread, address);
-		if (address - entry >= PAGE_SIZE)
+		if (address - entry >= SMALL_PAGE)
 			caller = address - (shortcut & SHORTCUT_DISTANCE);
 		if (caller == address || caller < walk->window_page ||
 		    frame->owner != OWNER_THREAD || was_freed(cur->process, frame->code))
@@ -359,7 +358,7 @@ static long hash_frame(u32 index, struct current *cur)
 		add_to_hash(cur, walk, address, &frame);
 	if (++walk->depth >= MAX_DEPTH || !frame.previous)
 		return LOOP_BREAK;
-	if (address - frame.previous < PAGE_SIZE)
+	if (address - frame.previous < SMALL_PAGE)
 		return LOOP_CONTINUE;
 
 	u64 *shortcut = shortcut_of(thread, address);
@@ -376,7 +375,7 @@ static long hash_frame(u32 index, struct current *cur)
 		return LOOP_CONTINUE;
 	walk->next = behind.previous;
 	caller = behind.previous ?: address;
-	if (address - caller < PAGE_SIZE && read_frame(thread, caller, &behind) &&
+	if (address - caller < SMALL_PAGE && read_frame(thread, caller, &behind) &&
 	    behind.owner == OWNER_THREAD)
 		*shortcut = make_shortcut(walk, address, frame.previous, caller, &behind);
 	return walk->next ? LOOP_CONTINUE : LOOP_BREAK;

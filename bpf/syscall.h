@@ -6,36 +6,6 @@
 #include "clue.h"
 #include "failure.h"
 
-enum syscall {
-	SYS_READ = 0,
-	SYS_WRITE = 1,
-	SYS_OPEN = 2,
-	SYS_CLOSE = 3,
-	SYS_POLL = 7,
-	SYS_MMAP = 9,
-	SYS_MPROTECT = 10,
-	SYS_MUNMAP = 11,
-	SYS_BRK = 12,
-	SYS_PWRITE = 18,
-	SYS_ACCESS = 21,
-	SYS_SELECT = 23,
-	SYS_MREMAP = 25,
-	SYS_NANOSLEEP = 35,
-	SYS_RECVFROM = 45,
-	SYS_WAIT4 = 61,
-	SYS_FTRUNCATE = 77,
-	SYS_UNLINK = 87,
-	SYS_FUTEX = 202,
-	SYS_CLOCK_NANOSLEEP = 230,
-	SYS_EPOLL_WAIT = 232,
-	SYS_OPENAT = 257,
-	SYS_UNLINKAT = 263,
-	SYS_PSELECT6 = 270,
-	SYS_EPOLL_PWAIT = 281,
-	SYS_FALLOCATE = 285,
-	SYS_MEMFD_CREATE = 319,
-};
-
 enum {
 	PROT_WRITE = 2,
 	PROT_EXEC = 4
@@ -60,7 +30,7 @@ enum {
 
 INLINE u64 whole_pages(u64 size)
 {
-	return (size + PAGE_SIZE - 1) & ~(PAGE_SIZE - 1ULL);
+	return (size + page_size - 1) & ~(page_size - 1);
 }
 
 INLINE void on_library(struct current *cur, struct file *file, u64 address, u64 size, u64 offset)
@@ -78,7 +48,10 @@ INLINE void on_library(struct current *cur, struct file *file, u64 address, u64 
 INLINE void note_callers(struct memory_event *event, struct current *cur, struct pt_regs *regs)
 {
 	event->callers[0] = regs->ip;
-	bpf_probe_read_user(&event->callers[1], sizeof(event->callers) - sizeof(u64), regs->sp);
+	if (HAS_LINK_REGISTER)
+		event->callers[1] = code_address(LINK_REGISTER(regs));
+	const int first = 1 + HAS_LINK_REGISTER;
+	bpf_probe_read_user(&event->callers[first], (CALLER_WORDS - first) * sizeof(u64), regs->sp);
 	event->in_driver = cur->thread->call.cookie;
 }
 
@@ -92,6 +65,8 @@ INLINE bool is_chunk(struct current *cur, struct pt_regs *regs, u64 size)
 	struct python_layout *layout = bpf_map_lookup_elem(&interpreters, &id);
 	if (!layout || !layout->chunk_caller)
 		return false;
+	if (HAS_LINK_REGISTER)
+		return code_address(LINK_REGISTER(regs)) == layout->chunk_caller;
 	/* The C library's wrapper may have pushed some registers. */
 	for (int i = 0; i < CALLER_WORDS - 1; i++) {
 		if (user_word(regs->sp + 8 * i) == layout->chunk_caller)
@@ -102,10 +77,11 @@ INLINE bool is_chunk(struct current *cur, struct pt_regs *regs, u64 size)
 
 INLINE void on_mmap(struct current *cur, struct pt_regs *regs, u64 address)
 {
-	u64 size = whole_pages(regs->si), protection = regs->dx, flags = regs->r10;
-	struct file *file = flags & MAP_ANONYMOUS ? NULL : file_of(regs->r8);
+	u64 size = whole_pages(SYSCALL_ARG(regs, 2)), protection = SYSCALL_ARG(regs, 3),
+	    flags = SYSCALL_ARG(regs, 4);
+	struct file *file = flags & MAP_ANONYMOUS ? NULL : file_of(SYSCALL_ARG(regs, 5));
 	if (file && protection & PROT_EXEC)
-		on_library(cur, file, address, size, regs->r9);
+		on_library(cur, file, address, size, SYSCALL_ARG(regs, 6));
 	if (file && flags & MAP_SHARED && is_shared_memory(file)) {
 		on_shm_map(cur, file, address, size, flags & MAP_FIXED);
 		return;
@@ -147,16 +123,16 @@ INLINE void on_munmap(struct current *cur, u64 address, u64 size)
 
 INLINE void on_mremap(struct current *cur, struct pt_regs *regs, u64 address)
 {
-	u64 flags = regs->r10;
+	u64 flags = SYSCALL_ARG(regs, 4);
 	u32 stack = observe_native(cur);
 	struct memory_event *event =
 		BEGIN_EVENT(struct memory_event, cur->process, EVENT_REMAP, stack);
 	if (!event)
 		return;
 	event->address = cur->thread->mapping = address;
-	event->size = cur->thread->mapping_size = whole_pages(regs->dx);
-	event->old_address = regs->di;
-	event->old_size = flags & MREMAP_DONTUNMAP ? 0 : whole_pages(regs->si);
+	event->size = cur->thread->mapping_size = whole_pages(SYSCALL_ARG(regs, 3));
+	event->old_address = SYSCALL_ARG(regs, 1);
+	event->old_size = flags & MREMAP_DONTUNMAP ? 0 : whole_pages(SYSCALL_ARG(regs, 2));
 	event->flags = flags & MREMAP_FIXED ? MAP_FIXED : 0;
 	note_callers(event, cur, regs);
 	send(event);
@@ -179,11 +155,11 @@ enum syscall_kind {
 /* Every system call of every process comes here, so this reads only registers. */
 INLINE enum syscall_kind classify(struct pt_regs *regs, long result)
 {
-	switch (regs->orig_ax) {
+	switch (regs->syscall) {
 	case SYS_OPEN:
-		return regs->si & O_CREAT && result >= 0 ? MEMORY : IGNORED;
+		return SYSCALL_ARG(regs, 2) & O_CREAT && result >= 0 ? MEMORY : IGNORED;
 	case SYS_OPENAT:
-		return regs->dx & O_CREAT && result >= 0 ? MEMORY : IGNORED;
+		return SYSCALL_ARG(regs, 3) & O_CREAT && result >= 0 ? MEMORY : IGNORED;
 	case SYS_MMAP:
 	case SYS_MREMAP:
 		return result >= 0 ? MEMORY : result == -ENOMEM ? FAILURE : IGNORED;
@@ -197,7 +173,7 @@ INLINE enum syscall_kind classify(struct pt_regs *regs, long result)
 	case SYS_CLOSE:
 		return result >= 0 ? MEMORY : IGNORED;
 	case SYS_MPROTECT:
-		return !result && regs->dx & PROT_WRITE ? ARENA : IGNORED;
+		return !result && SYSCALL_ARG(regs, 3) & PROT_WRITE ? ARENA : IGNORED;
 	case SYS_UNLINK:
 	case SYS_UNLINKAT:
 		return UNLINK;
@@ -209,7 +185,7 @@ INLINE enum syscall_kind classify(struct pt_regs *regs, long result)
 		return SLEEP;
 	case SYS_CLOCK_NANOSLEEP:
 		/* Native code, which may sleep often in one call, seldom names a deadline. */
-		return regs->si == TIMER_ABSTIME && !result ? PYTHON_SLEEP : SLEEP;
+		return SYSCALL_ARG(regs, 2) == TIMER_ABSTIME && !result ? PYTHON_SLEEP : SLEEP;
 	case SYS_READ:
 	case SYS_POLL:
 	case SYS_SELECT:
@@ -228,12 +204,12 @@ INLINE enum syscall_kind classify(struct pt_regs *regs, long result)
 INLINE void on_memory_call(struct current *cur, struct pt_regs *regs, long result)
 {
 	note_registers(cur->thread, regs, regs->ip);
-	switch (regs->orig_ax) {
+	switch (regs->syscall) {
 	case SYS_MMAP:
 		on_mmap(cur, regs, result);
 		break;
 	case SYS_MUNMAP:
-		on_munmap(cur, regs->di, whole_pages(regs->si));
+		on_munmap(cur, SYSCALL_ARG(regs, 1), whole_pages(SYSCALL_ARG(regs, 2)));
 		break;
 	case SYS_MREMAP:
 		on_mremap(cur, regs, result);
@@ -245,36 +221,36 @@ INLINE void on_memory_call(struct current *cur, struct pt_regs *regs, long resul
 		break;
 	case SYS_FTRUNCATE:
 	case SYS_FALLOCATE:
-		on_file(cur, EVENT_SHM_RESIZE, regs->di);
+		on_file(cur, EVENT_SHM_RESIZE, SYSCALL_ARG(regs, 1));
 		break;
 	case SYS_WRITE:
 	case SYS_PWRITE:
-		on_write(cur, regs->di);
+		on_write(cur, SYSCALL_ARG(regs, 1));
 		break;
 	case SYS_CLOSE:
-		on_close(cur, regs->di);
+		on_close(cur, SYSCALL_ARG(regs, 1));
 		break;
 	}
 }
 
 INLINE void on_failed_call(struct current *cur, struct pt_regs *regs)
 {
-	bool maps = regs->orig_ax == SYS_MMAP || regs->orig_ax == SYS_MREMAP;
-	u64 wanted = regs->dx;
-	if (regs->orig_ax == SYS_MMAP) {
+	bool maps = regs->syscall == SYS_MMAP || regs->syscall == SYS_MREMAP;
+	u64 wanted = SYSCALL_ARG(regs, 3);
+	if (regs->syscall == SYS_MMAP) {
 		/* Allocators try how much address space they can reserve, and whether there are
 		 * huge pages. */
-		if (!regs->dx || regs->r10 & (MAP_FIXED | MAP_HUGETLB))
+		if (!SYSCALL_ARG(regs, 3) || SYSCALL_ARG(regs, 4) & (MAP_FIXED | MAP_HUGETLB))
 			return;
-		wanted = regs->si;
+		wanted = SYSCALL_ARG(regs, 2);
 	}
 	/* One that may not move fails whenever it has a neighbour. */
-	if (regs->orig_ax == SYS_MREMAP && !(regs->r10 & MREMAP_MAYMOVE))
+	if (regs->syscall == SYS_MREMAP && !(SYSCALL_ARG(regs, 4) & MREMAP_MAYMOVE))
 		return;
-	if (regs->orig_ax == SYS_FALLOCATE)
-		wanted = regs->r10;
+	if (regs->syscall == SYS_FALLOCATE)
+		wanted = SYSCALL_ARG(regs, 4);
 	if (!maps) {
-		struct file *file = file_of(regs->di);
+		struct file *file = file_of(SYSCALL_ARG(regs, 1));
 		if (!file || !is_shared_memory(file))
 			return;
 	}

@@ -1,6 +1,6 @@
 # dist/build.sh sets the variables. Neither package starts or enables the service.
 name: memphase
-arch: amd64
+arch: ${ARCH}
 version: ${VERSION}
 version_schema: none
 section: devel

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"runtime"
 	"strconv"
 	"strings"
 
@@ -123,9 +122,6 @@ func inUserNamespace() bool {
 
 // checkKernel looks for what the programs cannot do without.
 func checkKernel() error {
-	if runtime.GOARCH != "amd64" {
-		return fmt.Errorf("memphase traces x86-64 only, and this is %s", runtime.GOARCH)
-	}
 	if _, err := os.Stat("/sys/kernel/btf/vmlinux"); err != nil {
 		return errors.New("this kernel has no BTF: mount /sys, or boot a kernel built with CONFIG_DEBUG_INFO_BTF")
 	}

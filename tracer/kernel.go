@@ -60,6 +60,7 @@ func (k *kernel) load(opts Options) error {
 	}
 	if err := errors.Join(
 		spec.Variables[bpf.KernelVarPidNamespace].Set(namespace),
+		spec.Variables[bpf.KernelVarPageSize].Set(pageSize),
 		spec.Variables[bpf.KernelVarNativeTensors].Set(opts.NativeTensors),
 		spec.Variables[bpf.KernelVarLastProcessId].Set(uint32(opts.After)&^1),
 	); err != nil {
@@ -99,7 +100,7 @@ func pidNamespace() (uint32, error) {
 }
 
 func (k *kernel) attachHooks() error {
-	for _, program := range []*ebpf.Program{k.ProcessExit, k.ProcessExec, k.ProcessFork, k.OomVictim, k.SignalSent, k.PageFault, k.SyscallExit} {
+	for _, program := range append(k.FaultHooks(), k.ProcessExit, k.ProcessExec, k.ProcessFork, k.OomVictim, k.SignalSent, k.SyscallExit) {
 		hook, err := link.AttachTracing(link.TracingOptions{Program: program})
 		if err != nil {
 			return fmt.Errorf("attach %v: %w", program, err)

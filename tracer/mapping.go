@@ -9,6 +9,7 @@ import (
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/books"
 	"github.com/memphase/memphase/tracer/internal/bpf"
+	"github.com/memphase/memphase/tracer/internal/native"
 )
 
 // A role says what the mappings are for that a piece of code makes.
@@ -51,7 +52,7 @@ func (l *library) role() role {
 
 func (t *Tracer) onLibrary(p *process, event *bpf.KernelFileEvent) {
 	name := bpf.String(event.Name[:])
-	mapped := t.mapText(p, books.Range{Start: event.Address, Size: event.Size}, event.Offset, roleOf(name))
+	mapped := t.mapText(p, books.Range{Start: event.Address, Size: event.Size}, event.Inode, event.Offset, roleOf(name))
 	// The loader may have cut the mapping up already.
 	if interesting(name) || mapped.module == nil {
 		t.scan(p, false)
@@ -103,6 +104,7 @@ func (p *process) caller(event *bpf.KernelMemoryEvent) (role, uint64) {
 	}
 	// The wrapper may have pushed some registers on top of its return address.
 	for _, word := range event.Callers[1:] {
+		word = native.CodeAddress(word)
 		if code, ok := p.text.At(word); ok {
 			return code.role, word
 		}

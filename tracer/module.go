@@ -19,7 +19,8 @@ import (
 // and read only when a stack needs it, so it may be deleted, or outlive the process.
 type module struct {
 	*native.Module
-	file *os.File
+	file  *os.File
+	inode uint64
 	// frames and functions are only for the goroutine that drains.
 	frames    map[uint64][]record.Frame
 	functions map[native.Symbol]*record.Function
@@ -55,7 +56,7 @@ func (ms modules) open(pid int, r books.Range) *module {
 
 	maps.DeleteFunc(ms, func(_ moduleID, m weak.Pointer[module]) bool { return m.Value() == nil })
 	m := &module{
-		Module: native.Open(file, strings.TrimSuffix(path, " (deleted)")), file: file,
+		Module: native.Open(file, strings.TrimSuffix(path, " (deleted)")), file: file, inode: stat.Ino,
 		frames: make(map[uint64][]record.Frame), functions: make(map[native.Symbol]*record.Function),
 	}
 	ms[id] = weak.Make(m)
@@ -129,10 +130,11 @@ type text struct {
 }
 
 // mapText notes a mapping of code, from some offset in its file on.
-func (t *Tracer) mapText(p *process, r books.Range, offset uint64, role role) text {
+func (t *Tracer) mapText(p *process, r books.Range, inode, offset uint64, role role) text {
 	mapped := text{role, t.modules.open(p.PID, r), r.Start - offset}
 	old, _ := p.text.At(r.Start)
-	if mapped.module == nil && old.base == mapped.base {
+	// The mapping may be gone, or cut up, after a scan has seen it.
+	if mapped.module == nil && old.module != nil && old.module.inode == inode && old.base == mapped.base {
 		mapped.module = old.module
 	}
 	if old.module != mapped.module || old.base != mapped.base {

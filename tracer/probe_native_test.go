@@ -103,7 +103,8 @@ func TestProbeNativeStacks(t *testing.T) {
 		want := make(map[string]int64)
 		for i := range 4 {
 			name := []string{"first", "second"}[i%2]
-			library, err := os.ReadFile(compileUnwind(t, "-shared", "-fPIC", "-DPLUGIN="+name, fmt.Sprint("-DROOM=", 200<<(i%2))))
+			// With its code first, a library is mapped whole as code, and then cut up.
+			library, err := os.ReadFile(compileUnwind(t, "-shared", "-fPIC", "-Wl,-z,noseparate-code", "-DPLUGIN="+name, fmt.Sprint("-DROOM=", 200<<(i%2))))
 			check(t, err)
 			path := filepath.Join(t.TempDir(), "plugin.so")
 			check(t, os.WriteFile(path, library, 0o755))

@@ -39,7 +39,7 @@ func TestProbePythonStacks(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			tr, program := shared.in(t), interpreters[name](t)
 			python := tr.attach(start(t, exec.CommandContext(t.Context(), program, "-I", "-S", "testdata/stacks.py", strconv.Itoa(allocation))))
-			if p := tr.history(python.pid).Process; p.Python == "" || name[0] == '3' && !strings.HasPrefix(p.Python, name+".") {
+			if p := tr.history(python.pid).Process; p.Python == "" || name[0] == '3' && !strings.HasPrefix(p.Python+".", name+".") {
 				t.Errorf("the interpreter is taken for %q: %q", p.Python, p.Notes)
 			}
 

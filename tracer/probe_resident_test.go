@@ -50,7 +50,8 @@ func testResidentViews(tr *trace) {
 }
 
 func testHostReading(tr *trace) {
-	const mapped, block, shared, hugePage = 24 * mib, 16 * mib, 8 * mib, 2 * mib
+	const mapped, block, shared = 24 * mib, 16 * mib, 8 * mib
+	hugePage := page * page / 8
 	t := tr.t
 	p := tr.attach(startPuppet(t))
 	p.touch(p.mmap(4*mapped), mapped)

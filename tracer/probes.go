@@ -34,7 +34,7 @@ func (t *Tracer) scan(p *process, first bool) {
 		}
 		code, _ := p.text.At(r.Start)
 		if code.module == nil || code.base != r.Start-uint64(m.Offset) || code.role != lib.role() {
-			if code = t.mapText(p, r, uint64(m.Offset), lib.role()); m.Pathname == executable {
+			if code = t.mapText(p, r, m.Inode, uint64(m.Offset), lib.role()); m.Pathname == executable {
 				program = code.module
 			}
 		}

@@ -16,12 +16,13 @@ import (
 )
 
 const (
-	page = 4096
-	mib  = 1 << 20
+	mib = 1 << 20
 
 	readWrite = unix.PROT_READ | unix.PROT_WRITE
 	anonymous = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS
 )
+
+var page = int64(os.Getpagesize())
 
 // A puppet is a process that answers each line with one line, and does nothing
 // in between. Its first line is its PID.

@@ -2,13 +2,14 @@ package tracer
 
 import (
 	"cmp"
+	"os"
 	"time"
 
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/bpf"
 )
 
-const pageSize = 4096
+var pageSize = int64(os.Getpagesize())
 
 // onKill cannot know yet whether the OOM killer is behind a SIGKILL, so it takes stock of any.
 func (t *Tracer) onKill(p *process, s *shortage, event *bpf.KernelFailureEvent) {

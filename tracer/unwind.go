@@ -63,7 +63,7 @@ func (t *Tracer) unwind(p *process, thread uint32, registers *bpf.KernelRegister
 	stack := p.unwinder.copies[thread]
 	delete(p.unwinder.copies, thread)
 
-	ip, sp, bp := registers.Ip, registers.Sp, registers.Bp
+	ip, sp, bp, link := registers.Ip, registers.Sp, registers.Bp, registers.Link
 	for ip != 0 && len(frames) < maxNativeDepth {
 		// A call can be the last instruction of its function.
 		code, mapped := p.text.At(ip - 1)
@@ -79,18 +79,23 @@ func (t *Tracer) unwind(p *process, thread uint32, registers *bpf.KernelRegister
 		}
 		if !rule.inKernel && (host == 0 || sp <= host) {
 			// Without it, the stack is only sent a few more times.
-			_ = t.kernel.UnwindRules.Put(ruleKey(p, ip), bpf.KernelUnwindRule{Base: bpf.KernelUnwindBase(rule.Base), Offset: rule.Offset, SavedBp: rule.SavedBP})
+			_ = t.kernel.UnwindRules.Put(ruleKey(p, ip), bpf.KernelUnwindRule{
+				Base: bpf.KernelUnwindBase(rule.Base), Offset: rule.Offset, SavedBp: rule.SavedBP, SavedIp: rule.SavedIP,
+			})
 			rule.inKernel = true
 		}
 		p.unwinder.rules[ip] = rule
 
 		frame.end, bp = step(rule.Rule, stack, sp, bp)
-		if frames = append(frames, frame); frame.end <= sp {
+		if frames = append(frames, frame); frame.end < sp || frame.end == sp && rule.SavedIP != 0 {
 			break
 		}
-		sp, ip = frame.end, stack.word(frame.end-8)
+		if rule.SavedIP != 0 {
+			link = stack.word(frame.end + uint64(rule.SavedIP))
+		}
+		sp, ip, link = frame.end, native.CodeAddress(link), 0
 		for _, probed := range slices.Backward(registers.Returns[:]) {
-			if probed.Slot == sp-8 {
+			if probed.Sp == sp && ip != 0 {
 				ip = probed.Address
 			}
 		}

@@ -34,6 +34,7 @@ spec:
       # runtimeClassName: nvidia
       nodeSelector:
         kubernetes.io/os: linux
+        # That of the machine which built the image.
         kubernetes.io/arch: amd64
       tolerations:
         - key: nvidia.com/gpu

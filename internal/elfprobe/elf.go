@@ -23,7 +23,7 @@ const maxTable = 256 << 20
 // These bound the work on one. Of the symbols that start with a wanted name, only the first are looked at.
 const maxSegments, maxEntry, maxName, maxMatches = 256, 256, 4096, 1024
 
-// A File is an open x86-64 executable or shared library.
+// A File is an open executable or shared library for this machine.
 type File struct {
 	file     *os.File
 	elf      *elf.File
@@ -44,6 +44,15 @@ type Symbol struct {
 	// Offset is where the symbol starts in the file.
 	Offset uint64
 	Size   uint64
+}
+
+// A Placement says where to put the entry probe of a function.
+type Placement struct {
+	// Offset is a position in the file.
+	Offset uint64
+	// Emulated is set if the kernel emulates the instruction there. Any other it
+	// single-steps, in a second trap that costs 3 to 17 times as much.
+	Emulated bool
 }
 
 // Open reads the exported symbols of a file.
@@ -205,7 +214,7 @@ func (f *File) Pointer(address uint64) uint64 {
 		if binary.LittleEndian.Uint64(rest) != address {
 			continue
 		}
-		if elf.R_X86_64(binary.LittleEndian.Uint32(rest[8:])) != elf.R_X86_64_RELATIVE {
+		if binary.LittleEndian.Uint32(rest[8:]) != relativeRelocation {
 			return 0
 		}
 		return binary.LittleEndian.Uint64(rest[16:])

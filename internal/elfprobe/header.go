@@ -28,8 +28,8 @@ func (f *File) load() (err error) {
 	switch err := binary.Read(io.NewSectionReader(f.file, 0, math.MaxInt64), binary.LittleEndian, &header); {
 	case err != nil || !bytes.HasPrefix(header.Ident[:], []byte(elf.ELFMAG)):
 		return errors.New("it is no ELF file")
-	case elf.Class(header.Ident[elf.EI_CLASS]) != elf.ELFCLASS64 || elf.Data(header.Ident[elf.EI_DATA]) != elf.ELFDATA2LSB || elf.Machine(header.Machine) != elf.EM_X86_64:
-		return fmt.Errorf("built for %v, not x86-64", elf.Machine(header.Machine))
+	case elf.Class(header.Ident[elf.EI_CLASS]) != elf.ELFCLASS64 || elf.Data(header.Ident[elf.EI_DATA]) != elf.ELFDATA2LSB || elf.Machine(header.Machine) != Machine:
+		return fmt.Errorf("built for %v, not %v", elf.Machine(header.Machine), Machine)
 	// A count of zero says that there are too many to fit the header.
 	case header.Shnum == 0 && header.Shoff != 0 || header.Phnum > maxSegments || header.Shentsize > maxEntry || header.Phentsize > maxEntry:
 		return errors.New("it has implausibly many sections or segments")

@@ -92,6 +92,12 @@ func Kernel(t testing.TB, series string) string {
 	return provisioned(t, "linux-"+series, "linux-"+series+"/vmlinuz")
 }
 
+// Arm64 returns a folder with an arm64 kernel, a root file system, and a cache for it.
+func Arm64(t testing.TB) string {
+	t.Helper()
+	return provisioned(t, "arm64", "arm64")
+}
+
 // provisioned returns a path in the cache, once the part that it belongs to is
 // completely installed.
 func provisioned(t testing.TB, part, path string) string {

@@ -43,7 +43,7 @@ func TestPackages(t *testing.T) {
 			mkdir -p layers$folder/{upper,work}
 			mount -t overlay overlay -o lowerdir=$folder,upperdir=layers$folder/upper,workdir=layers$folder/work $folder
 		done
-		dpkg --path-include "/usr/share/*" -i *.deb && cd /
+		dpkg --path-include "/usr/share/*" -i *amd64.deb && cd /
 		systemd-analyze verify memphase.service
 		zcat /usr/share/man/man1/memphase-attach.1.gz
 		cat /usr/share/bash-completion/completions/memphase /usr/share/doc/memphase/NOTICES
@@ -52,15 +52,25 @@ func TestPackages(t *testing.T) {
 		"max-overhead", "__start_memphase", "== github.com/cilium/ebpf", "== uplot", "LEAK")
 
 	rpm := filepath.Join(testenv.Cache(t), "dist/bin/bsdtar")
-	run(t, dir, "mkdir rpm tar && "+rpm+" -xf *.rpm -C rpm && tar -xzf *.tar.gz -C tar --strip-components 1 && "+
+	run(t, dir, "mkdir rpm tar && "+rpm+" -xf *.x86_64.rpm -C rpm && tar -xzf *amd64.tar.gz -C tar --strip-components 1 && "+
 		"cmp rpm/usr/bin/memphase tar/bin/memphase && diff -r rpm/usr/share tar/share && tar/bin/memphase demo", "LEAK")
 
-	binary := filepath.Join(dir, "tar/bin/memphase")
+	wantPortable(t, filepath.Join(dir, "tar/bin/memphase"), elf.EM_X86_64)
+
+	run(t, dir, "dpkg-deb --extract *arm64.deb arm64 && dpkg-deb --field *arm64.deb Architecture && ls *.aarch64.rpm *arm64.tar.gz", "arm64\n")
+	wantPortable(t, filepath.Join(dir, "arm64/usr/bin/memphase"), elf.EM_AARCH64)
+}
+
+func wantPortable(t *testing.T, binary string, machine elf.Machine) {
+	t.Helper()
 	file, err := elf.Open(binary)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer file.Close()
+	if file.Machine != machine {
+		t.Errorf("it is built for %v, want %v", file.Machine, machine)
+	}
 	symbols, err := file.ImportedSymbols()
 	if err != nil || len(symbols) == 0 {
 		t.Fatalf("it imports %d symbols: %v", len(symbols), err)

@@ -26,17 +26,23 @@ var (
 )
 
 // guestTimeout bounds the tests in one guest. A hung kernel gets a minute more.
-const guestTimeout = 8 * time.Minute
+const guestTimeout = 12 * time.Minute
 
 func TestKernels(t *testing.T) {
 	testenv.NeedRoot(t)
-	qemu := testenv.Program(t, "qemu-system-x86_64")
+	qemu := []string{
+		testenv.Program(t, "qemu-system-x86_64"),
+		// With a thread for each CPU, one can run code that the other has patched
+		// since, and the kernel dies of a breakpoint that is no longer there.
+		// Without cx16, as a guest has died of bad flags just after a cmpxchg16b.
+		"-accel", "tcg,thread=single", "-cpu", "Nehalem,-cx16",
+	}
 	image := guestImage(t)
 
 	for _, series := range []string{"6.1", "6.12"} {
 		t.Run(series, func(t *testing.T) {
 			t.Parallel()
-			console := boot(t, qemu, testenv.Kernel(t, series), image)
+			console := boot(t, qemu, "ttyS0", testenv.Kernel(t, series), image)
 			if problem := judge(console, series); problem != "" {
 				t.Error(problem)
 			}
@@ -115,18 +121,14 @@ func copyPython(r *initramfs, python string) {
 
 // boot returns what the guest writes to its console before it powers off. That
 // is logged as it comes, to show where a guest hangs.
-func boot(t *testing.T, qemu, kernel, image string) string {
+func boot(t *testing.T, qemu []string, serial, kernel, image string) string {
 	ctx, cancel := context.WithTimeout(t.Context(), guestTimeout+time.Minute)
 	defer cancel()
 
-	cmd := exec.CommandContext(ctx, qemu,
-		// With a thread for each CPU, one can run code that the other has patched
-		// since, and the kernel dies of a breakpoint that is no longer there.
-		// Without cx16, as a guest has died of bad flags just after a cmpxchg16b.
-		"-accel", "tcg,thread=single", "-cpu", "Nehalem,-cx16", "-smp", "2", "-m", "2G",
+	cmd := exec.CommandContext(ctx, qemu[0], append(qemu[1:], "-smp", "2", "-m", "3G",
 		"-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot",
-		"-kernel", kernel, "-initrd", image, "-append", "console=ttyS0 quiet panic=-1 oops=panic",
-	)
+		"-kernel", kernel, "-initrd", image, "-append", "console="+serial+" quiet panic=-1 oops=panic",
+	)...)
 	var console strings.Builder
 	cmd.Stdout = io.MultiWriter(&console, t.Output())
 	cmd.Stderr = cmd.Stdout

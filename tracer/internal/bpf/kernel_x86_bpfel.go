@@ -374,9 +374,10 @@ type KernelRegisters struct {
 	Ip      uint64
 	Sp      uint64
 	Bp      uint64
+	Link    uint64
 	Returns [4]struct {
 		_       structs.HostLayout
-		Slot    uint64
+		Sp      uint64
 		Address uint64
 	}
 }
@@ -526,6 +527,7 @@ type KernelThread struct {
 		Ip    uint64
 		Sp    uint64
 		Bp    uint64
+		Link  uint64
 		End   uint64
 		Hash  uint64
 		Page  uint64
@@ -583,6 +585,7 @@ type KernelUnwindRule struct {
 	Base    KernelUnwindBase
 	Offset  int32
 	SavedBp int32
+	SavedIp int32
 }
 
 // Names of all BPF objects in the ELF.
@@ -651,6 +654,7 @@ const (
 	KernelVarMissedNewcomers     = "missed_newcomers"
 	KernelVarNativeTensors       = "native_tensors"
 	KernelVarNoChange            = "no_change"
+	KernelVarPageSize            = "page_size"
 	KernelVarPidNamespace        = "pid_namespace"
 	KernelVarSingleStepPrice     = "single_step_price"
 	KernelVarTrapPrice           = "trap_price"
@@ -772,6 +776,7 @@ type KernelVariableSpecs struct {
 	MissedNewcomers     *ebpf.VariableSpec `ebpf:"missed_newcomers"`
 	NativeTensors       *ebpf.VariableSpec `ebpf:"native_tensors"`
 	NoChange            *ebpf.VariableSpec `ebpf:"no_change"`
+	PageSize            *ebpf.VariableSpec `ebpf:"page_size"`
 	PidNamespace        *ebpf.VariableSpec `ebpf:"pid_namespace"`
 	SingleStepPrice     *ebpf.VariableSpec `ebpf:"single_step_price"`
 	TrapPrice           *ebpf.VariableSpec `ebpf:"trap_price"`
@@ -875,6 +880,7 @@ type KernelVariables struct {
 	MissedNewcomers     *ebpf.Variable `ebpf:"missed_newcomers"`
 	NativeTensors       *ebpf.Variable `ebpf:"native_tensors"`
 	NoChange            *ebpf.Variable `ebpf:"no_change"`
+	PageSize            *ebpf.Variable `ebpf:"page_size"`
 	PidNamespace        *ebpf.Variable `ebpf:"pid_namespace"`
 	SingleStepPrice     *ebpf.Variable `ebpf:"single_step_price"`
 	TrapPrice           *ebpf.Variable `ebpf:"trap_price"`

@@ -2,13 +2,6 @@ package native
 
 import "bytes"
 
-// DWARF's numbers for the registers that a Rule is about.
-const (
-	rbp           = 6
-	rsp           = 7
-	returnAddress = 16
-)
-
 // Call frame instructions. The first three hold an operand in their low six bits.
 const (
 	cfaAdvance = 0x40
@@ -38,6 +31,7 @@ const (
 	cfaValueOffset      = 0x14
 	cfaValueOffsetSign  = 0x15
 	cfaValueExpression  = 0x16
+	cfaToggleSigning    = 0x2d
 	cfaArgumentsSize    = 0x2e
 	cfaOffsetNegative   = 0x2f
 )
@@ -67,7 +61,7 @@ type placeKind uint8
 const (
 	untouched placeKind = iota // Also for a value that is undefined.
 	inFrame                    // At [CFA+offset].
-	underBP                    // At [rbp].
+	underBP                    // At [frame pointer].
 	elsewhere
 )
 
@@ -83,9 +77,9 @@ type row struct {
 
 func (r *row) place(register uint64) *place {
 	switch register {
-	case rbp:
+	case framePointer:
 		return &r.bp
-	case rsp:
+	case stackPointer:
 		return &r.sp
 	case returnAddress:
 		return &r.ra
@@ -134,7 +128,7 @@ func (m *machine) run(c cursor, address uint64) bool {
 
 func (m *machine) step(op byte, c *cursor) {
 	switch op {
-	case cfaNop:
+	case cfaNop, cfaToggleSigning:
 	case cfaArgumentsSize:
 		c.uleb()
 	case cfaSetLoc:
@@ -185,7 +179,7 @@ func (m *machine) readPlace(op byte, register uint64, c *cursor) place {
 	case cfaOffsetNegative:
 		return place{inFrame, -int64(c.uleb()) * m.cie.dataScale}
 	case cfaExpression:
-		if bytes.Equal(c.block(), []byte{opRegister + rbp, 0}) {
+		if bytes.Equal(c.block(), []byte{opRegister + framePointer, 0}) {
 			return place{kind: underBP}
 		}
 	case cfaValueExpression:
@@ -207,10 +201,11 @@ func (r *row) rule(address uint64) Rule {
 	case Realigned:
 		bpFits = r.bp.kind == underBP
 	}
-	if !bpFits || !fits(offset) || r.ra != (place{inFrame, -8}) || r.sp.kind != untouched {
+	ipFits := r.ra.kind == inFrame && r.ra.offset != 0 && fits(r.ra.offset) || r.ra.kind == untouched && hasLinkRegister
+	if !bpFits || !ipFits || !fits(offset) || r.sp.kind != untouched {
 		return Rule{}
 	}
-	return Rule{base, int32(offset), int32(r.bp.offset)}
+	return Rule{base, int32(offset), int32(r.bp.offset), int32(r.ra.offset)}
 }
 
 func fits(offset int64) bool {
@@ -221,9 +216,9 @@ func (r *row) cfa(address uint64) (Base, int64) {
 	switch {
 	case r.expression != nil:
 		return evaluate(r.expression, address)
-	case r.register == rsp:
+	case r.register == stackPointer:
 		return SP, r.offset
-	case r.register == rbp:
+	case r.register == framePointer:
 		return BP, r.offset
 	}
 	return End, 0
@@ -233,14 +228,14 @@ func (r *row) cfa(address uint64) (Base, int64) {
 func evaluate(expression []byte, address uint64) (Base, int64) {
 	c := cursor{data: expression}
 	op, offset := c.byte(), c.sleb()
-	if op == opRegister+rbp && bytes.Equal(c.data, []byte{opDeref}) {
+	if op == opRegister+framePointer && bytes.Equal(c.data, []byte{opDeref}) {
 		return Realigned, offset
 	}
 
 	// Each 16 bytes of the PLT push a word, so the CFA depends on how far into them rip is.
 	within := c.bytes(4)
 	pushed := c.byte() - opLiteral
-	if op == opRegister+rsp && pushed < 16 &&
+	if op == opRegister+stackPointer && pushed < 16 &&
 		bytes.Equal(within, []byte{opRegister + returnAddress, 0, opLiteral + 15, opAnd}) &&
 		bytes.Equal(c.data, []byte{opAtLeast, opLiteral + 3, opShiftL, opPlus}) {
 		if byte(address%16) >= pushed {

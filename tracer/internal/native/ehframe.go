@@ -127,6 +127,7 @@ func parseCIE(c cursor) *cie {
 		switch letter {
 		case 'R':
 			parsed.encoding = data.byte()
+		case 'B', 'G': // Of arm64: the key that signs return addresses, and tagged frames.
 		case 'S':
 			parsed.signal = true
 		case 'P': // Only exceptions need the personality routine,

@@ -6,6 +6,8 @@ import (
 	"encoding/binary"
 	"io"
 	"slices"
+
+	"github.com/memphase/memphase/internal/elfprobe"
 )
 
 const (
@@ -17,7 +19,7 @@ const (
 )
 
 // An image holds the headers of an ELF file, or none if it is not one for
-// x86-64. debug/elf would allocate what the headers ask for, and refuse a file
+// this machine. debug/elf would allocate what the headers ask for, and refuse a file
 // that the loader accepts, with broken section headers.
 type image struct {
 	file     io.ReaderAt
@@ -34,7 +36,7 @@ func readImage(file io.ReaderAt) *image {
 	}
 	h := headers[0]
 	if string(h.Ident[:4]) != elf.ELFMAG || elf.Class(h.Ident[elf.EI_CLASS]) != elf.ELFCLASS64 ||
-		elf.Machine(h.Machine) != elf.EM_X86_64 {
+		elf.Machine(h.Machine) != elfprobe.Machine {
 		return im
 	}
 	im.segments = readArray[elf.Prog64](im, h.Phoff, min(h.Phnum, maxSegments))

@@ -1,4 +1,4 @@
-// Package native gives unwind rules and symbols for the x86-64 ELF files that
+// Package native gives unwind rules and symbols for the ELF files that
 // a job has mapped.
 //
 // The job controls these files, and can change them at any time. So every size

@@ -74,7 +74,7 @@ func (r printedRow) rule() Rule {
 	if base == End || r.signal || r.columns["ra"] != "c-8" || !kept("rsp") || err != nil && !kept("rbp") {
 		return Rule{}
 	}
-	return Rule{base, int32(offset), int32(saved)}
+	return Rule{base, int32(offset), int32(saved), -8}
 }
 
 func TestRulesAgreeWithReadelf(t *testing.T) {
@@ -120,7 +120,7 @@ func TestRealignedFrame(t *testing.T) {
 
 	for _, row := range printedRows(t, path) {
 		if row.columns["CFA"] == "exp" && row.columns["rbp"] == "exp" {
-			if got, want := m.Rule(file.offset(row.start)), (Rule{Realigned, int32(offset), 0}); got != want {
+			if got, want := m.Rule(file.offset(row.start)), (Rule{Realigned, int32(offset), 0, -8}); got != want {
 				t.Errorf("got %+v, want %+v", got, want)
 			}
 			return
@@ -135,7 +135,7 @@ func TestRuleInPLT(t *testing.T) {
 	// An entry jumps in 6 bytes, pushes in 5, and jumps again.
 	entry := openReference(t, path).Section(".plt").Offset + 16
 	for into, offset := range map[uint64]int32{0: 8, 6: 8, 11: 16} {
-		if got, want := m.Rule(entry+into), (Rule{SP, offset, 0}); got != want {
+		if got, want := m.Rule(entry+into), (Rule{SP, offset, 0, -8}); got != want {
 			t.Errorf("at byte %d: got %+v, want %+v", into, got, want)
 		}
 	}
@@ -173,7 +173,7 @@ func TestRuleDoesNotWaitForSymbols(t *testing.T) {
 	m := open(t, path)
 	m.symbolizer().mu.Lock()
 	defer m.symbolizer().mu.Unlock()
-	if got, want := m.Rule(openReference(t, path).offsets(t, "main")[0]), (Rule{SP, 8, 0}); got != want {
+	if got, want := m.Rule(openReference(t, path).offsets(t, "main")[0]), (Rule{SP, 8, 0, -8}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }

@@ -3,6 +3,7 @@ package python
 
 import (
 	"bytes"
+	"debug/elf"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -78,7 +79,7 @@ var versionPattern = regexp.MustCompile(`^[23]\.\d+\.\d+`)
 // A search of all strings could find that of a library that is linked in.
 func formattedVersion(file *elfprobe.File) string {
 	symbol, ok := file.Lookup("Py_GetVersion")
-	if !ok {
+	if !ok || elfprobe.Machine != elf.EM_X86_64 {
 		return ""
 	}
 	next := file.Address(symbol)

@@ -2,19 +2,16 @@ package elfprobe
 
 import (
 	"bytes"
+	"debug/elf"
 	"slices"
 
 	"golang.org/x/arch/x86/x86asm"
 )
 
-// A Placement says where to put the entry probe of a function.
-type Placement struct {
-	// Offset is a position in the file.
-	Offset uint64
-	// Emulated is set if the kernel emulates the instruction there. Any other it
-	// single-steps, in a second trap that costs 3 to 17 times as much.
-	Emulated bool
-}
+// Machine is the only one whose files are read.
+const Machine = elf.EM_X86_64
+
+const relativeRelocation = uint32(elf.R_X86_64_RELATIVE)
 
 // maxFunction bounds how much code is searched for jumps into a prologue.
 const maxFunction = 1 << 20
