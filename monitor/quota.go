@@ -56,7 +56,7 @@ func (a *archive) keepWithinLimit() {
 		if err := os.Remove(d.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			a.say("%v; it no longer counts toward --max-disk", err)
 		} else {
-			_ = os.Remove(d.path + "-journal") // Only a killed memphase leaves one.
+			_ = os.Remove(d.path + "-journal") // An earlier release left one if it was killed.
 			a.say("removed %s, the oldest finished recording, to make room", d.path)
 		}
 		excess, d.size, d.path = excess-d.size, 0, ""

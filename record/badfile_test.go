@@ -2,8 +2,10 @@ package record
 
 import (
 	"bytes"
+	"database/sql"
 	"errors"
 	"io/fs"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -16,6 +18,15 @@ func wantError(t *testing.T, err error, want string) {
 	if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") {
 		t.Errorf("got %v, want one line with %q", err, want)
 	}
+}
+
+// openDB opens a recording as other programs do.
+func openDB(path, params string) (*sql.DB, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	return sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: params}).String())
 }
 
 func goodFile(tb testing.TB) []byte {
@@ -60,6 +71,9 @@ func TestBadFiles(t *testing.T) {
 		{"another program's", after("PRAGMA application_id = 0"), false},
 		{"upgrade memphase", after("PRAGMA user_version = 1000"), false},
 		{"damaged", holding(append(good[:pageSize:pageSize], make([]byte, len(good))...)), true},
+		{"a view", after("DROP TABLE job; CREATE VIEW job AS WITH RECURSIVE n(rowid) AS (SELECT 1 UNION ALL SELECT rowid FROM n) SELECT * FROM n"), false},
+		{"generated column", after("ALTER TABLE job ADD COLUMN huge as /**/ (zeroblob(1e9))"), false},
+		{"trigger", after("CREATE TRIGGER again AFTER INSERT ON sent BEGIN DELETE FROM intervals; END"), false},
 		{"no such table", after("DROP TABLE usage"), true},
 		{"0 jobs", after("DELETE FROM job"), true},
 		{"lacks rows", after("DELETE FROM intervals WHERE id = 5"), true},
@@ -110,4 +124,20 @@ func FuzzRead(f *testing.F) {
 			wantError(t, err, path)
 		}
 	})
+}
+
+// Others may be able to write to the folder of a recording.
+func TestWriterOpensNothingByName(t *testing.T) {
+	w, path := create(t, t.TempDir())
+	moved, victim := path+".moved", filepath.Join(t.TempDir(), "victim")
+	must(t, os.WriteFile(victim, nil, 0o600))
+	must(t, os.Rename(path, moved))
+	must(t, os.Symlink(victim, path))
+	must(t, syscall.Mkfifo(path+"-journal", 0o600))
+	must(t, w.Write(tick(0), nil))
+	if content, err := os.ReadFile(victim); err != nil || len(content) > 0 || ticksIn(t, mustRead(t, moved)) != 1 {
+		t.Errorf("the commit has gone astray (%v)", err)
+	}
+	must(t, os.Remove(moved))
+	wantError(t, w.Write(tick(1), nil), "was removed")
 }

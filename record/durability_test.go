@@ -193,21 +193,21 @@ func tear(t *testing.T, w *Writer, path string, fill func(*transaction)) [][]byt
 	before, err := os.ReadFile(path)
 	must(t, err)
 
-	// A second name keeps the journal from going away with the commit.
-	journal := filepath.Join(t.TempDir(), "kept")
+	var journal *memoryFile
 	must(t, w.store.update(func(tx *transaction) {
 		fill(tx)
-		must(t, os.Link(journalPath(path), journalPath(journal)))
+		journal = w.store.db.journal
 	}))
 	after, err := os.ReadFile(path)
 	must(t, err)
 
-	must(t, os.WriteFile(journal, before, 0o600))
-	file, err := os.OpenFile(journal, os.O_RDWR, 0)
+	earlier := filepath.Join(t.TempDir(), "earlier")
+	must(t, os.WriteFile(earlier, before, 0o600))
+	file, err := os.OpenFile(earlier, os.O_RDWR, 0)
 	must(t, err)
 	defer file.Close()
-	must(t, appendUndo(file, journal, int64(len(before)), int64(len(after))))
-	state, err := os.ReadFile(journal)
+	must(t, appendUndo(file, journal.data, int64(len(before)), int64(len(after))))
+	state, err := os.ReadFile(earlier)
 	must(t, err)
 
 	torn := [][]byte{bytes.Clone(state[:len(state)-1]), bytes.Clone(state)}

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"context"
 	"database/sql"
 	"encoding/json"
 	"strconv"
@@ -14,9 +15,14 @@ type rows struct {
 	bad    bool
 }
 
+// A forged file can link its pages so that a table has no end.
+const maxQueryBytes, maxQueryTime = 1 << 30, 2 * time.Minute
+
 // load replaces r with the result of a query that gives so many columns.
 func (r *rows) load(db *sql.DB, columns int, query string, args ...any) error {
-	result, err := db.Query(query, args...)
+	ctx, cancel := context.WithTimeout(context.Background(), maxQueryTime)
+	defer cancel()
+	result, err := db.QueryContext(ctx, query, args...)
 	if err != nil {
 		return queryError(err)
 	}
@@ -27,13 +33,30 @@ func (r *rows) load(db *sql.DB, columns int, query string, args ...any) error {
 		dest[i] = &row[i]
 	}
 	*r = rows{}
-	for result.Next() {
+	for size := 0; result.Next(); {
 		if err := result.Scan(dest...); err != nil {
 			return queryError(err)
+		}
+		if size += sizeOf(row); size > maxQueryBytes {
+			return damaged("a table has no end")
 		}
 		r.values = append(r.values, row...)
 	}
 	return queryError(result.Err())
+}
+
+// sizeOf returns about how much memory some values take.
+func sizeOf(values []any) (size int) {
+	const each = 32
+	for _, value := range values {
+		switch value := value.(type) {
+		case string:
+			size += len(value)
+		case []byte:
+			size += len(value)
+		}
+	}
+	return size + each*len(values)
 }
 
 func queryError(err error) error {

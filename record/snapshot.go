@@ -24,21 +24,19 @@ const (
 type snapshot struct {
 	file *os.File
 	// db has cached the file as it was at stamp.
-	db    *sql.DB
+	db    *sandbox
 	stamp stamp
-	// undone is set while db looks past an unfinished commit.
-	undone *vfs.FS
 }
 
 // view calls look, more than once if need be, until it has seen a committed state.
 func (s *snapshot) view(look func(*sql.DB) error) error {
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
-		before, journal, err := s.settle()
+		before, journal, err := s.settle(deadline)
 		if err != nil {
 			return err
 		}
 		if err = s.connect(before, journal); err == nil {
-			err = look(s.db)
+			err = look(s.db.DB)
 		}
 		if after, statErr := stampOf(s.file); statErr != nil {
 			return statErr
@@ -50,7 +48,7 @@ func (s *snapshot) view(look func(*sql.DB) error) error {
 }
 
 // settle waits until no commit is under way, or returns the journal of one that has stopped.
-func (s *snapshot) settle() (stamp, *io.SectionReader, error) {
+func (s *snapshot) settle(deadline time.Time) (stamp, *io.SectionReader, error) {
 	var (
 		last  stamp
 		since time.Time
@@ -62,7 +60,7 @@ func (s *snapshot) settle() (stamp, *io.SectionReader, error) {
 		}
 		journal := findUndo(s.file, st.size)
 		switch {
-		case journal == nil || st == s.stamp:
+		case journal == nil || st == s.stamp || time.Now().After(deadline):
 			return st, journal, nil
 		case st != last:
 			last, since = st, time.Now()
@@ -81,39 +79,32 @@ func (s *snapshot) connect(st stamp, journal *io.SectionReader) (err error) {
 	}
 	s.disconnect()
 	s.stamp = st
-	// With immutable, SQLite takes no locks and looks for no journal.
-	const params = "mode=ro&immutable=1&_pragma=temp_store(memory)"
-	if journal == nil {
-		if err := st.check(); err != nil {
+	var main vfs.File = diskFile{s.file}
+	check := st.check
+	if journal != nil {
+		before, err := newUndone(s.file, journal)
+		if err != nil {
 			return err
 		}
-		s.db, err = openDB(s.file.Name(), params)
+		main, check = before, before.check
+	}
+	if err := check(); err != nil {
 		return err
 	}
-
-	before, err := newUndone(s.file, journal)
-	if err != nil {
+	if s.db, err = openSandbox(main, "mode=ro&immutable=1"); err != nil {
 		return err
 	}
-	if err := before.check(); err != nil {
-		return err
+	if err = s.db.checkSchema(); err != nil {
+		s.disconnect()
 	}
-	var name string
-	if name, s.undone, err = vfs.New(before); err != nil {
-		return err
-	}
-	s.db, err = sql.Open("sqlite", "file:"+undoneName+"?vfs="+name+"&"+params)
 	return err
 }
 
 func (s *snapshot) disconnect() {
 	if s.db != nil {
-		_ = s.db.Close()
+		_ = s.db.close()
 	}
-	if s.undone != nil {
-		_ = s.undone.Close()
-	}
-	s.db, s.undone = nil, nil
+	s.db = nil
 }
 
 func (s *snapshot) close() {

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/url"
 	"os"
-	"path/filepath"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -20,13 +18,11 @@ import (
 // Neither of SQLite's journals will do as it comes. In WAL mode a stopped reader
 // keeps commits out of the main file, with a rollback journal it blocks them,
 // and with both a kill can leave the main file torn. So a store uses a rollback
-// journal, ignores the locks of readers (see snapshot), and keeps a copy of the
+// journal, ignores the locks of readers (see snapshot), and keeps the
 // journal in the file itself while it commits (see undo.go).
 type store struct {
-	// path has no symbolic links, so SQLite's journal lies beside it.
-	path string
 	file *os.File
-	db   *sql.DB
+	db   *sandbox
 }
 
 // openStore takes over file, which is the recording at path.
@@ -39,16 +35,15 @@ func openStore(file *os.File, path string) (_ *store, err error) {
 	if err := reserve(file); err != nil {
 		return nil, err
 	}
-	if path, err = realPath(path); err != nil {
-		return nil, err
-	}
-	// unix-none takes no locks. Without cache_spill, SQLite leaves the file alone
-	// until COMMIT. It does not sync, as that would stall behind the job's checkpoints.
-	db, err := openDB(path, "mode=rw&vfs=unix-none&_pragma=synchronous(off)&_pragma=cache_spill(off)&_pragma=temp_store(memory)")
+	// An earlier release may have left one, which sqlite3 would replay over later commits.
+	_ = os.Remove(path + "-journal")
+	// Without cache_spill, SQLite leaves the file alone until COMMIT.
+	// It does not sync, as that would stall behind the job's checkpoints.
+	db, err := openSandbox(diskFile{file}, "mode=rw&_pragma=synchronous(off)&_pragma=cache_spill(off)")
 	if err != nil {
 		return nil, err
 	}
-	return &store{path, file, db}, nil
+	return &store{file, db}, nil
 }
 
 // reopenStore opens a recording that is no longer being written, and takes back
@@ -75,18 +70,21 @@ func (s *store) repair() error {
 		return err
 	}
 	if journal := findUndo(s.file, st.size); journal != nil {
-		if err := rollBack(s.file, s.path, journal); err != nil {
+		if err := rollBack(s.file, journal); err != nil {
 			return err
 		}
 		if st, err = stampOf(s.file); err != nil {
 			return err
 		}
 	}
-	return st.check()
+	if err := st.check(); err != nil {
+		return err
+	}
+	return s.db.checkSchema()
 }
 
 // reserve holds SQLite's RESERVED lock until file is closed. That keeps other
-// writers out, and tells other programs that the journal is not theirs to roll back.
+// writers out.
 func reserve(file *os.File) error {
 	const reservedByte = 0x40000001
 	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: reservedByte, Len: 1}
@@ -97,32 +95,12 @@ func reserve(file *os.File) error {
 	return nil
 }
 
-// realPath is realpath(3). filepath.Abs would take ".." from $PWD, which may hold links.
-func realPath(path string) (string, error) {
-	path, err := filepath.EvalSymlinks(path)
-	if err != nil || filepath.IsAbs(path) {
-		return path, err
-	}
-	dir, err := syscall.Getwd()
-	return filepath.Join(dir, path), err
-}
-
-func openDB(path, params string) (*sql.DB, error) {
-	path, err := realPath(path)
-	if err != nil {
-		return nil, err
-	}
-	uri := url.URL{Scheme: "file", Path: path, RawQuery: params}
-	db, err := sql.Open("sqlite", uri.String())
-	if err != nil {
-		return nil, err
-	}
-	db.SetMaxOpenConns(1)
-	return db, nil
-}
-
 // update commits all that fill does, or none of it.
 func (s *store) update(fill func(*transaction)) error {
+	var stat unix.Stat_t
+	if unix.Fstat(int(s.file.Fd()), &stat) == nil && stat.Nlink == 0 {
+		return errors.New("the file was removed")
+	}
 	sqlTx, err := s.db.Begin()
 	if err != nil {
 		return err
@@ -142,7 +120,7 @@ func (s *store) update(fill func(*transaction)) error {
 		return tx.err
 	}
 
-	if err := appendUndo(s.file, s.path, before, after); err != nil {
+	if err := appendUndo(s.file, s.db.journal.data, before, after); err != nil {
 		return errors.Join(err, s.file.Truncate(before))
 	}
 	if err := sqlTx.Commit(); err != nil {
@@ -156,11 +134,11 @@ func (s *store) update(fill func(*transaction)) error {
 
 // view is [snapshot.view] for the one who makes all the commits.
 func (s *store) view(look func(*sql.DB) error) error {
-	return look(s.db)
+	return look(s.db.DB)
 }
 
 func (s *store) close() error {
-	if err := errors.Join(s.db.Close(), s.file.Sync()); err != nil {
+	if err := errors.Join(s.db.close(), s.file.Sync()); err != nil {
 		_ = s.file.Close()
 		return err
 	}
@@ -175,21 +153,8 @@ func fileError(op, path string, err error) error {
 	if e, ok := err.(*fs.PathError); ok && (e.Path == path || e.Op == "write") { //nolint:errorlint // A wrapper's words would be lost.
 		err = e.Err
 	}
-	switch resultCode(err) {
-	case sqlite3.SQLITE_FULL:
+	if e, ok := errors.AsType[*sqlite.Error](err); ok && e.Code() == sqlite3.SQLITE_FULL {
 		err = syscall.ENOSPC
-	case sqlite3.SQLITE_READONLY_DBMOVED:
-		err = errors.New("the file was moved or removed")
-	case sqlite3.SQLITE_READONLY_DIRECTORY:
-		err = fmt.Errorf("its folder must be writable: %w", fs.ErrPermission)
 	}
 	return fmt.Errorf("%s recording %q: %w", op, path, err)
-}
-
-// resultCode returns SQLite's extended result code, or zero if err has none.
-func resultCode(err error) int {
-	if e, ok := errors.AsType[*sqlite.Error](err); ok {
-		return e.Code()
-	}
-	return 0
 }

@@ -1,13 +1,10 @@
 package record
 
 import (
-	"bytes"
 	"encoding/binary"
-	"errors"
 	"io"
-	"io/fs"
 	"os"
-	"syscall"
+	"slices"
 )
 
 // While a commit overwrites pages, the file ends in an undo record, so that the
@@ -22,27 +19,14 @@ const (
 	undoTrailerSize = int64(8 + len(undoMagic))
 )
 
-func journalPath(path string) string { return path + "-journal" }
-
 // appendUndo prepares for a commit that takes the file's pages from before to
 // after bytes. It fills any gap too, so a full disk shows before the commit starts.
-func appendUndo(file *os.File, path string, before, after int64) error {
-	journal, err := os.OpenFile(journalPath(path), os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return err
-	}
-	defer journal.Close()
-
-	gap := max(after-before, 0)
-	tail := bytes.NewBuffer(make([]byte, gap, gap+16*pageSize))
-	n, err := tail.ReadFrom(journal)
-	if err != nil {
-		return err
-	}
+func appendUndo(file *os.File, journal []byte, before, after int64) error {
 	if err := file.Truncate(before); err != nil {
 		return err
 	}
-	_, err = file.WriteAt(append(binary.BigEndian.AppendUint64(tail.Bytes(), uint64(n)), undoMagic...), before)
+	length := binary.BigEndian.AppendUint64(nil, uint64(len(journal)))
+	_, err := file.WriteAt(slices.Concat(make([]byte, max(after-before, 0)), journal, length, []byte(undoMagic)), before)
 	return err
 }
 
@@ -61,17 +45,14 @@ func findUndo(file *os.File, size int64) *io.SectionReader {
 	return io.NewSectionReader(file, end-n, n)
 }
 
-// rollBack returns the file at path to the state before an unfinished commit.
+// rollBack returns a file to the state before an unfinished commit.
 // Unlike SQLite it cuts the undo record off last, so it can be killed too.
-func rollBack(file *os.File, path string, journal *io.SectionReader) error {
+func rollBack(file *os.File, journal *io.SectionReader) error {
 	before, err := newUndone(file, journal)
 	if err != nil {
 		return err
 	}
 	if err := before.check(); err != nil {
-		return err
-	}
-	if err := os.Remove(journalPath(path)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	for offset := range before.saved {

@@ -3,7 +3,6 @@ package record
 import (
 	"encoding/binary"
 	"io"
-	"io/fs"
 	"os"
 )
 
@@ -11,7 +10,7 @@ import (
 // journal the pages that the commit may have overwritten, so that a reader need
 // neither change the file nor copy it.
 type undone struct {
-	file    *os.File
+	diskFile
 	journal *io.SectionReader
 	size    int64
 	// saved holds where the journal has each page, by its offset in the file.
@@ -35,7 +34,7 @@ func newUndone(file *os.File, journal *io.SectionReader) (*undone, error) {
 		return nil, damaged("its last commit cannot be undone")
 	}
 
-	u := &undone{file, journal, int64(header.Pages) * pageSize, make(map[int64]int64)}
+	u := &undone{diskFile{file}, journal, int64(header.Pages) * pageSize, make(map[int64]int64)}
 	// A page has its number before it, and a checksum after.
 	var number [4]byte
 	const entrySize = 4 + pageSize + 4
@@ -56,7 +55,7 @@ func (u *undone) ReadAt(p []byte, offset int64) (int, error) {
 	if at, ok := u.saved[offset-within]; ok {
 		return u.journal.ReadAt(p, at+within)
 	}
-	return u.file.ReadAt(p, offset)
+	return u.File.ReadAt(p, offset)
 }
 
 func (u *undone) check() error {
@@ -67,21 +66,5 @@ func (u *undone) check() error {
 	return st.check()
 }
 
-// undoneName is that of the one file in an undone, as an [fs.FS].
-const undoneName = "recording"
-
-func (u *undone) Open(name string) (fs.File, error) {
-	if name != undoneName {
-		return nil, fs.ErrNotExist
-	}
-	return undoneFile{io.NewSectionReader(u, 0, u.size), u.file}, nil
-}
-
-type undoneFile struct {
-	*io.SectionReader
-	file *os.File
-}
-
-// Stat overstates the size, which SQLite takes from the header.
-func (f undoneFile) Stat() (fs.FileInfo, error) { return f.file.Stat() }
-func (f undoneFile) Close() error               { return nil }
+// Size is that before the commit.
+func (u *undone) Size() (int64, error) { return u.size, nil }
