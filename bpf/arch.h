@@ -137,7 +137,8 @@ enum syscall {
 INLINE u64 thread_descriptor(struct task_struct *task)
 {
 	const u64 id_offset = 0xd0;
-	return (u64)KERNEL_READ(task->clear_child_tid) - id_offset;
+	u64 id = (u64)KERNEL_READ(task->clear_child_tid);
+	return id ? id - id_offset : 0;
 }
 
 #endif

@@ -58,6 +58,8 @@ INLINE void on_thread_start(struct task_struct *child)
 	u64 origin = (u64)cur.process->id << 32 | stack;
 	if (!bpf_map_update_elem(&thread_origins, &id, &origin, BPF_ANY))
 		book(cur.process, stack, THREAD_POOL, 1, 1);
+	else
+		count_loss(cur.process, LOSS_STACK);
 }
 
 INLINE void on_thread_end(struct task_struct *task)

@@ -29,7 +29,7 @@ INLINE void on_failure(struct current *cur, enum failure failure, u64 wanted, u3
 INLINE void read_cgroups(struct failure_event *event, struct task_struct *task)
 {
 	/* This many pages are no limit. */
-	const s64 unlimited = 1LL << 48;
+	const s64 unlimited = (1ULL << 60) / page_size;
 	if (!ENUMERATOR_EXISTS(enum cgroup_subsys_id, memory_cgrp_id))
 		return;
 	struct css_set *set = KERNEL_READ(task->cgroups);

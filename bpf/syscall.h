@@ -59,7 +59,7 @@ INLINE void note_callers(struct memory_event *event, struct current *cur, struct
  * import that is thousands of times, each at a new stack that is of no interest. */
 INLINE bool is_chunk(struct current *cur, struct pt_regs *regs, u64 size)
 {
-	if (size != CHUNK_SIZE)
+	if (size != whole_pages(CHUNK_SIZE))
 		return false;
 	u32 id = cur->process->id;
 	struct python_layout *layout = bpf_map_lookup_elem(&interpreters, &id);
@@ -117,7 +117,7 @@ INLINE void on_munmap(struct current *cur, u64 address, u64 size)
 		return;
 	event->address = address;
 	event->size = size;
-	event->collected = size != CHUNK_SIZE && collector_runs(cur->process);
+	event->collected = size != whole_pages(CHUNK_SIZE) && collector_runs(cur->process);
 	send(event);
 }
 

@@ -184,5 +184,5 @@ func checkHook(layer record.Layer, libs []*library, hook bpf.KernelHook, missing
 	if names == nil {
 		return Check{string(layer), Lacking, missing}
 	}
-	return Check{string(layer), Works, strings.Join(names, " and ")}
+	return Check{string(layer), Works, strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), " and ")}
 }

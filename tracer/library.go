@@ -49,12 +49,24 @@ func interesting(name string) bool {
 
 type fileID struct{ device, inode uint64 }
 
+// An edition tells apart the contents of a file that is written anew in place.
+type edition struct{ size, written int64 }
+
+func editionOf(file *os.File) edition {
+	info, err := file.Stat()
+	if err != nil {
+		return edition{}
+	}
+	return edition{info.Size(), info.ModTime().UnixNano()}
+}
+
 // A library is an executable or shared library that some traced process has mapped.
 type library struct {
 	id   fileID
 	name string
 	// file keeps it at hand, wherever it is mounted and even if it is deleted.
-	file *os.File
+	file    *os.File
+	edition edition
 	// probes stay on, and heapProbes are on only in windows.
 	probes, heapProbes []probe
 	python             *python.Interpreter
@@ -136,8 +148,12 @@ func (ls libraries) mappedBy(pid int, visit func(*procfs.ProcMap, *library)) ([]
 func (ls libraries) get(pid int, m *procfs.ProcMap, name string) (*library, error) {
 	id := fileID{m.Dev, m.Inode}
 	if lib := ls[id]; lib != nil {
-		lib.idle = false
-		return lib, nil
+		if lib.idle = false; lib.edition == editionOf(lib.file) {
+			return lib, nil
+		}
+		// Its probes would now land inside instructions.
+		_ = lib.file.Close()
+		delete(ls, id)
 	}
 	lib, err := readLibrary(pid, m, name)
 	if err != nil {
@@ -161,7 +177,7 @@ func readLibrary(pid int, m *procfs.ProcMap, name string) (*library, error) {
 
 // inspect finds what there is to probe in a file, which it keeps or closes.
 func inspect(file *os.File, name string) (*library, error) {
-	lib := &library{file: file, name: name}
+	lib := &library{file: file, edition: editionOf(file), name: name}
 	elf, err := elfprobe.Open(lib.path())
 	if err != nil {
 		return nil, errors.Join(err, file.Close())

@@ -1,6 +1,17 @@
 package tracer
 
-import "testing"
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"github.com/memphase/memphase/internal/testenv"
+	"github.com/memphase/memphase/tracer/internal/bpf"
+)
 
 func TestInteresting(t *testing.T) {
 	for name, want := range map[string]bool{
@@ -23,5 +34,28 @@ func TestInteresting(t *testing.T) {
 		if got := interesting(name); got != want {
 			t.Errorf("interesting(%q) = %t", name, got)
 		}
+	}
+}
+
+func TestLibraryThatIsRewritten(t *testing.T) {
+	path, cache := filepath.Join(t.TempDir(), "libc10.so"), make(libraries)
+	defer cache.close()
+	// Each has only its own kind of probe.
+	for _, build := range []struct {
+		source string
+		hook   bpf.KernelHook
+	}{{"testdata/hog.c", bpf.KernelHookHOOK_CPU_NEW}, {"testdata/driver.c", bpf.KernelHookHOOK_DEVICE_ALLOC}} {
+		testenv.NeedRoot(t)
+		code := must(os.ReadFile(testenv.CompileC(t, build.source, "-Wall", "-Werror", "-shared", "-fPIC")))(t)
+		if err := os.WriteFile(path, code, 0o700); err != nil {
+			t.Fatal(err)
+		}
+		file := must(os.Open(path))(t)
+		mapped := must(unix.Mmap(int(file.Fd()), 0, len(code), unix.PROT_READ|unix.PROT_EXEC, unix.MAP_PRIVATE))(t)
+		libs := must(cache.mappedBy(os.Getpid(), func(*procfs.ProcMap, *library) {}))(t)
+		if !slices.ContainsFunc(libs, func(lib *library) bool { return lib.has(build.hook) }) {
+			t.Errorf("the library is not read anew as %s", build.source)
+		}
+		_, _ = unix.Munmap(mapped), file.Close()
 	}
 }

@@ -113,7 +113,7 @@ func (p *process) caller(event *bpf.KernelMemoryEvent) (role, uint64) {
 }
 
 // The sizes of CPython's arenas, and of the chunks of its stack of frames.
-const pythonArena, pythonChunk = 1 << 20, 16 << 10
+var pythonArena, pythonChunk uint64 = 1 << 20, max(16<<10, uint64(pageSize))
 
 func (p *process) useOf(event *bpf.KernelMemoryEvent) books.Use {
 	private := event.Flags&unix.MAP_SHARED == 0

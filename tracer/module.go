@@ -26,19 +26,19 @@ type module struct {
 	functions map[native.Symbol]*record.Function
 }
 
-// A file can be written anew in place.
+// Users share no module, as it may have names from a debug file that only one of them can read.
 type moduleID struct {
 	fileID
-	size    int64
-	written unix.Timespec
+	edition
+	user int
 }
 
-// modules lets all processes share each module. The collector closes those that none has any more.
+// modules lets processes share each module. The collector closes those that none has any more.
 type modules map[moduleID]weak.Pointer[module]
 
 // open returns the file that a process has mapped at exactly some range, or nil.
-func (ms modules) open(pid int, r books.Range) *module {
-	file, err := openMapped(pid, r)
+func (ms modules) open(p *process, r books.Range) *module {
+	file, err := openMapped(p.PID, r)
 	if err != nil {
 		return nil
 	}
@@ -48,7 +48,7 @@ func (ms modules) open(pid int, r books.Range) *module {
 		file.Close()
 		return nil
 	}
-	id := moduleID{fileID{stat.Dev, stat.Ino}, stat.Size, stat.Mtim}
+	id := moduleID{fileID{stat.Dev, stat.Ino}, editionOf(file), p.Identity.UID}
 	if m := ms[id].Value(); m != nil {
 		file.Close()
 		return m
@@ -131,7 +131,7 @@ type text struct {
 
 // mapText notes a mapping of code, from some offset in its file on.
 func (t *Tracer) mapText(p *process, r books.Range, inode, offset uint64, role role) text {
-	mapped := text{role, t.modules.open(p.PID, r), r.Start - offset}
+	mapped := text{role, t.modules.open(p, r), r.Start - offset}
 	old, _ := p.text.At(r.Start)
 	// The mapping may be gone, or cut up, after a scan has seen it.
 	if mapped.module == nil && old.module != nil && old.module.inode == inode && old.base == mapped.base {

@@ -227,11 +227,11 @@ func (f *File) Pointer(address uint64) uint64 {
 }
 
 func (f *File) readRelocations() []byte {
-	all := []byte{}
+	all, left := []byte{}, uint64(maxTable)
 	for _, s := range f.elf.Sections {
-		if s.Type == elf.SHT_RELA && s.Flags&elf.SHF_ALLOC != 0 && s.Size <= maxTable-uint64(len(all)) { //nolint:misspell // ELF's name
+		if s.Type == elf.SHT_RELA && s.Flags&elf.SHF_ALLOC != 0 && s.Size <= left { //nolint:misspell // ELF's name
 			data, _ := s.Data() // A broken table is as good as none.
-			all = append(all, data...)
+			all, left = append(all, data...), left-s.Size
 		}
 	}
 	return all
@@ -273,6 +273,7 @@ func (f *File) unwoundSize(address uint64) uint64 {
 		if span := f.Bytes(at, 8); len(span) == 8 && relative(at, span) == address {
 			return uint64(binary.LittleEndian.Uint32(span[4:]))
 		}
+		break
 	}
 	return 0
 }

@@ -31,9 +31,13 @@ static long raw_syscall(const long *a)
 {
 #ifdef __aarch64__
 	register long number asm("x8") = a[0], result asm("x0") = a[1], x1 asm("x1") = a[2];
-	register long x2 asm("x2") = a[3], x3 asm("x3") = a[4], x4 asm("x4") = a[5], x5 asm("x5") = a[6];
+	register long x2 asm("x2") = a[3], x3 asm("x3") = a[4], x4 asm("x4") = a[5],
+			 x5 asm("x5") = a[6];
 
-	asm volatile("svc 0" : "+r"(result) : "r"(number), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5) : "memory");
+	asm volatile("svc 0"
+		     : "+r"(result)
+		     : "r"(number), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5)
+		     : "memory");
 #else
 	register long r10 asm("r10") = a[4], r8 asm("r8") = a[5], r9 asm("r9") = a[6];
 	long result;

@@ -11,7 +11,6 @@ import (
 	"sync"
 
 	"github.com/prometheus/procfs"
-	"golang.org/x/sys/unix"
 )
 
 // Nothing here returns an error. A process can end at any moment, and what
@@ -33,19 +32,6 @@ func readStart(path string, limit int64) []byte {
 	defer file.Close()
 	data, _ := io.ReadAll(io.LimitReader(file, limit))
 	return data
-}
-
-// readRegular reads the start of the file that an O_PATH descriptor names, and
-// closes that. The job chose the file, and to open a pipe or a device could
-// block, or disturb it.
-func readRegular(descriptor int, limit int64) []byte {
-	defer unix.Close(descriptor)
-	var stat unix.Stat_t
-	if unix.Fstat(descriptor, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
-		return nil
-	}
-	// The kernel's own files, some of which block, claim to be empty.
-	return readStart("/proc/self/fd/"+strconv.Itoa(descriptor), min(limit, stat.Size))
 }
 
 func link(pid int, name string) string {

@@ -2,11 +2,12 @@ package identity
 
 import (
 	"cmp"
+	"io"
 	"os"
 	"regexp"
 	"strings"
 
-	"golang.org/x/sys/unix"
+	"github.com/memphase/memphase/tracer/internal/asuser"
 )
 
 const (
@@ -37,24 +38,28 @@ func rayWorkerJob(pid int, v variables) (job rayJob) {
 	if v["RAY_JOB_ID"] != rayNoJob {
 		job.id = v["RAY_JOB_ID"]
 	}
-	match := rayLog.FindStringSubmatch(link(pid, "fd/1"))
+	output := link(pid, "fd/1")
+	match := rayLog.FindStringSubmatch(output)
 	if match == nil {
 		return job
 	}
 	job.session = match[1]
 	if job.id == "" {
-		job.id = announcedJob(pid)
+		job.id = announcedJob(pid, output)
 	}
 	return job
 }
 
 // announcedJob returns the job that a worker has named in its output, for Ray's log monitor.
-func announcedJob(pid int) string {
-	output, err := unix.Open(procPath(pid, "fd/1"), unix.O_PATH|unix.O_CLOEXEC, 0)
+func announcedJob(pid int, output string) string {
+	status, _ := statusOf(pid)
+	file, err := asuser.Process{PID: pid, UID: status.uid}.Open(output)
 	if err != nil {
 		return ""
 	}
-	if match := rayJobNotice.FindSubmatch(readRegular(output, pageSize)); match != nil {
+	defer file.Close()
+	start, _ := io.ReadAll(io.LimitReader(file, pageSize))
+	if match := rayJobNotice.FindSubmatch(start); match != nil {
 		return string(match[1])
 	}
 	return ""

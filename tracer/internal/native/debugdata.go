@@ -3,7 +3,9 @@ package native
 import (
 	"bytes"
 	"debug/dwarf"
+	"runtime"
 	"slices"
+	"sync/atomic"
 )
 
 // debug/dwarf trusts its input, so these bounds are checked before it sees any.
@@ -11,6 +13,8 @@ const (
 	// maxDWARF bounds the inflated sections together. They stay in memory, and a
 	// file with more gets only the names in its symbol table.
 	maxDWARF = 256 << 20
+	// maxAllDWARF bounds those of all files.
+	maxAllDWARF = 1 << 30
 	// maxDenseSection bounds the sections that grow up to 20 times as they are decoded.
 	maxDenseSection = 16 << 20
 	maxUnits        = 1 << 17
@@ -23,6 +27,9 @@ var (
 	denseSections = []string{".debug_abbrev", ".debug_ranges", ".debug_rnglists"}
 	otherSections = []string{".debug_info", ".debug_line", ".debug_str", ".debug_line_str", ".debug_str_offsets", ".debug_addr"}
 )
+
+// inflated is the size of all the sections that are in memory.
+var inflated atomic.Int64
 
 // debugData holds the DWARF sections of a file.
 type debugData struct {
@@ -52,13 +59,19 @@ func readDebugData(im *image) (d debugData, ok bool) {
 			return d, false
 		}
 	}
+	var size int64
+	for _, contents := range sections {
+		size += int64(len(contents))
+	}
+	inflated.Add(size)
+	runtime.AddCleanup(d.entries, func(size int64) { inflated.Add(-size) }, size)
 	return d, true
 }
 
 // readDebugSections reads nothing if the sections are too large.
 func readDebugSections(im *image) map[string][]byte {
 	sizes := map[string]uint64{}
-	left := uint64(maxDWARF)
+	left := uint64(max(0, min(maxDWARF, maxAllDWARF-inflated.Load())))
 	for _, name := range slices.Concat(denseSections, otherSections) {
 		size := im.size(im.section(name))
 		if size > left || size > maxDenseSection && slices.Contains(denseSections, name) {

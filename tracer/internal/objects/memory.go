@@ -220,7 +220,7 @@ func (m *Memory) swapped(page uint64) bool {
 		return false
 	}
 	var entry [8]byte
-	_, err := m.pagemap.ReadAt(entry[:], int64(page)*8)
+	_, err := m.pagemap.ReadAt(entry[:], int64(page*pageSize)/int64(os.Getpagesize())*8)
 	return err != nil || binary.LittleEndian.Uint64(entry[:])>>62 == 1
 }
 

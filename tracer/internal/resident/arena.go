@@ -149,7 +149,7 @@ func readHeapInfo(mem *memory, addr uint64) (glibcHeap, bool) {
 // findMainArena looks through libc's data for a malloc_state whose top is in
 // the brk area. Its last bin is never used, and so points to itself.
 func findMainArena(mem *memory, mappings []mapping, area span) uint64 {
-	const maxData = 64 << 10
+	maxData := max(64<<10, 4*pageSize)
 	for _, m := range mappings {
 		name := path.Base(m.name)
 		isLibc := strings.HasPrefix(name, "libc.so.6") || strings.HasPrefix(name, "libc-2.")
