@@ -43,3 +43,23 @@ func onlyOursToWrite(path string) bool {
 	return unix.Lstat(path, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG &&
 		int(stat.Uid) == os.Geteuid() && stat.Mode&0o022 == 0
 }
+
+func (m *Monitor) own(path string) error {
+	if m.Own == nil {
+		return nil
+	}
+	// A file system that has no owners, or squashes root, refuses.
+	if err := m.Own(path); err != nil && !errors.Is(err, unix.EPERM) {
+		return err
+	}
+	return nil
+}
+
+// openToAll lets anyone list a folder, unless a link has taken its place.
+func openToAll(path string) error {
+	folder, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(folder.Chmod(0o755), folder.Close())
+}

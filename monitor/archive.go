@@ -49,7 +49,7 @@ func openArchive(m *Monitor, path string, limit int64) (*archive, error) {
 		if err := os.Mkdir(path, 0o755); err != nil {
 			return nil, fmt.Errorf("%w: name a folder for the recordings with -o", err)
 		}
-		if err := errors.Join(os.Chmod(path, 0o755), m.own(path)); err != nil {
+		if err := errors.Join(openToAll(path), m.own(path)); err != nil {
 			return nil, err
 		}
 	}

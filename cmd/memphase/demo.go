@@ -55,7 +55,7 @@ func newDemoCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&fixed, "fixed", false, "run the job without its leak")
-	flags.register(cmd.Flags(), recordingUsage, jobOverhead)
+	flags.register(cmd.Flags(), "the `file` to record to, which must not exist (default: beside the job)", jobOverhead)
 	return cmd
 }
 

@@ -41,14 +41,14 @@ func (f *tracingFlags) register(flags *pflag.FlagSet, outputUsage, maxOverhead s
 	registerRules(flags, &f.Phases, &f.Step, &f.rulePaths)
 	flags.BoolVar(&f.Native, "native", false, "add native frames to the stacks of tensors too, which costs more")
 	flags.BoolVar(&f.NoHolders, "no-holders", false, "never read the job's Python objects to find what holds its memory")
-	flags.BoolVar(&f.NoSource, "no-source", false, "never read the job's files, and so save none of its lines of code in the recording")
+	flags.BoolVar(&f.NoSource, "no-source", false, "never read the job's source files, and so save none of their lines in the recording")
 	registerEndpoint(flags, &f.Endpoint)
 	flags.StringVar(&f.Listen, "metrics-listen", "", "serve metrics for Prometheus at this `address`; a port alone means loopback")
 	flags.StringVar(&f.Host, "node-name", "", "the `name` of this machine in recordings, spans and metrics (default: its host name)")
 	flags.StringVar(&f.ReadyFile, "ready-file", "", "create this `file` once the probes are on")
 	flags.StringVar(&f.maxOverhead, "max-overhead", maxOverhead, "the `percentage` of a process's time that probes may take; 100% is always full detail")
 	flags.DurationVar(&f.Credit, "credit", 30*time.Second, "trace each process in full detail for this `time` and its first five steps, whatever it costs")
-	flags.StringVar(&f.maxSize, "max-size", "256MB", "the most `size` of a recording; its oldest steps are summed up to make room")
+	flags.StringVar(&f.maxSize, "max-size", "256MB", "the largest `size` of a recording, from 4MiB; its oldest steps are summed up to make room")
 }
 
 func registerRules(flags *pflag.FlagSet, phases *[]string, step *string, paths *[]string) {

@@ -44,6 +44,6 @@ func newNodeCommand() *cobra.Command {
 	}
 	selectors.register(cmd.Flags())
 	flags.register(cmd.Flags(), "the `folder` to record to (default: this one)", nodeOverhead)
-	cmd.Flags().StringVar(&maxDisk, "max-disk", "10GiB", "the most `size` that the recordings take together; the oldest data goes first")
+	cmd.Flags().StringVar(&maxDisk, "max-disk", "10GiB", "the largest `size` that the recordings take together; the oldest data goes first")
 	return cmd
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
 
 	"github.com/memphase/memphase/exporter/text"
 	"github.com/memphase/memphase/internal/terminal"
@@ -28,7 +29,7 @@ var suffixes = map[string][]string{"html": {".html", ".htm"}, "json": {".json"},
 func (f *outputFlags) register(flags *pflag.FlagSet, formats ...string) {
 	f.formats, flags.SortFlags = formats, false
 	flags.StringVar(&f.format, "format", "", "the `kind` of output: "+english.WordSeries(formats, "or")+" (default: as the name after -o suggests, or text)")
-	flags.StringVarP(&f.path, "output", "o", "", "the `file` to write, which must not exist (default: stdout)")
+	flags.StringVarP(&f.path, "output", "o", "", "the `file` to write, which must not exist, or a pipe (default: stdout)")
 }
 
 func (f *outputFlags) check() error {
@@ -60,6 +61,11 @@ func (f *outputFlags) style() text.Style {
 
 // isStream reports whether the path is such as /dev/stdout or a pipe, to write to which destroys nothing.
 func (f *outputFlags) isStream() bool {
+	// Another user's could lead anywhere.
+	var entry unix.Stat_t
+	if unix.Lstat(f.path, &entry) != nil || entry.Uid != 0 && int(entry.Uid) != os.Geteuid() {
+		return false
+	}
 	info, err := os.Stat(f.path)
 	return err == nil && info.Mode()&(fs.ModeCharDevice|fs.ModeNamedPipe) != 0
 }
@@ -91,11 +97,13 @@ func (f *outputFlags) deliver(write func(io.Writer) error) error {
 	}
 	flags := os.O_WRONLY | os.O_CREATE | os.O_EXCL
 	if f.isStream() {
-		flags = os.O_WRONLY
+		flags = os.O_WRONLY | unix.O_NONBLOCK
 	}
-	file, err := os.OpenFile(f.path, flags, 0o666)
+	file, err := os.OpenFile(f.path, flags, 0o600)
 	if errors.Is(err, fs.ErrExist) {
 		return f.taken()
+	} else if errors.Is(err, unix.ENXIO) {
+		return fmt.Errorf("nothing reads from %s: start its reader first, or name a new file with -o", f.path)
 	}
 	if err == nil {
 		_, err = result.WriteTo(file)

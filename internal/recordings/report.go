@@ -132,7 +132,22 @@ func (s *Set) merge(reports map[*file]*diagnose.Report) *diagnose.Report {
 	if n := len(s.Skipped); n > 0 {
 		merged.Notes = append(merged.Notes, english.Plural(n, "file or folder", "files or folders")+" could not be read")
 	}
+	merged.Notes = append(merged.Notes, s.unclosed()...)
 	return merged
+}
+
+func (s *Set) unclosed() []string {
+	var ends []time.Time
+	for _, f := range s.files {
+		if f.Job.End.IsZero() && len(f.Processes) > 0 {
+			ends = append(ends, f.end())
+		}
+	}
+	if ends == nil {
+		return nil
+	}
+	return []string{fmt.Sprintf("%s not closed: memphase is still at work, was killed, or had no room on the disk; what came after %s may be missing",
+		english.Plural(len(ends), "recording is", "recordings are"), slices.MinFunc(ends, time.Time.Compare).Format("2006-01-02 15:04:05 MST"))}
 }
 
 func lateness(behind map[*file]time.Duration) []string {

@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -30,7 +31,8 @@ func TestBadInput(t *testing.T) {
 	pid := start(t, exec.Command("cat")).pid()
 	precious := filepath.Join(t.TempDir(), "precious")
 	check(t, os.WriteFile(precious, []byte("results\n"), 0o644))
-	recording := filepath.Join(testenv.Root(t), sample)
+	recording, pipe := filepath.Join(testenv.Root(t), sample), filepath.Join(t.TempDir(), "pipe")
+	check(t, syscall.Mkfifo(pipe, 0o600))
 
 	for _, c := range []struct {
 		args   []string
@@ -68,9 +70,11 @@ func TestBadInput(t *testing.T) {
 		{[]string{"report"}, 2, "needs a recording"},
 		{[]string{"report", "missing.db"}, 1, "missing.db"},
 		{[]string{"report", precious}, 1, "not a memphase recording"},
-		{[]string{"report", "--format", "yaml", recording}, 2, "text, json or otlp"},
+		{[]string{"report", "--format", "yaml", recording}, 2, "text, json, html, pprof or otlp"},
 		{[]string{"report", "--format", "otlp", recording}, 2, "--otlp-endpoint"},
 		{[]string{"report", "-o", precious, recording}, 1, "already exists"},
+		{[]string{"report", "-o", pipe, recording}, 1, "nothing reads from"},
+		{[]string{"report", "--rules", pipe, recording}, 2, "nothing came through"},
 		{[]string{"report", "-o", "/dev/full", recording}, 1, "no space"},
 	} {
 		p := memphase(t, c.args...)

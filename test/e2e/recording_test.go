@@ -142,6 +142,9 @@ func TestKilled(t *testing.T) {
 			if r := readReport(t, moved); len(r.Findings) != 1 || r.Findings[0].Phase != "score/forward" {
 				t.Errorf("findings are %+v", r.Findings)
 			}
+			if text := memphase(t, "report", moved).wantStatus(0).stdout.String(); strings.Contains(text, "is not closed") != (victim == "memphase") {
+				t.Errorf("the report is:\n%s", text)
+			}
 		})
 	}
 }
