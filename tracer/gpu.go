@@ -14,6 +14,8 @@ import (
 
 const (
 	gpuPeriod = 200 * time.Millisecond
+	// gpuRecheck is the period while an answer is in doubt.
+	gpuRecheck = 25 * time.Millisecond
 	// gpuRest is how many times longer than they take NVML's answers are spaced.
 	gpuRest = 20
 	// gpuTries is how often NVML is asked again if a process allocates meanwhile.
@@ -29,6 +31,7 @@ type gpuState struct {
 	cached [bpf.HostPool]bool
 	// last holds the latest readings, by scope and UUID. Only changes are recorded.
 	last map[[2]string]record.Reading
+	gaps gapFilter
 	// reserves is set once PyTorch's caching allocator has been seen at work.
 	reserves bool
 }
@@ -60,11 +63,10 @@ func (t *Tracer) readGPUs() {
 				defer library.Close()
 			}
 		}
-		took, err := time.Duration(0), openErr
-		if err == nil {
-			took, err = t.readGPUsOnce(library)
+		err := openErr
+		if rest = gpuPeriod; err == nil {
+			rest, err = t.readGPUsOnce(library)
 		}
-		rest = max(gpuPeriod, gpuRest*took)
 		if err != nil {
 			t.mu.Lock()
 			for _, u := range users {
@@ -105,8 +107,9 @@ func (t *Tracer) usersOfGPUs() (users []gpuUser) {
 
 // readGPUsOnce brackets NVML's answer with two looks at the books, so that the
 // gap between them is not just a call that was under way. It returns how long
-// NVML took for its last answer.
-func (t *Tracer) readGPUsOnce(library *nvml.Library) (took time.Duration, err error) {
+// to rest before the next.
+func (t *Tracer) readGPUsOnce(library *nvml.Library) (rest time.Duration, err error) {
+	var took time.Duration
 	var gpus []nvml.GPU
 	var before, after []gpuUser
 	same := func(a, b gpuUser) bool { return a.process == b.process && maps.Equal(a.traced, b.traced) }
@@ -116,7 +119,7 @@ func (t *Tracer) readGPUsOnce(library *nvml.Library) (took time.Duration, err er
 		start := time.Now()
 		gpus, err = library.Read()
 		if took = time.Since(start); err != nil {
-			return took, err
+			return max(gpuPeriod, gpuRest*took), err
 		}
 		_ = t.catchUp()
 		after = t.gpuUsers()
@@ -124,11 +127,16 @@ func (t *Tracer) readGPUsOnce(library *nvml.Library) (took time.Duration, err er
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	now := t.wallTime(monotonic())
+	now, period := t.wallTime(monotonic()), gpuPeriod
 	for _, u := range after {
 		steady := slices.ContainsFunc(before, func(b gpuUser) bool { return same(b, u) })
+		// A process that never holds still must get a first reading too.
+		usable := u.traced != nil && (steady || !u.gpus.gaps.known)
+		if usable && !u.gpus.gaps.believes(u.totals(gpus)) {
+			usable, period = false, gpuRecheck
+		}
 		for _, on := range u.locate(gpus) {
-			if u.traced != nil && (steady || u.gpus.last == nil) {
+			if usable {
 				u.addGPUReading(now, u.reading(on))
 			}
 			if on.gpu != nil {
@@ -139,7 +147,7 @@ func (t *Tracer) readGPUsOnce(library *nvml.Library) (took time.Duration, err er
 	if after != nil && !t.detached {
 		t.noteGPUs(gpus, after)
 	}
-	return took, nil
+	return max(period, gpuRest*took), nil
 }
 
 func (p *process) addGPUReading(now time.Time, r record.Reading) {

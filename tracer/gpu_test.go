@@ -129,3 +129,38 @@ func TestDeviceReadingNamesEveryProcess(t *testing.T) {
 		t.Errorf("the reading is %+v, want the lines %v", got, want)
 	}
 }
+
+func TestGapFilter(t *testing.T) {
+	var f gapFilter
+	for i, step := range []struct {
+		why      string
+		answer   gpuTotals
+		believed bool
+	}{
+		{"not listed yet", gpuTotals{0, 0}, true},
+		{"the first may be in a call", gpuTotals{404, 0}, false},
+		{"and it was", gpuTotals{404, 104}, false},
+		{"seen twice", gpuTotals{404, 104}, true},
+		{"the same gap", gpuTotals{500, 200}, true},
+		{"an allocation under way", gpuTotals{564, 200}, false},
+		{"another of that size", gpuTotals{628, 264}, false},
+		{"both have returned", gpuTotals{628, 328}, true},
+		{"a free under way", gpuTotals{564, 328}, false},
+		{"a module was loaded", gpuTotals{574, 264}, false},
+		{"and stays", gpuTotals{574, 264}, true},
+	} {
+		if got := f.believes(step.answer); got != step.believed {
+			t.Fatalf("answer %d (%s): believed is %t", i, step.why, got)
+		}
+	}
+
+	believed := 0
+	for i := range int64(3 * (gapPatience + 1)) {
+		if f.believes(gpuTotals{1000 + i, 264}) {
+			believed++
+		}
+	}
+	if believed != 3 {
+		t.Errorf("%d answers were believed of a gap that never stops growing, want 3", believed)
+	}
+}
