@@ -61,7 +61,8 @@ conda_env() {
 	# The override lets a CUDA build be installed with no driver. Downloads are
 	# kept in the cache, so that they can be hard-linked into place.
 	CONDA_OVERRIDE_CUDA=12.9 MAMBA_ROOT_PREFIX=$cache/mamba CONDA_PKGS_DIRS=$cache/mamba/pkgs \
-		"$conda" create --yes --quiet --override-channels --channel conda-forge --prefix "$@"
+		"$conda" create --yes --quiet --override-channels --channel conda-forge --prefix "$@" ||
+		{ note "$conda could not install ${*:2}; run it on these without --quiet to see why" && exit 1; }
 }
 
 # conda_and_go FOLDER GO_PACKAGE PACKAGE...
@@ -250,7 +251,7 @@ provision_with_conda() {
 	allocators) ensure "$1" "$1" conda_env jemalloc gperftools ;;
 	jaeger-ui) ensure "$1" jaeger/ui save_jaeger_ui jaeger-all-in-one=1.31 ;;
 	arm64) ensure "$1" "$1" unpack_arm64 ;;
-	dist) ensure "$1" "$1" conda_and_go github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0 gcc_impl_linux-{64,aarch64}=13 sysroot_linux-{64,aarch64}=2.28 libarchive ;;
+	dist) ensure "$1" "$1" conda_and_go github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0 gcc_impl_linux-{64,aarch64}=14 sysroot_linux-{64,aarch64}=2.28 libarchive ;;
 	tools)
 		ensure "$1" "$1" conda_env {clang,clang-format,llvm-tools}=$clang \
 			golangci-lint=$golangci_lint mypy=$mypy ruff=$ruff shellcheck=$shellcheck
