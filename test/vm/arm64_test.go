@@ -31,7 +31,7 @@ func TestArm64(t *testing.T) {
 	memphase := build(t, filepath.Join(root, "cmd/memphase"), "build", "-buildvcs=false")
 	job := fmt.Sprintf("cd %s && PATH=/usr/bin:/bin CC=gcc CI=true MEMPHASE_CACHE=%s /guest.test -test.v -test.short -test.run %s -test.timeout %s",
 		quote(dir), quote(cache), quote(*guestRun), guestTimeout)
-	job += fmt.Sprintf(" && cd /tmp && PATH=%s/python314/bin:/bin memphase demo >demo; cat demo; grep -q LEAK demo", quote(cache))
+	job += fmt.Sprintf(" && cd /tmp && PATH=%s/python314/bin:/bin memphase demo >demo 2>&1; status=$?; cat demo; [ $status = 0 ] && grep -q ^LEAK demo", quote(cache))
 
 	image := writeInitramfs(t, func(r *initramfs) {
 		r.graft(filepath.Join(system, "root"), "/")
