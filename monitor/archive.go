@@ -43,7 +43,7 @@ func fileWord(name string) string {
 }
 
 func openArchive(m *Monitor, path string, limit int64) (*archive, error) {
-	a := &archive{console: console{m.Log}, path: path, limit: limit, maxSize: m.MaxSize, openedAt: time.Now()}
+	a := &archive{console: console{m.Log}, path: path, limit: limit, maxSize: m.trimSize(), openedAt: time.Now()}
 	if info, err := os.Stat(path); err != nil || !info.IsDir() {
 		// The owners of jobs must get to their recordings, whatever the umask.
 		if err := os.Mkdir(path, 0o755); err != nil {

@@ -49,7 +49,7 @@ func (s *session) startJob(path, name string) (*job, error) {
 	if err != nil {
 		return nil, err
 	}
-	store.writer.Limit(s.MaxSize)
+	store.writer.Limit(s.trimSize())
 	j := s.addJob(description, store, nil)
 	return j, s.own(path)
 }

@@ -65,3 +65,10 @@ func (s *Settings) CheckRules() error {
 	_, err := phase.NewRules(s.Phases, s.Step, s.RuleFiles...)
 	return err
 }
+
+// trimSize is what a recording is trimmed to, so that it is within MaxSize
+// even during a commit, when it also holds the pages that are being replaced.
+func (s *Settings) trimSize() int64 {
+	const undoRoom = 1 << 20
+	return s.MaxSize - min(undoRoom, s.MaxSize/4)
+}

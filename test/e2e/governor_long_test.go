@@ -29,21 +29,26 @@ func TestLongRunKeepsToItsSize(t *testing.T) {
 
 	self, err := procfs.NewProc(tracer.cmd.Process.Pid)
 	check(t, err)
-	var sizes []int64
+	var largest int64
 	var memory []uint64
-	for start := time.Now(); time.Since(start) < length; time.Sleep(time.Second) {
-		info, err := os.Stat(recording)
-		check(t, err)
+	for start := time.Now(); time.Since(start) < length; {
+		// The file is at its largest for a moment of each commit.
+		for range 1000 {
+			info, err := os.Stat(recording)
+			check(t, err)
+			largest = max(largest, info.Size())
+			time.Sleep(500 * time.Microsecond)
+		}
 		status, err := self.NewStatus()
 		check(t, err)
-		sizes, memory = append(sizes, info.Size()), append(memory, status.RssAnon)
+		memory = append(memory, status.RssAnon)
 	}
 	tr := conclude(t, running, tracer, recording)
 
 	n := len(memory)
 	earlier, later := slices.Max(memory[n/3:n/2]), slices.Max(memory[5*n/6:])
-	t.Logf("%d steps; the recording had up to %d bytes; memphase had %d bytes half way, and %d at the end", tr.truth.Steps, slices.Max(sizes), earlier, later)
-	if largest := slices.Max(sizes); largest > limit || largest < limit/2 || later > earlier+earlier/4 {
+	t.Logf("%d steps; the recording had up to %d bytes; memphase had %d bytes half way, and %d at the end", tr.truth.Steps, largest, earlier, later)
+	if largest > limit || largest < limit/2 || later > earlier+earlier/4 {
 		t.Error("one of those is out of bounds")
 	}
 	tr.wantLeak(t, job, "cpu-tensor", "score", "jumps")
