@@ -194,6 +194,16 @@ func (t *Tracer) snapshot(p *process, k *stake) record.Snapshot {
 type crowding struct {
 	used int64
 	at   time.Time
+	// users is how many processes are known to be under the limit.
+	users int
+}
+
+// count makes a record due again if there are more users, since the last one has no part for those.
+func (c *crowding) count(users int) {
+	if users > c.users {
+		c.used = 0
+	}
+	c.users = users
 }
 
 // worsens reports whether nine tenths are used, and more than lately.

@@ -119,9 +119,20 @@ func (t *Tracer) noteGPUs(gpus []nvml.GPU, users []gpuUser) {
 		gpu := &gpus[i]
 		t.deviceReadings[gpu.UUID] = deviceReading(gpu, users)
 		crowding := t.crowdings[gpu.UUID]
+		crowding.count(placedOn(gpu, users))
 		if gpu.Used != nvml.Unknown && crowding.worsens(gpu.Used, gpu.Total-max(0, gpu.Reserved)) {
-			t.crowdings[gpu.UUID] = crowding
 			t.shareOnGPU(&shortage{Shortage: &record.Shortage{Scope: record.DeviceScope}, instant: instant{time: monotonic()}}, gpu, t.usersOfGPUs())
 		}
+		t.crowdings[gpu.UUID] = crowding
 	}
+}
+
+// placedOn counts the users whose index for a GPU is known. After an attach, that takes an allocation.
+func placedOn(gpu *nvml.GPU, users []gpuUser) (n int) {
+	for _, u := range users {
+		if last, ok := u.gpus.last[[2]string{string(record.GPUScope), gpu.UUID}]; ok && last.Device != record.NoDevice {
+			n++
+		}
+	}
+	return n
 }

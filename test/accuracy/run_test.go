@@ -150,6 +150,8 @@ func (r run) trace(box *sandbox, binary string, c commands, random *rand.Rand) (
 	if !tracer.await(func() bool { return exists(ready) }) {
 		box.t.Fatalf("memphase did not attach:\n%s", tracer.stderr())
 	}
+	// As in a slow phase, the first readings come before the first allocation.
+	time.Sleep(500 * time.Millisecond)
 	job.signalGroup(syscall.SIGCONT)
 	job.wait()
 	// A job that is killed can leave children, which memphase would follow for ever.
