@@ -40,6 +40,8 @@ def main():
         learn(model, optimizer)
         validate(net)
     dist.destroy_process_group()
+    # Gloo's threads outlive that. If one drops a tensor while Python finalizes, PyTorch aborts.
+    os._exit(0)
 
 
 main()

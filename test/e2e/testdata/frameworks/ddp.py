@@ -112,6 +112,8 @@ def main():
     if rank == 0:
         pids = {f"rank {rank}": pid for rank, pid in enumerate(pids)}
         harness.finish(steps, total_steps=steps, kept=planted.totals(), pids=pids)
+    # Gloo's threads still run. If one drops a tensor while Python finalizes, PyTorch aborts.
+    os._exit(0)
 
 
 main()
