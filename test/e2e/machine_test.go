@@ -34,7 +34,11 @@ func newMachine(t *testing.T, name string) *machine {
 	t.Cleanup(func() { check(t, cgroup.Close()) })
 	m := &machine{t: t, cgroup: cgroup, folder: filepath.Join(publicDir(t), "recordings")}
 
-	cmd := exec.Command("sh", "-c", `mount -t proc proc /proc && echo "$0" >/proc/sys/kernel/hostname && echo up && read -r _`, name)
+	// LLVM's OpenMP names a file in /dev/shm by its PID. If machines shared that
+	// folder, one of two jobs that start together could die of SIGBUS.
+	const boot = `mount -t proc proc /proc && mount -t tmpfs tmpfs /dev/shm &&
+		echo "$0" >/proc/sys/kernel/hostname && echo up && read -r _`
+	cmd := exec.Command("sh", "-c", boot, name)
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWUTS, Unshareflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWCGROUP,
 		UseCgroupFD: true, CgroupFD: int(cgroup.Fd()),

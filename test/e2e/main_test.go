@@ -95,7 +95,7 @@ func start(t *testing.T, cmd *exec.Cmd) *process {
 		_ = cmd.Process.Kill()
 		<-p.done
 		if t.Failed() {
-			t.Logf("%s\nstdout:\n%.400s\nstderr:\n%s", cmd, &p.stdout, &p.stderr)
+			t.Logf("%s: %s\nstdout:\n%.400s\nstderr:\n%s", cmd, cmd.ProcessState, &p.stdout, &p.stderr)
 		}
 	})
 	return p
