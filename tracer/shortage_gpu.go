@@ -75,7 +75,7 @@ func (t *Tracer) shareOnGPU(s *shortage, gpu *nvml.GPU, users []gpuUser) {
 			if on.gpu == nil || on.gpu.UUID != gpu.UUID {
 				continue
 			}
-			last := u.gpus.last[[2]string{string(record.GPUScope), gpu.UUID}]
+			last, _ := u.lastReading(gpu)
 			before, now := last.Lines[record.Traced], max(0, on.traced)
 			if listing, ok := u.listedOn(gpu); ok && listing.Bytes != nvml.Unknown {
 				now, before = now+max(0, last.Total-max(0, before)), listing.Bytes
@@ -130,9 +130,15 @@ func (t *Tracer) noteGPUs(gpus []nvml.GPU, users []gpuUser) {
 // placedOn counts the users whose index for a GPU is known. After an attach, that takes an allocation.
 func placedOn(gpu *nvml.GPU, users []gpuUser) (n int) {
 	for _, u := range users {
-		if last, ok := u.gpus.last[[2]string{string(record.GPUScope), gpu.UUID}]; ok && last.Device != record.NoDevice {
+		if last, ok := u.lastReading(gpu); ok && last.Device != record.NoDevice {
 			n++
 		}
 	}
 	return n
+}
+
+// lastReading returns the latest ledger of a user on a GPU, if it has one.
+func (u gpuUser) lastReading(gpu *nvml.GPU) (record.Reading, bool) {
+	r, ok := u.gpus.last[[2]string{string(record.GPUScope), gpu.UUID}]
+	return r, ok
 }
