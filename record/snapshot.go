@@ -44,7 +44,7 @@ const (
 	OnSchedule Trigger = "routine"
 	// AtPeak is within 2% of the highest that a pool has been.
 	AtPeak Trigger = "peak"
-	// NearLimit is a GPU or a cgroup that is nine tenths full.
+	// NearLimit is a GPU or a cgroup that is nearly full, by [IsNearLimit].
 	NearLimit Trigger = "crowded"
 	AtFailure Trigger = "failure"
 )
@@ -87,6 +87,12 @@ type PressureEvent struct {
 	// Sender and Program sent the signal, or made the kernel do so. Sender is zero outside memphase's PID namespace.
 	Sender  int
 	Program string
+}
+
+// IsNearLimit reports whether nine tenths of a limit are in use. From there on, memory that is held needlessly
+// is a problem, and is worth a snapshot and a search for its holders. A limit of zero is none.
+func IsNearLimit(used, limit int64) bool {
+	return limit > 0 && 10*used >= 9*limit
 }
 
 // A FailureKind is how a process failed for lack of memory.

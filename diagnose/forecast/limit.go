@@ -99,7 +99,7 @@ func NearLimit(reports ...*diagnose.Report) map[record.ProcessID]int64 {
 	rooms := make(map[record.ProcessID]int64)
 	for _, l := range limitsAt(time.Time{}, reports...) {
 		room, known := l.room()
-		if !known || !observed.NearLimit(l.Total, l.Total+room) {
+		if !known || !record.IsNearLimit(l.Total, l.Total+room) {
 			continue
 		}
 		for p := range processesOf(reports) {

@@ -63,9 +63,3 @@ func parseProcessLine(line string) (pid int, name string, ok bool) {
 	pid, err := strconv.Atoi(number)
 	return pid, name, opened && closed && err == nil
 }
-
-// NearLimit reports whether nine tenths of a limit are in use. From there on, memory that
-// is held needlessly is a problem, and it is worth the time to search for its holders.
-func NearLimit(used, limit int64) bool {
-	return 10*used >= 9*limit
-}

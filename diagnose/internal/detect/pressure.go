@@ -45,7 +45,7 @@ func pressuresOf(p *observed.Process) (found []pressure) {
 				continue
 			}
 			x := newPressure(p, &p.Snapshots[i])
-			if x.failed() || s.Pressure.Limit > 0 && observed.NearLimit(x.used, s.Pressure.Limit) {
+			if x.failed() || record.IsNearLimit(x.used, s.Pressure.Limit) {
 				found = append(found, x)
 			}
 		}

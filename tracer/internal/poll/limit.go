@@ -1,13 +1,13 @@
 package poll
 
-import "time"
+import (
+	"time"
 
-const (
-	// A limit is near when less than a tenth of it is left.
-	nearDivisor = 10
-	// Another snapshot is due when usage has risen by a hundredth of the limit, or the last one is old.
-	riseDivisor, snapshotAge = 100, 10 * time.Minute
+	"github.com/memphase/memphase/record"
 )
+
+// Another snapshot is due when usage has risen by a hundredth of the limit, or the last one is old.
+const riseDivisor, snapshotAge = 100, 10 * time.Minute
 
 // A LimitWatch says when a limit is so near that who holds what is worth a snapshot. Its zero value is ready.
 type LimitWatch struct {
@@ -28,9 +28,8 @@ func (w *LimitWatch) CountUsers(users int) {
 
 // TakeDue reports whether a snapshot is due, and if so takes it for made.
 func (w *LimitWatch) TakeDue(used, limit int64) bool {
-	near := limit > 0 && used >= limit-limit/nearDivisor
 	known := used < w.used+limit/riseDivisor && time.Since(w.at) < snapshotAge
-	if !near || known {
+	if !record.IsNearLimit(used, limit) || known {
 		return false
 	}
 	w.used, w.at = used, time.Now()
