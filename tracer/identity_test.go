@@ -1,9 +1,6 @@
 package tracer
 
 import (
-	"bufio"
-	"fmt"
-	"os/exec"
 	"testing"
 	"time"
 
@@ -13,33 +10,11 @@ import (
 	"github.com/memphase/memphase/tracer/internal/tracee"
 )
 
-// startSetter returns the watch on a Python process, and a function that has it set a variable.
-func startSetter(t *testing.T) (w *identityWatch, set func(name, value string)) {
-	const script = "import os, sys\nfor line in sys.stdin: os.putenv(*line.split()); print(flush=True)"
-	cmd := exec.CommandContext(t.Context(), testenv.Python(t, "3.14"), "-c", script)
-	cmd.Env = []string{}
-	in, _ := cmd.StdinPipe()
-	out, _ := cmd.StdoutPipe()
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = cmd.Wait() })
-
-	answers := bufio.NewScanner(out)
-	set = func(name, value string) {
-		if fmt.Fprintln(in, name, value); !answers.Scan() {
-			t.Fatal("Python has ended")
-		}
-	}
-	set("STARTED", "1")
-	w = &identityWatch{process: &tracee.Process{Process: record.Process{PID: cmd.Process.Pid}, Tasks: new(stall.Scheduler).NewQueue(nil)}}
-	w.start("")
-	return w, set
-}
-
 func TestRefreshIdentity(t *testing.T) {
-	w, set := startSetter(t)
-	p := w.process
+	pid, set := testenv.StartEnvSetter(t)
+	p := &tracee.Process{Process: record.Process{PID: pid}, Tasks: new(stall.Scheduler).NewQueue(nil)}
+	w := &identityWatch{process: p}
+	w.start("")
 	now := uint64(time.Hour)
 	pass := func(d time.Duration) (looks int) {
 		for end := now + uint64(d); now < end; now += uint64(time.Second / 2) {

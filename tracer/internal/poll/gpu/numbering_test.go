@@ -1,9 +1,6 @@
 package gpu
 
 import (
-	"bufio"
-	"fmt"
-	"os/exec"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -39,30 +36,8 @@ func TestHungProcessHoldsUpNoOtherNumbering(t *testing.T) {
 	}
 }
 
-// startSetter returns the PID of a Python process, and a function that has it set a variable.
-func startSetter(t *testing.T) (pid int, set func(name, value string)) {
-	const script = "import os, sys\nfor line in sys.stdin: os.putenv(*line.split()); print(flush=True)"
-	cmd := exec.CommandContext(t.Context(), testenv.Python(t, "3.14"), "-c", script)
-	cmd.Env = []string{}
-	in, _ := cmd.StdinPipe()
-	out, _ := cmd.StdoutPipe()
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = cmd.Wait() })
-
-	answers := bufio.NewScanner(out)
-	set = func(name, value string) {
-		if fmt.Fprintln(in, name, value); !answers.Scan() {
-			t.Fatal("Python has ended")
-		}
-	}
-	set("STARTED", "1")
-	return cmd.Process.Pid, set
-}
-
 func TestCUDASettingsAreLive(t *testing.T) {
-	pid, set := startSetter(t)
+	pid, set := testenv.StartEnvSetter(t)
 	if visible, _ := cudaSettings(pid); visible != nil {
 		t.Errorf("CUDA_VISIBLE_DEVICES is %q, want none", *visible)
 	}
