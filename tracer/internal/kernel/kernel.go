@@ -70,11 +70,15 @@ func Load(opts Options) (*Kernel, error) {
 	if err != nil {
 		return nil, err
 	}
+	spec, err := bpf.LoadKernel()
+	if err != nil {
+		return nil, err
+	}
 	k := &Kernel{Multi: !opts.PerfUprobes && haveSoundUprobeMulti()}
 	// The trial forks a child, which could be taken for the job if it ran later.
 	tripsSeccomp := returnProbesTripSeccomp()
 	slog.Debug("kernel features found", "release", Release(), "uprobe_multi", k.Multi, "return_probes_trip_seccomp", tripsSeccomp)
-	if err := k.load(opts, budget); err != nil {
+	if err := k.load(spec, opts, budget); err != nil {
 		return nil, errors.Join(err, k.Close())
 	}
 	// The kernel's types were needed only to load.
@@ -85,11 +89,7 @@ func Load(opts Options) (*Kernel, error) {
 	return k, nil
 }
 
-func (k *Kernel) load(opts Options, tableBudget int64) error {
-	spec, err := bpf.LoadKernel()
-	if err != nil {
-		return err
-	}
+func (k *Kernel) load(spec *ebpf.CollectionSpec, opts Options, tableBudget int64) error {
 	namespace, err := pidNamespace()
 	if err != nil {
 		return err
@@ -114,11 +114,7 @@ func (k *Kernel) load(opts Options, tableBudget int64) error {
 		return err
 	}
 	if err := spec.LoadAndAssign(&k.KernelObjects, nil); err != nil {
-		if refusal, ok := errors.AsType[*ebpf.VerifierError](err); ok {
-			// The error's own text has only the last lines of the log.
-			slog.Debug("the verifier has refused a program", "log", fmt.Sprintf("%+v", refusal))
-		}
-		return fmt.Errorf("this kernel refuses the BPF programs (is it locked down, or does seccomp forbid bpf?): %w", err)
+		return explainRefusal(err)
 	}
 	slog.Debug("BPF programs loaded", "programs", len(spec.Programs), "maps", len(spec.Maps),
 		"empty_bytes", emptySizeOfAll(spec), "array_loops", fallbacks.ArrayLoops, "fixed_tables", fallbacks.FixedTables)
@@ -129,6 +125,18 @@ func (k *Kernel) load(opts Options, tableBudget int64) error {
 		}
 	}
 	return k.Changes.Put(uint32(0), k.changeTables[0])
+}
+
+// explainRefusal adds the cure to an error from loading, and writes the verifier's output to the debug log.
+func explainRefusal(err error) error {
+	refusal, ok := errors.AsType[*ebpf.VerifierError](err)
+	if !ok || len(refusal.Log) == 0 {
+		return fmt.Errorf("this kernel refuses the BPF programs (is it locked down, or does seccomp forbid bpf?): %w", err)
+	}
+	// The error's own text has only the last lines of the log.
+	slog.Debug("the verifier has refused a program", "log", fmt.Sprintf("%+v", refusal))
+	// Under lockdown, it is the verifier that refuses the helpers which read kernel memory.
+	return fmt.Errorf("this kernel's verifier refuses a BPF program (unless the kernel is locked down, run with --verbose and report the log): %w", err)
 }
 
 // pidNamespace returns the inode of this process's PID namespace, or zero if
