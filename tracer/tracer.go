@@ -95,6 +95,11 @@ type parts struct {
 type Tracer struct {
 	*parts
 	// mu is the lock of the event loop. It guards the table of processes, and all state that an event can change.
+	//
+	// Other parts share it where they must see that state at one instant, between two events. Failures are events
+	// themselves. A poller sets its answer against the allocation tables, and leaves a reading that the next failure
+	// or update uses. A search looks up blocks, stacks and intervals. None holds the lock while it scans a process,
+	// asks NVML or walks objects. State that no event touches, such as the queue of searches, has a lock of its own.
 	mu        sync.Mutex
 	processes *processTable
 

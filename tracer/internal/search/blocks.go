@@ -11,7 +11,7 @@ import (
 	"github.com/memphase/memphase/tracer/internal/poll"
 )
 
-// A blockSource tells a search about the blocks of one process. Its methods must be called without the lock.
+// A blockSource tells a search about the blocks of one process. Its methods must be called without the lock of the event loop.
 type blockSource struct {
 	loop    poll.Loop[*Process]
 	process *Process

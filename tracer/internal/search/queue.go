@@ -2,10 +2,12 @@
 package search
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/memphase/memphase/record"
@@ -29,38 +31,60 @@ type Query struct {
 // A Process is what the queue remembers of one process.
 type Process struct {
 	*alloc.Process
-	// query is nil unless one waits or runs.
-	query *Query
+
+	mu sync.Mutex
 	// results wait for the next update.
 	results []record.Search
 }
 
-// TakeResults returns the searches that have ended since the last call. It needs the lock.
+func (p *Process) addResult(result record.Search) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.results = append(p.results, result)
+}
+
+// TakeResults returns the searches that have ended since the last call.
 func (p *Process) TakeResults() []record.Search {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	results := p.results
 	p.results = nil
 	return results
 }
 
-// A Queue runs one search at a time, as each takes a core and much memory.
+// A request is a query that waits or runs.
+type request struct {
+	Query
+	process *Process
+}
+
+// A Queue runs one search at a time, as each takes a core and much memory. It is safe for concurrent use.
 type Queue struct {
 	loop  poll.Loop[*Process]
 	isOwn func(file string) bool
+	// search is [Run], except in tests.
+	search func(context.Context, *probe.Library, holders.Target) record.Search
 	// wanted gets a value when a process gets a query.
 	wanted chan struct{}
 	guard  stall.Guard
-	// yield is set while a search runs that is not urgent. The lock guards it.
+
+	// mu guards the rest. Ask may be called with the lock of the event loop, so that lock is never taken under mu.
+	mu       sync.Mutex
+	requests map[*Process]*request
+	// yield is set while a search runs that is not urgent.
 	yield func()
 }
 
 // NewQueue returns a queue, which needs Run. isOwn tells the user's Python files from those of libraries.
 func NewQueue(loop poll.Loop[*Process], isOwn func(file string) bool) *Queue {
-	return &Queue{loop: loop, isOwn: isOwn, wanted: make(chan struct{}, 1)}
+	return &Queue{loop: loop, isOwn: isOwn, search: Run, wanted: make(chan struct{}, 1), requests: make(map[*Process]*request)}
 }
 
-// Ask queues a query, in place of any that the process has unanswered. It needs the lock.
+// Ask queues a query, in place of any that the process has unanswered.
 func (q *Queue) Ask(p *Process, query Query) {
-	p.query = &query
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.requests[p] = &request{query, p}
 	if query.Urgent && q.yield != nil {
 		q.yield()
 	}
@@ -82,48 +106,78 @@ func (q *Queue) Run(ctx context.Context) {
 	}
 }
 
-// next returns the oldest process with an urgent query, or else with any, or nil.
-func (q *Queue) next() (p *Process) {
-	for _, other := range q.loop.Processes() {
-		if !other.Ended() && other.query != nil && (p == nil || other.query.Urgent && !p.query.Urgent) {
-			p = other
-		}
-	}
-	return p
-}
-
 // searchNext reports whether any process was waiting.
 func (q *Queue) searchNext(ctx context.Context) bool {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	q.loop.Lock.Lock()
-	defer q.loop.Lock.Unlock()
-	p := q.next()
-	if p == nil {
+	r := q.begin(cancel)
+	if r == nil {
 		return false
 	}
-	query, lib := p.query, p.Probes.Interpreter()
-	if !query.Urgent {
+	result, running := q.answer(ctx, r)
+	if settled := q.finish(ctx, r); settled && running {
+		r.process.addResult(result)
+	}
+	return true
+}
+
+// begin returns the request whose turn it is, or nil. Unless the request is urgent, an urgent one calls cancel.
+func (q *Queue) begin(cancel func()) (next *request) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, r := range q.requests {
+		if next == nil || r.precedes(next) {
+			next = r
+		}
+	}
+	if next != nil && !next.Urgent {
 		q.yield = cancel
 	}
+	return next
+}
 
+// precedes puts urgent requests first, and then older processes.
+func (r *request) precedes(other *request) bool {
+	if r.Urgent != other.Urgent {
+		return r.Urgent
+	}
+	return cmp.Or(r.process.Start.Compare(other.process.Start), cmp.Compare(r.process.ID, other.process.ID)) < 0
+}
+
+// finish takes a request off the queue, unless its search was cut short or a later query has replaced it.
+func (q *Queue) finish(ctx context.Context, r *request) (settled bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.yield = nil
+	if ctx.Err() != nil || q.requests[r.process] != r {
+		return false
+	}
+	delete(q.requests, r.process)
+	return true
+}
+
+// answer searches a process. running is unset if the process has ended, before the search or during it.
+func (q *Queue) answer(ctx context.Context, r *request) (result record.Search, running bool) {
+	p := r.process
+	q.loop.Lock.Lock()
+	ended, late, lib := p.Ended(), p.Late || p.Forked, p.Probes.Interpreter()
 	q.loop.Lock.Unlock()
+	if ended {
+		return record.Search{}, false
+	}
+
 	blocks := blockSource{q.loop, p}
-	result := q.searchUnlessHung(ctx, lib, holders.Target{
-		PID: p.PID, Late: p.Late || p.Forked, IsOwn: q.isOwn, Thorough: query.Thorough,
+	result = q.searchUnlessHung(ctx, lib, holders.Target{
+		PID: p.PID, Late: late, IsOwn: q.isOwn, Thorough: r.Thorough,
 		Blocks: blocks.each, BlockAt: blocks.at, Dates: blocks.dates,
 	})
 	// The record has the tracer's clock, which the system's may have left.
 	result.Time = q.loop.Clock.Now().Add(-time.Since(result.Time))
 	slog.Debug("search for holders ended", "pid", p.PID, "took", result.Took, "failure", result.Failure, "cut_short", ctx.Err() != nil)
-	q.loop.Lock.Lock()
 
-	q.yield = nil
-	// A search that was cut short keeps its place.
-	if ctx.Err() == nil && p.query == query && !p.Ended() {
-		p.query, p.results = nil, append(p.results, result)
-	}
-	return true
+	q.loop.Lock.Lock()
+	defer q.loop.Lock.Unlock()
+	return result, !p.Ended()
 }
 
 // searchUnlessHung keeps a process that hangs from holding up the searches of the others for good.
@@ -132,7 +186,7 @@ func (q *Queue) searchUnlessHung(ctx context.Context, lib *probe.Library, target
 	const limit = time.Minute
 	start := time.Now()
 	if !tracee.Scans.Overdue(target.PID) {
-		if result, done := stall.Try(&q.guard, target.PID, limit, func() record.Search { return Run(ctx, lib, target) }); done {
+		if result, done := stall.Try(&q.guard, target.PID, limit, func() record.Search { return q.search(ctx, lib, target) }); done {
 			return result
 		}
 	}
