@@ -9,7 +9,6 @@ import (
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/alloc"
 	"github.com/memphase/memphase/tracer/internal/bpf"
-	"github.com/memphase/memphase/tracer/internal/kernel"
 	"github.com/memphase/memphase/tracer/internal/probe"
 	"github.com/memphase/memphase/tracer/internal/tracee"
 )
@@ -17,6 +16,8 @@ import (
 // A Tracker opens and closes the windows in which one process's malloc and free are probed. It is the [probe.Owner] of those probes.
 type Tracker struct {
 	process *alloc.Process
+	links   links
+	sampler sampler
 	// wanted is set from when a window is asked for until it is closed.
 	wanted bool
 	// sampled is set once there has been any window.
@@ -25,7 +26,7 @@ type Tracker struct {
 
 // NewTracker returns the tracker of a process, with no window open.
 func NewTracker(p *alloc.Process) *Tracker {
-	t := &Tracker{process: p}
+	t := &Tracker{process: p, links: p.Probes, sampler: kernelSampler{p.Kernel, p.Key()}}
 	p.Probes.Own(t, heapProbes)
 	return t
 }
@@ -74,7 +75,7 @@ func (t *Tracker) link(period int64) error {
 	p := t.process
 	// Probes on an allocator that is not in use cost nothing.
 	for _, lib := range p.Probes.Libraries {
-		if err := p.Probes.Link(lib, heapProbes); err != nil {
+		if err := t.links.Link(lib, heapProbes); err != nil {
 			return fmt.Errorf("probe %s: %w", lib.Name, err)
 		}
 	}
@@ -82,8 +83,8 @@ func (t *Tracker) link(period int64) error {
 	if !t.wanted {
 		return nil
 	}
-	switch missing := p.Probes.OmissionsOf(heapProbes); {
-	case p.Probes.Linked(heapProbes) == 0:
+	switch missing := t.links.OmissionsOf(heapProbes); {
+	case t.links.Linked(heapProbes) == 0:
 		return errors.New("no library of its exports malloc")
 	case missing.Includes(bpf.KernelHookHOOK_MALLOC):
 		return errors.New(missing.Explain(""))
@@ -91,7 +92,7 @@ func (t *Tracker) link(period int64) error {
 		p.Note("the samples of the heap lack some calls: %s", missing.Explain(""))
 	}
 	t.sampled = true
-	return p.Kernel.HeapWindows.Put(p.Key(), bpf.KernelHeapWindow{Period: uint64(period)})
+	return t.sampler.start(period)
 }
 
 // CloseWindow removes the probes and forgets the live samples, if a window is open.
@@ -100,11 +101,9 @@ func (t *Tracker) CloseWindow() {
 		return
 	}
 	t.wanted = false
-	p := t.process
-	// The delete and the purge fail only for an entry that is not there.
-	_ = p.Kernel.HeapWindows.Delete(p.Key())
-	p.Probes.Unlink(nil, heapProbes)
-	_ = kernel.Purge[bpf.KernelSample](p.Kernel.Samples, func(process uint32) bool { return process == p.Key() })
+	t.sampler.stop()
+	t.links.Unlink(nil, heapProbes)
+	t.sampler.forgetSamples()
 }
 
 // ClearInherited rids a process that was forked during its parent's window of that window's breakpoints.

@@ -1,0 +1,43 @@
+package malloc
+
+import (
+	"sync/atomic"
+
+	"github.com/memphase/memphase/tracer/internal/bpf"
+	"github.com/memphase/memphase/tracer/internal/kernel"
+	"github.com/memphase/memphase/tracer/internal/probe"
+)
+
+// links is the part of a [probe.Set] that needs a kernel.
+type links interface {
+	Link(*probe.Library, *probe.Group) error
+	Unlink(closing *atomic.Int32, groups ...*probe.Group)
+	Linked(*probe.Group) (libraries int)
+	OmissionsOf(*probe.Group) probe.Omissions
+}
+
+// A sampler takes samples of the calls that one process's probes see.
+type sampler interface {
+	start(period int64) error
+	stop()
+	forgetSamples()
+}
+
+// A kernelSampler is the sampler in the BPF programs.
+type kernelSampler struct {
+	kernel  *kernel.Kernel
+	process uint32
+}
+
+func (s kernelSampler) start(period int64) error {
+	return s.kernel.HeapWindows.Put(s.process, bpf.KernelHeapWindow{Period: uint64(period)})
+}
+
+func (s kernelSampler) stop() {
+	_ = s.kernel.HeapWindows.Delete(s.process) // It fails only for an entry that is not there.
+}
+
+func (s kernelSampler) forgetSamples() {
+	// It fails only for an entry that is not there.
+	_ = kernel.Purge[bpf.KernelSample](s.kernel.Samples, func(process uint32) bool { return process == s.process })
+}
