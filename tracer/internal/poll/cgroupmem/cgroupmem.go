@@ -88,23 +88,35 @@ func (r *Reader) reconcile(group cgroup.Group, members []*Process) {
 	if err != nil {
 		return // A group with no counters has no limit either.
 	}
-	reading := record.Reading{
-		Time: r.Loop.Clock.Now(), Scope: record.CgroupScope, Subject: group.Path, Device: record.NoDevice, Total: usage.Total,
-		Lines:   record.Amounts{record.Files: usage.FileCache, record.Kernel: usage.Kernel, string(record.Shm): shared},
-		Figures: record.Amounts{record.Limit: usage.Limit, record.Anonymous: usage.Anon, record.Shared: usage.Shmem},
-	}
+	reading := newReading(usage, shared, own, len(members))
+	reading.Time, reading.Subject = r.Loop.Clock.Now(), group.Path
 	if _, available, err := proc.MachineMemory(); err == nil {
 		reading.Figures[record.Available] = available
+	}
+	r.deliver(reading, members, since)
+}
+
+// newReading has all lines but those of the traced members.
+func newReading(usage cgroup.Usage, shared int64, own headroom.OwnUsage, members int) record.Reading {
+	reading := record.Reading{
+		Scope: record.CgroupScope, Device: record.NoDevice, Total: usage.Total,
+		Lines:   record.Amounts{record.Files: usage.FileCache, record.Kernel: usage.Kernel, string(record.Shm): shared},
+		Figures: record.Amounts{record.Limit: usage.Limit, record.Anonymous: usage.Anon, record.Shared: usage.Shmem},
 	}
 	if len(own.PIDs) > 0 {
 		// The root group of v1 leaves kernel memory out of its total.
 		ownKernel := min(own.Kernel, usage.Kernel)
 		reading.Lines[record.Self], reading.Lines[record.Kernel] = own.Anonymous()+own.Tmpfs+ownKernel, usage.Kernel-ownKernel
 	}
-	if others := usage.Processes - len(members) - len(own.PIDs); others > 0 {
+	if others := usage.Processes - members - len(own.PIDs); others > 0 {
 		reading.Note = "the memory of " + english.Plural(others, "untraced or newborn process", "untraced or newborn processes") + " in it is unexplained"
 	}
+	return reading
+}
 
+// deliver adds a line for each member to a reading, and gives the reading to the members.
+// since has what each has gained since its scan.
+func (r *Reader) deliver(reading record.Reading, members []*Process, since []int64) {
 	r.Loop.Lock.Lock()
 	defer r.Loop.Lock.Unlock()
 	names := make(map[record.ProcessID]string)
