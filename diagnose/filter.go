@@ -88,11 +88,6 @@ func (f *Filter) narrowProcess(p *Process) {
 		inv.Roles = keep(inv.Roles, func(role RoleSum) bool { return f.HasPool(role.Pool) })
 		p.Inventory = &inv
 	}
-	if p.Observed != nil {
-		seen := *p.Observed
-		seen.Timeline = seen.Timeline.Narrow(f.HasPhase, f.HasPool)
-		p.Observed = &seen
-	}
 }
 
 func (f *Filter) narrowPhases(all []series.Phase) (kept []series.Phase) {

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/record"
 )
 
@@ -36,11 +35,6 @@ type Process struct {
 	// AtFailures is what the process held at the latest failures, its own or others'.
 	// Post-mortems are put together from it, anew whenever reports are merged.
 	AtFailures []FailureUsage
-
-	// Observed is the input of the analysis, for the views that show single steps: spans, charts,
-	// the live screen and the lines of a comparison. It is no part of the result, and is nil
-	// in a report that is condensed or comes from a digest.
-	Observed *observed.Process
 }
 
 // A Layer is the usage of one pool over the whole trace.

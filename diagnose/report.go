@@ -3,6 +3,8 @@
 // A report is the same whether diagnose/analysis made it from the live loop or from a recording, or
 // diagnose/digest read it back. It holds figures and no sentences: the exporters word them. This
 // package also has what can be done to finished reports, which is to merge and to narrow them.
+//
+// A report has no single steps. A view that shows them takes an [Analysis].
 package diagnose
 
 import (
@@ -28,7 +30,7 @@ type Report struct {
 	Elsewhere int
 }
 
-// Merge returns one report on the processes of several. It gives them new IDs.
+// Merge returns one report on the processes of several. It keeps their order, and gives them new IDs.
 func Merge(reports ...*Report) *Report {
 	merged := &Report{Job: reports[0].Job}
 	for _, r := range reports {
@@ -51,17 +53,6 @@ func Merge(reports ...*Report) *Report {
 	merged.Ledgers, merged.SharedFiles = MergeLedgers(merged.Ledgers), MergeSharedFiles(merged.SharedFiles)
 	merged.Reconcile()
 	return merged
-}
-
-// Condense returns the report without [Process.Observed], so that its size does not grow with the
-// number of steps. It reads the same as text or JSON, but cannot give spans or charts.
-func (r *Report) Condense() *Report {
-	condensed := *r
-	condensed.Processes = slices.Clone(r.Processes)
-	for i := range condensed.Processes {
-		condensed.Processes[i].Observed = nil
-	}
-	return &condensed
 }
 
 // Only returns the report on some of the processes.

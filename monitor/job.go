@@ -65,7 +65,7 @@ func (j *job) greet(out console.Console) {
 	out.Say("tracing pid %d (%s)%s into %s; Ctrl-C stops, and leaves the job running", first.PID, first.Name, others, j.output.Recorder.Path())
 }
 
-func (j *job) report() *diagnose.Report {
+func (j *job) analyze() *diagnose.Analysis {
 	builder := analysis.NewBuilder(j.description)
 	for _, p := range j.processes {
 		if p.section == nil {
@@ -73,13 +73,13 @@ func (j *job) report() *diagnose.Report {
 		}
 		builder.AddSection(p.section)
 	}
-	return builder.Report()
+	return builder.Finish()
 }
 
 // update diagnoses the job, and says what has changed since the last call.
 func (j *job) update() sink.Update {
-	report := j.report()
-	return sink.Update{Job: j.output, Report: report, Changes: j.findings.Update(report)}
+	a := j.analyze()
+	return sink.Update{Job: j.output, Analysis: a, Changes: j.findings.Update(a.Report)}
 }
 
 // forgetEnded keeps, of the processes that are long gone, the latest that the
@@ -124,5 +124,5 @@ func (j *job) forgetEnded(report *diagnose.Report, now time.Time) {
 func (j *job) finish(sinks sink.Set) error {
 	// The earlier processes of a resumed recording count, or it would be discarded if none came now.
 	j.output.Empty = !j.joined && !j.output.Resumed
-	return sinks.Finish(j.output, j.report())
+	return sinks.Finish(j.output, j.analyze())
 }

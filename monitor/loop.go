@@ -137,23 +137,23 @@ func (l *loop) publish() {
 	for _, j := range l.jobs {
 		j.output.Recorder.Flush()
 	}
-	updates, reports := make([]sink.Update, len(l.jobs)), make([]*diagnose.Report, len(l.jobs))
+	updates, analyses := make([]sink.Update, len(l.jobs)), make([]*diagnose.Analysis, len(l.jobs))
 	for i, j := range l.jobs {
 		updates[i] = j.update()
-		reports[i] = updates[i].Report
+		analyses[i] = updates[i].Analysis
 	}
 	l.sinks.Publish(updates)
 	for i, j := range l.jobs {
-		j.forgetEnded(reports[i], l.source.Now())
+		j.forgetEnded(analyses[i].Report, l.source.Now())
 	}
 	if !l.monitor.NoHolders {
-		l.searchNearLimits(reports)
+		l.searchNearLimits(analyses)
 	}
 }
 
-// searchNearLimits takes the reports on all jobs, as they can share a GPU or a cgroup.
-func (l *loop) searchNearLimits(reports []*diagnose.Report) {
-	rooms := forecast.NearLimit(reports...)
+// searchNearLimits takes the analyses of all jobs, as they can share a GPU or a cgroup.
+func (l *loop) searchNearLimits(analyses []*diagnose.Analysis) {
+	rooms := forecast.NearLimit(analyses...)
 	for _, j := range l.jobs {
 		for _, p := range j.processes {
 			if room, near := rooms[p.ID]; near {

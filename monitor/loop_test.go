@@ -43,7 +43,7 @@ type rig struct {
 	// path is the recording that trace writes.
 	path string
 	// watch is shown the reports of each drain.
-	watch func([]*diagnose.Report)
+	watch func([]*diagnose.Analysis)
 
 	mu   sync.Mutex
 	said bytes.Buffer
@@ -51,8 +51,8 @@ type rig struct {
 
 func newRig(t *testing.T, source *replay.Source, settings Settings) *rig {
 	t.Helper()
-	r := &rig{t: t, source: source, path: filepath.Join(t.TempDir(), "job.db"), watch: func([]*diagnose.Report) {}}
-	m := &Monitor{Settings: settings, Log: r, Watch: func(reports []*diagnose.Report) { r.watch(reports) }}
+	r := &rig{t: t, source: source, path: filepath.Join(t.TempDir(), "job.db"), watch: func([]*diagnose.Analysis) {}}
+	m := &Monitor{Settings: settings, Log: r, Watch: func(reports []*diagnose.Analysis) { r.watch(reports) }}
 	rules, err := phase.NewRules(nil, "")
 	check(t, err)
 	sinks, err := sink.Open(m.sinkConfig(source.Now))
@@ -187,7 +187,7 @@ func TestLeakReachesEveryOutput(t *testing.T) {
 func TestLeakIsSearchedForAtOnce(t *testing.T) {
 	r := newRig(t, replay.New(leakOfTensors(t)), Settings{})
 	var foundAt time.Time
-	r.watch = func(reports []*diagnose.Report) {
+	r.watch = func(reports []*diagnose.Analysis) {
 		if foundAt.IsZero() && reports[0].HasProblem() {
 			foundAt = r.source.Now()
 		}

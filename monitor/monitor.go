@@ -33,8 +33,8 @@ type Monitor struct {
 	Log io.Writer
 	// Own, if set, is called on each file that is created.
 	Own func(path string) error
-	// Watch, if set, is shown the report on each job twice a second. It must not wait, or keep them.
-	Watch func([]*diagnose.Report)
+	// Watch, if set, is shown the analysis of each job twice a second. It must not wait, or keep them.
+	Watch func([]*diagnose.Analysis)
 }
 
 // Attach traces running processes and their descendants as one job, until they

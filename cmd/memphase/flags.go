@@ -114,7 +114,7 @@ func showStatus(m *monitor.Monitor) (hide func()) {
 	m.Log = status
 	restoreLog := debugOutput.Redirect(status)
 	if terminal.CanDraw(os.Stderr) {
-		m.Watch = func(reports []*diagnose.Report) { status.Set(text.Status(reports)) }
+		m.Watch = func(jobs []*diagnose.Analysis) { status.Set(text.Status(jobs)) }
 	}
 	return func() {
 		status.Close()

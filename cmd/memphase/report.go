@@ -90,8 +90,8 @@ func (f *reportFlags) report(ctx context.Context, paths []string) error {
 	var report *diagnose.Report
 	var errs []error
 	if f.out.format == "otlp" {
-		report, err = set.Visit(f.rulesFor, func(path string, report *diagnose.Report, sent []record.Sent) {
-			errs = append(errs, f.send(ctx, path, report, sent))
+		report, err = set.Visit(f.rulesFor, func(path string, part *diagnose.Analysis, sent []record.Sent) {
+			errs = append(errs, f.send(ctx, path, part, sent))
 		})
 	} else {
 		report, err = set.Report(f.rulesFor, f.anew())
@@ -164,7 +164,7 @@ func (f *reportFlags) judge(report *diagnose.Report, skipped []error) error {
 }
 
 // send exports what the back end does not have yet, and notes that in the recording.
-func (f *reportFlags) send(ctx context.Context, path string, report *diagnose.Report, sent []record.Sent) error {
+func (f *reportFlags) send(ctx context.Context, path string, part *diagnose.Analysis, sent []record.Sent) error {
 	// A mark stands for all of a process up to some step.
 	partial := f.filter.SplitsProcesses() || f.steps.Limited
 	if partial {
@@ -176,7 +176,7 @@ func (f *reportFlags) send(ctx context.Context, path string, report *diagnose.Re
 	if err != nil {
 		return err
 	}
-	exporter.Update(report, true)
+	exporter.Update(part, true)
 	stats, err := exporter.Close(untilInterrupted(ctx))
 
 	news := "sent " + english.Plural(stats.Spans, "span", "") + " to " + stats.Endpoint

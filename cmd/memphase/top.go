@@ -131,8 +131,8 @@ func topOfProcesses(ctx context.Context, pids []int, flags *tracingFlags) error 
 	defer func() { _, _ = log.text.WriteTo(stderr) }()
 	return watch(ctx, func(ctx context.Context, offer func(*top.State)) error {
 		var last top.State
-		m.Watch = func(reports []*diagnose.Report) {
-			state := top.NewState(reports[0])
+		m.Watch = func(jobs []*diagnose.Analysis) {
+			state := top.NewState(jobs[0])
 			state.Remark, last = log.latest(), *state
 			offer(state)
 		}
@@ -187,14 +187,10 @@ func topOfRecordings(ctx context.Context, cmd *cobra.Command, paths []string, fl
 }
 
 func (f *readingFlags) readState(set *recordings.Set) (*top.State, error) {
-	report, err := set.Whole(f.rulesFor, f.anew())
-	if err == nil {
-		report, err = f.narrow(report)
-	}
+	state, err := f.newState(set)
 	if err != nil {
 		return nil, err
 	}
-	state := top.NewState(report)
 	switch end, growing := set.End(); {
 	case !growing:
 		state.Remark = "the recording is finished"
@@ -204,4 +200,27 @@ func (f *readingFlags) readState(set *recordings.Set) (*top.State, error) {
 		state.Remark = fmt.Sprint("as of ", end.Local().Format(time.TimeOnly))
 	}
 	return state, nil
+}
+
+// newState leaves out the steps of recordings that are too large to keep in memory.
+func (f *readingFlags) newState(set *recordings.Set) (*top.State, error) {
+	if set.Large {
+		report, err := set.Report(f.rulesFor, f.anew())
+		if err == nil {
+			report, err = f.narrow(report)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return top.NewStateWithoutSteps(report), nil
+	}
+	whole, err := set.Analysis(f.rulesFor)
+	if err != nil {
+		return nil, err
+	}
+	// This refuses a filter that picks nothing.
+	if _, err := f.narrow(whole.Report); err != nil {
+		return nil, err
+	}
+	return top.NewState(whole.Narrow(&f.filter)), nil
 }

@@ -31,18 +31,13 @@ func Diagnose(p *observed.Process) Diagnosis {
 	return Diagnosis{detect.Findings(p), detect.UsageAtFailures(p), holder.Inventory(p)}
 }
 
-// Analyze diagnoses a recording.
+// Analyze returns the report on a recording.
 func Analyze(recording *record.Recording, rules *phase.Rules) *diagnose.Report {
-	b := NewBuilder(recording.Job)
-	for _, history := range recording.Processes {
-		p := observed.FromHistory(history, series.Build(rules, history))
-		b.Add(p, Diagnose(p))
-	}
-	return b.Report()
+	return AnalyzeSteps(recording, rules, Steps{}).Report
 }
 
-// AnalyzeCondensed is [Analyze] and then [diagnose.Report.Condense], in less memory. It uses up the recording.
-func AnalyzeCondensed(recording *record.Recording, rules *phase.Rules) *diagnose.Report {
+// Consume is [Analyze] in less memory. It frees the intervals of each process once it is done with them.
+func Consume(recording *record.Recording, rules *phase.Rules) *diagnose.Report {
 	b := NewBuilder(recording.Job)
 	for _, history := range recording.Processes {
 		p := observed.FromHistory(history, series.Build(rules, history))
@@ -50,7 +45,7 @@ func AnalyzeCondensed(recording *record.Recording, rules *phase.Rules) *diagnose
 		p.Timeline.Compact()
 		history.Intervals = nil
 	}
-	return b.Report().Condense()
+	return b.Finish().Report
 }
 
 // HeapGrowth returns the bytes a step by which the heap of a process has grown since

@@ -15,20 +15,20 @@ import (
 	"github.com/memphase/memphase/record"
 )
 
-// A Builder makes the report on one recording.
+// A Builder makes the analysis of one recording.
 type Builder struct {
-	report diagnose.Report
+	analysis *diagnose.Analysis
 }
 
 // NewBuilder returns a builder that has no process yet.
 func NewBuilder(job record.Job) *Builder {
-	return &Builder{diagnose.Report{Job: job}}
+	return &Builder{diagnose.NewAnalysis(job)}
 }
 
 // A Section is what a report says of one process. It can go into many reports, for as long as the process does not change.
 type Section struct {
-	// process is nil if the report leaves the process out.
-	process  *diagnose.Process
+	// process is zero if the report leaves the process out.
+	process  diagnose.AnalyzedProcess
 	findings []diagnose.Finding
 }
 
@@ -39,9 +39,9 @@ func (b *Builder) Add(p *observed.Process, d Diagnosis) {
 
 // AddSection adds a section that a builder of the same job has made.
 func (b *Builder) AddSection(s *Section) {
-	if s.process != nil {
-		b.report.Processes = append(b.report.Processes, *s.process)
-		b.report.Findings = append(b.report.Findings, s.findings...)
+	if s.process.Process != nil {
+		b.analysis.Add(s.process)
+		b.analysis.Findings = append(b.analysis.Findings, s.findings...)
 	}
 }
 
@@ -51,34 +51,34 @@ func (b *Builder) NewSection(p *observed.Process, d Diagnosis) *Section {
 	if p.Ending == record.Replaced && len(d.Findings) == 0 && !hadSteps && p.SharedFiles == nil {
 		return &Section{}
 	}
-	job := &b.report.Job
+	job := &b.analysis.Job
 	process := diagnose.Process{
 		Process: p.Process, Host: job.Host, Recording: job.ID, Timeline: summarize(p.Timeline),
 		Judged: growth.Judged(p), Caveats: caveats(p), Doubts: doubts(p, d.Findings), Overhead: overhead(p, job.MaxOverhead),
 		Layers: ledger.Layers(p), Ledgers: ledger.OfProcess(p), Segments: ledger.Segments(p.Timeline),
 		Resident:  slices.DeleteFunc(p.Timeline.Totals.Layers(), func(u record.Usage) bool { return !u.Pool.View.IsResident() }),
-		Inventory: holder.WithStep(d.inventory, p), AtFailures: d.atFailures, Observed: new(*p),
+		Inventory: holder.WithStep(d.inventory, p), AtFailures: d.atFailures,
 	}
-	return &Section{&process, d.Findings}
+	return &Section{diagnose.AnalyzedProcess{Process: &process, Observed: new(*p)}, d.Findings}
 }
 
-// Report adds what takes more than one process to see, and returns the report. It is called once, when all processes have been added.
-func (b *Builder) Report() *diagnose.Report {
-	r := &b.report
+// Finish adds what takes more than one process to see. It is called once, when all processes have been added.
+func (b *Builder) Finish() *diagnose.Analysis {
+	a := b.analysis
 	var processes []*observed.Process
-	for i := range r.Processes {
-		processes = append(processes, r.Processes[i].Observed)
+	for p := range a.All() {
+		processes = append(processes, p.Observed)
 	}
-	r.Ledgers, r.SharedFiles = sharedLedgers(r), sharedFiles(r.Job.Host, processes)
-	r.Findings = append(r.Findings, detect.SharedMemory(&detect.Job{Processes: processes, Files: r.SharedFiles, Findings: r.Findings})...)
-	diagnose.SortFindings(r.Findings)
-	forecast.Annotate(r)
-	r.Reconcile()
-	for i := range r.Findings {
-		f := &r.Findings[i]
-		addOnset(r.Process(f), f.FirstStep)
+	a.Ledgers, a.SharedFiles = sharedLedgers(a), sharedFiles(a.Job.Host, processes)
+	a.Findings = append(a.Findings, detect.SharedMemory(&detect.Job{Processes: processes, Files: a.SharedFiles, Findings: a.Findings})...)
+	diagnose.SortFindings(a.Findings)
+	forecast.Annotate(a)
+	a.Reconcile()
+	for i := range a.Findings {
+		f := &a.Findings[i]
+		addOnset(a.Of(a.Process(f)), f.FirstStep)
 	}
-	return r
+	return a
 }
 
 func summarize(t *series.Timeline) diagnose.Timeline {
@@ -97,7 +97,7 @@ func stepEndOf(m series.StepEnd) diagnose.StepEnd {
 }
 
 // addOnset keeps the end of a finding's first step, so that the report can name the step.
-func addOnset(p *diagnose.Process, step int) {
+func addOnset(p diagnose.AnalyzedProcess, step int) {
 	t := &p.Timeline
 	i, found := slices.BinarySearchFunc(t.Onsets, step, func(m diagnose.StepEnd, step int) int { return cmp.Compare(m.Step, step) })
 	if !found && 1 <= step && step <= t.Count {
@@ -134,18 +134,17 @@ func doubts(p *observed.Process, findings []diagnose.Finding) (facts []diagnose.
 	return facts
 }
 
-func sharedLedgers(r *diagnose.Report) []diagnose.SharedLedger {
-	looping := slices.IndexFunc(r.Processes, func(p diagnose.Process) bool { return !p.Timeline.NoLoop })
+func sharedLedgers(a *diagnose.Analysis) []diagnose.SharedLedger {
+	looping := slices.IndexFunc(a.Processes, func(p diagnose.Process) bool { return !p.Timeline.NoLoop })
 	var all []diagnose.SharedLedger
-	for i := range r.Processes {
-		p := &r.Processes[i]
+	for p := range a.All() {
 		for _, readings := range p.Observed.Readings.Of(record.DeviceScope) {
 			all = append(all, diagnose.SharedLedger{Ledger: ledger.OfGPU(p.Observed, p.Ledgers, readings), Host: p.Host})
 		}
 		// A launcher has the readings of its cgroup, and the process that it starts has the steps.
 		stepping := p
 		if p.Timeline.NoLoop && looping >= 0 {
-			stepping = &r.Processes[looping]
+			stepping = a.Of(&a.Processes[looping])
 		}
 		for _, readings := range p.Observed.Readings.Of(record.CgroupScope) {
 			all = append(all, diagnose.SharedLedger{Ledger: ledger.OfCgroup(stepping.Observed, readings), Host: p.Host})

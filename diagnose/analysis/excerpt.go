@@ -23,22 +23,21 @@ type Steps struct {
 // NoLastStep leaves a range open at its end.
 const NoLastStep = math.MaxInt64
 
-// AnalyzeSteps is [Analyze] as if only some steps had been seen. It leaves out the
+// AnalyzeSteps analyses a recording as if only some steps had been seen. It leaves out the
 // processes that have none of them.
-func AnalyzeSteps(recording *record.Recording, rules *phase.Rules, steps Steps) *diagnose.Report {
-	if !steps.Limited {
-		return Analyze(recording, rules)
-	}
+func AnalyzeSteps(recording *record.Recording, rules *phase.Rules, steps Steps) *diagnose.Analysis {
 	b := NewBuilder(recording.Job)
 	for _, history := range recording.Processes {
 		whole := observed.FromHistory(history, series.Build(rules, history))
-		if part := excerpt(whole, steps); part != nil {
+		if !steps.Limited {
+			b.Add(whole, Diagnose(whole))
+		} else if part := excerpt(whole, steps); part != nil {
 			d := Diagnose(part)
 			borrowHolders(d.Findings, detect.Findings(whole))
 			b.Add(part, d)
 		}
 	}
-	return b.Report()
+	return b.Finish()
 }
 
 func excerpt(p *observed.Process, steps Steps) *observed.Process {

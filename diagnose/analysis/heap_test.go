@@ -12,7 +12,7 @@ import (
 
 // sampledJob samples malloc in steps 20 to 40, of 100. heap gives the bytes in use
 // after a step, and kept the sampled growth of the second phase in it.
-func sampledJob(t *testing.T, heap, kept func(step int) int64) *diagnose.Report {
+func sampledJob(t *testing.T, heap, kept func(step int) int64) *diagnose.Analysis {
 	t.Helper()
 	const period = 1024
 	job := jobtest.New()
@@ -36,7 +36,7 @@ func sampledJob(t *testing.T, heap, kept func(step int) int64) *diagnose.Report 
 	if err != nil {
 		t.Fatal(err)
 	}
-	return analysis.Analyze(job.Recording(), rules)
+	return analysis.AnalyzeSteps(job.Recording(), rules, analysis.Steps{})
 }
 
 func TestHeapVerdict(t *testing.T) {
@@ -50,7 +50,7 @@ func TestHeapVerdict(t *testing.T) {
 	if f := r.Findings[0]; f.Pool.Layer != record.Heap || f.Phase != "score" || f.BytesPerStep != mib || f.Bytes != 100*mib {
 		t.Errorf("the finding is %+v", f)
 	}
-	if got := analysis.HeapGrowth(r.Processes[0].Observed, 1); got != mib {
+	if got := analysis.HeapGrowth(r.Of(&r.Processes[0]).Observed, 1); got != mib {
 		t.Errorf("the heap grows by %d", got)
 	}
 
@@ -69,7 +69,7 @@ func TestHeapVerdict(t *testing.T) {
 		t.Errorf("with jumps too rare for the window, the doubts are %+v", r.Processes[0].Doubts)
 	}
 
-	for name, r := range map[string]*diagnose.Report{
+	for name, r := range map[string]*diagnose.Analysis{
 		"blocks that replace older ones": sampledJob(t, func(step int) int64 { return 50*mib + int64(step)*mib/10 }, steady),
 		"growth that stops later":        sampledJob(t, func(step int) int64 { return growing(min(step, 50)) }, steady),
 		"a buffer that is resized once":  sampledJob(t, growing, func(step int) int64 { bytes, _ := when(step == 30, 20*mib); return bytes }),

@@ -152,7 +152,7 @@ func TestRenamedProcessIsListedOnce(t *testing.T) {
 func TestPostmortemAcrossRecordings(t *testing.T) {
 	g := newSharedGPU(2)
 	apart := func(job *jobtest.Job) *diagnose.Report {
-		return analysis.AnalyzeCondensed(job.Recording(), defaultRules(t))
+		return analysis.Consume(job.Recording(), defaultRules(t))
 	}
 	if m := apart(g.engine).Findings[0].Postmortem; m.Innocent || m.Held[0].Bytes != 45*gib || m.Held[0].Phase != "" {
 		t.Errorf("alone, the post-mortem is %+v", m)

@@ -53,9 +53,9 @@ type Size struct {
 
 // A Subject is a process to follow.
 type Subject struct {
-	// Report has come from [analysis.Analyze], and Process is one of its own.
-	Report  *diagnose.Report
-	Process *diagnose.Process
+	// Analysis is of a recording, which has the intervals, and Process is one of its own.
+	Analysis *diagnose.Analysis
+	Process  diagnose.AnalyzedProcess
 	// Findings say which memory has leaked.
 	Findings []diagnose.Finding
 	// Skipped is how many steps a trimmed recording has given up.

@@ -27,8 +27,8 @@ func subject(t *testing.T, steps int, part analysis.Steps) *chart.Subject {
 	if err != nil {
 		t.Fatal(err)
 	}
-	report := analysis.AnalyzeSteps(job.Recording(), rules, part)
-	return &chart.Subject{Report: report, Process: &report.Processes[0], Findings: report.Findings}
+	a := analysis.AnalyzeSteps(job.Recording(), rules, part)
+	return &chart.Subject{Analysis: a, Process: a.Of(&a.Processes[0]), Findings: a.Findings}
 }
 
 func sum(usages []*chart.StackUsage) (live, leaked int64) {

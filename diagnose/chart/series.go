@@ -138,7 +138,7 @@ func (g *sampler) findReadings() {
 		}
 	}
 	// The readings of a GPU or a cgroup are in the history of any of its processes.
-	for _, p := range g.Report.Processes {
+	for p := range g.Analysis.All() {
 		for _, r := range p.Observed.History.Readings {
 			if device, used := devices[r.Subject]; used && r.Scope == record.DeviceScope && r.Total != record.Unknown {
 				add(g.whole, device, new(observed.NewReading(r)))

@@ -34,8 +34,8 @@ type Diff struct {
 type Caveats struct {
 	// Notes are the report's own.
 	Notes []string
-	// Condensed is set if some processes came from a digest, which has no lines and no first step.
-	Condensed bool
+	// Digested is set if some processes came from a digest, which has no lines and no first step.
+	Digested bool
 	// Lost counts the events that the run has lost.
 	Lost      int64
 	MixesJobs bool
@@ -53,7 +53,7 @@ func (r *Run) caveats() Caveats {
 	c := Caveats{Notes: r.Report.Notes, MixesJobs: mixesJobs(r.Report)}
 	for i := range r.Report.Processes {
 		p := &r.Report.Processes[i]
-		c.Condensed, c.Lost = c.Condensed || r.detail(p) == nil, c.Lost+p.TotalLost()
+		c.Digested, c.Lost = c.Digested || r.detail(p) == nil, c.Lost+p.TotalLost()
 	}
 	return c
 }

@@ -59,9 +59,9 @@ func run(t *testing.T, jobs ...*jobtest.Job) *diff.Run {
 	for i, j := range jobs {
 		recording := j.Recording()
 		recording.Job.ID = fmt.Sprint(i)
-		report := analysis.Analyze(recording, rules)
-		r.Keep(report)
-		reports = append(reports, report.Condense())
+		part := analysis.AnalyzeSteps(recording, rules, analysis.Steps{})
+		r.Keep(part)
+		reports = append(reports, part.Report)
 	}
 	r.Report = diagnose.Merge(reports...)
 	return r

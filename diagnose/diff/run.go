@@ -12,7 +12,6 @@ import (
 
 // A Run is one side of a comparison.
 type Run struct {
-	// Report may be condensed.
 	Report  *diagnose.Report
 	details map[birth]*detail
 }
@@ -24,7 +23,7 @@ type birth struct {
 	start     int64
 }
 
-// A detail is what a comparison needs of a process, and a condensed report lacks.
+// A detail is what a comparison needs of a process, and a report lacks.
 type detail struct {
 	lines []*Line
 	// first is step 1, or nil unless others have followed it.
@@ -41,18 +40,17 @@ type Line struct {
 	Retained int64
 }
 
-// Keep takes the lines and first steps from a report on a part of the run, before that is condensed.
-func (r *Run) Keep(part *diagnose.Report) {
+// Keep takes the lines and first steps from the analysis of a part of the run, so that the rest can be freed.
+func (r *Run) Keep(part *diagnose.Analysis) {
 	if r.details == nil {
 		r.details = make(map[birth]*detail)
 	}
-	for i := range part.Processes {
-		p := &part.Processes[i]
+	for p := range part.All() {
 		d := &detail{lines: linesOf(p.Observed.Timeline)}
 		if steps := p.Observed.Timeline.Steps; len(steps) > 1 && steps[0].Number == 1 {
 			d.first = steps[0]
 		}
-		r.details[birthOf(p)] = d
+		r.details[birthOf(p.Process)] = d
 	}
 }
 

@@ -23,7 +23,7 @@ func TestDigestGivesTheReportOfAFullAnalysis(t *testing.T) {
 			t.Parallel()
 			recording, err := recfile.Read(corpus.Unpack(t, name))
 			check(t, err)
-			report := analysis.AnalyzeCondensed(recording, rules)
+			report := analysis.Consume(recording, rules)
 			digested, err := digest.Decode(report.Job, digest.Encode(report, nil))
 			check(t, err)
 			if diff := cmp.Diff(render(t, report), render(t, digested)); diff != "" {

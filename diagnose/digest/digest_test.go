@@ -61,7 +61,7 @@ func TestDigestOfRealRecording(t *testing.T) {
 	}
 	digested, err := digest.Decode(report.Job, digest.Encode(report, nil))
 	check(t, err)
-	for _, got := range []*diagnose.Report{digested, analysis.AnalyzeCondensed(recording, rules)} {
+	for _, got := range []*diagnose.Report{digested, analysis.Consume(recording, rules)} {
 		if diff := cmp.Diff(want, render(t, got)); diff != "" {
 			t.Error(diff)
 		}

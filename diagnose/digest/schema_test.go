@@ -29,7 +29,6 @@ var notStored = map[string]string{
 	"Report.Elsewhere":  "it comes from a filter",
 	"Process.Host":      "the recording has it",
 	"Process.Recording": "the recording has it",
-	"Process.Observed":  "it is the input, and not the result",
 }
 
 // A filler gives each field a value of its own that is not zero.

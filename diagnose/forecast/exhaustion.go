@@ -19,7 +19,7 @@ type Exhaustion struct {
 	Room int64
 	// BytesPerSecond sums the leaks of all the Processes.
 	BytesPerSecond float64
-	Processes      []*diagnose.Process
+	Processes      []diagnose.AnalyzedProcess
 }
 
 // Seconds returns the time that is left. A slow leak's would overflow a time.Duration.
@@ -30,14 +30,14 @@ func (e *Exhaustion) Seconds() float64 {
 // A leak is a finding that grows, and its process.
 type leak struct {
 	*diagnose.Finding
-	process *diagnose.Process
+	process diagnose.AnalyzedProcess
 }
 
-func leaksOf(reports ...*diagnose.Report) (leaks []leak) {
-	for _, r := range reports {
-		for i := range r.Findings {
-			if f := &r.Findings[i]; f.Grows() && r.Process(f).Observed != nil {
-				leaks = append(leaks, leak{f, r.Process(f)})
+func leaksOf(analyses ...*diagnose.Analysis) (leaks []leak) {
+	for _, a := range analyses {
+		for i := range a.Findings {
+			if f := &a.Findings[i]; f.Grows() {
+				leaks = append(leaks, leak{f, a.Of(a.Process(f))})
 			}
 		}
 	}
@@ -66,13 +66,13 @@ func (all limits) exhaustion(l *limit, leaks []leak) (e Exhaustion, known bool) 
 }
 
 // Exhaustions has one for each known limit that running processes leak towards,
-// soonest first. Jobs share GPUs and cgroups, so it takes the reports of all of a node's.
-func Exhaustions(reports ...*diagnose.Report) (found []Exhaustion) {
-	leaks := slices.DeleteFunc(leaksOf(reports...), func(l leak) bool { return l.process.Ending != "" && l.process.Ending != record.Detached })
+// soonest first. Jobs share GPUs and cgroups, so it takes the analyses of all of a node's.
+func Exhaustions(analyses ...*diagnose.Analysis) (found []Exhaustion) {
+	leaks := slices.DeleteFunc(leaksOf(analyses...), func(l leak) bool { return l.process.Ending != "" && l.process.Ending != record.Detached })
 	if len(leaks) == 0 {
 		return nil
 	}
-	all := limitsAt(time.Time{}, reports...)
+	all := limitsAt(time.Time{}, analyses...)
 	for _, l := range all {
 		e, known := all.exhaustion(l, leaks)
 		if !known || e.BytesPerSecond <= 0 {

@@ -17,7 +17,7 @@ import (
 const mib = 1 << 20
 
 // leaking returns a running job that keeps some MiB in each step of 20 ms, which is 50 times as many a second.
-func leaking(t *testing.T, pid int, pool record.Pool, perStep int64, readings ...record.Reading) *diagnose.Report {
+func leaking(t *testing.T, pid int, pool record.Pool, perStep int64, readings ...record.Reading) *diagnose.Analysis {
 	t.Helper()
 	job := jobtest.New()
 	job.Process.PID, job.Process.Ending, job.Readings = pid, "", readings
@@ -32,7 +32,7 @@ func leaking(t *testing.T, pid int, pool record.Pool, perStep int64, readings ..
 	if err != nil {
 		t.Fatal(err)
 	}
-	return analysis.Analyze(job.Recording(), rules)
+	return analysis.AnalyzeSteps(job.Recording(), rules, analysis.Steps{})
 }
 
 func placedOn(uuid string, device int) record.Reading {
@@ -66,11 +66,11 @@ func onMachine(available int64, r record.Reading) record.Reading {
 
 func TestExhaustions(t *testing.T) {
 	gpu, host := jobtest.Pool, record.Pool{Layer: record.CPUTensor, Device: record.NoDevice}
-	edited := func(r *diagnose.Report, edit func(*diagnose.Process)) *diagnose.Report {
-		edit(&r.Processes[0])
+	edited := func(r *diagnose.Analysis, edit func(diagnose.AnalyzedProcess)) *diagnose.Analysis {
+		edit(r.Of(&r.Processes[0]))
 		return r
 	}
-	type jobs = []*diagnose.Report
+	type jobs = []*diagnose.Analysis
 	type left = map[string]float64
 	for name, test := range map[string]struct {
 		jobs jobs
@@ -88,7 +88,7 @@ func TestExhaustions(t *testing.T) {
 			leaking(t, 2, gpu, 2, placedOn("B", 0), gpuAt(1, "B", 100)),
 		}, left{"A": 900.0 / 50, "B": 900.0 / 100}},
 		"the only GPU has no index": {jobs{leaking(t, 1, gpu, 2, placedOn("A", record.NoDevice), gpuAt(1, "A", 400))}, left{"A": 600.0 / 100}},
-		"idle cache is room": {jobs{edited(leaking(t, 1, gpu, 2, placedOn("A", 0), gpuAt(1, "A", 1000)), func(p *diagnose.Process) {
+		"idle cache is room": {jobs{edited(leaking(t, 1, gpu, 2, placedOn("A", 0), gpuAt(1, "A", 1000)), func(p diagnose.AnalyzedProcess) {
 			// Of 300 MiB of cache, the step needs 100 at its peak.
 			last := p.Observed.Timeline.Steps[len(p.Observed.Timeline.Steps)-1]
 			last.Usage[0].Peak += 100 * mib
@@ -107,8 +107,8 @@ func TestExhaustions(t *testing.T) {
 		"no total":                  {jobs{leaking(t, 1, gpu, 1, placedOn("A", 0), gpuAt(1, "A", record.Unknown))}, nil},
 		"a GPU that is not known":   {jobs{leaking(t, 1, gpu, 1, placedOn("A", 1), gpuAt(1, "A", 1), cgroupAt(1, "/job", 2000, 1))}, nil},
 		"a host leak fills no GPU":  {jobs{leaking(t, 1, host, 1, placedOn("A", 0), gpuAt(1, "A", 1))}, nil},
-		"the same PID on some host": {jobs{leaking(t, 1, host, 0, cgroupAt(1, "/job", 2000, 1)), edited(leaking(t, 1, host, 1), func(p *diagnose.Process) { p.Host = "n18" })}, nil},
-		"a process that has ended":  {jobs{edited(leaking(t, 1, host, 1, cgroupAt(1, "/job", 2000, 1)), func(p *diagnose.Process) { p.Ending = record.Killed })}, nil},
+		"the same PID on some host": {jobs{leaking(t, 1, host, 0, cgroupAt(1, "/job", 2000, 1)), edited(leaking(t, 1, host, 1), func(p diagnose.AnalyzedProcess) { p.Host = "n18" })}, nil},
+		"a process that has ended":  {jobs{edited(leaking(t, 1, host, 1, cgroupAt(1, "/job", 2000, 1)), func(p diagnose.AnalyzedProcess) { p.Ending = record.Killed })}, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got := forecast.Exhaustions(test.jobs...)
@@ -130,7 +130,7 @@ func TestExhaustions(t *testing.T) {
 func TestNearLimit(t *testing.T) {
 	host := record.Pool{Layer: record.CPUTensor, Device: record.NoDevice}
 	for name, test := range map[string]struct {
-		job  *diagnose.Report
+		job  *diagnose.Analysis
 		want map[record.ProcessID]int64
 	}{
 		"a GPU at nine tenths":   {leaking(t, 1, jobtest.Pool, 0, placedOn("A", 0), gpuAt(1, "A", 900)), map[record.ProcessID]int64{1: 100 * mib}},

@@ -8,9 +8,9 @@ import (
 	"github.com/memphase/memphase/record"
 )
 
-// Annotate sets the BytesPerSecond and the Forecast of each finding of a report that grows.
-func Annotate(r *diagnose.Report) {
-	leaks := leaksOf(r)
+// Annotate sets the BytesPerSecond and the Forecast of each finding that grows.
+func Annotate(a *diagnose.Analysis) {
+	leaks := leaksOf(a)
 	for _, l := range leaks {
 		l.BytesPerSecond = bytesPerSecond(l)
 	}
@@ -18,7 +18,7 @@ func Annotate(r *diagnose.Report) {
 		// A fork's copies end when it has copied all, and a leak that has caused a failure has reached its limit.
 		endsByItself := l.Blockless && l.Pool.Layer == record.Python
 		if l.BytesPerSecond > 0 && l.Failure.IsZero() && !endsByItself {
-			l.Forecast = forecastOf(r, l, leaks)
+			l.Forecast = forecastOf(a, l, leaks)
 		}
 	}
 }
@@ -34,7 +34,7 @@ func bytesPerSecond(l leak) float64 {
 }
 
 // forecastOf returns the first limit that a leak will fill, as things stood after its process's last step, or nil.
-func forecastOf(r *diagnose.Report, own leak, leaks []leak) (soonest *diagnose.Forecast) {
+func forecastOf(a *diagnose.Analysis, own leak, leaks []leak) (soonest *diagnose.Forecast) {
 	p := own.process
 	_, at := p.Observed.Steady()
 	// A loader's workers of earlier epochs no longer count.
@@ -49,7 +49,7 @@ func forecastOf(r *diagnose.Report, own leak, leaks []leak) (soonest *diagnose.F
 		}
 	}
 
-	all := limitsAt(at, r)
+	all := limitsAt(at, a)
 	if l := all.over(p, own.Pool); l != nil {
 		if e, known := all.exhaustion(l, leaks); known {
 			// A forecast with no cgroup to name is for the machine.

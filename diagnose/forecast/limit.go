@@ -1,6 +1,6 @@
 // Package forecast says when leaks will have filled a GPU, a cgroup or /dev/shm, and which processes are near a limit.
 //
-// It goes by readings, so it takes reports whose processes still have their Observed.
+// It goes by readings, which a report lacks, so it takes analyses.
 package forecast
 
 import (
@@ -28,9 +28,9 @@ type limitKey struct {
 }
 
 // limitsAt returns the limits as they were at some time, or as they were last seen if the time is zero.
-func limitsAt(at time.Time, reports ...*diagnose.Report) limits {
+func limitsAt(at time.Time, analyses ...*diagnose.Analysis) limits {
 	all := make(limits)
-	for p := range processesOf(reports) {
+	for p := range processesOf(analyses) {
 		for _, s := range slices.Concat(p.Observed.Readings.Of(record.DeviceScope), p.Observed.Readings.Of(record.CgroupScope)) {
 			reading := s.Last()
 			if !at.IsZero() {
@@ -44,11 +44,11 @@ func limitsAt(at time.Time, reports ...*diagnose.Report) limits {
 	return all
 }
 
-func processesOf(reports []*diagnose.Report) iter.Seq[*diagnose.Process] {
-	return func(yield func(*diagnose.Process) bool) {
-		for _, r := range reports {
-			for i := range r.Processes {
-				if p := &r.Processes[i]; p.Observed != nil && !yield(p) {
+func processesOf(analyses []*diagnose.Analysis) iter.Seq[diagnose.AnalyzedProcess] {
+	return func(yield func(diagnose.AnalyzedProcess) bool) {
+		for _, a := range analyses {
+			for p := range a.All() {
+				if !yield(p) {
 					return
 				}
 			}
@@ -57,7 +57,7 @@ func processesOf(reports []*diagnose.Report) iter.Seq[*diagnose.Process] {
 }
 
 // over returns the limit over a pool of a process, or nil.
-func (all limits) over(p *diagnose.Process, pool record.Pool) (found *limit) {
+func (all limits) over(p diagnose.AnalyzedProcess, pool record.Pool) (found *limit) {
 	if pool.Layer.IsOnDevice() {
 		return all[limitKey{record.DeviceScope, p.Host, p.Observed.GPUOf(pool)}]
 	}
@@ -86,7 +86,7 @@ func (l *limit) room() (room int64, known bool) {
 }
 
 // uses reports whether a process has memory under the limit.
-func (l *limit) uses(p *diagnose.Process) bool {
+func (l *limit) uses(p diagnose.AnalyzedProcess) bool {
 	if p.Host != l.host {
 		return false
 	}
@@ -95,14 +95,14 @@ func (l *limit) uses(p *diagnose.Process) bool {
 }
 
 // NearLimit returns the running processes whose GPU or cgroup is nearly full, each with the least room that is left.
-func NearLimit(reports ...*diagnose.Report) map[record.ProcessID]int64 {
+func NearLimit(analyses ...*diagnose.Analysis) map[record.ProcessID]int64 {
 	rooms := make(map[record.ProcessID]int64)
-	for _, l := range limitsAt(time.Time{}, reports...) {
+	for _, l := range limitsAt(time.Time{}, analyses...) {
 		room, known := l.room()
 		if !known || !record.IsNearLimit(l.Total, l.Total+room) {
 			continue
 		}
-		for p := range processesOf(reports) {
+		for p := range processesOf(analyses) {
 			if least, seen := rooms[p.ID]; p.Ending == "" && l.uses(p) && (!seen || room < least) {
 				rooms[p.ID] = room
 			}

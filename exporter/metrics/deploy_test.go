@@ -42,7 +42,7 @@ func TestAlertRules(t *testing.T) {
 
 func TestPrometheus(t *testing.T) {
 	r := newRig(t, Config{Listen: "0", Endpoint: otlptest.Dead(t)})
-	r.Update([]*diagnose.Report{leaky(t)}, Own{})
+	r.Update([]*diagnose.Analysis{leaky(t)}, Own{})
 	prometheus := promtest.Start(t, r.Address())
 	// A rate takes two scrapes.
 	prometheus.Await(t, "rate(memphase_steps_total[5m])")

@@ -1,7 +1,7 @@
 // Package metrics shows the jobs of a node as OpenTelemetry metrics: over OTLP,
 // and on an endpoint for Prometheus.
 //
-// Update turns reports into a snapshot of plain numbers. The SDK's readers look
+// Update turns analyses into a snapshot of plain numbers. The SDK's readers look
 // at the latest snapshot from goroutines of their own.
 package metrics
 
@@ -149,15 +149,15 @@ func (e *Exporter) Address() string {
 }
 
 // Update takes a snapshot of all the jobs there are, and is to be called even
-// if there are none. It does not wait for the network, and keeps no part of reports.
-func (e *Exporter) Update(reports []*diagnose.Report, own Own) {
+// if there are none. It does not wait for the network, and keeps no part of analyses.
+func (e *Exporter) Update(analyses []*diagnose.Analysis, own Own) {
 	now := e.now()
-	e.losses.update(reports)
-	e.findings.update(reports, now)
-	e.usage.update(reports, now)
+	e.losses.update(analyses)
+	e.findings.update(analyses, now)
+	e.usage.update(analyses, now)
 	findings, leaks := e.findings.tables(now)
 	e.latest.Store(&snapshot{
-		tables: []*table{findings, exhaustions(reports), leaks, e.usage.layers, e.usage.phases},
+		tables: []*table{findings, exhaustions(analyses), leaks, e.usage.layers, e.usage.phases},
 		losses: maps.Clone(e.losses.totals), own: own, updates: e.latest.Load().updates + 1,
 	})
 

@@ -67,7 +67,7 @@ func TestSnapshotOwnsItsData(t *testing.T) {
 	job.Processes[0].Lost[record.LostStack] = 5
 	clear(job.Findings)
 	clear(job.Processes[1].Layers)
-	*job.Processes[1].Observed.Timeline = *job.Processes[0].Observed.Timeline
+	*job.Of(&job.Processes[1]).Observed.Timeline = *job.Of(&job.Processes[0]).Observed.Timeline
 
 	p := r.scrape()
 	p.has(t, "~leak_per_step_bytes", 3*mib)
@@ -77,11 +77,11 @@ func TestSnapshotOwnsItsData(t *testing.T) {
 
 func TestFindingOutlivesItsJob(t *testing.T) {
 	r, job := newRig(t, Config{Listen: "0"}), leaky(t)
-	r.Update([]*diagnose.Report{report(t, "leaky", rank(0, 0), rank(1, 0))}, Own{})
+	r.Update([]*diagnose.Analysis{report(t, "leaky", rank(0, 0), rank(1, 0))}, Own{})
 
 	// The last report follows at once, and is the only one with the finding.
 	job.Processes[0].Ending, job.Processes[1].Ending = record.Exited, record.Killed
-	r.Update([]*diagnose.Report{job}, Own{})
+	r.Update([]*diagnose.Analysis{job}, Own{})
 	p := r.scrape()
 	p.has(t, "~findings", 1)
 	p.has(t, "~processes ~rank=1", 0)
@@ -104,13 +104,13 @@ func TestFindingOutlivesItsJob(t *testing.T) {
 func TestLayersAreReadNowAndThen(t *testing.T) {
 	r := newRig(t, Config{Listen: "0"})
 	r.after(0, report(t, "leaky", rank(0, 0), rank(1, 0)))
-	r.Update([]*diagnose.Report{leaky(t)}, Own{})
+	r.Update([]*diagnose.Analysis{leaky(t)}, Own{})
 	p := r.scrape()
 	p.has(t, "~findings", 1)
 	p.has(t, "~layer_live_bytes ~rank=1", 0)
 
 	r.clock = r.usage.due
-	r.Update([]*diagnose.Report{leaky(t)}, Own{})
+	r.Update([]*diagnose.Analysis{leaky(t)}, Own{})
 	r.scrape().has(t, "~layer_live_bytes ~rank=1", steps*3*mib)
 }
 
@@ -175,7 +175,7 @@ func TestSeriesAreBounded(t *testing.T) {
 }
 
 // manyPhases returns a job whose loop has so many phases, of which the last leaks.
-func manyPhases(t testing.TB, phases int) *diagnose.Report {
+func manyPhases(t testing.TB, phases int) *diagnose.Analysis {
 	job := jobtest.New()
 	job.Loop(12, func(int) {
 		for i := range phases - 1 {
@@ -275,7 +275,7 @@ func TestOwnCost(t *testing.T) {
 func BenchmarkUpdate(b *testing.B) {
 	one := report(b, "", rank(0, mib))
 	for _, n := range []int{8, 64, 1000} {
-		reports := []*diagnose.Report{crowd(one, "job", n, func(i int, p *diagnose.Process) { p.Rank = i })}
+		reports := []*diagnose.Analysis{crowd(one, "job", n, func(i int, p *diagnose.Process) { p.Rank = i })}
 		r := newRig(b, Config{Listen: "0"})
 		r.Update(reports, Own{})
 		b.Run(fmt.Sprint(n, " leaking ranks"), func(b *testing.B) {

@@ -44,17 +44,17 @@ type finding struct {
 	bytes, perStep, perSecond float64
 }
 
-func (b *findingStore) update(reports []*diagnose.Report, now time.Time) {
+func (b *findingStore) update(analyses []*diagnose.Analysis, now time.Time) {
 	for _, c := range b.processes {
 		c.reported = false
 	}
-	for _, r := range reports {
+	for _, r := range analyses {
 		byProcess := make(map[record.ProcessID][]*diagnose.Finding)
 		for i, f := range r.Findings {
 			byProcess[f.Process] = append(byProcess[f.Process], &r.Findings[i])
 		}
-		for i := range r.Processes {
-			b.file(&r.Job, &r.Processes[i], byProcess[r.Processes[i].ID], now)
+		for p := range r.All() {
+			b.file(&r.Job, p, byProcess[p.ID], now)
 		}
 	}
 	for key, c := range b.processes {
@@ -67,7 +67,7 @@ func (b *findingStore) update(reports []*diagnose.Report, now time.Time) {
 	}
 }
 
-func (b *findingStore) file(job *record.Job, p *diagnose.Process, findings []*diagnose.Finding, now time.Time) {
+func (b *findingStore) file(job *record.Job, p diagnose.AnalyzedProcess, findings []*diagnose.Finding, now time.Time) {
 	key := processKey{job.ID, p.ID}
 	if len(findings) == 0 {
 		// Any that it had were withdrawn.
@@ -92,7 +92,7 @@ func (b *findingStore) file(job *record.Job, p *diagnose.Process, findings []*di
 	}
 
 	c.findings = c.findings[:0]
-	who := subjectOf(job, &p.Process)
+	who := subjectOf(job, &p.Process.Process)
 	for _, f := range findings {
 		c.findings = append(c.findings, finding{
 			series: series{
@@ -145,14 +145,14 @@ func (c *processFindings) addTo(counts, leaks *table) {
 }
 
 // exhaustions tells each subject that leaks when it will run out.
-func exhaustions(reports []*diagnose.Report) *table {
+func exhaustions(analyses []*diagnose.Analysis) *table {
 	t := newTable()
-	all := forecast.Exhaustions(reports...)
+	all := forecast.Exhaustions(analyses...)
 	if len(all) == 0 {
 		return t
 	}
 	jobs := make(map[*diagnose.Process]*record.Job)
-	for _, r := range reports {
+	for _, r := range analyses {
 		for i := range r.Processes {
 			jobs[&r.Processes[i]] = &r.Job
 		}
@@ -164,7 +164,7 @@ func exhaustions(reports []*diagnose.Report) *table {
 			s.text, s.gpu = "gpu", label(e.Subject)
 		}
 		for _, p := range e.Processes {
-			s.subject = subjectOf(jobs[p], &p.Process)
+			s.subject = subjectOf(jobs[p.Process], &p.Process.Process)
 			t.offer(s.of(exhaustionTime), e.Seconds())
 			t.offer(s.of(exhaustionRoom), float64(e.Room))
 		}

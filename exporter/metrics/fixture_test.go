@@ -62,27 +62,27 @@ func rank(n int, leak int64) *record.History {
 	return &job.History
 }
 
-func report(t testing.TB, id string, processes ...*record.History) *diagnose.Report {
+func report(t testing.TB, id string, processes ...*record.History) *diagnose.Analysis {
 	t.Helper()
 	rules, err := phase.NewRules(nil, "")
 	check(t, err)
-	return analysis.Analyze(&record.Recording{Job: record.Job{ID: id, Name: "python train.py", Host: "n17"}, Processes: processes}, rules)
+	return analysis.AnalyzeSteps(&record.Recording{Job: record.Job{ID: id, Name: "python train.py", Host: "n17"}, Processes: processes}, rules, analysis.Steps{})
 }
 
 // leaky returns a job of two ranks, of which rank 1 leaks 3 MiB a step.
-func leaky(t testing.TB) *diagnose.Report {
+func leaky(t testing.TB) *diagnose.Analysis {
 	return report(t, "leaky", rank(0, 0), rank(1, 3*mib))
 }
 
 // crowd returns a job of n copies of a report's first process and its findings.
-func crowd(one *diagnose.Report, id string, n int, edit func(i int, p *diagnose.Process)) *diagnose.Report {
-	r := &diagnose.Report{Job: one.Job}
+func crowd(one *diagnose.Analysis, id string, n int, edit func(i int, p *diagnose.Process)) *diagnose.Analysis {
+	r := diagnose.NewAnalysis(one.Job)
 	r.Job.ID = id
 	for i := range n {
 		p := one.Processes[0]
 		p.ID, p.PID, p.Identity.Job = record.ProcessID(i+1), 10_000+i, id
 		edit(i, &p)
-		r.Processes = append(r.Processes, p)
+		r.Add(diagnose.AnalyzedProcess{Process: &p, Observed: one.Of(&one.Processes[0]).Observed})
 		for _, f := range one.Findings {
 			f.Process = p.ID
 			r.Findings = append(r.Findings, f)
@@ -113,7 +113,7 @@ func newRig(t testing.TB, config Config) *rig {
 }
 
 // after updates the exporter when some time has passed, and scrapes it.
-func (r *rig) after(wait time.Duration, reports ...*diagnose.Report) page {
+func (r *rig) after(wait time.Duration, reports ...*diagnose.Analysis) page {
 	r.t.Helper()
 	r.clock = r.clock.Add(wait)
 	// How long the last look took depends on the machine.

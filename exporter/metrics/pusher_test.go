@@ -186,7 +186,7 @@ func TestCloseSendsLastSnapshot(t *testing.T) {
 		c := startCollector(t)
 		setenv(t, "~ENDPOINT="+c.url+" ~METRICS_HEADERS=x-token=a%20b OTEL_RESOURCE_ATTRIBUTES=team=vision OTEL_METRIC_EXPORT_INTERVAL=3600000")
 		r := newRig(t, Config{})
-		r.Update([]*diagnose.Report{leaky(t)}, Own{})
+		r.Update([]*diagnose.Analysis{leaky(t)}, Own{})
 		check(t, r.Close(context.Background()))
 
 		c.mu.Lock()
@@ -211,7 +211,7 @@ func TestRequestsAreSmall(t *testing.T) {
 		job.Findings[i].Phase = long
 	}
 	r := newRig(t, Config{Endpoint: c.url})
-	r.Update([]*diagnose.Report{job}, Own{})
+	r.Update([]*diagnose.Analysis{job}, Own{})
 	check(t, r.Close(context.Background()))
 
 	c.mu.Lock()

@@ -130,7 +130,7 @@ func TestLargeExportsAreSplit(t *testing.T) {
 				return &otlptest.Reply{Status: 413, Code: codes.ResourceExhausted, Message: "grpc: received message larger than max"}
 			})
 			r := newRig(t, Config{Endpoint: c.url})
-			r.Update([]*diagnose.Report{leaky(t)}, Own{})
+			r.Update([]*diagnose.Analysis{leaky(t)}, Own{})
 			err = r.Close(context.Background())
 			c.mu.Lock()
 			defer c.mu.Unlock()
@@ -159,7 +159,7 @@ func TestUpdateWaitsForNoBackEndOrScraper(t *testing.T) {
 		<-connected
 		// The pages are larger than the buffers of a connection that is not read.
 		job := crowd(report(t, "", rank(0, mib)), strings.Repeat("j", 200), 300, func(i int, p *diagnose.Process) { p.Rank = i })
-		r.Update([]*diagnose.Report{job}, Own{})
+		r.Update([]*diagnose.Analysis{job}, Own{})
 		scraper, err := net.Dial("tcp", r.Address())
 		check(t, err)
 		defer scraper.Close()

@@ -25,9 +25,9 @@ func newLossCounter() lossCounter {
 	}}
 }
 
-func (b *lossCounter) update(reports []*diagnose.Report) {
+func (b *lossCounter) update(analyses []*diagnose.Analysis) {
 	counted := make(map[processKey]map[record.Loss]int64)
-	for _, r := range reports {
+	for _, r := range analyses {
 		for i := range r.Processes {
 			p := &r.Processes[i]
 			if len(p.Lost) == 0 {

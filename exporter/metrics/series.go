@@ -52,7 +52,7 @@ type pool struct {
 	layer, device, gpu string
 }
 
-func poolOf(p *diagnose.Process, of record.Pool) pool {
+func poolOf(p diagnose.AnalyzedProcess, of record.Pool) pool {
 	labels := pool{layer: string(of.Layer), gpu: label(p.Observed.GPUOf(of))}
 	if of.Device != record.NoDevice {
 		labels.device = strconv.Itoa(of.Device)

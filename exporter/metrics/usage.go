@@ -23,19 +23,19 @@ type usageCache struct {
 	jobs, running int
 }
 
-func (c *usageCache) update(reports []*diagnose.Report, now time.Time) {
+func (c *usageCache) update(analyses []*diagnose.Analysis, now time.Time) {
 	running := 0
-	for _, r := range reports {
-		if isRunning(r) {
+	for _, r := range analyses {
+		if isRunning(r.Report) {
 			running++
 		}
 	}
-	if now.Before(c.due) && len(reports) == c.jobs && running == c.running {
+	if now.Before(c.due) && len(analyses) == c.jobs && running == c.running {
 		return
 	}
 	start := time.Now()
-	*c = usageCache{layers: newTable(), phases: newTable(), jobs: len(reports), running: running}
-	for _, r := range reports {
+	*c = usageCache{layers: newTable(), phases: newTable(), jobs: len(analyses), running: running}
+	for _, r := range analyses {
 		c.addJob(r)
 	}
 	c.due = now.Add(max(usagePeriod, usageRest*time.Since(start)))
@@ -49,8 +49,8 @@ func hasSteps(p *diagnose.Process) bool {
 	return !p.Timeline.NoLoop && p.Timeline.Count > 0
 }
 
-func (c *usageCache) addJob(r *diagnose.Report) {
-	present := presentIn(r)
+func (c *usageCache) addJob(r *diagnose.Analysis) {
+	present := presentIn(r.Report)
 	// A subject's steps are those of its oldest loop that is no guess, or else of its oldest.
 	for _, guessed := range []bool{false, true} {
 		for _, p := range present {
@@ -61,9 +61,9 @@ func (c *usageCache) addJob(r *diagnose.Report) {
 	}
 	for _, p := range present {
 		who := subjectOf(&r.Job, &p.Process)
-		c.addLayers(who, p)
+		c.addLayers(who, r.Of(p))
 		if hasSteps(p) {
-			c.addPhases(who, p)
+			c.addPhases(who, r.Of(p))
 		}
 	}
 }
@@ -89,7 +89,7 @@ func presentIn(r *diagnose.Report) (present []*diagnose.Process) {
 	return present
 }
 
-func (c *usageCache) addLayers(who subject, p *diagnose.Process) {
+func (c *usageCache) addLayers(who subject, p diagnose.AnalyzedProcess) {
 	s := series{subject: who}
 	traced := 0.0
 	if p.Ending == "" {
@@ -107,7 +107,7 @@ func (c *usageCache) addLayers(who subject, p *diagnose.Process) {
 }
 
 // addPhases leaves out the layers in which a phase has never had memory of its own.
-func (c *usageCache) addPhases(who subject, p *diagnose.Process) {
+func (c *usageCache) addPhases(who subject, p diagnose.AnalyzedProcess) {
 	pools := make(map[record.Pool]pool)
 	for _, phase := range p.Timeline.Phases {
 		s := series{subject: who, phase: label(phase.Path)}

@@ -98,20 +98,20 @@ func New(config Config) (*Exporter, error) {
 	}, nil
 }
 
-// Update queues what is new in r and ready to go, which is everything if final
-// is set. It does not wait for the network. Of r it keeps only steps and stacks.
-func (e *Exporter) Update(r *diagnose.Report, final bool) {
+// Update queues what is new in an analysis and ready to go, which is everything if final
+// is set. It does not wait for the network. Of the analysis it keeps only steps and stacks.
+func (e *Exporter) Update(a *diagnose.Analysis, final bool) {
 	findings := make(map[record.ProcessID][]*diagnose.Finding)
 	e.findings = e.findings[:0]
-	for i := range r.Findings {
-		f := &r.Findings[i]
+	for i := range a.Findings {
+		f := &a.Findings[i]
 		findings[f.Process] = append(findings[f.Process], f)
 		e.findings = append(e.findings, f.Key())
 	}
 	e.sender.forgetTraces(e.findings)
 
 	now := e.now()
-	wanted := e.follow(r, findings, now)
+	wanted := e.follow(a, findings, now)
 	crowd := newCrowd(wanted)
 	for _, p := range wanted {
 		t, last := e.tracks[p.ID], final || p.Ending != ""
@@ -123,7 +123,7 @@ func (e *Exporter) Update(r *diagnose.Report, final bool) {
 			t.postpone(p, crowd)
 			continue
 		}
-		blocks, left := t.cut(&r.Job, p, findings[p.ID], crowd, last)
+		blocks, left := t.cut(&a.Job, p, findings[p.ID], crowd, last)
 		if t.finished = p.Ending != ""; len(blocks) > 0 {
 			t.lastCut = now
 		}
@@ -155,15 +155,14 @@ func (e *Exporter) reportRefusals() {
 }
 
 // follow returns the processes that are worth spans, and forgets those that have left the report.
-func (e *Exporter) follow(r *diagnose.Report, findings map[record.ProcessID][]*diagnose.Finding, now time.Time) (wanted []*diagnose.Process) {
+func (e *Exporter) follow(a *diagnose.Analysis, findings map[record.ProcessID][]*diagnose.Finding, now time.Time) (wanted []diagnose.AnalyzedProcess) {
 	gone := e.tracks
-	e.tracks = make(map[record.ProcessID]*track, len(r.Processes))
-	for i := range r.Processes {
-		p := &r.Processes[i]
+	e.tracks = make(map[record.ProcessID]*track, len(a.Processes))
+	for p := range a.All() {
 		t := cmp.Or(gone[p.ID], new(track))
 		e.tracks[p.ID] = t
 		delete(gone, p.ID)
-		if p.Observed != nil && t.notice(p, findings[p.ID], now) {
+		if t.notice(p, findings[p.ID], now) {
 			wanted = append(wanted, p)
 		}
 	}

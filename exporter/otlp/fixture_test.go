@@ -67,16 +67,21 @@ func leak() diagnose.Finding {
 	}
 }
 
-func report(steps []*series.Step, findings ...diagnose.Finding) *diagnose.Report {
-	return &diagnose.Report{
-		Job: record.Job{ID: "f00d", Name: "train.py", Host: "n17", Version: "v1"},
-		Processes: []diagnose.Process{{
-			Process:  record.Process{ID: 1, PID: 4007, Name: "python train.py", Rank: 2, Python: "3.12.1", Start: epoch},
-			Observed: &observed.Process{Timeline: &series.Timeline{Steps: steps, Count: len(steps)}},
-			Judged:   true,
-		}},
-		Findings: findings,
-	}
+func report(steps []*series.Step, findings ...diagnose.Finding) *diagnose.Analysis {
+	return reportOf(1, steps, findings...)
+}
+
+func reportOf(id record.ProcessID, steps []*series.Step, findings ...diagnose.Finding) *diagnose.Analysis {
+	a := diagnose.NewAnalysis(record.Job{ID: "f00d", Name: "train.py", Host: "n17", Version: "v1"})
+	a.Add(diagnose.AnalyzedProcess{
+		Process: &diagnose.Process{
+			Process: record.Process{ID: id, PID: 4007, Name: "python train.py", Rank: 2, Python: "3.12.1", Start: epoch},
+			Judged:  true,
+		},
+		Observed: &observed.Process{Timeline: &series.Timeline{Steps: steps, Count: len(steps)}},
+	})
+	a.Findings = findings
+	return a
 }
 
 // A rig is an exporter with a clock of its own, and its back end.
@@ -114,7 +119,7 @@ func eachProtocol(t *testing.T, test func(t *testing.T, protocol string)) {
 }
 
 // after updates the exporter when some time has passed.
-func (r *rig) after(d time.Duration, report *diagnose.Report) {
+func (r *rig) after(d time.Duration, report *diagnose.Analysis) {
 	r.clock = r.clock.Add(d)
 	r.Update(report, false)
 }
@@ -131,7 +136,7 @@ func (r *rig) delivered() otlptest.Spans {
 	return r.receiver.Spans()
 }
 
-func (r *rig) finish(report *diagnose.Report) (otlptest.Spans, Stats) {
+func (r *rig) finish(report *diagnose.Analysis) (otlptest.Spans, Stats) {
 	r.t.Helper()
 	r.Update(report, true)
 	spans := r.delivered()

@@ -72,7 +72,7 @@ func TestStacksAreCutBetweenFrames(t *testing.T) {
 }
 
 // longNames has text of several bytes a character, and of no valid character, wherever a job can put any.
-func longNames() *diagnose.Report {
+func longNames() *diagnose.Analysis {
 	name := strings.Repeat("模\xff", 2000)
 	f := leak()
 	f.Phase, f.Evidence, f.Advice.Subject, f.Site.Function.File, f.Site.Function.Name = name, recorded(name), name, name, name
@@ -80,7 +80,7 @@ func longNames() *diagnose.Report {
 	f.FirstStep, f.Postmortem = 1, &diagnose.Postmortem{Held: slices.Repeat([]diagnose.FailureUsage{{Bytes: 1, Phase: name[:400]}}, 16)}
 	r := report(steps(1, 1), f)
 	r.Processes[0].Name, r.Processes[0].Identity.Role = name, name
-	step := r.Processes[0].Observed.Timeline.Steps[0]
+	step := r.Of(&r.Processes[0]).Observed.Timeline.Steps[0]
 	step.Phases[0].Path, step.Usage[0].Pool.Layer = name, record.Layer(name)
 	return r
 }

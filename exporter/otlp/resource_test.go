@@ -15,7 +15,7 @@ func TestRanksOfTwoNodesJoin(t *testing.T) {
 		node := []string{"n1", "n2"}[rank]
 		r := report(steps(1, 5), findings...)
 		r.Job = record.Job{ID: "id-" + node, Name: "name-" + node, Host: node}
-		p := &r.Processes[0]
+		p := r.Of(&r.Processes[0])
 		p.Rank, p.Identity = rank, record.Identity{
 			Job: "kubernetes/ml/gpt", JobName: "gpt", Launcher: "kubernetes", Role: "policy", RankFrom: "RANK", WorldSize: 2,
 			UID: 1000, InnerPID: 7, ContainerID: "c0ffee", PodUID: "1b4e", PodName: "gpt-" + node, PodNamespace: "ml",

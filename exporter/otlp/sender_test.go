@@ -9,6 +9,7 @@ import (
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/exporter/internal/endpoint"
 	"github.com/memphase/memphase/internal/otlptest"
+	"github.com/memphase/memphase/record"
 )
 
 func TestOutage(t *testing.T) {
@@ -109,7 +110,7 @@ func TestQueueIsBounded(t *testing.T) {
 
 	// The process goes before there is room, and then the exporter gives up.
 	queued := r.Counts().Queued
-	r.after(blockPeriod, new(diagnose.Report))
+	r.after(blockPeriod, diagnose.NewAnalysis(record.Job{}))
 	t.Setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "1")
 	_, _ = r.Close(t.Context())
 	const all, roots = 3 * maxQueued / (kept * spansPerStep) * kept * spansPerStep, blockSpans + 1

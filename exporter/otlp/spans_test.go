@@ -101,7 +101,8 @@ func TestProcessesAreApart(t *testing.T) {
 	r := report(steps(1, 3), leak())
 	healthy := r.Processes[0]
 	healthy.ID, healthy.PID, healthy.Rank = 2, 4008, record.NoRank
-	r.Processes = []diagnose.Process{healthy, r.Processes[0]}
+	r.Add(diagnose.AnalyzedProcess{Process: &healthy, Observed: r.Of(&r.Processes[0]).Observed})
+	slices.Reverse(r.Processes)
 
 	spans, stats := start(t).finish(r)
 	for _, s := range spans {
@@ -117,7 +118,7 @@ func TestProcessesAreApart(t *testing.T) {
 func TestMissingPhases(t *testing.T) {
 	r := report(steps(1, 3), leak())
 	r.Findings[0].Site, r.Findings[0].Stack = record.Frame{}, nil
-	r.Processes[0].Observed.Timeline.Steps[2].Phases[1].Path = "train/a/b"
+	r.Of(&r.Processes[0]).Observed.Timeline.Steps[2].Phases[1].Path = "train/a/b"
 
 	spans, _ := start(t).finish(r)
 	equal(t, "errors", leaking(spans), spans.Named("step")[2:])
@@ -150,7 +151,7 @@ func TestHostileNames(t *testing.T) {
 		f.Phase, f.Evidence, f.Site.Function.File = name, recorded(name), name
 		r := report([]*series.Step{steps(1, 3)[0]}, f)
 		r.Findings[0].FirstStep, r.Job.Name = 1, name
-		r.Processes[0].Observed.Timeline.Steps[0].Phases[0].Path = name
+		r.Of(&r.Processes[0]).Observed.Timeline.Steps[0].Phases[0].Path = name
 
 		spans, _ := newRig(t, otlptest.Start(t, protocol)).finish(r)
 		if got := spans.Errors()[0].Name; !strings.HasPrefix(got, "a\ufffd é") || len(got) > maxText {

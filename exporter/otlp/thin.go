@@ -37,7 +37,7 @@ type crowd struct {
 	starts, ends []time.Time
 }
 
-func newCrowd(processes []*diagnose.Process) *crowd {
+func newCrowd(processes []diagnose.AnalyzedProcess) *crowd {
 	c := new(crowd)
 	for _, p := range processes {
 		c.starts = append(c.starts, p.Start)
@@ -65,7 +65,7 @@ type share struct {
 }
 
 // shareOf counts the ranks on other nodes too, if their number is known.
-func (c *crowd) shareOf(p *diagnose.Process, step *series.Step) share {
+func (c *crowd) shareOf(p diagnose.AnalyzedProcess, step *series.Step) share {
 	const mostRanks = 1 << 16
 	size := c.size(step.End)
 	return share{

@@ -86,7 +86,7 @@ func TestFindingAfterTheLastStep(t *testing.T) {
 }
 
 // chosen returns the spans of the steps that a job's processes keep.
-func chosen(processes []*diagnose.Process) (spans int) {
+func chosen(processes []diagnose.AnalyzedProcess) (spans int) {
 	crowd := newCrowd(processes)
 	for _, p := range processes {
 		blocks, _ := new(track).cut(new(record.Job), p, nil, crowd, true)
@@ -97,16 +97,16 @@ func chosen(processes []*diagnose.Process) (spans int) {
 	return spans
 }
 
-func processOf(steps []*series.Step) *diagnose.Process {
-	return &diagnose.Process{
-		Process:  record.Process{Start: steps[0].Start, End: steps[len(steps)-1].End, Ending: record.Exited},
+func processOf(steps []*series.Step) diagnose.AnalyzedProcess {
+	return diagnose.AnalyzedProcess{
+		Process:  &diagnose.Process{Process: record.Process{Start: steps[0].Start, End: steps[len(steps)-1].End, Ending: record.Exited}},
 		Observed: &observed.Process{Timeline: &series.Timeline{Steps: steps}},
 	}
 }
 
 func TestBudgetHolds(t *testing.T) {
 	const seconds = 600
-	steady := func(name func(number int64) int64) *diagnose.Process {
+	steady := func(name func(number int64) int64) diagnose.AnalyzedProcess {
 		all := fastSteps(20*seconds, epoch, time.Second/20, 1)
 		for _, s := range all {
 			s.Name = name(s.Name)
@@ -114,21 +114,22 @@ func TestBudgetHolds(t *testing.T) {
 		return processOf(all)
 	}
 	plain := steady(func(n int64) int64 { return n })
-	ofMany := *plain
+	ofMany := plain
+	ofMany.Process = new(*plain.Process)
 	ofMany.Identity.WorldSize = 400
-	var workers []*diagnose.Process
+	var workers []diagnose.AnalyzedProcess
 	for i := range 10 * seconds {
 		workers = append(workers, processOf(fastSteps(20, at(float64(i)/10), time.Millisecond, 1)))
 	}
 
 	for name, test := range map[string]struct {
-		processes     []*diagnose.Process
+		processes     []diagnose.AnalyzedProcess
 		opening, rate int
 	}{
-		"only round numbers":  {[]*diagnose.Process{steady(func(int64) int64 { return 0 })}, processOpening, processRate},
-		"no round numbers":    {[]*diagnose.Process{steady(func(n int64) int64 { return 2*n + 1 })}, processOpening, processRate},
-		"many processes":      {slices.Repeat([]*diagnose.Process{plain}, 100), jobOpening, jobRate},
-		"ranks elsewhere":     {[]*diagnose.Process{&ofMany}, processOpening, 1},
+		"only round numbers":  {[]diagnose.AnalyzedProcess{steady(func(int64) int64 { return 0 })}, processOpening, processRate},
+		"no round numbers":    {[]diagnose.AnalyzedProcess{steady(func(n int64) int64 { return 2*n + 1 })}, processOpening, processRate},
+		"many processes":      {slices.Repeat([]diagnose.AnalyzedProcess{plain}, 100), jobOpening, jobRate},
+		"ranks elsewhere":     {[]diagnose.AnalyzedProcess{ofMany}, processOpening, 1},
 		"short-lived workers": {workers, jobOpening, jobRate},
 	} {
 		// Some may be kept ahead of the budget.

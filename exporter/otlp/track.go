@@ -114,7 +114,7 @@ type tally struct {
 
 // notice looks at the process, and reports whether it is worth any spans. One
 // with no loop, no finding and no tensors is a helper, and noise.
-func (t *track) notice(p *diagnose.Process, findings []*diagnose.Finding, now time.Time) bool {
+func (t *track) notice(p diagnose.AnalyzedProcess, findings []*diagnose.Finding, now time.Time) bool {
 	timeline, hasFindings := p.Observed.Timeline, len(findings) > 0
 	// A slow start must not use up the time that the real steps may wait.
 	if t.heldSince.IsZero() || t.windows != timeline.NoLoop || (len(timeline.Steps) == 0 && !hasFindings) {
@@ -129,7 +129,7 @@ func (t *track) unseen(steps []*series.Step) []*series.Step {
 }
 
 // ready reports whether it is time to cut.
-func (t *track) ready(p *diagnose.Process, findings []*diagnose.Finding, now time.Time, final bool) bool {
+func (t *track) ready(p diagnose.AnalyzedProcess, findings []*diagnose.Finding, now time.Time, final bool) bool {
 	timeline := p.Observed.Timeline
 	if final || p.Ending != "" {
 		return final || !t.finished
@@ -148,7 +148,7 @@ func hasTensors(s *series.Step) bool {
 }
 
 // postpone notes what is lost if the steps are gone before there is room for them.
-func (t *track) postpone(p *diagnose.Process, c *crowd) {
+func (t *track) postpone(p diagnose.AnalyzedProcess, c *crowd) {
 	if steps := t.unseen(p.Observed.Timeline.Steps); len(steps) > 0 {
 		last := steps[len(steps)-1]
 		t.owed = c.shareOf(p, last).spansIn(max(len(steps), last.Number-t.number), last)
@@ -156,7 +156,7 @@ func (t *track) postpone(p *diagnose.Process, c *crowd) {
 }
 
 // cut returns what is new of p, and worth sending. No more steps follow if final is set.
-func (t *track) cut(job *record.Job, p *diagnose.Process, findings []*diagnose.Finding, c *crowd, final bool) (blocks []*block, left tally) {
+func (t *track) cut(job *record.Job, p diagnose.AnalyzedProcess, findings []*diagnose.Finding, c *crowd, final bool) (blocks []*block, left tally) {
 	steps := t.unseen(p.Observed.Timeline.Steps)
 	if t.resumed {
 		t.resumed, left.skippedSteps = false, len(p.Observed.Timeline.Steps)-len(steps)
@@ -202,7 +202,7 @@ func (t *track) cut(job *record.Job, p *diagnose.Process, findings []*diagnose.F
 }
 
 // findGap estimates the spans of the steps that have left the timeline unseen.
-func (t *track) findGap(p *diagnose.Process, unseen []*series.Step, c *crowd) (dropped int) {
+func (t *track) findGap(p diagnose.AnalyzedProcess, unseen []*series.Step, c *crowd) (dropped int) {
 	owed := t.owed
 	t.owed = 0
 	if len(p.Observed.Timeline.Steps) == 0 {
@@ -240,7 +240,7 @@ func (t *track) advance(b *block) {
 	t.previous = b.root
 }
 
-func (t *track) describe(job *record.Job, p *diagnose.Process, steps []*series.Step, findings []*diagnose.Finding) *subject {
+func (t *track) describe(job *record.Job, p diagnose.AnalyzedProcess, steps []*series.Step, findings []*diagnose.Finding) *subject {
 	if t.devices == nil {
 		t.devices, t.gpus = make(map[int]bool), make(map[string]bool)
 	}
@@ -259,7 +259,7 @@ func (t *track) describe(job *record.Job, p *diagnose.Process, steps []*series.S
 		multiGPU: len(t.devices) > 1,
 	}
 	for _, f := range findings {
-		s.verdicts = append(s.verdicts, newVerdict(f, p))
+		s.verdicts = append(s.verdicts, newVerdict(f, p.Process))
 	}
 	return s
 }

@@ -9,15 +9,15 @@ import (
 	"github.com/memphase/memphase/record"
 )
 
-func unjudged(steps []*series.Step) *diagnose.Report {
+func unjudged(steps []*series.Step) *diagnose.Analysis {
 	r := report(steps)
 	r.Processes[0].Judged = false
 	return r
 }
 
-func windows(steps []*series.Step, findings ...diagnose.Finding) *diagnose.Report {
+func windows(steps []*series.Step, findings ...diagnose.Finding) *diagnose.Analysis {
 	r := report(steps, findings...)
-	r.Processes[0].Observed.Timeline.NoLoop = true
+	r.Of(&r.Processes[0]).Observed.Timeline.NoLoop = true
 	return r
 }
 
@@ -48,7 +48,7 @@ func TestHoldEnds(t *testing.T) {
 	ended.Processes[0].Ending = record.Exited
 	for _, test := range []struct {
 		name        string
-		first, then *diagnose.Report
+		first, then *diagnose.Analysis
 		wait        time.Duration
 		steps       int
 	}{
@@ -136,14 +136,14 @@ func TestEndedProcessesAreForgotten(t *testing.T) {
 	for id := range record.ProcessID(50) {
 		f := leak()
 		f.Process = id
-		next := report(steps(1, 3), f)
-		next.Processes[0].ID, next.Processes[0].Ending = id, record.Exited
+		next := reportOf(id, steps(1, 3), f)
+		next.Processes[0].Ending = record.Exited
 		r.after(time.Second, next)
 		r.after(time.Second, next)
 	}
 	equal(t, "finding spans", len(r.delivered().Named("finding")), 50)
 	equal(t, "marks", len(r.Sent()), 50)
-	r.after(time.Second, new(diagnose.Report))
+	r.after(time.Second, diagnose.NewAnalysis(record.Job{}))
 	equal(t, "tracks, marks and traces", []int{len(r.tracks), len(r.sender.marks), len(r.sender.traces)}, []int{0, 0, 0})
 }
 

@@ -64,4 +64,4 @@ func HolderLine(f *diagnose.Finding, process *diagnose.Process) string {
 }
 
 // Status says in one line how the tracing of some jobs stands.
-func Status(reports []*diagnose.Report) string { return prose.Status(reports) }
+func Status(jobs []*diagnose.Analysis) string { return prose.Status(jobs) }

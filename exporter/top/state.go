@@ -60,8 +60,35 @@ type layer struct {
 	paused bool
 }
 
-// NewState takes what it needs from a report, which may be live or condensed.
-func NewState(report *diagnose.Report) *State {
+// An activity is what a process has done lately. A report alone gives the zero value.
+type activity struct {
+	phase  string
+	paused bool
+	risers []analysis.Riser
+	steps  []*series.Step
+	// untraced returns the part of the heap after a step that only RSS scans have seen.
+	untraced func(step int) int64
+}
+
+// NewState takes what it needs from an analysis, which may be live.
+func NewState(a *diagnose.Analysis) *State {
+	return newState(a.Report, func(p *diagnose.Process) activity {
+		seen := a.Of(p).Observed
+		t := seen.Timeline
+		return activity{
+			phase: t.CurrentPhase(), paused: seen.Paused(), risers: analysis.Risers(t, recentSteps),
+			steps: t.Steps[max(0, len(t.Steps)-recentSteps):], untraced: t.Ends.Untraced,
+		}
+	})
+}
+
+// NewStateWithoutSteps is for recordings that are too large to analyse. The state has no
+// sparklines and no current phase, and its growing lines are those of the findings.
+func NewStateWithoutSteps(report *diagnose.Report) *State {
+	return newState(report, func(*diagnose.Process) activity { return activity{} })
+}
+
+func newState(report *diagnose.Report, activityOf func(*diagnose.Process) activity) *State {
 	s := &State{title: printable.String(report.Job.Name + " on " + report.Job.Host)}
 	s.verdict, s.tone = prose.Standing([]*diagnose.Report{report})
 	view := cluster.New(report)
@@ -84,7 +111,7 @@ func NewState(report *diagnose.Report) *State {
 		return cmp.Or(cmp.Compare(aside(a), aside(b)), cmp.Compare(a.Rank, b.Rank), a.Start.Compare(b.Start), cmp.Compare(a.PID, b.PID))
 	})
 	for _, p := range major {
-		s.processes = append(s.processes, newProcess(report, p, view))
+		s.processes = append(s.processes, newProcess(report, p, activityOf(p), view))
 	}
 	if len(major) > 1 {
 		s.title += ", " + english.Plural(len(major), "process", "processes")
@@ -123,13 +150,9 @@ func place(f record.Frame) string {
 	return path.Base(f.Place())
 }
 
-func newProcess(report *diagnose.Report, p *diagnose.Process, view *cluster.View) process {
+func newProcess(report *diagnose.Report, p *diagnose.Process, lately activity, view *cluster.View) process {
 	t := &p.Timeline
-	rank, step, doing := "", p.StepNumber(t.Count+1), ""
-	var risers []analysis.Riser
-	if p.Observed != nil {
-		doing, risers = p.Observed.Timeline.CurrentPhase(), analysis.Risers(p.Observed.Timeline, recentSteps)
-	}
+	rank, step, doing, risers := "", p.StepNumber(t.Count+1), lately.phase, lately.risers
 	if p.Rank != record.NoRank {
 		rank = fmt.Sprint(p.Rank)
 	}
@@ -143,7 +166,7 @@ func newProcess(report *diagnose.Report, p *diagnose.Process, view *cluster.View
 		}
 		return text
 	}
-	row := process{unit: prose.StepUnit(p), layers: layersOf(p, resident), item: item{
+	row := process{unit: prose.StepUnit(p), layers: layersOf(p, lately, resident), item: item{
 		key: keyOf(p), detail: prose.OfProcess(p, view),
 		cells: cells(fmt.Sprint(p.PID), rank, p.Name, shown(humanize.Comma(step), !t.NoLoop), doing, shown(prose.Size(gpu), gpu > 0), prose.Size(resident)),
 	}}
@@ -174,13 +197,8 @@ func newProcess(report *diagnose.Report, p *diagnose.Process, view *cluster.View
 	return row
 }
 
-func layersOf(p *diagnose.Process, resident int64) (layers []layer) {
-	var steps []*series.Step
-	var paused bool
-	if p.Observed != nil {
-		all := p.Observed.Timeline.Steps
-		steps, paused = all[max(0, len(all)-recentSteps):], p.Observed.Paused()
-	}
+func layersOf(p *diagnose.Process, lately activity, resident int64) (layers []layer) {
+	steps := lately.steps
 	// The last step can take in the interpreter's shutdown.
 	if p.Ending == record.Exited && len(steps) > 2 {
 		steps = steps[:len(steps)-1]
@@ -198,14 +216,14 @@ func layersOf(p *diagnose.Process, resident int64) (layers []layer) {
 		levels := history(func(step *series.Step) int64 { return step.Level(l.Pool) })
 		if l.Pool.Layer == record.Heap {
 			levels = history(func(step *series.Step) int64 {
-				return step.Level(record.Heap.OnHost()) + p.Observed.Timeline.Ends.Untraced(step.Number)
+				return step.Level(record.Heap.OnHost()) + lately.untraced(step.Number)
 			})
 		}
 		// Only an RSS scan knows the true level of some layers. The steps give its changes.
 		for i, n := 0, len(levels); i < n; i++ {
 			levels[i] += l.Live - levels[n-1]
 		}
-		layers = append(layers, layer{printable.String(prose.PoolName(l.Pool)), l.Live, l.Peak, levels, paused && (l.Pool.Layer.IsTensors() || l.Pool.Layer == record.CUDACache)})
+		layers = append(layers, layer{printable.String(prose.PoolName(l.Pool)), l.Live, l.Peak, levels, lately.paused && (l.Pool.Layer.IsTensors() || l.Pool.Layer == record.CUDACache)})
 	}
 
 	all := layer{name: "all resident", now: resident, peak: resident}

@@ -19,7 +19,7 @@ func watching(t *testing.T, width, height int) *model {
 		if r.Ending, r.Name = "", "python "+hostile; r.Rank == 11 {
 			r.Leak = 3 << 20
 		}
-	}}).Report()
+	}}).Analysis()
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -88,7 +88,16 @@ func (j *Job) Write(folder string) error {
 
 // Report returns what the live loops of all nodes would, and writes nothing.
 func (j *Job) Report() (*diagnose.Report, error) {
-	var reports []*diagnose.Report
+	a, err := j.Analysis()
+	if err != nil {
+		return nil, err
+	}
+	return a.Report, nil
+}
+
+// Analysis is Report with the steps.
+func (j *Job) Analysis() (*diagnose.Analysis, error) {
+	var analyses []*diagnose.Analysis
 	for index := range j.Nodes {
 		n, err := j.newNode(index)
 		if err != nil {
@@ -97,9 +106,9 @@ func (j *Job) Report() (*diagnose.Report, error) {
 		for from := 1; from <= j.Steps; from += stepsInCommit {
 			n.run(from)
 		}
-		reports = append(reports, n.report())
+		analyses = append(analyses, n.analyze())
 	}
-	return diagnose.Merge(reports...), nil
+	return diagnose.MergeAnalyses(analyses...), nil
 }
 
 // writeNode does with the updates what the live loop does.
@@ -120,7 +129,7 @@ func (j *Job) writeNode(folder string, index int) error {
 	for from := 1; from <= j.Steps && err == nil; from += stepsInCommit {
 		err = w.Write(n.run(from), nil)
 		if err == nil && from <= digestAt && digestAt < from+stepsInCommit {
-			err = w.WriteDigest(digest.Encode(n.report(), nil))
+			err = w.WriteDigest(digest.Encode(n.analyze().Report, nil))
 		}
 	}
 	return errors.Join(err, w.Close(start.Add(time.Duration(j.Steps)*StepTime)))
@@ -153,14 +162,14 @@ func (n *node) run(from int) (updates []record.Update) {
 	return updates
 }
 
-func (n *node) report() *diagnose.Report {
+func (n *node) analyze() *diagnose.Analysis {
 	b := analysis.NewBuilder(n.Job)
 	for _, r := range n.ranks {
 		if r.seen.Timeline != nil {
 			b.Add(&r.seen, analysis.Diagnose(&r.seen))
 		}
 	}
-	return b.Report()
+	return b.Finish()
 }
 
 func (j *Job) newRank(node, local int, rules *phase.Rules) *Rank {

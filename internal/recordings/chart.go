@@ -29,7 +29,7 @@ func (s *Set) Charts(rules Rules, report *diagnose.Report, wanted []*diagnose.Pr
 			if i < 0 {
 				continue
 			}
-			subject := chart.Subject{Report: whole, Process: &whole.Processes[i], Filter: s.Filter}
+			subject := chart.Subject{Analysis: whole, Process: whole.Of(&whole.Processes[i]), Filter: s.Filter}
 			subject.Findings = slices.DeleteFunc(slices.Clone(report.Findings), func(f diagnose.Finding) bool { return f.Process != known.ID })
 			// A digest has counted the steps that the recording has given up.
 			if t := known.Timeline; !subject.Process.TrimmedBefore.IsZero() && t.Count > 0 {

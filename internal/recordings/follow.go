@@ -9,23 +9,23 @@ import (
 	"github.com/memphase/memphase/diagnose/analysis"
 )
 
-// Whole is [Set.Report] that keeps the steps and their growth, unless the recordings are Large.
-func (s *Set) Whole(rules Rules, anew bool) (*diagnose.Report, error) {
-	if s.Large {
-		return s.Report(rules, anew)
-	}
-	reports := make(map[*file]*diagnose.Report)
+// Analysis is [Set.Report] that uses no digests, and keeps all steps in memory. It is not for a set that is Large.
+func (s *Set) Analysis(rules Rules) (*diagnose.Analysis, error) {
+	// One worker takes the files in order.
+	var analyses []*diagnose.Analysis
 	err := s.each(1, func(f *file) error {
 		recording, rules, err := f.read(rules)
 		if err == nil {
-			reports[f] = analysis.AnalyzeSteps(recording, rules, s.Steps)
+			analyses = append(analyses, analysis.AnalyzeSteps(recording, rules, s.Steps))
 		}
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	return s.merge(reports), nil
+	merged := s.onlyJob(diagnose.MergeAnalyses(analyses...))
+	merged.Notes = append(merged.Notes, s.notes()...)
+	return merged, nil
 }
 
 // End returns the latest time in the recordings, and whether any may yet grow.

@@ -58,14 +58,15 @@ func showInEveryView(t *testing.T, path string) {
 	if err != nil {
 		return
 	}
-	report, err := set.Whole(rules, true)
+	whole, err := set.Analysis(rules)
 	if err != nil {
 		return
 	}
+	report := whole.Report
 	charted, size := html.Charted(report)
 	charts, err := set.Charts(rules, report, charted, size)
 	if err := errors.Join(err, text.Write(io.Discard, report), html.Write(io.Discard, report, charts), pprof.Write(io.Discard, report, charts),
-		top.Write(io.Discard, top.NewState(report))); err != nil {
+		top.Write(io.Discard, top.NewState(whole))); err != nil {
 		t.Error(err)
 	}
 	// JSON has no way to write some times and numbers, and says so.

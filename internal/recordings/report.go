@@ -30,7 +30,7 @@ const (
 // Rules returns those to read a recording by.
 type Rules func(*record.Job) (*phase.Rules, error)
 
-// Report returns a condensed report on all the recordings, to which the Filter is yet to be applied. Unless they are to be
+// Report returns a report on all the recordings, to which the Filter is yet to be applied. Unless they are to be
 // analysed anew, it takes the word of their digests where that has an advantage.
 func (s *Set) Report(rules Rules, anew bool) (*diagnose.Report, error) {
 	var mu sync.Mutex
@@ -56,9 +56,9 @@ func (s *Set) Report(rules Rules, anew bool) (*diagnose.Report, error) {
 		}
 		var report *diagnose.Report
 		if s.Steps.Limited {
-			report = analysis.AnalyzeSteps(recording, rules, s.Steps).Condense()
+			report = analysis.AnalyzeSteps(recording, rules, s.Steps).Report
 		} else {
-			report = analysis.AnalyzeCondensed(recording, rules)
+			report = analysis.Consume(recording, rules)
 		}
 		mu.Lock()
 		defer mu.Unlock()
@@ -73,17 +73,17 @@ func (s *Set) Report(rules Rules, anew bool) (*diagnose.Report, error) {
 	return merged, nil
 }
 
-// Visit is Report with no digests, and shows visit each recording's whole report in turn.
-func (s *Set) Visit(rules Rules, visit func(path string, report *diagnose.Report, sent []record.Sent)) (*diagnose.Report, error) {
+// Visit is Report with no digests, and shows visit each recording's analysis in turn.
+func (s *Set) Visit(rules Rules, visit func(path string, part *diagnose.Analysis, sent []record.Sent)) (*diagnose.Report, error) {
 	reports := make(map[*file]*diagnose.Report)
 	err := s.each(1, func(f *file) error {
 		recording, rules, err := f.read(rules)
 		if err != nil {
 			return err
 		}
-		report := s.narrow(analysis.AnalyzeSteps(recording, rules, s.Steps))
-		visit(f.path, report.Narrow(&s.Filter), recording.Sent)
-		reports[f] = report.Condense()
+		part := s.onlyJob(analysis.AnalyzeSteps(recording, rules, s.Steps))
+		visit(f.path, part.Narrow(&s.Filter), recording.Sent)
+		reports[f] = part.Report
 		return nil
 	})
 	if err != nil {
@@ -118,12 +118,17 @@ func (f *file) read(rules Rules) (*record.Recording, *phase.Rules, error) {
 	return recording, r, err
 }
 
-// narrow leaves out the other jobs. A launcher may have none.
-func (s *Set) narrow(report *diagnose.Report) *diagnose.Report {
+// isOfJob reports whether a process is of the job that the user has asked for. A launcher may have no job.
+func (s *Set) isOfJob(p *diagnose.Process) bool {
+	return p.Identity.Job == "" || inJob(&p.Process, s.job)
+}
+
+// onlyJob leaves out the other jobs.
+func (s *Set) onlyJob(a *diagnose.Analysis) *diagnose.Analysis {
 	if s.job == "" {
-		return report
+		return a
 	}
-	return report.Only(func(p *diagnose.Process) bool { return p.Identity.Job == "" || inJob(&p.Process, s.job) })
+	return a.Only(s.isOfJob)
 }
 
 func (s *Set) merge(reports map[*file]*diagnose.Report) *diagnose.Report {
@@ -131,12 +136,20 @@ func (s *Set) merge(reports map[*file]*diagnose.Report) *diagnose.Report {
 	for _, f := range s.files {
 		ordered = append(ordered, reports[f])
 	}
-	merged := s.narrow(diagnose.Merge(ordered...))
-	if n := len(s.Skipped); n > 0 {
-		merged.Notes = append(merged.Notes, english.Plural(n, "file or folder", "files or folders")+" could not be read")
+	merged := diagnose.Merge(ordered...)
+	if s.job != "" {
+		merged = merged.Only(s.isOfJob)
 	}
-	merged.Notes = append(merged.Notes, s.unclosed()...)
+	merged.Notes = append(merged.Notes, s.notes()...)
 	return merged
+}
+
+// notes say what a report on the set leaves out.
+func (s *Set) notes() (notes []string) {
+	if n := len(s.Skipped); n > 0 {
+		notes = append(notes, english.Plural(n, "file or folder", "files or folders")+" could not be read")
+	}
+	return append(notes, s.unclosed()...)
 }
 
 func (s *Set) unclosed() []string {

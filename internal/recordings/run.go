@@ -15,7 +15,7 @@ func (s *Set) Run(rules Rules, anew bool) (run *diff.Run, err error) {
 	if !anew && !s.Steps.Limited && (s.Large || slices.ContainsFunc(s.files, (*file).trimmed)) {
 		run.Report, err = s.Report(rules, false)
 	} else {
-		run.Report, err = s.Visit(rules, func(_ string, part *diagnose.Report, _ []record.Sent) { run.Keep(part) })
+		run.Report, err = s.Visit(rules, func(_ string, part *diagnose.Analysis, _ []record.Sent) { run.Keep(part) })
 	}
 	return run, err
 }

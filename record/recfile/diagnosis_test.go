@@ -23,7 +23,7 @@ const (
 )
 
 // trimmed records a job as the live loop does, under a limit, and diagnoses the file.
-func trimmed(t *testing.T, job *jobtest.Job) *diagnose.Report {
+func trimmed(t *testing.T, job *jobtest.Job) *diagnose.Analysis {
 	t.Helper()
 	check := func(err error) {
 		t.Helper()
@@ -49,7 +49,7 @@ func trimmed(t *testing.T, job *jobtest.Job) *diagnose.Report {
 	rec, err := recfile.Read(path)
 	check(err)
 
-	report := analysis.Analyze(rec, rules)
+	report := analysis.AnalyzeSteps(rec, rules, analysis.Steps{})
 	p, whole := report.Processes[0], analysis.Analyze(job.Recording(), rules).Processes[0]
 	if p.TrimmedBefore.IsZero() || !p.Judged || p.Timeline.Count > whole.Timeline.Count*3/4 {
 		t.Fatalf("%d of %d steps are left", p.Timeline.Count, whole.Timeline.Count)
@@ -79,7 +79,7 @@ func TestLeakOutlivesTrimming(t *testing.T) {
 	if f := report.Findings; len(f) != 1 || f[0].Phase != "score" || f[0].BytesPerStep != 3*mib {
 		t.Fatalf("findings are %+v", f)
 	}
-	for _, step := range report.Processes[0].Observed.Timeline.Steps {
+	for _, step := range report.Of(&report.Processes[0]).Observed.Timeline.Steps {
 		took, u := step.End.Sub(step.Start), step.Usage[0]
 		if took != 3*jobtest.Pause || u.Allocated != 53*mib || u.Retained != 3*mib {
 			t.Fatalf("step %d took %v, with %+v", step.Number, took, u)
@@ -112,7 +112,7 @@ func TestLeakWithNoLoopOutlivesTrimming(t *testing.T) {
 	if f := report.Findings; len(f) != 1 || f[0].BytesPerStep != 3*mib {
 		t.Errorf("findings are %+v", f)
 	}
-	if first := report.Processes[0].Observed.Timeline.Steps[0].Usage[0]; first.Allocated != 3*mib {
+	if first := report.Of(&report.Processes[0]).Observed.Timeline.Steps[0].Usage[0]; first.Allocated != 3*mib {
 		t.Errorf("the first window has %+v", first)
 	}
 }

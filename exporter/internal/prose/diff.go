@@ -319,7 +319,7 @@ func runNotes(run string, c diff.Caveats) (notes []string) {
 	for _, note := range c.Notes {
 		notes = append(notes, run+": "+note)
 	}
-	if c.Condensed {
+	if c.Digested {
 		notes = append(notes, run+" is large or trimmed, so lines are not compared and times include step 1; --full reads all that it has, slowly")
 	}
 	if c.Lost > 0 {

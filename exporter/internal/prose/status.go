@@ -13,13 +13,16 @@ import (
 )
 
 // Status says in one line how the tracing of some jobs stands, the most telling first.
-func Status(reports []*diagnose.Report) string {
+func Status(jobs []*diagnose.Analysis) string {
+	var reports []*diagnose.Report
 	var lead *diagnose.Process
-	running := 0
-	for _, r := range reports {
+	running, paused := 0, false
+	for _, job := range jobs {
+		r := job.Report
+		reports = append(reports, r)
 		for _, p := range Major(r) {
 			if lead == nil && p.Ending == "" {
-				lead = p
+				lead, paused = p, job.Of(p).Observed.Paused()
 			}
 		}
 		for i := range r.Processes {
@@ -33,7 +36,7 @@ func Status(reports []*diagnose.Report) string {
 	}
 	verdict, _ := Standing(reports)
 	parts := []string{verdict, fmt.Sprintf("%s %d of pid %d", StepUnit(lead), lead.StepNumber(lead.Timeline.Count+1), lead.PID)}
-	if lead.Observed != nil && lead.Observed.Paused() {
+	if paused {
 		parts = append(parts, "tensors paused")
 	}
 	gpu, resident := Totals(lead)

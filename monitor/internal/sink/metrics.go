@@ -45,7 +45,7 @@ func (s *metricsSink) Publish(updates []Update) {
 			own.IncompleteRecordings++
 		}
 	}
-	s.exporter.Update(reportsOf(updates), own)
+	s.exporter.Update(analysesOf(updates), own)
 }
 
 func (s *metricsSink) Close() {

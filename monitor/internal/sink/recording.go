@@ -35,7 +35,7 @@ func (s *recordingSink) Start(job *Job) {
 func (s *recordingSink) Publish(updates []Update) {
 	for _, u := range updates {
 		if s.now().Sub(s.digestedAt.get(u.Job)) > digestPeriod {
-			queueDigest(u.Job, u.Report)
+			queueDigest(u.Job, u.Analysis.Report)
 			s.digestedAt.set(u.Job, s.now())
 			u.Job.Recorder.Flush()
 		}
@@ -48,13 +48,13 @@ func queueDigest(job *Job, report *diagnose.Report) {
 
 // Finish makes the recording whole before any sink waits for a back end. The file stays
 // open for that time, so that it can note which spans have arrived.
-func (s *recordingSink) Finish(job *Job, report *diagnose.Report) func() error {
+func (s *recordingSink) Finish(job *Job, last *diagnose.Analysis) func() error {
 	s.digestedAt.delete(job)
 	if job.Empty {
 		err := job.Recorder.Discard()
 		return func() error { return err }
 	}
-	queueDigest(job, report)
+	queueDigest(job, last.Report)
 	endErr := job.Recorder.End()
 	return func() error {
 		path, closeErr := job.Recorder.Close()

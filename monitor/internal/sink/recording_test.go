@@ -42,7 +42,7 @@ func TestClosingWordsGiveANewName(t *testing.T) {
 		if renamed {
 			check(t, os.Rename(job.Recorder.Path(), job.Recorder.Path()+".new"))
 		}
-		check(t, set.Finish(job, new(diagnose.Report)))
+		check(t, set.Finish(job, diagnose.NewAnalysis(record.Job{})))
 		path := job.Recorder.Path()
 		if strings.Contains(out.String(), "and is now "+path) != renamed || !strings.HasSuffix(out.String(), "memphase report "+path+"\n") {
 			t.Errorf("renamed: %t; the messages are:\n%s", renamed, &out)
@@ -56,7 +56,7 @@ func TestDigestIsDueEachPeriodAndOnResuming(t *testing.T) {
 			set, job := start(t, new(strings.Builder), resumed)
 			hasDigestAfter := func(d time.Duration) bool {
 				time.Sleep(d)
-				set.Publish([]Update{{Job: job, Report: new(diagnose.Report)}})
+				set.Publish([]Update{{Job: job, Report: diagnose.NewAnalysis(record.Job{})}})
 				synctest.Wait()
 				digest, err := recfile.ReadDigest(job.Recorder.Path())
 				check(t, err)
@@ -65,7 +65,7 @@ func TestDigestIsDueEachPeriodAndOnResuming(t *testing.T) {
 			if early, late := hasDigestAfter(time.Second), hasDigestAfter(digestPeriod); early != resumed || !late {
 				t.Errorf("resumed: %t; a digest early: %t, and late: %t", resumed, early, late)
 			}
-			check(t, set.Finish(job, new(diagnose.Report)))
+			check(t, set.Finish(job, diagnose.NewAnalysis(record.Job{})))
 		})
 	}
 }

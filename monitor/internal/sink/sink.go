@@ -25,9 +25,9 @@ type Sink interface {
 	Start(*Job)
 	// Publish follows each drain, with an update for each running job, if there are any.
 	Publish([]Update)
-	// Finish takes the last report on a job. It leaves any wait for the network to the
+	// Finish takes the last analysis of a job. It leaves any wait for the network to the
 	// function that it returns, which may be nil, and is called after every sink's Finish.
-	Finish(*Job, *diagnose.Report) (wait func() error)
+	Finish(*Job, *diagnose.Analysis) (wait func() error)
 	// Close follows the last Publish. It runs beside Finish, so that a dead back end is waited for only once.
 	Close()
 }
@@ -46,10 +46,10 @@ type Job struct {
 	exportErr error
 }
 
-// An Update is the state of a job after a drain. A sink must keep no part of its report.
+// An Update is the state of a job after a drain. A sink must keep no part of its analysis.
 type Update struct {
-	Job    *Job
-	Report *diagnose.Report
+	Job      *Job
+	Analysis *diagnose.Analysis
 	// Changes say what is new, revised or withdrawn since the job's last update.
 	Changes []changes.Change
 }
@@ -65,8 +65,8 @@ type Config struct {
 	Host, Version    string
 	// Archived, if set, returns the size of the recordings that have no running job, and how many of them failed lately.
 	Archived func() (bytes int64, incomplete int)
-	// Watch, if set, is shown the reports of each Publish.
-	Watch func([]*diagnose.Report)
+	// Watch, if set, is shown the analyses of each Publish.
+	Watch func([]*diagnose.Analysis)
 }
 
 // A Set passes each call on to its sinks, in order.
@@ -110,10 +110,10 @@ func (set Set) Publish(updates []Update) {
 }
 
 // Finish ends a job in every sink, waits for them, and returns the first error.
-func (set Set) Finish(job *Job, report *diagnose.Report) (err error) {
+func (set Set) Finish(job *Job, last *diagnose.Analysis) (err error) {
 	var waits []func() error
 	for _, s := range set {
-		if wait := s.Finish(job, report); wait != nil {
+		if wait := s.Finish(job, last); wait != nil {
 			waits = append(waits, wait)
 		}
 	}
@@ -133,9 +133,9 @@ func (set Set) Close() {
 // nop supplies the methods that a sink has no use for.
 type nop struct{}
 
-func (nop) Start(*Job)                                 {}
-func (nop) Finish(*Job, *diagnose.Report) func() error { return nil }
-func (nop) Close()                                     {}
+func (nop) Start(*Job)                                   {}
+func (nop) Finish(*Job, *diagnose.Analysis) func() error { return nil }
+func (nop) Close()                                       {}
 
 // perJob holds a sink's state for each job, as jobs are finished beside the loop. The zero value is empty.
 type perJob[T any] struct{ states sync.Map }
@@ -151,15 +151,15 @@ func (p *perJob[T]) get(job *Job) T {
 // A watchSink feeds the line of status, or the screen of top.
 type watchSink struct {
 	nop
-	watch func([]*diagnose.Report)
+	watch func([]*diagnose.Analysis)
 }
 
-func (s watchSink) Publish(updates []Update) { s.watch(reportsOf(updates)) }
+func (s watchSink) Publish(updates []Update) { s.watch(analysesOf(updates)) }
 
-func reportsOf(updates []Update) []*diagnose.Report {
-	reports := make([]*diagnose.Report, len(updates))
+func analysesOf(updates []Update) []*diagnose.Analysis {
+	analyses := make([]*diagnose.Analysis, len(updates))
 	for i, u := range updates {
-		reports[i] = u.Report
+		analyses[i] = u.Analysis
 	}
-	return reports
+	return analyses
 }

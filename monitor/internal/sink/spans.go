@@ -48,22 +48,22 @@ func (s *spanSink) exporterOf(job *Job) *otlp.Exporter {
 	return s.open[job]
 }
 
-// Publish passes on whole reports. A span cannot be changed once it is sent, so the exporter
+// Publish passes on whole analyses. A span cannot be changed once it is sent, so the exporter
 // holds steps back, and compares findings only when it sends some.
 func (s *spanSink) Publish(updates []Update) {
 	for _, u := range updates {
 		if exporter := s.exporterOf(u.Job); exporter != nil {
-			exporter.Update(u.Report, false)
+			exporter.Update(u.Analysis, false)
 		}
 	}
 }
 
-func (s *spanSink) Finish(job *Job, report *diagnose.Report) func() error {
+func (s *spanSink) Finish(job *Job, last *diagnose.Analysis) func() error {
 	exporter := s.exporterOf(job)
 	if exporter == nil {
 		return nil
 	}
-	exporter.Update(report, true)
+	exporter.Update(last, true)
 	return func() error {
 		// Spans that are not sent are no failure of the tracing, for the recording has all that they would show.
 		sent, err := exporter.Close(context.Background())

@@ -27,11 +27,11 @@ func (s *terminalSink) Publish(updates []Update) {
 		for _, change := range u.Changes {
 			switch f := change.Finding; change.Kind {
 			case changes.Raised, changes.Revised:
-				p := u.Report.Process(f)
+				p := u.Analysis.Process(f)
 				headlines[change.ID] = text.Headline(f, p)
-				s.console.Say("%s%s", prefixOf(change, p), headlines[change.ID])
+				s.console.Say("%s%s", prefixOf(change, u.Analysis.Of(p)), headlines[change.ID])
 			case changes.HolderNamed:
-				s.console.Say("%s", text.HolderLine(f, u.Report.Process(f)))
+				s.console.Say("%s", text.HolderLine(f, u.Analysis.Process(f)))
 			case changes.Withdrawn:
 				s.console.Say("withdrawn, on more evidence: %s", headlines[change.ID])
 				delete(headlines, change.ID)
@@ -41,7 +41,7 @@ func (s *terminalSink) Publish(updates []Update) {
 }
 
 // prefixOf names the step under way, or the step of a failure, and says what sort of announcement follows.
-func prefixOf(change changes.Change, p *diagnose.Process) string {
+func prefixOf(change changes.Change, p diagnose.AnalyzedProcess) string {
 	f := change.Finding
 	unit, step := "step", p.Timeline.Count+1
 	if p.Timeline.NoLoop {
@@ -60,11 +60,12 @@ func prefixOf(change changes.Change, p *diagnose.Process) string {
 	return prefix
 }
 
-func (s *terminalSink) Finish(job *Job, report *diagnose.Report) func() error {
+func (s *terminalSink) Finish(job *Job, last *diagnose.Analysis) func() error {
 	s.headlines.delete(job)
 	if job.Empty {
 		return nil
 	}
+	report := last.Report
 	// One write, as the node finishes jobs side by side.
 	out := bytes.NewBufferString("\n")
 	_ = s.style.WriteSummary(out, report)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/changes"
+	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/monitor/internal/console"
 	"github.com/memphase/memphase/record"
 )
@@ -39,8 +40,10 @@ func TestFindingsAreToldOnceThenRevisedOrWithdrawn(t *testing.T) {
 		{garbage, full},
 	} {
 		timeline := diagnose.Timeline{NoLoop: step == 1}
-		report := &diagnose.Report{Processes: []diagnose.Process{{Timeline: timeline}}, Findings: findings}
-		terminal.Publish([]Update{{Job: job, Report: report, Changes: tracker.Update(report)}})
+		a := diagnose.NewAnalysis(record.Job{})
+		a.Add(diagnose.AnalyzedProcess{Process: &diagnose.Process{Timeline: timeline}, Observed: new(observed.Process)})
+		a.Findings = findings
+		terminal.Publish([]Update{{Job: job, Analysis: a, Changes: tracker.Update(a.Report)}})
 	}
 	got := strings.NewReplacer("memphase: ", "", " of 1 B in heap, phase", "", ", with no stack, pid 0", "").Replace(out.String())
 	want := `step 1: leak a
