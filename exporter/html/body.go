@@ -2,8 +2,6 @@ package html
 
 import (
 	"fmt"
-	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -18,18 +16,12 @@ import (
 // A card is a section as the templates show it.
 type card struct {
 	Tone   prose.Tone
-	Blocks []block
+	Blocks []prose.Block
 	// Details are folded away, and Evidence is set if the charts can show a finding.
 	Details  []card
 	Evidence *evidence
 	// Chart is the index of a comparison's, from 1.
 	Chart int
-}
-
-type block struct {
-	prose.Block
-	// Figures marks the columns of a table that hold numbers.
-	Figures []bool
 }
 
 // evidence is what the charts should select to show a finding.
@@ -40,17 +32,11 @@ type evidence struct {
 	Step int64
 }
 
-var figure = regexp.MustCompile(`^([-+]?[\d.,]+( ?(\w?i?B|m?s|%))?( -> |$)|-$|$|new$|unknown$|none -> )`)
-
 func newCard(s prose.Section) card {
 	c := card{Tone: s.Blocks[0].Tone}
 	for _, b := range s.Blocks {
-		laid := block{Block: b}
-		for i := 0; b.Kind == prose.Table && i < len(b.Rows[0]); i++ {
-			laid.Figures = append(laid.Figures, !slices.ContainsFunc(b.Rows[1:], func(row []string) bool { return i < len(row) && !figure.MatchString(row[i]) }))
-		}
 		if b.Kind != prose.Space {
-			c.Blocks = append(c.Blocks, laid)
+			c.Blocks = append(c.Blocks, b)
 		}
 	}
 	return c
@@ -111,7 +97,11 @@ func evidenceOf(f *diagnose.Finding, p *diagnose.Process) *evidence {
 // coverage says, of each process, how well it was seen and what that cost it.
 func coverage(report *diagnose.Report) card {
 	const most = 256
-	rows := [][]string{{"PROCESS", "steps", "the probes took", "budget", "steps in gaps", "events lost", "how its layers were seen"}}
+	columns := []prose.Column{
+		prose.Words("PROCESS"), prose.Figures("steps"), prose.Figures("the probes took"), prose.Figures("budget"),
+		prose.Figures("steps in gaps"), prose.Figures("events lost"), prose.Words("how its layers were seen"),
+	}
+	var rows [][]string
 	major := prose.Major(report)
 	for _, p := range major[:min(len(major), most)] {
 		cost := "unknown"
@@ -124,8 +114,14 @@ func coverage(report *diagnose.Report) card {
 		}
 		var seen []string
 		for _, degree := range []record.Coverage{record.Exact, record.Sampled, record.Windows, record.Counters, record.Off} {
-			if layers := slices.DeleteFunc(record.Layers(), func(l record.Layer) bool { return p.CoverageOf(l) != degree }); len(layers) > 0 {
-				seen = append(seen, fmt.Sprintf("%s: %s", degree, strings.ReplaceAll(strings.Trim(fmt.Sprint(layers), "[]"), " ", ", ")))
+			var layers []string
+			for _, l := range record.Layers() {
+				if p.CoverageOf(l) == degree {
+					layers = append(layers, string(l))
+				}
+			}
+			if layers != nil {
+				seen = append(seen, fmt.Sprintf("%s: %s", degree, strings.Join(layers, ", ")))
 			}
 		}
 		rows = append(rows, []string{
@@ -133,5 +129,5 @@ func coverage(report *diagnose.Report) card {
 			humanize.Comma(int64(p.Overhead.GapSteps)), humanize.Comma(p.TotalLost()), strings.Join(seen, "; "),
 		})
 	}
-	return newCard(prose.Section{Blocks: []prose.Block{{Kind: prose.Table, Rows: rows}}})
+	return newCard(prose.Section{Blocks: []prose.Block{{Kind: prose.Table, Grid: prose.Grid{Columns: columns, Rows: rows}}}})
 }

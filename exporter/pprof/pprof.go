@@ -38,12 +38,13 @@ type values [types]int64
 // Write writes one profile of all the processes that have chart data.
 func Write(w io.Writer, report *diagnose.Report, charts map[record.ProcessID]*chart.Data) error {
 	b := &builder{functions: make(map[[2]string]*profile.Function), locations: make(map[profile.Line]*profile.Location)}
-	for _, name := range [types]string{"alloc_objects", "alloc_space", "inuse_objects", "inuse_space", "leaked_space", "peak_space"} {
-		unit := "bytes"
-		if strings.HasSuffix(name, "objects") {
-			unit = "count"
-		}
-		b.SampleType = append(b.SampleType, &profile.ValueType{Type: name, Unit: unit})
+	b.SampleType = []*profile.ValueType{
+		allocObjects: {Type: "alloc_objects", Unit: "count"},
+		allocSpace:   {Type: "alloc_space", Unit: "bytes"},
+		inuseObjects: {Type: "inuse_objects", Unit: "count"},
+		inuseSpace:   {Type: "inuse_space", Unit: "bytes"},
+		leakedSpace:  {Type: "leaked_space", Unit: "bytes"},
+		peakSpace:    {Type: "peak_space", Unit: "bytes"},
 	}
 	b.DefaultSampleType, b.PeriodType, b.Period = "inuse_space", &profile.ValueType{Type: "space", Unit: "bytes"}, 1
 	// A mapping that claims to be complete keeps pprof from looking for a binary.

@@ -17,7 +17,7 @@ func (m *model) screen() string {
 	if m.width <= 0 || m.height <= 0 {
 		return ""
 	}
-	lines, keys := m.overview(), "↑↓ choose  Tab next list  Enter stack  q quit"
+	lines, keys := m.overview(), overviewKeys("stack")
 	if m.detail != nil {
 		all := m.detailLines()
 		lines, keys = all[min(m.scrolled, len(all)-1):], "Esc back"
@@ -25,7 +25,7 @@ func (m *model) screen() string {
 			keys = "↑↓ scroll  " + keys
 		}
 	} else if m.focus == processPane {
-		keys = strings.Replace(keys, "stack", "ledger", 1)
+		keys = overviewKeys("ledger")
 	}
 	lines = append(lines, make([]string, m.height)...)[:m.height-1]
 	lines = append(lines, layout.Faint.Paint(keys+"   "+printable.String(m.Remark), m.color))
@@ -33,6 +33,11 @@ func (m *model) screen() string {
 		lines[i] = ansi.Truncate(lines[i], m.width, "…")
 	}
 	return strings.Join(lines, "\n")
+}
+
+// overviewKeys is the help for the keys, given what Enter opens.
+func overviewKeys(opens string) string {
+	return "↑↓ choose  Tab next list  Enter " + opens + "  q quit"
 }
 
 // overview has a title, and four lists that each have a header.
@@ -48,14 +53,19 @@ func (m *model) overview() []string {
 	}
 	rows := share(room, wanted)
 
+	heading := "memphase  " + m.title
+	if p.cost != "" {
+		heading += ", " + p.cost
+	}
+	words, figures := prose.Words, prose.Figures
 	verdict := layout.Tones[m.tone].Paint(m.verdict, m.color)
-	title := layout.Bold.Paint(ansi.Truncate(strings.TrimSuffix("memphase  "+m.title+", "+p.cost, ", "), m.width-len(m.verdict)-2, "…"), m.color)
+	title := layout.Bold.Paint(ansi.Truncate(heading, m.width-len(m.verdict)-2, "…"), m.color)
 	return slices.Concat(
 		[]string{title + strings.Repeat(" ", max(2, m.width-ansi.StringWidth(title)-len(m.verdict))) + verdict}, spacing,
-		m.list(processPane, rows[0], "", ">PID", ">RANK", "NAME", ">STEP", "PHASE", ">GPU", ">RESIDENT"), spacing,
+		m.list(processPane, rows[0], "", figures("PID"), figures("RANK"), words("NAME"), figures("STEP"), words("PHASE"), figures("GPU"), figures("RESIDENT")), spacing,
 		m.layers(p, rows[1]), spacing,
-		m.list(riserPane, rows[2], "no line has grown of late", ">GROWTH/"+p.unit, "LINE", "PHASE", "LAYER"), spacing,
-		m.list(findingPane, rows[3], "none so far", "FINDING", "", "", "", ""),
+		m.list(riserPane, rows[2], "no line has grown of late", figures("GROWTH/"+p.unit), words("LINE"), words("PHASE"), words("LAYER")), spacing,
+		m.list(findingPane, rows[3], "none so far", words("FINDING"), words(""), words(""), words(""), words("")),
 	)
 }
 
@@ -73,17 +83,17 @@ func share(room int, wanted []int) []int {
 }
 
 // list scrolls to keep its cursor in sight.
-func (m *model) list(p pane, rows int, empty string, header ...string) []string {
+func (m *model) list(p pane, rows int, empty string, columns ...prose.Column) []string {
 	items, cursor := m.items(p), m.cursor(p)
-	table := [][]string{header}
+	table := prose.Grid{Columns: columns}
 	for _, item := range items {
-		table = append(table, item.cells)
+		table.Rows = append(table.Rows, item.cells)
 	}
 	var hidden string
 	if len(items) > rows {
 		hidden = fmt.Sprintf("  %d/%d", cursor+1, len(items))
 	}
-	laid := columns(table, m.width-2-len(hidden))
+	laid := lineUp(table, m.width-2-len(hidden))
 	lines := []string{layout.Faint.Paint("  "+laid[0]+hidden, m.color)}
 	if len(items) == 0 && rows > 0 {
 		return append(lines, "  "+empty)
@@ -115,22 +125,22 @@ func (m *model) layers(p process, rows int) []string {
 	}
 	const figures = len("  1023 MiB  1023 MiB  -1023 MiB  ")
 	room, steps := max(0, m.width-2-max(len(title), len("cuda-tensor:10"))-figures), 0
-	table := [][]string{{title, ">NOW", ">PEAK", ">CHANGE", ""}}
+	table := prose.Grid{Columns: []prose.Column{prose.Words(title), prose.Figures("NOW"), prose.Figures("PEAK"), prose.Figures("CHANGE"), prose.Words("")}}
 	for _, l := range shown {
 		levels, change := l.levels[max(0, len(l.levels)-room):], ""
 		if steps = max(steps, len(levels)); len(levels) > 0 {
 			change = prose.Growth(levels[len(levels)-1] - levels[0])
 		}
 		if l.paused {
-			table = append(table, []string{l.name, "?", prose.Size(l.peak), "?", "paused, to save overhead"})
+			table.Rows = append(table.Rows, []string{l.name, "?", prose.Size(l.peak), "?", "paused, to save overhead"})
 			continue
 		}
-		table = append(table, []string{l.name, prose.Size(l.now), prose.Size(l.peak), change, layout.Accent.Paint(prose.Sparkline(levels), m.color)})
+		table.Rows = append(table.Rows, []string{l.name, prose.Size(l.now), prose.Size(l.peak), change, layout.Accent.Paint(prose.Sparkline(levels), m.color)})
 	}
 	if steps > 1 {
-		table[0][4] = fmt.Sprintf("in the last %d %ss", steps, p.unit)
+		table.Columns[4].Header = fmt.Sprintf("in the last %d %ss", steps, p.unit)
 	}
-	lines := columns(table, m.width-2)
+	lines := lineUp(table, m.width-2)
 	for i := range lines {
 		lines[i] = "  " + lines[i]
 	}
@@ -138,13 +148,11 @@ func (m *model) layers(p process, rows int) []string {
 	return lines
 }
 
-// columns lines up a table, and cuts its widest columns until it fits. A header
-// that begins with ">" is that of figures, which stand to the right and are never cut.
-func columns(table [][]string, width int) []string {
+// lineUp lays out a table, and cuts its widest columns until it fits. Figures stand to the right, and are never cut.
+func lineUp(grid prose.Grid, width int) []string {
 	const gap = 2
-	widths, figures := make([]int, len(table[0])), make([]bool, len(table[0]))
+	table, widths := grid.Lines(), make([]int, len(grid.Columns))
 	for i := range widths {
-		table[0][i], figures[i] = strings.CutPrefix(table[0][i], ">")
 		for _, row := range table {
 			widths[i] = max(widths[i], min(width, ansi.StringWidth(row[i])))
 		}
@@ -156,7 +164,7 @@ func columns(table [][]string, width int) []string {
 	for ; over > 0; over-- {
 		widest := -1
 		for i, w := range widths {
-			if !figures[i] && w > 1 && (widest < 0 || w >= widths[widest]) {
+			if !grid.Columns[i].Figures && w > 1 && (widest < 0 || w >= widths[widest]) {
 				widest = i
 			}
 		}
@@ -172,7 +180,7 @@ func columns(table [][]string, width int) []string {
 		for i, cell := range row {
 			cell = ansi.Truncate(cell, widths[i], "…")
 			pad := strings.Repeat(" ", max(0, widths[i]-ansi.StringWidth(cell)))
-			if laid[i] = cell + pad; figures[i] {
+			if laid[i] = cell + pad; grid.Columns[i].Figures {
 				laid[i] = pad + cell
 			}
 		}

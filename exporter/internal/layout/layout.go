@@ -80,7 +80,7 @@ func (s *sheet) block(b prose.Block, indent int) {
 	case prose.Source:
 		s.wrap(label+Faint.Paint("|", s.color)+" ", b.Text, Accent, s.columns)
 	case prose.Table:
-		s.table(b.Rows)
+		s.table(b.Lines())
 	case prose.Space:
 		s.WriteString("\n")
 	}

@@ -101,7 +101,7 @@ func (p *page) group(g *cluster.Group) {
 	p.differences(g)
 	p.space()
 	if !p.summary {
-		p.table(levelRows(g))
+		p.table(levelTable(g))
 	}
 }
 
@@ -163,16 +163,17 @@ func oddity(d cluster.Difference, several bool) string {
 	}
 }
 
-func levelRows(g *cluster.Group) [][]string {
-	rows := [][]string{{fmt.Sprint("AFTER STEP ", g.Step), "lowest", "median", "highest"}}
+func levelTable(g *cluster.Group) Grid {
+	columns := []Column{Words(fmt.Sprint("AFTER STEP ", g.Step)), Words("lowest"), Figures("median"), Words("highest")}
+	var rows [][]string
 	if g.Alignment == cluster.ByTime {
-		rows[0][0] = "AT THE SAME TIME"
+		columns[0].Header = "AT THE SAME TIME"
 	}
 	cell := func(s cluster.Sample) string { return fmt.Sprintf("%s (rank %d)", Size(s.Bytes), s.Rank) }
 	for _, s := range g.Levels {
 		rows = append(rows, []string{s.Memory, cell(s.Lowest), Size(s.Median.Bytes), cell(s.Highest)})
 	}
-	return rows
+	return Grid{columns, rows}
 }
 
 // identity says where a process stands in its job, and where it runs.

@@ -236,7 +236,8 @@ func (p *page) comparison(c *diff.Comparison) {
 	}
 	p.space()
 
-	rows := [][]string{{"LAYER", "live after the last " + unit, "peak"}}
+	columns := []Column{Words("LAYER"), Figures("live after the last " + unit), Figures("peak")}
+	var rows [][]string
 	for _, l := range c.Layers {
 		rows = append(rows, []string{
 			PoolName(l.Any().Pool),
@@ -244,13 +245,14 @@ func (p *page) comparison(c *diff.Comparison) {
 			fromTo(l, func(l *diagnose.Layer) string { return Size(l.Peak) }),
 		})
 	}
-	p.table(rows)
-	p.table(diffPhaseRows(c, unit))
-	p.table(diffLineRows(c, unit))
+	p.table(Grid{columns, rows})
+	p.table(diffPhaseTable(c, unit))
+	p.table(diffLineTable(c, unit))
 }
 
-func diffPhaseRows(c *diff.Comparison, unit string) [][]string {
-	rows := [][]string{{"PHASE", "time/" + unit, "layer", "peak", "retained/" + unit}}
+func diffPhaseTable(c *diff.Comparison, unit string) Grid {
+	columns := []Column{Words("PHASE"), Figures("time/" + unit), Words("layer"), Figures("peak"), Figures("retained/" + unit)}
+	var rows [][]string
 	for _, ph := range c.Phases {
 		first := []string{ph.Path, timesFromTo(ph.Time)}
 		if ph.Time.Any() == nil {
@@ -274,11 +276,12 @@ func diffPhaseRows(c *diff.Comparison, unit string) [][]string {
 			rows = append(rows, append(first, "", "", ""))
 		}
 	}
-	return rows
+	return Grid{columns, rows}
 }
 
-func diffLineRows(c *diff.Comparison, unit string) [][]string {
-	rows := [][]string{{"LINE", "phase", "layer", "retained/" + unit}}
+func diffLineTable(c *diff.Comparison, unit string) Grid {
+	columns := []Column{Words("LINE"), Words("phase"), Words("layer"), Figures("retained/" + unit)}
+	var rows [][]string
 	for _, l := range c.Lines[:min(len(c.Lines), diffLines)] {
 		if shift, most := diff.Shift(l), diff.Shift(c.Lines[0]); max(shift, -shift) < max(most, -most)/100 {
 			break
@@ -290,7 +293,7 @@ func diffLineRows(c *diff.Comparison, unit string) [][]string {
 		}
 		rows = append(rows, []string{place, now.Phase, PoolName(now.Pool), retainedFromTo(cmp.Or(l.A, &diff.Line{}).Retained, cmp.Or(l.B, &diff.Line{}).Retained)})
 	}
-	return rows
+	return Grid{columns, rows}
 }
 
 // Doubt says why run B could not have shown a finding of A, or is empty if it could have.

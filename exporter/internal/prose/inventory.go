@@ -2,6 +2,7 @@ package prose
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -32,11 +33,11 @@ func Inventory(process *record.Process, inv *diagnose.Inventory) []Section {
 
 // inventory says, if late is set, which memory is from before the attach.
 func (p *page) inventory(inv *diagnose.Inventory, title string, most int, late bool) {
-	header := []string{"size", "blocks", "layer", title}
+	columns := []Column{Figures("size"), Figures("blocks"), Words("layer"), Words(title)}
 	if !inv.Since.IsZero() {
-		header = []string{"size", fmt.Sprint("in ", span(inv.Time.Sub(inv.Since))), "blocks", "layer", title}
+		columns = slices.Insert(columns, 1, Figures(fmt.Sprint("in ", span(inv.Time.Sub(inv.Since)))))
 	}
-	rows := [][]string{header}
+	var rows [][]string
 	for _, item := range inv.Largest(most) {
 		// Libraries keep a few bytes here and there.
 		const trifle = 1 << 10
@@ -57,11 +58,11 @@ func (p *page) inventory(inv *diagnose.Inventory, title string, most int, late b
 		rows = append(rows, append(row, humanize.Comma(item.Blocks), PoolName(item.Pool), holder))
 	}
 	if len(inv.Items) > most {
-		more := make([]string, len(header))
+		more := make([]string, len(columns))
 		more[len(more)-1] = "... --format json has more"
 		rows = append(rows, more)
 	}
-	p.table(rows)
+	p.table(Grid{columns, rows})
 
 	for i := 0; i < len(inv.Roles); {
 		var parts []string

@@ -31,11 +31,11 @@ var remarks = map[string]string{
 }
 
 func (p *page) ledger(l *diagnose.Ledger, title string) {
-	header := []string{title, "", "", ""}
+	columns := []Column{Words(title), Figures(""), Figures(""), Words("")}
 	if !l.Since.IsZero() {
-		header[2] = "in " + span(l.Time.Sub(l.Since))
+		columns[2].Header = "in " + span(l.Time.Sub(l.Since))
 	}
-	rows := [][]string{header}
+	var rows [][]string
 	var hidden []diagnose.Line
 	for i, line := range l.Lines {
 		if i >= ledgerProcesses && line.IsProcess {
@@ -47,7 +47,7 @@ func (p *page) ledger(l *diagnose.Ledger, title string) {
 		}
 		rows = append(rows, lineRow(l, line))
 	}
-	p.table(append(rows, lineRow(l, l.Total)), LedgerNote(l))
+	p.table(Grid{columns, append(rows, lineRow(l, l.Total))}, LedgerNote(l))
 }
 
 // LedgerNote says why a ledger is old or partial, or is empty if it is neither.
@@ -157,19 +157,21 @@ func (p *page) sharedLedgers(ledgers []diagnose.SharedLedger) {
 	}
 }
 
-func segmentRows(process *diagnose.Process) [][]string {
-	rows := [][]string{{"SEGMENTS made in", "at", "GPU", "count", "size"}}
+func segmentTable(process *diagnose.Process) Grid {
+	columns := []Column{Words("SEGMENTS made in"), Words("at"), Figures("GPU"), Figures("count"), Figures("size")}
+	var rows [][]string
 	sites := process.Segments
 	for _, s := range sites[:min(len(sites), segmentSites)] {
 		rows = append(rows, []string{s.Phase, ShortPlace(s.Site), fmt.Sprint(s.Device), fmt.Sprint(s.Count), Size(s.Bytes)})
 	}
-	return rows
+	return Grid{columns, rows}
 }
 
-func callRows(process *diagnose.Process) [][]string {
-	rows := [][]string{{"CUDA CALL", "count", "failed", "time"}}
+func callTable(process *diagnose.Process) Grid {
+	columns := []Column{Words("CUDA CALL"), Figures("count"), Figures("failed"), Figures("time")}
+	var rows [][]string
 	for _, c := range process.Timeline.Calls {
 		rows = append(rows, []string{c.Function, fmt.Sprint(c.Count), fmt.Sprint(c.Failed), duration(c.Time)})
 	}
-	return rows
+	return Grid{columns, rows}
 }

@@ -47,10 +47,11 @@ func (p *page) postmortem(failure *cluster.Finding) {
 	for _, k := range m.Held {
 		all += k.Bytes
 	}
-	rows := [][]string{{"AT THAT INSTANT", "layer", "phase", "line", "held", "step before"}}
+	columns := []Column{Words("AT THAT INSTANT"), Words("layer"), Words("phase"), Words("line"), Figures("held"), Figures("step before")}
+	var rows [][]string
 	left := 0
 	for _, k := range m.Held {
-		if len(rows) > p.limit(reportedUsages, summaryUsages) || k.Bytes < all/200 {
+		if len(rows) >= p.limit(reportedUsages, summaryUsages) || k.Bytes < all/200 {
 			left, rest = left+1, rest+k.Bytes
 			continue
 		}
@@ -71,5 +72,5 @@ func (p *page) postmortem(failure *cluster.Finding) {
 	if left > 0 {
 		rows = append(rows, []string{english.Plural(left, "smaller part", ""), "", "", "", Size(rest), ""})
 	}
-	p.table(rows)
+	p.table(Grid{columns, rows})
 }

@@ -37,17 +37,17 @@ func (p *page) process(process *diagnose.Process, view *cluster.View) {
 	}
 	p.overhead(process)
 	p.space()
-	p.table(phaseRows(process, view))
+	p.table(phaseTable(process, view))
 	if !p.summary || len(process.Ledgers) == 0 {
-		p.table(layerRows(process))
+		p.table(layerTable(process))
 	}
 	p.ledgers(process)
 	if !p.summary {
 		if inv := process.Inventory; inv != nil {
 			p.inventory(inv, fmt.Sprintf("HELD, in %s %d, by", StepUnit(process), inv.Step), reportedHolders, process.Late)
 		}
-		p.table(segmentRows(process))
-		p.table(callRows(process))
+		p.table(segmentTable(process))
+		p.table(callTable(process))
 	}
 	p.blindSpots(process)
 }
@@ -97,10 +97,11 @@ func ending(process *diagnose.Process) string {
 	}
 }
 
-// phaseRows gives each phase a row for each layer in which it did something.
-func phaseRows(process *diagnose.Process, view *cluster.View) [][]string {
+// phaseTable gives each phase a row for each layer in which it did something.
+func phaseTable(process *diagnose.Process, view *cluster.View) Grid {
 	per := "/" + StepUnit(process)
-	rows := [][]string{{"PHASE", "time" + per, "RSS" + per, "layer", "allocated" + per, "peak", "retained" + per}}
+	columns := []Column{Words("PHASE"), Figures("time" + per), Figures("RSS" + per), Words("layer"), Figures("allocated" + per), Figures("peak"), Figures("retained" + per)}
+	var rows [][]string
 	steps := int64(max(process.Timeline.Count, 1))
 	untimed := "other thread"
 	if process.Python == "" {
@@ -143,7 +144,7 @@ func phaseRows(process *diagnose.Process, view *cluster.View) [][]string {
 			rows, first = append(rows, append(first, layer...)), []string{"", "", ""}
 		}
 	}
-	return rows
+	return Grid{columns, rows}
 }
 
 // sampledLeak returns what findings say a phase retains of the heap in a step, beyond what is seen call by call.
@@ -182,8 +183,9 @@ func TreeOrder(phases []series.Phase) []series.Phase {
 	return ordered
 }
 
-func layerRows(process *diagnose.Process) [][]string {
-	rows := [][]string{{"LAYER", "live after the last " + StepUnit(process), "peak", "coverage"}}
+func layerTable(process *diagnose.Process) Grid {
+	columns := []Column{Words("LAYER"), Figures("live after the last " + StepUnit(process)), Figures("peak"), Words("coverage")}
+	var rows [][]string
 	for _, u := range process.Layers {
 		if u.Peak == 0 && u.Mapped == 0 {
 			continue
@@ -197,7 +199,7 @@ func layerRows(process *diagnose.Process) [][]string {
 		}
 		rows = append(rows, []string{PoolName(u.Pool), Size(u.Live), Size(u.Peak), coverage})
 	}
-	return rows
+	return Grid{columns, rows}
 }
 
 var lossTexts = map[record.Loss]string{

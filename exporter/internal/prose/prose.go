@@ -43,8 +43,8 @@ type Block struct {
 	// Tone and Aside are those of a verdict.
 	Tone  Tone
 	Aside string
-	// Rows begin with the header.
-	Rows [][]string
+	// Grid is set for a Table.
+	Grid
 }
 
 // A Kind is a way to lay out a block.
@@ -119,17 +119,20 @@ func (p *page) place(label, format string, args ...any) {
 
 func (p *page) space() { p.add(Block{Kind: Space}) }
 
-// table adds rows, the first being the header, unless that is all there is. Notes stand right under it.
-func (p *page) table(rows [][]string, notes ...string) {
-	if len(rows) < 2 {
+// table adds a grid, unless it has no rows. Notes stand right under it.
+func (p *page) table(g Grid, notes ...string) {
+	if len(g.Rows) == 0 {
 		return
 	}
-	for _, row := range rows {
+	for i := range g.Columns {
+		g.Columns[i].Header = printable.String(g.Columns[i].Header)
+	}
+	for _, row := range g.Rows {
 		for i := range row {
 			row[i] = printable.String(row[i])
 		}
 	}
-	p.add(Block{Kind: Table, Rows: rows})
+	p.add(Block{Kind: Table, Grid: g})
 	for _, note := range notes {
 		if note != "" {
 			p.field("note", note)
