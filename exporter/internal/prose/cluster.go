@@ -64,7 +64,7 @@ func jobName(process *diagnose.Process) string {
 	return name
 }
 
-func (p *page) group(g *cluster.Group) {
+func writeGroup(p *page, g *cluster.Group) {
 	p.begin(Section{Topic: Ranks})
 	var variables []string
 	var counts []int
@@ -98,15 +98,15 @@ func (p *page) group(g *cluster.Group) {
 	if g.Missing != nil && !p.summary {
 		p.field("absent", fmt.Sprintf("%v, of %d", g.Missing, g.WorldSize))
 	}
-	p.differences(g)
+	writeDifferences(p, g)
 	p.space()
 	if !p.summary {
 		p.table(levelTable(g))
 	}
 }
 
-// differences names together the ranks that differ in the same way.
-func (p *page) differences(g *cluster.Group) {
+// writeDifferences names together the ranks that differ in the same way.
+func writeDifferences(p *page, g *cluster.Group) {
 	var ways [][]cluster.Difference
 	for _, d := range g.Differences {
 		i := slices.IndexFunc(ways, func(way []cluster.Difference) bool {
@@ -176,8 +176,8 @@ func levelTable(g *cluster.Group) Grid {
 	return Grid{columns, rows}
 }
 
-// identity says where a process stands in its job, and where it runs.
-func (p *page) identity(process *diagnose.Process, view *cluster.View) {
+// writeIdentity says where a process stands in its job, and where it runs.
+func writeIdentity(p *page, process *diagnose.Process, view *cluster.View) {
 	var parts []string
 	id := process.Identity
 	if process.Rank != record.NoRank && id.RankFrom != "" {

@@ -29,12 +29,12 @@ func Diff(d *diff.Diff) []Section {
 	p.begin(Section{Topic: Verdict})
 	problems := slices.DeleteFunc(slices.Clone(d.Changes), func(c diff.Change) bool { return c.Severity != diagnose.Problem })
 	matched := slices.DeleteFunc(slices.Clone(d.Groups), func(g *diff.Group) bool { return g.Matched == nil })
-	p.diffVerdict(problems, matched)
-	p.diffChanges(problems)
+	writeDiffVerdict(p, problems, matched)
+	writeDiffChanges(p, problems)
 	if notes := d.Changes[len(problems):]; len(notes) > 0 {
 		p.verdict(Caution, "NOTES", "%s", countStatuses(notes))
 		p.space()
-		p.diffChanges(notes)
+		writeDiffChanges(p, notes)
 	}
 
 	notes := slices.Concat(DiffNotes(d), unmatched("A", d, func(g *diff.Group) diff.Processes { return g.OnlyA }),
@@ -51,7 +51,7 @@ func Diff(d *diff.Diff) []Section {
 		all += len(g.Matched)
 		// A launcher's daemons have loops too, but few turns of them.
 		if c := g.Matched[0]; shown == 0 || shown < diffGroups && (g.HasFindings || c.A.Judged || c.B.Judged) {
-			p.comparison(c)
+			writeComparison(p, c)
 			shown++
 		}
 	}
@@ -64,7 +64,7 @@ func Diff(d *diff.Diff) []Section {
 	return p.done()
 }
 
-func (p *page) diffVerdict(problems []diff.Change, matched []*diff.Group) {
+func writeDiffVerdict(p *page, problems []diff.Change, matched []*diff.Group) {
 	has := func(status diff.Status) bool {
 		return slices.ContainsFunc(problems, func(c diff.Change) bool { return c.Status == status })
 	}
@@ -106,7 +106,7 @@ func countStatuses(changes []diff.Change) string {
 	return strings.Join(counts, ", ")
 }
 
-func (p *page) diffChanges(changes []diff.Change) {
+func writeDiffChanges(p *page, changes []diff.Change) {
 	for _, c := range changes[:min(len(changes), diffChanges)] {
 		f := cmp.Or(c.B, c.A)
 		what := []string{string(f.Kind)}
@@ -219,7 +219,7 @@ func retainedFromTo(a, b int64) string {
 	})
 }
 
-func (p *page) comparison(c *diff.Comparison) {
+func writeComparison(p *page, c *diff.Comparison) {
 	p.begin(Section{Topic: Process, Process: c.B})
 	unit := StepUnit(c.B)
 	p.title("%s, from A -> B", fromTo(c.Pair, func(p *diagnose.Process) string { return processNames(diff.Processes{p}) }))

@@ -47,9 +47,9 @@ func HolderLine(f *diagnose.Finding, process *diagnose.Process) string {
 	return printable.String(fmt.Sprintf("the %s of pid %d from %s is held by %s", f.Pool.Layer, f.PID, ShortPlace(f.Site), HeldBy(f, process)))
 }
 
-// findings gives the worst in full, and returns those. Of a long list the next few get a
+// writeFindings gives the worst in full, and returns those. Of a long list the next few get a
 // line each, as does a note in a summary.
-func (p *page) findings(view *cluster.View) []*cluster.Finding {
+func writeFindings(p *page, view *cluster.View) []*cluster.Finding {
 	problems := slices.IndexFunc(view.Findings, func(f *cluster.Finding) bool { return f.Severity == diagnose.Note })
 	if problems < 0 {
 		problems = len(view.Findings)
@@ -59,7 +59,7 @@ func (p *page) findings(view *cluster.View) []*cluster.Finding {
 		shown = min(shown, clusterFindings)
 	}
 	for _, f := range view.Findings[:shown] {
-		p.finding(f, where(f, view))
+		writeFinding(p, f, where(f, view))
 	}
 	p.begin(Section{Topic: Verdict})
 	rest := view.Findings[shown:]
@@ -99,7 +99,7 @@ func TitleOf(f *diagnose.Finding) (string, Tone) {
 	return title, Bad
 }
 
-func (p *page) heading(f *diagnose.Finding, process *diagnose.Process) {
+func writeHeading(p *page, f *diagnose.Finding, process *diagnose.Process) {
 	title, tone := TitleOf(f)
 	b := Block{Kind: Title, Tone: tone, Label: title, Aside: "confidence: " + string(f.Confidence)}
 	switch {
@@ -118,15 +118,15 @@ func (p *page) heading(f *diagnose.Finding, process *diagnose.Process) {
 // Whole is all that is to be said of one finding.
 func Whole(f *cluster.Finding, view *cluster.View) []Section {
 	p := new(page)
-	p.finding(f, where(f, view))
-	p.stack(f.Stack, f.In)
+	writeFinding(p, f, where(f, view))
+	writeStack(p, f.Stack, f.In)
 	p.space()
-	p.postmortem(f)
+	writePostmortem(p, f)
 	return p.done()
 }
 
-// origin leads with the user's own line, and goes on inward and then outward.
-func (p *page) origin(f *diagnose.Finding, process *diagnose.Process) {
+// writeOrigin leads with the user's own line, and goes on inward and then outward.
+func writeOrigin(p *page, f *diagnose.Finding, process *diagnose.Process) {
 	own := f.OwnFrame()
 	if f.Postmortem != nil && f.Postmortem.Trouble != record.Refused {
 		p.place("in", "%s   last seen at %s", f.Phase, ShortPlace(own))
@@ -135,7 +135,7 @@ func (p *page) origin(f *diagnose.Finding, process *diagnose.Process) {
 	} else if f.Phase != "" || own.Function != nil {
 		p.place("born", "%s   %s", f.Phase, ShortPlace(own))
 	}
-	p.source(own, process)
+	writeSource(p, own, process)
 	if f.Caller.Function != nil {
 		p.place("inside", "%s", ShortPlace(f.Site))
 	}
@@ -149,15 +149,15 @@ func (p *page) origin(f *diagnose.Finding, process *diagnose.Process) {
 
 var measures = map[diagnose.Measure]string{diagnose.GPUTensors: "all tensors on GPUs, ", diagnose.AnonymousMemory: "anonymous resident memory, "}
 
-func (p *page) finding(merged *cluster.Finding, where string) {
+func writeFinding(p *page, merged *cluster.Finding, where string) {
 	f, process := merged.Finding, merged.In
 	p.begin(Section{Topic: Finding, Finding: merged, Process: process})
-	p.heading(f, process)
+	writeHeading(p, f, process)
 	if where != "" {
 		p.field("where", where)
 	}
-	p.origin(f, process)
-	p.also(f, process)
+	writeOrigin(p, f, process)
+	writeAlso(p, f, process)
 	if s := f.Sketch; s != nil && len(s.Levels) > 0 {
 		p.place("grew", "%s  %s%s to %s, %ss %d to %d", Sparkline(s.Levels), measures[s.Of], Size(s.Levels[0]), Size(s.Levels[len(s.Levels)-1]), StepUnit(process), s.First, s.Last)
 	}
@@ -176,19 +176,19 @@ func (p *page) finding(merged *cluster.Finding, where string) {
 	p.space()
 }
 
-func (p *page) stacks(findings []*cluster.Finding) {
+func writeStacks(p *page, findings []*cluster.Finding) {
 	for _, f := range findings {
 		if len(f.Stack.Calls()) > 0 {
 			p.begin(Section{Topic: Detail, Finding: f, Process: f.In})
 			p.title("%s", Headline(f.Finding, f.In))
-			p.stack(f.Stack, f.In)
+			writeStack(p, f.Stack, f.In)
 			p.space()
 		}
 	}
 }
 
-// also lists the largest of the lines and layers that were merged into a finding.
-func (p *page) also(f *diagnose.Finding, process *diagnose.Process) {
+// writeAlso lists the largest of the lines and layers that were merged into a finding.
+func writeAlso(p *page, f *diagnose.Finding, process *diagnose.Process) {
 	const most = 4
 	label := "also"
 	for _, part := range f.Also[:min(len(f.Also), most)] {

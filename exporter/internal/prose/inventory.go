@@ -27,12 +27,12 @@ func Inventory(process *record.Process, inv *diagnose.Inventory) []Section {
 	default:
 		p.remark("No tensor or array was found, and no container grew in %v.", span(inv.Time.Sub(inv.Since)))
 	}
-	p.inventory(inv, "HELD BY", listedHolders, false)
+	writeInventory(p, inv, "HELD BY", listedHolders, false)
 	return p.done()
 }
 
-// inventory says, if late is set, which memory is from before the attach.
-func (p *page) inventory(inv *diagnose.Inventory, title string, most int, late bool) {
+// writeInventory says, if late is set, which memory is from before the attach.
+func writeInventory(p *page, inv *diagnose.Inventory, title string, most int, late bool) {
 	columns := []Column{Figures("size"), Figures("blocks"), Words("layer"), Words(title)}
 	if !inv.Since.IsZero() {
 		columns = slices.Insert(columns, 1, Figures(fmt.Sprint("in ", span(inv.Time.Sub(inv.Since)))))

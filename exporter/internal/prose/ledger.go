@@ -30,7 +30,7 @@ var remarks = map[string]string{
 	record.Files:            "the kernel can take these back",
 }
 
-func (p *page) ledger(l *diagnose.Ledger, title string) {
+func writeLedger(p *page, l *diagnose.Ledger, title string) {
 	columns := []Column{Words(title), Figures(""), Figures(""), Words("")}
 	if !l.Since.IsZero() {
 		columns[2].Header = "in " + span(l.Time.Sub(l.Since))
@@ -119,7 +119,7 @@ func totalRemark(l *diagnose.Ledger) string {
 	return strings.Join(parts, ", ")
 }
 
-func (p *page) ledgers(process *diagnose.Process) {
+func writeLedgers(p *page, process *diagnose.Process) {
 	for _, l := range process.Ledgers {
 		title := "RESIDENT"
 		if l.Device != record.NoDevice {
@@ -127,7 +127,7 @@ func (p *page) ledgers(process *diagnose.Process) {
 		} else if l.Scope == record.GPUScope {
 			title = l.Subject
 		}
-		p.ledger(&l, title)
+		writeLedger(p, &l, title)
 	}
 }
 
@@ -141,7 +141,7 @@ func ledgersAround(processes []*diagnose.Process, ledgers []diagnose.SharedLedge
 	})
 }
 
-func (p *page) sharedLedgers(ledgers []diagnose.SharedLedger) {
+func writeSharedLedgers(p *page, ledgers []diagnose.SharedLedger) {
 	for _, l := range ledgers {
 		// A cgroup that is mostly other people's says little, unless it is nearly full.
 		limit := l.Figures[record.Limit]
@@ -153,7 +153,7 @@ func (p *page) sharedLedgers(ledgers []diagnose.SharedLedger) {
 		} else {
 			p.title("%s on %s", l.Subject, l.Host)
 		}
-		p.ledger(&l.Ledger, "USED")
+		writeLedger(p, &l.Ledger, "USED")
 	}
 }
 

@@ -36,7 +36,7 @@ func request(failure *diagnose.Finding) string {
 // ledgerUsers are the users that are no processes.
 var ledgerUsers = map[string]string{record.Files: "file cache", string(record.Shm): "shared memory"}
 
-func (p *page) postmortem(failure *cluster.Finding) {
+func writePostmortem(p *page, failure *cluster.Finding) {
 	m := failure.Postmortem
 	if m == nil || len(m.Held) == 0 {
 		return

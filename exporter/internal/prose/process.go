@@ -19,14 +19,14 @@ import (
 // OfProcess is the section that a report has on a process.
 func OfProcess(process *diagnose.Process, view *cluster.View) []Section {
 	p := new(page)
-	p.process(process, view)
+	writeProcess(p, process, view)
 	return p.done()
 }
 
-func (p *page) process(process *diagnose.Process, view *cluster.View) {
+func writeProcess(p *page, process *diagnose.Process, view *cluster.View) {
 	p.begin(Section{Topic: Process, Process: process})
 	p.title("%s on %s, %s", Describe(process), process.Host, ending(process))
-	p.identity(process, view)
+	writeIdentity(p, process, view)
 	if process.Timeline.NoLoop {
 		p.remark("%s of time, as no loop was found; --step can name the function of a step", steps(process))
 	} else {
@@ -35,24 +35,24 @@ func (p *page) process(process *diagnose.Process, view *cluster.View) {
 	if sources := process.Timeline.PhaseSources; sources != nil {
 		p.remark("phases from %s", english.OxfordWordSeries(sources, "and"))
 	}
-	p.overhead(process)
+	writeOverhead(p, process)
 	p.space()
 	p.table(phaseTable(process, view))
 	if !p.summary || len(process.Ledgers) == 0 {
 		p.table(layerTable(process))
 	}
-	p.ledgers(process)
+	writeLedgers(p, process)
 	if !p.summary {
 		if inv := process.Inventory; inv != nil {
-			p.inventory(inv, fmt.Sprintf("HELD, in %s %d, by", StepUnit(process), inv.Step), reportedHolders, process.Late)
+			writeInventory(p, inv, fmt.Sprintf("HELD, in %s %d, by", StepUnit(process), inv.Step), reportedHolders, process.Late)
 		}
 		p.table(segmentTable(process))
 		p.table(callTable(process))
 	}
-	p.blindSpots(process)
+	writeBlindSpots(p, process)
 }
 
-func (p *page) overhead(process *diagnose.Process) {
+func writeOverhead(p *page, process *diagnose.Process) {
 	o := &process.Overhead
 	switch took := fmt.Sprintf("the probes took %.1f%% of its time (%s)", 100*o.Share, duration(o.Time)); {
 	case o.Time == 0:
@@ -210,7 +210,7 @@ var lossTexts = map[record.Loss]string{
 	record.LostInterval: "%d changes of phase came too fast to be timed",
 }
 
-func (p *page) blindSpots(process *diagnose.Process) {
+func writeBlindSpots(p *page, process *diagnose.Process) {
 	var off []string
 	for _, layer := range record.Layers() {
 		if process.CoverageOf(layer) == record.Off {

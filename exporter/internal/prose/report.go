@@ -37,19 +37,19 @@ func compose(report *diagnose.Report, summary bool) []Section {
 		p.verdict(Caution, "NOT HERE", "%s outside what the filters pick", english.Plural(report.Elsewhere, "problem lies", "problems lie"))
 		p.space()
 	} else if !report.HasProblem() {
-		p.noFindings(major)
+		writeNoFindings(p, major)
 	}
-	findings := p.findings(view)
+	findings := writeFindings(p, view)
 	for _, note := range report.Notes {
 		p.field("note", note)
 		p.space()
 	}
 	for _, f := range findings {
-		p.postmortem(f)
+		writePostmortem(p, f)
 	}
 	for _, g := range view.Groups {
 		if len(g.Ranks) > 1 || g.Missing != nil && !summary {
-			p.group(g)
+			writeGroup(p, g)
 		}
 	}
 
@@ -63,13 +63,13 @@ func compose(report *diagnose.Report, summary bool) []Section {
 		shown--
 	}
 	for _, process := range processes[:shown] {
-		p.process(process, view)
+		writeProcess(p, process, view)
 	}
 	p.begin(Section{Topic: Shared})
-	p.sharedLedgers(ledgers)
-	p.sharedFiles(report)
+	writeSharedLedgers(p, ledgers)
+	writeSharedFiles(p, report)
 	if !summary {
-		p.stacks(findings)
+		writeStacks(p, findings)
 	}
 	p.begin(Section{Topic: Shared})
 	if more := english.Plural(len(major)-shown, "more process", "more processes"); shown < len(major) && summary {
@@ -131,7 +131,7 @@ func withoutRepeats(processes []*diagnose.Process, report *diagnose.Report) []*d
 	})
 }
 
-func (p *page) noFindings(processes []*diagnose.Process) {
+func writeNoFindings(p *page, processes []*diagnose.Process) {
 	if len(processes) == 0 {
 		p.verdict(Caution, "NOTHING SEEN", "no process ran for long enough to be traced")
 		return

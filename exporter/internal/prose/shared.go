@@ -14,7 +14,7 @@ import (
 
 const reportedFiles, summaryFiles = 12, 3
 
-func (p *page) sharedFiles(report *diagnose.Report) {
+func writeSharedFiles(p *page, report *diagnose.Report) {
 	files := slices.DeleteFunc(slices.Clone(report.SharedFiles), func(f diagnose.SharedFile) bool {
 		return f.Size <= diagnose.TinyFile || p.summary && !f.Anomalous()
 	})

@@ -19,20 +19,20 @@ func Stack(title string, stack *record.Stack, process *diagnose.Process) []Secti
 	p := new(page)
 	p.begin(Section{Topic: Detail, Process: process})
 	p.title("%s", title)
-	p.stack(stack, process)
+	writeStack(p, stack, process)
 	return p.done()
 }
 
-func (p *page) stack(stack *record.Stack, process *diagnose.Process) {
+func writeStack(p *page, stack *record.Stack, process *diagnose.Process) {
 	label := "stack"
 	for _, f := range stack.Calls() {
 		p.place(label, "%s in %s", f.Place(), f.Function.Name)
-		p.source(f, process)
+		writeSource(p, f, process)
 		label = ""
 	}
 }
 
-func (p *page) source(f record.Frame, process *diagnose.Process) {
+func writeSource(p *page, f record.Frame, process *diagnose.Process) {
 	if text := process.SourceOf(f); text != "" {
 		p.add(Block{Kind: Source, Text: text})
 	}
