@@ -56,7 +56,7 @@ func TestDigestIsDueEachPeriodAndOnResuming(t *testing.T) {
 			set, job := start(t, new(strings.Builder), resumed)
 			hasDigestAfter := func(d time.Duration) bool {
 				time.Sleep(d)
-				set.Publish([]Update{{Job: job, Report: diagnose.NewAnalysis(record.Job{})}})
+				set.Publish([]Update{{Job: job, Analysis: diagnose.NewAnalysis(record.Job{})}})
 				synctest.Wait()
 				digest, err := recfile.ReadDigest(job.Recorder.Path())
 				check(t, err)
