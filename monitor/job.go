@@ -24,7 +24,7 @@ type job struct {
 	byID      map[record.ProcessID]*process
 	// joined is set once the job has had any process.
 	joined   bool
-	findings changes.Tracker
+	findings changes.Announcer
 }
 
 func (j *job) ended() bool {

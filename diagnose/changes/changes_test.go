@@ -51,10 +51,10 @@ func TestChanges(t *testing.T) {
 		"a holder is named once":      {reports: []findings{{a}, {held}, {a}, {held}}, want: []string{"0 raised 1", "1 holder named 1"}},
 		"an end leaves only failures": {reports: []findings{{a, failure}}, ending: record.Killed, want: []string{"0 raised 1"}},
 	} {
-		var tracker changes.Tracker
+		var announcer changes.Announcer
 		var got []string
 		for i, list := range c.reports {
-			for _, change := range tracker.Update(reportOf(list, c.ending)) {
+			for _, change := range announcer.Update(reportOf(list, c.ending)) {
 				got = append(got, fmt.Sprint(i, " ", change.Kind, " ", change.ID))
 			}
 		}
@@ -71,7 +71,7 @@ func TestNotesAreBoundedAndProblemsAreNot(t *testing.T) {
 		note.Severity = diagnose.Note
 		list = append(list, note)
 	}
-	got := new(changes.Tracker).Update(reportOf(append(list, leak("last")), ""))
+	got := new(changes.Announcer).Update(reportOf(append(list, leak("last")), ""))
 	if last := got[len(got)-1].Finding; len(got) >= len(list) || last.Phase != "last" {
 		t.Errorf("%d findings were raised, and the last is of %q", len(got), last.Phase)
 	}

@@ -90,7 +90,7 @@ func resumeTracks(endpoint string, marks []record.Sent) map[record.ProcessID]*tr
 			t.delivered = append(t.delivered, stretch{time.Unix(0, nanos), mark.Through})
 		}
 		for _, key := range mark.Findings {
-			t.believed.Keep(key, &verdict{key: key})
+			t.believed.Restore(&verdict{key: key}, key)
 			t.delivery.findings[key] = true
 		}
 	}

@@ -85,7 +85,7 @@ type track struct {
 	number   int
 	thinner  thinner
 	thinned  int
-	believed changes.Known[verdict]
+	believed changes.Tracker[*verdict]
 	previous trace.SpanContext
 
 	// resumed is set until the steps of an earlier export have been counted.
@@ -267,18 +267,12 @@ func (t *track) describe(job *record.Job, p diagnose.AnalyzedProcess, steps []*s
 // believe replaces the findings that the back end knows of, and returns the difference.
 func (t *track) believe(verdicts []*verdict) (difference []change) {
 	for _, v := range verdicts {
-		// A mark does not say how confident an earlier export was.
-		if was := t.believed.See(v.key); was == nil {
-			difference = append(difference, change{changes.Raised, v})
-		} else if was.confidence != "" && (was.confidence != v.confidence || !was.held && v.held || (was.status == "") != (v.status == "")) {
-			difference = append(difference, change{changes.Revised, v})
+		if kind, _ := t.believed.Show(v, v.key); kind != changes.Unchanged {
+			difference = append(difference, change{kind, v})
 		}
 	}
-	for _, v := range verdicts {
-		t.believed.Keep(v.key, v)
-	}
-	for _, v := range t.believed.Sweep(nil) {
-		difference = append(difference, change{changes.Withdrawn, v})
+	for _, gone := range t.believed.Sweep() {
+		difference = append(difference, change{changes.Withdrawn, gone.Shown})
 	}
 	return difference
 }

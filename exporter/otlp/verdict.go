@@ -88,6 +88,18 @@ func newVerdict(f *diagnose.Finding, p *diagnose.Process) *verdict {
 	return v
 }
 
+// Revises reports whether the confidence or the severity has changed, or the holder has been found.
+func (v *verdict) Revises(before *verdict) bool {
+	// A mark does not say how confident an earlier export was.
+	if before.confidence == "" {
+		return false
+	}
+	return before.confidence != v.confidence || !before.held && v.held || (before.status == "") != (v.status == "")
+}
+
+// Lasts is false, for spans withdraw notes too.
+func (*verdict) Lasts() bool { return false }
+
 // shownIn reports whether the spans of a step carry the verdict.
 func (v *verdict) shownIn(step int) bool {
 	return step == v.firstStep || step > v.firstStep && !v.once

@@ -49,7 +49,7 @@ func (s *spanSink) exporterOf(job *Job) *otlp.Exporter {
 }
 
 // Publish passes on whole analyses. A span cannot be changed once it is sent, so the exporter
-// holds steps back, and compares findings only when it sends some.
+// holds steps back, and shows its own tracker the findings only when it sends some.
 func (s *spanSink) Publish(updates []Update) {
 	for _, u := range updates {
 		if exporter := s.exporterOf(u.Job); exporter != nil {

@@ -29,7 +29,7 @@ func TestFindingsAreToldOnceThenRevisedOrWithdrawn(t *testing.T) {
 	unsure.Confidence = diagnose.Low
 
 	var out strings.Builder
-	var tracker changes.Tracker
+	var announcer changes.Announcer
 	terminal, job := &terminalSink{console: console.Console{Out: &out}}, new(Job)
 	terminal.Start(job)
 	for step, findings := range [][]diagnose.Finding{
@@ -43,7 +43,7 @@ func TestFindingsAreToldOnceThenRevisedOrWithdrawn(t *testing.T) {
 		a := diagnose.NewAnalysis(record.Job{})
 		a.Add(diagnose.AnalyzedProcess{Process: &diagnose.Process{Timeline: timeline}, Observed: new(observed.Process)})
 		a.Findings = findings
-		terminal.Publish([]Update{{Job: job, Analysis: a, Changes: tracker.Update(a.Report)}})
+		terminal.Publish([]Update{{Job: job, Analysis: a, Changes: announcer.Update(a.Report)}})
 	}
 	got := strings.NewReplacer("memphase: ", "", " of 1 B in heap, phase", "", ", with no stack, pid 0", "").Replace(out.String())
 	want := `step 1: leak a
