@@ -385,10 +385,10 @@ type (
 	}
 	// Failure says that an allocation failed, or the process was killed.
 	Failure struct {
-		Trouble record.FailureKind `cbor:"trouble"`
-		Step    int64              `cbor:"step"`
-		Count   int                `cbor:"count"`
-		Sender  ProcessName        `cbor:"sender"`
+		FailureKind record.FailureKind `cbor:"trouble"`
+		Step        int64              `cbor:"step"`
+		Count       int                `cbor:"count"`
+		Sender      ProcessName        `cbor:"sender"`
 	}
 	// LimitUsage says that so much of the limit was in use at the failure.
 	LimitUsage struct {

@@ -11,8 +11,8 @@ import (
 
 // A Postmortem says who held what at the instant of a failure.
 type Postmortem struct {
-	// Trouble, Scope, Subject, Used, Limit, Wanted, Count, Sender and Program are as in a [record.PressureEvent].
-	Trouble             record.FailureKind
+	// FailureKind, Scope, Subject, Used, Limit, Wanted, Count, Sender and Program are as in a [record.PressureEvent].
+	FailureKind         record.FailureKind
 	Scope               record.Scope
 	Subject             string
 	Used, Limit, Wanted int64
@@ -106,7 +106,7 @@ func failureAdvice(f *Finding) Advice {
 	switch m := f.Postmortem; {
 	case len(m.Causes) > 0:
 		remedy = FixCauses
-	case f.Severity == Note && m.Trouble == record.Signalled:
+	case f.Severity == Note && m.FailureKind == record.Signalled:
 		remedy = AskSender
 	case f.Severity == Note:
 		remedy = AcceptRetries

@@ -32,7 +32,7 @@ func (r *Report) Reconcile() {
 // explainFailure settles which findings are to blame for a failure.
 func (r *Report) explainFailure(failure *Finding) {
 	m, process := failure.Postmortem, r.Process(failure)
-	if m.Trouble == record.Refused && failure.Severity == Note && r.parentFailedAfter(failure) {
+	if m.FailureKind == record.Refused && failure.Severity == Note && r.parentFailedAfter(failure) {
 		failure.Severity = Problem
 		failure.AddEvidence(ParentFailed{})
 	}

@@ -54,9 +54,9 @@ func TestHeapVerdict(t *testing.T) {
 		t.Errorf("the heap grows by %d", got)
 	}
 
-	// The last census can catch the interpreter as it frees everything.
+	// The last RSS scan can catch the interpreter as it frees everything.
 	if r := sampledJob(t, func(step int) int64 { return growing(step % 100) }, steady); len(r.Findings) != 1 || r.Processes[0].Ledgers[0].Lines[0].Bytes != 99*mib {
-		t.Errorf("with a census of the shutdown, findings are %+v, and ledgers %+v", r.Findings, r.Processes[0].Ledgers)
+		t.Errorf("with an RSS scan of the shutdown, findings are %+v, and ledgers %+v", r.Findings, r.Processes[0].Ledgers)
 	}
 
 	every := func(period int) func(int) int64 {

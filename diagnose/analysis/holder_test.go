@@ -175,7 +175,7 @@ func TestHolder(t *testing.T) {
 }
 
 func TestInventory(t *testing.T) {
-	hoard := func(entries int64, links ...string) record.ContainerSize {
+	container := func(entries int64, links ...string) record.ContainerSize {
 		return record.ContainerSize{Holder: by(links...), Entries: entries, Bytes: 100 * entries, Types: []string{"float"}}
 	}
 	tensors := func(role record.Role, bytes int64, links ...string) record.Holding {
@@ -184,11 +184,11 @@ func TestInventory(t *testing.T) {
 	inv := analysis.TakeInventory([]record.Search{
 		{
 			Time: time.Unix(1, 0), Holdings: []record.Holding{tensors(record.Parameter, 64*mib, "model"), tensors(record.OtherRole, mib, "rows=1", "[*]")},
-			Containers: []record.ContainerSize{hoard(900_000, "dataset=900000"), hoard(10_000, "log=10000"), hoard(9_000, "log=10000", "[*]=9")},
+			Containers: []record.ContainerSize{container(900_000, "dataset=900000"), container(10_000, "log=10000"), container(9_000, "log=10000", "[*]=9")},
 		},
 		{
 			Time: time.Unix(2, 0), Thorough: true, Holdings: []record.Holding{tensors(record.Parameter, 64*mib, "model"), tensors(record.OtherRole, 4*mib, "rows=4", "[*]")},
-			Containers: []record.ContainerSize{hoard(900_000, "dataset=900000"), hoard(50_000, "sympy", ".cache=50000"), hoard(30_000, "log=30000"), hoard(27_000, "log=30000", "[*]=9")},
+			Containers: []record.ContainerSize{container(900_000, "dataset=900000"), container(50_000, "sympy", ".cache=50000"), container(30_000, "log=30000"), container(27_000, "log=30000", "[*]=9")},
 		},
 		{Time: time.Unix(3, 0), Failure: record.EndedFirst},
 	})

@@ -24,7 +24,7 @@ const (
 // A sharedGPU has a trainer that keeps its gradients, and an engine that fails in its second step.
 type sharedGPU struct {
 	trainer, engine *jobtest.Job
-	shortage        *record.PressureEvent
+	pressure        *record.PressureEvent
 }
 
 func lastInterval(job *jobtest.Job) record.Interval { return job.Intervals[len(job.Intervals)-1] }
@@ -36,26 +36,26 @@ func liveBytesOf(iv record.Interval) record.LiveMemory {
 func newSharedGPU(steps int) sharedGPU {
 	g := sharedGPU{trainer: jobtest.New(), engine: jobtest.New()}
 	g.engine.Process.ID, g.engine.Process.PID, g.engine.Process.Name, g.engine.Process.Status = 2, 4121, "engine", 1
-	g.shortage = &record.PressureEvent{
+	g.pressure = &record.PressureEvent{
 		FailureKind: record.Refused, Scope: record.DeviceScope, Subject: "GPU-1", Used: 50 * gib, Limit: 80 * gib,
 		Users: record.Amounts{"pid 4007 (python train.py)": 45 * gib, "pid 4121 (engine)": gib, "pid 9 (untraced)": 4 * gib},
 		PID:   4121, Name: "engine", Count: 1, Wanted: 38 * gib,
 	}
 
-	var stocks []record.LiveMemory
+	var live []record.LiveMemory
 	keep := func(step int, functions string, bytes int64) {
 		if step > 1 {
 			g.trainer.Call(functions, 0, 0)
 			return
 		}
 		g.trainer.Call(functions, bytes, 10)
-		stocks = append(stocks, liveBytesOf(lastInterval(g.trainer)))
+		live = append(live, liveBytesOf(lastInterval(g.trainer)))
 	}
 	var failure record.Snapshot
 	g.trainer.Loop(steps, func(step int) {
 		if g.trainer.Call("rollout", 0, 0); step == 2 {
 			at := lastInterval(g.trainer)
-			failure = record.Snapshot{Time: at.Start.Add(time.Millisecond), Trigger: record.AtFailure, Pool: jobtest.Pool, Stack: at.Stack, Pressure: g.shortage}
+			failure = record.Snapshot{Time: at.Start.Add(time.Millisecond), Trigger: record.AtFailure, Pool: jobtest.Pool, Stack: at.Stack, Pressure: g.pressure}
 		}
 		keep(step, backward, 15*gib)
 		keep(step, update, 30*gib)
@@ -66,7 +66,7 @@ func newSharedGPU(steps int) sharedGPU {
 		}
 	})
 	own := failure
-	own.Stack, failure.ByOrigin, failure.Pool.Layer = g.engine.Intervals[0].Stack, stocks, record.CUDACache
+	own.Stack, failure.ByOrigin, failure.Pool.Layer = g.engine.Intervals[0].Stack, live, record.CUDACache
 	g.trainer.Snapshots, g.engine.Snapshots = []record.Snapshot{failure}, []record.Snapshot{own}
 	return g
 }
@@ -97,9 +97,9 @@ func TestBlameForAFailure(t *testing.T) {
 		"handed on": {2, func(g sharedGPU) {
 			g.engine.Process.Status, g.engine.Process.Parent, g.trainer.Process.Status = 0, 1, 1
 		}, "oom problem 4121, held-across-phase problem 4007"},
-		"larger than the GPU": {2, func(g sharedGPU) { g.shortage.Wanted = 900 * gib }, "oom problem 4121"},
+		"larger than the GPU": {2, func(g sharedGPU) { g.pressure.Wanted = 900 * gib }, "oom problem 4121"},
 		"a small process is killed": {2, func(g sharedGPU) {
-			g.shortage.FailureKind, g.shortage.Scope, g.shortage.Used, g.shortage.Wanted = record.Signalled, record.CgroupScope, 66*gib, 0
+			g.pressure.FailureKind, g.pressure.Scope, g.pressure.Used, g.pressure.Wanted = record.Signalled, record.CgroupScope, 66*gib, 0
 		}, "oom note 4121"},
 	} {
 		g := newSharedGPU(c.steps)
@@ -118,7 +118,7 @@ func TestPostmortem(t *testing.T) {
 	for _, k := range m.Held {
 		sum += k.Bytes
 	}
-	if !m.Innocent || m.Missing != 8*gib || sum != g.shortage.Used {
+	if !m.Innocent || m.Missing != 8*gib || sum != g.pressure.Used {
 		t.Errorf("the post-mortem is %+v", m)
 	}
 	// The optimizer's state is larger, and is not to blame.

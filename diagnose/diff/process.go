@@ -79,12 +79,12 @@ func programOf(pair Pair[diagnose.Process]) program {
 
 // group leaves out the job's helpers, unless it has nothing else.
 func group(a, b *Run, pairs []Pair[diagnose.Process]) (groups []*Group) {
-	const helper, major, troubled = 0, 1, 2
+	const helper, major, hasFindings = 0, 1, 2
 	interest := make(map[*diagnose.Process]int)
 	for _, r := range []*diagnose.Report{a.Report, b.Report} {
 		for _, p := range pointers(r.Processes) {
 			if r.HasFindings(p) {
-				interest[p] = troubled
+				interest[p] = hasFindings
 			} else if !p.Minor() {
 				interest[p] = major
 			}
@@ -102,7 +102,7 @@ func group(a, b *Run, pairs []Pair[diagnose.Process]) (groups []*Group) {
 		}
 		g := byKey[key]
 		if g == nil {
-			g = &Group{HasFindings: interestIn(pair) == troubled}
+			g = &Group{HasFindings: interestIn(pair) == hasFindings}
 			byKey[key], groups = g, append(groups, g)
 		}
 		switch {

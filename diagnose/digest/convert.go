@@ -401,7 +401,7 @@ func decodeRelease(v release) diagnose.Release {
 
 func encodePostmortem(e *encoder, v diagnose.Postmortem) postmortem {
 	return postmortem{
-		Trouble: string(v.Trouble), Scope: string(v.Scope), Subject: v.Subject, Used: v.Used, Limit: v.Limit, Wanted: v.Wanted,
+		FailureKind: string(v.FailureKind), Scope: string(v.Scope), Subject: v.Subject, Used: v.Used, Limit: v.Limit, Wanted: v.Wanted,
 		Count: v.Count, Sender: v.Sender, Program: v.Program, Users: each(v.Users, encodeLine), Missing: v.Missing,
 		Recovered: v.Recovered, InPause: v.InPause, Held: eachWith(e, v.Held, encodeFailureUsage),
 		Causes: eachWith(e, v.Causes, encodeCause), Innocent: v.Innocent,
@@ -410,7 +410,7 @@ func encodePostmortem(e *encoder, v diagnose.Postmortem) postmortem {
 
 func decodePostmortem(d *decoder, v postmortem) diagnose.Postmortem {
 	return diagnose.Postmortem{
-		Trouble: record.FailureKind(v.Trouble), Scope: record.Scope(v.Scope), Subject: v.Subject, Used: v.Used, Limit: v.Limit,
+		FailureKind: record.FailureKind(v.FailureKind), Scope: record.Scope(v.Scope), Subject: v.Subject, Used: v.Used, Limit: v.Limit,
 		Wanted: v.Wanted, Count: v.Count, Sender: v.Sender, Program: v.Program, Users: each(v.Users, decodeLine), Missing: v.Missing,
 		Recovered: v.Recovered, InPause: v.InPause, Held: eachWith(d, v.Held, decodeFailureUsage),
 		Causes: eachWith(d, v.Causes, decodeCause), Innocent: v.Innocent,

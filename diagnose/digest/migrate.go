@@ -39,7 +39,7 @@ func migrateDigestProcess(v v1.DigestProcess) diagnose.Process {
 	p := diagnose.Process{
 		Process: migrateProcess(v.Process), Timeline: migrateOutline(v.Outline), Judged: v.Judged, Overhead: migrateOverhead(v.Overhead),
 		Doubts: each(v.Doubts, recorded), Layers: each(c.Layers, migrateLayer), Ledgers: each(c.Ledgers, migrateLedger),
-		Segments: each(c.Segments, migrateSegmentSite), Inventory: optional(c.Inventory, migrateInventory), AtFailures: each(v.Stakes, migrateStake),
+		Segments: each(c.Segments, migrateSegmentSite), Inventory: optional(c.Inventory, migrateInventory), AtFailures: each(v.Stakes, migrateFailureUsage),
 	}
 	p.Notes = p.Notes[:max(0, len(p.Notes)-len(v.Doubts))]
 	return p
@@ -96,9 +96,9 @@ func migrateSketch(v v1.Sketch) diagnose.Sketch {
 func migratePostmortem(v v1.Postmortem) diagnose.Postmortem {
 	s := &v.Shortage
 	m := diagnose.Postmortem{
-		Trouble: record.FailureKind(s.Trouble), Scope: record.Scope(s.Scope), Subject: s.Subject, Used: s.Used, Limit: s.Limit, Wanted: s.Wanted,
+		FailureKind: record.FailureKind(s.Trouble), Scope: record.Scope(s.Scope), Subject: s.Subject, Used: s.Used, Limit: s.Limit, Wanted: s.Wanted,
 		Count: s.Count, Sender: s.Sender, Program: s.Program,
-		Missing: v.Missing, Recovered: v.Recovered, InPause: v.InPause, Held: each(v.Stakes, migrateStake), Innocent: v.Innocent,
+		Missing: v.Missing, Recovered: v.Recovered, InPause: v.InPause, Held: each(v.Stakes, migrateFailureUsage), Innocent: v.Innocent,
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Users)) {
 		m.Users = append(m.Users, migrateLine(v1.Line{Name: name, Bytes: s.Users[name]}))
@@ -106,7 +106,7 @@ func migratePostmortem(v v1.Postmortem) diagnose.Postmortem {
 	return m
 }
 
-func migrateStake(v v1.Stake) diagnose.FailureUsage {
+func migrateFailureUsage(v v1.Stake) diagnose.FailureUsage {
 	return diagnose.FailureUsage{
 		Failure: v.Failure, User: migrateUser(v.User), Layer: record.Layer(v.Layer), Phase: v.Phase, Site: migrateFrame(v.Site), Bytes: v.Bytes, Before: v.Before,
 	}

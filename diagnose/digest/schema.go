@@ -353,22 +353,22 @@ type release struct {
 }
 
 type postmortem struct {
-	Trouble   string             `cbor:"trouble"`
-	Scope     string             `cbor:"scope"`
-	Subject   string             `cbor:"subject"`
-	Used      int64              `cbor:"used"`
-	Limit     int64              `cbor:"limit"`
-	Wanted    int64              `cbor:"wanted"`
-	Count     int                `cbor:"count"`
-	Sender    int                `cbor:"sender"`
-	Program   string             `cbor:"program"`
-	Users     list[line]         `cbor:"users"`
-	Missing   int64              `cbor:"missing"`
-	Recovered bool               `cbor:"recovered"`
-	InPause   bool               `cbor:"in_pause"`
-	Held      list[failureUsage] `cbor:"held"`
-	Causes    list[cause]        `cbor:"causes"`
-	Innocent  bool               `cbor:"innocent"`
+	FailureKind string             `cbor:"trouble"`
+	Scope       string             `cbor:"scope"`
+	Subject     string             `cbor:"subject"`
+	Used        int64              `cbor:"used"`
+	Limit       int64              `cbor:"limit"`
+	Wanted      int64              `cbor:"wanted"`
+	Count       int                `cbor:"count"`
+	Sender      int                `cbor:"sender"`
+	Program     string             `cbor:"program"`
+	Users       list[line]         `cbor:"users"`
+	Missing     int64              `cbor:"missing"`
+	Recovered   bool               `cbor:"recovered"`
+	InPause     bool               `cbor:"in_pause"`
+	Held        list[failureUsage] `cbor:"held"`
+	Causes      list[cause]        `cbor:"causes"`
+	Innocent    bool               `cbor:"innocent"`
 }
 
 type failureUsage struct {

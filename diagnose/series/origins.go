@@ -87,8 +87,8 @@ func (o *Origins) compact() {
 	o.Growth, o.initial, o.inGaps = nil, nil, nil
 }
 
-// crowded reports whether there are so many origins that the empty ones should be dropped.
-func (o *Origins) crowded() bool {
+// needsPruning reports whether there are so many origins that the empty ones should be dropped.
+func (o *Origins) needsPruning() bool {
 	return len(o.Growth) > keptOrigins
 }
 

@@ -129,7 +129,7 @@ func (t *Tracker) forget() {
 	if timeline.Count >= t.forgotAt+forgetPeriod {
 		t.forgotAt = timeline.Count
 		old := timeline.Count - forgetPeriod
-		if timeline.Origins.crowded() {
+		if timeline.Origins.needsPruning() {
 			timeline.Origins.forgetEmpty(old)
 			timeline.Totals.forgetSegments()
 		}

@@ -62,19 +62,19 @@ type forecast struct {
 }
 
 type postmortem struct {
-	Trouble   record.FailureKind `json:"trouble"`
-	Scope     record.Scope       `json:"scope"`
-	Subject   string             `json:"subject"`
-	Wanted    int64              `json:"wanted_bytes"`
-	Missing   int64              `json:"missing_bytes"`
-	Used      int64              `json:"used_bytes"`
-	Limit     int64              `json:"limit_bytes"`
-	Count     int                `json:"count"`
-	SenderPID int                `json:"sender_pid,omitempty"`
-	Sender    string             `json:"sender,omitempty"`
-	Recovered bool               `json:"recovered"`
-	Innocent  bool               `json:"innocent"`
-	Held      []failureUsage     `json:"held"`
+	FailureKind record.FailureKind `json:"trouble"`
+	Scope       record.Scope       `json:"scope"`
+	Subject     string             `json:"subject"`
+	Wanted      int64              `json:"wanted_bytes"`
+	Missing     int64              `json:"missing_bytes"`
+	Used        int64              `json:"used_bytes"`
+	Limit       int64              `json:"limit_bytes"`
+	Count       int                `json:"count"`
+	SenderPID   int                `json:"sender_pid,omitempty"`
+	Sender      string             `json:"sender,omitempty"`
+	Recovered   bool               `json:"recovered"`
+	Innocent    bool               `json:"innocent"`
+	Held        []failureUsage     `json:"held"`
 }
 
 type failureUsage struct {
@@ -126,7 +126,7 @@ func newFinding(f diagnose.Finding, p *diagnose.Process) finding {
 		out.FailedAt = new(f.Failure.UTC())
 	}
 	if m := f.Postmortem; m != nil {
-		out.Postmortem = &postmortem{m.Trouble, m.Scope, m.Subject, m.Wanted, m.Missing, m.Used, m.Limit, m.Count, m.Sender, m.Program, m.Recovered, m.Innocent, each(m.Held, newFailureUsage)}
+		out.Postmortem = &postmortem{m.FailureKind, m.Scope, m.Subject, m.Wanted, m.Missing, m.Used, m.Limit, m.Count, m.Sender, m.Program, m.Recovered, m.Innocent, each(m.Held, newFailureUsage)}
 	}
 	if r := f.Release; r != nil {
 		out.Release = &release{r.Freeing.Seconds(), r.Regrowing.Seconds(), r.Share, r.Others, r.Together, r.Limit}

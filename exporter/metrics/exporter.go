@@ -162,7 +162,7 @@ func (e *Exporter) Update(analyses []*diagnose.Analysis, own Own) {
 	})
 
 	if e.pusher != nil && e.warn != nil {
-		for _, w := range e.pusher.news() {
+		for _, w := range e.pusher.takeWarnings() {
 			e.warn(w.err)
 		}
 	}

@@ -136,7 +136,7 @@ func TestWithdrawnFindingGoesAtOnce(t *testing.T) {
 func TestWorkersAreFolded(t *testing.T) {
 	r, one := newRig(t, Config{Listen: "0"}), report(t, "", rank(2, mib))
 	const workers, running = 3000, 4
-	p := r.after(0, crowd(one, "loader", 1+workers, func(i int, p *diagnose.Process) {
+	p := r.after(0, copies(one, "loader", 1+workers, func(i int, p *diagnose.Process) {
 		if p.Identity.Worker = i > 0; i > running {
 			p.Ending = record.Exited
 		}
@@ -146,13 +146,13 @@ func TestWorkersAreFolded(t *testing.T) {
 	p.has(t, "~layer_live_bytes ~worker=true", running*steps*mib)
 	p.has(t, "~leak_per_step_bytes ~worker=true", running*mib)
 	p.has(t, "~steps_total", steps)
-	equal(t, "series", len(p), len(r.after(linger, crowd(one, "loader", 2, func(i int, p *diagnose.Process) { p.Identity.Worker = i > 0 }))))
+	equal(t, "series", len(p), len(r.after(linger, copies(one, "loader", 2, func(i int, p *diagnose.Process) { p.Identity.Worker = i > 0 }))))
 }
 
 func TestSeriesAreBounded(t *testing.T) {
 	// Each of these ranks has 3 series of its own, 2 of its layer and 3 of the phase "load".
 	const ranks, each = 2600, 8
-	healthy := crowd(report(t, "", rank(0, 0)), "huge", ranks, func(i int, p *diagnose.Process) { p.Rank = i })
+	healthy := copies(report(t, "", rank(0, 0)), "huge", ranks, func(i int, p *diagnose.Process) { p.Rank = i })
 	p := newRig(t, Config{Listen: "0"}).after(0, healthy, leaky(t))
 	alone := newRig(t, Config{Listen: "0"}).after(0, leaky(t))
 
@@ -199,7 +199,7 @@ func TestPhasesAreBounded(t *testing.T) {
 func TestNamesStayText(t *testing.T) {
 	long := strings.Repeat("é", 1<<16)
 	names := []string{"a\"} 1\nmemphase_findings{a=\"\\", "bad\xff\xfe", "\x1b[2J\x00", long + "1", long + "2", strings.Repeat("\xff", maxLabel)}
-	job := crowd(report(t, "", rank(0, mib)), "names", len(names), func(i int, p *diagnose.Process) {
+	job := copies(report(t, "", rank(0, mib)), "names", len(names), func(i int, p *diagnose.Process) {
 		p.Identity = record.Identity{Job: names[i], JobName: names[i], Role: names[i]}
 	})
 	for i := range job.Findings {
@@ -275,7 +275,7 @@ func TestOwnCost(t *testing.T) {
 func BenchmarkUpdate(b *testing.B) {
 	one := report(b, "", rank(0, mib))
 	for _, n := range []int{8, 64, 1000} {
-		reports := []*diagnose.Analysis{crowd(one, "job", n, func(i int, p *diagnose.Process) { p.Rank = i })}
+		reports := []*diagnose.Analysis{copies(one, "job", n, func(i int, p *diagnose.Process) { p.Rank = i })}
 		r := newRig(b, Config{Listen: "0"})
 		r.Update(reports, Own{})
 		b.Run(fmt.Sprint(n, " leaking ranks"), func(b *testing.B) {

@@ -74,8 +74,8 @@ func leaky(t testing.TB) *diagnose.Analysis {
 	return report(t, "leaky", rank(0, 0), rank(1, 3*mib))
 }
 
-// crowd returns a job of n copies of a report's first process and its findings.
-func crowd(one *diagnose.Analysis, id string, n int, edit func(i int, p *diagnose.Process)) *diagnose.Analysis {
+// copies returns a job of n copies of a report's first process and its findings.
+func copies(one *diagnose.Analysis, id string, n int, edit func(i int, p *diagnose.Process)) *diagnose.Analysis {
 	r := diagnose.NewAnalysis(one.Job)
 	r.Job.ID = id
 	for i := range n {

@@ -201,7 +201,7 @@ func (p *pusher) unserved(failure *endpoint.Failure) bool {
 	return failure != nil && failure.Kind == endpoint.NoService && !p.target.Dedicated
 }
 
-// settle counts the outcome of a request, and prepares a warning if it is news.
+// settle counts the outcome of a request, and prepares a warning if the outcome is new.
 func (p *pusher) settle(failure *endpoint.Failure) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -235,8 +235,8 @@ func (p *pusher) describe(failure *endpoint.Failure) warning {
 	return warning{failure.Status, fmt.Errorf("%s accepts metrics, but warns: %w", url, failure)}
 }
 
-// news returns what the user has yet to hear.
-func (p *pusher) news() (untold []warning) {
+// takeWarnings returns what the user has yet to hear.
+func (p *pusher) takeWarnings() (untold []warning) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	untold, p.untold = p.untold, nil

@@ -206,7 +206,7 @@ func TestRequestsAreSmall(t *testing.T) {
 	setenv(t, "~TIMEOUT=120000 OTEL_METRIC_EXPORT_INTERVAL=3600000")
 	const ranks = 2100
 	long := strings.Repeat("\xff", 1000)
-	job := crowd(report(t, "", rank(0, mib)), long, ranks, func(i int, p *diagnose.Process) { p.Rank, p.Identity.Role = i, long })
+	job := copies(report(t, "", rank(0, mib)), long, ranks, func(i int, p *diagnose.Process) { p.Rank, p.Identity.Role = i, long })
 	for i := range job.Findings {
 		job.Findings[i].Phase = long
 	}

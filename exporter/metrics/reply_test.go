@@ -158,7 +158,7 @@ func TestUpdateWaitsForNoBackEndOrScraper(t *testing.T) {
 		r := newRig(t, Config{Endpoint: url, Listen: "0"})
 		<-connected
 		// The pages are larger than the buffers of a connection that is not read.
-		job := crowd(report(t, "", rank(0, mib)), strings.Repeat("j", 200), 300, func(i int, p *diagnose.Process) { p.Rank = i })
+		job := copies(report(t, "", rank(0, mib)), strings.Repeat("j", 200), 300, func(i int, p *diagnose.Process) { p.Rank = i })
 		r.Update([]*diagnose.Analysis{job}, Own{})
 		scraper, err := net.Dial("tcp", r.Address())
 		check(t, err)

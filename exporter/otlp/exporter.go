@@ -1,7 +1,7 @@
 // Package otlp sends steps, phases and findings to an OpenTelemetry back end,
 // as spans.
 //
-// A track thins out the steps of each process and cuts them into blocks, and each
+// A cursor thins out the steps of each process and cuts them into blocks, and each
 // block is one trace. A sender turns the blocks into spans and delivers them in
 // order, in the background.
 package otlp
@@ -60,7 +60,7 @@ type Counts struct {
 // An Exporter sends the spans of one job. Only Counts is safe for concurrent use.
 type Exporter struct {
 	sender  *sender
-	tracks  map[record.ProcessID]*track
+	cursors map[record.ProcessID]*cursor
 	skipped int
 	// findings are the keys of the latest findings, worst first.
 	findings []string
@@ -90,7 +90,7 @@ func New(config Config) (*Exporter, error) {
 	}
 	return &Exporter{
 		sender:  startSender(client, target.url),
-		tracks:  resumeTracks(target.url, config.Sent),
+		cursors: resumeCursors(target.url, config.Sent),
 		patient: config.Patient,
 		warn:    config.Warn,
 		warned:  make(map[string]bool),
@@ -112,20 +112,20 @@ func (e *Exporter) Update(a *diagnose.Analysis, final bool) {
 
 	now := e.now()
 	wanted := e.follow(a, findings, now)
-	crowd := newCrowd(wanted)
+	budget := newBudget(wanted)
 	for _, p := range wanted {
-		t, last := e.tracks[p.ID], final || p.Ending != ""
-		if !t.ready(p, findings[p.ID], now, final) {
+		c, last := e.cursors[p.ID], final || p.Ending != ""
+		if !c.ready(p, findings[p.ID], now, final) {
 			continue
 		}
 		// While the queue is full, steps wait in their timeline.
 		if !final && e.sender.full() {
-			t.postpone(p, crowd)
+			c.postpone(p, budget)
 			continue
 		}
-		blocks, left := t.cut(&a.Job, p, findings[p.ID], crowd, last)
-		if t.finished = p.Ending != ""; len(blocks) > 0 {
-			t.lastCut = now
+		blocks, left := c.cut(&a.Job, p, findings[p.ID], budget, last)
+		if c.finished = p.Ending != ""; len(blocks) > 0 {
+			c.lastCut = now
 		}
 		e.sender.enqueue(blocks)
 		e.count(left)
@@ -156,21 +156,21 @@ func (e *Exporter) reportRefusals() {
 
 // follow returns the processes that are worth spans, and forgets those that have left the report.
 func (e *Exporter) follow(a *diagnose.Analysis, findings map[record.ProcessID][]*diagnose.Finding, now time.Time) (wanted []diagnose.AnalyzedProcess) {
-	gone := e.tracks
-	e.tracks = make(map[record.ProcessID]*track, len(a.Processes))
+	gone := e.cursors
+	e.cursors = make(map[record.ProcessID]*cursor, len(a.Processes))
 	for p := range a.All() {
-		t := cmp.Or(gone[p.ID], new(track))
-		e.tracks[p.ID] = t
+		c := cmp.Or(gone[p.ID], new(cursor))
+		e.cursors[p.ID] = c
 		delete(gone, p.ID)
-		if t.notice(p, findings[p.ID], now) {
+		if c.notice(p, findings[p.ID], now) {
 			wanted = append(wanted, p)
 		}
 	}
-	for id, t := range gone {
-		if t.resumed {
-			e.tracks[id] = t
+	for id, c := range gone {
+		if c.resumed {
+			e.cursors[id] = c
 		} else {
-			e.count(tally{droppedSpans: t.owed})
+			e.count(tally{droppedSpans: c.owed})
 		}
 	}
 	return wanted

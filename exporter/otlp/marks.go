@@ -71,32 +71,32 @@ func (d *delivery) marks(endpoint string, process record.ProcessID) []record.Sen
 	return marks
 }
 
-// resumeTracks returns tracks that carry on from the marks for an endpoint.
-func resumeTracks(endpoint string, marks []record.Sent) map[record.ProcessID]*track {
-	tracks := make(map[record.ProcessID]*track)
+// resumeCursors returns cursors that carry on from the marks for an endpoint.
+func resumeCursors(endpoint string, marks []record.Sent) map[record.ProcessID]*cursor {
+	cursors := make(map[record.ProcessID]*cursor)
 	for _, mark := range marks {
 		to, from, isStretch := strings.Cut(mark.Endpoint, afterGap)
 		if to != endpoint {
 			continue
 		}
-		t := tracks[mark.Process]
-		if t == nil {
-			t = &track{resumed: true, delivery: newDelivery()}
-			tracks[mark.Process] = t
+		c := cursors[mark.Process]
+		if c == nil {
+			c = &cursor{resumed: true, delivery: newDelivery()}
+			cursors[mark.Process] = c
 		}
 		if !isStretch {
-			t.seen, t.covered, t.delivery.complete = mark.Through, mark.Through, mark.Through
+			c.seen, c.covered, c.delivery.complete = mark.Through, mark.Through, mark.Through
 		} else if nanos, err := strconv.ParseInt(from, 10, 64); err == nil {
-			t.delivered = append(t.delivered, stretch{time.Unix(0, nanos), mark.Through})
+			c.delivered = append(c.delivered, stretch{time.Unix(0, nanos), mark.Through})
 		}
 		for _, key := range mark.Findings {
-			t.believed.Restore(&verdict{key: key}, key)
-			t.delivery.findings[key] = true
+			c.believed.Restore(&verdict{key: key}, key)
+			c.delivery.findings[key] = true
 		}
 	}
-	return tracks
+	return cursors
 }
 
-func (t *track) wasDelivered(step *series.Step) bool {
-	return slices.ContainsFunc(t.delivered, func(s stretch) bool { return s.holds(step) })
+func (c *cursor) wasDelivered(step *series.Step) bool {
+	return slices.ContainsFunc(c.delivered, func(s stretch) bool { return s.holds(step) })
 }

@@ -20,9 +20,9 @@ const (
 	// processOpening and jobOpening are for the first steps.
 	processOpening = 2_000
 	jobOpening     = 16_000
-	// crowdMemory is how long a process takes a share after its end, so that
+	// shareLinger is how long a process takes a share after its end, so that
 	// workers which come and go share one opening.
-	crowdMemory = time.Minute
+	shareLinger = time.Minute
 
 	// A leaking phase has some examples at once, and then one in each period.
 	firstExamples = 3
@@ -32,30 +32,30 @@ const (
 	slack = 8
 )
 
-// A crowd is the processes of a job that have spans.
-type crowd struct {
+// A budget divides the spans of a job among the processes that have any, by when each started and ended.
+type budget struct {
 	starts, ends []time.Time
 }
 
-func newCrowd(processes []diagnose.AnalyzedProcess) *crowd {
-	c := new(crowd)
+func newBudget(processes []diagnose.AnalyzedProcess) *budget {
+	b := new(budget)
 	for _, p := range processes {
-		c.starts = append(c.starts, p.Start)
+		b.starts = append(b.starts, p.Start)
 		if p.Ending != "" {
-			c.ends = append(c.ends, p.End.Add(crowdMemory))
+			b.ends = append(b.ends, p.End.Add(shareLinger))
 		}
 	}
-	slices.SortFunc(c.starts, time.Time.Compare)
-	slices.SortFunc(c.ends, time.Time.Compare)
-	return c
+	slices.SortFunc(b.starts, time.Time.Compare)
+	slices.SortFunc(b.ends, time.Time.Compare)
+	return b
 }
 
 // size is rounded up to a power of two, so that nodes tend to agree on it.
-func (c *crowd) size(at time.Time) int {
+func (b *budget) size(at time.Time) int {
 	until := func(times []time.Time) int {
 		return sort.Search(len(times), func(i int) bool { return times[i].After(at) })
 	}
-	return 1 << bits.Len(uint(max(1, until(c.starts)-until(c.ends))-1))
+	return 1 << bits.Len(uint(max(1, until(b.starts)-until(b.ends))-1))
 }
 
 // A share is what one process may send.
@@ -65,9 +65,9 @@ type share struct {
 }
 
 // shareOf counts the ranks on other nodes too, if their number is known.
-func (c *crowd) shareOf(p diagnose.AnalyzedProcess, step *series.Step) share {
+func (b *budget) shareOf(p diagnose.AnalyzedProcess, step *series.Step) share {
 	const mostRanks = 1 << 16
-	size := c.size(step.End)
+	size := b.size(step.End)
 	return share{
 		rate:    min(processRate, jobRate/float64(max(size, min(p.Identity.WorldSize, mostRanks)))),
 		opening: min(processOpening, jobOpening/size),

@@ -87,9 +87,9 @@ func TestFindingAfterTheLastStep(t *testing.T) {
 
 // chosen returns the spans of the steps that a job's processes keep.
 func chosen(processes []diagnose.AnalyzedProcess) (spans int) {
-	crowd := newCrowd(processes)
+	budget := newBudget(processes)
 	for _, p := range processes {
-		blocks, _ := new(track).cut(new(record.Job), p, nil, crowd, true)
+		blocks, _ := new(cursor).cut(new(record.Job), p, nil, budget, true)
 		for _, b := range blocks {
 			spans += len(b.steps) * spansPerStep
 		}

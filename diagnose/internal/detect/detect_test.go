@@ -47,8 +47,8 @@ func summary(findings []diagnose.Finding) string {
 
 func lastInterval(job *jobtest.Job) *record.Interval { return &job.Intervals[len(job.Intervals)-1] }
 
-// crowdedJob leaks in its forward pass, and fills a buffer. In its last step, its GPU is nearly full.
-func crowdedJob() *jobtest.Job {
+// jobNearLimit leaks in its forward pass, and fills a buffer. In its last step, its GPU is nearly full.
+func jobNearLimit() *jobtest.Job {
 	const steps, forward = 40, "train /env/site-packages/torch/nn/modules/module.py:Module._call_impl"
 	job := jobtest.New()
 	var leaked record.LiveMemory
@@ -71,7 +71,7 @@ func crowdedJob() *jobtest.Job {
 }
 
 func TestLeakTakesMemoryThatIsAlsoHeld(t *testing.T) {
-	in := inputOf(t, crowdedJob())
+	in := inputOf(t, jobNearLimit())
 	if got, want := summary(alone(in, heldTensors)), "held-across-phase problem train/forward 39936"; got != want {
 		t.Errorf("alone, the detector finds %q, want %q", got, want)
 	}
@@ -136,7 +136,7 @@ func TestThreadsJoinTheLeakOfTheirLine(t *testing.T) {
 // Every run has the same input, so this also fails if a detector changes it.
 func TestOrderOfDetectorsDoesNotMatter(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	for _, job := range []*jobtest.Job{crowdedJob(), splitHeap(mib), splitHeap(1 << 10), threadPool(mib)} {
+	for _, job := range []*jobtest.Job{jobNearLimit(), splitHeap(mib), splitHeap(1 << 10), threadPool(mib)} {
 		want, in := rank(inputOf(t, job), detectors), inputOf(t, job)
 		for range 10 {
 			shuffled := slices.Clone(detectors)

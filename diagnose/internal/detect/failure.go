@@ -33,25 +33,25 @@ func isOwnFailure(p *observed.Process, s *record.Snapshot) bool {
 
 // failure leaves the advice to [diagnose.Report.Reconcile], which knows the causes.
 func failure(p *observed.Process, s *record.Snapshot) diagnose.Finding {
-	short := s.Pressure
+	event := s.Pressure
 	f := newNote(p, diagnose.OutOfMemory, s.Pool, s.Stack)
 	if f.Pool.IsView() || f.Pool.Layer == record.Mmap {
 		f.Pool = largestOnHost(s).On(f.Pool.Device)
 	}
-	f.Bytes, f.FirstStep, f.Failure, f.Confidence = short.Wanted, p.Timeline.StepAt(s.Time), s.Time, diagnose.High
+	f.Bytes, f.FirstStep, f.Failure, f.Confidence = event.Wanted, p.Timeline.StepAt(s.Time), s.Time, diagnose.High
 	f.Postmortem = &diagnose.Postmortem{
-		Trouble: short.FailureKind, Scope: short.Scope, Subject: short.Subject, Used: short.Used, Limit: short.Limit, Wanted: short.Wanted,
-		Count: short.Count, Sender: short.Sender, Program: short.Program, Users: usersOf(short),
-		Missing: missing(short), InPause: inPause(s), Recovered: short.FailureKind == record.Refused && wentOn(p, s),
+		FailureKind: event.FailureKind, Scope: event.Scope, Subject: event.Subject, Used: event.Used, Limit: event.Limit, Wanted: event.Wanted,
+		Count: event.Count, Sender: event.Sender, Program: event.Program, Users: usersOf(event),
+		Missing: missing(event), InPause: inPause(s), Recovered: event.FailureKind == record.Refused && wentOn(p, s),
 	}
 	f.Evidence = failureEvidence(p, s)
 
 	outcome := diagnose.Outcome{Recovered: f.Postmortem.Recovered, Ending: p.Ending, Status: p.Status}
 	switch {
-	case short.FailureKind == record.Signalled && wasSmallVictim(p, short):
+	case event.FailureKind == record.Signalled && wasSmallVictim(p, event):
 		f.Confidence = diagnose.Low
 		f.AddEvidence(diagnose.SmallVictim{})
-	case short.FailureKind != record.Refused:
+	case event.FailureKind != record.Refused:
 		f.Severity = diagnose.Problem
 	case outcome.Recovered || p.Ending == record.Exited && p.Status == 0:
 		f.AddEvidence(outcome)
@@ -67,8 +67,8 @@ func failure(p *observed.Process, s *record.Snapshot) diagnose.Finding {
 }
 
 // wasSmallVictim reports whether a process that was killed had under a tenth of the limit, while a twentieth was still free.
-func wasSmallVictim(p *observed.Process, short *record.PressureEvent) bool {
-	return 10*shareOf(p, short) < short.Limit && 20*(short.Used-short.Users[record.Files]) < 19*short.Limit
+func wasSmallVictim(p *observed.Process, event *record.PressureEvent) bool {
+	return 10*shareOf(p, event) < event.Limit && 20*(event.Used-event.Users[record.Files]) < 19*event.Limit
 }
 
 // wentOn reports whether the process carried on with its work after a failure.
@@ -104,8 +104,8 @@ func largestOnHost(s *record.Snapshot) record.Layer {
 }
 
 // usersOf lists the users of a limit in a fixed order.
-func usersOf(short *record.PressureEvent) (users []diagnose.Line) {
-	processes, rest := observed.SplitLines(short.Users)
+func usersOf(event *record.PressureEvent) (users []diagnose.Line) {
+	processes, rest := observed.SplitLines(event.Users)
 	for _, p := range processes {
 		users = append(users, diagnose.Line{User: diagnose.ProcessUser(p.PID, p.Name), Bytes: p.Bytes})
 	}
@@ -117,22 +117,22 @@ func usersOf(short *record.PressureEvent) (users []diagnose.Line) {
 }
 
 func failureEvidence(p *observed.Process, s *record.Snapshot) []diagnose.Fact {
-	short := s.Pressure
+	event := s.Pressure
 	facts := []diagnose.Fact{diagnose.Failure{
-		Trouble: short.FailureKind, Step: p.StepNumberAt(s.Time), Count: short.Count, Sender: diagnose.ProcessName{PID: short.Sender, Name: short.Program},
+		FailureKind: event.FailureKind, Step: p.StepNumberAt(s.Time), Count: event.Count, Sender: diagnose.ProcessName{PID: event.Sender, Name: event.Program},
 	}}
-	if short.Limit > 0 {
+	if event.Limit > 0 {
 		facts = append(facts, diagnose.LimitUsage{
-			Scope: short.Scope, Subject: short.Subject, Device: s.Pool.Device, Used: short.Used, FileCache: short.Users[record.Files], Limit: short.Limit,
+			Scope: event.Scope, Subject: event.Subject, Device: s.Pool.Device, Used: event.Used, FileCache: event.Users[record.Files], Limit: event.Limit,
 		})
 	}
-	if peak := peakInStepBefore(p, s); peak > 0 && short.Scope == record.DeviceScope {
+	if peak := peakInStepBefore(p, s); peak > 0 && event.Scope == record.DeviceScope {
 		facts = append(facts, diagnose.PeakBefore{Layer: s.Pool.Layer, Bytes: s.Level(s.Pool), Before: peak})
 	}
 	if inPause(s) {
 		facts = append(facts, diagnose.FailedInPause{})
 	}
-	if state := newOptimizerState(p, s); state.Bytes > short.Limit/significantPart {
+	if state := newOptimizerState(p, s); state.Bytes > event.Limit/significantPart {
 		facts = append(facts, state)
 	}
 	return facts

@@ -31,15 +31,15 @@ const (
 
 // pressuresOf returns the latest pressure on each limit, and failures first.
 func pressuresOf(p *observed.Process) (found []pressure) {
-	for _, occasion := range []record.Trigger{record.AtFailure, record.NearLimit} {
+	for _, trigger := range []record.Trigger{record.AtFailure, record.NearLimit} {
 		for i, s := range slices.Backward(p.Snapshots) {
-			if s.Trigger != occasion || s.Pressure == nil {
+			if s.Trigger != trigger || s.Pressure == nil {
 				continue
 			}
 			// After a failure, a limit that is near again is news only while the process goes on.
 			superseded := slices.ContainsFunc(found, func(x pressure) bool {
 				sameLimit := x.Pressure.Scope == s.Pressure.Scope && x.Pool.Device == s.Pool.Device
-				return sameLimit && (x.Trigger == occasion || !x.Time.Before(s.Time) || p.Ending != "")
+				return sameLimit && (x.Trigger == trigger || !x.Time.Before(s.Time) || p.Ending != "")
 			})
 			if superseded {
 				continue
@@ -54,12 +54,12 @@ func pressuresOf(p *observed.Process) (found []pressure) {
 }
 
 func newPressure(p *observed.Process, s *record.Snapshot) pressure {
-	short := s.Pressure
-	x := pressure{Snapshot: s, own: short.PID == p.PID, used: short.Used - short.Users[record.Files]}
-	if short.Scope != record.DeviceScope {
+	event := s.Pressure
+	x := pressure{Snapshot: s, own: event.PID == p.PID, used: event.Used - event.Users[record.Files]}
+	if event.Scope != record.DeviceScope {
 		return x
 	}
-	x.shared = short.Used-shareOf(p, short) >= short.Limit/significantPart
+	x.shared = event.Used-shareOf(p, event) >= event.Limit/significantPart
 	if x.shared {
 		return x
 	}
@@ -75,8 +75,8 @@ func newPressure(p *observed.Process, s *record.Snapshot) pressure {
 }
 
 // shareOf returns how much of a limit a process was using, or zero if it is not listed.
-func shareOf(p *observed.Process, short *record.PressureEvent) int64 {
-	processes, _ := observed.SplitLines(short.Users)
+func shareOf(p *observed.Process, event *record.PressureEvent) int64 {
+	processes, _ := observed.SplitLines(event.Users)
 	bytes, _ := processes.Of(p.PID)
 	return bytes
 }

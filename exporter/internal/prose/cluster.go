@@ -212,11 +212,11 @@ const fewRanks = 2
 // examples thins out the processes of jobs that have many ranks. One stands for each
 // group, and one for each other kind of process that has something to show.
 func examples(processes []*diagnose.Process, view *cluster.View) []*diagnose.Process {
-	crowded, chosen := make(map[string]bool), make(map[*diagnose.Process]bool)
+	hasManyRanks, chosen := make(map[string]bool), make(map[*diagnose.Process]bool)
 	for _, g := range view.Groups {
 		if len(g.Ranks) > fewRanks {
 			for _, r := range g.Ranks {
-				crowded[r.Recording] = true
+				hasManyRanks[r.Recording] = true
 			}
 		}
 	}
@@ -234,7 +234,7 @@ func examples(processes []*diagnose.Process, view *cluster.View) []*diagnose.Pro
 	}
 	return slices.DeleteFunc(slices.Clone(processes), func(p *diagnose.Process) bool {
 		unique := p.Rank == record.NoRank && !p.Timeline.NoLoop && alike[kind(p)] == 1
-		return crowded[p.Recording] && !chosen[p] && !unique
+		return hasManyRanks[p.Recording] && !chosen[p] && !unique
 	})
 }
 

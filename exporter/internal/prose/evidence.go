@@ -308,11 +308,11 @@ func collector(c diagnose.Collector) string {
 
 func failure(f diagnose.Failure, step string) string {
 	switch {
-	case f.Trouble == record.OOMKilled:
+	case f.FailureKind == record.OOMKilled:
 		return fmt.Sprintf("the kernel's OOM killer ended it in %s, when %s needed a page", step, processName(f.Sender))
-	case f.Trouble == record.Signalled:
+	case f.FailureKind == record.Signalled:
 		return fmt.Sprintf("%s sent it SIGKILL in %s", processName(f.Sender), step)
-	case f.Trouble == record.BusError:
+	case f.FailureKind == record.BusError:
 		return "it got SIGBUS in " + step
 	case f.Count > 1:
 		return fmt.Sprintf("allocations failed %d times, the last in %s", f.Count, step)

@@ -128,7 +128,7 @@ func Whole(f *cluster.Finding, view *cluster.View) []Section {
 // writeOrigin leads with the user's own line, and goes on inward and then outward.
 func writeOrigin(p *page, f *diagnose.Finding, process *diagnose.Process) {
 	own := f.OwnFrame()
-	if f.Postmortem != nil && f.Postmortem.Trouble != record.Refused {
+	if f.Postmortem != nil && f.Postmortem.FailureKind != record.Refused {
 		p.place("in", "%s   last seen at %s", f.Phase, ShortPlace(own))
 	} else if f.Kind == diagnose.OutOfMemory || f.Kind == diagnose.CostlyRelease {
 		p.place("in", "%s   %s", f.Phase, ShortPlace(own))

@@ -20,11 +20,11 @@ func limitOf(failure *diagnose.Finding) string {
 // request says in a few words what went wrong.
 func request(failure *diagnose.Finding) string {
 	switch m := failure.Postmortem; {
-	case m.Trouble == record.OOMKilled:
+	case m.FailureKind == record.OOMKilled:
 		return "killed by the kernel"
-	case m.Trouble == record.Signalled:
+	case m.FailureKind == record.Signalled:
 		return fmt.Sprintf("killed by pid %d (%s)", m.Sender, m.Program)
-	case m.Trouble == record.BusError:
+	case m.FailureKind == record.BusError:
 		return "bus error"
 	case m.Limit == 0 || m.Scope == record.ShmScope:
 		return "wanted " + Size(m.Wanted)

@@ -144,7 +144,7 @@ func TestEndedProcessesAreForgotten(t *testing.T) {
 	equal(t, "finding spans", len(r.delivered().Named("finding")), 50)
 	equal(t, "marks", len(r.Sent()), 50)
 	r.after(time.Second, diagnose.NewAnalysis(record.Job{}))
-	equal(t, "tracks, marks and traces", []int{len(r.tracks), len(r.sender.marks), len(r.sender.traces)}, []int{0, 0, 0})
+	equal(t, "cursors, marks and traces", []int{len(r.cursors), len(r.sender.marks), len(r.sender.traces)}, []int{0, 0, 0})
 }
 
 func TestGapsAreFilledLater(t *testing.T) {

@@ -63,7 +63,7 @@ type subject struct {
 	verdicts []*verdict
 }
 
-// A change is news of a finding.
+// A change says that a finding was raised, revised or withdrawn.
 type change struct {
 	what changes.Kind
 	*verdict
@@ -77,8 +77,8 @@ func (b *block) spans() int {
 	return n
 }
 
-// A track follows what has been queued of one process.
-type track struct {
+// A cursor follows what has been queued of one process.
+type cursor struct {
 	// seen is the end of the last step that was queued or thinned out. Its number
 	// is only for counting, as a timeline is rebuilt when the loop is inferred anew.
 	seen     time.Time
@@ -114,31 +114,31 @@ type tally struct {
 
 // notice looks at the process, and reports whether it is worth any spans. One
 // with no loop, no finding and no tensors is a helper, and noise.
-func (t *track) notice(p diagnose.AnalyzedProcess, findings []*diagnose.Finding, now time.Time) bool {
+func (c *cursor) notice(p diagnose.AnalyzedProcess, findings []*diagnose.Finding, now time.Time) bool {
 	timeline, hasFindings := p.Observed.Timeline, len(findings) > 0
 	// A slow start must not use up the time that the real steps may wait.
-	if t.heldSince.IsZero() || t.windows != timeline.NoLoop || (len(timeline.Steps) == 0 && !hasFindings) {
-		t.heldSince, t.windows = now, timeline.NoLoop
+	if c.heldSince.IsZero() || c.windows != timeline.NoLoop || (len(timeline.Steps) == 0 && !hasFindings) {
+		c.heldSince, c.windows = now, timeline.NoLoop
 	}
-	return !timeline.NoLoop || hasFindings || t.believed.Len() > 0 || t.finished || slices.ContainsFunc(timeline.Steps, hasTensors)
+	return !timeline.NoLoop || hasFindings || c.believed.Len() > 0 || c.finished || slices.ContainsFunc(timeline.Steps, hasTensors)
 }
 
 // unseen returns the steps that are neither queued nor thinned out.
-func (t *track) unseen(steps []*series.Step) []*series.Step {
-	return steps[sort.Search(len(steps), func(i int) bool { return !steps[i].Start.Before(t.seen) && steps[i].End.After(t.seen) }):]
+func (c *cursor) unseen(steps []*series.Step) []*series.Step {
+	return steps[sort.Search(len(steps), func(i int) bool { return !steps[i].Start.Before(c.seen) && steps[i].End.After(c.seen) }):]
 }
 
 // ready reports whether it is time to cut.
-func (t *track) ready(p diagnose.AnalyzedProcess, findings []*diagnose.Finding, now time.Time, final bool) bool {
+func (c *cursor) ready(p diagnose.AnalyzedProcess, findings []*diagnose.Finding, now time.Time, final bool) bool {
 	timeline := p.Observed.Timeline
 	if final || p.Ending != "" {
-		return final || !t.finished
+		return final || !c.finished
 	}
 	// What grows in the first few steps often stops in the next few.
 	unsure := slices.ContainsFunc(findings, func(f *diagnose.Finding) bool { return f.Confidence == diagnose.Low && f.Severity == diagnose.Problem })
 	judged := p.Judged && !timeline.NoLoop && !unsure
-	return (judged || now.Sub(t.heldSince) >= maxHold) &&
-		(now.Sub(t.lastCut) >= blockPeriod || len(t.unseen(timeline.Steps)) >= maxWaiting)
+	return (judged || now.Sub(c.heldSince) >= maxHold) &&
+		(now.Sub(c.lastCut) >= blockPeriod || len(c.unseen(timeline.Steps)) >= maxWaiting)
 }
 
 func hasTensors(s *series.Step) bool {
@@ -148,106 +148,106 @@ func hasTensors(s *series.Step) bool {
 }
 
 // postpone notes what is lost if the steps are gone before there is room for them.
-func (t *track) postpone(p diagnose.AnalyzedProcess, c *crowd) {
-	if steps := t.unseen(p.Observed.Timeline.Steps); len(steps) > 0 {
+func (c *cursor) postpone(p diagnose.AnalyzedProcess, budget *budget) {
+	if steps := c.unseen(p.Observed.Timeline.Steps); len(steps) > 0 {
 		last := steps[len(steps)-1]
-		t.owed = c.shareOf(p, last).spansIn(max(len(steps), last.Number-t.number), last)
+		c.owed = budget.shareOf(p, last).spansIn(max(len(steps), last.Number-c.number), last)
 	}
 }
 
 // cut returns what is new of p, and worth sending. No more steps follow if final is set.
-func (t *track) cut(job *record.Job, p diagnose.AnalyzedProcess, findings []*diagnose.Finding, c *crowd, final bool) (blocks []*block, left tally) {
-	steps := t.unseen(p.Observed.Timeline.Steps)
-	if t.resumed {
-		t.resumed, left.skippedSteps = false, len(p.Observed.Timeline.Steps)-len(steps)
+func (c *cursor) cut(job *record.Job, p diagnose.AnalyzedProcess, findings []*diagnose.Finding, budget *budget, final bool) (blocks []*block, left tally) {
+	steps := c.unseen(p.Observed.Timeline.Steps)
+	if c.resumed {
+		c.resumed, left.skippedSteps = false, len(p.Observed.Timeline.Steps)-len(steps)
 	}
-	left.droppedSpans = t.findGap(p, steps, c)
+	left.droppedSpans = c.findGap(p, steps, budget)
 
-	s := t.describe(job, p, steps, findings)
-	before := t.believed.Names()
+	s := c.describe(job, p, steps, findings)
+	before := c.believed.Names()
 	b, spans, bytes := &block{subject: s, believed: before}, 0, 0
 	for i, step := range steps {
 		newest := i == len(steps)-1
 		switch {
-		case t.wasDelivered(step):
+		case c.wasDelivered(step):
 			left.skippedSteps++
-		case t.thinner.keeps(step, c.shareOf(p, step), s.verdicts, final && newest):
+		case c.thinner.keeps(step, budget.shareOf(p, step), s.verdicts, final && newest):
 			after := analysis.LedgersAfter(p.Observed, step)
 			size := s.estimateSize(step, after)
 			if spans, bytes = spans+spansOf(step), bytes+size; (spans > blockSpans || bytes > blockBytes) && len(b.steps) > 0 {
 				blocks = append(blocks, b)
 				b, spans, bytes = &block{subject: s, believed: before}, spansOf(step), size
 			}
-			t.add(b, step, after)
+			c.add(b, step, after)
 		case newest && !final:
 			continue // It may yet turn out to be the last.
 		default:
-			t.thinned++
+			c.thinned++
 			left.thinnedSpans += spansOf(step)
 		}
-		t.seen, t.number = step.End, step.Number
+		c.seen, c.number = step.End, step.Number
 	}
 
-	if b.changes = t.believe(s.verdicts); len(b.changes) > 0 {
-		b.at, b.believed = cmp.Or(t.seen, p.Start), t.believed.Names()
+	if b.changes = c.believe(s.verdicts); len(b.changes) > 0 {
+		b.at, b.believed = cmp.Or(c.seen, p.Start), c.believed.Names()
 	}
 	if len(b.steps) > 0 || len(b.changes) > 0 {
 		blocks = append(blocks, b)
 	}
-	s.gpus = slices.Sorted(maps.Keys(t.gpus))
+	s.gpus = slices.Sorted(maps.Keys(c.gpus))
 	for _, b := range blocks {
-		t.advance(b)
+		c.advance(b)
 	}
 	return blocks, left
 }
 
 // findGap estimates the spans of the steps that have left the timeline unseen.
-func (t *track) findGap(p diagnose.AnalyzedProcess, unseen []*series.Step, c *crowd) (dropped int) {
-	owed := t.owed
-	t.owed = 0
+func (c *cursor) findGap(p diagnose.AnalyzedProcess, unseen []*series.Step, budget *budget) (dropped int) {
+	owed := c.owed
+	c.owed = 0
 	if len(p.Observed.Timeline.Steps) == 0 {
 		return owed
 	}
 	first := p.Observed.Timeline.Steps[0]
-	if len(unseen) < len(p.Observed.Timeline.Steps) || first.Number == 1 || !first.Start.After(t.seen) {
+	if len(unseen) < len(p.Observed.Timeline.Steps) || first.Number == 1 || !first.Start.After(c.seen) {
 		return 0
 	}
-	t.covered = first.Start
+	c.covered = first.Start
 	// The gap is counted once, though first stay unseen.
-	missed := max(1, first.Number-1-t.number)
-	t.seen, t.number = first.Start, first.Number-1
-	return c.shareOf(p, first).spansIn(missed, first)
+	missed := max(1, first.Number-1-c.number)
+	c.seen, c.number = first.Start, first.Number-1
+	return budget.shareOf(p, first).spansIn(missed, first)
 }
 
-func (t *track) add(b *block, step *series.Step, after []diagnose.Ledger) {
+func (c *cursor) add(b *block, step *series.Step, after []diagnose.Ledger) {
 	b.steps, b.ledgers, b.at = append(b.steps, step), append(b.ledgers, after), step.End
-	b.covers, t.covered = append(b.covers, stretch{t.covered, step.End}), step.End
-	b.thinned, t.thinned = b.thinned+t.thinned, 0
+	b.covers, c.covered = append(b.covers, stretch{c.covered, step.End}), step.End
+	b.thinned, c.thinned = b.thinned+c.thinned, 0
 	for _, l := range after {
 		if l.Scope == record.GPUScope && l.Subject != "" {
-			t.gpus[l.Subject] = true
+			c.gpus[l.Subject] = true
 		}
 	}
 }
 
 // advance makes b the latest block.
-func (t *track) advance(b *block) {
-	if t.delivery == nil {
-		t.delivery = newDelivery()
+func (c *cursor) advance(b *block) {
+	if c.delivery == nil {
+		c.delivery = newDelivery()
 	}
-	b.delivery, b.previous = t.delivery, t.previous
+	b.delivery, b.previous = c.delivery, c.previous
 	b.root = rootID(b)
-	t.previous = b.root
+	c.previous = b.root
 }
 
-func (t *track) describe(job *record.Job, p diagnose.AnalyzedProcess, steps []*series.Step, findings []*diagnose.Finding) *subject {
-	if t.devices == nil {
-		t.devices, t.gpus = make(map[int]bool), make(map[string]bool)
+func (c *cursor) describe(job *record.Job, p diagnose.AnalyzedProcess, steps []*series.Step, findings []*diagnose.Finding) *subject {
+	if c.devices == nil {
+		c.devices, c.gpus = make(map[int]bool), make(map[string]bool)
 	}
 	for _, step := range steps {
 		for _, u := range step.Usage {
 			if u.Pool.Device != record.NoDevice {
-				t.devices[u.Pool.Device] = true
+				c.devices[u.Pool.Device] = true
 			}
 		}
 	}
@@ -256,7 +256,7 @@ func (t *track) describe(job *record.Job, p diagnose.AnalyzedProcess, steps []*s
 		job:      record.Job{ID: job.ID, Name: job.Name, Host: job.Host, Version: job.Version},
 		process:  record.Process{ID: p.ID, PID: p.PID, Name: p.Name, Rank: p.Rank, Identity: p.Identity, Python: p.Python},
 		windows:  p.Observed.Timeline.NoLoop,
-		multiGPU: len(t.devices) > 1,
+		multiGPU: len(c.devices) > 1,
 	}
 	for _, f := range findings {
 		s.verdicts = append(s.verdicts, newVerdict(f, p.Process))
@@ -265,13 +265,13 @@ func (t *track) describe(job *record.Job, p diagnose.AnalyzedProcess, steps []*s
 }
 
 // believe replaces the findings that the back end knows of, and returns the difference.
-func (t *track) believe(verdicts []*verdict) (difference []change) {
+func (c *cursor) believe(verdicts []*verdict) (difference []change) {
 	for _, v := range verdicts {
-		if kind, _ := t.believed.Show(v, v.key); kind != changes.Unchanged {
+		if kind, _ := c.believed.Show(v, v.key); kind != changes.Unchanged {
 			difference = append(difference, change{kind, v})
 		}
 	}
-	for _, gone := range t.believed.Sweep() {
+	for _, gone := range c.believed.Sweep() {
 		difference = append(difference, change{changes.Withdrawn, gone.Shown})
 	}
 	return difference
