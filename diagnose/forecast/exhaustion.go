@@ -66,7 +66,7 @@ func (all limits) exhaustion(l *limit, leaks []leak) (e Exhaustion, known bool) 
 }
 
 // Exhaustions has one for each known limit that running processes leak towards,
-// soonest first. Jobs share GPUs and cgroups, so it takes the analyses of all of a node's.
+// soonest first. Jobs share GPUs and cgroups, so it takes the analyses of all the jobs on a node.
 func Exhaustions(analyses ...*diagnose.Analysis) (found []Exhaustion) {
 	leaks := slices.DeleteFunc(leaksOf(analyses...), func(l leak) bool { return l.process.Ending != "" && l.process.Ending != record.Detached })
 	if len(leaks) == 0 {

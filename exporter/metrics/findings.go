@@ -48,13 +48,13 @@ func (b *findingStore) update(analyses []*diagnose.Analysis, now time.Time) {
 	for _, c := range b.processes {
 		c.reported = false
 	}
-	for _, r := range analyses {
+	for _, a := range analyses {
 		byProcess := make(map[record.ProcessID][]*diagnose.Finding)
-		for i, f := range r.Findings {
-			byProcess[f.Process] = append(byProcess[f.Process], &r.Findings[i])
+		for i, f := range a.Findings {
+			byProcess[f.Process] = append(byProcess[f.Process], &a.Findings[i])
 		}
-		for p := range r.All() {
-			b.file(&r.Job, p, byProcess[p.ID], now)
+		for p := range a.All() {
+			b.file(&a.Job, p, byProcess[p.ID], now)
 		}
 	}
 	for key, c := range b.processes {
@@ -152,9 +152,9 @@ func exhaustions(analyses []*diagnose.Analysis) *table {
 		return t
 	}
 	jobs := make(map[*diagnose.Process]*record.Job)
-	for _, r := range analyses {
-		for i := range r.Processes {
-			jobs[&r.Processes[i]] = &r.Job
+	for _, a := range analyses {
+		for i := range a.Processes {
+			jobs[&a.Processes[i]] = &a.Job
 		}
 	}
 	// Of several cgroups that a subject is in, the first to fill counts.

@@ -27,13 +27,13 @@ func newLossCounter() lossCounter {
 
 func (b *lossCounter) update(analyses []*diagnose.Analysis) {
 	counted := make(map[processKey]map[record.Loss]int64)
-	for _, r := range analyses {
-		for i := range r.Processes {
-			p := &r.Processes[i]
+	for _, a := range analyses {
+		for i := range a.Processes {
+			p := &a.Processes[i]
 			if len(p.Lost) == 0 {
 				continue
 			}
-			key := processKey{r.Job.ID, p.ID}
+			key := processKey{a.Job.ID, p.ID}
 			for loss, n := range p.Lost {
 				b.totals[loss] += max(0, n-b.counted[key][loss])
 			}

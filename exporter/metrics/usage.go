@@ -25,8 +25,8 @@ type usageCache struct {
 
 func (c *usageCache) update(analyses []*diagnose.Analysis, now time.Time) {
 	running := 0
-	for _, r := range analyses {
-		if isRunning(r.Report) {
+	for _, a := range analyses {
+		if isRunning(a.Report) {
 			running++
 		}
 	}
@@ -35,8 +35,8 @@ func (c *usageCache) update(analyses []*diagnose.Analysis, now time.Time) {
 	}
 	start := time.Now()
 	*c = usageCache{layers: newTable(), phases: newTable(), jobs: len(analyses), running: running}
-	for _, r := range analyses {
-		c.addJob(r)
+	for _, a := range analyses {
+		c.addJob(a)
 	}
 	c.due = now.Add(max(usagePeriod, usageRest*time.Since(start)))
 }
@@ -49,21 +49,21 @@ func hasSteps(p *diagnose.Process) bool {
 	return !p.Timeline.NoLoop && p.Timeline.Count > 0
 }
 
-func (c *usageCache) addJob(r *diagnose.Analysis) {
-	present := presentIn(r.Report)
+func (c *usageCache) addJob(a *diagnose.Analysis) {
+	present := presentIn(a.Report)
 	// A subject's steps are those of its oldest loop that is no guess, or else of its oldest.
 	for _, guessed := range []bool{false, true} {
 		for _, p := range present {
 			if hasSteps(p) && p.Timeline.Guessed == guessed && !p.Identity.Worker {
-				c.layers.offer(series{instrument: stepCount, subject: subjectOf(&r.Job, &p.Process)}, float64(p.Timeline.Count))
+				c.layers.offer(series{instrument: stepCount, subject: subjectOf(&a.Job, &p.Process)}, float64(p.Timeline.Count))
 			}
 		}
 	}
 	for _, p := range present {
-		who := subjectOf(&r.Job, &p.Process)
-		c.addLayers(who, r.Of(p))
+		who := subjectOf(&a.Job, &p.Process)
+		c.addLayers(who, a.Of(p))
 		if hasSteps(p) {
-			c.addPhases(who, r.Of(p))
+			c.addPhases(who, a.Of(p))
 		}
 	}
 }
