@@ -70,7 +70,18 @@ func TorchCUDA(t testing.TB) Torch {
 		return Torch{Python: python}
 	}
 
-	python := provisioned(t, "torch-cuda", "torch-cuda/bin/python")
+	return onStandIn(t, "torch-cuda")
+}
+
+// OlderTorchCUDA returns a CUDA build of PyTorch "2.5" or "2.8", on the stand-in.
+func OlderTorchCUDA(t testing.TB, release string) Torch {
+	t.Helper()
+	return onStandIn(t, "torch-cuda-"+release)
+}
+
+func onStandIn(t testing.TB, part string) Torch {
+	t.Helper()
+	python := provisioned(t, part, part+"/bin/python")
 	dir := StandIn(t)
 	return Torch{Python: python, Env: []string{
 		// PyTorch's DT_RPATH beats the search path, which only serves dlopen.

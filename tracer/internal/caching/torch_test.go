@@ -1,0 +1,93 @@
+package caching
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/memphase/memphase/internal/testenv"
+)
+
+func TestAgreesWithPyTorch(t *testing.T) {
+	testAgreement(t, testenv.TorchCUDA(t))
+}
+
+func testAgreement(t *testing.T, torch testenv.Torch) {
+	for _, expandable := range []bool{false, true} {
+		t.Run(fmt.Sprint("expandable=", expandable), func(t *testing.T) {
+			t.Parallel()
+			j, symbol := startJob(t, torch, expandable)
+			_, err := Find(j.memory, symbol)
+			wantError(t, err, ErrUnused)
+
+			for _, order := range []string{"only_cache", "mixed", "other_stream", "private_pools", "waiting", "reset", "empty_cache", "many"} {
+				want := j.do(order)
+				// The layout must be found in every state.
+				a := j.find(symbol)
+				wantEqual(t, "GPUs", 2, len(a.Devices))
+				for device := range a.Devices {
+					checkAgreement(t, a, &want, device, expandable, order)
+				}
+			}
+			testBusyJob(t, j, symbol)
+		})
+	}
+}
+
+func checkAgreement(t *testing.T, a *Allocator, want *account, device int, expandable bool, order string) {
+	s, err := a.Snapshot(device)
+	check(t, err)
+	wantEqual(t, order, want.counters(device), s.Counters)
+	live, err := a.Live(device)
+	check(t, err)
+
+	blocks := want.blocks(device)
+	if expandable {
+		// PyTorch shows each mapped stretch as a segment.
+		for _, list := range [][]Block{blocks, s.Blocks, live} {
+			for i := range list {
+				list[i].First = false
+			}
+		}
+	}
+	wantEqual(t, order, blocks, s.Blocks)
+	wantEqual(t, order, allocatedOf(blocks), live)
+}
+
+// testBusyJob reads a job in which a thread allocates and frees without a break.
+func testBusyJob(t *testing.T, j *job, symbol uint64) {
+	kept := j.do("churn").Kept
+	a := j.find(symbol)
+	for range 20 {
+		live, err := a.Live(0)
+		check(t, err)
+		for _, address := range kept {
+			if _, found := slices.BinarySearchFunc(live, Block{Address: address}, byAddress); !found {
+				t.Fatalf("the block at %#x never moved, but is missing", address)
+			}
+		}
+		if s, err := a.Snapshot(0); err != nil {
+			wantError(t, err, ErrChanged)
+		} else {
+			wantEqual(t, "allocated blocks", int(s.Allocations.Current), len(allocatedOf(s.Blocks)))
+		}
+	}
+}
+
+func BenchmarkRead(b *testing.B) {
+	j, symbol := startJob(b, testenv.TorchCUDA(b), false)
+	j.do("mixed")
+	j.do("many")
+	a := j.find(symbol)
+	for name, read := range map[string]func() error{
+		"find":     func() error { _, err := Find(j.memory, symbol); return err },
+		"live":     func() error { _, err := a.Live(0); return err },
+		"snapshot": func() error { _, err := a.Snapshot(0); return err },
+	} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				check(b, read())
+			}
+		})
+	}
+}
