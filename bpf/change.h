@@ -23,18 +23,24 @@ struct {
 /* A failure in any process starts a new failure epoch for all of them. Sums have no timestamp, but
  * they are kept apart by epoch, so user space can tell what each process held at the failure. */
 u32 epoch;
-u64 epoch_began;
+u64 epochs_paid_until;
 
-/* Returns the number of the new epoch. Failures in quick succession share one. */
-INLINE u32 end_epoch(void)
+/* Returns the number of the new epoch. Each adds entries to the table, so failures in quick
+ * succession share one, once a burst of so many has had its own. */
+INLINE u32 end_epoch(u32 burst)
 {
-	const u64 shortest = 20 * 1000 * 1000;
+	const u64 spacing = 20 * 1000 * 1000;
 	u64 now = bpf_ktime_get_ns();
-	if (now - epoch_began < shortest)
+	if (epochs_paid_until > now + (burst - 1) * spacing)
 		return epoch;
-	epoch_began = now;
+	epochs_paid_until = (epochs_paid_until > now ? epochs_paid_until : now) + spacing;
 	return __sync_add_and_fetch(&epoch, 1);
 }
+
+/* The driver's refusals are many, and PyTorch gets over most. They must leave epochs for the
+ * failures that the job sees. */
+#define REFUSAL_BURST 4
+#define FAILURE_BURST 16
 
 /* Too large for the BPF stack to spare. */
 const struct change no_change;

@@ -2,7 +2,7 @@
  * write to struct process itself, for that would undo what the probes add meanwhile. */
 #pragma once
 
-#include "event.h"
+#include "tensor.h"
 
 INLINE struct process *process_by_id(u32 pid, u32 id)
 {
@@ -21,9 +21,47 @@ INLINE bool change_detail(struct process *process, enum detail detail)
 	return true;
 }
 
-/* A GPU's level stays, as PyTorch's next report corrects it. */
-INLINE void clear_tensor_sums(struct process *process)
+/* A GPU's level stays, as PyTorch's totals correct it. kept is how many of its blocks stay too. */
+INLINE void clear_tensor_sums(struct process *process, s64 kept)
 {
-	process->blocks = process->live[HOST_POOL] = 0;
+	process->blocks = kept;
+	process->live[HOST_POOL] = 0;
 	__builtin_memset(process->caches, 0, sizeof(process->caches));
+}
+
+/* Takes the totals that user space has read, for a job that is at rest and so reads none itself.
+ * level is the GPU's from before that reading. If it has moved, the job has a later one. */
+INLINE bool take_totals(struct process *process, u64 device, s64 level, s64 allocated, u64 reserved)
+{
+	OPAQUE(device);
+	if (device >= MAX_DEVICES || __sync_val_compare_and_swap(&process->reading_counters, 0, 1))
+		return false;
+	bool probed = process->detail != DETAIL_PAUSED && process->counters[device].probed;
+	bool taken = !probed && process->live[device] == level;
+	if (taken)
+		set_level(process, device, allocated);
+	if (taken && reserved != process->reserved[device])
+		send_reserved(process, device, reserved, 0, 0);
+	process->reading_counters = 0;
+	return taken;
+}
+
+/* Enters a block that was born in the pause. Once the probes are back, it could be freed first. */
+INLINE bool enter_block(struct process *process, struct block_key key, struct block block)
+{
+	if (process->detail != DETAIL_PAUSED || process->blocks >= block_quota ||
+	    bpf_map_update_elem(&blocks, &key, &block, BPF_NOEXIST))
+		return false;
+	__sync_fetch_and_add(&process->blocks, 1);
+	return true;
+}
+
+/* Removes a block that has died in a pause, unless a later one has its address by now. */
+INLINE bool remove_block(struct process *process, struct block_key key, u32 interval)
+{
+	struct block *block = bpf_map_lookup_elem(&blocks, &key);
+	if (!block || block->interval != interval || bpf_map_delete_elem(&blocks, &key))
+		return false;
+	__sync_fetch_and_add(&process->blocks, -1);
+	return true;
 }

@@ -86,7 +86,7 @@ INLINE void on_driver_return(struct current *cur, u32 error)
 	event->duration = duration;
 	event->error = error;
 	if (error == CUDA_OUT_OF_MEMORY) {
-		event->epoch = end_epoch();
+		event->epoch = end_epoch(REFUSAL_BURST);
 		/* As in on_failure. */
 		thread->seen_at = event->header.time;
 	}

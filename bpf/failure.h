@@ -1,7 +1,7 @@
 /* Allocations that fail, and signals that end a process for want of memory. */
 #pragma once
 
-#include "change.h"
+#include "block_list.h"
 #include "shm.h"
 
 enum {
@@ -9,19 +9,53 @@ enum {
 	SIGKILL = 9
 };
 
-INLINE void on_failure(struct current *cur, enum failure failure, u64 wanted, u32 device)
+INLINE struct failure_event *begin_failure(struct current *cur, enum failure failure, u32 stack,
+					   u64 wanted)
 {
-	u32 stack = observe(cur, ALLOCATION);
 	struct failure_event *event =
 		BEGIN_EVENT(struct failure_event, cur->process, EVENT_FAILURE, stack);
 	if (!event)
-		return;
+		return NULL;
 	event->failure = failure;
-	event->epoch = end_epoch();
+	event->epoch = end_epoch(FAILURE_BURST);
 	event->wanted = wanted;
-	event->device = device;
 	/* The next interval may be dated back to this, and must not come before the failure. */
 	cur->thread->seen_at = event->header.time;
+	return event;
+}
+
+INLINE void on_failure(struct current *cur, enum failure failure, u64 wanted)
+{
+	struct failure_event *event = begin_failure(cur, failure, observe(cur, ALLOCATION), wanted);
+	if (event)
+		send_now(event);
+}
+
+/* c10::reportOutOfMemoryToProfiler(size, allocated, reserved, device) */
+INLINE void on_cuda_failure(struct current *cur, u64 wanted, s64 allocated, u64 reserved,
+			    u64 device)
+{
+	struct process *process = cur->process;
+	u64 index = (u8)(device >> 8);
+	if ((u8)device != C10_CUDA)
+		return;
+	u32 stack = observe(cur, ALLOCATION);
+	read_counters(process);
+	OPAQUE(index);
+	if (index < MAX_DEVICES) {
+		set_level(process, index, allocated);
+		if (reserved != process->reserved[index])
+			send_reserved(process, index, reserved, 0, 0);
+	}
+	bool listed = list_blocks(process, cur->thread, index);
+
+	struct failure_event *event = begin_failure(cur, FAILED_TENSOR, stack, wanted);
+	if (!event)
+		return;
+	event->device = index;
+	event->listed = listed;
+	event->allocated = allocated;
+	event->reserved = reserved;
 	send_now(event);
 }
 
@@ -61,7 +95,7 @@ INLINE void on_deadly_signal(int signal, struct task_struct *victim)
 	struct mm_struct *mm = victim->mm;
 	event->header.pid = visible_pid(sender);
 	event->failure = signal == SIGKILL ? KILLED : BUS_ERROR;
-	event->epoch = end_epoch();
+	event->epoch = end_epoch(FAILURE_BURST);
 	event->resident_anon = RESIDENT_PAGES(mm, MM_ANONPAGES);
 	bpf_probe_read_kernel_str(event->program, sizeof(event->program),
 				  sender->group_leader->comm);

@@ -1,7 +1,7 @@
 /* Names stacks, and cuts a process's time into intervals where their label changes. */
 #pragma once
 
-#include "event.h"
+#include "counters.h"
 #include "frames.h"
 #include "open_ranges.h"
 
@@ -136,6 +136,7 @@ INLINE void read_levels(struct interval_event *event, struct process *process)
 	event->cost =
 		process->cost[COST_TENSORS] + process->cost[COST_HEAP] + process->cost[COST_OTHER];
 	bpf_probe_read_kernel(event->caches, sizeof(event->caches), process->caches);
+	complete_caches(event->caches, process);
 }
 
 INLINE void open_interval(struct current *cur, u32 stack, u32 label, u64 now, enum trigger trigger)
@@ -145,6 +146,7 @@ INLINE void open_interval(struct current *cur, u32 stack, u32 label, u64 now, en
 		count_loss(cur->process, LOSS_INTERVAL);
 		return;
 	}
+	read_counters(cur->process);
 	struct interval_event *event =
 		BEGIN_EVENT(struct interval_event, cur->process, EVENT_INTERVAL, stack);
 	if (!event)

@@ -24,9 +24,7 @@ INLINE void on_entry(struct current *cur, u64 cookie)
 		on_cuda_usage(cur, ARG(1), ARG(2), ARG(3), ARG(4), ARG(5));
 		break;
 	case HOOK_CUDA_FAILURE:
-		/* c10::reportOutOfMemoryToProfiler(size, allocated, reserved, device) */
-		if ((u8)ARG(4) == C10_CUDA)
-			on_failure(cur, FAILED_TENSOR, ARG(1), (u8)(ARG(4) >> 8));
+		on_cuda_failure(cur, ARG(1), ARG(2), ARG(3), ARG(4));
 		break;
 	case HOOK_CPU_NEW:
 		on_cpu_new(cur, ARG(2), ARG(3));
@@ -65,6 +63,10 @@ INLINE void on_entry(struct current *cur, u64 cookie)
 	case HOOK_POOL_BEGIN:
 	case HOOK_POOL_END:
 		cur->process->in_private_pool = (enum hook)cookie == HOOK_POOL_BEGIN;
+		cur->process->had_private_pool = true;
+		break;
+	case HOOK_PEAK_RESET:
+		on_peak_reset(cur->process, (u8)ARG(2));
 		break;
 	case HOOK_DEVICE_ALLOC ... HOOK_RELEASE:
 		on_driver_call(cur, cookie);
@@ -219,6 +221,8 @@ int timer_tick(void *ctx)
 		return 0;
 	start_meter(cur.thread, COST_OTHER);
 	observe(&cur, SAMPLE);
+	if (cur.process->detail == DETAIL_PAUSED)
+		read_counters(cur.process);
 	stop_meter(&cur, COST_OTHER, trap_overhead);
 	return 0;
 }
@@ -278,8 +282,7 @@ int page_fault(u64 *args)
 }
 #endif
 
-/* The last two are attached to nothing. They take a PID and a process's id, and return 0 if done.
- */
+/* The rest are attached to nothing. They take a PID and a process's id, and return 0 if done. */
 SEC("raw_tp")
 int set_detail(u64 *args)
 {
@@ -292,8 +295,32 @@ int forget_tensors(u64 *args)
 {
 	struct process *process = process_by_id(args[0], args[1]);
 	if (process)
-		clear_tensor_sums(process);
+		clear_tensor_sums(process, args[2]);
 	return !process;
+}
+
+SEC("raw_tp")
+int set_totals(u64 *args)
+{
+	struct process *process = process_by_id(args[0], args[1]);
+	return !process || !take_totals(process, args[2], args[3], args[4], args[5]);
+}
+
+SEC("raw_tp")
+int add_block(u64 *args)
+{
+	struct process *process = process_by_id(args[0], args[1]);
+	struct block_key key = {.process = args[1], .pool = args[2], .address = args[3]};
+	struct block block = {.interval = args[4], .size = args[5], .stack = args[6]};
+	return !process || !enter_block(process, key, block);
+}
+
+SEC("raw_tp")
+int drop_block(u64 *args)
+{
+	struct process *process = process_by_id(args[0], args[1]);
+	struct block_key key = {.process = args[1], .pool = args[2], .address = args[3]};
+	return !process || !remove_block(process, key, args[4]);
 }
 
 /* bpf2go can only mirror the types that the object mentions. */
@@ -308,6 +335,7 @@ struct range_event *mirror_range_event;
 struct process_event *mirror_process_event;
 struct memory_event *mirror_memory_event;
 struct file_event *mirror_file_event;
+struct blocks_event *mirror_blocks_event;
 struct failure_event *mirror_failure_event;
 enum hook mirror_hook;
 enum loss mirror_loss;

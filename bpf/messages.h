@@ -33,6 +33,7 @@ enum event_kind : u32 {
 	EVENT_DRIVER_RETURN,
 	EVENT_RESERVED,
 	/* Running out of memory. */
+	EVENT_BLOCKS,
 	EVENT_FAILURE,
 	EVENT_OOM_VICTIM,
 };
@@ -229,6 +230,29 @@ struct file_event {
 	char name[NAME_SIZE];
 };
 
+#define LISTED_BLOCKS 64
+
+/* A block of PyTorch's CUDA allocator. One that is not active can be listed twice. */
+struct listed_block {
+	u64 address;
+	s64 size;
+	/* These are from the table of live tensors, or zero. */
+	u32 stack;
+	u32 interval;
+	bool active;
+	bool allocated;
+	/* Set if it starts a segment. */
+	bool first;
+	bool private;
+};
+
+/* A part of the list that comes before a thread's FAILED_TENSOR. */
+struct blocks_event {
+	struct event_header header;
+	u32 count;
+	struct listed_block blocks[LISTED_BLOCKS];
+};
+
 enum failure : u32 {
 	FAILED_TENSOR,
 	FAILED_MAPPING,
@@ -245,7 +269,12 @@ struct failure_event {
 	/* The failure epoch that follows it. */
 	u32 epoch;
 	u64 wanted;
+	/* For FAILED_TENSOR: the GPU, whether all its blocks have been sent, and PyTorch's totals.
+	 */
 	u32 device;
+	bool listed;
+	s64 allocated;
+	s64 reserved;
 	/* The rest is for KILLED, in pages. Of the victim's cgroups, these are of the
 	 * one with the least room. The limit is zero if none has any. */
 	s64 used;

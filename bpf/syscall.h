@@ -254,5 +254,5 @@ INLINE void on_failed_call(struct current *cur, struct pt_regs *regs)
 		if (!file || !is_shared_memory(file))
 			return;
 	}
-	on_failure(cur, maps ? FAILED_MAPPING : FAILED_SHM, wanted, 0);
+	on_failure(cur, maps ? FAILED_MAPPING : FAILED_SHM, wanted);
 }

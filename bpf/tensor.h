@@ -13,6 +13,36 @@ struct {
 	MAP_TYPE(value, struct block);
 } blocks SEC(".maps");
 
+/* Counts the CUDA tensors that outlived their interval. User space infers the lines of the blocks
+ * of a pause from it. */
+struct {
+	MAP_INT(type, BPF_MAP_TYPE_LRU_HASH);
+	MAP_INT(max_entries, 1 << 13);
+	MAP_TYPE(key, struct size_key);
+	MAP_TYPE(value, u32);
+} tensor_sizes SEC(".maps");
+
+INLINE void count_size(struct process *process, const struct block *block)
+{
+	if (block->stack < STACK_FIRST || block->stack & STACK_INFERRED)
+		return;
+	struct size_key key = {block->size, process->id, block->stack};
+	u32 *count = bpf_map_lookup_elem(&tensor_sizes, &key), one = 1;
+	if (count)
+		*count += 1;
+	else
+		bpf_map_update_elem(&tensor_sizes, &key, &one, BPF_NOEXIST);
+}
+
+/* Ends a block whose free went unseen, in a pause or while the probes were being attached. */
+INLINE void end_stale(struct process *process, const struct block *stale, u32 pool)
+{
+	record_change(process, stale->stack, pool, -stale->size, -1);
+	/* A GPU's total took the free in, at the cost of the memory that has no stack. */
+	if (pool != HOST_POOL)
+		record_change(process, STACK_BEFORE_ATTACH, pool, stale->size, 0);
+}
+
 /* A smaller tensor gets no stack while the detail is thinned. */
 #define SMALL_TENSOR (1 << 20)
 
@@ -38,8 +68,7 @@ static void tensor_born(struct current *cur, u32 pool, u64 address, s64 size)
 		err = bpf_map_update_elem(&blocks, &key, &block, BPF_NOEXIST);
 	struct block *stale = err == -EEXIST ? bpf_map_lookup_elem(&blocks, &key) : NULL;
 	if (stale) {
-		/* Its free went unseen, while the probes were being attached. */
-		record_change(process, stale->stack, pool, -stale->size, -1);
+		end_stale(process, stale, pool);
 		*stale = block;
 	} else if (err) {
 		/* Its free will find no stack either, so it must not count against one. */
@@ -61,7 +90,10 @@ static void tensor_freed(struct current *cur, u32 pool, u64 address, s64 size)
 	struct block *found = bpf_map_lookup_elem(&blocks, &key);
 	struct block block = {size, STACK_BEFORE_ATTACH};
 	if (found) {
-		block = *found;
+		if (size && size != found->size)
+			end_stale(process, found, pool);
+		else
+			block = *found;
 		bpf_map_delete_elem(&blocks, &key);
 		__sync_fetch_and_add(&process->blocks, -1);
 	}
@@ -71,6 +103,8 @@ static void tensor_freed(struct current *cur, u32 pool, u64 address, s64 size)
 	struct change *change = record_change(process, block.stack, pool, -block.size, -1);
 	if (change && survivor && collector_runs(process))
 		__sync_fetch_and_add(&change->collected, block.size);
+	if (survivor && pool != HOST_POOL)
+		count_size(process, &block);
 }
 
 /* c10::ProfiledCPUMemoryReporter::New(this, address, size) */
@@ -119,10 +153,13 @@ INLINE void on_cuda_usage(struct current *cur, u64 address, s64 size, s64 alloca
 		return;
 	}
 
+	/* The counters have the peak of the last moments of a pause. */
+	struct counters *counters = &process->counters[index];
+	if (counters->read && !counters->probed)
+		read_counters(process);
+	counters->probed = true;
 	/* The totals are absolute, so the first report tells what came before it. */
-	s64 unseen = allocated - size - process->live[index];
-	if (unseen)
-		record_change(process, STACK_BEFORE_ATTACH, index, unseen, 0);
+	set_level(process, index, allocated - size);
 	bool fresh = size > 0 && cur->thread->fresh.size;
 	if (size > 0) {
 		tensor_born(cur, index, address, size);
@@ -134,15 +171,6 @@ INLINE void on_cuda_usage(struct current *cur, u64 address, s64 size, s64 alloca
 		add_segments(process, cur->thread, index, address, size);
 	place_block(process, cur->thread, address, size);
 
-	if (reserved == process->reserved[index] && !fresh)
-		return;
-	struct reserved_event *event =
-		BEGIN_EVENT(struct reserved_event, process, EVENT_RESERVED, 0);
-	if (!event)
-		return;
-	event->reserved = process->reserved[index] = reserved;
-	event->address = address;
-	event->size = size > 0 ? size : 0;
-	event->device = index;
-	send(event);
+	if (reserved != process->reserved[index] || fresh)
+		send_reserved(process, index, reserved, address, size > 0 ? size : 0);
 }

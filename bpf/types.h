@@ -41,6 +41,7 @@ enum hook : u8 {
 	HOOK_BACKWARD,
 	HOOK_POOL_BEGIN,
 	HOOK_POOL_END,
+	HOOK_PEAK_RESET,
 	/* NVTX, the interpreter, and a native function that the user takes for the step. */
 	HOOK_NVTX_PUSH,
 	HOOK_NVTX_POP,
@@ -107,10 +108,14 @@ enum trigger : u32 {
 
 /* Stack ids that stand for no stack. */
 enum special_stack : u32 {
+	/* Memory that was found, and not seen to be allocated. */
 	STACK_BEFORE_ATTACH,
 	STACK_UNKNOWN,
+	/* Tensors that were counted, though their stacks were not looked at. */
 	STACK_THINNED,
 	STACK_FIRST,
+	/* User space sets this bit in the id of a stack that it has inferred for a block. */
+	STACK_INFERRED = 1 << 30,
 };
 
 /* How closely a process's tensors are watched. */
@@ -141,6 +146,30 @@ struct cache {
 	s64 idle;
 };
 
+/* Where a process has PyTorch's CUDA allocator; see tracer/internal/caching. */
+struct allocator_layout {
+	/* The allocator of each GPU, and then zeros. */
+	u64 devices[MAX_DEVICES];
+	u32 stats;
+	u32 active_bytes;
+	u32 active_set;
+	u32 block_size;
+	bool has_private_pool;
+};
+
+/* The last reading of a GPU's counters; see counters.h. */
+struct counters {
+	s64 peak;
+	/* All the bytes that have been allocated. */
+	s64 added;
+	struct cache cache;
+	bool has_cache;
+	bool read;
+	bool had_memory;
+	/* Set while the GPU's level is kept by the probe on its tensors. */
+	bool probed;
+};
+
 /* What a process has added to the ring and to the table of changes since some drain. */
 struct drain_usage {
 	u32 drain;
@@ -169,8 +198,9 @@ struct process {
 	u32 named_ranges;
 	/* The PID in the machine's first namespace, which is what NVML may report. */
 	u32 host_pid;
-	/* Set while PyTorch allocates into a private pool. */
+	/* Set while PyTorch allocates into a private pool, and once it has. */
 	bool in_private_pool;
+	bool had_private_pool;
 	/* Set once it has mapped device memory, as expandable segments do. */
 	bool maps_pages;
 	enum detail detail;
@@ -188,6 +218,11 @@ struct process {
 	/* What PyTorch last said that it had reserved. */
 	u64 reserved[MAX_DEVICES];
 	struct cache caches[MAX_DEVICES];
+	struct counters counters[MAX_DEVICES];
+	/* Set while a thread reads the counters. */
+	u64 reading_counters;
+	/* Its blocks may be listed while this is not far in the future. */
+	u64 lists_paid_until;
 	u64 contexts[MAX_DEVICES];
 	u64 lost[LOSS_KINDS];
 	/* When it last opened an interval for want of Python. */
@@ -269,6 +304,13 @@ struct block {
 	s64 size;
 	u32 stack;
 	u32 interval;
+};
+
+/* The CUDA tensors of one size from one stack. */
+struct size_key {
+	s64 size;
+	u32 process;
+	u32 stack;
 };
 
 /* A block of the heap, weighted to stand for all those that were not sampled. */

@@ -56,7 +56,7 @@ func newCallStack(r *Rules, stack *record.Stack) *callStack {
 	kind := language(stack)
 	s := &callStack{frames: make([]frame, 0, len(stack.Frames)), optimizer: -1, native: kind == record.NativeCode && len(stack.Frames) > 0}
 	for _, f := range slices.Backward(stack.Frames) {
-		if !f.Function.Kind.IsCode() {
+		if f.Function.Kind == record.Range || f.Function.Kind == record.Mark {
 			s.ranges = append(s.ranges, openRange{f.Function, len(s.frames)})
 		} else if f.Function.Kind == kind {
 			info := r.infoOf(f.Function)

@@ -57,6 +57,12 @@ const (
 	// segments with live blocks. Any other cache could be either.
 	CacheIdle      View = "cuda-idle"
 	CacheFragments View = "cuda-fragments"
+	// Only a snapshot that is made from the allocator's blocks has the next three. CachePrivate is the cache in private
+	// pools, and CacheWaiting is freed blocks that another stream may still use. CacheFitting is the cache
+	// of the default pools in pieces that are large enough for the request that failed.
+	CachePrivate View = "cuda-private"
+	CacheWaiting View = "cuda-waiting"
+	CacheFitting View = "cuda-fitting"
 	// Segments is the segments of PyTorch's allocator, by the stack that needed them.
 	Segments View = "cuda-segments"
 	// Unmapped is what PyTorch counts as reserved, though it has gone back to the driver.
@@ -85,7 +91,7 @@ const (
 // views has all but the collected views, in the order in which they follow the layers.
 var views = []View{
 	ResidentAnon, ResidentFile, ResidentShmem, CacheIdle, CacheFragments, Segments, Unmapped, Managed, Imported, HeapSample,
-	StartedThreads, HeapExtent, Copied, Released,
+	StartedThreads, HeapExtent, Copied, Released, CachePrivate, CacheWaiting, CacheFitting,
 }
 
 const collectedPrefix = "collected-"

@@ -74,7 +74,7 @@ const (
 	Full Detail = iota
 	// Thinned is every tensor, but only the stacks of tensors of 1 MiB or more.
 	Thinned
-	// Paused is none. Tensors that are live as a pause begins have no stack from then on.
+	// Paused is none. CPU tensors that are live as a pause begins have no stack from then on.
 	Paused
 )
 

@@ -25,7 +25,22 @@ type Snapshot struct {
 	Pressure *PressureEvent
 	// Detail is how tensors were watched at a pressure event. Other snapshots leave it zero.
 	Detail Detail
+	// Basis is where the figures of CUDA tensors and their cache come from, for the GPU of Pool.
+	Basis Basis
 }
+
+// A Basis is a source of the figures of CUDA tensors.
+type Basis int
+
+// The bases. They are stored as numbers.
+const (
+	// FromProbes is the sums of the probes, which in a pause say nothing.
+	FromProbes Basis = iota
+	// FromCounters has PyTorch's own totals for the levels.
+	FromCounters
+	// FromBlocks has those, and the allocator's list of blocks for the origins.
+	FromBlocks
+)
 
 // Level returns the bytes in a pool.
 func (s *Snapshot) Level(pool Pool) int64 {

@@ -15,9 +15,14 @@ type Stack struct {
 	Frames []Frame
 }
 
-// Calls returns the frames that are no ranges.
+// Calls returns the frames that are calls.
 func (s *Stack) Calls() []Frame {
 	return slices.DeleteFunc(slices.Clone(s.Frames), func(f Frame) bool { return !f.Function.Kind.IsCode() })
+}
+
+// Inferred reports whether the stack was only inferred for its blocks. s may be nil.
+func (s *Stack) Inferred() bool {
+	return s != nil && len(s.Frames) > 0 && s.Frames[0].Function.Kind == Inference
 }
 
 // A Frame is a place in a function.
@@ -61,6 +66,9 @@ const (
 	Range
 	// Mark is a range that the job has opened for memphase.
 	Mark
+	// Inference is the innermost frame of a stack that was not seen to make its blocks. It was inferred
+	// for blocks of a pause, from the calls into the driver or from their sizes.
+	Inference
 )
 
 // IsCode reports whether a frame of this kind is a call.

@@ -112,7 +112,7 @@ func (d *drainer) collect(detach bool) (described []record.Process, err error) {
 		}
 	}
 	tensors := partsOf(processes, func(p *process) *torch.Tracker { return p.torch })
-	if err := errors.Join(torch.ForgetPaused(d.kernel, tensors), d.setQuotas(processes), torch.CountLinks(d.kernel, tensors)); err != nil {
+	if err := errors.Join(torch.BeginPauses(d.kernel, tensors), d.setQuotas(processes), torch.CountLinks(d.kernel, tensors)); err != nil {
 		return nil, err
 	}
 	d.processes.detached = d.processes.detached || detach

@@ -2,8 +2,10 @@ package tracer
 
 import (
 	"github.com/memphase/memphase/tracer/internal/alloc"
+	"github.com/memphase/memphase/tracer/internal/alloc/torch"
 	"github.com/memphase/memphase/tracer/internal/oom"
 	"github.com/memphase/memphase/tracer/internal/poll"
+	"github.com/memphase/memphase/tracer/internal/poll/allocator"
 	"github.com/memphase/memphase/tracer/internal/poll/cgroupmem"
 	"github.com/memphase/memphase/tracer/internal/poll/gpu"
 	"github.com/memphase/memphase/tracer/internal/poll/rss"
@@ -42,6 +44,7 @@ func (t *Tracer) startPollers() {
 
 	t.pollers = poll.NewScheduler(t.open)
 	t.pollers.Start(rss.NewPoller(loopOver(t, func(p *process) *rss.Process { return p.rss }), cgroups.Read), rss.Budget)
+	t.pollers.Start(&allocator.Poller{Loop: loopOver(t, func(p *process) *torch.Follower { return p.torch.Follower })}, allocator.Budget)
 	// NVML can hang on a broken GPU.
 	t.pollers.StartUnawaited(gpus, gpu.Budget)
 }

@@ -165,6 +165,7 @@ func (p *process) end(ending record.Ending, now uint64) {
 // release closes the process's probes and files.
 func (p *process) release() {
 	p.malloc.CloseWindow()
+	p.torch.Follower.Close()
 	p.Probes.Close()
 	p.Stacks.Python.CloseMemory()
 }

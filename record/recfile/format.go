@@ -23,7 +23,7 @@ const (
 	// applicationID is "MEMP".
 	applicationID = 0x4d454d50
 	// formatVersion rises with any change to what is stored.
-	formatVersion = 5
+	formatVersion = 6
 )
 
 var format = durable.Format{ApplicationID: applicationID, Version: formatVersion}
@@ -73,6 +73,7 @@ func migrations() [formatVersion][]string {
 		2: {snapshotTable.create(), snapshotTable.indexByProcess()},
 		3: {sourceTable.create(), sourceTable.indexByProcess(), budgetTable.create()},
 		4: nil, // Format 5 has the same tables, a new encoding of the digest, and no changes of detailPool.
+		5: nil, // Format 6 has inferred stacks, and more levels in snapshots.
 	}
 }
 

@@ -2,6 +2,9 @@ package recfile
 
 import "github.com/memphase/memphase/record"
 
+// basisPool stands for a snapshot's basis among its stored levels, as detailPool does for its detail.
+var basisPool = record.PoolNamed("basis", record.NoDevice)
+
 type snapshotRow struct {
 	process record.ProcessID
 	record.Snapshot
@@ -30,9 +33,12 @@ var snapshotTable = &table[snapshotRow]{
 	add: func(d *decoder, r *snapshotRow) {
 		r.Pool = record.PoolNamed(r.poolName, r.Pool.Device)
 		for _, l := range r.levels {
-			if pool := l.pool(); pool == detailPool {
+			switch pool := l.pool(); pool {
+			case detailPool:
 				r.Detail = record.Detail(l.Bytes)
-			} else {
+			case basisPool:
+				r.Basis = record.Basis(l.Bytes)
+			default:
 				push(&r.Levels, record.Level{Pool: pool, Bytes: l.Bytes})
 			}
 		}
@@ -56,6 +62,9 @@ func writeSnapshots(tx *transaction, process record.ProcessID, snapshots []recor
 		}
 		if s.Detail != record.Full {
 			push(&row.levels, encodeLevel(detailPool, int64(s.Detail)))
+		}
+		if s.Basis != record.FromProbes {
+			push(&row.levels, encodeLevel(basisPool, int64(s.Basis)))
 		}
 		for _, live := range s.ByOrigin {
 			push(&row.byOrigin, encodeLiveMemory(tx, live))

@@ -47,4 +47,6 @@ type Framework interface {
 	Paused() bool
 	// UsesCache reports whether the framework's caching allocator has been seen at work.
 	UsesCache() bool
+	// AddSegment takes memory of a GPU's that the event being handled has got for the caching allocator, in a pause.
+	AddSegment(h *bpf.KernelEventHeader, device int, r alloctable.Range)
 }

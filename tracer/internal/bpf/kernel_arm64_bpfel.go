@@ -13,6 +13,17 @@ import (
 	"github.com/cilium/ebpf"
 )
 
+type KernelAllocatorLayout struct {
+	_              structs.HostLayout
+	Devices        [16]uint64
+	Stats          uint32
+	ActiveBytes    uint32
+	ActiveSet      uint32
+	BlockSize      uint32
+	HasPrivatePool bool
+	_              [7]byte
+}
+
 type KernelBlock struct {
 	_        structs.HostLayout
 	Size     int64
@@ -25,6 +36,14 @@ type KernelBlockKey struct {
 	Address uint64
 	Process uint32
 	Pool    uint32
+}
+
+type KernelBlocksEvent struct {
+	_      structs.HostLayout
+	Header KernelEventHeader
+	Count  uint32
+	_      [4]byte
+	Blocks [64]KernelListedBlock
 }
 
 type KernelChange struct {
@@ -125,8 +144,9 @@ const (
 	KernelEventKindEVENT_DRIVER_RELEASE KernelEventKind = 21
 	KernelEventKindEVENT_DRIVER_RETURN  KernelEventKind = 22
 	KernelEventKindEVENT_RESERVED       KernelEventKind = 23
-	KernelEventKindEVENT_FAILURE        KernelEventKind = 24
-	KernelEventKindEVENT_OOM_VICTIM     KernelEventKind = 25
+	KernelEventKindEVENT_BLOCKS         KernelEventKind = 24
+	KernelEventKindEVENT_FAILURE        KernelEventKind = 25
+	KernelEventKindEVENT_OOM_VICTIM     KernelEventKind = 26
 )
 
 type KernelFailure uint32
@@ -146,7 +166,10 @@ type KernelFailureEvent struct {
 	Epoch        uint32
 	Wanted       uint64
 	Device       uint32
-	_            [4]byte
+	Listed       bool
+	_            [3]byte
+	Allocated    int64
+	Reserved     int64
 	Used         int64
 	Limit        int64
 	ResidentAnon int64
@@ -201,27 +224,28 @@ const (
 	KernelHookHOOK_BACKWARD       KernelHook = 8
 	KernelHookHOOK_POOL_BEGIN     KernelHook = 9
 	KernelHookHOOK_POOL_END       KernelHook = 10
-	KernelHookHOOK_NVTX_PUSH      KernelHook = 11
-	KernelHookHOOK_NVTX_POP       KernelHook = 12
-	KernelHookHOOK_CODE_FREE      KernelHook = 13
-	KernelHookHOOK_STEP           KernelHook = 14
-	KernelHookHOOK_DEVICE_ALLOC   KernelHook = 15
-	KernelHookHOOK_DEVICE_MAP     KernelHook = 16
-	KernelHookHOOK_ACQUIRE        KernelHook = 17
-	KernelHookHOOK_DEVICE_FREE    KernelHook = 18
-	KernelHookHOOK_DEVICE_UNMAP   KernelHook = 19
-	KernelHookHOOK_RELEASE        KernelHook = 20
-	KernelHookHOOK_SET_DEVICE     KernelHook = 21
-	KernelHookHOOK_RETAIN_CONTEXT KernelHook = 22
-	KernelHookHOOK_SET_CONTEXT    KernelHook = 23
-	KernelHookHOOK_PUSH_CONTEXT   KernelHook = 24
-	KernelHookHOOK_POP_CONTEXT    KernelHook = 25
-	KernelHookHOOK_MALLOC         KernelHook = 26
-	KernelHookHOOK_CALLOC         KernelHook = 27
-	KernelHookHOOK_REALLOC        KernelHook = 28
-	KernelHookHOOK_MEMALIGN       KernelHook = 29
-	KernelHookHOOK_POSIX_MEMALIGN KernelHook = 30
-	KernelHookHOOK_FREE           KernelHook = 31
+	KernelHookHOOK_PEAK_RESET     KernelHook = 11
+	KernelHookHOOK_NVTX_PUSH      KernelHook = 12
+	KernelHookHOOK_NVTX_POP       KernelHook = 13
+	KernelHookHOOK_CODE_FREE      KernelHook = 14
+	KernelHookHOOK_STEP           KernelHook = 15
+	KernelHookHOOK_DEVICE_ALLOC   KernelHook = 16
+	KernelHookHOOK_DEVICE_MAP     KernelHook = 17
+	KernelHookHOOK_ACQUIRE        KernelHook = 18
+	KernelHookHOOK_DEVICE_FREE    KernelHook = 19
+	KernelHookHOOK_DEVICE_UNMAP   KernelHook = 20
+	KernelHookHOOK_RELEASE        KernelHook = 21
+	KernelHookHOOK_SET_DEVICE     KernelHook = 22
+	KernelHookHOOK_RETAIN_CONTEXT KernelHook = 23
+	KernelHookHOOK_SET_CONTEXT    KernelHook = 24
+	KernelHookHOOK_PUSH_CONTEXT   KernelHook = 25
+	KernelHookHOOK_POP_CONTEXT    KernelHook = 26
+	KernelHookHOOK_MALLOC         KernelHook = 27
+	KernelHookHOOK_CALLOC         KernelHook = 28
+	KernelHookHOOK_REALLOC        KernelHook = 29
+	KernelHookHOOK_MEMALIGN       KernelHook = 30
+	KernelHookHOOK_POSIX_MEMALIGN KernelHook = 31
+	KernelHookHOOK_FREE           KernelHook = 32
 )
 
 type KernelIntervalEvent struct {
@@ -239,6 +263,19 @@ type KernelIntervalEvent struct {
 	}
 	Trigger uint32
 	Number  [20]int8
+}
+
+type KernelListedBlock struct {
+	_         structs.HostLayout
+	Address   uint64
+	Size      int64
+	Stack     uint32
+	Interval  uint32
+	Active    bool
+	Allocated bool
+	First     bool
+	Private   bool
+	_         [4]byte
 }
 
 type KernelLoss uint32
@@ -286,21 +323,22 @@ const (
 )
 
 type KernelProcess struct {
-	_             structs.HostLayout
-	Id            uint32
-	Interval      uint32
-	BackwardStack uint32
-	SampledStacks uint32
-	NativeStacks  uint32
-	NamedRanges   uint32
-	HostPid       uint32
-	InPrivatePool bool
-	MapsPages     bool
-	_             [2]byte
-	Detail        uint32
-	_             [4]byte
-	Cost          [3]uint64
-	Busiest       struct {
+	_              structs.HostLayout
+	Id             uint32
+	Interval       uint32
+	BackwardStack  uint32
+	SampledStacks  uint32
+	NativeStacks   uint32
+	NamedRanges    uint32
+	HostPid        uint32
+	InPrivatePool  bool
+	HadPrivatePool bool
+	MapsPages      bool
+	_              [1]byte
+	Detail         uint32
+	_              [4]byte
+	Cost           [3]uint64
+	Busiest        struct {
 		_     structs.HostLayout
 		Drain uint32
 		_     [4]byte
@@ -323,10 +361,27 @@ type KernelProcess struct {
 		Free int64
 		Idle int64
 	}
-	Contexts  [16]uint64
-	Lost      [5]uint64
-	TickedAt  uint64
-	FreedCode [2048]uint8
+	Counters [16]struct {
+		_     structs.HostLayout
+		Peak  int64
+		Added int64
+		Cache struct {
+			_    structs.HostLayout
+			Free int64
+			Idle int64
+		}
+		HasCache  bool
+		Read      bool
+		HadMemory bool
+		Probed    bool
+		_         [4]byte
+	}
+	ReadingCounters uint64
+	ListsPaidUntil  uint64
+	Contexts        [16]uint64
+	Lost            [5]uint64
+	TickedAt        uint64
+	FreedCode       [2048]uint8
 }
 
 type KernelProcessEvent struct {
@@ -417,6 +472,13 @@ type KernelSegment struct {
 	_       [3]byte
 }
 
+type KernelSizeKey struct {
+	_       structs.HostLayout
+	Size    int64
+	Process uint32
+	Stack   uint32
+}
+
 type KernelSpecialStack uint32
 
 const (
@@ -424,6 +486,7 @@ const (
 	KernelSpecialStackSTACK_UNKNOWN       KernelSpecialStack = 1
 	KernelSpecialStackSTACK_THINNED       KernelSpecialStack = 2
 	KernelSpecialStackSTACK_FIRST         KernelSpecialStack = 3
+	KernelSpecialStackSTACK_INFERRED      KernelSpecialStack = 1073741824
 )
 
 type KernelStackEvent struct {
@@ -615,6 +678,7 @@ type KernelUnwindRule struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	KernelMapAllocators           = "allocators"
 	KernelMapBlocks               = "blocks"
 	KernelMapChanges              = "changes"
 	KernelMapDescriptors          = "descriptors"
@@ -627,11 +691,14 @@ const (
 	KernelMapSamples              = "samples"
 	KernelMapSegments             = "segments"
 	KernelMapStacks               = "stacks"
+	KernelMapTensorSizes          = "tensor_sizes"
 	KernelMapThreadOrigins        = "thread_origins"
 	KernelMapThreads              = "threads"
 	KernelMapTurns                = "turns"
 	KernelMapUnwindRules          = "unwind_rules"
 	KernelMapWatchedNames         = "watched_names"
+	KernelProgAddBlock            = "add_block"
+	KernelProgDropBlock           = "drop_block"
 	KernelProgForgetTensors       = "forget_tensors"
 	KernelProgFunctionEntry       = "function_entry"
 	KernelProgFunctionExit        = "function_exit"
@@ -640,6 +707,7 @@ const (
 	KernelProgProcessExit         = "process_exit"
 	KernelProgProcessFork         = "process_fork"
 	KernelProgSetDetail           = "set_detail"
+	KernelProgSetTotals           = "set_totals"
 	KernelProgSignalSent          = "signal_sent"
 	KernelProgSyscallExit         = "syscall_exit"
 	KernelProgTimerTick           = "timer_tick"
@@ -651,10 +719,11 @@ const (
 	KernelVarCudaLinksOverhead    = "cuda_links_overhead"
 	KernelVarDrains               = "drains"
 	KernelVarEpoch                = "epoch"
-	KernelVarEpochBegan           = "epoch_began"
+	KernelVarEpochsPaidUntil      = "epochs_paid_until"
 	KernelVarLacksBpfLoop         = "lacks_bpf_loop"
 	KernelVarLastProcessId        = "last_process_id"
 	KernelVarLastStackId          = "last_stack_id"
+	KernelVarMirrorBlocksEvent    = "mirror_blocks_event"
 	KernelVarMirrorChangeKey      = "mirror_change_key"
 	KernelVarMirrorCost           = "mirror_cost"
 	KernelVarMirrorDetail         = "mirror_detail"
@@ -727,6 +796,8 @@ type KernelSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type KernelProgramSpecs struct {
+	AddBlock      *ebpf.ProgramSpec `ebpf:"add_block"`
+	DropBlock     *ebpf.ProgramSpec `ebpf:"drop_block"`
 	ForgetTensors *ebpf.ProgramSpec `ebpf:"forget_tensors"`
 	FunctionEntry *ebpf.ProgramSpec `ebpf:"function_entry"`
 	FunctionExit  *ebpf.ProgramSpec `ebpf:"function_exit"`
@@ -735,6 +806,7 @@ type KernelProgramSpecs struct {
 	ProcessExit   *ebpf.ProgramSpec `ebpf:"process_exit"`
 	ProcessFork   *ebpf.ProgramSpec `ebpf:"process_fork"`
 	SetDetail     *ebpf.ProgramSpec `ebpf:"set_detail"`
+	SetTotals     *ebpf.ProgramSpec `ebpf:"set_totals"`
 	SignalSent    *ebpf.ProgramSpec `ebpf:"signal_sent"`
 	SyscallExit   *ebpf.ProgramSpec `ebpf:"syscall_exit"`
 	TimerTick     *ebpf.ProgramSpec `ebpf:"timer_tick"`
@@ -744,6 +816,7 @@ type KernelProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type KernelMapSpecs struct {
+	Allocators     *ebpf.MapSpec `ebpf:"allocators"`
 	Blocks         *ebpf.MapSpec `ebpf:"blocks"`
 	Changes        *ebpf.MapSpec `ebpf:"changes"`
 	Descriptors    *ebpf.MapSpec `ebpf:"descriptors"`
@@ -756,6 +829,7 @@ type KernelMapSpecs struct {
 	Samples        *ebpf.MapSpec `ebpf:"samples"`
 	Segments       *ebpf.MapSpec `ebpf:"segments"`
 	Stacks         *ebpf.MapSpec `ebpf:"stacks"`
+	TensorSizes    *ebpf.MapSpec `ebpf:"tensor_sizes"`
 	ThreadOrigins  *ebpf.MapSpec `ebpf:"thread_origins"`
 	Threads        *ebpf.MapSpec `ebpf:"threads"`
 	Turns          *ebpf.MapSpec `ebpf:"turns"`
@@ -775,10 +849,11 @@ type KernelVariableSpecs struct {
 	CudaLinksOverhead    *ebpf.VariableSpec `ebpf:"cuda_links_overhead"`
 	Drains               *ebpf.VariableSpec `ebpf:"drains"`
 	Epoch                *ebpf.VariableSpec `ebpf:"epoch"`
-	EpochBegan           *ebpf.VariableSpec `ebpf:"epoch_began"`
+	EpochsPaidUntil      *ebpf.VariableSpec `ebpf:"epochs_paid_until"`
 	LacksBpfLoop         *ebpf.VariableSpec `ebpf:"lacks_bpf_loop"`
 	LastProcessId        *ebpf.VariableSpec `ebpf:"last_process_id"`
 	LastStackId          *ebpf.VariableSpec `ebpf:"last_stack_id"`
+	MirrorBlocksEvent    *ebpf.VariableSpec `ebpf:"mirror_blocks_event"`
 	MirrorChangeKey      *ebpf.VariableSpec `ebpf:"mirror_change_key"`
 	MirrorCost           *ebpf.VariableSpec `ebpf:"mirror_cost"`
 	MirrorDetail         *ebpf.VariableSpec `ebpf:"mirror_detail"`
@@ -829,6 +904,7 @@ func (o *KernelObjects) Close() error {
 //
 // It can be passed to LoadKernelObjects or ebpf.CollectionSpec.LoadAndAssign.
 type KernelMaps struct {
+	Allocators     *ebpf.Map `ebpf:"allocators"`
 	Blocks         *ebpf.Map `ebpf:"blocks"`
 	Changes        *ebpf.Map `ebpf:"changes"`
 	Descriptors    *ebpf.Map `ebpf:"descriptors"`
@@ -841,6 +917,7 @@ type KernelMaps struct {
 	Samples        *ebpf.Map `ebpf:"samples"`
 	Segments       *ebpf.Map `ebpf:"segments"`
 	Stacks         *ebpf.Map `ebpf:"stacks"`
+	TensorSizes    *ebpf.Map `ebpf:"tensor_sizes"`
 	ThreadOrigins  *ebpf.Map `ebpf:"thread_origins"`
 	Threads        *ebpf.Map `ebpf:"threads"`
 	Turns          *ebpf.Map `ebpf:"turns"`
@@ -850,6 +927,7 @@ type KernelMaps struct {
 
 func (m *KernelMaps) Close() error {
 	return _KernelClose(
+		m.Allocators,
 		m.Blocks,
 		m.Changes,
 		m.Descriptors,
@@ -862,6 +940,7 @@ func (m *KernelMaps) Close() error {
 		m.Samples,
 		m.Segments,
 		m.Stacks,
+		m.TensorSizes,
 		m.ThreadOrigins,
 		m.Threads,
 		m.Turns,
@@ -882,10 +961,11 @@ type KernelVariables struct {
 	CudaLinksOverhead    *ebpf.Variable `ebpf:"cuda_links_overhead"`
 	Drains               *ebpf.Variable `ebpf:"drains"`
 	Epoch                *ebpf.Variable `ebpf:"epoch"`
-	EpochBegan           *ebpf.Variable `ebpf:"epoch_began"`
+	EpochsPaidUntil      *ebpf.Variable `ebpf:"epochs_paid_until"`
 	LacksBpfLoop         *ebpf.Variable `ebpf:"lacks_bpf_loop"`
 	LastProcessId        *ebpf.Variable `ebpf:"last_process_id"`
 	LastStackId          *ebpf.Variable `ebpf:"last_stack_id"`
+	MirrorBlocksEvent    *ebpf.Variable `ebpf:"mirror_blocks_event"`
 	MirrorChangeKey      *ebpf.Variable `ebpf:"mirror_change_key"`
 	MirrorCost           *ebpf.Variable `ebpf:"mirror_cost"`
 	MirrorDetail         *ebpf.Variable `ebpf:"mirror_detail"`
@@ -920,6 +1000,8 @@ type KernelVariables struct {
 //
 // It can be passed to LoadKernelObjects or ebpf.CollectionSpec.LoadAndAssign.
 type KernelPrograms struct {
+	AddBlock      *ebpf.Program `ebpf:"add_block"`
+	DropBlock     *ebpf.Program `ebpf:"drop_block"`
 	ForgetTensors *ebpf.Program `ebpf:"forget_tensors"`
 	FunctionEntry *ebpf.Program `ebpf:"function_entry"`
 	FunctionExit  *ebpf.Program `ebpf:"function_exit"`
@@ -928,6 +1010,7 @@ type KernelPrograms struct {
 	ProcessExit   *ebpf.Program `ebpf:"process_exit"`
 	ProcessFork   *ebpf.Program `ebpf:"process_fork"`
 	SetDetail     *ebpf.Program `ebpf:"set_detail"`
+	SetTotals     *ebpf.Program `ebpf:"set_totals"`
 	SignalSent    *ebpf.Program `ebpf:"signal_sent"`
 	SyscallExit   *ebpf.Program `ebpf:"syscall_exit"`
 	TimerTick     *ebpf.Program `ebpf:"timer_tick"`
@@ -935,6 +1018,8 @@ type KernelPrograms struct {
 
 func (p *KernelPrograms) Close() error {
 	return _KernelClose(
+		p.AddBlock,
+		p.DropBlock,
 		p.ForgetTensors,
 		p.FunctionEntry,
 		p.FunctionExit,
@@ -943,6 +1028,7 @@ func (p *KernelPrograms) Close() error {
 		p.ProcessExit,
 		p.ProcessFork,
 		p.SetDetail,
+		p.SetTotals,
 		p.SignalSent,
 		p.SyscallExit,
 		p.TimerTick,

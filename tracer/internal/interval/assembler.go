@@ -20,6 +20,7 @@ import (
 // starts, the sums of their tensors, and single calls) into records.
 type Assembler struct {
 	clock kernel.Clock
+	began uint64
 	// pending is ordered by number. The first continues the last that was taken.
 	pending   []*pendingInterval
 	lastStart uint64
@@ -27,6 +28,8 @@ type Assembler struct {
 	readings  levelReader
 	// details are the changes of detail that no interval has yet, in order.
 	details []detailChange
+	// keepsGPUStacks is set if a pause leaves CUDA tensors their stacks.
+	keepsGPUStacks bool
 
 	// The rest is as of the end of the last interval that was taken.
 
@@ -44,7 +47,7 @@ type Assembler struct {
 // NewAssembler returns the assembler of a process whose record starts now.
 func NewAssembler(clock kernel.Clock, now uint64) *Assembler {
 	return &Assembler{
-		clock: clock, pending: []*pendingInterval{{start: now}},
+		clock: clock, began: now, pending: []*pendingInterval{{start: now}},
 		levels: make(map[record.Pool]int64), byOrigin: make(LiveBytes), peaks: make(map[record.Pool]peak),
 	}
 }
@@ -59,12 +62,26 @@ type pendingInterval struct {
 	tensors    []tensorSum
 	entries    []alloctable.Entry
 	calls      []record.Call
+	// attributions move CUDA tensors between the origins that have a stack and the one that has none.
+	attributions []attribution
 	// levels are the bytes at its end, in pools that are only ever read.
 	levels []level
 	// probes is what was read of the probes at its end, if it has ended.
 	probes *probeReading
 	// details are the degrees of detail that began in it, in order.
 	details []record.Detail
+}
+
+// An attribution is a change to an origin that leaves its pool's level as it is.
+type attribution struct {
+	record.Change
+	born uint64
+}
+
+// movements returns the change, and the opposite one to the pool's memory without a stack.
+func (a *attribution) movements() [2]movement {
+	opposite := record.Change{Origin: record.Origin{Pool: a.Pool}, Bytes: -a.Bytes}
+	return [2]movement{{Change: a.Change, born: max(a.Blocks, 0)}, {Change: opposite}}
 }
 
 type detailChange struct {
@@ -118,6 +135,22 @@ func (a *Assembler) Bounds(interval uint32, now uint64) (after, before uint64) {
 	return a.starts.bounds(interval, now)
 }
 
+// TimeOf returns a time at the start of an interval, or somewhat earlier for an old one.
+func (a *Assembler) TimeOf(interval uint32) uint64 {
+	after, _ := a.starts.bounds(interval, 0)
+	return max(after, a.began) + 1
+}
+
+// Attribute gives an origin some CUDA tensors that had no stack, or takes them from it, in the interval with a number.
+func (a *Assembler) Attribute(number uint32, change record.Change, bornIn uint32) {
+	if interval := a.at(number); change.Stack != nil {
+		interval.attributions = append(interval.attributions, attribution{change, a.TimeOf(bornIn)})
+	}
+}
+
+// KeepGPUStacks says whether CUDA tensors keep their stacks as a pause begins, for Attribute will take them away.
+func (a *Assembler) KeepGPUStacks(keep bool) { a.keepsGPUStacks = keep }
+
 // AddChange adds an entry of the kernel's table of changes, whose stack is given.
 func (a *Assembler) AddChange(key bpf.KernelChangeKey, change bpf.KernelChange, stack *record.Stack) {
 	origin := record.Origin{Pool: kernel.PoolOf(key.Pool), Stack: stack}
@@ -156,7 +189,7 @@ func (a *Assembler) Take(now uint64) []record.Interval {
 		a.seenAt = cmp.Or(p.stack, a.seenAt)
 		probing := a.moveGauges(p)
 		usage, changes := a.summarize(p, probing.Detail)
-		if p.stack == nil && usage == nil && p.calls == nil && probing == (record.Probing{}) {
+		if p.stack == nil && usage == nil && len(changes) == 0 && p.calls == nil && probing == (record.Probing{}) {
 			continue
 		}
 		// An interval can be backdated, and two threads can race to open one.
@@ -236,7 +269,10 @@ func (a *Assembler) summarize(p *pendingInterval, detail record.Gauge[record.Det
 		}
 	}
 	for _, u := range usage {
-		a.notePeak(p, u)
+		// The peak of a pause is a reading of the counters, which says nothing of origins.
+		if u.Pool.Layer != record.CUDATensor || max(detail.Peak, a.probing.Detail.Last) != record.Paused {
+			a.notePeak(p, u)
+		}
 	}
 	for _, t := range p.tensors {
 		a.byOrigin.add(t.movement(), p.inside(), a.seenAt)
@@ -244,8 +280,14 @@ func (a *Assembler) summarize(p *pendingInterval, detail record.Gauge[record.Det
 	for _, e := range p.entries {
 		a.byOrigin.add(entryMovement(&e), e.Time, a.seenAt)
 	}
+	for _, attribution := range p.attributions {
+		for _, m := range attribution.movements() {
+			changes.Add(m.Change)
+			a.byOrigin.add(m, attribution.born, nil)
+		}
+	}
 	if a.pausesIn(p, detail) {
-		changes.Add(a.byOrigin.forgetTensors(p.inside())...)
+		changes.Add(a.byOrigin.forgetTensors(p.inside(), !a.keepsGPUStacks)...)
 		if onHost := (record.Pool{Layer: record.CPUTensor, Device: record.NoDevice}); a.levels[onHost] != 0 || usage[onHost] != nil {
 			of(onHost).Live = 0
 		}

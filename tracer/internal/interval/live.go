@@ -48,7 +48,7 @@ func (all LiveBytes) add(m movement, when uint64, at *record.Stack) {
 		s.freedAt = at
 	}
 	if m.born > 0 {
-		s.latest = when
+		s.latest = max(s.latest, when)
 	}
 	all[m.Origin] = s
 	if s.bytes == 0 && s.blocks == 0 {
@@ -59,13 +59,37 @@ func (all LiveBytes) add(m movement, when uint64, at *record.Stack) {
 // AddBlock adds one block, which was born at some time.
 func (all LiveBytes) AddBlock(origin record.Origin, bytes int64, born uint64) {
 	old := all[origin]
-	all[origin] = live{bytes: old.bytes + bytes, blocks: old.blocks + 1, since: min(cmp.Or(old.since, born), born)}
+	all[origin] = live{
+		bytes: old.bytes + bytes, blocks: old.blocks + 1, born: old.born + 1,
+		since: min(cmp.Or(old.since, born), born), latest: max(old.latest, born),
+	}
 }
 
-// forgetTensors returns the changes that leave no tensor with a stack. Tensors on a GPU stay in its total.
-func (all LiveBytes) forgetTensors(when uint64) (changes []record.Change) {
+// Sum returns the bytes in a pool.
+func (all LiveBytes) Sum(pool record.Pool) (bytes int64) {
 	for origin, s := range all {
-		if origin.Pool.Layer == record.CPUTensor || origin.Pool.Layer == record.CUDATensor && origin.Stack != nil {
+		if origin.Pool == pool {
+			bytes += s.bytes
+		}
+	}
+	return bytes
+}
+
+// Replace gives a pool other origins, which are all of that pool.
+func (all LiveBytes) Replace(pool record.Pool, origins LiveBytes) {
+	maps.DeleteFunc(all, func(origin record.Origin, _ live) bool { return origin.Pool == pool })
+	maps.Copy(all, origins)
+}
+
+// Settle brings a pool to a total that is known, at the cost of its memory that has no stack.
+func (all LiveBytes) Settle(pool record.Pool, total int64, when uint64) {
+	all.add(movement{Change: record.Change{Origin: record.Origin{Pool: pool}, Bytes: total - all.Sum(pool)}}, when, nil)
+}
+
+// forgetTensors returns the changes that leave no CPU tensor, and if onGPUs is set no CUDA tensor with a stack. Those stay in their GPU's total.
+func (all LiveBytes) forgetTensors(when uint64, onGPUs bool) (changes []record.Change) {
+	for origin, s := range all {
+		if origin.Pool.Layer == record.CPUTensor || onGPUs && origin.Pool.Layer == record.CUDATensor && origin.Stack != nil {
 			changes = append(changes, record.Change{Origin: origin, Bytes: -s.bytes, Blocks: -s.blocks})
 			if origin.Pool.Layer == record.CUDATensor {
 				changes = append(changes, record.Change{Origin: record.Origin{Pool: origin.Pool}, Bytes: s.bytes, Blocks: s.blocks})

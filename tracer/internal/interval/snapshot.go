@@ -30,6 +30,11 @@ func (a *Assembler) LiveAt(when Cutoff) (all LiveBytes, at *record.Stack) {
 				all.add(t.movement(), p.inside(), at)
 			}
 		}
+		for _, attribution := range p.attributions {
+			for _, m := range attribution.movements() {
+				all.add(m, attribution.born, nil)
+			}
+		}
 		for _, e := range p.entries {
 			if e.Time <= when.Time {
 				all.add(entryMovement(&e), e.Time, at)

@@ -58,9 +58,14 @@ func EachEntry[K, V any](read BatchReader, visit func(K, V)) error {
 
 // Purge removes the entries of some processes from a table that is keyed by block.
 func Purge[V any](table *ebpf.Map, unwanted func(process uint32) bool) error {
-	var keys []bpf.KernelBlockKey
-	err := EachEntry(table.BatchLookup, func(key bpf.KernelBlockKey, _ V) {
-		if unwanted(key.Process) {
+	return DeleteFunc(table, func(key bpf.KernelBlockKey, _ V) bool { return unwanted(key.Process) })
+}
+
+// DeleteFunc removes the unwanted entries of a table.
+func DeleteFunc[K, V any](table *ebpf.Map, unwanted func(K, V) bool) error {
+	var keys []K
+	err := EachEntry(table.BatchLookup, func(key K, value V) {
+		if unwanted(key, value) {
 			keys = append(keys, key)
 		}
 	})

@@ -11,35 +11,44 @@ import (
 	"github.com/memphase/memphase/tracer/internal/poll/gpu"
 )
 
-func (p *Process) failOnGPU(e *pressure, pool record.Pool, stack *record.Stack) {
-	if p.repeatsLast(e) {
-		if pool.Layer == record.CUDATensor {
-			p.mergeTensorFailure(e, pool, stack)
-		}
+// failOnGPU takes a failure. state is the allocator's if that has failed, and nil if the driver has refused someone else.
+func (p *Process) failOnGPU(e *pressure, pool record.Pool, stack *record.Stack, state *torch.State) {
+	if p.repeatsLast(e) && (state == nil || p.mergeTensorFailure(e, state)) {
 		return
 	}
 	r := p.recorder
 	p.count(e)
 	r.announce()
 	e.Scope = record.DeviceScope
-	r.addTenants(e, r.gpus.AtFailure(e.PressureEvent, p.gpu, pool.Device))
-	if p.indexOf(e) < 0 {
-		p.addUsage(p.usageOnGPU(e, pool.Device))
+	tenants := r.gpus.AtFailure(e.PressureEvent, p.gpu, pool.Device)
+	r.addTenants(e, slices.DeleteFunc(tenants, func(t gpu.Tenant) bool { return t.Process == p.ID }))
+
+	if state == nil {
+		state = new(p.tensors.State(pool.Device, r.mayRead(e)))
 	}
-	own := &p.pending[p.indexOf(e)]
+	own := p.usageOnGPU(e, pool.Device, state)
 	own.pool, own.stack = pool, stack
+	p.addUsage(own)
+	p.lastState = state
 }
 
-// mergeTensorFailure takes a failure of the framework's that has come just after another failure.
-func (p *Process) mergeTensorFailure(e *pressure, pool record.Pool, stack *record.Stack) {
+// mergeTensorFailure reports whether a failure of the framework's, just after another failure, can share the other's snapshot.
+func (p *Process) mergeTensorFailure(e *pressure, state *torch.State) bool {
 	if i := p.indexOf(p.last); i >= 0 && p.pending[i].pool.Layer == record.CUDADriver {
-		// The driver's failure was part of this one.
-		p.pending[i].pool, p.pending[i].stack, p.last.Wanted = pool, stack, e.Wanted
-		return
+		// The driver's failure was part of this one, which takes its place.
+		p.failures--
+		for _, other := range p.recorder.byID {
+			other.pending = slices.DeleteFunc(other.pending, func(u usage) bool { return u.event == p.last })
+		}
+		return false
 	}
-	// The job has got another error, which shares the last one's snapshot.
+	last := p.lastState
+	if last == nil || last.Allocated != state.Allocated || last.Levels[0] != state.Levels[0] || p.last.Wanted != e.Wanted {
+		return false
+	}
 	p.failures++
 	p.last.Count = p.failures
+	return true
 }
 
 // OnGPUNearLimit has a snapshot taken of each tenant of a GPU.
@@ -50,20 +59,34 @@ func (r *Recorder) OnGPUNearLimit(s *record.PressureEvent, tenants []gpu.Tenant)
 func (r *Recorder) addTenants(e *pressure, tenants []gpu.Tenant) {
 	for _, tenant := range tenants {
 		p := r.byID[tenant.Process]
-		p.addUsage(p.usageOnGPU(e, tenant.Device))
+		p.addUsage(p.usageOnGPU(e, tenant.Device, new(p.tensors.State(tenant.Device, r.mayRead(e)))))
 	}
 }
 
-func (p *Process) usageOnGPU(e *pressure, device int) usage {
-	levels, fragmented := p.tensors.Cache(device)
-	u := usage{event: e, pool: record.Pool{Layer: record.CUDACache, Device: device}, levels: levels}
-	if fragmented {
-		r := p.recorder
-		r.refreshPins(e)
-		all := r.pins.byProcess[p.Key()].List(interval.RoutineOrigins, r.clock)
-		u.pins = slices.DeleteFunc(all, func(pin record.LiveMemory) bool { return pin.Pool.Device != device })
+func (p *Process) usageOnGPU(e *pressure, device int, state *torch.State) usage {
+	u := usage{event: e, pool: record.Pool{Layer: record.CUDACache, Device: device}, levels: state.Levels, gpu: state}
+	if state.Fragmented {
+		r, pins := p.recorder, state.Pins
+		if pins == nil {
+			r.refreshPins(e)
+			pins = r.pins.byProcess[p.Key()]
+		}
+		u.pins = slices.DeleteFunc(pins.List(interval.RoutineOrigins, r.clock), func(pin record.LiveMemory) bool { return pin.Pool.Device != device })
 	}
 	return u
+}
+
+// Events wait while tables and lists of blocks are read. So beyond a process's first few failures, reads are spaced out.
+const freshFailures, readSpacing = 4, 2 * time.Second
+
+func (e *pressure) isEarlyFailure() bool { return e.FailureKind != "" && e.Count <= freshFailures }
+
+// mayRead reports whether a pressure event is worth reading the tenants' allocators for.
+func (r *Recorder) mayRead(e *pressure) bool {
+	if r.readFor != e && (e.isEarlyFailure() || e.FailureKind == "" || time.Since(r.readAt) > readSpacing) {
+		r.readFor, r.readAt = e, time.Now()
+	}
+	return r.readFor == e
 }
 
 // pins are the blocks that kept PyTorch's caches from being freed, at the last pressure event for which they were sought.
@@ -73,13 +96,9 @@ type pins struct {
 	at        time.Time
 }
 
-// The tables are large and events wait while they are read. So beyond a process's first few failures, one search for pins serves all processes for a while.
-const freshPinFailures, pinsLifetime = 4, 2 * time.Second
-
 // refreshPins blames the free bytes of each segment on the oldest block in it, unless the last answer will do.
 func (r *Recorder) refreshPins(e *pressure) {
-	earlyFailure := e.FailureKind != "" && e.Count <= freshPinFailures
-	if r.pins.event == e || !earlyFailure && time.Since(r.pins.at) <= pinsLifetime {
+	if r.pins.event == e || !e.isEarlyFailure() && time.Since(r.pins.at) <= readSpacing {
 		return
 	}
 	found := make(map[uint32]interval.LiveBytes)

@@ -9,6 +9,7 @@ import (
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/alloc"
 	"github.com/memphase/memphase/tracer/internal/alloc/shm"
+	"github.com/memphase/memphase/tracer/internal/alloc/torch"
 	"github.com/memphase/memphase/tracer/internal/bpf"
 	"github.com/memphase/memphase/tracer/internal/interval"
 	"github.com/memphase/memphase/tracer/internal/kernel"
@@ -26,6 +27,9 @@ type Recorder struct {
 	byID      map[record.ProcessID]*Process
 	pins      pins
 	failures  chan struct{}
+	// readFor is the last event for which allocators were read.
+	readFor *pressure
+	readAt  time.Time
 }
 
 // NewRecorder returns a recorder. processes lists all traced processes, parents first.
@@ -73,14 +77,17 @@ type usage struct {
 	levels []record.Level
 	pins   []record.LiveMemory
 	detail record.Detail
+	// gpu is set if the limit is a GPU's.
+	gpu *torch.State
 }
 
 // Tensors is what a snapshot needs of the tracker of a framework.
 type Tensors interface {
 	// EventDetail returns how closely tensors were watched when the event being handled was sent.
 	EventDetail() record.Detail
-	// Cache is as [torch.Tracker.Cache].
-	Cache(device int) (levels []record.Level, fragmented bool)
+	// The rest are as in [torch.Tracker].
+	State(device int, read bool) torch.State
+	StateAtFailure(event *bpf.KernelFailureEvent) torch.State
 }
 
 // A Process is what is remembered of the failures of one process.
@@ -94,6 +101,8 @@ type Process struct {
 	// failures counts them all, and last is the latest.
 	failures int
 	last     *pressure
+	// lastState is the allocator's at the latest failure on a GPU.
+	lastState *torch.State
 	// killedBy is the last SIGKILL that the process was sent, or nil.
 	killedBy *pressure
 	// pending wait for the next update.
@@ -118,7 +127,7 @@ func (p *Process) OnFailure(event *bpf.KernelFailureEvent) {
 	e, stack := newFailure(h, event.Epoch, int64(event.Wanted)), p.Stacks.Lookup(h.Stack)
 	switch bpf.KernelFailure(event.Failure) {
 	case bpf.KernelFailureFAILED_TENSOR:
-		p.failOnGPU(e, record.Pool{Layer: record.CUDATensor, Device: int(event.Device)}, stack)
+		p.failOnGPU(e, record.Pool{Layer: record.CUDATensor, Device: int(event.Device)}, stack, new(p.tensors.StateAtFailure(event)))
 	case bpf.KernelFailureFAILED_MAPPING:
 		p.failOnHost(e, record.Pool{Layer: record.Mmap, Device: record.NoDevice}, stack)
 	case bpf.KernelFailureFAILED_SHM:
@@ -142,7 +151,7 @@ func (p *Process) OnDriverFailure(h *bpf.KernelEventHeader, epoch uint32, pool r
 	if pool.Layer == record.Pinned {
 		p.failOnHost(e, pool, stack)
 	} else {
-		p.failOnGPU(e, pool, stack)
+		p.failOnGPU(e, pool, stack, nil)
 	}
 }
 
@@ -192,6 +201,7 @@ func (p *Process) TakeSnapshots(now uint64) (snapshots []record.Snapshot) {
 func (p *Process) snapshot(u *usage) record.Snapshot {
 	clock := p.recorder.clock
 	live, seenAt := p.Intervals.LiveAt(u.event.at)
+	basis := u.correctTensors(live)
 	s := record.Snapshot{
 		Time: clock.Wall(u.event.at.Time), Trigger: record.AtFailure, Pool: u.pool, Stack: cmp.Or(u.stack, seenAt),
 		Levels: live.Levels(), ByOrigin: append(live.List(interval.MostOrigins, clock), u.pins...), Pressure: new(*u.event.PressureEvent),
@@ -199,7 +209,7 @@ func (p *Process) snapshot(u *usage) record.Snapshot {
 	if u.event.FailureKind == "" {
 		s.Trigger = record.NearLimit
 	}
-	s.Detail = u.detail
+	s.Detail, s.Basis = u.detail, basis
 	for _, l := range u.levels {
 		if l.Pool.Layer == record.CUDACache {
 			l.Bytes = max(0, l.Bytes-s.Level(record.CUDATensor.On(l.Pool.Device)))
@@ -207,4 +217,18 @@ func (p *Process) snapshot(u *usage) record.Snapshot {
 		s.Levels = append(s.Levels, l)
 	}
 	return s
+}
+
+// correctTensors makes the sums of the probes agree with the allocator's own state, and returns their basis from then on.
+func (u *usage) correctTensors(live interval.LiveBytes) record.Basis {
+	if u.gpu == nil || u.gpu.Basis == record.FromProbes {
+		return record.FromProbes
+	}
+	pool := record.CUDATensor.On(u.pool.Device)
+	// Sums that are right know more than the blocks do, such as where an origin's other blocks were freed.
+	if u.gpu.Tensors != nil && (u.detail == record.Paused || live.Sum(pool) != u.gpu.Allocated) {
+		live.Replace(pool, u.gpu.Tensors)
+	}
+	live.Settle(pool, u.gpu.Allocated, u.event.at.Time)
+	return u.gpu.Basis
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/alloc"
+	"github.com/memphase/memphase/tracer/internal/alloc/torch"
 	"github.com/memphase/memphase/tracer/internal/alloctable"
 	"github.com/memphase/memphase/tracer/internal/bpf"
 	"github.com/memphase/memphase/tracer/internal/interval"
@@ -22,8 +23,17 @@ import (
 
 type noCache struct{}
 
-func (noCache) EventDetail() record.Detail       { return record.Full }
-func (noCache) Cache(int) ([]record.Level, bool) { return nil, false }
+func (noCache) EventDetail() record.Detail { return record.Full }
+
+func (noCache) State(device int, _ bool) torch.State {
+	return torch.State{Levels: []record.Level{{Pool: record.CUDACache.On(device)}}}
+}
+
+func (c noCache) StateAtFailure(event *bpf.KernelFailureEvent) torch.State {
+	s := c.State(int(event.Device), false)
+	s.Basis, s.Allocated = record.FromCounters, event.Allocated
+	return s
+}
 
 // newProcess returns a process of a recorder that knows no GPU.
 func newProcess() *Process {
@@ -70,5 +80,22 @@ func TestQuickFailuresShareASnapshot(t *testing.T) {
 	}
 	if !slices.Equal(counts, []int{2, 3}) || p.Failures() != 3 {
 		t.Errorf("the snapshots count %v of %d failures", counts, p.Failures())
+	}
+}
+
+func TestQuickFailuresOfDifferentStatesHaveASnapshotEach(t *testing.T) {
+	p := newProcess()
+	want := []int64{700, 900}
+	for i, allocated := range want {
+		p.OnFailure(&bpf.KernelFailureEvent{
+			Header: at(time.Second + time.Duration(i)), Failure: uint32(bpf.KernelFailureFAILED_TENSOR), Wanted: 1, Allocated: allocated,
+		})
+	}
+	var got []int64
+	for _, s := range p.TakeSnapshots(uint64(time.Minute)) {
+		got = append(got, s.Level(record.CUDATensor.On(0)))
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("the snapshots have %v bytes of tensors, want %v", got, want)
 	}
 }

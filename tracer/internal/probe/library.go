@@ -38,6 +38,8 @@ type Library struct {
 	ID        FileID
 	Name      string
 	Functions []Function
+	// Variables has the offsets of the catalog's variables from the start of the loaded file.
+	Variables map[string]uint64
 	// Python is set if the library holds an interpreter, unless PythonErr says why that is not supported.
 	Python    *python.Interpreter
 	PythonErr error
@@ -89,6 +91,12 @@ func (c *Catalog) inspect(file *os.File, name string) (*Library, error) {
 			ended[t.Resource] = ended[t.Resource] || t.Ends
 		}
 	}
+	lib.Variables = make(map[string]uint64)
+	for _, variable := range c.variables {
+		if offset := elf.Variable(variable); offset != 0 {
+			lib.Variables[variable] = offset
+		}
+	}
 	lib.Python, err = python.Identify(elf)
 	if !errors.Is(err, python.ErrNotPython) {
 		lib.PythonErr = err
@@ -127,6 +135,11 @@ func (l *Library) PythonRuntime(pid int) (uint64, error) {
 	if l == nil || l.Python.Runtime == 0 {
 		return 0, errors.New("this Python does not export _PyRuntime")
 	}
+	return l.AddressOf(pid, l.Python.Runtime)
+}
+
+// AddressOf returns where a process has what lies at an offset from the start of the loaded library. It can hang.
+func (l *Library) AddressOf(pid int, offset uint64) (uint64, error) {
 	mappings, err := proc.Of(pid).Mappings()
 	if err != nil {
 		return 0, err
@@ -141,7 +154,7 @@ func (l *Library) PythonRuntime(pid int) (uint64, error) {
 			base = m.Start
 		}
 		if m.Perms.Execute {
-			return base + l.Python.Runtime, nil
+			return base + offset, nil
 		}
 	}
 	return 0, os.ErrProcessDone

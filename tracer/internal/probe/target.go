@@ -114,12 +114,15 @@ type Symbols struct {
 	// Libraries are the stems of the files to search. The program and the libraries that have a [Role] are always searched.
 	Libraries []string
 	Targets   []Target
+	// Variables are exported ones, whose places a [Library] is to note.
+	Variables []string
 }
 
 // A Catalog has all the targets. Their probes are attached in its order.
 type Catalog struct {
 	libraries []string
 	targets   []*Target
+	variables []string
 }
 
 // NewCatalog joins the symbols of some parts.
@@ -127,6 +130,7 @@ func NewCatalog(parts ...Symbols) *Catalog {
 	c := new(Catalog)
 	for _, part := range parts {
 		c.libraries = append(c.libraries, part.Libraries...)
+		c.variables = append(c.variables, part.Variables...)
 		for _, t := range part.Targets {
 			t.index, t.main = len(c.targets), c.mainTarget(t.Hook) == nil
 			c.targets = append(c.targets, &t)

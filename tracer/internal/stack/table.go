@@ -1,6 +1,8 @@
 package stack
 
 import (
+	"slices"
+
 	"github.com/cilium/ebpf"
 
 	"github.com/memphase/memphase/record"
@@ -22,6 +24,8 @@ type Table struct {
 	unwinder unwinder
 	ranges   ranges
 	label    Labeler
+	// labelledAt is on the kernel's clock.
+	labelledAt uint64
 
 	byID map[uint32]knownStack
 	// native has the stacks with native frames, by a hash of their frames.
@@ -42,6 +46,10 @@ type knownStack struct {
 	native bool
 	// serves is the layer of tensors whose allocator is among the native frames, if any is.
 	serves record.Layer
+	// python has the frames of a native stack that need no symbols.
+	python []record.Frame
+	// inferred is the same stack for blocks that were not seen to come from it. It is made when it is first needed.
+	inferred *record.Stack
 }
 
 // NewTable returns the empty table of a process. If label is nil, each stack is a label of its own.
@@ -68,8 +76,28 @@ func (t *Table) Lookup(id uint32) *record.Stack {
 	if known, ok := t.byID[id]; ok {
 		return known.Stack
 	}
+	if seen := id &^ uint32(bpf.KernelSpecialStackSTACK_INFERRED); t.byID[seen].Stack != nil {
+		return t.inferredFrom(seen)
+	}
 	return t.store.interner.stack(nil)
 }
+
+func (t *Table) inferredFrom(id uint32) *record.Stack {
+	known := t.byID[id]
+	if known.inferred == nil {
+		frames := known.python
+		if !known.native {
+			frames = known.Frames
+		}
+		marker := record.Frame{Function: t.store.interner.function(record.Function{Kind: record.Inference}, 0)}
+		known.inferred = t.store.interner.stack(slices.Concat([]record.Frame{marker}, frames))
+		t.byID[id] = known
+	}
+	return known.inferred
+}
+
+// LabelledAt returns the time of the last Relabel, on the kernel's clock, or zero.
+func (t *Table) LabelledAt() uint64 { return t.labelledAt }
 
 // Serves returns the layer of tensors whose allocator is among a stack's native frames, if any is.
 func (t *Table) Serves(id uint32) record.Layer { return t.byID[id].serves }
@@ -93,7 +121,7 @@ func (t *Table) OnStack(event *bpf.KernelStackEvent) {
 	id := event.Header.Stack
 	if event.Header.Kind == bpf.KernelEventKindEVENT_NATIVE_STACK {
 		stack, serves := t.nativeStack(event, frames)
-		t.byID[id] = knownStack{stack, event.Hash, true, serves}
+		t.byID[id] = knownStack{Stack: stack, hash: event.Hash, native: true, serves: serves, python: unhosted(frames)}
 	} else {
 		t.byID[id] = knownStack{Stack: t.store.interner.stack(unhosted(frames)), hash: event.Hash}
 		t.applyLabel(id)
@@ -105,7 +133,7 @@ func (t *Table) OnStack(event *bpf.KernelStackEvent) {
 
 // Relabel sets the labeler, for the known stacks as well.
 func (t *Table) Relabel(label Labeler) {
-	t.label = label
+	t.label, t.labelledAt = label, kernel.Now()
 	for id := range t.byID {
 		t.applyLabel(id)
 	}

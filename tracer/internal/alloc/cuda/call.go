@@ -64,14 +64,15 @@ func importsPages(c call) {
 	c.table.Driver.CreateHandle(alloctable.ImportedMemory, c.Results[0], 0, c.device, c.stack)
 }
 
-// claimSegment moves the device memory of a call into the framework's cache.
-func (c call) claimSegment(hook bpf.KernelHook) {
+// deviceRange returns the device memory to which a call has given an address, if it is of a kind that can be a segment.
+func (c call) deviceRange(hook bpf.KernelHook) (r alloctable.Range, ok bool) {
 	switch hook {
 	case bpf.KernelHookHOOK_DEVICE_ALLOC:
-		c.table.Cache.Claim(c.device, alloctable.Range{Start: c.Results[0], Size: c.Args[1]})
+		return alloctable.Range{Start: c.Results[0], Size: c.Args[1]}, true
 	case bpf.KernelHookHOOK_DEVICE_MAP:
-		c.table.Cache.Claim(c.device, c.argumentRange())
+		return c.argumentRange(), true
 	default:
+		return r, false
 	}
 }
 

@@ -95,8 +95,8 @@ func (t *Tracker) onReturn(f *function, c call) {
 	case c.Error == 0 && f.Begins:
 		f.effect(c)
 		// In a pause, no report of the framework's will say that this is a segment.
-		if forCache && t.framework.Paused() {
-			c.claimSegment(f.Hook)
+		if r, ok := c.deviceRange(f.Hook); ok && forCache && t.framework.Paused() {
+			t.framework.AddSegment(h, c.device, r)
 		}
 	}
 }

@@ -21,6 +21,8 @@ type framework struct{}
 func (framework) Paused() bool    { return false }
 func (framework) UsesCache() bool { return false }
 
+func (framework) AddSegment(*bpf.KernelEventHeader, int, alloctable.Range) {}
+
 // A rig feeds a tracker the events that the kernel would.
 type rig struct {
 	*Tracker

@@ -4,28 +4,64 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/attribution"
 	"github.com/memphase/memphase/tracer/internal/bpf"
+	"github.com/memphase/memphase/tracer/internal/caching"
 	"github.com/memphase/memphase/tracer/internal/kernel"
 )
 
-// fragmentedDivisor says when the free bytes that live blocks pin are worth explaining: from this fraction of all that is reserved.
-const fragmentedDivisor = 20
+// A cacheDivision has the bytes that are reserved and not allocated, as the views of the same names do.
+type cacheDivision struct {
+	idle, fragments, private, waiting int64
+	fitting                           int64
+	pins                              []pin
+}
 
-// Cache returns the levels of the caching allocator on a GPU just now, where [record.CUDACache] stands for
-// all that is reserved. fragmented is set if live blocks pin enough free memory to look for them.
-func (t *Tracker) Cache(device int) (levels []record.Level, fragmented bool) {
-	p := t.process
-	reserved := p.Table.Level(record.CUDACache.On(device))
-	levels = []record.Level{{Pool: record.CUDACache.On(device), Bytes: reserved - p.Table.Level(record.Unmapped.On(device))}}
-	var state bpf.KernelProcess
-	if device < 0 || device >= len(state.Caches) || p.Kernel.Processes.Lookup(uint32(p.PID), &state) != nil {
-		return levels, false
+// A pin is the oldest block of a segment, with the segment's free bytes.
+type pin struct {
+	attribution.Birth
+	bytes int64
+}
+
+// divideCache goes through the blocks of a GPU, which are ordered by address. What they lack of all that is reserved
+// is wholly free and yet has not been given back, which at a failure only a private pool's segments are.
+func divideCache(blocks []caching.Block, births []attribution.Birth, reserved, wanted int64) cacheDivision {
+	// A segment for small blocks is this large, and no request that is larger can have its free part.
+	const smallSegment = 2 << 20
+	c := cacheDivision{private: reserved}
+	for first, end := 0, 1; first < len(blocks); first, end = end, end+1 {
+		for end < len(blocks) && !blocks[end].First && blocks[end].Address == blocks[end-1].End() {
+			end++
+		}
+		var oldest pin
+		busy := false
+		for i := first; i < end; i++ {
+			b := &blocks[i]
+			switch {
+			case b.State == caching.Free && b.Private:
+				continue
+			case b.State == caching.Free:
+				oldest.bytes += b.Size
+				if wanted > smallSegment && b.Size >= wanted {
+					c.fitting += b.Size
+				}
+			case b.State == caching.Waiting:
+				c.waiting += b.Size
+			case births[i].HasStack() && (!oldest.HasStack() || int32(births[i].Interval-oldest.Interval) < 0):
+				oldest.Birth = births[i]
+			}
+			busy, c.private = busy || b.State != caching.Free, c.private-b.Size
+		}
+		if !busy {
+			c.idle += oldest.bytes
+			continue
+		}
+		c.fragments += oldest.bytes
+		if oldest.bytes > 0 && oldest.HasStack() {
+			c.pins = append(c.pins, oldest)
+		}
 	}
-	cache := state.Caches[device]
-	fragments := cache.Free - cache.Idle
-	levels = append(levels, record.Level{Pool: record.CacheIdle.On(device), Bytes: cache.Idle}, record.Level{Pool: record.CacheFragments.On(device), Bytes: fragments})
-	return levels, fragments > reserved/fragmentedDivisor
+	return c
 }
 
 // A PinnedSegment is a segment of the cache that is partly free, and cannot be given back.

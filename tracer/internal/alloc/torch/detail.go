@@ -4,13 +4,13 @@ import (
 	"errors"
 	"log/slog"
 	"sync/atomic"
-	"time"
 
 	"github.com/cilium/ebpf"
 
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/alloc"
 	"github.com/memphase/memphase/tracer/internal/bpf"
+	"github.com/memphase/memphase/tracer/internal/kernel"
 	"github.com/memphase/memphase/tracer/internal/probe"
 	"github.com/memphase/memphase/tracer/internal/tracee"
 )
@@ -39,8 +39,14 @@ type probeSwitch struct {
 	// resuming is set while the probes are being put back after a pause.
 	resuming bool
 	// closing counts the links that are on their way out. Beside a new one, they would count each tensor twice.
-	closing   atomic.Int32
-	resumedAt time.Time
+	closing atomic.Int32
+	// resumedAt is on the kernel's clock.
+	resumedAt uint64
+	// turn counts the times that the probes have gone off or on.
+	turn int
+	// keepsStacks is set if CUDA tensors keep their stacks in the latest pause. follower decides that.
+	keepsStacks bool
+	follower    *Follower
 }
 
 func (s *probeSwitch) Wanted() bool { return s.detail != record.Paused || s.resuming }
@@ -84,6 +90,9 @@ func (s *probeSwitch) pause() error {
 	if err := s.tellKernel(record.Paused); err != nil {
 		return err
 	}
+	s.turn++
+	s.keepsStacks = s.follower.keepsStacks()
+	s.process.Intervals.KeepGPUStacks(s.keepsStacks)
 	s.unlink()
 	return nil
 }
@@ -106,7 +115,8 @@ func (s *probeSwitch) resume(detail record.Detail) (err error) {
 		s.unlink()
 		return err
 	}
-	s.resumedAt = time.Now()
+	s.resumedAt = kernel.Now()
+	s.turn++
 	return nil
 }
 
@@ -130,8 +140,8 @@ func (s *probeSwitch) coverage() record.Coverage {
 }
 
 // run runs a program of bpf/detail.h on a process.
-func run(program *ebpf.Program, p *tracee.Process, argument uint64) error {
-	failed, err := program.Run(&ebpf.RunOptions{Context: [3]uint64{uint64(p.PID), uint64(p.Key()), argument}})
+func run(program *ebpf.Program, p *tracee.Process, arguments ...uint64) error {
+	failed, err := program.Run(&ebpf.RunOptions{Context: append([]uint64{uint64(p.PID), uint64(p.Key())}, arguments...)})
 	if err == nil && failed != 0 {
 		err = errors.New("the process has ended, or the kernel's buffer is full")
 	}

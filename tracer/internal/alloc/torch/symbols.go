@@ -7,6 +7,7 @@ import (
 	"github.com/memphase/memphase/internal/elfprobe"
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/bpf"
+	"github.com/memphase/memphase/tracer/internal/caching"
 	"github.com/memphase/memphase/tracer/internal/probe"
 	"github.com/memphase/memphase/tracer/internal/stack"
 )
@@ -18,7 +19,7 @@ const (
 )
 
 // Symbols are the functions of PyTorch that are probed.
-var Symbols = probe.Symbols{Libraries: []string{coreLibrary, cudaLibrary, "libtorch_cpu"}, Targets: targets}
+var Symbols = probe.Symbols{Libraries: []string{coreLibrary, cudaLibrary, "libtorch_cpu"}, Variables: []string{caching.Symbol}, Targets: targets}
 
 // TensorLibraries hold PyTorch's allocators. The CUDA one comes first, as its stacks pass through the other too.
 var TensorLibraries = []stack.TensorLibrary{{Stem: cudaLibrary, Layer: record.CUDATensor}, {Stem: coreLibrary, Layer: record.CPUTensor}}
@@ -49,7 +50,7 @@ var targets = []probe.Target{
 	},
 	{
 		Symbol: "_ZN3c1027reportOutOfMemoryToProfilerE*", Title: "c10::reportOutOfMemoryToProfiler", Hook: bpf.KernelHookHOOK_CUDA_FAILURE,
-		Signature: reports(probe.Args{8, 0, 0, 2}),
+		Signature: reports(probe.Args{8, 8, 8, 2}),
 	},
 	// Frees come first, so that no block is seen to be born and not to die.
 	{
@@ -79,6 +80,10 @@ var targets = []probe.Target{
 	{
 		Symbol: nativeAllocator + "19beginAllocateToPoolE", Title: "PyTorch's beginAllocateToPool", LocalTo: cudaLibrary,
 		Hook: bpf.KernelHookHOOK_POOL_BEGIN, Resource: privatePools, Begins: true,
+	},
+	{
+		Symbol: nativeAllocator + "14resetPeakStatsE", Title: "PyTorch's resetPeakStats", LocalTo: cudaLibrary,
+		Hook: bpf.KernelHookHOOK_PEAK_RESET, Signature: elfprobe.Signature{Args: probe.Args{0, 1}},
 	},
 }
 

@@ -3,13 +3,12 @@
 package torch
 
 import (
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/alloc"
 	"github.com/memphase/memphase/tracer/internal/alloctable"
+	"github.com/memphase/memphase/tracer/internal/attribution"
 	"github.com/memphase/memphase/tracer/internal/bpf"
 	"github.com/memphase/memphase/tracer/internal/kernel"
 	"github.com/memphase/memphase/tracer/internal/probe"
@@ -20,6 +19,9 @@ import (
 type Tracker struct {
 	process *alloc.Process
 	probes  *probeSwitch
+	// Follower stands in for the probes on CUDA tensors.
+	Follower *Follower
+	lists    failureLists
 	// eventDetail is the detail that the events so far were sent under.
 	eventDetail record.Detail
 	usesCache   bool
@@ -29,7 +31,9 @@ type Tracker struct {
 
 // NewTracker returns the tracker of a process, whose tensors are watched in full detail at first.
 func NewTracker(p *alloc.Process) *Tracker {
-	t := &Tracker{process: p, probes: &probeSwitch{process: p}}
+	t := &Tracker{process: p, probes: &probeSwitch{process: p}, lists: make(failureLists)}
+	t.Follower = &Follower{process: p, probes: t.probes}
+	t.probes.follower = t.Follower
 	p.Probes.Own(t.probes, cpuProbes, cudaProbes)
 	return t
 }
@@ -46,6 +50,8 @@ func (t *Tracker) Handle(kind bpf.KernelEventKind, event []byte) bool {
 		e := bpf.View[bpf.KernelReservedEvent](event)
 		t.usesCache = true
 		table.Cache.Reserved(int(e.Device), int64(e.Reserved), alloctable.Range{Start: e.Address, Size: e.Size})
+	case bpf.KernelEventKindEVENT_BLOCKS:
+		t.lists.add(bpf.View[bpf.KernelBlocksEvent](event))
 	case bpf.KernelEventKindEVENT_MAPPED_TENSOR:
 		table.ClaimForTensor(bpf.View[bpf.KernelMemoryEvent](event).Address)
 	default:
@@ -78,6 +84,7 @@ func (t *Tracker) Describe(d *record.Process) {
 
 // Link implements [alloc.Linker].
 func (t *Tracker) Link(lib *probe.Library) error {
+	t.Follower.adopt(lib)
 	if t.probes.detail == record.Paused {
 		return nil
 	}
@@ -90,6 +97,14 @@ func (t *Tracker) Paused() bool { return t.eventDetail == record.Paused }
 // UsesCache implements [alloc.Framework].
 func (t *Tracker) UsesCache() bool { return t.usesCache }
 
+// AddSegment implements [alloc.Framework].
+func (t *Tracker) AddSegment(h *bpf.KernelEventHeader, device int, r alloctable.Range) {
+	t.process.Table.Cache.Claim(device, r)
+	if 0 <= device && device < len(t.Follower.tables) && t.Follower.found() {
+		t.Follower.tables[device].AddSegment(r.Start, int64(r.Size), h.Time, attribution.Birth{Stack: h.Stack, Interval: h.Interval})
+	}
+}
+
 // EventDetail returns the detail that the event being handled was sent under. It lags behind Detail.
 func (t *Tracker) EventDetail() record.Detail { return t.eventDetail }
 
@@ -97,12 +112,12 @@ func (t *Tracker) EventDetail() record.Detail { return t.eventDetail }
 func (t *Tracker) Detail() record.Detail { return t.probes.detail }
 
 // SetDetail says how closely to watch the tensors from now on. A pause cannot be ended
-// until [ForgetPaused] has run and the probes are gone.
+// until [BeginPauses] has run and the probes are gone.
 func (t *Tracker) SetDetail(detail record.Detail) error { return t.probes.set(detail) }
 
 // ResumedWithin reports whether the probes are on, and came back from a pause less than some time ago.
 func (t *Tracker) ResumedWithin(d time.Duration) bool {
-	return t.probes.detail != record.Paused && time.Since(t.probes.resumedAt) < d
+	return t.probes.detail != record.Paused && t.probes.resumedAt != 0 && kernel.Now()-t.probes.resumedAt < uint64(d)
 }
 
 // PauseState returns what an RSS scan has to say about pauses, which make tensors count as heap.
@@ -136,29 +151,6 @@ func (t *Tracker) LiveBlocks() int64 { return t.liveBlocks }
 
 // SetLiveBlocks takes the kernel's count.
 func (t *Tracker) SetLiveBlocks(blocks int64) { t.liveBlocks = blocks }
-
-// ForgetPaused takes out of the kernel's tables the tensors whose frees will not be seen, as a pause has begun.
-// Call it after the tables of changes have been swapped, when no program is at those tensors any more.
-func ForgetPaused(k *kernel.Kernel, trackers []*Tracker) error {
-	paused := make(map[uint32]*Tracker)
-	for _, t := range trackers {
-		if t.probes.stale {
-			paused[t.process.Key()] = t
-		}
-	}
-	if len(paused) == 0 {
-		return nil
-	}
-	isPaused := func(process uint32) bool { return paused[process] != nil }
-	if err := errors.Join(kernel.Purge[bpf.KernelBlock](k.Blocks, isPaused), kernel.Purge[bpf.KernelSegment](k.Segments, isPaused)); err != nil {
-		return fmt.Errorf("forget unwatched tensors: %w", err)
-	}
-	for _, t := range paused {
-		_ = run(k.ForgetTensors, t.process.Process, 0) // It fails only for a process that has ended.
-		t.probes.stale, t.liveBlocks = false, 0
-	}
-	return nil
-}
 
 // CountLinks tells the kernel side how many links all processes have on tensors, as each adds to the overhead of a hit.
 func CountLinks(k *kernel.Kernel, trackers []*Tracker) error {

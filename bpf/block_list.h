@@ -1,0 +1,171 @@
+/* Lists the blocks of PyTorch's CUDA allocator as an allocation fails. The failing thread holds the
+ * allocator's mutex, so the list is whole. By the time user space woke, much would be freed. */
+#pragma once
+
+#include "tensor.h"
+
+/* Enough for 65,000 blocks, which take some tens of milliseconds. */
+#define MAX_SLOTS (1 << 18)
+#define SLOTS_PER_READ 64
+
+/* The header of a ska::flat_hash_set, and one of its slots. */
+struct hash_set {
+	u64 slots;
+	u64 mask;
+	u8 shift;
+	u8 max_lookups;
+};
+
+struct hash_slot {
+	/* Negative if the slot is empty. */
+	s8 distance;
+	u64 value;
+};
+
+/* A Block of the allocator's, from allocator_layout.block_size on. */
+struct torch_block {
+	s64 size;
+	s64 requested;
+	u64 pool;
+	u64 address;
+	u8 allocated;
+	u8 mapped;
+	u64 previous;
+	u64 next;
+};
+
+/* It lies in the thread's buffer. */
+struct block_walk {
+	struct hash_slot slots[SLOTS_PER_READ];
+	struct torch_block block;
+	struct listed_block listed[LISTED_BLOCKS];
+	u32 count;
+	u32 device;
+	u64 first_slot;
+	u64 slot_count;
+	u64 block_size;
+	/* The default pools lie between these. */
+	u64 allocator;
+	u64 active_set;
+	bool failed;
+};
+
+_Static_assert(sizeof(struct block_walk) <= SMALL_PAGE);
+
+INLINE struct block_walk *block_walk_of(struct thread *thread)
+{
+	return (struct block_walk *)thread->buffer;
+}
+
+INLINE void send_listed(struct process *process, struct block_walk *walk)
+{
+	struct blocks_event *event = BEGIN_EVENT(struct blocks_event, process, EVENT_BLOCKS, 0);
+	if (event) {
+		event->count = walk->count;
+		bpf_probe_read_kernel(event->blocks, sizeof(event->blocks), walk->listed);
+		send(event);
+	}
+	walk->failed |= !event;
+	walk->count = 0;
+}
+
+/* Lists the block at an address, if it is active or else free, and leaves it in the walk. */
+__attribute__((noinline)) int list_block(struct process *process, struct thread *thread, u64 at,
+					 u32 active)
+{
+	if (!process || !thread || !at)
+		return 0;
+	struct block_walk *walk = block_walk_of(thread);
+	struct torch_block *block = &walk->block;
+	walk->failed |= bpf_probe_read_user(block, sizeof(*block), at + walk->block_size) != 0;
+	if (!block->mapped || (block->allocated && !active))
+		return 0;
+
+	if (walk->count >= LISTED_BLOCKS)
+		send_listed(process, walk);
+	u64 index = walk->count++;
+	OPAQUE(index);
+	struct listed_block *listed = &walk->listed[index & (LISTED_BLOCKS - 1)];
+	*listed = (struct listed_block){
+		.address = block->address,
+		.size = block->size,
+		.active = active,
+		.allocated = block->allocated,
+		.first = !block->previous,
+		.private = block->pool - walk->allocator >= walk->active_set - walk->allocator,
+	};
+	struct block_key key = {block->address, process->id, walk->device};
+	struct block *known = block->allocated ? bpf_map_lookup_elem(&blocks, &key) : NULL;
+	if (known && known->size == block->size) {
+		listed->stack = known->stack;
+		listed->interval = known->interval;
+	}
+	return 0;
+}
+
+/* PyTorch has just given back its wholly free segments, so each free block has an active
+ * neighbour. */
+static long list_slot(u32 turn, struct current *cur)
+{
+	struct block_walk *walk = block_walk_of(cur->thread);
+	if (turn >= walk->slot_count || walk->failed)
+		return LOOP_BREAK;
+	u64 index = turn % SLOTS_PER_READ;
+	if (!index) {
+		/* The mask keeps the count within its bounds for the verifier. */
+		u64 count = walk->slot_count - turn < SLOTS_PER_READ ? walk->slot_count - turn
+								     : SLOTS_PER_READ;
+		count -= 1;
+		OPAQUE(count);
+		count = (count & (SLOTS_PER_READ - 1)) + 1;
+		walk->failed =
+			bpf_probe_read_user(walk->slots, count * sizeof(struct hash_slot),
+					    walk->first_slot + turn * sizeof(struct hash_slot));
+	}
+	OPAQUE(index);
+	struct hash_slot *slot = &walk->slots[index & (SLOTS_PER_READ - 1)];
+	if (slot->distance < 0)
+		return LOOP_CONTINUE;
+	list_block(cur->process, cur->thread, slot->value, true);
+	u64 next = walk->block.next;
+	list_block(cur->process, cur->thread, walk->block.previous, false);
+	list_block(cur->process, cur->thread, next, false);
+	return LOOP_CONTINUE;
+}
+LOOP_BODY(list_slot, MAX_SLOTS)
+
+/* Lists may take one part in LIST_SPACING of a process's time, and LIST_CREDIT at once. */
+#define LIST_SPACING 200
+#define LIST_CREDIT (50 * MILLISECOND)
+
+/* Sends the blocks of a GPU, and returns whether it has sent them all. */
+__attribute__((noinline)) int list_blocks(struct process *process, struct thread *thread, u32 index)
+{
+	u64 device = index, start = bpf_ktime_get_ns();
+	OPAQUE(device);
+	if (!process || !thread || device >= MAX_DEVICES)
+		return false;
+	struct allocator_layout *layout = allocator_of(process);
+	if (!layout || process->lists_paid_until > start + LIST_CREDIT * LIST_SPACING)
+		return false;
+
+	struct block_walk *walk = block_walk_of(thread);
+	walk->allocator = layout->devices[device];
+	walk->active_set = walk->allocator + layout->active_set;
+	struct hash_set set;
+	if (bpf_probe_read_user(&set, sizeof(set), walk->active_set) || set.mask >= MAX_SLOTS / 2)
+		return false;
+	walk->first_slot = set.slots;
+	walk->slot_count = set.mask + set.max_lookups;
+	walk->block_size = layout->block_size;
+	walk->device = device;
+	walk->count = 0;
+	walk->failed = false;
+	LOOP(list_slot, (&(struct current){process, thread}));
+	send_listed(process, walk);
+
+	if (process->lists_paid_until < start)
+		process->lists_paid_until = start;
+	process->lists_paid_until += (bpf_ktime_get_ns() - start) * LIST_SPACING;
+	return !walk->failed;
+}

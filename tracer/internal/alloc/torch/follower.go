@@ -1,0 +1,241 @@
+package torch
+
+import (
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/alloc"
+	"github.com/memphase/memphase/tracer/internal/alloctable"
+	"github.com/memphase/memphase/tracer/internal/attribution"
+	"github.com/memphase/memphase/tracer/internal/bpf"
+	"github.com/memphase/memphase/tracer/internal/caching"
+	"github.com/memphase/memphase/tracer/internal/kernel"
+	"github.com/memphase/memphase/tracer/internal/probe"
+	"github.com/memphase/memphase/tracer/internal/stall"
+)
+
+const (
+	// surveyPeriod is the least time between two lists of a paused process's blocks.
+	surveyPeriod = 250 * time.Millisecond
+	// After a survey has failed, the wait for the next doubles from firstRetry to lastRetry.
+	firstRetry, lastRetry = 100 * time.Millisecond, time.Minute
+	// So many failures in a row are no matter of bad timing.
+	failuresToGiveUp = 5
+)
+
+// A Follower keeps the levels and the stacks of a process's CUDA tensors right while they have no probes. It
+// finds PyTorch's allocator for the kernel side, which then reads the counters, and it lists the blocks in a pause.
+// Its methods need the lock of the event loop.
+type Follower struct {
+	process *alloc.Process
+	probes  *probeSwitch
+	// reader is nil until the process has loaded the allocator's library.
+	reader *reader
+	// layout is what the kernel has been told, or zero.
+	layout bpf.KernelAllocatorLayout
+	tables [bpf.MaxDevices]attribution.Table
+	// expandable is set once any GPU has been seen with expandable segments.
+	expandable bool
+
+	// surveyedTurn is the probes' turn during the last survey that succeeded.
+	surveyedTurn int
+	failures     int
+	nextSurvey   time.Time
+}
+
+func (f *Follower) found() bool { return f.layout.Devices[0] != 0 }
+
+// adopt notes the library that has the allocator. A job that was running already is surveyed at once, so that its first levels are right.
+func (f *Follower) adopt(lib *probe.Library) {
+	if p := f.process; f.reader == nil && lib.Variables[caching.Symbol] != 0 && !p.CannotUseGPU {
+		f.reader = &reader{pid: p.PID, library: lib}
+		if p.Late {
+			s := f.begin()
+			if stall.Run(p.Tasks, s.Read) == nil {
+				s.Apply()
+			}
+		}
+	}
+}
+
+// Close lets go of a process that has ended.
+func (f *Follower) Close() {
+	if f.reader != nil {
+		// A read may be hanging.
+		go f.reader.close()
+		_ = f.process.Kernel.Allocators.Delete(f.process.Key()) // It may never have been found.
+	}
+}
+
+// A Survey is a look at the allocator of one process.
+type Survey struct {
+	follower *Follower
+	turn     int
+	time     uint64
+	// levels are the kernel's, from before the read.
+	levels [bpf.MaxDevices]int64
+	result survey
+	err    error
+}
+
+// Due returns a survey if one is due, and otherwise nil.
+func (f *Follower) Due() *Survey {
+	p, probes := f.process, f.probes
+	if f.reader == nil || p.Ended() || p.Tasks.Blocked() || probes.stale {
+		return nil
+	}
+	// The blocks that died in the last moments of a pause are found only by a list from after it.
+	turned := probes.turn != f.surveyedTurn && f.failures == 0
+	wanted := turned || probes.detail == record.Paused
+	if !f.found() {
+		onGPUs, _ := p.Table.OnDevice()
+		wanted = len(onGPUs) > 0
+	}
+	if !wanted || !turned && time.Now().Before(f.nextSurvey) {
+		return nil
+	}
+	return f.begin()
+}
+
+func (f *Follower) begin() *Survey {
+	state, _ := f.state()
+	return &Survey{follower: f, turn: f.probes.turn, time: kernel.Now(), levels: [bpf.MaxDevices]int64(state.Live[:])}
+}
+
+func (f *Follower) state() (state bpf.KernelProcess, ok bool) {
+	p := f.process
+	return state, p.Kernel.Processes.Lookup(uint32(p.PID), &state) == nil && state.Id == p.Key()
+}
+
+// PID returns that of the process.
+func (s *Survey) PID() int { return s.follower.process.PID }
+
+// Read reads the process. It can hang, and must be called without the lock.
+func (s *Survey) Read() { s.result, s.err = s.follower.reader.survey() }
+
+// Apply acts on what Read has found. The events from before the read must have been handled.
+func (s *Survey) Apply() {
+	f := s.follower
+	state, running := f.state()
+	if !running || f.process.Ended() || f.probes.turn != s.turn {
+		return
+	}
+	now := alloctable.Moment{Time: kernel.Now(), Interval: state.Interval}
+	if s.err == nil {
+		s.err = f.tellKernel(&s.result)
+	}
+	if s.err != nil {
+		f.fail(s.err, now)
+		return
+	}
+	f.surveyedTurn, f.failures, f.nextSurvey = s.turn, 0, time.Now().Add(surveyPeriod)
+	for i, d := range s.result.devices {
+		if c := d.counters; c != nil && c.Reserved.Peak > 0 {
+			f.expandable = f.expandable || c.Reserved.Current > 0 && c.Segments.Current == 0
+			// It fails if the job has a later reading.
+			_ = run(f.process.Kernel.SetTotals, f.process.Process, uint64(i), uint64(s.levels[i]), uint64(c.Allocated.Current), uint64(c.Reserved.Current))
+		}
+		f.tables[i].Update(attribution.List{Blocks: d.live, Time: s.time, Interval: state.Interval}, blockStore{f.process, i, now})
+	}
+}
+
+func (f *Follower) tellKernel(s *survey) error {
+	l := &s.layout
+	layout := bpf.KernelAllocatorLayout{
+		Stats: uint32(l.Stats), ActiveBytes: uint32(l.ActiveBytes), ActiveSet: uint32(l.ActiveSet), BlockSize: uint32(l.BlockSize),
+		HasPrivatePool: f.layout.HasPrivatePool,
+	}
+	copy(layout.Devices[:], l.Devices)
+	for _, d := range s.devices {
+		layout.HasPrivatePool = layout.HasPrivatePool || slices.ContainsFunc(d.live, func(b caching.Block) bool { return b.Private })
+	}
+	if layout == f.layout {
+		return nil
+	}
+	if err := f.process.Kernel.Allocators.Put(f.process.Key(), layout); err != nil {
+		return err
+	}
+	slog.Debug("PyTorch's allocator found", "pid", f.process.PID, "layout", *l)
+	f.layout = layout
+	return nil
+}
+
+func (f *Follower) fail(err error, now alloctable.Moment) {
+	p := f.process
+	slog.Debug("PyTorch's allocator not read", "pid", p.PID, "error", err)
+	f.nextSurvey = time.Now().Add(min(firstRetry<<min(f.failures, 16), lastRetry))
+	if f.failures++; f.failures != failuresToGiveUp {
+		return
+	}
+	for i := range f.tables {
+		f.tables[i].Abandon(blockStore{p, i, now})
+	}
+	switch hasCache := p.Intervals.Saw(record.CUDATensor); {
+	case f.found():
+		p.Note("the blocks of PyTorch's CUDA allocator could not be listed (%v), so tensors lose their lines in a pause", err)
+	case hasCache && (!errors.Is(err, caching.ErrUnused) || f.reserves()):
+		p.Note("PyTorch's CUDA allocator could not be read (%v), so in a pause its tensors have neither levels nor lines", err)
+	default:
+		// The allocator has nothing to be known by just now.
+		f.failures--
+	}
+}
+
+// reserves reports whether the probes have seen the allocator with memory that it still has.
+func (f *Follower) reserves() bool {
+	for device := range f.tables {
+		if f.process.Table.Level(record.CUDACache.On(device)) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// keepsStacks reports whether the tensors of a pause that began now would keep their stacks.
+func (f *Follower) keepsStacks() bool { return f.found() && f.failures < failuresToGiveUp }
+
+// pause takes what the kernel's tables have of the process as a pause begins.
+func (f *Follower) pause(stored map[int][]attribution.Block, freed []attribution.SizeCount) {
+	p := f.process
+	// Set-up makes blocks of the same sizes as gradients have. It is over once the stacks have labels.
+	since := max(p.Stacks.LabelledAt(), f.probes.resumedAt)
+	steady := func(b attribution.Birth) bool {
+		after, _ := p.Intervals.Bounds(b.Interval, 0)
+		return since > 0 && after >= since
+	}
+	for device := range f.tables {
+		if stored[device] != nil || p.Table.Level(record.CUDACache.On(device)) > 0 {
+			f.tables[device].Pause(stored[device], freed, steady)
+		}
+	}
+}
+
+// A blockStore is the kernel's table of live tensors, for one GPU of a process. It keeps the live bytes of each stack in step.
+type blockStore struct {
+	process *alloc.Process
+	device  int
+	now     alloctable.Moment
+}
+
+func (s blockStore) Add(b attribution.Block) bool {
+	p := s.process
+	added := run(p.Kernel.AddBlock, p.Process, uint64(s.device), b.Address, uint64(b.Interval), uint64(b.Size), uint64(b.Stack)) == nil
+	if added {
+		s.attribute(b, 1)
+	}
+	return added
+}
+
+func (s blockStore) Drop(b attribution.Block) {
+	if p := s.process; run(p.Kernel.DropBlock, p.Process, uint64(s.device), b.Address, uint64(b.Interval)) == nil {
+		s.attribute(b, -1)
+	}
+}
+
+func (s blockStore) attribute(b attribution.Block, blocks int64) {
+	origin := record.Origin{Pool: record.CUDATensor.On(s.device), Stack: s.process.Stacks.Lookup(b.Stack)}
+	s.process.Intervals.Attribute(s.now.Interval, record.Change{Origin: origin, Bytes: blocks * b.Size, Blocks: blocks}, b.Interval)
+}

@@ -1,0 +1,119 @@
+package attribution
+
+import (
+	"maps"
+	"slices"
+	"testing"
+
+	"github.com/memphase/memphase/tracer/internal/caching"
+)
+
+const mib = 1 << 20
+
+// The stacks of a made-up job.
+const (
+	setUp = 10 + iota
+	forward
+	backward
+	leak
+)
+
+// A store has the stacks of blocks, by address.
+type store map[uint64]uint32
+
+func (s store) Add(b Block) bool { s[b.Address] = b.Stack; return true }
+func (s store) Drop(b Block)     { delete(s, b.Address) }
+
+func block(at uint64, size int64) caching.Block {
+	return caching.Block{Address: at * mib, Size: size * mib, State: caching.Allocated}
+}
+
+// A rig is a table whose pause has just begun, with weights of 4 MiB, an activation of 2 and a leaked block of 3.
+// Gradients of 4 MiB have come and gone.
+type rig struct {
+	Table
+	store store
+	time  uint64
+}
+
+var weights, activation, leaked = block(100, 4), block(200, 2), block(300, 3)
+
+func newRig() *rig {
+	r := &rig{store: make(store)}
+	var stored []Block
+	for stack, b := range map[uint32]caching.Block{setUp: weights, forward: activation, leak: leaked} {
+		stored = append(stored, Block{b.Address, b.Size, Birth{Stack: stack}})
+		r.store[b.Address] = stack
+	}
+	r.Pause(stored, []SizeCount{{4 * mib, backward, 5}}, func(b Birth) bool { return b.Stack != setUp })
+	return r
+}
+
+func (r *rig) list(blocks ...caching.Block) {
+	r.time += 10
+	slices.SortFunc(blocks, func(a, b caching.Block) int { return int(a.Address) - int(b.Address) })
+	r.Update(List{Blocks: blocks, Time: r.time}, r.store)
+}
+
+func (r *rig) want(t *testing.T, want store) {
+	t.Helper()
+	if !maps.Equal(r.store, want) {
+		t.Errorf("the store has %x, want %x", r.store, want)
+	}
+}
+
+func TestSurvivorsKeepTheirStacks(t *testing.T) {
+	r := newRig()
+	// The activation's address has another block by now.
+	r.list(weights, block(200, 1), leaked)
+	r.want(t, store{weights.Address: setUp, leaked.Address: leak})
+	r.Abandon(r.store)
+	r.want(t, store{})
+}
+
+func TestLastingBlocksGetInferredStacks(t *testing.T) {
+	r := newRig()
+	r.list(weights, leaked)
+	more, gradient, strange := block(400, 3), block(500, 4), block(600, 7)
+	r.list(weights, leaked, more, gradient, strange, block(700, 2))
+	r.want(t, store{weights.Address: setUp, leaked.Address: leak})
+	r.list(weights, leaked, more, gradient, strange)
+	r.want(t, store{weights.Address: setUp, leaked.Address: leak, more.Address: leak | inferred, gradient.Address: backward | inferred})
+}
+
+func TestBlocksOfUnknownAgeGetNoStack(t *testing.T) {
+	r := newRig()
+	// These may be weights from before the attach, though they have the size of gradients.
+	old := block(500, 4)
+	for range 3 {
+		r.list(old)
+	}
+	r.want(t, store{})
+}
+
+func TestSplitEvidenceGivesNoStack(t *testing.T) {
+	if got := majorities([]SizeCount{{512, forward, 3}, {512, backward, 3}, {1024, forward, 2}, {1024, backward, 1}}); !maps.Equal(got, map[int64]uint32{1024: forward | inferred}) {
+		t.Errorf("the majorities are %x", got)
+	}
+}
+
+func TestExplainGoesByTheDriverAndThenBySize(t *testing.T) {
+	r := newRig()
+	r.list(weights)
+	r.AddSegment(1000*mib, 50*mib, r.time+1, Birth{Stack: forward, Interval: 7})
+	// The block that needed this segment has gone, and a small one has its place.
+	r.AddSegment(2000*mib, 500*mib, r.time+1, Birth{Stack: forward, Interval: 7})
+	// A page of an expandable segment is mapped for the block that runs into it.
+	r.AddSegment(3020*mib, 20*mib, r.time+1, Birth{Stack: backward, Interval: 8})
+
+	blocks := []caching.Block{weights, block(800, 50), block(900, 60), block(1000, 50), block(2000, 9), block(3000, 25), block(3025, 4)}
+	births := make([]Birth, len(blocks))
+	births[0].Stack = setUp
+	r.Explain(blocks, births, Request{60 * mib, Birth{Stack: leak, Interval: 9}})
+	want := []Birth{
+		{setUp, 0}, {forward | inferred, 9}, {leak | inferred, 9}, {forward | inferred, 7}, {0, 9}, {backward | inferred, 8}, {backward | inferred, 9},
+	}
+	if !slices.Equal(births, want) {
+		t.Errorf("the births are %x, want %x", births, want)
+	}
+}
