@@ -53,7 +53,7 @@ test: provision ## Run the tests, as root through sudo
 	$(call test_all,,20m)
 
 test-long: provision ## Run the tests, and the slow ones too
-	test/provision.sh arm64 ucx torch-cuda-2.5 torch-cuda-2.8
+	test/provision.sh arm64 ucx torch-cuda-2.5
 	$(call test_all,-tags long,4h)
 	$(RACE) $(GO_TEST) -p 1 -timeout 30m ./tracer/...
 

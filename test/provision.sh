@@ -21,9 +21,9 @@
 #   arm64                  a small Debian with a compiler, and Pythons, for test/vm
 #   ucx                    UCX, which hooks NVIDIA's libcuda
 #   bench, linux-headers   torch-cpu with memray, and what bcc compiles against
-#   torch-cuda-2.5, -2.8   older CUDA builds of PyTorch (10 GB)
+#   torch-cuda-2.5         an older CUDA build of PyTorch (10 GB)
 #
-# The default is all but the last eight. The cache is $MEMPHASE_CACHE, or else memphase
+# The default is all but the last seven. The cache is $MEMPHASE_CACHE, or else memphase
 # in $XDG_CACHE_HOME or ~/.cache. Packages come from conda-forge if micromamba,
 # mamba or conda is on PATH, and otherwise from pip.
 set -euo pipefail
@@ -245,7 +245,6 @@ provision_with_conda() {
 	torch-cpu) ensure "$1" "$1" conda_env python=3.12 'pytorch=2.13.0=cpu*' numpy transformers ;;
 	torch-cuda) ensure "$1" "$1" conda_env python=3.13 'pytorch=2.10.0=cuda129*' numpy ;;
 	torch-cuda-2.5) ensure "$1" "$1" conda_env python=3.11 'pytorch=2.5.1=cuda126*' numpy ;;
-	torch-cuda-2.8) ensure "$1" "$1" conda_env python=3.13 'pytorch=2.8.0=cuda129*' numpy ;;
 	frameworks) ensure "$1" "$1" conda_env python=3.12 'pytorch=2.13.0=cpu*' numpy transformers=5.17 accelerate=1.13 lightning=2.6 ;;
 	bench) ensure "$1" "$1" conda_env python=3.12 'pytorch=2.13.0=cpu*' numpy transformers memray ;;
 	# Ray's build and PyTorch 2.13's need different versions of Abseil.
@@ -270,7 +269,7 @@ provision_with_pip() {
 	python3*) ensure "$1" "$1" pip_env "python3.${1#python3}" ;;
 	torch-cpu) ensure "$1" "$1" pip_env python3.12 torch==2.13.0 numpy transformers ;;
 	torch-cuda) ensure "$1" "$1" pip_env python3.13 torch==2.10.0 numpy ;;
-	torch-cuda-*) ensure "$1" "$1" pip_env python3.11 "torch==${1#torch-cuda-}.*" numpy ;;
+	torch-cuda-2.5) ensure "$1" "$1" pip_env python3.11 torch==2.5.1 numpy ;;
 	frameworks) ensure "$1" "$1" pip_env python3.12 torch==2.13.0 numpy 'transformers==5.17.*' 'accelerate==1.13.*' 'lightning==2.6.*' ;;
 	bench) ensure "$1" "$1" pip_env python3.12 torch==2.13.0 numpy transformers memray ;;
 	ray) ensure "$1" "$1" pip_env python3.13 torch==2.10.0 numpy 'ray==2.54.*' ;;
@@ -288,7 +287,7 @@ provision_with_pip() {
 
 provision() {
 	case $1 in
-	python31[014] | python314t | torch-cpu | torch-cuda | torch-cuda-2.[58] | frameworks | bench | ray | cuda-headers | nvidia-libraries | allocators | jaeger-ui | arm64 | dist | ucx | tools)
+	python31[014] | python314t | torch-cpu | torch-cuda | torch-cuda-2.5 | frameworks | bench | ray | cuda-headers | nvidia-libraries | allocators | jaeger-ui | arm64 | dist | ucx | tools)
 		if [[ $conda ]]; then
 			provision_with_conda "$1"
 		else

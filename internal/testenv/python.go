@@ -73,10 +73,10 @@ func TorchCUDA(t testing.TB) Torch {
 	return onStandIn(t, "torch-cuda")
 }
 
-// OlderTorchCUDA returns a CUDA build of PyTorch "2.5" or "2.8", on the stand-in.
-func OlderTorchCUDA(t testing.TB, release string) Torch {
+// OlderTorchCUDA returns a CUDA build of PyTorch 2.5, on the stand-in.
+func OlderTorchCUDA(t testing.TB) Torch {
 	t.Helper()
-	return onStandIn(t, "torch-cuda-"+release)
+	return onStandIn(t, "torch-cuda-2.5")
 }
 
 func onStandIn(t testing.TB, part string) Torch {

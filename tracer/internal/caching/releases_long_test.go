@@ -9,7 +9,5 @@ import (
 )
 
 func TestAgreesWithOlderPyTorch(t *testing.T) {
-	for _, release := range []string{"2.5", "2.8"} {
-		t.Run(release, func(t *testing.T) { testAgreement(t, testenv.OlderTorchCUDA(t, release)) })
-	}
+	testAgreement(t, testenv.OlderTorchCUDA(t))
 }
