@@ -20,14 +20,8 @@ INLINE struct allocator_layout *allocator_of(struct process *process)
 	return bpf_map_lookup_elem(&allocators, &id);
 }
 
-/* c10's Stat. Each comes first in an array of three, whose others are for its two pools. */
-struct torch_stat {
-	s64 current;
-	s64 peak;
-	s64 added;
-	s64 removed;
-};
-
+/* Each of PyTorch's counters comes first in an array of three, whose others are for its two pools.
+ */
 #define STAT_ARRAY (3 * sizeof(struct torch_stat))
 /* From allocator_layout.stats on. */
 #define SEGMENTS (1 * STAT_ARRAY)
@@ -59,9 +53,14 @@ INLINE void set_level(struct process *process, u64 device, s64 allocated)
 }
 
 /* Records what the allocator has done since the last reading, none of which a probe has seen. */
-INLINE void record_unprobed(struct process *process, u64 device, const struct torch_stat *now)
+__attribute__((noinline)) int record_unprobed(struct process *process, u32 index)
 {
-	struct counters *last = &process->counters[device];
+	u64 device = index;
+	OPAQUE(device);
+	if (!process || device >= MAX_DEVICES)
+		return 0;
+	const struct torch_stat *now = &process->allocated;
+	const struct counters *last = &process->counters[device];
 	s64 net = now->current - process->live[device];
 	/* The job may have reset the sum, and probes may have counted a part of it. */
 	s64 added = now->added < last->added ? now->added : now->added - last->added;
@@ -70,79 +69,92 @@ INLINE void record_unprobed(struct process *process, u64 device, const struct to
 	/* Whether it has risen or been reset, a peak that has changed is a level since then. */
 	s64 peak = now->peak != last->peak ? now->peak : now->current;
 	if (!net && !added && peak == now->current)
-		return;
+		return 0;
 
 	struct change *change = find_change(process, STACK_THINNED, device);
 	if (!change)
-		return;
+		return 0;
 	__sync_fetch_and_add(&process->live[device], net);
 	__sync_fetch_and_add(&change->allocated, added);
 	__sync_fetch_and_add(&change->freed, added - net);
 	if (peak > change->peak)
 		change->peak = peak;
+	return 0;
 }
 
-/* The counters say how much of the cache is in wholly free segments, unless some of those are
- * expandable, which they do not count, or are a private pool's, which empty_cache leaves alone. */
-INLINE void read_cache(struct process *process, const struct allocator_layout *layout, u64 device,
-		       s64 reserved)
-{
-	struct counters *last = &process->counters[device];
-	u64 allocator = layout->devices[device];
-	last->has_cache = !layout->has_private_pool && !process->had_private_pool &&
-			  (!reserved || user_word(allocator + layout->stats + SEGMENTS));
-	last->cache.free = reserved - user_word(allocator + layout->active_bytes);
-	last->cache.idle = last->cache.free -
-			   user_word(allocator + layout->active_bytes + INACTIVE_SPLIT_BYTES);
-}
+/* What makes a reading doubtful. */
+enum {
+	/* The reading is for the end of an interval that was some time ago. A level that has risen
+	 * is left to the next reading, as a step must not seem to end with the next one's
+	 * activations. */
+	READ_LATE = 1,
+	/* The thread may be half way through a call of the allocator's. */
+	READ_INTERRUPTED = 2,
+};
 
-__attribute__((noinline)) int read_device(struct process *process, struct allocator_layout *layout,
-					  u32 index)
+/* Reads what is reserved, and how much of the cache is in wholly free segments. */
+__attribute__((noinline)) int read_cache(struct process *process, struct allocator_layout *layout,
+					 u32 index, u32 doubts)
 {
 	u64 device = index;
 	OPAQUE(device);
 	if (!process || !layout || device >= MAX_DEVICES)
 		return 0;
-	u64 allocator = layout->devices[device];
-	struct torch_stat stat;
-	if (bpf_probe_read_user(&stat, sizeof(stat), allocator + layout->stats + ALLOCATED_BYTES))
-		return 0;
-
 	struct counters *last = &process->counters[device];
-	bool paused = process->detail == DETAIL_PAUSED;
-	if (last->read && (paused || !last->probed))
-		record_unprobed(process, device, &stat);
-	else if (paused || !last->probed)
-		set_level(process, device, stat.current);
-	last->peak = stat.peak;
-	last->added = stat.added;
-	last->read = true;
-	if (paused)
-		last->probed = false;
-
-	u64 reserved;
+	u64 allocator = layout->devices[device], reserved;
 	if (bpf_probe_read_user(&reserved, sizeof(reserved),
 				allocator + layout->stats + RESERVED_BYTES) ||
 	    !(reserved | last->had_memory))
 		return 0;
 	last->had_memory = true;
-	read_cache(process, layout, device, reserved);
+	bool locked = (u32)user_word(allocator);
+	if (locked && doubts & READ_INTERRUPTED)
+		return 0;
+	/* The counters leave out expandable segments, and empty_cache leaves private pools alone.
+	 */
+	last->has_cache = !layout->has_private_pool && !process->had_private_pool &&
+			  (!reserved || user_word(allocator + layout->stats + SEGMENTS));
+	last->cache.free = reserved - user_word(allocator + layout->active_bytes);
+	last->cache.idle = last->cache.free -
+			   user_word(allocator + layout->active_bytes + INACTIVE_SPLIT_BYTES);
 	/* While its mutex is held, the allocator may have yet to count a call of the driver's. */
-	if (reserved != process->reserved[device] && !(u32)user_word(allocator))
+	if (reserved != process->reserved[device] && !locked)
 		send_reserved(process, device, reserved, 0, 0);
 	return 0;
 }
 
+INLINE void read_device(struct process *process, struct allocator_layout *layout, u64 device,
+			u32 doubts)
+{
+	struct torch_stat *now = &process->allocated;
+	if (bpf_probe_read_user(now, sizeof(*now),
+				layout->devices[device] + layout->stats + ALLOCATED_BYTES) ||
+	    (doubts & READ_LATE && now->current > process->live[device]))
+		return;
+	struct counters *last = &process->counters[device];
+	bool paused = process->detail == DETAIL_PAUSED;
+	if (last->read && (paused || !last->probed))
+		record_unprobed(process, device);
+	else if (paused || !last->probed)
+		set_level(process, device, now->current);
+	last->peak = now->peak;
+	last->added = now->added;
+	last->read = true;
+	if (paused)
+		last->probed = false;
+	read_cache(process, layout, device, doubts);
+}
+
 /* Reads the counters of all GPUs, unless another thread is at it. */
-__attribute__((noinline)) int read_counters(struct process *process)
+__attribute__((noinline)) int read_counters(struct process *process, u32 doubts)
 {
 	if (!process)
 		return 0;
 	struct allocator_layout *layout = allocator_of(process);
 	if (!layout || __sync_val_compare_and_swap(&process->reading_counters, 0, 1))
 		return 0;
-	for (u32 device = 0; device < MAX_DEVICES && layout->devices[device]; device++)
-		read_device(process, layout, device);
+	for (u64 device = 0; device < MAX_DEVICES && layout->devices[device]; device++)
+		read_device(process, layout, device, doubts);
 	process->reading_counters = 0;
 	return 0;
 }
@@ -150,7 +162,7 @@ __attribute__((noinline)) int read_counters(struct process *process)
 /* The peak is about to be reset, after which any value of it is news. */
 INLINE void on_peak_reset(struct process *process, u64 device)
 {
-	read_counters(process);
+	read_counters(process, 0);
 	OPAQUE(device);
 	if (device < MAX_DEVICES)
 		process->counters[device].peak = -1;

@@ -40,7 +40,7 @@ INLINE void on_cuda_failure(struct current *cur, u64 wanted, s64 allocated, u64 
 	if ((u8)device != C10_CUDA)
 		return;
 	u32 stack = observe(cur, ALLOCATION);
-	read_counters(process);
+	read_counters(process, 0);
 	OPAQUE(index);
 	if (index < MAX_DEVICES) {
 		set_level(process, index, allocated);

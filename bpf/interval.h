@@ -139,6 +139,44 @@ INLINE void read_levels(struct interval_event *event, struct process *process)
 	complete_caches(event->caches, process);
 }
 
+/* The pairs of labels that have followed each other in full detail, by a hash. A pair that starts
+ * with zero says only that the second has been seen. */
+struct {
+	MAP_INT(type, BPF_MAP_TYPE_LRU_HASH);
+	MAP_INT(max_entries, 1 << 13);
+	MAP_TYPE(key, u64);
+	MAP_TYPE(value, bool);
+} successions SEC(".maps");
+
+/* Tells whether a pair of labels is known, and learns it in full detail. */
+INLINE bool is_succession(struct process *process, u32 from, u32 to)
+{
+	u64 key = ((u64)from << 32 | to) + process->id * HASH_FACTOR;
+	bool known = bpf_map_lookup_elem(&successions, &key), yes = true;
+	if (!known && process->detail == DETAIL_FULL && !((from | to) & UNLABELLED))
+		bpf_map_update_elem(&successions, &key, &yes, BPF_NOEXIST);
+	return known;
+}
+
+/* How a thread's move to another label was seen. In a pause, the timer finds a phase under way, and
+ * a short phase can pass unseen between two calls that are probed. */
+enum move {
+	MOVED_NOW,
+	MOVED_EARLIER,
+	/* The label is new, as when the job has left its loop, and may have freed all since. */
+	MOVED_AWAY,
+};
+
+__attribute__((noinline)) u32 classify_move(struct process *process, u32 from, u32 to, u32 trigger)
+{
+	if (!process || trigger == STEP || !allocator_of(process))
+		return MOVED_NOW;
+	bool usual = is_succession(process, 0, to), direct = is_succession(process, from, to);
+	if (process->detail != DETAIL_PAUSED || (direct && trigger != SAMPLE))
+		return MOVED_NOW;
+	return usual ? MOVED_EARLIER : MOVED_AWAY;
+}
+
 INLINE void open_interval(struct current *cur, u32 stack, u32 label, u64 now, enum trigger trigger)
 {
 	struct thread *thread = cur->thread;
@@ -146,7 +184,10 @@ INLINE void open_interval(struct current *cur, u32 stack, u32 label, u64 now, en
 		count_loss(cur->process, LOSS_INTERVAL);
 		return;
 	}
-	read_counters(cur->process);
+	enum move move = classify_move(cur->process, thread->label, label, trigger);
+	u32 doubts = trigger == SAMPLE ? READ_INTERRUPTED : 0;
+	if (move != MOVED_AWAY)
+		read_counters(cur->process, move == MOVED_NOW ? doubts : doubts | READ_LATE);
 	struct interval_event *event =
 		BEGIN_EVENT(struct interval_event, cur->process, EVENT_INTERVAL, stack);
 	if (!event)
@@ -160,6 +201,8 @@ INLINE void open_interval(struct current *cur, u32 stack, u32 label, u64 now, en
 		bpf_probe_read_user_str(event->number, sizeof(event->number), thread->step_number);
 	read_levels(event, cur->process);
 	send(event);
+	if (move != MOVED_NOW)
+		read_counters(cur->process, doubts);
 
 	thread->label = label;
 	if (thread->intervals_paid_until < now)

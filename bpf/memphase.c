@@ -222,7 +222,7 @@ int timer_tick(void *ctx)
 	start_meter(cur.thread, COST_OTHER);
 	observe(&cur, SAMPLE);
 	if (cur.process->detail == DETAIL_PAUSED)
-		read_counters(cur.process);
+		read_counters(cur.process, READ_INTERRUPTED);
 	stop_meter(&cur, COST_OTHER, trap_overhead);
 	return 0;
 }

@@ -22,11 +22,12 @@ struct {
 	MAP_TYPE(value, u32);
 } tensor_sizes SEC(".maps");
 
-INLINE void count_size(struct process *process, const struct block *block)
+/* This and the next are not inlined, as their caller has no room on the stack. */
+static __attribute__((noinline)) void count_size(struct process *process, s64 size, u32 stack)
 {
-	if (block->stack < STACK_FIRST || block->stack & STACK_INFERRED)
+	if (stack < STACK_FIRST || stack & STACK_INFERRED)
 		return;
-	struct size_key key = {block->size, process->id, block->stack};
+	struct size_key key = {size, process->id, stack};
 	u32 *count = bpf_map_lookup_elem(&tensor_sizes, &key), one = 1;
 	if (count)
 		*count += 1;
@@ -35,7 +36,8 @@ INLINE void count_size(struct process *process, const struct block *block)
 }
 
 /* Ends a block whose free went unseen, in a pause or while the probes were being attached. */
-INLINE void end_stale(struct process *process, const struct block *stale, u32 pool)
+static __attribute__((noinline)) void end_stale(struct process *process, const struct block *stale,
+						u32 pool)
 {
 	record_change(process, stale->stack, pool, -stale->size, -1);
 	/* A GPU's total took the free in, at the cost of the memory that has no stack. */
@@ -104,7 +106,7 @@ static void tensor_freed(struct current *cur, u32 pool, u64 address, s64 size)
 	if (change && survivor && collector_runs(process))
 		__sync_fetch_and_add(&change->collected, block.size);
 	if (survivor && pool != HOST_POOL)
-		count_size(process, &block);
+		count_size(process, block.size, block.stack);
 }
 
 /* c10::ProfiledCPUMemoryReporter::New(this, address, size) */
@@ -156,7 +158,7 @@ INLINE void on_cuda_usage(struct current *cur, u64 address, s64 size, s64 alloca
 	/* The counters have the peak of the last moments of a pause. */
 	struct counters *counters = &process->counters[index];
 	if (counters->read && !counters->probed)
-		read_counters(process);
+		read_counters(process, 0);
 	counters->probed = true;
 	/* The totals are absolute, so the first report tells what came before it. */
 	set_level(process, index, allocated - size);

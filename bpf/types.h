@@ -157,6 +157,14 @@ struct allocator_layout {
 	bool has_private_pool;
 };
 
+/* c10's Stat. */
+struct torch_stat {
+	s64 current;
+	s64 peak;
+	s64 added;
+	s64 removed;
+};
+
 /* The last reading of a GPU's counters; see counters.h. */
 struct counters {
 	s64 peak;
@@ -221,6 +229,8 @@ struct process {
 	struct counters counters[MAX_DEVICES];
 	/* Set while a thread reads the counters. */
 	u64 reading_counters;
+	/* What that thread has read. The stack has no room for it on Linux 6.1. */
+	struct torch_stat allocated;
 	/* Its blocks may be listed while this is not far in the future. */
 	u64 lists_paid_until;
 	u64 contexts[MAX_DEVICES];

@@ -252,6 +252,21 @@ type (
 		Phase      string `cbor:"phase"`
 		Step       int64  `cbor:"step"`
 	}
+	// CopyFromSetUp says that tensors which set-up loaded or copied were still on the GPU, beside others from set-up.
+	CopyFromSetUp struct {
+		Tensors int64 `cbor:"tensors"`
+		Loaded  bool  `cbor:"loaded"`
+		Beside  int64 `cbor:"beside"`
+		Step    int64 `cbor:"step"`
+	}
+	// FromFailedCall says that the tensors were made in a call that had run out of memory, and outlived it.
+	FromFailedCall struct {
+		Tensors int64  `cbor:"tensors"`
+		Call    string `cbor:"call"`
+		Step    int64  `cbor:"step"`
+	}
+	// LineInferred says that the blocks were born in a pause, so their stack was not seen.
+	LineInferred struct{}
 	// ShareOfPeak says that the memory was a share of its pool's peak.
 	ShareOfPeak struct {
 		Percent int64 `cbor:"percent"`
@@ -290,6 +305,12 @@ type (
 		Cache      int64 `cbor:"cache"`
 		Returnable int64 `cbor:"returnable"`
 		Pinned     int64 `cbor:"pinned"`
+	}
+	// CacheUnusable says that free cache could not serve the request that failed, though not for want of a large piece.
+	CacheUnusable struct {
+		Step     int64         `cbor:"step"`
+		Bytes    int64         `cbor:"bytes"`
+		Obstacle CacheObstacle `cbor:"obstacle"`
 	}
 	// CacheUndecided says that some of the cache is not known to be either returnable or pinned.
 	CacheUndecided struct {
@@ -336,6 +357,16 @@ type (
 	SurvivorsFrom struct {
 		Place string `cbor:"place"`
 	}
+)
+
+// A CacheObstacle is why free cache could not be used. Digests store its value.
+type CacheObstacle string
+
+// The obstacles.
+const (
+	OnOtherStream  CacheObstacle = "other-stream"
+	InPrivatePool  CacheObstacle = "private-pool"
+	AwaitingStream CacheObstacle = "awaiting-stream"
 )
 
 // Giving device memory back.
@@ -405,6 +436,11 @@ type (
 		Layer  record.Layer `cbor:"layer"`
 		Bytes  int64        `cbor:"bytes"`
 		Before int64        `cbor:"before"`
+	}
+	// AllocatorTotals are PyTorch's own at the failure.
+	AllocatorTotals struct {
+		Allocated int64 `cbor:"allocated"`
+		Cache     int64 `cbor:"cache"`
 	}
 	// FailedInPause says that tensors were not being watched at the failure.
 	FailedInPause struct{}
@@ -517,12 +553,16 @@ var Facts = map[string]Fact{
 	"sawtooth":             Sawtooth{},
 
 	"held-past-use":     HeldPastUse{},
+	"copy-from-set-up":  CopyFromSetUp{},
+	"from-failed-call":  FromFailedCall{},
+	"line-inferred":     LineInferred{},
 	"share-of-peak":     ShareOfPeak{},
 	"on-other-gpu":      OnOtherGPU{},
 	"short-peak":        ShortPeak{},
 	"new-pinned-buffer": NewPinnedBuffer{},
 
 	"idle-cache":      IdleCache{},
+	"cache-unusable":  CacheUnusable{},
 	"cache-undecided": CacheUndecided{},
 	"grew-cache":      GrewCache{},
 	"pinned-cache":    PinnedCache{},
@@ -545,6 +585,7 @@ var Facts = map[string]Fact{
 	"failure":              Failure{},
 	"limit-usage":          LimitUsage{},
 	"peak-before":          PeakBefore{},
+	"allocator-totals":     AllocatorTotals{},
 	"failed-in-pause":      FailedInPause{},
 	"late-optimizer-state": LateOptimizerState{},
 	"small-victim":         SmallVictim{},
@@ -621,6 +662,8 @@ const (
 	ZeroGradEarly       Remedy = "zero-grad-early"
 	DeleteOutput        Remedy = "delete-output"
 	LoadOnOwnDevice     Remedy = "load-on-own-device"
+	DropLoadedCopy      Remedy = "drop-loaded-copy"
+	RetryAfterExcept    Remedy = "retry-after-except"
 	CapBatch            Remedy = "cap-batch"
 	WorkInChunks        Remedy = "work-in-chunks"
 	UseNoGrad           Remedy = "use-no-grad"
@@ -632,6 +675,9 @@ const (
 	EmptyCache            Remedy = "empty-cache"
 	AllocateEarly         Remedy = "allocate-early"
 	ExpandOrAllocateEarly Remedy = "expand-or-allocate-early"
+	ShareStream           Remedy = "share-stream"
+	SharePool             Remedy = "share-pool"
+	AvoidRecordStream     Remedy = "avoid-record-stream"
 	TrimArenas            Remedy = "trim-arenas"
 	TrimHeap              Remedy = "trim-heap"
 
@@ -652,6 +698,8 @@ const (
 	CheckHostLimits    Remedy = "check-host-limits"
 	ShrinkOrRaiseLimit Remedy = "shrink-or-raise-limit"
 	WorkDoesNotFit     Remedy = "work-does-not-fit"
+	LeaveRoom          Remedy = "leave-room"
+	FindOtherUser      Remedy = "find-other-user"
 	CutActivations     Remedy = "cut-activations"
 	CutOptimizerState  Remedy = "cut-optimizer-state"
 	CutWeights         Remedy = "cut-weights"

@@ -25,8 +25,10 @@ type Postmortem struct {
 	Missing int64
 	// Recovered is set if the process went on with its work.
 	Recovered bool
-	// InPause is set if the process's tensors were not being watched.
+	// InPause is set if the process's tensors were not being watched, and could not be listed either.
 	InPause bool
+	// StepsFitted counts the steps before a failure on a GPU, if they show that the usual work fits. Otherwise it is zero.
+	StepsFitted int
 
 	// The rest takes all the processes of a report to see, and is set by [Report.Reconcile].
 
@@ -48,6 +50,8 @@ type FailureUsage struct {
 	Site  record.Frame
 	// Before is what there was when the process's step before ended, or record.Unknown.
 	Bytes, Before int64
+	// Inferred is the part of Bytes whose line was inferred.
+	Inferred int64
 }
 
 // A Cause points to a finding that explains a failure.
@@ -101,6 +105,21 @@ func (r *Report) heldAt(failure *Finding) (held []FailureUsage) {
 // spareRoom is by how much a GPU's free memory must exceed a request that failed, for rounding not to explain the failure.
 const spareRoom = 64 << 20
 
+// otherUserPart divides a GPU, to give what processes that are not traced must hold for a failure to be their doing.
+const otherUserPart = 5
+
+// heldUnseen returns what other processes held at a failure, of which no layer is known.
+func heldUnseen(failure *Finding) (bytes int64) {
+	held := failure.Postmortem.Held
+	for _, u := range held {
+		seen := slices.ContainsFunc(held, func(other FailureUsage) bool { return other.Layer != "" && other.User.Is(u.User) })
+		if !seen && u.User.IsProcess && u.User.PID != failure.PID {
+			bytes += u.Bytes
+		}
+	}
+	return bytes
+}
+
 func failureAdvice(f *Finding) Advice {
 	var remedy Remedy
 	switch m := f.Postmortem; {
@@ -116,8 +135,12 @@ func failureAdvice(f *Finding) Advice {
 		remedy = CheckShapes
 	case m.Scope == record.DeviceScope && m.Limit-m.Used > m.Wanted+spareRoom:
 		remedy = FindCap
+	case m.Scope == record.DeviceScope && heldUnseen(f) >= max(m.Missing, m.Limit/otherUserPart, 1):
+		remedy = FindOtherUser
 	case m.Scope == record.DeviceScope && m.InPause:
 		remedy = TraceInFull
+	case m.Scope == record.DeviceScope && m.StepsFitted > 0:
+		return Advice{Remedy: LeaveRoom, More: waysToShrink(m.Held)}
 	case m.Scope == record.DeviceScope:
 		return Advice{Remedy: WorkDoesNotFit, More: waysToShrink(m.Held)}
 	case m.Scope == record.HostScope:

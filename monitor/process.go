@@ -98,6 +98,12 @@ func (p *process) add(update *record.Update) {
 	update.Process.Sources = p.Sources
 
 	if p.Ending == "" {
+		refused := func(s record.Snapshot) bool {
+			return s.Trigger == record.AtFailure && s.Pressure.PID == p.PID && s.Pressure.FailureKind == record.Refused
+		}
+		if p.searchable() && slices.ContainsFunc(update.Snapshots, refused) {
+			p.holders.Failed()
+		}
 		p.steer(update.Intervals)
 	} else {
 		p.end(update)

@@ -39,6 +39,8 @@ const (
 	ByGraph Hold = "graph"
 	// ByCycle is garbage that the collector has yet to free.
 	ByCycle Hold = "cycle"
+	// ByTraceback is the frames of an exception that is still being handled. It comes from a diagnosis, and not from a search.
+	ByTraceback Hold = "traceback"
 	// ByUnknown is for blocks to which no path was found, or none twice.
 	ByUnknown Hold = "unknown"
 )

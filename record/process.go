@@ -39,6 +39,8 @@ type Process struct {
 	Status int
 	// Coverage says how well each layer was seen. A missing layer is Off.
 	Coverage map[Layer]Coverage
+	// AllocatorRead is set if PyTorch's CUDA allocator could be read, so that its levels are right in a pause too.
+	AllocatorRead bool
 	// Notes say, in words, what could not be seen and why.
 	Notes []string
 	Lost  map[Loss]int64

@@ -113,7 +113,7 @@ func caveats(p *observed.Process) (facts []diagnose.Fact) {
 	if p.Timeline.Gaps.First > 0 && p.CoverageOf(record.CPUTensor) == record.Windows {
 		facts = append(facts, diagnose.CPUTensorsAsHeap{})
 	}
-	if p.Timeline.Gaps.First > 0 && p.CoverageOf(record.CUDATensor) == record.Windows {
+	if p.Timeline.Gaps.First > 0 && p.CoverageOf(record.CUDATensor) == record.Windows && !p.AllocatorRead {
 		facts = append(facts, diagnose.CUDATensorsStale{})
 	}
 	return facts

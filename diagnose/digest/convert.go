@@ -47,7 +47,7 @@ func decodeProcess(d *decoder, v process) diagnose.Process {
 func encodeDescription(v record.Process) description {
 	return description{
 		ID: uint32(v.ID), Parent: uint32(v.Parent), PID: v.PID, Name: v.Name, Rank: v.Rank, Identity: encodeIdentity(v.Identity),
-		Python: v.Python, Late: v.Late, TrimmedBefore: v.TrimmedBefore, Start: v.Start, End: v.End, Ending: string(v.Ending),
+		Python: v.Python, Late: v.Late, AllocatorRead: v.AllocatorRead, TrimmedBefore: v.TrimmedBefore, Start: v.Start, End: v.End, Ending: string(v.Ending),
 		Status: v.Status, Coverage: encodeCoverage(v.Coverage), Notes: v.Notes, Lost: withKeys[string](v.Lost),
 		Sources: each(v.Sources, encodeSource),
 	}
@@ -56,7 +56,7 @@ func encodeDescription(v record.Process) description {
 func decodeDescription(v description) record.Process {
 	return record.Process{
 		ID: record.ProcessID(v.ID), Parent: record.ProcessID(v.Parent), PID: v.PID, Name: v.Name, Rank: v.Rank,
-		Identity: decodeIdentity(v.Identity), Python: v.Python, Late: v.Late, TrimmedBefore: v.TrimmedBefore, Start: v.Start,
+		Identity: decodeIdentity(v.Identity), Python: v.Python, Late: v.Late, AllocatorRead: v.AllocatorRead, TrimmedBefore: v.TrimmedBefore, Start: v.Start,
 		End: v.End, Ending: record.Ending(v.Ending), Status: v.Status, Coverage: decodeCoverage(v.Coverage), Notes: v.Notes,
 		Lost: withKeys[record.Loss](v.Lost), Sources: each(v.Sources, decodeSource),
 	}
@@ -135,11 +135,11 @@ func decodeSpan(v span) series.Span {
 }
 
 func encodePhaseUsage(v series.Usage) phaseUsage {
-	return phaseUsage{Usage: encodeUsage(v.Usage), Retained: v.Retained}
+	return phaseUsage{Usage: encodeUsage(v.Usage), Retained: v.Retained, PeakSampled: v.PeakSampled}
 }
 
 func decodePhaseUsage(v phaseUsage) series.Usage {
-	return series.Usage{Usage: decodeUsage(v.Usage), Retained: v.Retained}
+	return series.Usage{Usage: decodeUsage(v.Usage), Retained: v.Retained, PeakSampled: v.PeakSampled}
 }
 
 func encodeCall(v record.Call) call {
@@ -403,7 +403,7 @@ func encodePostmortem(e *encoder, v diagnose.Postmortem) postmortem {
 	return postmortem{
 		FailureKind: string(v.FailureKind), Scope: string(v.Scope), Subject: v.Subject, Used: v.Used, Limit: v.Limit, Wanted: v.Wanted,
 		Count: v.Count, Sender: v.Sender, Program: v.Program, Users: each(v.Users, encodeLine), Missing: v.Missing,
-		Recovered: v.Recovered, InPause: v.InPause, Held: eachWith(e, v.Held, encodeFailureUsage),
+		Recovered: v.Recovered, InPause: v.InPause, StepsFitted: v.StepsFitted, Held: eachWith(e, v.Held, encodeFailureUsage),
 		Causes: eachWith(e, v.Causes, encodeCause), Innocent: v.Innocent,
 	}
 }
@@ -412,7 +412,7 @@ func decodePostmortem(d *decoder, v postmortem) diagnose.Postmortem {
 	return diagnose.Postmortem{
 		FailureKind: record.FailureKind(v.FailureKind), Scope: record.Scope(v.Scope), Subject: v.Subject, Used: v.Used, Limit: v.Limit,
 		Wanted: v.Wanted, Count: v.Count, Sender: v.Sender, Program: v.Program, Users: each(v.Users, decodeLine), Missing: v.Missing,
-		Recovered: v.Recovered, InPause: v.InPause, Held: eachWith(d, v.Held, decodeFailureUsage),
+		Recovered: v.Recovered, InPause: v.InPause, StepsFitted: v.StepsFitted, Held: eachWith(d, v.Held, decodeFailureUsage),
 		Causes: eachWith(d, v.Causes, decodeCause), Innocent: v.Innocent,
 	}
 }
@@ -420,14 +420,14 @@ func decodePostmortem(d *decoder, v postmortem) diagnose.Postmortem {
 func encodeFailureUsage(e *encoder, v diagnose.FailureUsage) failureUsage {
 	return failureUsage{
 		Failure: v.Failure, User: encodeUser(v.User), Layer: string(v.Layer), Phase: v.Phase, Site: encodeFrame(e, v.Site),
-		Bytes: v.Bytes, Before: v.Before,
+		Bytes: v.Bytes, Before: v.Before, Inferred: v.Inferred,
 	}
 }
 
 func decodeFailureUsage(d *decoder, v failureUsage) diagnose.FailureUsage {
 	return diagnose.FailureUsage{
 		Failure: v.Failure, User: decodeUser(v.User), Layer: record.Layer(v.Layer), Phase: v.Phase, Site: decodeFrame(d, v.Site),
-		Bytes: v.Bytes, Before: v.Before,
+		Bytes: v.Bytes, Before: v.Before, Inferred: v.Inferred,
 	}
 }
 

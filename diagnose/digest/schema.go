@@ -60,6 +60,7 @@ type description struct {
 	Identity      identity          `cbor:"identity"`
 	Python        string            `cbor:"python"`
 	Late          bool              `cbor:"late"`
+	AllocatorRead bool              `cbor:"allocator_read,omitempty"`
 	TrimmedBefore time.Time         `cbor:"trimmed_before"`
 	Start         time.Time         `cbor:"start"`
 	End           time.Time         `cbor:"end"`
@@ -134,8 +135,9 @@ type span struct {
 }
 
 type phaseUsage struct {
-	Usage    usage `cbor:"usage"`
-	Retained int64 `cbor:"retained"`
+	Usage       usage `cbor:"usage"`
+	Retained    int64 `cbor:"retained"`
+	PeakSampled bool  `cbor:"peak_sampled,omitempty"`
 }
 
 type call struct {
@@ -366,19 +368,21 @@ type postmortem struct {
 	Missing     int64              `cbor:"missing"`
 	Recovered   bool               `cbor:"recovered"`
 	InPause     bool               `cbor:"in_pause"`
+	StepsFitted int                `cbor:"steps_fitted,omitempty"`
 	Held        list[failureUsage] `cbor:"held"`
 	Causes      list[cause]        `cbor:"causes"`
 	Innocent    bool               `cbor:"innocent"`
 }
 
 type failureUsage struct {
-	Failure time.Time `cbor:"failure"`
-	User    user      `cbor:"user"`
-	Layer   string    `cbor:"layer"`
-	Phase   string    `cbor:"phase"`
-	Site    frame     `cbor:"site"`
-	Bytes   int64     `cbor:"bytes"`
-	Before  int64     `cbor:"before"`
+	Failure  time.Time `cbor:"failure"`
+	User     user      `cbor:"user"`
+	Layer    string    `cbor:"layer"`
+	Phase    string    `cbor:"phase"`
+	Site     frame     `cbor:"site"`
+	Bytes    int64     `cbor:"bytes"`
+	Before   int64     `cbor:"before"`
+	Inferred int64     `cbor:"inferred,omitempty"`
 }
 
 type cause struct {

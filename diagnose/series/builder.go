@@ -27,6 +27,7 @@ func Build(r *phase.Rules, history *record.History) *Timeline {
 
 // A builder sums up the step under way, and hands each complete step to the parts of a timeline.
 type builder struct {
+	process  *record.Process
 	timeline *Timeline
 	stepper  *phase.Stepper
 	step     *openStep
@@ -39,6 +40,7 @@ type builder struct {
 func newBuilder(plan phase.Plan, process *record.Process) *builder {
 	stacks := phase.NewClassifier(plan)
 	return &builder{
+		process:  process,
 		timeline: &Timeline{NoLoop: plan.NoLoop(), Guessed: plan.Guessed(), Source: plan.Source(), Stacks: stacks, Origins: newOrigins()},
 		stepper:  phase.NewStepper(stacks, process),
 		step:     &openStep{},
@@ -119,7 +121,7 @@ func (b *builder) complete(completed phase.StepInfo) {
 	}
 
 	t.Totals.endStep()
-	end := t.Ends.add(name, span)
+	end := t.Ends.add(name, span, b.process.AllocatorRead)
 	watched := t.Gaps.endStep(span, end)
 	t.HeapWindows.addStep(t.Count, span)
 	b.noteFailures(span.Calls)
@@ -133,7 +135,7 @@ func (b *builder) complete(completed phase.StepInfo) {
 	if t.Count == 1 {
 		t.phases = &phaseTable{}
 	}
-	t.phases.addStep(phases, t.Count == 1, watched)
+	t.phases.addStep(phases, t.Count == 1, watched, b.process.AllocatorRead && span.Detail() == record.Paused)
 	slices.SortStableFunc(phases, func(a, b Phase) int { return a.Start.Compare(b.Start) })
 	t.Steps = append(t.Steps, &Step{Number: t.Count, Name: name, Span: *span, Phases: phases})
 }

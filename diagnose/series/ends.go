@@ -80,8 +80,8 @@ func (e *StepEnds) last() StepEnd {
 	return e.kept[len(e.kept)-1]
 }
 
-// add notes the end of the next step, and returns it.
-func (e *StepEnds) add(name int64, step *Span) StepEnd {
+// add notes the end of the next step, and returns it. counted is set if a GPU's level is right in a pause.
+func (e *StepEnds) add(name int64, step *Span, counted bool) StepEnd {
 	previous := e.last()
 	end := StepEnd{Step: previous.Step + 1, Name: name, End: step.End.UnixNano()}
 	for _, u := range step.Usage {
@@ -98,8 +98,8 @@ func (e *StepEnds) add(name int64, step *Span) StepEnd {
 			end.untraced -= u.Live
 		}
 	}
-	// A pause freezes the level of tensors at any point of a step.
-	if previous.Step > 0 && step.EndsPaused() {
+	// Otherwise a pause freezes the level of tensors at any point of a step.
+	if previous.Step > 0 && step.EndsPaused() && !counted {
 		end.Tensors = previous.Tensors
 	}
 	e.kept = append(e.kept, end)

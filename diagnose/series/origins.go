@@ -43,6 +43,18 @@ func (o *Origins) LiveAfter(origin record.Origin, step int) int64 {
 	return bytes
 }
 
+// HasLive reports whether any of some origins that have ever changed over a step had bytes at the end of a step.
+func (o *Origins) HasLive(step int, wanted func(record.Origin) bool) bool {
+	for _, changes := range []map[record.Origin][]Growth{o.Growth, o.inGaps} {
+		for origin := range changes {
+			if wanted(origin) && o.LiveAfter(origin, step) > 0 {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // Remembers reports whether [Origins.LiveAfter] is right for tensors, before a step and after it.
 func (o *Origins) Remembers(step int) bool {
 	return o.foldedTo == 0 || step < o.foldedFrom || step > o.foldedTo

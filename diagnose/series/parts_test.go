@@ -54,7 +54,7 @@ func TestForgottenEndsLeaveTheSample(t *testing.T) {
 	const steps = 10_000
 	var ends StepEnds
 	for step := range int64(steps) {
-		ends.add(step, &Span{End: time.Unix(step, 0), Usage: []Usage{unchanged(tensors, 7*step)}})
+		ends.add(step, &Span{End: time.Unix(step, 0), Usage: []Usage{unchanged(tensors, 7*step)}}, false)
 	}
 	sample := ends.Sample()
 	ends.forget()

@@ -48,6 +48,8 @@ type Usage struct {
 	// over the whole step. In a healthy loop it is zero; in a leaking phase it
 	// is the leak.
 	Retained int64
+	// PeakSampled is set, in the sums of a phase, if Peak is from a pause and so only a lower bound.
+	PeakSampled bool
 }
 
 // Level returns the bytes in a pool at the end of the span.

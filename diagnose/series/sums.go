@@ -13,6 +13,8 @@ type phaseTable struct {
 	phases []*Phase
 	// lineages holds, for each path, the phases around it and then its own.
 	lineages map[string][]*Phase
+	// seenPeaks has the highest levels of CUDA tensors outside pauses.
+	seenPeaks map[record.Pool]int64
 }
 
 // tableOf returns a table that lists some phases. Nothing may be added to it.
@@ -43,7 +45,8 @@ func (t *phaseTable) lineage(path string) []*Phase {
 
 // addStep adds the phases of a complete step to the sums. It leaves out the growth of
 // the first step, in which everything grows, and the traffic of tensors in a gap.
-func (t *phaseTable) addStep(phases []Phase, first, watched bool) {
+// sampled is set if the levels of CUDA tensors were only read now and then.
+func (t *phaseTable) addStep(phases []Phase, first, watched, sampled bool) {
 	for _, phase := range phases {
 		lineage := t.lineage(phase.Path)
 		total := lineage[len(lineage)-1]
@@ -61,8 +64,29 @@ func (t *phaseTable) addStep(phases []Phase, first, watched bool) {
 			if first && u.Pool.IsView() || !watched && u.Pool.Layer.IsTensors() {
 				u.Allocated, u.Freed = 0, 0
 			}
+			if u.Pool.Layer == record.CUDATensor {
+				t.weighPeak(total, &u, sampled)
+			}
 			total.add(u)
 		}
+	}
+}
+
+// weighPeak decides whether a phase's peak in one step counts for its total. A peak that was only sampled may
+// belong to a short phase that passed unseen, so it counts only where the probes have seen nothing as high.
+func (t *phaseTable) weighPeak(total *Phase, u *Usage, sampled bool) {
+	sum := total.usageOf(u.Pool)
+	switch {
+	case !sampled:
+		if t.seenPeaks == nil {
+			t.seenPeaks = make(map[record.Pool]int64)
+		}
+		t.seenPeaks[u.Pool] = max(t.seenPeaks[u.Pool], u.Peak)
+		sum.PeakSampled = sum.PeakSampled && u.Peak < sum.Peak
+	case u.Peak > sum.Peak && (sum.Peak == 0 || sum.PeakSampled || u.Peak > t.seenPeaks[u.Pool]):
+		sum.PeakSampled = true
+	default:
+		u.Peak = 0
 	}
 }
 

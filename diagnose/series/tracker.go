@@ -62,6 +62,7 @@ func (t *Tracker) plan() phase.Plan {
 // It also rewrites the update to what is worth keeping. Within a step nearly
 // all changes cancel out, so once the loop is steady only their sums are kept.
 func (t *Tracker) Add(update *record.Update) (relabel bool) {
+	t.process.AllocatorRead = update.Process.AllocatorRead
 	for i := range update.Intervals {
 		t.detector.Observe(&update.Intervals[i])
 	}

@@ -29,6 +29,7 @@ type finding struct {
 	BytesPerStep int64               `json:"bytes_per_step"`
 	UpperBound   bool                `json:"upper_bound"`
 	Estimated    bool                `json:"estimated"`
+	LineInferred bool                `json:"line_inferred,omitempty"`
 	FirstStep    int64               `json:"first_step"`
 	Holder       string              `json:"holder"`
 	HolderKind   record.Hold         `json:"holder_kind"`
@@ -84,6 +85,8 @@ type failureUsage struct {
 	Site   frame        `json:"site"`
 	Bytes  int64        `json:"bytes"`
 	Before *int64       `json:"step_before_bytes"`
+	// Inferred is the part of Bytes whose line was inferred.
+	Inferred int64 `json:"inferred_bytes,omitempty"`
 }
 
 type release struct {
@@ -101,7 +104,7 @@ func newFinding(f diagnose.Finding, p *diagnose.Process) finding {
 		Layer: f.Pool.Layer, Device: known(f.Pool.Device), PID: f.PID, Host: p.Host, Phase: f.Phase,
 		Job: p.Identity.Job, Role: p.Identity.Role, Rank: known(p.Rank),
 		Site: newFrame(f.Site), Source: p.SourceOf(f.OwnFrame()), Stack: each(f.Stack.Calls(), newFrame),
-		Bytes: f.Bytes, BytesPerStep: f.BytesPerStep, UpperBound: f.Blurred, Estimated: f.Estimated, FirstStep: p.StepNumber(f.FirstStep),
+		Bytes: f.Bytes, BytesPerStep: f.BytesPerStep, UpperBound: f.Blurred, Estimated: f.Estimated, LineInferred: f.Stack.Inferred(), FirstStep: p.StepNumber(f.FirstStep),
 		Evidence: prose.Evidence(&f, p), Advice: prose.Advice(&f), Holder: prose.HeldBy(&f, p), HolderKind: f.Hold(),
 	}
 	if f.HolderNamed() {
@@ -135,7 +138,7 @@ func newFinding(f diagnose.Finding, p *diagnose.Process) finding {
 }
 
 func newFailureUsage(k diagnose.FailureUsage) failureUsage {
-	out := failureUsage{User: k.User.Label(), Layer: k.Layer, Phase: k.Phase, Site: newFrame(k.Site), Bytes: k.Bytes}
+	out := failureUsage{User: k.User.Label(), Layer: k.Layer, Phase: k.Phase, Site: newFrame(k.Site), Bytes: k.Bytes, Inferred: k.Inferred}
 	if k.Before != record.Unknown {
 		out.Before = &k.Before
 	}

@@ -95,7 +95,8 @@ type phaseTotal struct {
 
 type phaseLayer struct {
 	usage
-	Retained int64 `json:"retained_bytes"`
+	Retained    int64 `json:"retained_bytes"`
+	PeakSampled bool  `json:"peak_is_lower_bound,omitempty"`
 }
 
 type frame struct {
@@ -190,7 +191,7 @@ func newPhase(p series.Phase) phaseTotal {
 		if u.Pool.View.IsResident() {
 			out.Resident[u.Pool.View] = u.Allocated - u.Freed
 		} else if !u.Pool.IsView() {
-			out.Layers = append(out.Layers, phaseLayer{newUsage(u.Usage), u.Retained})
+			out.Layers = append(out.Layers, phaseLayer{newUsage(u.Usage), u.Retained, u.PeakSampled})
 		}
 	}
 	return out

@@ -64,7 +64,24 @@ var coverageTable = &table[coverageRow]{
 	columns: func(r *coverageRow) []column {
 		return []column{processRef(&r.process), text("layer", &r.layer), text("degree", &r.degree)}
 	},
-	add: func(d *decoder, r *coverageRow) { put(&d.history(r.process).Process.Coverage, r.layer, r.degree) },
+	add: func(d *decoder, r *coverageRow) {
+		if p := &d.history(r.process).Process; r.layer == allocatorRow {
+			p.AllocatorRead = true
+		} else {
+			put(&p.Coverage, r.layer, r.degree)
+		}
+	},
+}
+
+// allocatorRow stands for [record.Process.AllocatorRead] among the layers of coverageTable.
+const allocatorRow record.Layer = "cuda-allocator"
+
+func storedCoverage(p *record.Process) map[record.Layer]record.Coverage {
+	coverage := maps.Clone(p.Coverage)
+	if p.AllocatorRead {
+		put(&coverage, allocatorRow, record.Counters)
+	}
+	return coverage
 }
 
 var noteTable = &table[ofProcess[string]]{
@@ -160,10 +177,10 @@ func (d *description) writeLists(tx *transaction, p *record.Process, unsettled [
 		tx.Exec("DELETE FROM "+table+" WHERE process = ?", p.ID)
 		changed = true
 	}
-	if all || !maps.Equal(d.coverage, p.Coverage) {
+	if coverage := storedCoverage(p); all || !maps.Equal(d.coverage, coverage) {
 		deleteRows(coverageTable.name)
-		d.coverage = maps.Clone(p.Coverage)
-		for layer, degree := range p.Coverage {
+		d.coverage = coverage
+		for layer, degree := range coverage {
 			coverageTable.insertNow(tx, coverageRow{p.ID, layer, degree})
 		}
 	}

@@ -22,6 +22,10 @@ func idleCache(in *Input) []candidate {
 	p := in.Process
 	var findings []diagnose.Finding
 	for _, x := range in.pressures {
+		if f, ok := unusableCache(p, &x); ok {
+			findings = append(findings, x.blame(f))
+			continue
+		}
 		f, ok := cacheInTheWay(p, &x)
 		if !ok {
 			continue
@@ -31,15 +35,44 @@ func idleCache(in *Input) []candidate {
 		if !x.failed() {
 			spare = min(spare, p.SpareCache(record.Pool{Layer: record.CUDATensor, Device: x.Pool.Device}))
 		}
-		if x.matters(spare) && f.Bytes >= x.Pressure.Limit/significantPart {
+		if x.matters(spare) && f.Bytes >= x.limit()/significantPart {
 			findings = append(findings, x.blame(f))
 		}
 	}
 	return propose(idleCachePriority, findings...)
 }
 
+// A cacheObstacle keeps PyTorch from using free memory, however large its pieces are.
+type cacheObstacle struct {
+	view   record.View
+	reason diagnose.CacheObstacle
+	remedy diagnose.Remedy
+}
+
+var cacheObstacles = []cacheObstacle{
+	{record.CacheFitting, diagnose.OnOtherStream, diagnose.ShareStream},
+	{record.CachePrivate, diagnose.InPrivatePool, diagnose.SharePool},
+	{record.CacheWaiting, diagnose.AwaitingStream, diagnose.AvoidRecordStream},
+}
+
+// unusableCache explains a failure by the largest part of the cache that the request could not have, if that would have made room.
+func unusableCache(p *observed.Process, x *pressure) (diagnose.Finding, bool) {
+	device := x.Pool.Device
+	bytesOf := func(o cacheObstacle) int64 { return x.Level(o.view.On(device)) }
+	worst := slices.MaxFunc(cacheObstacles, func(a, b cacheObstacle) int { return cmp.Compare(bytesOf(a), bytesOf(b)) })
+	bytes := bytesOf(worst)
+	if !x.failed() || !x.own || bytes == 0 || bytes < cmp.Or(missing(x.Pressure), x.Pressure.Wanted) || bytes < x.limit()/largePart {
+		return diagnose.Finding{}, false
+	}
+	f := newNote(p, diagnose.CachedNotReturned, record.CUDACache.On(device), nil)
+	f.Bytes, f.FirstStep, f.Advice.Remedy = bytes, p.Timeline.StepAt(x.Time), worst.remedy
+	f.AddEvidence(diagnose.CacheUnusable{Step: p.StepNumberAt(x.Time), Bytes: bytes, Obstacle: worst.reason})
+	blameSegments(p, x, &f)
+	return f, true
+}
+
 func cacheInTheWay(p *observed.Process, x *pressure) (diagnose.Finding, bool) {
-	if x.Pressure.Scope != record.DeviceScope || inPause(x.Snapshot) {
+	if x.Pressure.Scope != record.DeviceScope || lacksCache(x.Snapshot) {
 		return diagnose.Finding{}, false
 	}
 	device, firstGap := x.Pool.Device, p.Timeline.Gaps.First
@@ -47,7 +80,8 @@ func cacheInTheWay(p *observed.Process, x *pressure) (diagnose.Finding, bool) {
 	switch {
 	// Before PyTorch gives up, it returns all the cache that it can.
 	case x.own && x.Pool.Layer == record.CUDATensor:
-		enough := cache >= cmp.Or(missing(x.Pressure), x.Pressure.Wanted) && cache >= x.Pressure.Limit/fragmentedPart
+		cache -= x.Level(record.CachePrivate.On(device)) + x.Level(record.CacheWaiting.On(device)) + x.Level(record.CacheFitting.On(device))
+		enough := cache >= cmp.Or(missing(x.Pressure), x.Pressure.Wanted) && cache >= x.limit()/fragmentedPart
 		return fragmented(p, x, cache), enough
 	case !x.shared && !x.failed():
 		return diagnose.Finding{}, false
@@ -69,7 +103,15 @@ func notReturned(p *observed.Process, x *pressure, cache, idle, pinned int64) di
 		f.Confidence = confidence(p, undecided > idle)
 		f.AddEvidence(diagnose.CacheUndecided{Bytes: undecided})
 	}
+	if blameSegments(p, x, &f) {
+		f.Advice.Subject = f.Phase
+	}
+	return f
+}
 
+// blameSegments gives a finding the line that has the most unused memory in its segments, and reports whether there is any.
+func blameSegments(p *observed.Process, x *pressure, f *diagnose.Finding) bool {
+	device := x.Pool.Device
 	// A line's segments are idle as far as its tensors do not fill them.
 	segments := sitesIn(p, x.Snapshot, inPool(record.Pool{View: record.Segments, Device: device}))
 	for _, tensors := range sitesIn(p, x.Snapshot, inPool(record.Pool{Layer: record.CUDATensor, Device: device})) {
@@ -81,10 +123,10 @@ func notReturned(p *observed.Process, x *pressure, cache, idle, pinned int64) di
 	}
 	if len(segments) > 0 {
 		top := slices.MinFunc(segments, largestFirst)
-		f.Phase, f.Site, f.Caller, f.Stack, f.Advice.Subject = top.Phase, top.Site, top.Caller, top.Stack, top.Phase
+		f.Phase, f.Site, f.Caller, f.Stack = top.Phase, top.Site, top.Caller, top.Stack
 		f.AddEvidence(diagnose.GrewCache{Bytes: top.Bytes, Segments: top.blocks})
 	}
-	return f
+	return len(segments) > 0
 }
 
 func fragmented(p *observed.Process, x *pressure, bytes int64) diagnose.Finding {
@@ -95,10 +137,10 @@ func fragmented(p *observed.Process, x *pressure, bytes int64) diagnose.Finding 
 	}
 	f := newNote(p, diagnose.Fragmented, record.Pool{}, nil)
 	f.Confidence = diagnose.Medium
-	if pins := sitesIn(p, x.Snapshot, inPool(record.Pool{View: record.CacheFragments, Device: device})); len(pins) > 0 {
+	if pins := sitesIn(p, x.Snapshot, inPool(record.Pool{View: record.CacheFragments, Device: device})); len(pins) > 0 && pins[0].Stack.Frames != nil {
 		top := pins[0]
 		f = top.Finding
-		f.Kind, f.Confidence = diagnose.Fragmented, confidence(p, 2*top.Bytes < bytes)
+		f.Kind, f.Confidence = diagnose.Fragmented, confidence(p, 2*top.Bytes < bytes, top.Stack.Inferred())
 		facts = append(facts, diagnose.PinsSegments{Segments: top.blocks, Bytes: top.Bytes, Since: p.StepNumberAt(top.since)})
 	}
 	f.Pool, f.Bytes, f.FirstStep, f.Evidence = record.Pool{Layer: record.CUDACache, Device: device}, bytes, p.Timeline.StepAt(x.Time), facts

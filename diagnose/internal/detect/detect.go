@@ -5,6 +5,8 @@
 package detect
 
 import (
+	"slices"
+
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/internal/growth"
 	"github.com/memphase/memphase/diagnose/observed"
@@ -31,7 +33,7 @@ type detector func(*Input) []candidate
 // detectors may be in any order.
 var detectors = []detector{
 	boundedHeap, boundedSites, copiedPages, costlyRelease, earlyLeaks, failures, garbage, heldTensors,
-	idleCache, keptHeap, leaks, pinnedSpikes, spikes, strayTensors, threads, unexplainedGrowth,
+	idleCache, keptHeap, leaks, pinnedSpikes, retries, setUpCopies, spikes, strayTensors, threads, unexplainedGrowth,
 }
 
 // A candidate is a detector's proposal.
@@ -57,6 +59,8 @@ const (
 	boundedSitePriority
 	boundedHeapPriority
 	strayPriority
+	retryPriority
+	setUpCopyPriority
 	heldPriority
 	pinnedSpikePriority
 	spikePriority
@@ -97,12 +101,21 @@ func newNote(p *observed.Process, kind diagnose.Kind, pool record.Pool, stack *r
 	}
 	f.Phase, f.Native = p.Timeline.Stacks.PhaseOf(stack), phase.NativeSite(stack)
 	f.Site, f.Caller = p.Timeline.Stacks.Site(stack)
+	f.Confidence = confidence(p, stack.Inferred())
 	return f
 }
 
 // confidence is [growth.Confidence] for a finding that does not rest on steps.
 func confidence(p *observed.Process, doubts ...bool) diagnose.Confidence {
 	return diagnose.ConfidenceDespite(append(doubts, p.TotalLost() > 0)...)
+}
+
+// pythonCalls returns the Python frames of a stack, which may be nil.
+func pythonCalls(stack *record.Stack) []record.Frame {
+	if stack == nil {
+		return nil
+	}
+	return slices.DeleteFunc(stack.Calls(), func(f record.Frame) bool { return f.Function.Kind != record.PythonCode })
 }
 
 // clearShare is the share of some growth that a site must have for it to be blamed with confidence.

@@ -42,8 +42,9 @@ func failure(p *observed.Process, s *record.Snapshot) diagnose.Finding {
 	f.Postmortem = &diagnose.Postmortem{
 		FailureKind: event.FailureKind, Scope: event.Scope, Subject: event.Subject, Used: event.Used, Limit: event.Limit, Wanted: event.Wanted,
 		Count: event.Count, Sender: event.Sender, Program: event.Program, Users: usersOf(event),
-		Missing: missing(event), InPause: inPause(s), Recovered: event.FailureKind == record.Refused && wentOn(p, s),
+		Missing: missing(event), InPause: lacksOrigins(s, tensorsOf(s)), Recovered: event.FailureKind == record.Refused && wentOn(p, s),
 	}
+	f.Postmortem.StepsFitted = stepsFitted(p, s)
 	f.Evidence = failureEvidence(p, s)
 
 	outcome := diagnose.Outcome{Recovered: f.Postmortem.Recovered, Ending: p.Ending, Status: p.Status}
@@ -64,6 +65,14 @@ func failure(p *observed.Process, s *record.Snapshot) diagnose.Finding {
 	}
 	f.Otherwise = f.Severity
 	return f
+}
+
+// tensorsOf returns the pool of tensors that the limit of a snapshot is over.
+func tensorsOf(s *record.Snapshot) record.Pool {
+	if s.Pressure.Scope == record.DeviceScope {
+		return record.CUDATensor.On(s.Pool.Device)
+	}
+	return record.CPUTensor.OnHost()
 }
 
 // wasSmallVictim reports whether a process that was killed had under a tenth of the limit, while a twentieth was still free.
@@ -129,8 +138,11 @@ func failureEvidence(p *observed.Process, s *record.Snapshot) []diagnose.Fact {
 	if peak := peakInStepBefore(p, s); peak > 0 && event.Scope == record.DeviceScope {
 		facts = append(facts, diagnose.PeakBefore{Layer: s.Pool.Layer, Bytes: s.Level(s.Pool), Before: peak})
 	}
-	if inPause(s) {
+	if lacksOrigins(s, tensorsOf(s)) {
 		facts = append(facts, diagnose.FailedInPause{})
+	}
+	if event.Scope == record.DeviceScope && s.Basis != record.FromProbes {
+		facts = append(facts, diagnose.AllocatorTotals{Allocated: s.Level(tensorsOf(s)), Cache: s.Level(record.CUDACache.On(s.Pool.Device))})
 	}
 	if state := newOptimizerState(p, s); state.Bytes > event.Limit/significantPart {
 		facts = append(facts, state)
@@ -152,6 +164,17 @@ func newOptimizerState(p *observed.Process, s *record.Snapshot) (state diagnose.
 		}
 	}
 	return state
+}
+
+// stepsFitted returns how many steps the process had done before PyTorch failed, if those were more than its warming up.
+func stepsFitted(p *observed.Process, s *record.Snapshot) int {
+	// The optimizer's state is there from step 2, and the cache has its size by step 3.
+	const warmUp = 3
+	before := p.Timeline.StepAt(s.Time) - 1
+	if s.Basis == record.FromProbes || p.Timeline.NoLoop || before < warmUp {
+		return 0
+	}
+	return before
 }
 
 // peakInStepBefore returns the peak of a snapshot's pool in the step before the snapshot's, or zero.
@@ -197,7 +220,7 @@ func usageAt(p *observed.Process, s *record.Snapshot) (held []diagnose.FailureUs
 		// A mapping may be untouched, and a cgroup has one line for all shared memory.
 		case layer == record.Mmap, layer == record.Shm && s.Pressure.Scope != record.ShmScope:
 			return false
-		case layer.IsTensors() && inPause(s):
+		case lacksOrigins(s, k.Pool), k.Pool.Layer == record.CUDATensor && k.Stack == nil && s.Basis != record.FromProbes:
 			return false
 		}
 		return x.covers(k.Pool)
@@ -206,9 +229,19 @@ func usageAt(p *observed.Process, s *record.Snapshot) (held []diagnose.FailureUs
 		if u.FirstStep == 1 || p.Timeline.NoLoop || u.Pool.Layer.IsTensors() && !p.Timeline.Watched(u.FirstStep-1) {
 			u.before = record.Unknown
 		}
-		add(diagnose.FailureUsage{Layer: u.Pool.Layer, Phase: u.Phase, Site: u.Site, Bytes: u.Bytes, Before: u.before})
+		add(diagnose.FailureUsage{Layer: u.Pool.Layer, Phase: u.Phase, Site: u.Site, Bytes: u.Bytes, Before: u.before, Inferred: u.inferred})
 	}
-	if s.Pressure.Scope == record.DeviceScope && !inPause(s) {
+	if s.Pressure.Scope == record.DeviceScope && !lacksCache(s) {
+		// The tensors of the smaller sites, or all if they have no origins, make the rows add up to PyTorch's total.
+		if s.Basis != record.FromProbes {
+			others := s.Level(tensorsOf(s))
+			for _, u := range held {
+				if u.Layer == record.CUDATensor {
+					others -= u.Bytes
+				}
+			}
+			add(diagnose.FailureUsage{Layer: record.CUDATensor, Bytes: others, Before: record.Unknown})
+		}
 		add(diagnose.FailureUsage{Layer: record.CUDACache, Bytes: s.Level(record.CUDACache.On(s.Pool.Device)), Before: record.Unknown})
 	}
 	add(diagnose.FailureUsage{Bytes: rest, Before: record.Unknown})

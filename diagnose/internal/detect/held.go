@@ -46,9 +46,6 @@ func heldTensors(in *Input) (candidates []candidate) {
 
 // heldIn returns one finding for each pool and phase of birth.
 func heldIn(p *observed.Process, s *record.Snapshot, known *explained) (findings []diagnose.Finding) {
-	if inPause(s) {
-		return nil
-	}
 	t := p.Timeline
 	var now string
 	if s.Stack != nil {
@@ -56,10 +53,17 @@ func heldIn(p *observed.Process, s *record.Snapshot, known *explained) (findings
 	}
 	step := t.StepAt(s.Time)
 	sites := sitesIn(p, s, func(k *record.LiveMemory) bool {
-		if !k.Pool.Layer.IsTensors() || k.Stack == nil {
+		if !k.Pool.Layer.IsTensors() || k.Stack == nil || lacksOrigins(s, k.Pool) {
 			return false
 		}
 		born := t.StepAt(k.Latest)
+		if inPause(s) {
+			// A block that is made anew in each step, at the same address, seems old. So the last window has to show that such blocks outlive a step.
+			born = max(born, step-1)
+			if !outlivesSteps(p, k.Origin) {
+				return false
+			}
+		}
 		outlived := t.Optimizer.UpdatedBetween(k.Latest, s.Time) || !t.NoLoop && born < step
 		if phase.Ends(t.Stacks.PhaseOf(k.Stack), "backward") {
 			return outlived && !phase.Ends(now, "backward", "optimizer")
@@ -89,4 +93,16 @@ func heldIn(p *observed.Process, s *record.Snapshot, known *explained) (findings
 		findings = append(findings, f)
 	}
 	return findings
+}
+
+// outlivesSteps reports whether the phase in which an origin lies had tensors left as the last watched step ended.
+func outlivesSteps(p *observed.Process, origin record.Origin) bool {
+	t, steps := p.Timeline, p.WatchedSteps()
+	if len(steps) == 0 {
+		return false
+	}
+	path := t.Stacks.PhaseOf(origin.Stack)
+	return t.Origins.HasLive(steps[len(steps)-1].Number, func(other record.Origin) bool {
+		return other.Pool == origin.Pool && other.Stack != nil && !other.Stack.Inferred() && t.Stacks.PhaseOf(other.Stack) == path
+	})
 }

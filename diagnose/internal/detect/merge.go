@@ -43,6 +43,9 @@ func rank(in *Input, detectors []detector) []diagnose.Finding {
 	for i := range all.findings {
 		f := &all.findings[i]
 		f.Sketch = sketch(in, f)
+		if f.Stack.Inferred() {
+			f.AddEvidence(diagnose.LineInferred{})
+		}
 		if f.Grows() && f.Pool.Layer == record.CUDATensor {
 			f.SpareCache = in.Process.SpareCache(f.Pool)
 		}

@@ -117,15 +117,24 @@ func (x *pressure) covers(pool record.Pool) bool {
 	}
 }
 
+// limit returns the limit. What the process itself held stands in for one that is not known.
+func (x *pressure) limit() int64 {
+	s, device := x.Pressure, x.Pool.Device
+	limit := s.Limit
+	if limit == 0 && s.Scope == record.DeviceScope {
+		limit = x.Level(record.CUDATensor.On(device)) + x.Level(record.CUDACache.On(device)) + x.Level(record.CUDADriver.On(device))
+		limit = max(limit, min(s.Wanted, unknownLimitFactor*limit))
+	}
+	return cmp.Or(limit, 2*x.Level(record.ResidentAnon.OnHost()))
+}
+
+// unknownLimitFactor is how many times all that a process has on a GPU a request may be, and still be thought able to fit.
+const unknownLimitFactor = 4
+
 // matters reports whether so many bytes had a part in the pressure.
 func (x *pressure) matters(bytes int64) bool {
 	s := x.Pressure
-	// What the process itself held stands in for a limit that is not known.
-	limit := s.Limit
-	if limit == 0 && s.Scope == record.DeviceScope {
-		limit = x.Level(record.CUDATensor.On(x.Pool.Device)) + x.Level(record.CUDACache.On(x.Pool.Device)) + x.Level(record.CUDADriver.On(x.Pool.Device))
-	}
-	limit = cmp.Or(limit, 2*x.Level(record.ResidentAnon.OnHost()))
+	limit := x.limit()
 	switch lack := missing(s); {
 	// No saving would have made room for such a request.
 	case s.Wanted > limit:

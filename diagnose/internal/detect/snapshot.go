@@ -16,6 +16,8 @@ type siteUsage struct {
 	// Finding identifies the site, and has its bytes and the snapshot's step.
 	diagnose.Finding
 	blocks, born int64
+	// inferred is the part of the bytes whose stacks were not seen.
+	inferred int64
 	// before and after are the site's bytes as the step began and ended.
 	before, after int64
 	// since is from when the site has had live blocks, and latest when it last made one.
@@ -41,6 +43,9 @@ func sitesIn(p *observed.Process, s *record.Snapshot, wanted func(*record.LiveMe
 			bySite[key], sites = u, append(sites, u)
 		}
 		u.Bytes, u.blocks, u.born, u.freedAt = u.Bytes+k.Bytes, u.blocks+k.Blocks, u.born+k.Born, cmp.Or(u.freedAt, k.FreedAt)
+		if k.Stack.Inferred() {
+			u.inferred += k.Bytes
+		}
 		u.before += p.Timeline.Origins.LiveAfter(k.Origin, step-1)
 		u.after += p.Timeline.Origins.LiveAfter(k.Origin, step)
 		if k.Since.Before(u.since) {
@@ -90,9 +95,20 @@ func peakSnapshots(p *observed.Process) (peaks []*record.Snapshot) {
 	return peaks
 }
 
-// inPause reports whether a snapshot lacks the tensors of its time.
+// inPause reports whether tensors had no probes at the time of a snapshot.
 func inPause(s *record.Snapshot) bool {
 	return s.Detail == record.Paused
+}
+
+// lacksOrigins reports whether a snapshot cannot say where the memory of a pool was born.
+func lacksOrigins(s *record.Snapshot, pool record.Pool) bool {
+	listed := s.Basis == record.FromBlocks && pool == record.CUDATensor.On(s.Pool.Device)
+	return pool.Layer.IsTensors() && inPause(s) && !listed
+}
+
+// lacksCache reports whether a snapshot cannot tell the tensors of its GPU from the cache.
+func lacksCache(s *record.Snapshot) bool {
+	return inPause(s) && s.Basis == record.FromProbes
 }
 
 func usageIn(usage []series.Usage, pool record.Pool) (u series.Usage) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/internal/growth"
+	"github.com/memphase/memphase/diagnose/internal/holder"
 	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/diagnose/series"
 	"github.com/memphase/memphase/phase"
@@ -65,7 +66,7 @@ func spikeIn(p *observed.Process, s *record.Snapshot, level record.Level, known 
 	if t.NoLoop || pool.IsView() || pool.Layer == record.Mmap || pool.Layer == record.Python || pool.Layer == record.CUDACache {
 		return diagnose.Finding{}, false
 	}
-	if pool.Layer.IsTensors() && (inPause(s) || !t.Origins.Remembers(t.StepAt(s.Time))) {
+	if lacksOrigins(s, pool) || pool.Layer.IsTensors() && !t.Origins.Remembers(t.StepAt(s.Time)) {
 		return diagnose.Finding{}, false
 	}
 	// Only what comes and goes within the step is part of a spike.
@@ -101,6 +102,7 @@ func spikeIn(p *observed.Process, s *record.Snapshot, level record.Level, known 
 		Step: p.StepNumberAt(s.Time), Layer: pool.Layer, Peak: level.Bytes, Temporary: f.Bytes, Usual: usual, SiteBytes: top.Bytes, SiteBlocks: top.blocks,
 	})
 	f.Advice = spikeAdvice(t, &f, top.blocks)
+	holder.OfMoment(p, &f, s.Time).Apply(&f)
 	return f, true
 }
 

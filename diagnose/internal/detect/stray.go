@@ -47,11 +47,13 @@ func straysIn(p *observed.Process, s *record.Snapshot, device int) (diagnose.Fin
 		}
 	}
 	busy := !t.NoLoop && usageIn(t.Totals.Boundary().Usage, pool).Allocated > usageIn(t.Totals.Settled().Usage, pool).Allocated
-	if homes == nil || slices.Contains(homes, device) || busy || inPause(s) {
+	if homes == nil || slices.Contains(homes, device) || busy || lacksOrigins(s, pool) {
 		return diagnose.Finding{}, false
 	}
-	// Tensors that have lived into a pause lose their stack, and may be long gone.
-	sites := sitesIn(p, s, func(k *record.LiveMemory) bool { return k.Pool == pool && (k.Stack != nil || t.Gaps.First == 0) })
+	// Without the allocator's counters, tensors that have lived into a pause may be long gone.
+	sites := sitesIn(p, s, func(k *record.LiveMemory) bool {
+		return k.Pool == pool && (k.Stack != nil || t.Gaps.First == 0 || p.AllocatorRead)
+	})
 	if len(sites) == 0 {
 		return diagnose.Finding{}, false
 	}

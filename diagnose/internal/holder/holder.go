@@ -61,11 +61,23 @@ func OfLeak(p *observed.Process, f *diagnose.Finding) Answer {
 
 // OfSteady is [OfLeak] for memory that does not grow. It names no holder if no search can tell.
 func OfSteady(p *observed.Process, f *diagnose.Finding) Answer {
+	return ofSearches(p, f, func(*record.Search) bool { return true })
+}
+
+// OfMoment is [OfSteady] for memory that came and went in the step of some time. In another step, other variables may have the line's blocks.
+func OfMoment(p *observed.Process, f *diagnose.Finding, at time.Time) Answer {
+	return ofSearches(p, f, func(s *record.Search) bool { return p.Timeline.StepAt(s.Time) == p.Timeline.StepAt(at) })
+}
+
+func ofSearches(p *observed.Process, f *diagnose.Finding, counts func(*record.Search) bool) Answer {
 	q, own := query{p, f}, f.Bytes
 	for _, part := range f.Also {
 		own -= part.Bytes
 	}
 	for i, s := range slices.Backward(p.Searches) {
+		if !counts(&s) {
+			continue
+		}
 		usages, _, _ := q.usagesIn(&p.Searches[i], false)
 		var answer Answer
 		for _, u := range leading(usages, own) {

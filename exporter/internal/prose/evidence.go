@@ -151,6 +151,16 @@ func clause(fact diagnose.Fact, unit string) string {
 		}
 		return fmt.Sprintf("%s, born in %s, outlived %s and were still there in %s, in %s; constant, not growing",
 			count(f.Tensors, "tensor"), step(f.BornIn), past, now, step(f.Step))
+	case diagnose.CopyFromSetUp:
+		how := "copied"
+		if f.Loaded {
+			how = "loaded"
+		}
+		return fmt.Sprintf("set-up %s %s onto the GPU, beside %s of the model's own, and the copy was still there in %s", how, count(f.Tensors, "tensor"), amount(f.Beside), step(f.Step))
+	case diagnose.FromFailedCall:
+		return fmt.Sprintf("the call at %s ran out of memory in %s, and %s made in it stayed while the job tried again", lineName(f.Call), step(f.Step), count(f.Tensors, "tensor"))
+	case diagnose.LineInferred:
+		return "the line is inferred, from the driver's calls or the blocks' sizes, as tensors had no probes just then"
 	case diagnose.ShareOfPeak:
 		return fmt.Sprintf("that is %d%% of the peak", f.Percent)
 	case diagnose.OnOtherGPU:
@@ -168,6 +178,8 @@ func clause(fact diagnose.Fact, unit string) string {
 	case diagnose.IdleCache:
 		return fmt.Sprintf("in %s it had %s of live tensors and %s of free cache: empty_cache would return %s, and live blocks pin %s",
 			step(f.Step), amount(f.Live), amount(f.Cache), amount(f.Returnable), amount(f.Pinned))
+	case diagnose.CacheUnusable:
+		return fmt.Sprintf("in %s PyTorch had %s of free cache %s", step(f.Step), amount(f.Bytes), cacheObstacles[f.Obstacle])
 	case diagnose.CacheUndecided:
 		return fmt.Sprintf("of %s in older or private segments it is not known which", amount(f.Bytes))
 	case diagnose.GrewCache:
@@ -229,6 +241,8 @@ func clause(fact diagnose.Fact, unit string) string {
 			when(f.Scope == record.CgroupScope && f.Subject != "", fmt.Sprintf(", and %s of file cache, which the kernel can drop", amount(f.FileCache)))
 	case diagnose.PeakBefore:
 		return fmt.Sprintf("its own %s came to %s, and in the step before to at most %s", f.Layer, amount(f.Bytes), amount(f.Before))
+	case diagnose.AllocatorTotals:
+		return fmt.Sprintf("PyTorch had %s allocated and %s of free cache", amount(f.Allocated), amount(f.Cache))
 	case diagnose.FailedInPause:
 		return "its tensors were not being watched just then, to keep to --max-overhead, so they have no lines here"
 	case diagnose.LateOptimizerState:
@@ -276,6 +290,12 @@ func clause(fact diagnose.Fact, unit string) string {
 			"a slow or rare leak of them takes longer to show, and a full buffer seems to retain them", f.Watched, steps(f.Steps))
 	}
 	return ""
+}
+
+var cacheObstacles = map[diagnose.CacheObstacle]string{
+	diagnose.OnOtherStream:  "in pieces large enough for the request, so they were another stream's, or over max_split_size_mb",
+	diagnose.InPrivatePool:  "in private pools, such as those of CUDA graphs, which serve no other allocation",
+	diagnose.AwaitingStream: "in blocks that another stream might still have been using",
 }
 
 func trend(t diagnose.Trend, unit string) string {
@@ -347,6 +367,8 @@ func Advice(f *diagnose.Finding) string {
 		return when(f.Postmortem.Innocent, "this process is innocent, and only asked last; ") + text + causes(f.Postmortem.Causes)
 	case a.Remedy == diagnose.WorkDoesNotFit:
 		return text + cmp.Or(strings.Join(more, "; "), "shrink the largest of these, or do this line's work in chunks")
+	case a.Remedy == diagnose.LeaveRoom && f.Postmortem != nil:
+		text = strings.Replace(text, "{}", count(int64(f.Postmortem.StepsFitted), "step"), 1)
 	case a.Remedy == diagnose.EmptyCache:
 		a.Subject = cmp.Or(a.Subject, "the phase that needs most")
 	}
@@ -422,6 +444,8 @@ var remedies = map[diagnose.Remedy]string{
 	diagnose.DeleteOutput: "del the variable that keeps this output once it has been used, or move the work into a function that returns only what is needed",
 	diagnose.LoadOnOwnDevice: `load with map_location="cpu" or the rank's own device, call torch.cuda.set_device first, and del the loaded copy afterwards; ` +
 		"a saved tensor goes back to the GPU that it was saved from",
+	diagnose.DropLoadedCopy:      `load or copy it to the host (map_location="cpu", or .cpu()), or del it once load_state_dict has copied from it, which costs nothing`,
+	diagnose.RetryAfterExcept:    "only set a flag in the except block, and try again after it: Python keeps the exception, and all its frames' tensors, until the block ends",
 	diagnose.CapBatch:            "this batch needs far more than the others: cap the tokens in a batch, or split it and accumulate gradients, which costs some speed",
 	diagnose.WorkInChunks:        "do this line's work in chunks, or free what it replaces first; chunks cost some speed",
 	diagnose.UseNoGrad:           "no backward pass follows this forward pass, so see that it runs under torch.no_grad(), which costs nothing",
@@ -434,8 +458,12 @@ var remedies = map[diagnose.Remedy]string{
 		"With sizes that vary, PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True keeps it smaller",
 	diagnose.AllocateEarly:         allocateEarly,
 	diagnose.ExpandOrAllocateEarly: "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which makes growth of the cache slower and can break CUDA IPC; or " + allocateEarly,
-	diagnose.TrimArenas:            mallocTrim + "or set MALLOC_ARENA_MAX=2, which makes threads contend for the heap",
-	diagnose.TrimHeap:              mallocTrim + "or set MALLOC_MMAP_THRESHOLD_=65536, so that large blocks get mappings of their own, and with many threads MALLOC_ARENA_MAX=2",
+	diagnose.ShareStream: "a block can be reused only on the stream that it was allocated on: allocate on one stream, or free what the other stream keeps in its segments, " +
+		"or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which lets PyTorch take the free pages back",
+	diagnose.SharePool:         "capture all CUDA graphs into one pool (the pool argument of torch.cuda.graph), and delete the graphs and MemPools that are no longer used",
+	diagnose.AvoidRecordStream: "record_stream keeps a freed block until the other stream has caught up: make the streams wait for each other instead, and free it then",
+	diagnose.TrimArenas:        mallocTrim + "or set MALLOC_ARENA_MAX=2, which makes threads contend for the heap",
+	diagnose.TrimHeap:          mallocTrim + "or set MALLOC_MMAP_THRESHOLD_=65536, so that large blocks get mappings of their own, and with many threads MALLOC_ARENA_MAX=2",
 
 	diagnose.ExpandSegments:  "the cache is too broken up for this line: set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or pad to fewer sizes",
 	diagnose.ReleaseIfShared: "if nothing else needs the GPU at that time, leave the cache alone",
@@ -452,6 +480,8 @@ var remedies = map[diagnose.Remedy]string{
 	diagnose.CheckHostLimits:    "check the size that this line asks for, then ulimit -v and -l, vm.overcommit_memory and vm.max_map_count",
 	diagnose.ShrinkOrRaiseLimit: "shrink the largest of these, or raise the limit; each loader worker and each rank on the node has a share",
 	diagnose.WorkDoesNotFit:     "the work does not fit: ",
+	diagnose.LeaveRoom:          "the usual work fits, as {} did before, but leaves too little room for a step that needs somewhat more: cap the largest batch, or leave more room",
+	diagnose.FindOtherUser:      "another process has much of this GPU: end it or move it, or trace it too",
 	diagnose.CutActivations:     "a smaller micro-batch with gradient accumulation, or activation checkpointing, cuts what is born in forward, at some cost in speed",
 	diagnose.CutOptimizerState:  "an 8-bit or sharded optimizer cuts its state, at some cost in precision or traffic",
 	diagnose.CutWeights:         "bf16 or sharding cuts what is born in setup",

@@ -45,6 +45,8 @@ func holder(h *diagnose.Holder, unit string) string {
 		return "unknown: " + cmp.Or(h.Message, reasons[h.Reason], "native code, or an object that was not found")
 	case h.Kind == record.ByCycle:
 		return fmt.Sprintf("nothing reachable: a cycle %s, waiting for the collector", strings.Join(slices.Concat(h.Cycle, h.Cycle[:min(1, len(h.Cycle))]), " -> "))
+	case h.Kind == record.ByTraceback:
+		return "the traceback of the failure before, through the frames of the call that failed"
 	case h.Common:
 		text = "objects under " + text
 	case h.Kind == record.ByGraph:

@@ -62,7 +62,7 @@ func writePostmortem(p *page, failure *cluster.Finding) {
 			row[1] = "all else"
 		}
 		if k.Site.Function != nil {
-			row[3] = ShortPlace(k.Site)
+			row[3] = ShortPlace(k.Site) + when(2*k.Inferred > k.Bytes, " (inferred)")
 		}
 		if k.Before != record.Unknown {
 			row[5] = Size(k.Before)

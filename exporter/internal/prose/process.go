@@ -119,11 +119,13 @@ func phaseTable(process *diagnose.Process, view *cluster.View) Grid {
 			switch {
 			case u.Pool.View.IsResident():
 				resident += u.Allocated - u.Freed
+			case u.PeakSampled && allocated == 0:
+				layers = append(layers, []string{PoolName(u.Pool), "", "≥ " + Size(u.Peak), ""})
 			case u.Pool.IsView() || u.Pool.Layer == record.CUDACache || allocated == 0 && retained == 0:
 			case ph.Entries == 0:
 				layers = append(layers, []string{PoolName(u.Pool), "", "", Growth(retained)})
 			default:
-				layers = append(layers, []string{PoolName(u.Pool), Size(allocated), Size(u.Peak), Growth(retained)})
+				layers = append(layers, []string{PoolName(u.Pool), Size(allocated), when(u.PeakSampled, "≥ ") + Size(u.Peak), Growth(retained)})
 			}
 		}
 		if rate := sampledLeak(process, &ph, view); rate > 0 {

@@ -1,7 +1,7 @@
 // Package holdersearch decides when to search a Python process for the objects that hold its memory.
 //
 // A process is searched once its loop has settled, at each new finding and ever more
-// seldom after it, and when it nears a limit.
+// seldom after it, when it nears a limit, and when an allocation fails.
 package holdersearch
 
 import (
@@ -64,6 +64,9 @@ type Scheduler struct {
 	// leastRoom is the room at the last search near a limit, and nearLimitAt when the room was last low.
 	leastRoom   int64
 	nearLimitAt time.Time
+	// failedAt is the time of the last search at a failure, and failureRest the time until the next.
+	failedAt    time.Time
+	failureRest time.Duration
 }
 
 // New returns the Scheduler of a process. Until it is updated, it asks for nothing.
@@ -176,6 +179,15 @@ func (s *Scheduler) NearLimit(room int64, isHelper func() bool) {
 	if room < s.leastRoom/2 && s.canHurry() && !isHelper() {
 		s.leastRoom = room
 		s.ask(tracer.Query{Urgent: true}, "near a limit")
+	}
+}
+
+// Failed says that an allocation of the process's has just failed. The error's traceback keeps the evidence
+// only until it has been handled, so the process is searched at once, unless it fails all the time.
+func (s *Scheduler) Failed() {
+	if now := s.searcher.Now(); s.canHurry() && now.Sub(s.failedAt) >= s.failureRest {
+		s.failedAt, s.failureRest = now, min(max(2*s.failureRest, firstRest), reliefTime)
+		s.ask(tracer.Query{Urgent: true}, "a failure")
 	}
 }
 

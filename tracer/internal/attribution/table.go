@@ -211,3 +211,19 @@ func (t *Table) Explain(blocks []caching.Block, births []Birth, failed Request) 
 		}
 	}
 }
+
+// Commit adds to a Store the blocks that Explain has given stacks, so that a search for their holders finds those.
+// The next list drops the ones that are gone.
+func (t *Table) Commit(blocks []caching.Block, births []Birth, store Store) {
+	for i, b := range blocks {
+		e, known := t.find(&b)
+		if b.State != caching.Allocated || births[i].Stack&inferred == 0 || known && e.stored && e.Birth == births[i] {
+			continue
+		}
+		if e.stored {
+			store.Drop(e.Block)
+		}
+		block := Block{b.Address, b.Size, births[i]}
+		t.blocks[b.Address] = entry{Block: block, stored: store.Add(block), recent: true}
+	}
+}

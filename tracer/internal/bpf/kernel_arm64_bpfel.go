@@ -377,11 +377,18 @@ type KernelProcess struct {
 		_         [4]byte
 	}
 	ReadingCounters uint64
-	ListsPaidUntil  uint64
-	Contexts        [16]uint64
-	Lost            [5]uint64
-	TickedAt        uint64
-	FreedCode       [2048]uint8
+	Allocated       struct {
+		_       structs.HostLayout
+		Current int64
+		Peak    int64
+		Added   int64
+		Removed int64
+	}
+	ListsPaidUntil uint64
+	Contexts       [16]uint64
+	Lost           [5]uint64
+	TickedAt       uint64
+	FreedCode      [2048]uint8
 }
 
 type KernelProcessEvent struct {
@@ -691,6 +698,7 @@ const (
 	KernelMapSamples              = "samples"
 	KernelMapSegments             = "segments"
 	KernelMapStacks               = "stacks"
+	KernelMapSuccessions          = "successions"
 	KernelMapTensorSizes          = "tensor_sizes"
 	KernelMapThreadOrigins        = "thread_origins"
 	KernelMapThreads              = "threads"
@@ -829,6 +837,7 @@ type KernelMapSpecs struct {
 	Samples        *ebpf.MapSpec `ebpf:"samples"`
 	Segments       *ebpf.MapSpec `ebpf:"segments"`
 	Stacks         *ebpf.MapSpec `ebpf:"stacks"`
+	Successions    *ebpf.MapSpec `ebpf:"successions"`
 	TensorSizes    *ebpf.MapSpec `ebpf:"tensor_sizes"`
 	ThreadOrigins  *ebpf.MapSpec `ebpf:"thread_origins"`
 	Threads        *ebpf.MapSpec `ebpf:"threads"`
@@ -917,6 +926,7 @@ type KernelMaps struct {
 	Samples        *ebpf.Map `ebpf:"samples"`
 	Segments       *ebpf.Map `ebpf:"segments"`
 	Stacks         *ebpf.Map `ebpf:"stacks"`
+	Successions    *ebpf.Map `ebpf:"successions"`
 	TensorSizes    *ebpf.Map `ebpf:"tensor_sizes"`
 	ThreadOrigins  *ebpf.Map `ebpf:"thread_origins"`
 	Threads        *ebpf.Map `ebpf:"threads"`
@@ -940,6 +950,7 @@ func (m *KernelMaps) Close() error {
 		m.Samples,
 		m.Segments,
 		m.Stacks,
+		m.Successions,
 		m.TensorSizes,
 		m.ThreadOrigins,
 		m.Threads,

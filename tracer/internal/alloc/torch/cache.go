@@ -34,7 +34,7 @@ func divideCache(blocks []caching.Block, births []attribution.Birth, reserved, w
 			end++
 		}
 		var oldest pin
-		busy := false
+		busy, found := false, false
 		for i := first; i < end; i++ {
 			b := &blocks[i]
 			switch {
@@ -47,8 +47,8 @@ func divideCache(blocks []caching.Block, births []attribution.Birth, reserved, w
 				}
 			case b.State == caching.Waiting:
 				c.waiting += b.Size
-			case births[i].HasStack() && (!oldest.HasStack() || int32(births[i].Interval-oldest.Interval) < 0):
-				oldest.Birth = births[i]
+			case !found || int32(births[i].Interval-oldest.Interval) < 0:
+				oldest.Birth, found = births[i], true
 			}
 			busy, c.private = busy || b.State != caching.Free, c.private-b.Size
 		}
@@ -57,7 +57,7 @@ func divideCache(blocks []caching.Block, births []attribution.Birth, reserved, w
 			continue
 		}
 		c.fragments += oldest.bytes
-		if oldest.bytes > 0 && oldest.HasStack() {
+		if oldest.bytes > 0 && found {
 			c.pins = append(c.pins, oldest)
 		}
 	}

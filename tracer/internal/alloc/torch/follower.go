@@ -8,7 +8,6 @@ import (
 
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/alloc"
-	"github.com/memphase/memphase/tracer/internal/alloctable"
 	"github.com/memphase/memphase/tracer/internal/attribution"
 	"github.com/memphase/memphase/tracer/internal/bpf"
 	"github.com/memphase/memphase/tracer/internal/caching"
@@ -123,13 +122,15 @@ func (s *Survey) Apply() {
 	if !running || f.process.Ended() || f.probes.turn != s.turn {
 		return
 	}
-	now := alloctable.Moment{Time: kernel.Now(), Interval: state.Interval}
 	if s.err == nil {
 		s.err = f.tellKernel(&s.result)
 	}
 	if s.err != nil {
-		f.fail(s.err, now)
+		f.fail(s.err, state.Interval)
 		return
+	}
+	if f.surveyedTurn != s.turn {
+		slog.Debug("blocks listed, as the probes have gone off or on", "pid", f.process.PID, "detail", f.probes.detail)
 	}
 	f.surveyedTurn, f.failures, f.nextSurvey = s.turn, 0, time.Now().Add(surveyPeriod)
 	for i, d := range s.result.devices {
@@ -138,7 +139,7 @@ func (s *Survey) Apply() {
 			// It fails if the job has a later reading.
 			_ = run(f.process.Kernel.SetTotals, f.process.Process, uint64(i), uint64(s.levels[i]), uint64(c.Allocated.Current), uint64(c.Reserved.Current))
 		}
-		f.tables[i].Update(attribution.List{Blocks: d.live, Time: s.time, Interval: state.Interval}, blockStore{f.process, i, now})
+		f.tables[i].Update(attribution.List{Blocks: d.live, Time: s.time, Interval: state.Interval}, blockStore{f.process, i, state.Interval})
 	}
 }
 
@@ -163,7 +164,7 @@ func (f *Follower) tellKernel(s *survey) error {
 	return nil
 }
 
-func (f *Follower) fail(err error, now alloctable.Moment) {
+func (f *Follower) fail(err error, interval uint32) {
 	p := f.process
 	slog.Debug("PyTorch's allocator not read", "pid", p.PID, "error", err)
 	f.nextSurvey = time.Now().Add(min(firstRetry<<min(f.failures, 16), lastRetry))
@@ -171,7 +172,7 @@ func (f *Follower) fail(err error, now alloctable.Moment) {
 		return
 	}
 	for i := range f.tables {
-		f.tables[i].Abandon(blockStore{p, i, now})
+		f.tables[i].Abandon(blockStore{p, i, interval})
 	}
 	switch hasCache := p.Intervals.Saw(record.CUDATensor); {
 	case f.found():
@@ -217,7 +218,8 @@ func (f *Follower) pause(stored map[int][]attribution.Block, freed []attribution
 type blockStore struct {
 	process *alloc.Process
 	device  int
-	now     alloctable.Moment
+	// interval is the one in which the changes count.
+	interval uint32
 }
 
 func (s blockStore) Add(b attribution.Block) bool {
@@ -237,5 +239,5 @@ func (s blockStore) Drop(b attribution.Block) {
 
 func (s blockStore) attribute(b attribution.Block, blocks int64) {
 	origin := record.Origin{Pool: record.CUDATensor.On(s.device), Stack: s.process.Stacks.Lookup(b.Stack)}
-	s.process.Intervals.Attribute(s.now.Interval, record.Change{Origin: origin, Bytes: blocks * b.Size, Blocks: blocks}, b.Interval)
+	s.process.Intervals.Attribute(s.interval, record.Change{Origin: origin, Bytes: blocks * b.Size, Blocks: blocks}, b.Interval)
 }

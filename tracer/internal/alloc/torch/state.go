@@ -64,7 +64,11 @@ func (t *Tracker) StateAtFailure(event *bpf.KernelFailureEvent) State {
 	s := t.stateFromProbes(device)
 	s.Basis, s.Allocated = record.FromCounters, event.Allocated
 	if blocks, births, ok := t.lists.take(event); ok && device < len(t.Follower.tables) {
-		t.Follower.tables[device].Explain(blocks, births, attribution.Request{Size: int64(event.Wanted), Birth: attribution.Birth{Stack: h.Stack, Interval: h.Interval}})
+		table := &t.Follower.tables[device]
+		table.Explain(blocks, births, attribution.Request{Size: int64(event.Wanted), Birth: attribution.Birth{Stack: h.Stack, Interval: h.Interval}})
+		if t.probes.detail == record.Paused && !t.probes.stale {
+			table.Commit(blocks, births, blockStore{t.process, device, h.Interval})
+		}
 		t.addTensors(&s, device, blocks, births)
 		t.addCache(&s, device, blocks, births, event.Reserved, int64(event.Wanted))
 	}

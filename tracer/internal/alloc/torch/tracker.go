@@ -72,6 +72,7 @@ func (t *Tracker) Describe(d *record.Process) {
 			d.Notes = append(d.Notes, string(layer)+" is off: "+Unprobable)
 		}
 	}
+	d.AllocatorRead = t.Follower.found()
 	// The probe is no proof: PyTorch's other allocators never call it.
 	switch {
 	case p.Intervals.Saw(record.CUDATensor):

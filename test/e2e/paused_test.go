@@ -1,0 +1,133 @@
+package e2e_test
+
+import (
+	"encoding/json"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/memphase/memphase/diagnose/series"
+	"github.com/memphase/memphase/internal/testenv"
+	"github.com/memphase/memphase/phase"
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/record/recfile"
+)
+
+// A pausedTrace is a run of paused.py, whose fault came while its tensors had no probes.
+type pausedTrace struct {
+	job
+	report
+	recording string
+	truth     struct {
+		// Ends has what was allocated, reserved and pinned in place after each step.
+		Ends                 [][3]int64
+		Peak, Live, Reserved int64
+	}
+}
+
+func tracePaused(t *testing.T, fault string, status int, env ...string) *pausedTrace {
+	t.Helper()
+	testenv.NeedRoot(t)
+	if testenv.RealGPU() && fault != "none" {
+		t.Skip("it needs a small GPU")
+	}
+	if !testenv.RealGPU() {
+		setenv(t, append(testenv.SharedGPUs(t), "STANDIN_MB=1024")...)
+	}
+	tr := &pausedTrace{job: torchJob(testenv.TorchCUDA(t), "paused.py", fault).with(env...), recording: filepath.Join(t.TempDir(), "job.db")}
+	flags := []string{"run", "-o", tr.recording, "--verbose", "--credit", "0s", "--max-overhead", "0.2%", "--"}
+	p := start(t, command(t, tr.Env, append(flags, tr.argv(t)...)...))
+	p.await("the blocks were listed in a pause", func() bool { return strings.Contains(p.stderr.String(), "blocks listed") })
+	p.resume()
+	check(t, json.Unmarshal([]byte(p.wantStatus(status).lastLine()), &tr.truth))
+	tr.report = readReport(t, tr.recording)
+	return tr
+}
+
+func TestCUDALevelsInPause(t *testing.T) {
+	tr := tracePaused(t, "none", 0)
+	if problems := tr.problems(); len(problems) != 0 {
+		t.Errorf("a healthy job has problems: %+v", problems)
+	}
+	if got := tr.main(t).layer("cuda-tensor").Peak; got != tr.truth.Peak {
+		t.Errorf("the peak is %d, and torch's %d", got, tr.truth.Peak)
+	}
+
+	recording, err := recfile.Read(tr.recording)
+	check(t, err)
+	history := slices.MaxFunc(recording.Processes, func(a, b *record.History) int { return len(a.Intervals) - len(b.Intervals) })
+	rules, err := phase.NewRules(nil, "")
+	check(t, err)
+	timeline := series.Build(rules, history)
+	if timeline.Count != len(tr.truth.Ends) {
+		t.Fatalf("counted %d steps, want %d", timeline.Count, len(tr.truth.Ends))
+	}
+	paused := 0
+	for i, step := range timeline.Steps {
+		if !step.EndsPaused() {
+			continue
+		}
+		paused++
+		tensors, cache := step.Level(record.CUDATensor.On(0)), step.Level(record.CUDACache.On(0))
+		pinned, returnable := step.Level(record.CacheFragments.On(0)), step.Level(record.CacheIdle.On(0))
+		if got := [3]int64{tensors, tensors + cache, pinned}; got != tr.truth.Ends[i] || pinned+returnable != cache {
+			t.Errorf("step %d ends with %d and %d returnable, and torch says %d", step.Number, got, returnable, tr.truth.Ends[i])
+		}
+	}
+	if paused < 20 {
+		t.Errorf("only %d steps ended in a pause", paused)
+	}
+}
+
+func TestCUDAFailureInPause(t *testing.T) {
+	for _, c := range []struct{ fault, kind, line, says, env string }{
+		{fault: "batch", kind: "spike", line: "activations", says: "inferred"},
+		{fault: "retry", kind: "held-across-phase", line: "activations", says: "traceback"},
+		{fault: "fragments", kind: "fragmented", says: "expandable_segments"},
+		{fault: "evaluation", kind: "spike", line: "results", says: "inferred"},
+		{fault: "evaluation", kind: "spike", line: "results", says: "inferred", env: "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"},
+		{fault: "gradients", kind: "held-across-phase", line: "gradients", says: "zero_grad"},
+		{fault: "checkpoint", kind: "held-across-phase", line: "checkpoint", says: "map_location"},
+		{fault: "stream", kind: "cached-not-returned", line: "other stream", says: "another stream"},
+		{fault: "pool", kind: "cached-not-returned", line: "pool", says: "private pools"},
+	} {
+		if leftForLong(c.fault, "evaluation", "gradients", "checkpoint", "stream", "pool", "fragments") {
+			continue
+		}
+		t.Run(c.fault, func(t *testing.T) {
+			tr := tracePaused(t, c.fault, 1, strings.Fields(c.env)...)
+			problems := tr.problems()
+			if len(problems) != 2 || problems[0].Kind != "oom" {
+				t.Fatalf("want a failure and its cause, got %+v", problems)
+			}
+			// Nothing tells where the blocks that pin the fragments were born, and no other line may be blamed.
+			f := problems[1]
+			placed := c.line == "" && f.Site.Line == 0 || c.line != "" && slices.ContainsFunc(f.Stack, func(at frame) bool { return at.Line == tr.line(t, c.line) })
+			if f.Kind != c.kind || !placed || !strings.Contains(f.Evidence+f.Holder+f.Advice, c.says) {
+				t.Errorf("the cause is %+v", f)
+			}
+			tr.checkPostmortem(t, &problems[0].Postmortem)
+		})
+	}
+}
+
+// checkPostmortem compares a post-mortem with PyTorch's counters at the failure.
+func (tr *pausedTrace) checkPostmortem(t *testing.T, m *postmortem) {
+	byLayer, byLine := make(map[string]int64), make(map[int]int64)
+	for _, k := range m.Held {
+		if byLayer[k.Layer] += k.Bytes; k.Layer == "cuda-tensor" {
+			byLine[k.Site.Line] += k.Bytes
+		}
+	}
+	if tensors, cache := byLayer["cuda-tensor"], byLayer["cuda-cache"]; tensors != tr.truth.Live || tensors+cache != tr.truth.Reserved {
+		t.Errorf("the post-mortem has %d of tensors and %d of cache, and torch %d allocated of %d", tensors, cache, tr.truth.Live, tr.truth.Reserved)
+	}
+	const weights = 20 * (1024*1024 + 1024) * 4
+	if got := byLine[tr.line(t, "weights")]; got != weights {
+		t.Errorf("the weights' line has %d bytes, want %d", got, weights)
+	}
+	if isNew := tr.truth.Live - tr.truth.Ends[len(tr.truth.Ends)-1][0]; byLine[0] > max(isNew/10, tr.truth.Live/20) {
+		t.Errorf("%d bytes have no line, and %d are new: %+v", byLine[0], isNew, m.Held)
+	}
+}
