@@ -10,7 +10,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -20,6 +19,7 @@ import (
 	"github.com/memphase/memphase/diagnose/analysis"
 	"github.com/memphase/memphase/internal/jobtest"
 	"github.com/memphase/memphase/internal/otlptest"
+	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/monitor/internal/archive"
 	"github.com/memphase/memphase/monitor/internal/replay"
 	"github.com/memphase/memphase/monitor/internal/sink"
@@ -44,15 +44,13 @@ type rig struct {
 	path string
 	// watch is shown the reports of each drain.
 	watch func([]*diagnose.Analysis)
-
-	mu   sync.Mutex
-	said bytes.Buffer
+	said  testenv.Buffer
 }
 
 func newRig(t *testing.T, source *replay.Source, settings Settings) *rig {
 	t.Helper()
 	r := &rig{t: t, source: source, path: filepath.Join(t.TempDir(), "job.db"), watch: func([]*diagnose.Analysis) {}}
-	m := &Monitor{Settings: settings, Log: r, Watch: func(reports []*diagnose.Analysis) { r.watch(reports) }}
+	m := &Monitor{Settings: settings, Log: &r.said, Watch: func(reports []*diagnose.Analysis) { r.watch(reports) }}
 	rules, err := phase.NewRules(nil, "")
 	check(t, err)
 	sinks, err := sink.Open(m.sinkConfig(source.Now))
@@ -62,16 +60,8 @@ func newRig(t *testing.T, source *replay.Source, settings Settings) *rig {
 	return r
 }
 
-func (r *rig) Write(message []byte) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.said.Write(message)
-}
-
 // messages returns the matches of a pattern in all that the monitor has said.
 func (r *rig) messages(pattern string) []string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	return regexp.MustCompile("(?m)"+pattern).FindAllString(r.said.String(), -1)
 }
 

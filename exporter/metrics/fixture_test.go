@@ -16,6 +16,7 @@ import (
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/analysis"
 	"github.com/memphase/memphase/internal/jobtest"
+	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 )
@@ -28,11 +29,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "OTEL_") {
-			_ = os.Unsetenv(name)
-		}
-	}
+	testenv.UnsetOTel()
 	os.Exit(m.Run())
 }
 
@@ -177,24 +174,6 @@ func (p page) lacks(t testing.TB, selector string) {
 	t.Helper()
 	if found := p.find(selector); len(found) > 0 {
 		t.Errorf("%s: got %v, want none", selector, found)
-	}
-}
-
-// await polls. Its limit only turns a hang into a failure.
-func await(t testing.TB, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); !done(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("gave up waiting for", what)
-		}
-	}
-}
-
-// setenv sets variables, with ~ for the exporter's prefix.
-func setenv(t *testing.T, variables string) {
-	for variable := range strings.FieldsSeq(variables) {
-		name, value, _ := strings.Cut(variable, "=")
-		t.Setenv(strings.Replace(name, "~", "OTEL_EXPORTER_OTLP_", 1), value)
 	}
 }
 

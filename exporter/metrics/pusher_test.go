@@ -22,6 +22,7 @@ import (
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/internal/otlptest"
+	"github.com/memphase/memphase/internal/testenv"
 )
 
 // A collector takes metrics with TLS, over both protocols.
@@ -138,7 +139,7 @@ func eachProtocol(t *testing.T, test func(t *testing.T, protocol string)) {
 	for _, protocol := range []string{"grpc", "http/protobuf"} {
 		t.Run(protocol, func(t *testing.T) {
 			// No test is to time out because the machine is slow.
-			setenv(t, "~METRICS_PROTOCOL="+protocol+" ~METRICS_TIMEOUT=120000")
+			testenv.SetOTel(t, "~METRICS_PROTOCOL="+protocol+" ~METRICS_TIMEOUT=120000")
 			test(t, protocol)
 		})
 	}
@@ -164,7 +165,7 @@ func TestSettings(t *testing.T) {
 		{"http://a", "OTEL_METRIC_EXPORT_INTERVAL=15s", `"15s" is not a number of milliseconds`},
 	} {
 		t.Run(test.flag+" "+test.env, func(t *testing.T) {
-			setenv(t, test.env)
+			testenv.SetOTel(t, test.env)
 			equal(t, "configured", Configured(test.flag, ""), test.want != "")
 			equal(t, "configured to listen", Configured(test.flag, "9464"), true)
 			switch err := Check(test.flag, ""); {
@@ -184,7 +185,7 @@ func TestSettings(t *testing.T) {
 func TestCloseSendsLastSnapshot(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, _ string) {
 		c := startCollector(t)
-		setenv(t, "~ENDPOINT="+c.url+" ~METRICS_HEADERS=x-token=a%20b OTEL_RESOURCE_ATTRIBUTES=team=vision OTEL_METRIC_EXPORT_INTERVAL=3600000")
+		testenv.SetOTel(t, "~ENDPOINT="+c.url+" ~METRICS_HEADERS=x-token=a%20b OTEL_RESOURCE_ATTRIBUTES=team=vision OTEL_METRIC_EXPORT_INTERVAL=3600000")
 		r := newRig(t, Config{})
 		r.Update([]*diagnose.Analysis{leaky(t)}, Own{})
 		check(t, r.Close(context.Background()))
@@ -203,7 +204,7 @@ func TestCloseSendsLastSnapshot(t *testing.T) {
 
 func TestRequestsAreSmall(t *testing.T) {
 	c := startCollector(t)
-	setenv(t, "~TIMEOUT=120000 OTEL_METRIC_EXPORT_INTERVAL=3600000")
+	testenv.SetOTel(t, "~TIMEOUT=120000 OTEL_METRIC_EXPORT_INTERVAL=3600000")
 	const ranks = 2100
 	long := strings.Repeat("\xff", 1000)
 	job := copies(report(t, "", rank(0, mib)), long, ranks, func(i int, p *diagnose.Process) { p.Rank, p.Identity.Role = i, long })
@@ -226,7 +227,7 @@ func TestRequestsAreSmall(t *testing.T) {
 func (r *rig) awaitExports(outcome string) {
 	count := func() float64 { return r.after(0).find("~metric_exports_total ~outcome=" + outcome)[0].value }
 	before := count()
-	await(r.t, "exports that are "+outcome, func() bool { return count() >= before+3 })
+	testenv.Eventually(r.t, "exports that are "+outcome, func() bool { return count() >= before+3 })
 	r.after(0)
 }
 
@@ -234,7 +235,7 @@ func TestOutage(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, _ string) {
 		c := startCollector(t)
 		c.down.Store(true)
-		setenv(t, "OTEL_METRIC_EXPORT_INTERVAL=10")
+		testenv.SetOTel(t, "OTEL_METRIC_EXPORT_INTERVAL=10")
 		r := newRig(t, Config{Endpoint: c.url, Listen: "0"})
 		r.awaitExports("failed")
 		c.down.Store(false)
@@ -260,16 +261,16 @@ func TestHungBackEnd(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, _ string) {
 		c := startCollector(t)
 		c.hung.Store(true)
-		setenv(t, "OTEL_METRIC_EXPORT_INTERVAL=10 OTEL_METRIC_EXPORT_TIMEOUT=3600000 ~METRICS_TIMEOUT=3600000 ~HEADERS=x-token=here")
+		testenv.SetOTel(t, "OTEL_METRIC_EXPORT_INTERVAL=10 OTEL_METRIC_EXPORT_TIMEOUT=3600000 ~METRICS_TIMEOUT=3600000 ~HEADERS=x-token=here")
 		r := newRig(t, Config{Endpoint: c.url, Listen: "0"})
-		await(t, "a request", func() bool {
+		testenv.Eventually(t, "a request", func() bool {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			return c.token != ""
 		})
 		// That request would hang for an hour, and these with it if they waited.
 		r.after(0, leaky(t)).has(t, "~findings", 1)
-		setenv(t, "~METRICS_TIMEOUT=50")
+		testenv.SetOTel(t, "~METRICS_TIMEOUT=50")
 		if err := r.Close(context.Background()); !strings.HasSuffix(fmt.Sprint(err), ": no answer") {
 			t.Errorf("got %v", err)
 		}
@@ -286,9 +287,9 @@ func TestJaegerTakesNoMetrics(t *testing.T) {
 		check(t, r.Close(context.Background()))
 		equal(t, "warnings", len(r.warnings), 0)
 
-		setenv(t, "OTEL_METRIC_EXPORT_INTERVAL=10")
+		testenv.SetOTel(t, "OTEL_METRIC_EXPORT_INTERVAL=10")
 		r = newRig(t, Config{Endpoint: url, Listen: "0"})
-		await(t, "the warning", func() bool { r.Update(nil, Own{}); return len(r.warnings) > 0 })
+		testenv.Eventually(t, "the warning", func() bool { r.Update(nil, Own{}); return len(r.warnings) > 0 })
 		r.after(0).has(t, "~metric_exports_total ~outcome=failed", 0)
 		check(t, r.Close(context.Background()))
 		if len(r.warnings) != 1 || !strings.Contains(r.warnings[0], "takes no metrics") {
@@ -296,7 +297,7 @@ func TestJaegerTakesNoMetrics(t *testing.T) {
 		}
 
 		// An endpoint that is meant for metrics must take them.
-		setenv(t, "~METRICS_ENDPOINT="+url+"/v1/metrics")
+		testenv.SetOTel(t, "~METRICS_ENDPOINT="+url+"/v1/metrics")
 		if err := newRig(t, Config{}).Close(context.Background()); !strings.Contains(fmt.Sprint(err), "cannot send metrics") {
 			t.Errorf("got %v", err)
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/internal/otlptest"
+	"github.com/memphase/memphase/internal/testenv"
 )
 
 func (c *collector) setScript(script func(size int) *otlptest.Reply) {
@@ -41,7 +42,7 @@ func TestRefusalIsToldOnce(t *testing.T) {
 		c.setScript(func(int) *otlptest.Reply {
 			return &otlptest.Reply{Status: 401, Code: codes.Unauthenticated, Message: "hunter2 has\x1b expired"}
 		})
-		setenv(t, "OTEL_METRIC_EXPORT_INTERVAL=10 ~METRICS_HEADERS=authorization=Bearer%20hunter2")
+		testenv.SetOTel(t, "OTEL_METRIC_EXPORT_INTERVAL=10 ~METRICS_HEADERS=authorization=Bearer%20hunter2")
 		r := newRig(t, Config{Endpoint: c.url, Listen: "0"})
 		r.awaitExports("failed")
 		check(t, r.Close(context.Background()))
@@ -54,7 +55,7 @@ func TestPageIsNoDelivery(t *testing.T) {
 	c.setScript(func(int) *otlptest.Reply {
 		return &otlptest.Reply{Status: 200, Body: "<html><title>Sign in</title></html>"}
 	})
-	setenv(t, "~TIMEOUT=120000")
+	testenv.SetOTel(t, "~TIMEOUT=120000")
 	if err := newRig(t, Config{Endpoint: c.url}).Close(context.Background()); !strings.Contains(fmt.Sprint(err), `not OTLP: a web page, "Sign in"`) {
 		t.Errorf("got %v", err)
 	}
@@ -62,7 +63,7 @@ func TestPageIsNoDelivery(t *testing.T) {
 
 func TestPartialSuccess(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, _ string) {
-		setenv(t, "OTEL_METRIC_EXPORT_INTERVAL=10")
+		testenv.SetOTel(t, "OTEL_METRIC_EXPORT_INTERVAL=10")
 		for _, test := range []struct {
 			rejected      int64
 			outcome, told string
@@ -81,7 +82,7 @@ func TestPartialSuccess(t *testing.T) {
 
 func TestLastExportIsRepeatedOnlyIfThatMayHelp(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, _ string) {
-		setenv(t, "OTEL_METRIC_EXPORT_INTERVAL=3600000")
+		testenv.SetOTel(t, "OTEL_METRIC_EXPORT_INTERVAL=3600000")
 		closeAfter := func(reply *otlptest.Reply) ([]time.Time, error) {
 			c := startCollector(t)
 			c.setScript(func(int) (first *otlptest.Reply) {
@@ -108,7 +109,7 @@ func TestLongRetryAfterHoldsLaterExports(t *testing.T) {
 		c.setScript(func(int) *otlptest.Reply {
 			return &otlptest.Reply{Status: 503, Code: codes.Unavailable, RetryAfter: 50 * time.Minute}
 		})
-		setenv(t, "OTEL_METRIC_EXPORT_INTERVAL=10")
+		testenv.SetOTel(t, "OTEL_METRIC_EXPORT_INTERVAL=10")
 		r := newRig(t, Config{Endpoint: c.url, Listen: "0"})
 		r.awaitExports("failed")
 		if err := r.Close(context.Background()); !strings.Contains(fmt.Sprint(err), "a wait of 50m") {
@@ -120,7 +121,7 @@ func TestLongRetryAfterHoldsLaterExports(t *testing.T) {
 
 func TestLargeExportsAreSplit(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, _ string) {
-		setenv(t, "OTEL_METRIC_EXPORT_INTERVAL=3600000")
+		testenv.SetOTel(t, "OTEL_METRIC_EXPORT_INTERVAL=3600000")
 		pointsWithin := func(limit int) (points []string, err error) {
 			c := startCollector(t)
 			c.setScript(func(size int) *otlptest.Reply {
@@ -154,7 +155,7 @@ func TestLargeExportsAreSplit(t *testing.T) {
 func TestUpdateWaitsForNoBackEndOrScraper(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, _ string) {
 		url, connected := otlptest.Silent(t)
-		setenv(t, "OTEL_METRIC_EXPORT_INTERVAL=10 OTEL_METRIC_EXPORT_TIMEOUT=3600000 ~METRICS_TIMEOUT=3600000")
+		testenv.SetOTel(t, "OTEL_METRIC_EXPORT_INTERVAL=10 OTEL_METRIC_EXPORT_TIMEOUT=3600000 ~METRICS_TIMEOUT=3600000")
 		r := newRig(t, Config{Endpoint: url, Listen: "0"})
 		<-connected
 		// The pages are larger than the buffers of a connection that is not read.
@@ -172,7 +173,7 @@ func TestUpdateWaitsForNoBackEndOrScraper(t *testing.T) {
 			r.Update(nil, Own{})
 		}
 		r.scrape().has(t, "~self_updates_total", 101)
-		setenv(t, "~METRICS_TIMEOUT=50")
+		testenv.SetOTel(t, "~METRICS_TIMEOUT=50")
 		if err := r.Close(context.Background()); !strings.HasSuffix(fmt.Sprint(err), ": no answer") {
 			t.Errorf("got %v", err)
 		}

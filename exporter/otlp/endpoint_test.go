@@ -6,17 +6,10 @@ import (
 	"testing"
 
 	"github.com/memphase/memphase/internal/otlptest"
+	"github.com/memphase/memphase/internal/testenv"
 )
 
 const tracesPath = "/v1/traces"
-
-// setenv sets variables, with ~ for the exporter's prefix.
-func setenv(t *testing.T, variables string) {
-	for variable := range strings.FieldsSeq(variables) {
-		name, value, _ := strings.Cut(variable, "=")
-		t.Setenv(strings.Replace(name, "~", "OTEL_EXPORTER_OTLP_", 1), value)
-	}
-}
 
 func TestConfigured(t *testing.T) {
 	for _, test := range []struct {
@@ -32,7 +25,7 @@ func TestConfigured(t *testing.T) {
 		{"http://a", "OTEL_SDK_DISABLED=true", true},
 	} {
 		t.Run(test.env, func(t *testing.T) {
-			setenv(t, test.env)
+			testenv.SetOTel(t, test.env)
 			equal(t, "configured", Configured(test.flag), test.want)
 		})
 	}
@@ -52,7 +45,7 @@ func TestResolve(t *testing.T) {
 		{"http://[::1]:9", "~PROTOCOL=grpc", target{"http://[::1]:9", true}},
 	} {
 		t.Run(test.flag+" "+test.env, func(t *testing.T) {
-			setenv(t, test.env)
+			testenv.SetOTel(t, test.env)
 			if got, err := resolve(test.flag); err != nil || got != test.want {
 				t.Errorf("got %v, %v", got, err)
 			}
@@ -82,7 +75,7 @@ func TestCheckEndpoint(t *testing.T) {
 		{"http://a", "OTEL_RESOURCE_ATTRIBUTES=team", "OTEL_RESOURCE_ATTRIBUTES"},
 	} {
 		t.Run(test.want, func(t *testing.T) {
-			setenv(t, test.env)
+			testenv.SetOTel(t, test.env)
 			message := fmt.Sprint(CheckEndpoint(test.flag))
 			oneLine(t, message, test.want)
 			if strings.Contains(message, "secret") {
@@ -95,7 +88,7 @@ func TestCheckEndpoint(t *testing.T) {
 func TestStandardVariables(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol string) {
 		receiver, certificate := otlptest.StartTLS(t, protocol)
-		setenv(t, strings.Join(receiver.Env(), " ")+" ~HEADERS=x-token=a%20b ~COMPRESSION=gzip"+
+		testenv.SetOTel(t, strings.Join(receiver.Env(), " ")+" ~HEADERS=x-token=a%20b ~COMPRESSION=gzip"+
 			" OTEL_SERVICE_NAME=policy OTEL_RESOURCE_ATTRIBUTES=team=vision,host.name=n18 OTEL_TRACES_SAMPLER=always_off")
 		t.Setenv("OTEL_EXPORTER_OTLP_CERTIFICATE", certificate)
 

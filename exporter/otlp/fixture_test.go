@@ -12,16 +12,12 @@ import (
 	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/diagnose/series"
 	"github.com/memphase/memphase/internal/otlptest"
+	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/record"
 )
 
-// TestMain keeps the spans of tests from the developer's own back end.
 func TestMain(m *testing.M) {
-	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "OTEL_") {
-			_ = os.Unsetenv(name)
-		}
-	}
+	testenv.UnsetOTel()
 	os.Exit(m.Run())
 }
 

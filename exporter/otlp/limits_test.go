@@ -11,6 +11,7 @@ import (
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/series"
 	"github.com/memphase/memphase/internal/otlptest"
+	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/record"
 )
 
@@ -60,7 +61,7 @@ func TestStacksAreCutBetweenFrames(t *testing.T) {
 		{"OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT=32768", 32768, []int{0, 100, 198}},
 	} {
 		t.Run(test.env, func(t *testing.T) {
-			setenv(t, test.env)
+			testenv.SetOTel(t, test.env)
 			spans, _ := start(t).finish(report(steps(1, 3), f))
 			stack := leaking(spans)[0].Events[0].Attributes["code.stacktrace"].(string)
 			shown := framesOf(t, stack, lines)
@@ -140,7 +141,7 @@ func onEightGPUs(all []*series.Step) []*series.Step {
 }
 
 func TestCountLimitsKeepWhatMatters(t *testing.T) {
-	setenv(t, "OTEL_ATTRIBUTE_COUNT_LIMIT=5 OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=32 OTEL_SPAN_EVENT_COUNT_LIMIT=1")
+	testenv.SetOTel(t, "OTEL_ATTRIBUTE_COUNT_LIMIT=5 OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT=32 OTEL_SPAN_EVENT_COUNT_LIMIT=1")
 	lesser := leak()
 	lesser.Bytes, lesser.Confidence, lesser.Site.Line = 1, diagnose.Medium, 1
 	spans, _ := start(t).finish(report(onEightGPUs(steps(1, 3)), leak(), lesser))

@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
 
+	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/internal/testenv/sudotest"
 )
 
@@ -99,7 +100,7 @@ func TestTracerFinishesWhenFrontIsKilled(t *testing.T) {
 	s.send("ready\n")
 	s.expect("ready")
 	must(t, s.Process.Kill())
-	eventually(t, "the tracer to finish", func() bool {
+	testenv.Eventually(t, "the tracer to finish", func() bool {
 		_, err := os.Stat(filepath.Join(u.Home, "finished"))
 		return err == nil
 	})

@@ -208,13 +208,3 @@ func (s *session) expectExit(want int) {
 		s.t.Errorf("got %v, want exit status %d", err, want)
 	}
 }
-
-// eventually waits for something that gives no notice.
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("gave up waiting for", what)
-		}
-	}
-}

@@ -55,7 +55,7 @@ func StartJaeger(t testing.TB) *Jaeger {
 	})
 
 	for _, port := range ports {
-		await(t, func() bool {
+		testenv.Eventually(t, "the back end", func() bool {
 			select {
 			case <-exited:
 				t.Fatalf("Jaeger exited:\n%s", &log)
@@ -93,7 +93,7 @@ func (j *Jaeger) Search(t testing.TB, service string, tags map[string]string, en
 		query.Add("tag", key+":"+value)
 	}
 	var spans Spans
-	await(t, func() bool {
+	testenv.Eventually(t, "the back end", func() bool {
 		response, err := http.Get(j.UI + "/api/traces?" + query.Encode())
 		check(t, err)
 		defer response.Body.Close()

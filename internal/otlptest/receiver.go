@@ -17,7 +17,6 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"time"
 
 	collectorpb "go.opentelemetry.io/proto/otlp/collector/trace/v1"
 	"google.golang.org/grpc"
@@ -26,6 +25,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/memphase/memphase/internal/testenv"
 )
 
 // maxRequest is what a gRPC server takes by default.
@@ -141,7 +142,7 @@ func (r *Receiver) Header(name string) string {
 // Await waits until the spans are enough, and returns them.
 func (r *Receiver) Await(t testing.TB, enough func(Spans) bool) Spans {
 	t.Helper()
-	await(t, func() bool { return enough(r.Spans()) })
+	testenv.Eventually(t, "the back end", func() bool { return enough(r.Spans()) })
 	return r.Spans()
 }
 
@@ -263,16 +264,6 @@ func listen(t testing.TB) net.Listener {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
 	return listener
-}
-
-// await polls. Its limit only turns a hang into a failure.
-func await(t testing.TB, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); !done(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("gave up waiting for the back end")
-		}
-	}
 }
 
 func check(t testing.TB, err error) {

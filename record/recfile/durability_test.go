@@ -272,19 +272,8 @@ func TestReadOnlyReader(t *testing.T) {
 	}
 }
 
-func smallDisk(t *testing.T, size string) string {
-	dir := t.TempDir()
-	if err := syscall.Mount("tmpfs", dir, "tmpfs", 0, "size="+size); errors.Is(err, syscall.EPERM) {
-		testenv.Missing(t, "mounting a tmpfs needs root")
-	} else {
-		must(t, err)
-	}
-	t.Cleanup(func() { must(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
-	return dir
-}
-
 func TestLimitMakesRoomForBacklog(t *testing.T) {
-	w, path := create(t, smallDisk(t, "2m"))
+	w, path := create(t, testenv.SmallDisk(t, "2m"))
 	const written, waiting = 90, 75
 	writeBeats(t, w, 0, written)
 	backlog := beatRange(written, written+waiting)
@@ -303,7 +292,7 @@ func TestLimitMakesRoomForBacklog(t *testing.T) {
 }
 
 func TestFullDisk(t *testing.T) {
-	dir := smallDisk(t, "512k")
+	dir := testenv.SmallDisk(t, "512k")
 	w, path := create(t, dir)
 
 	// Room comes a page at a time, so each stage of a commit runs out of it.

@@ -40,12 +40,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	// The developer's own back end must get nothing.
-	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "OTEL_") {
-			_ = os.Unsetenv(name)
-		}
-	}
+	testenv.UnsetOTel()
 	var stop context.CancelFunc
 	interrupted, stop = signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()

@@ -8,8 +8,6 @@ import (
 	"syscall"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/internal/testenv/sudotest"
 )
@@ -128,11 +126,7 @@ func TestCheckCUDAJob(t *testing.T) {
 
 // smallDisk mounts a small file system, and returns its folder and a way to fill it.
 func smallDisk(t *testing.T) (folder string, fill func() (filler string)) {
-	folder = t.TempDir()
-	if err := unix.Mount("tmpfs", folder, "tmpfs", 0, "size=4m"); err != nil {
-		testenv.Missing(t, "cannot mount a tmpfs: %v", err)
-	}
-	t.Cleanup(func() { check(t, unix.Unmount(folder, unix.MNT_DETACH)) })
+	folder = testenv.SmallDisk(t, "4m")
 	return folder, func() string {
 		filler := filepath.Join(folder, "filler")
 		if err := os.WriteFile(filler, make([]byte, 8<<20), 0o644); err == nil {

@@ -2,7 +2,6 @@
 package e2e_test
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -10,9 +9,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
+
+	"github.com/memphase/memphase/internal/testenv"
 )
 
 // patience bounds a wait for something that is sure to happen.
@@ -27,12 +27,7 @@ func TestMain(m *testing.M) {
 	}
 	defer os.RemoveAll(dir)
 
-	// The developer's own back end must get nothing.
-	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "OTEL_") {
-			_ = os.Unsetenv(name)
-		}
-	}
+	testenv.UnsetOTel()
 	binary = filepath.Join(dir, "memphase")
 	build := exec.Command("go", "build", "-buildvcs=false", "-o", binary, "../../cmd/memphase")
 	if out, err := build.CombinedOutput(); err != nil {
@@ -48,30 +43,12 @@ func check(t *testing.T, err error) {
 	}
 }
 
-// A buffer can be read while a process writes to it.
-type buffer struct {
-	mu   sync.Mutex
-	data bytes.Buffer
-}
-
-func (b *buffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.data.Write(p)
-}
-
-func (b *buffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.data.String()
-}
-
 // A process is killed at the end of its test, if it has not ended by then.
 type process struct {
 	t              *testing.T
 	cmd            *exec.Cmd
 	stdin          *os.File
-	stdout, stderr buffer
+	stdout, stderr testenv.Buffer
 	done           chan struct{}
 }
 

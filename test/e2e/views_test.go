@@ -66,7 +66,7 @@ func TestProfile(t *testing.T) {
 }
 
 func TestFilters(t *testing.T) {
-	text := func(args ...string) *buffer {
+	text := func(args ...string) *testenv.Buffer {
 		return &memphase(t, append([]string{"report", version4(t)}, args...)...).wantStatus(0).stdout
 	}
 	wantText(t, text("--steps", "11-30"), "80.0 MiB so far", "from step 11 to 30", "20 steps (11 to 30)", "by log[*]", "only --steps 11-30")

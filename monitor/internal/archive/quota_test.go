@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/memphase/memphase/internal/jobtest"
 	"github.com/memphase/memphase/monitor/internal/console"
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/record/recfile"
@@ -92,7 +93,7 @@ func testDiskLimit(t *testing.T) {
 			a.KeepWithinLimit()
 			a.awaitSweep()
 			for _, f := range growing {
-				check(t, write(f, busyUpdate(start.Add(time.Duration(turn)*time.Second))))
+				check(t, write(f, jobtest.BusyUpdate(start.Add(time.Duration(turn)*time.Second))))
 			}
 			if size := folderSize(t, folder) - others; size > limit {
 				t.Fatalf("the recordings take %d bytes in turn %d of round %d", size, turn, round)
@@ -126,7 +127,7 @@ func testRecordingWaitsForItsFolder(t *testing.T) {
 	defer a.Close()
 	f := a.Create(newJob("train.py"), &record.Process{Identity: record.Identity{UID: os.Geteuid()}})
 	check(t, os.Rename(folder, folder+".away"))
-	update := busyUpdate(time.Now())
+	update := jobtest.BusyUpdate(time.Now())
 	if write(f, update) == nil {
 		t.Fatal("a file was made in a folder that is gone")
 	}
@@ -138,17 +139,6 @@ func testRecordingWaitsForItsFolder(t *testing.T) {
 	if got := len(recording.Processes[0].Intervals); got != len(update.Intervals) {
 		t.Errorf("the recording has %d of %d intervals", got, len(update.Intervals))
 	}
-}
-
-func busyUpdate(at time.Time) record.Update {
-	pool := record.Pool{Layer: record.Mmap, Device: record.NoDevice}
-	update := record.Update{Process: record.Process{ID: 1, PID: 1 << 30, End: at}}
-	for i := range 300 {
-		update.Intervals = append(update.Intervals, record.Interval{
-			Start: at.Add(time.Duration(i) * time.Millisecond), Usage: []record.Usage{{Pool: pool, Allocated: 1 << 40, Freed: 1 << 40}},
-		})
-	}
-	return update
 }
 
 func TestEvenShare(t *testing.T) {

@@ -7,10 +7,11 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
+	"github.com/memphase/memphase/internal/jobtest"
+	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/monitor/internal/console"
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/record/recfile"
@@ -23,50 +24,12 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func busyUpdate(at time.Time) record.Update {
-	pool := record.Pool{Layer: record.Mmap, Device: record.NoDevice}
-	update := record.Update{Process: record.Process{ID: 1, PID: 1 << 30, End: at}}
-	for i := range 300 {
-		update.Intervals = append(update.Intervals, record.Interval{
-			Start: at.Add(time.Duration(i) * time.Millisecond), Usage: []record.Usage{{Pool: pool, Allocated: 1 << 40, Freed: 1 << 40}},
-		})
-	}
-	return update
-}
-
 func finish(t *testing.T, r *Recorder) (path string) {
 	t.Helper()
 	check(t, r.End())
 	path, err := r.Close()
 	check(t, err)
 	return path
-}
-
-func eventually(t *testing.T, what string, met func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !met(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
-// A transcript can be written from any goroutine.
-type transcript struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (tr *transcript) Write(p []byte) (int, error) {
-	tr.mu.Lock()
-	defer tr.mu.Unlock()
-	return tr.text.Write(p)
-}
-
-func (tr *transcript) has(text string) bool {
-	tr.mu.Lock()
-	defer tr.mu.Unlock()
-	return strings.Contains(tr.text.String(), text)
 }
 
 // stalledRecorder returns a Recorder whose first write has hung for long, and does so until it is released.
@@ -86,7 +49,7 @@ func stalledRecorder(t *testing.T, log io.Writer) (r *Recorder, release func()) 
 }
 
 func TestBacklogKeepsTotalsWithinItsBound(t *testing.T) {
-	var log transcript
+	var log testenv.Buffer
 	r, release := stalledRecorder(t, &log)
 	origin := record.Origin{Pool: record.Pool{Layer: record.Mmap, Device: record.NoDevice}, Stack: new(record.Stack)}
 	const drains, perDrain = 200, 1000
@@ -123,13 +86,13 @@ func TestBacklogKeepsTotalsWithinItsBound(t *testing.T) {
 	if changed != live || len(h.Intervals) >= drains*perDrain || len(h.Snapshots) != 1 || len(h.Process.Notes) != 1 {
 		t.Errorf("%d intervals keep %d of %d bytes, with %d snapshots and the notes %q", len(h.Intervals), changed, live, len(h.Snapshots), h.Process.Notes)
 	}
-	if !log.has("the disk does not answer") || !log.has("summed up as one") || log.has("nothing was lost") {
-		t.Errorf("the messages are:\n%s", &log.text)
+	if !log.Contains("the disk does not answer") || !log.Contains("summed up as one") || log.Contains("nothing was lost") {
+		t.Errorf("the messages are:\n%s", &log)
 	}
 }
 
 func TestBacklogThatCannotShrinkEndsTheRecording(t *testing.T) {
-	var log transcript
+	var log testenv.Buffer
 	r, release := stalledRecorder(t, &log)
 	for id := range record.ProcessID(maxBacklog >> 10) {
 		r.Add(record.Update{Process: record.Process{ID: id + 1, Ending: record.Exited}})
@@ -137,8 +100,8 @@ func TestBacklogThatCannotShrinkEndsTheRecording(t *testing.T) {
 	r.Flush()
 	release()
 	err := r.End()
-	if err == nil || !strings.Contains(err.Error(), "lacks its end") || r.backlog.updates != nil || !log.has("so it ends here") {
-		t.Errorf("the error is %v, and the messages are:\n%s", err, &log.text)
+	if err == nil || !strings.Contains(err.Error(), "lacks its end") || r.backlog.updates != nil || !log.Contains("so it ends here") {
+		t.Errorf("the error is %v, and the messages are:\n%s", err, &log)
 	}
 	path, err := r.Close()
 	check(t, err)
@@ -153,7 +116,7 @@ func TestStalledRecordingHoldsUpNoOther(t *testing.T) {
 	stalled, release := stalledRecorder(t, io.Discard)
 	sound, err := Create(filepath.Join(t.TempDir(), "job.db"), record.Job{}, 0, console.Console{Out: io.Discard})
 	check(t, err)
-	update := busyUpdate(time.Now())
+	update := jobtest.BusyUpdate(time.Now())
 	for _, r := range []*Recorder{stalled, sound} {
 		r.Add(update)
 		r.Flush()
@@ -162,10 +125,10 @@ func TestStalledRecordingHoldsUpNoOther(t *testing.T) {
 		got, err := recfile.Read(path)
 		return err == nil && len(got.Processes) == 1 && len(got.Processes[0].Intervals) == len(update.Intervals)
 	}
-	eventually(t, "the sound recording is written", func() bool { return isWhole(sound.Path()) })
+	testenv.Eventually(t, "the sound recording", func() bool { return isWhole(sound.Path()) })
 	release()
 	// It takes no further flush, which after a failure might never come.
-	eventually(t, "the stalled recording is written", func() bool { return isWhole(stalled.Path()) })
+	testenv.Eventually(t, "the stalled recording", func() bool { return isWhole(stalled.Path()) })
 	finish(t, sound)
 	finish(t, stalled)
 }
@@ -197,17 +160,17 @@ func TestDisplacedRecording(t *testing.T) {
 				check(t, os.Mkdir(folder, 0o755))
 			}
 			t.Setenv("TMPDIR", filepath.Join(root, "tmp"))
-			var log transcript
+			var log testenv.Buffer
 			r, err := Create(filepath.Join(root, "out/job.db"), record.Job{}, 0, console.Console{Out: &log})
 			check(t, err)
-			update := busyUpdate(time.Now())
+			update := jobtest.BusyUpdate(time.Now())
 			r.Add(update)
 			check(t, r.write())
 
 			check(t, c.displace())
 			r.Add(update)
 			r.Flush()
-			eventually(t, "the user is told", func() bool { return log.has("out/job.db was ") })
+			testenv.Eventually(t, "the warning", func() bool { return log.Contains("out/job.db was ") })
 			r.Add(update)
 			path := finish(t, r)
 			recording, err := recfile.Read(path)
@@ -231,7 +194,7 @@ func TestLostRecordingIsNotPointedTo(t *testing.T) {
 		check(t, err)
 		r.file.spareFolder = ""
 		check(t, lose(r.Path()))
-		r.Add(busyUpdate(time.Now()))
+		r.Add(jobtest.BusyUpdate(time.Now()))
 		err = r.End()
 		if path, _ := r.Close(); path != "" || err == nil || !strings.Contains(err.Error(), "is lost") {
 			t.Errorf("%s: the path is %q, and the error %v", name, path, err)
