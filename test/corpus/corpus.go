@@ -2,8 +2,6 @@
 package corpus
 
 import (
-	"compress/gzip"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,7 +11,7 @@ import (
 )
 
 // Suffix ends the name of each recording's file.
-const Suffix = ".db.gz"
+const Suffix = ".db.xz"
 
 func folder(t testing.TB) string {
 	return filepath.Join(testenv.Root(t), "test/corpus/testdata")
@@ -37,26 +35,13 @@ func Names(t testing.TB) (names []string) {
 // Unpack returns the path of a copy of a recording, which lasts until the test ends.
 func Unpack(t testing.TB, name string) string {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), name+".db")
-	if err := gunzip(filepath.Join(folder(t), name+Suffix), path); err != nil {
+	content, err := ReadXZ(filepath.Join(folder(t), name+Suffix))
+	if err != nil {
 		t.Fatalf("unpack %s: %v", name, err)
 	}
+	path := filepath.Join(t.TempDir(), name+".db")
+	if err := os.WriteFile(path, content, 0o600); err != nil {
+		t.Fatal(err)
+	}
 	return path
-}
-
-func gunzip(from, to string) error {
-	file, err := os.Open(from)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	unpacker, err := gzip.NewReader(file)
-	if err != nil {
-		return err
-	}
-	data, err := io.ReadAll(unpacker)
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(to, data, 0o600)
 }

@@ -4,27 +4,19 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"flag"
-	"os"
+	"io/fs"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/test/corpus"
 )
 
-var update = flag.Bool("update", false, "write the golden files, instead of comparing with them")
-
 func TestReports(t *testing.T) {
-	binary := filepath.Join(t.TempDir(), "memphase")
-	if out, err := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-o", binary, "../../cmd/memphase").CombinedOutput(); err != nil {
-		t.Fatalf("build memphase: %v\n%s", err, out)
-	}
+	binary := build(t)
 	names := corpus.Names(t)
 	for _, name := range names {
 		t.Run(name, func(t *testing.T) {
@@ -39,11 +31,33 @@ func TestReports(t *testing.T) {
 	}
 }
 
+// build returns the path of a fresh binary.
+func build(t *testing.T) string {
+	t.Helper()
+	const command = "../../cmd/memphase"
+	binary := filepath.Join(t.TempDir(), "memphase")
+	if out, err := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-ldflags=-w", "-o", binary, command).CombinedOutput(); err != nil {
+		t.Fatalf("build memphase: %v\n%s", err, out)
+	}
+
+	// Go reuses a test's result until a folder that the test itself has read changes, so read those of the binary.
+	folders, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", "{{if and .Module .Module.Main}}{{.Dir}}{{end}}", command).Output()
+	if err != nil {
+		t.Fatalf("list the packages of memphase: %v", err)
+	}
+	for folder := range strings.Lines(string(folders)) {
+		if err := filepath.WalkDir(strings.TrimSpace(folder), func(_ string, _ fs.DirEntry, err error) error { return err }); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return binary
+}
+
 // run returns what memphase prints, with no trace of where the recordings are.
 func run(t *testing.T, binary string, args ...string) string {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), binary, args...)
-	cmd.Env = []string{"TZ=UTC", "GORACE=atexit_sleep_ms=0"}
+	cmd.Env = []string{"TZ=UTC", "GORACE=atexit_sleep_ms=0", "GOGC=400"}
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
@@ -77,24 +91,6 @@ func foldJSON(t *testing.T, indented string) string {
 	return folded.String()[1:] + "\n"
 }
 
-func compare(t *testing.T, name, got string) {
-	t.Helper()
-	path := filepath.Join("testdata", name)
-	if *update {
-		if err := os.WriteFile(path, []byte(got), 0o644); err != nil {
-			t.Fatal(err)
-		}
-		return
-	}
-	want, err := os.ReadFile(path)
-	if err != nil && !errors.Is(err, os.ErrNotExist) {
-		t.Fatal(err)
-	}
-	if diff := cmp.Diff(strings.Split(string(want), "\n"), strings.Split(got, "\n")); diff != "" {
-		t.Errorf("the report differs from %s; if that is meant, run go test ./test/corpus -update (-want +got):\n%s", path, diff)
-	}
-}
-
 // The release bcb9682 made this recording of jobs/trimmed.py, and trimmed it. Only its digest knows the early steps.
 func TestReleasedDigestGivesTheWholeVerdict(t *testing.T) {
 	type finding struct {
@@ -104,16 +100,16 @@ func TestReleasedDigestGivesTheWholeVerdict(t *testing.T) {
 	}
 	// TestReports compares the golden with what memphase says.
 	var report struct{ Findings []finding }
-	readGolden(t, "format4-trimmed", &report)
+	decodeGolden(t, "format4-trimmed", &report)
 	const steps, leak = 6000, 256 << 10
 	if want := (finding{"leak", steps * leak, leak}); !slices.Contains(report.Findings, want) {
 		t.Errorf("the findings are %+v, and lack %+v", report.Findings, want)
 	}
 }
 
-func readGolden(t *testing.T, name string, report any) {
+func decodeGolden(t *testing.T, name string, report any) {
 	t.Helper()
-	data, err := os.ReadFile(filepath.Join("testdata", name+".json"))
+	data, err := readGolden(name + ".json")
 	if err := errors.Join(err, json.Unmarshal(data, report)); err != nil {
 		t.Fatalf("%s: %v", name, err)
 	}
@@ -126,7 +122,7 @@ func TestEveryKindOfFindingIsThere(t *testing.T) {
 	}
 	for _, name := range corpus.Names(t) {
 		var report struct{ Findings []struct{ Kind string } }
-		readGolden(t, name, &report)
+		decodeGolden(t, name, &report)
 		for _, f := range report.Findings {
 			missing = slices.DeleteFunc(missing, func(kind string) bool { return kind == f.Kind })
 		}
@@ -139,7 +135,7 @@ func TestEveryKindOfFindingIsThere(t *testing.T) {
 func TestEveryExampleIsThere(t *testing.T) {
 	var reports strings.Builder
 	for _, name := range corpus.Names(t) {
-		report, err := os.ReadFile(filepath.Join("testdata", name+".txt"))
+		report, err := readGolden(name + ".txt")
 		if err != nil {
 			t.Fatal(err)
 		}

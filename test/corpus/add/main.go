@@ -5,8 +5,6 @@
 package main
 
 import (
-	"bytes"
-	"compress/gzip"
 	"errors"
 	"flag"
 	"log"
@@ -59,13 +57,7 @@ func add(from, to string, pairs []string) error {
 	if err != nil {
 		return err
 	}
-	var packed bytes.Buffer
-	packer, _ := gzip.NewWriterLevel(&packed, gzip.BestCompression) // The level is valid.
-	_, err = packer.Write(data)
-	if err := errors.Join(err, packer.Close()); err != nil {
-		return err
-	}
-	return os.WriteFile(to, packed.Bytes(), 0o644)
+	return corpus.WriteXZ(to, data)
 }
 
 // cgroupPairs returns the replacements that give the job's cgroups a neutral path.
