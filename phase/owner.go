@@ -20,7 +20,6 @@ const (
 )
 
 var (
-	packagesFolder = regexp.MustCompile(`^.*/(site|dist)-packages/`)
 	standardFolder = regexp.MustCompile(`/lib(64)?/python3\.\d+t?/`)
 	// A checkout of torch is known by its layout.
 	torchCheckout = regexp.MustCompile(`/torch/(_tensor\.py|functional\.py|serialization\.py|(nn|autograd|optim|utils|cuda|amp|distributed|_dynamo)/)`)
@@ -37,8 +36,8 @@ func ownerOf(f *record.Function) owner {
 	if f.Kind == record.NativeCode {
 		return nativeOwnerOf(f)
 	}
-	if folder := packagesFolder.FindString(f.File); folder != "" {
-		if strings.HasPrefix(f.File[len(folder):], "torch/") {
+	if file, installed := cutPackagesFolder(f.File); installed {
+		if strings.HasPrefix(file, "torch/") {
 			return library
 		}
 		return installedPackage
@@ -51,18 +50,30 @@ func ownerOf(f *record.Function) owner {
 }
 
 func nativeOwnerOf(f *record.Function) owner {
+	_, installed := cutPackagesFolder(f.Module)
 	switch {
 	case f.Module == "" || runtimeModule.MatchString(path.Base(f.Module)) || runtimeFunction.MatchString(f.Name):
 		return library
 	case strings.HasPrefix(f.File, "/rustc/") || strings.Contains(f.File, "/include/c++/"):
 		return library
-	case packagesFolder.MatchString(f.Module) || systemFolder.MatchString(f.Module):
+	case installed || systemFolder.MatchString(f.Module):
 		return installedPackage
 	case standardFolder.MatchString(f.Module):
 		return library
 	default:
 		return ownCode
 	}
+}
+
+// cutPackagesFolder returns what follows the last folder of installed packages in a path, if there is one.
+func cutPackagesFolder(file string) (after string, found bool) {
+	// The two names are of one length.
+	const site, dist = "/site-packages/", "/dist-packages/"
+	i := max(strings.LastIndex(file, site), strings.LastIndex(file, dist))
+	if i < 0 {
+		return "", false
+	}
+	return file[i+len(site):], true
 }
 
 // language returns the kind of frame that places a stack: Python's, if it has any.
