@@ -14,8 +14,8 @@ go test -C test/deploy -count 1 ./...
 endef
 
 # SQLite is C that was translated to Go. Under the race detector it takes minutes to build, and runs many times slower.
-# In GOFLAGS, these also reach the binaries that tests build.
-RACE := GOFLAGS='-race -gcflags=modernc.org/...=-race=false' GORACE=atexit_sleep_ms=0
+# So does xz, which only unpacks the corpus. In GOFLAGS, these also reach the binaries that tests build.
+RACE := GOFLAGS='-race -gcflags=modernc.org/...=-race=false -gcflags=github.com/ulikunitz/xz/...=-race=false' GORACE=atexit_sleep_ms=0
 
 # The files that match the patterns, committed or not yet.
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
@@ -46,8 +46,10 @@ jaeger: ## Run Jaeger on loopback, with its pages at http://localhost:16686
 	@test/jaeger/serve.sh
 
 # With an empty cache, the tests that need PyTorch or a server are skipped. -short leaves out the browser, and repeats.
+# Many tests wait for timers, so two packages share each core. make lint runs go vet.
 check: ## Run the tests that need no root and no PyTorch, with the race detector
-	CI= MEMPHASE_NO_ROOT=1 MEMPHASE_CACHE='$(CURDIR)/bin/check' $(RACE) go test -short ./...
+	CI= MEMPHASE_NO_ROOT=1 MEMPHASE_CACHE='$(CURDIR)/bin/check' $(RACE) GOGC=400 \
+		go test -short -count 1 -vet off -p $$((2 * $$(nproc))) ./...
 
 test: provision ## Run the tests, as root through sudo
 	$(call test_all,,20m)

@@ -21,6 +21,7 @@ import (
 	"github.com/memphase/memphase/exporter/json"
 	"github.com/memphase/memphase/exporter/text"
 	"github.com/memphase/memphase/internal/clustertest"
+	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/record/recfile"
@@ -152,7 +153,7 @@ func TestForgedDigest(t *testing.T) {
 	for _, sample := range samples(t) {
 		magic, plain := unpack(t, sample)
 		random, refused := rand.New(rand.NewPCG(1, 2)), 0
-		const tries = 100
+		tries := testenv.Size(100, 20)
 		for range tries {
 			forged := slices.Clone(plain)
 			forged[random.IntN(len(forged))] = byte(random.Uint32())

@@ -13,6 +13,7 @@ import (
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/internal/jobtest"
+	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/record"
 )
 
@@ -135,7 +136,8 @@ func TestWithdrawnFindingGoesAtOnce(t *testing.T) {
 
 func TestWorkersAreFolded(t *testing.T) {
 	r, one := newRig(t, Config{Listen: "0"}), report(t, "", rank(2, mib))
-	const workers, running = 3000, 4
+	const running = 4
+	workers := testenv.Repeats(3000)
 	p := r.after(0, copies(one, "loader", 1+workers, func(i int, p *diagnose.Process) {
 		if p.Identity.Worker = i > 0; i > running {
 			p.Ending = record.Exited

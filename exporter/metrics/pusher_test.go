@@ -205,7 +205,7 @@ func TestCloseSendsLastSnapshot(t *testing.T) {
 func TestRequestsAreSmall(t *testing.T) {
 	c := startCollector(t)
 	testenv.SetOTel(t, "~TIMEOUT=120000 OTEL_METRIC_EXPORT_INTERVAL=3600000")
-	const ranks = 2100
+	ranks := testenv.Size(2100, 420)
 	long := strings.Repeat("\xff", 1000)
 	job := copies(report(t, "", rank(0, mib)), long, ranks, func(i int, p *diagnose.Process) { p.Rank, p.Identity.Role = i, long })
 	for i := range job.Findings {

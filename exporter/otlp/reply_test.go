@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/memphase/memphase/internal/otlptest"
+	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/record"
 )
 
@@ -177,7 +178,7 @@ func TestWrongTokenEndsAnExportEarly(t *testing.T) {
 func TestRepliesWithStatus200(t *testing.T) {
 	var bomb bytes.Buffer
 	zipper := gzip.NewWriter(&bomb)
-	_, _ = zipper.Write(make([]byte, 32<<20))
+	_, _ = zipper.Write(make([]byte, testenv.Size(32<<20, 5<<20)))
 	_ = zipper.Close()
 	const protobuf, json = "application/x-protobuf", "application/json"
 	for name, test := range map[string]struct {
@@ -275,6 +276,7 @@ func TestPartialSuccess(t *testing.T) {
 }
 
 func TestLargeRequestsAreSplit(t *testing.T) {
+	last := testenv.Size(300, 120)
 	const grpcSays = "grpc: received message larger than max (70000 vs. 20000)"
 	for _, test := range []struct {
 		protocol string
@@ -294,8 +296,8 @@ func TestLargeRequestsAreSplit(t *testing.T) {
 				refused++
 				return &test.reply
 			})
-			equal(t, "error", r.sendAll(300), nil)
-			r.wantEachOnce(300)
+			equal(t, "error", r.sendAll(last), nil)
+			r.wantEachOnce(last)
 			equal(t, "warnings", r.warnings, nil)
 			if refused == 0 || refused > r.receiver.Requests()/4 {
 				t.Errorf("%d of %d requests were too large", refused, r.receiver.Requests())

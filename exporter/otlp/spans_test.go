@@ -8,6 +8,7 @@ import (
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/series"
 	"github.com/memphase/memphase/internal/otlptest"
+	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/record"
 )
 
@@ -146,7 +147,7 @@ func TestSeveralGPUs(t *testing.T) {
 
 func TestHostileNames(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol string) {
-		name := "a\xff\x1b" + strings.Repeat("é", 3<<20)
+		name := "a\xff\x1b" + strings.Repeat("é", testenv.Size(3<<20, 3<<10))
 		f := leak()
 		f.Phase, f.Evidence, f.Site.Function.File = name, recorded(name), name
 		r := report([]*series.Step{steps(1, 3)[0]}, f)

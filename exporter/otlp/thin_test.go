@@ -10,6 +10,7 @@ import (
 	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/diagnose/series"
 	"github.com/memphase/memphase/internal/otlptest"
+	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/record"
 )
 
@@ -105,7 +106,7 @@ func processOf(steps []*series.Step) diagnose.AnalyzedProcess {
 }
 
 func TestBudgetHolds(t *testing.T) {
-	const seconds = 600
+	seconds := testenv.Size(600, 150)
 	steady := func(name func(number int64) int64) diagnose.AnalyzedProcess {
 		all := fastSteps(20*seconds, epoch, time.Second/20, 1)
 		for _, s := range all {

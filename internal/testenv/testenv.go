@@ -41,6 +41,14 @@ func Repeats(n int) int {
 	return n
 }
 
+// Size returns the size of a test of scale: full, or under -short one that still reaches the same code.
+func Size(full, short int) int {
+	if testing.Short() {
+		return short
+	}
+	return full
+}
+
 // Root returns the root of the repository.
 func Root(t testing.TB) string {
 	t.Helper()

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/record/recfile/internal/durable"
 )
@@ -115,7 +116,7 @@ func TestBadFiles(t *testing.T) {
 
 func FuzzRead(f *testing.F) {
 	good := goodFile(f)
-	for page := 0; page < len(good); page += durable.PageSize {
+	for page := 0; page < len(good); page += testenv.Size(1, 4) * durable.PageSize {
 		f.Add(uint(page+3), []byte{0xff, 0xff})
 		f.Add(uint(page+durable.PageSize-12), []byte("\n\x80\x81\xff"))
 	}

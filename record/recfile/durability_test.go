@@ -72,7 +72,7 @@ func copyAlone(t *testing.T, path string) string {
 
 func TestReadWhileGrowing(t *testing.T) {
 	w, path := create(t, t.TempDir())
-	const ticks = 60
+	ticks := testenv.Size(60, 20)
 	done := make(chan error, 1)
 	go func() {
 		var err error
@@ -129,7 +129,7 @@ func killWriter(t *testing.T, variable, path string, after int, inside bool) (co
 }
 
 func TestKilledWriter(t *testing.T) {
-	for round := range 12 {
+	for round := range testenv.Size(12, 4) {
 		path := filepath.Join(t.TempDir(), "job")
 		committed := killWriter(t, "RECORD_TEST_WRITE", path, round+1, round%2 == 0)
 		for _, path := range []string{copyAlone(t, path), path} {

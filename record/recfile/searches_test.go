@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/record"
 )
 
@@ -50,7 +51,7 @@ func TestLatestSearchesAreKept(t *testing.T) {
 func TestTrimLeavesTwoSearches(t *testing.T) {
 	w, path := create(t, t.TempDir())
 	w.Limit(smallLimit)
-	for n := range 100 {
+	for n := range testenv.Size(100, 50) {
 		updates := beat(n)
 		for i := range updates {
 			if n < 5 {

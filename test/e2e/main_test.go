@@ -29,7 +29,7 @@ func TestMain(m *testing.M) {
 
 	testenv.UnsetOTel()
 	binary = filepath.Join(dir, "memphase")
-	build := exec.Command("go", "build", "-buildvcs=false", "-o", binary, "../../cmd/memphase")
+	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-o", binary, "../../cmd/memphase")
 	if out, err := build.CombinedOutput(); err != nil {
 		panic(fmt.Sprintf("build memphase: %v\n%s", err, out))
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/memphase/memphase/internal/jobtest"
+	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/monitor/internal/console"
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/record/recfile"
@@ -68,7 +69,7 @@ func folderSize(t *testing.T, folder string) (size int64) {
 func TestDiskLimit(t *testing.T) { synctest.Test(t, testDiskLimit) }
 
 func testDiskLimit(t *testing.T) {
-	const limit = 4 << 20
+	limit, turns := int64(testenv.Size(4<<20, 2<<20)), testenv.Size(150, 70)
 	folder := t.TempDir()
 	foreign := []string{"memphase-20260101-000000-1.db", "job-20260101-000000-n2-train.py-1.db"}
 	for i, host := range []string{"n1", "n2"} {
@@ -88,7 +89,7 @@ func testDiskLimit(t *testing.T) {
 			growing, paths = append(growing, f), append(paths, f.path)
 		}
 		start := time.Now()
-		for turn := range 150 {
+		for turn := range turns {
 			time.Sleep(quotaPeriod)
 			a.KeepWithinLimit()
 			a.awaitSweep()

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/monitor/internal/governor"
 	"github.com/memphase/memphase/record"
 )
@@ -106,8 +107,10 @@ func TestKeepsToTheBudget(t *testing.T) {
 		for _, rate := range []float64{0.012, 0.055, 0.2, 0.7} {
 			for _, step := range []time.Duration{5 * time.Millisecond, 160 * time.Millisecond, 20 * time.Second} {
 				t.Run(fmt.Sprint(budget, "/", rate, "/", step), func(t *testing.T) {
+					// A job of fast steps takes long to simulate, and shows the same in less than a day.
+					length := 24 * time.Hour / (1 + time.Second/step/time.Duration(testenv.Size(10, 2)))
 					// Memory that never stops growing asks for windows too.
-					o := job{budget: budget, step: step, rate: steady(rate), thinned: 0.65, level: func(step int) int64 { return int64(step) * mib }}.run(24 * time.Hour / (1 + time.Second/step/10))
+					o := job{budget: budget, step: step, rate: steady(rate), thinned: 0.65, level: func(step int) int64 { return int64(step) * mib }}.run(length)
 					if o.share > budget {
 						t.Errorf("the probes took %.2f%%", 100*o.share)
 					}
