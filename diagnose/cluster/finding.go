@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"path"
+	"slices"
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/record"
@@ -96,8 +97,22 @@ func mergeFindings(report *diagnose.Report, groupOf map[*diagnose.Process]*Group
 	}
 	for m, numbers := range ranks {
 		m.Ranks = SpansOf(numbers)
+		// One line's memory can be held for another reason on one rank, such as the rank that the others crowd.
+		if m.Kind == diagnose.HeldAcrossPhase {
+			m.Finding = withCommonestRemedy(report.Findings, m.Members)
+			m.In = processes[m.Process]
+		}
 	}
 	return merged
+}
+
+// withCommonestRemedy returns the first of some findings whose remedy no other remedy outnumbers.
+func withCommonestRemedy(findings []diagnose.Finding, members []int) *diagnose.Finding {
+	counts := make(map[diagnose.Remedy]int)
+	for _, i := range members {
+		counts[findings[i].Advice.Remedy]++
+	}
+	return &findings[slices.MaxFunc(members, func(a, b int) int { return counts[findings[a].Advice.Remedy] - counts[findings[b].Advice.Remedy] })]
 }
 
 func lineOf(f record.Frame) string {
