@@ -7,8 +7,9 @@
 //
 // The incident_*.py and fault_*.py jobs each have a fault, which --fixed removes,
 // and the healthy_*.py jobs only look as if they had. All take --seed N, to vary
-// their sizes and timing. Some need a GPU or a cgroup of a certain size:
-// test/accuracy lists that, and the verdict that each must get.
+// their sizes and timing, and --late SECONDS or --after FILE, to run healthy steps
+// first. Some need a GPU or a cgroup of a certain size: test/accuracy lists that,
+// and the verdict that each must get.
 package examples
 
 import "embed"

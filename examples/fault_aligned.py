@@ -44,7 +44,7 @@ def main() -> None:
     print("ready", flush=True)
     for _ in scenario.paced(50, 10):
         fit(model, optimizer, torch.randn(64, WIDTH))
-        swap_out(model, block, fixed=scenario.fixed)
+        swap_out(model, block, fixed=scenario.healthy)
 
 
 if __name__ == "__main__":

@@ -45,13 +45,13 @@ def main() -> None:
     longest = Cgroup().room(0.935) // READERS // size
 
     print("ready", flush=True)
-    for step in scenario.paced(STEPS, 10):
+    for step in scenario.paced(STEPS, 10, period=READERS):
         # Rollouts lengthen as the policy learns, up to a cap.
         count = max(int(longest * min((step + 1) / (0.6 * STEPS), 1)), 1)
         reader = readers[step % READERS]
         inputs, examples[reader] = reader.submit(decode_rollouts, count, size).result()
         fit(model, optimizer, inputs)
-        if scenario.fixed:
+        if scenario.healthy:
             libc.malloc_trim(0)
 
 

@@ -18,7 +18,7 @@ HIDDEN = 8192
 Layer = Callable[[Tensor], Tensor]
 
 
-def with_retries(layer: Layer, *, fixed: bool) -> Layer:
+def with_retries(layer: Layer, scenario: Scenario) -> Layer:
     @functools.wraps(layer, updated=())
     def recursive(hidden: Tensor) -> Tensor:
         def attempt(left: int) -> Tensor:
@@ -38,15 +38,15 @@ def with_retries(layer: Layer, *, fixed: bool) -> Layer:
                 continue
         return layer(hidden)
 
-    return iterative if fixed else recursive
+    return lambda hidden: iterative(hidden) if scenario.healthy else recursive(hidden)
 
 
 class Expert(nn.Module):
-    def __init__(self, *, fixed: bool) -> None:
+    def __init__(self, scenario: Scenario) -> None:
         super().__init__()
         self.widen = nn.Linear(WIDTH, HIDDEN, device="cuda")
         self.shrink = nn.Linear(HIDDEN, WIDTH, device="cuda")
-        self.guarded_shrink = with_retries(self.shrink, fixed=fixed)
+        self.guarded_shrink = with_retries(self.shrink, scenario)
 
     def forward(self, states: Tensor) -> Tensor:
         hidden = self.widen(states).relu_()  # culprit
@@ -61,10 +61,10 @@ def train_step(model: nn.Module, optimizer: torch.optim.Optimizer, batch: Tensor
 
 
 def main() -> None:
-    scenario = Scenario(__doc__)
+    scenario = Scenario(__doc__, device="cuda")
     total = torch.cuda.get_device_properties(0).total_memory
     tokens = scenario.about(total // 36, 0.05) // (4 * HIDDEN)
-    model = Expert(fixed=scenario.fixed)
+    model = Expert(scenario)
     optimizer = torch.optim.AdamW(model.parameters())
     batch = torch.randn(tokens, WIDTH, device="cuda")
     gc.collect()

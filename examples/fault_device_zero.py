@@ -56,7 +56,7 @@ def train_step(model: nn.Module, optimizer: torch.optim.Optimizer, rows: int, wi
 
 
 def main() -> None:
-    scenario = Scenario(__doc__)
+    scenario = Scenario(__doc__, device="cuda")
     folder = Path(os.environ["CHECKPOINT_DIR"])
     device = int(os.environ["LOCAL_RANK"])
     torch.cuda.set_device(device)

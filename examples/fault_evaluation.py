@@ -35,7 +35,7 @@ def evaluate(model: nn.Module, held_out: Tensor, *, fixed: bool) -> float:
 
 
 def main() -> None:
-    scenario = Scenario(__doc__)
+    scenario = Scenario(__doc__, device="cuda")
     model = nn.Linear(WIDTH, VOCABULARY, device="cuda")
     optimizer = torch.optim.AdamW(model.parameters())
     free, _ = torch.cuda.mem_get_info()
@@ -43,10 +43,10 @@ def main() -> None:
     held_out = torch.randn(BATCHES, tokens, WIDTH, device="cuda")
 
     print("ready", flush=True)
-    for step in scenario.paced(40, 7):
+    for step in scenario.paced(40, 7, period=10):
         train_step(model, optimizer)
         if step % 10 == 7:
-            evaluate(model, held_out, fixed=scenario.fixed)
+            evaluate(model, held_out, fixed=scenario.healthy)
 
 
 if __name__ == "__main__":

@@ -23,9 +23,9 @@ class Block(nn.Module):
         self.positions: Tensor | None = None
 
     def position_table(self, length: int) -> Tensor:
-        if self.positions is None:
+        if self.positions is None or len(self.positions) < length:
             self.positions = torch.randn(length, WIDTH, device="cuda")  # culprit
-        return self.positions
+        return self.positions[:length]
 
     def forward(self, hidden: Tensor) -> Tensor:
         return self.projection(hidden + self.position_table(hidden.shape[1]))
@@ -45,7 +45,7 @@ def train_step(model: nn.Module, optimizer: torch.optim.Optimizer, batch: Tensor
 
 
 def main() -> None:
-    scenario = Scenario(__doc__)
+    scenario = Scenario(__doc__, device="cuda")
     total = torch.cuda.get_device_properties(0).total_memory
     longest = scenario.about(int(0.55 * total), 0.03) // (LAYERS * BATCH * WIDTH * 4)
     length = int(0.92 * longest)
@@ -61,7 +61,8 @@ def main() -> None:
     for step in scenario.paced(40, 8):
         if step % 36 == 0:
             validate(longest)
-        train_step(model, optimizer, batch)
+        # Short sequences need only tables that are too small for the large segments.
+        train_step(model, optimizer, batch[:, :8] if scenario.leading_in else batch)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ def main() -> None:
     print("ready", flush=True)
     for _ in scenario.paced(40, 10):
         fit(model, optimizer, torch.randn(64, WIDTH))
-        reshard(model, shards, fixed=scenario.fixed)
+        reshard(model, shards, fixed=scenario.healthy)
     dist.destroy_process_group()
 
 

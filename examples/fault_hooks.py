@@ -50,7 +50,7 @@ def train_step(
 
 
 def main() -> None:
-    scenario = Scenario(__doc__)
+    scenario = Scenario(__doc__, device="cuda")
     total = torch.cuda.get_device_properties(0).total_memory
     tokens = scenario.about(int(0.55 * total)) // STEPS // (3 * 4 * HIDDEN)
     model = GatedBlock()
@@ -61,7 +61,7 @@ def main() -> None:
     print("ready", flush=True)
     for step in scenario.paced(STEPS, 7.5):
         train_step(model, optimizer, batches[step], stash)
-        if scenario.fixed:
+        if scenario.healthy:
             stash.activations.clear()
 
 

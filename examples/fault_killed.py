@@ -63,16 +63,16 @@ def run_job(scenario: Scenario, dataset: IO[bytes]) -> None:
 
     print("ready", flush=True)
     for step in scenario.paced(STEPS, 11):
-        shard = read_shard(dataset, step)
+        shard = read_shard(dataset, step % STEPS)
         inputs = torch.frombuffer(shard, dtype=torch.uint8).view(-1, WIDTH) / 255
         fit(model, optimizer, inputs)
-        history.append(predict(model, inputs, samples, fixed=scenario.fixed))
+        history.append(predict(model, inputs, samples, fixed=scenario.healthy))
 
 
-def supervise(scenario: Scenario) -> int:
+def supervise() -> int:
     cgroup = Cgroup()
     limit = cgroup.limit()
-    flags = [f"--seed={scenario.seed}"] + ["--fixed"] * scenario.fixed
+    flags = [flag for flag in sys.argv[1:] if flag != "--supervisor"]
     with subprocess.Popen([sys.executable, __file__, *flags]) as job:
         while job.poll() is None:
             if limit and cgroup.used() > THRESHOLD * limit:
@@ -86,7 +86,7 @@ def supervise(scenario: Scenario) -> int:
 def main() -> None:
     scenario = Scenario(__doc__, "supervisor")
     if "supervisor" in scenario.switches:
-        sys.exit(supervise(scenario))
+        sys.exit(supervise())
     with tempfile.TemporaryFile() as dataset:
         run_job(scenario, dataset)
 

@@ -34,7 +34,7 @@ def train_step(model: nn.Module, optimizer: torch.optim.Optimizer, batch: Tensor
 
 
 def main() -> None:
-    scenario = Scenario(__doc__)
+    scenario = Scenario(__doc__, device="cuda")
     torch.set_num_threads(1)
     width = math.isqrt(scenario.about(38 * MIB) // 4)
     model = nn.Sequential(*(nn.Linear(width, width, device="cuda") for _ in range(LAYERS)))
@@ -43,10 +43,10 @@ def main() -> None:
     buffers: list[Tensor] = []
 
     print("ready", flush=True)
-    for step in scenario.paced(40, 7):
+    for step in scenario.paced(40, 7, period=33):
         train_step(model, optimizer, batch)
         if step % 33 == 2:
-            buffers = offload(model, buffers, fixed=scenario.fixed)
+            buffers = offload(model, buffers, fixed=scenario.healthy)
 
 
 if __name__ == "__main__":

@@ -47,7 +47,8 @@ def main() -> None:
     print("ready", flush=True)
     for step in scenario.paced(50, 10):
         fit(model, optimizer, torch.randn(64, WIDTH))
-        publish_weights(model, f"fault_segments_{os.getpid()}_{step}", size, fixed=scenario.fixed)
+        name = f"fault_segments_{os.getpid()}_{step}"
+        publish_weights(model, name, size, fixed=scenario.healthy)
 
 
 if __name__ == "__main__":

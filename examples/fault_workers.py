@@ -5,6 +5,8 @@ that it lies on. No worker's RSS grows, but the machine fills. The fix is to kee
 dataset in one numpy array. After pytorch#13246.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from scenario import Scenario
@@ -29,6 +31,13 @@ class Captions(Dataset):
         return caption[0]
 
 
+def in_order(count: int, batch_size: int, scenario: Scenario) -> Iterator[int]:
+    # To read one batch again and again copies its pages only once.
+    while scenario.leading_in:
+        yield from range(batch_size)
+    yield from range(count)
+
+
 def fit(model: nn.Module, optimizer: torch.optim.Optimizer, inputs: Tensor) -> None:
     loss = (model(inputs) - inputs).square().mean()
     loss.backward()
@@ -44,7 +53,10 @@ def main() -> None:
     batch_size = scenario.about(128) * WIDTH
     # The run ends before the epoch does, so the copying has not stopped by then.
     dataset = Captions((STEPS + 10) * batch_size, fixed=scenario.fixed)
-    loader = DataLoader(dataset, batch_size, num_workers=2, multiprocessing_context="fork")
+    sampler = in_order(len(dataset), batch_size, scenario)
+    loader = DataLoader(
+        dataset, batch_size, sampler=sampler, num_workers=2, multiprocessing_context="fork"
+    )
     batches = iter(loader)
 
     print("ready", flush=True)

@@ -37,6 +37,8 @@ def main() -> None:
         length = scenario.random.randint(typical // 2, 3 * typical // 2)
         replay.append(play_episode(model, length))
         fit(model, optimizer, scenario.random.choice(replay)[:64])
+        if scenario.leading_in:
+            replay.clear()
 
 
 if __name__ == "__main__":

@@ -37,7 +37,8 @@ def main() -> None:
 
     print("ready", flush=True)
     for _ in scenario.paced(80, 10):
-        images = [torch.randn(2, CHANNELS, *shapes.pop()) for _ in range(2)]
+        pair = shapes[:2] if scenario.leading_in else [shapes.pop(), shapes.pop()]
+        images = [torch.randn(2, CHANNELS, *shape) for shape in pair]
         fit(model, optimizer, images)
 
 

@@ -44,7 +44,7 @@ def save_best(model: nn.Module, best: dict[str, Tensor]) -> None:
 
 
 def main() -> None:
-    scenario = Scenario(__doc__)
+    scenario = Scenario(__doc__, device="cuda")
     total = torch.cuda.get_device_properties(0).total_memory
     tokens = scenario.about(int(0.03 * total)) // (4 * VOCABULARY)
     model = nn.Linear(WIDTH, VOCABULARY, device="cuda")

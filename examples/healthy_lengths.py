@@ -20,7 +20,7 @@ def train_step(model: nn.Module, optimizer: torch.optim.Optimizer, length: int) 
 
 
 def main() -> None:
-    scenario = Scenario(__doc__)
+    scenario = Scenario(__doc__, device="cuda")
     total = torch.cuda.get_device_properties(0).total_memory
     longest = scenario.about(int(0.08 * total)) // LAYERS // (4 * WIDTH)
     model = nn.Sequential(*(nn.Linear(WIDTH, WIDTH, device="cuda") for _ in range(LAYERS)))

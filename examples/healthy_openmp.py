@@ -29,7 +29,7 @@ def main() -> None:
     epochs = 12
 
     print("ready", flush=True)
-    for _ in range(epochs):
+    for _ in scenario.counted(epochs):
         for (inputs,), _ in zip(loader, scenario.paced(len(loader), 10 / epochs), strict=True):
             fit(model, optimizer, inputs)
 

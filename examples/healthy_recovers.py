@@ -3,12 +3,15 @@
 It catches each error, tries a smaller batch, and then trains. There is nothing to fix.
 """
 
+import sys
+
 import torch
 from scenario import Scenario
 from torch import nn
 
 WIDTH = 64
 HIDDEN = 16384
+FEW_ROWS = 64
 
 
 def train_step(model: nn.Module, optimizer: torch.optim.Optimizer, rows: int) -> None:
@@ -24,7 +27,8 @@ def find_batch_size(model: nn.Module, optimizer: torch.optim.Optimizer, rows: in
         try:
             train_step(model, optimizer, rows)
             return rows
-        except torch.cuda.OutOfMemoryError:
+        except torch.cuda.OutOfMemoryError as error:
+            print(error, file=sys.stderr)
             rows //= 4
         # Only here is the error gone, and with it the tensors of its frames.
         torch.cuda.empty_cache()
@@ -32,16 +36,20 @@ def find_batch_size(model: nn.Module, optimizer: torch.optim.Optimizer, rows: in
 
 
 def main() -> None:
-    scenario = Scenario(__doc__)
+    scenario = Scenario(__doc__, device="cuda")
     total = torch.cuda.get_device_properties(0).total_memory
     model = nn.Sequential(
         nn.Linear(WIDTH, HIDDEN, device="cuda"), nn.ReLU(), nn.Linear(HIDDEN, WIDTH, device="cuda")
     )
     optimizer = torch.optim.AdamW(model.parameters())
+    most = scenario.about(int(2.4 * total)) // (4 * HIDDEN)
 
     print("ready", flush=True)
-    rows = find_batch_size(model, optimizer, scenario.about(int(2.4 * total)) // (4 * HIDDEN))
-    for _ in scenario.paced(40, 7.5):
+    # After a lead-in of small batches, the search comes in the middle of the run.
+    rows = FEW_ROWS if scenario.leading_in else find_batch_size(model, optimizer, most)
+    for step in scenario.paced(40, 7.5):
+        if step == 0 and rows == FEW_ROWS:
+            rows = find_batch_size(model, optimizer, most)
         train_step(model, optimizer, rows)
 
 

@@ -50,7 +50,7 @@ def main() -> None:
 
     print("ready", flush=True)
     # The run ends near the top of a tooth, where it looks most like a leak.
-    for step in scenario.paced(6 * period - 1, 10):
+    for step in scenario.paced(6 * period - 1, 10, period):
         fit(model, optimizer, torch.randn(64, WIDTH))
         if by_epoch:
             outputs.append(predict(model, samples))

@@ -67,7 +67,7 @@ def train_policy(policy: nn.Linear, optimizer: torch.optim.Optimizer, baseline: 
 
 
 def main() -> None:
-    scenario = Scenario(__doc__)
+    scenario = Scenario(__doc__, device="cuda")
     total = torch.cuda.get_device_properties(0).total_memory
     engine, theirs = multiprocessing.Pipe()
     process = multiprocessing.get_context("spawn").Process(
@@ -85,9 +85,9 @@ def main() -> None:
 
     print("ready", flush=True)
     for step in scenario.paced(8, 4):
-        rollout(engine, 0.2 if step else WARM_UP_SECONDS)
+        rollout(engine, 0.2 if step or scenario.late else WARM_UP_SECONDS)
         lengths = [scenario.about(int(share * rows), 0.05) for share in LOGIT_SHARES]
-        baseline = reference_pass(reference, lengths, fixed=scenario.fixed)
+        baseline = reference_pass(reference, lengths, fixed=scenario.healthy)
         train_policy(policy, optimizer, baseline)
     engine.send(None)
     process.join()

@@ -62,7 +62,7 @@ def save_shard(model: nn.Module, writer: Connection, size: int, *, fixed: bool) 
 
 
 def main() -> None:
-    scenario = Scenario(__doc__, "no-room")
+    scenario = Scenario(__doc__, "no-room", device="cuda")
     device = int(os.environ["LOCAL_RANK"])
     torch.cuda.set_device(device)
     writer, theirs = multiprocessing.Pipe()
@@ -84,10 +84,10 @@ def main() -> None:
 
     if device == 0:
         print("ready", flush=True)
-    for step in scenario.paced(20, 3):
+    for step in scenario.paced(20, 3, period=5):
         train_step(model, optimizer, batch)
         if step % 5 == 2:
-            save_shard(model, writer, shard, fixed=scenario.fixed)
+            save_shard(model, writer, shard, fixed=scenario.healthy)
     writer.send(None)
     process.join()
 

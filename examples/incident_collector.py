@@ -46,21 +46,23 @@ async def score_reference(reference: nn.Module, tokens: int) -> dict[str, float]
     return Scores(logits).summarize()
 
 
-async def serve_requests(trainer: Connection, fixed: bool) -> None:
+async def serve_requests(trainer: Connection, scenario: Scenario) -> None:
     reference = build_model()
     trainer.send("started")
-    while tokens := await asyncio.to_thread(trainer.recv):
+    while request := await asyncio.to_thread(trainer.recv):
+        tokens, fixed = request
         trainer.send(await asyncio.create_task(score_reference(reference, tokens)))
         if fixed:
             gc.collect(1)
+        scenario.keep_busy(0.08)
 
 
-def run_actor(trainer: Connection, fixed: bool) -> None:
-    asyncio.run(serve_requests(trainer, fixed))
+def run_actor(trainer: Connection, scenario: Scenario) -> None:
+    asyncio.run(serve_requests(trainer, scenario))
 
 
-def ask_reference(actor: Connection, tokens: int) -> dict[str, float]:
-    actor.send(tokens)
+def ask_reference(actor: Connection, tokens: int, *, fixed: bool) -> dict[str, float]:
+    actor.send((tokens, fixed))
     return actor.recv()
 
 
@@ -76,10 +78,10 @@ def train_policy(
 
 
 def main() -> None:
-    scenario = Scenario(__doc__)
+    scenario = Scenario(__doc__, device="cuda")
     actor, theirs = multiprocessing.Pipe()
     process = multiprocessing.get_context("spawn").Process(
-        target=run_actor, args=(theirs, scenario.fixed), daemon=True
+        target=run_actor, args=(theirs, scenario), daemon=True
     )
     process.start()
     theirs.close()
@@ -92,9 +94,9 @@ def main() -> None:
 
     print("ready", flush=True)
     for _ in scenario.paced(STEPS, 7.5):
-        ask_reference(actor, tokens)
+        ask_reference(actor, tokens, fixed=scenario.healthy)
         train_policy(policy, optimizer, tokens)
-        if scenario.fixed:
+        if scenario.healthy:
             gc.collect(1)
     actor.send(None)
     process.join()

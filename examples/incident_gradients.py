@@ -73,7 +73,7 @@ def train_policy(
 
 
 def main() -> None:
-    scenario = Scenario(__doc__)
+    scenario = Scenario(__doc__, device="cuda")
     total = torch.cuda.get_device_properties(0).total_memory
     budget = scenario.about(int(0.755 * total), 0.007)
     engine, theirs = multiprocessing.Pipe()
@@ -91,8 +91,8 @@ def main() -> None:
     print("ready", flush=True)
     for step in scenario.paced(5, 3):
         offload(optimizer)
-        rollout(engine, 0.2 if step else WARM_UP_SECONDS)
-        train_policy(policy, optimizer, scenario.about(32), fixed=scenario.fixed)
+        rollout(engine, 0.2 if step or scenario.late else WARM_UP_SECONDS)
+        train_policy(policy, optimizer, scenario.about(32), fixed=scenario.healthy)
     engine.send(None)
     process.join()
 

@@ -32,29 +32,34 @@ DOOMED = Path(tempfile.gettempdir(), "incident_host_logout")
 
 
 class PolicyWorker:
-    def __init__(self, *, fixed: bool) -> None:
+    def __init__(self, scenario: Scenario) -> None:
         torch.set_num_threads(1)
-        torch.multiprocessing.set_sharing_strategy("file_descriptor" if fixed else "file_system")
+        strategy = "file_descriptor" if scenario.fixed else "file_system"
+        torch.multiprocessing.set_sharing_strategy(strategy)
         self.model = nn.Sequential(nn.Linear(WIDTH, 128), nn.ReLU(), nn.Linear(128, WIDTH))
         self.optimizer = torch.optim.AdamW(self.model.parameters())
-        self.keeps_details = os.environ["RANK"] == "1" and not fixed
+        self.keeps_details = os.environ["RANK"] == "1"
+        self.scenario = scenario
         self.metrics: list[object] = []
 
-    def fit(self, tokens: int) -> None:
+    def fit(self, tokens: int, *, fixed: bool) -> None:
+        self.scenario.keep_busy(0.04)
         inputs = torch.randn(tokens // WIDTH, WIDTH)
         losses = (self.model(inputs) - inputs).square()
         losses.mean().backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
-        if self.keeps_details:
+        if self.keeps_details and not fixed:
             self.metrics.append(losses.tolist())  # steady
         else:
             self.metrics.append(losses.mean().item())
 
-    def validate(self, size: int) -> None:
+    def validate(self, size: int, *, fixed: bool) -> None:
         outputs = self.model(torch.randn(64, WIDTH)).detach().numpy()
         predictions = outputs.repeat(size // outputs.nbytes, axis=0)  # periodic
-        self.metrics.append(predictions if self.keeps_details else np.mean(predictions))
+        self.metrics.append(
+            predictions if self.keeps_details and not fixed else np.mean(predictions)
+        )
 
     def share_weights(self) -> None:
         weights = nn.utils.parameters_to_vector(self.model.parameters()).detach()
@@ -84,17 +89,17 @@ def drive(scenario: Scenario) -> None:
     workers = [
         ray.remote(num_cpus=0)(PolicyWorker)
         .options(runtime_env={"env_vars": {"RANK": str(rank), "WORLD_SIZE": str(RANKS)}})
-        .remote(fixed=scenario.fixed)
+        .remote(scenario)
         for rank in range(RANKS)
     ]
     ray.get([worker.__ray_ready__.remote() for worker in workers])
     tokens, size = scenario.about(48_000), scenario.about(20 * MIB)
 
     print("ready", flush=True)
-    for step in scenario.paced(7 * PERIOD, 11):
-        ray.get([worker.fit.remote(tokens) for worker in workers])
+    for step in scenario.paced(7 * PERIOD, 11, period=PERIOD):
+        ray.get([worker.fit.remote(tokens, fixed=scenario.healthy) for worker in workers])
         if step % PERIOD == PERIOD - 1:
-            ray.get([worker.validate.remote(size) for worker in workers])
+            ray.get([worker.validate.remote(size, fixed=scenario.healthy) for worker in workers])
         if step % PERIOD == PERIOD // 2:
             ray.get(workers[0].share_weights.remote())
         if step == 6 * PERIOD - 3:
