@@ -64,12 +64,13 @@ fuzz: provision ## Fuzz each parser, for FUZZTIME (1m)
 
 CASES ?= .
 SEEDS ?= 0
+LATE ?= 0
 JOBS ?= 3
 
 # Given no package, go test shows the output as it comes.
-accuracy: provision ## Judge the verdicts on all examples; takes CASES, SEEDS, JOBS, WITH and KEEP
+accuracy: provision ## Judge the verdicts on all examples; takes CASES, SEEDS, LATE, JOBS, WITH and KEEP
 	@cd test/accuracy && $(GO_TEST) -timeout 0 -run '^TestAccuracy$$' -args \
-		-cases '$(value CASES)' -seeds '$(SEEDS)' -jobs '$(JOBS)' -with '$(WITH)' -keep '$(abspath $(KEEP))'
+		-cases '$(value CASES)' -seeds '$(SEEDS)' -late '$(LATE)' -jobs '$(JOBS)' -with '$(WITH)' -keep '$(abspath $(KEEP))'
 
 gpu-check: ## Run the CUDA tests on a real GPU, with MEMPHASE_PYTHON or python3
 	MEMPHASE_REAL_GPU=1 $(GO_TEST) -timeout 20m -v -run CUDA ./test/e2e

@@ -1,5 +1,7 @@
 package accuracy_test
 
+import "time"
+
 // A Case is one way to run an example, and the verdict that it must get.
 type Case struct {
 	// Name is unique, and Script is a file in examples.
@@ -13,9 +15,13 @@ type Case struct {
 	// Outsider, if set, holds the arguments for a second run of the script, which
 	// is beside the job and not traced. It is ended when the job has.
 	Outsider []string
-	// AttachBy, unless it is zero, says that memphase may come after the job has
-	// printed "ready", by up to so many seconds.
-	AttachBy float64
+	// Attach says that under a seed memphase attaches to the running job, before its fault begins.
+	Attach bool
+	// InSetUp says that the fault belongs to set-up, and so has no late form. In the
+	// late variant only the failure is late, and memphase starts the job.
+	InSetUp bool
+	// Late is set in a late variant, to the time for which the job first runs busy, healthy steps.
+	Late time.Duration
 	// Fails is set if the job ends in a failure, unless it is fixed.
 	Fails bool
 	// Wants are the problems that must lead the report, in any order. A job that has
@@ -23,6 +29,15 @@ type Case struct {
 	Wants []Want
 	// Notes must be in the report as notes.
 	Notes []Want
+}
+
+// lateVariants returns the late variant of each case.
+func lateVariants(cases []Case, late time.Duration) (variants []Case) {
+	for _, c := range cases {
+		c.Name, c.Late, c.Attach = c.Name+".late", late, !c.InSetUp
+		variants = append(variants, c)
+	}
+	return variants
 }
 
 // A Python is an interpreter and its packages.
@@ -49,4 +64,6 @@ type Want struct {
 	Ranks []int
 	// Says and Omits are words that the evidence, the holder and the advice together have and lack.
 	Says, Omits []string
+	// SaysEarly are more words for Says, such as a step's number, which a late variant does not ask for.
+	SaysEarly []string
 }

@@ -34,6 +34,12 @@ func (w Want) saying(words ...string) Want {
 	return w
 }
 
+// engineOOM is the failure of an engine as it wakes after the first faulty step of its trainer.
+var engineOOM = Want{
+	Kinds: []string{"oom"}, Layers: []string{"cuda-tensor", "cuda-cache"}, Phase: "wake_up", Line: "fails",
+	Says: []string{"innocent"}, SaysEarly: []string{"step 2"},
+}
+
 var slowGPUs = gpus(2, 4096, "STANDIN_CALL_US=6000", "STANDIN_GIB_US=20000")
 
 var gpuCases = []Case{
@@ -41,13 +47,13 @@ var gpuCases = []Case{
 		Name: "incident-gradients", Script: "incident_gradients.py", Python: TorchCUDA, Env: gpus(1, 1024),
 		Fails: true,
 		Wants: []Want{
-			cudaOOM("wake_up").saying("innocent", "step 2"),
+			engineOOM,
 			gpuWant("held-across-phase", "cuda-tensor", "train_policy/backward").saying("zero_grad", "was missing"),
 		},
 	},
 	{
 		Name: "incident-collector", Script: "incident_collector.py", Python: TorchCUDA, Env: gpus(1, 4096),
-		AttachBy: 2,
+		Attach: true,
 		Wants: []Want{
 			{
 				Kinds: []string{"waiting-for-gc"}, Layers: []string{"cuda-tensor"},
@@ -63,7 +69,7 @@ var gpuCases = []Case{
 		Name: "incident-cache", Script: "incident_cache.py", Python: TorchCUDA, Env: gpus(1, 4096),
 		Fails: true,
 		Wants: []Want{
-			cudaOOM("wake_up").saying("innocent", "step 2"),
+			engineOOM,
 			gpuWant("cached-not-returned", "cuda-cache", "reference_pass").saying("empty_cache would return", "pin"),
 		},
 	},
@@ -78,18 +84,18 @@ var gpuCases = []Case{
 	},
 	{
 		Name: "fault-decorator", Script: "fault_decorator.py", Python: TorchCUDA, Env: gpus(1, 4096),
-		AttachBy: 2, Fails: true,
+		Attach: true, Fails: true,
 		Wants: []Want{cudaOOM("train_step/backward"), gpuWant("waiting-for-gc", "cuda-tensor", "train_step/forward").saying("collector is on")},
 	},
 	{
 		Name: "fault-hooks", Script: "fault_hooks.py", Python: TorchCUDA, Env: gpus(1, 4096),
-		AttachBy: 2,
-		Wants:    []Want{gpuWant("leak", "cuda-tensor", "train_step/forward")},
+		Attach: true,
+		Wants:  []Want{gpuWant("leak", "cuda-tensor", "train_step/forward")},
 	},
 	{
 		Name: "fault-evaluation", Script: "fault_evaluation.py", Python: TorchCUDA, Env: gpus(1, 4096),
-		AttachBy: 2,
-		Wants:    []Want{gpuWant("spike", "cuda-tensor", "evaluate").saying("the peak holds")},
+		Attach: true,
+		Wants:  []Want{gpuWant("spike", "cuda-tensor", "evaluate").saying("the peak holds")},
 	},
 	{
 		Name: "fault-fragments", Script: "fault_fragments.py", Python: TorchCUDA, Env: gpus(1, 4096),
@@ -98,7 +104,7 @@ var gpuCases = []Case{
 	},
 	{
 		Name: "fault-device-zero", Script: "fault_device_zero.py", Python: TorchCUDA, Env: gpus(3, 1024),
-		Fails: true,
+		InSetUp: true, Fails: true,
 		Wants: []Want{cudaOOM("train_step/forward"), gpuWant("held-across-phase", "cuda-tensor", "checkpoint", 1, 2).saying("does not train on", "map_location")},
 	},
 	{
@@ -106,8 +112,8 @@ var gpuCases = []Case{
 		MemoryLimit: 1200 << 20, Fails: true,
 		Wants: []Want{{Kinds: []string{"oom"}, Layers: []string{"pinned"}, Phase: "offload"}, gpuWant("spike", "pinned", "offload").saying("power of two")},
 	},
-	{Name: "healthy-lengths", Script: "healthy_lengths.py", Python: TorchCUDA, Env: gpus(1, 4096), AttachBy: 2},
-	{Name: "healthy-evaluation", Script: "healthy_evaluation.py", Python: TorchCUDA, Env: gpus(1, 2048), AttachBy: 2},
+	{Name: "healthy-lengths", Script: "healthy_lengths.py", Python: TorchCUDA, Env: gpus(1, 4096), Attach: true},
+	{Name: "healthy-evaluation", Script: "healthy_evaluation.py", Python: TorchCUDA, Env: gpus(1, 2048), Attach: true},
 	{
 		Name: "healthy-recovers", Script: "healthy_recovers.py", Python: TorchCUDA, Env: gpus(1, 2048),
 		Notes: []Want{cudaOOM("forward")},

@@ -3,6 +3,7 @@ package accuracy_test
 import (
 	"strings"
 	"testing"
+	"time"
 )
 
 // A judge that passes everything would hide every regression.
@@ -16,6 +17,7 @@ func TestJudge(t *testing.T) {
 		Kind: "leak", Severity: "problem", Layer: "heap", Phase: "train/step/forward",
 		Rank: new(1), Site: frame{"/elsewhere/job.py", 2}, Holder: "a list",
 	}
+	early := []Want{{Kinds: []string{"leak"}, SaysEarly: []string{"step 2"}}}
 	note := finding{Kind: "bounded", Severity: "note"}
 
 	for name, test := range map[string]struct {
@@ -31,6 +33,9 @@ func TestJudge(t *testing.T) {
 		"severity":      {func(_ *run, o *outcome) { o.Findings[0].Severity = "note" }, "no problem is"},
 		"rank":          {func(_ *run, o *outcome) { o.Findings[0].Rank = nil }, "rank 1"},
 		"silent":        {func(_ *run, o *outcome) { o.Findings[0].Holder = "" }, `does not say "list"`},
+		"silent early":  {func(r *run, _ *outcome) { r.Wants = early }, `does not say "step 2"`},
+		"silent late":   {func(r *run, _ *outcome) { r.Wants, r.Late = early, time.Minute }, ""},
+		"post-mortem":   {func(_ *run, o *outcome) { o.Findings[1].Postmortem = &postmortem{Scope: "device"} }, "PyTorch's errors"},
 		"bad advice":    {func(_ *run, o *outcome) { o.Findings[0].Advice = "empty_cache()" }, `says "empty_cache"`},
 		"order":         {func(_ *run, o *outcome) { o.Findings = []finding{note, leak} }, "does not lead"},
 		"false alarm":   {func(_ *run, o *outcome) { o.Findings[1].Severity = "problem" }, "false alarm"},
@@ -41,7 +46,7 @@ func TestJudge(t *testing.T) {
 		"cured twin":    {func(r *run, o *outcome) { r.fixed, o.gate, o.Findings = true, 0, o.Findings[1:] }, ""},
 		"twin's a note": {func(r *run, o *outcome) { r.fixed, o.gate, o.Findings[0].Severity = true, 0, "note" }, "false alarm"},
 	} {
-		r, o := run{Case: c}, outcome{Processes: []struct{ Steps int }{{9}}, Findings: []finding{leak, note}, gate: 3}
+		r, o := run{Case: c}, outcome{Processes: []traced{{Steps: 9}}, Findings: []finding{leak, note}, gate: 3}
 		test.change(&r, &o)
 		if faults := strings.Join(r.judge(s, o).faults, "\n"); !strings.Contains(faults, test.fault) || test.fault == "" && faults != "" {
 			t.Errorf("%s: the faults are %q, want %q", name, faults, test.fault)

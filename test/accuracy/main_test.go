@@ -27,6 +27,7 @@ var shortList = []string{"incident-gradients", "fault-fragments", "fault-killed-
 var (
 	casesFlag = flag.String("cases", "", "run the cases that match this `regexp` (default: a short list)")
 	seedsFlag = flag.String("seeds", "0", "the `list` of seeds, such as 0,1,2")
+	lateFlag  = flag.Int("late", 0, "run the late variants, whose faults begin after so many `seconds`")
 	jobsFlag  = flag.Int("jobs", 3, "how many jobs run at once")
 	withFlag  = flag.String("with", "", "more `flags` for memphase, such as a tight budget")
 	keepFlag  = flag.String("keep", "", "the `folder` in which to leave each run's recording, output and script")
@@ -57,6 +58,12 @@ func TestAccuracy(t *testing.T) {
 	})
 	if len(cases) == 0 {
 		t.Fatalf("no case matches %q", *casesFlag)
+	}
+	if *lateFlag < 0 {
+		t.Fatalf("-late %d is negative", *lateFlag)
+	}
+	if *lateFlag > 0 {
+		cases = lateVariants(cases, time.Duration(*lateFlag)*time.Second)
 	}
 
 	var seeds []int
@@ -107,7 +114,7 @@ func runAll(t *testing.T, cases []Case, seeds ...int) {
 		}
 	}
 
-	// The jobs mostly sleep, so -parallel, which goes by the cores, is the wrong bound.
+	// The early jobs mostly sleep, so -parallel, which goes by the cores, is the wrong bound.
 	slots := make(chan struct{}, *jobsFlag)
 	var group sync.WaitGroup
 	defer group.Wait()

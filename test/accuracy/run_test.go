@@ -9,14 +9,17 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/memphase/memphase/internal/testenv"
 )
 
-const recording = "job.db"
+const (
+	recording = "job.db"
+	// longestDelay bounds the random while between an attach and the word to the job to begin.
+	longestDelay = 3 * time.Second
+)
 
 // A run is a case under a seed, with its fault or fixed.
 type run struct {
@@ -38,12 +41,20 @@ func (r run) name() string {
 
 // An outcome is what a run has left to be judged, under the names of the original script.
 type outcome struct {
-	Processes []struct{ Steps int }
+	Processes []traced
 	Findings  []finding
-	// log is memphase's stderr.
-	log string
+	// log is memphase's stderr, and jobLog the job's.
+	log, jobLog string
 	// status is the job's, and gate that of report --fail-on-leak.
 	status, gate int
+}
+
+// traced has the fields of a process in the JSON report that the table shows.
+type traced struct {
+	Steps    int
+	Overhead struct {
+		Gaps int `json:"gap_count"`
+	}
 }
 
 // try runs the job, and fails the test unless the verdict is right.
@@ -61,7 +72,7 @@ func (r run) try(t *testing.T, binary string) *verdict {
 	box := newSandbox(t, dir)
 	job, tracer := r.trace(box, binary, c, random)
 	report := box.start("report", nil, []string{binary, "report", "--format", "json", "--fail-on-leak", recording})
-	o := outcome{log: tracer.stderr(), status: job.wait(), gate: report.wait()}
+	o := outcome{log: tracer.stderr(), jobLog: job.stderr(), status: job.wait(), gate: report.wait()}
 	if err := json.Unmarshal([]byte(restore.Replace(report.stdout())), &o); err != nil {
 		t.Fatalf("read the report: %v\n%s%s", err, report.stderr(), o.log)
 	}
@@ -118,6 +129,9 @@ func (r run) commands(t *testing.T, script string) (c commands) {
 	if r.seed != 0 {
 		flags = append(flags, fmt.Sprint("--seed=", r.seed))
 	}
+	if r.Late != 0 {
+		flags = append(flags, fmt.Sprint("--late=", r.Late.Seconds()))
+	}
 	c.job = slices.Concat([]string{python.Python, script}, r.Args, flags)
 	if r.Outsider != nil {
 		c.outsider = slices.Concat([]string{python.Python, script}, r.Outsider, flags)
@@ -133,27 +147,28 @@ func (r run) trace(box *sandbox, binary string, c commands, random *rand.Rand) (
 	if c.outsider != nil {
 		defer box.start("outsider", c.python, c.outsider).kill()
 	}
-	if r.seed == 0 || r.AttachBy == 0 {
+	if r.seed == 0 || !r.Attach {
 		tracer = box.start("memphase", c.python, slices.Concat([]string{binary, "run", "-o", recording}, strings.Fields(*withFlag), []string{"--"}, c.job))
-		tracer.wait()
+		r.wait(tracer)
 		return tracer, tracer
 	}
 
-	job = box.start("job", c.python, c.job)
-	if !job.await(job.ready) || job.endsWithin(time.Duration(random.Float64()*r.AttachBy*float64(time.Second))) {
-		box.t.Fatalf("the job was not ready and running in time for the attach:\n%s", excerpt(job.stderr()))
+	// The job runs healthy steps until this file exists, however long memphase takes to start.
+	signals := box.t.TempDir()
+	begin, ready := filepath.Join(signals, "begin"), filepath.Join(signals, "ready")
+	job = box.start("job", c.python, slices.Concat(c.job, []string{"--after", begin}))
+	if !job.await(job.ready) {
+		box.t.Fatalf("the job did not reach its loop:\n%s", excerpt(job.stderr()))
 	}
-	// On a busy machine memphase takes seconds to start, which the job would spend on its few steps.
-	job.signalGroup(syscall.SIGSTOP)
-	ready := filepath.Join(box.t.TempDir(), "ready")
 	tracer = box.start("memphase", c.machine, append([]string{binary, "attach", "-o", recording, "--ready-file", ready, job.pid()}, strings.Fields(*withFlag)...))
 	if !tracer.await(func() bool { return exists(ready) }) {
 		box.t.Fatalf("memphase did not attach:\n%s", tracer.stderr())
 	}
-	// As in a slow phase, the first readings come before the first allocation.
-	time.Sleep(500 * time.Millisecond)
-	job.signalGroup(syscall.SIGCONT)
-	job.wait()
+	if job.endsWithin(time.Duration(random.Int64N(int64(longestDelay)))) {
+		box.t.Fatalf("the job ended in its healthy steps:\n%s", excerpt(job.stderr()))
+	}
+	check(box.t, os.WriteFile(begin, nil, 0o644))
+	r.wait(job)
 	// A job that is killed can leave children, which memphase would follow for ever.
 	if !tracer.endsWithin(10 * time.Second) {
 		_ = tracer.cmd.Process.Signal(os.Interrupt) // It may have ended since.
@@ -162,6 +177,12 @@ func (r run) trace(box *sandbox, binary string, c commands, random *rand.Rand) (
 		box.t.Errorf("memphase attach exited with %d:\n%s", status, excerpt(tracer.stderr()))
 	}
 	return job, tracer
+}
+
+// wait waits for the job to end, with patience that begins after its healthy steps.
+func (r run) wait(job *process) {
+	job.endsWithin(r.Late)
+	job.wait()
 }
 
 // excerpt returns the start of some output, which in memphase's has the top of the summary.

@@ -128,10 +128,6 @@ func (p *process) read(stream string) string {
 
 func (p *process) ready() bool { return strings.Contains("\n"+p.stdout(), "\nready") }
 
-func (p *process) signalGroup(signal syscall.Signal) {
-	_ = syscall.Kill(-p.cmd.Process.Pid, signal) // It may have ended.
-}
-
 func (p *process) kill() {
 	_ = p.cmd.Process.Kill() // It may have ended.
 	<-p.done

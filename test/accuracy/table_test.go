@@ -44,7 +44,7 @@ func (t table) write(w io.Writer) {
 	}
 	out := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	defer out.Flush()
-	fmt.Fprintln(out, "\nCASE\tWANTED\tKIND\tLAYER\tPHASE\tLINE\tDETECTED\tSTEPS\tFALSE ALARMS\tRESULT")
+	fmt.Fprintln(out, "\nCASE\tWANTED\tKIND\tLAYER\tPHASE\tLINE\tDETECTED\tSTEPS\tGAPS\tFALSE ALARMS\tRESULT")
 
 	var rights, asked [len(grades{})]int
 	var passes, falseAlarms int
@@ -53,7 +53,7 @@ func (t table) write(w io.Writer) {
 			passes++
 		}
 		if r.verdict == nil {
-			fmt.Fprintf(out, "%s\t\t\t\t\t\t\t\t\t%s\n", r.name, r.result)
+			fmt.Fprintf(out, "%s\t\t\t\t\t\t\t\t\t\t%s\n", r.name, r.result)
 			continue
 		}
 		falseAlarms += r.verdict.falseAlarms
@@ -61,7 +61,7 @@ func (t table) write(w io.Writer) {
 		if answers == nil {
 			answers = []answer{{label: "no problem"}}
 		}
-		name, rest := r.name, fmt.Sprintf("%d\t%d\t%s", r.verdict.steps, r.verdict.falseAlarms, r.result)
+		name, rest := r.name, fmt.Sprintf("%d\t%d\t%d\t%s", r.verdict.steps, r.verdict.gaps, r.verdict.falseAlarms, r.result)
 		for _, a := range answers {
 			fmt.Fprintf(out, "%s\t%s\t", name, a.label)
 			for i, g := range a.grades {
@@ -74,7 +74,7 @@ func (t table) write(w io.Writer) {
 				}
 			}
 			fmt.Fprintf(out, "%s\t%s\n", cmp.Or(a.detected, "-"), rest)
-			name, rest = "", "\t\t"
+			name, rest = "", "\t\t\t"
 		}
 	}
 
@@ -82,5 +82,5 @@ func (t table) write(w io.Writer) {
 	for i := range asked {
 		fmt.Fprintf(out, "%d/%d\t", rights[i], asked[i])
 	}
-	fmt.Fprintf(out, "\t\t%d\t%d/%d %s\n", falseAlarms, passes, len(t), passed)
+	fmt.Fprintf(out, "\t\t\t%d\t%d/%d %s\n", falseAlarms, passes, len(t), passed)
 }

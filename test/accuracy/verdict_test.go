@@ -16,6 +16,7 @@ type finding struct {
 	Site, Caller                 frame
 	Bytes                        int64
 	Evidence, Holder, Advice     string
+	Postmortem                   *postmortem
 }
 
 type frame struct {
@@ -40,8 +41,8 @@ type verdict struct {
 	// answers has one for each wanted problem, and then for each wanted note.
 	answers     []answer
 	falseAlarms int
-	// steps is the most that were seen in any process.
-	steps int
+	// steps and gaps are the most that any process had.
+	steps, gaps int
 	// faults are the reasons why the run fails.
 	faults []string
 }
@@ -80,18 +81,19 @@ func (g grades) merit() (merit int) {
 func (r run) judge(s script, o outcome) *verdict {
 	v := new(verdict)
 	for _, p := range o.Processes {
-		v.steps = max(v.steps, p.Steps)
+		v.steps, v.gaps = max(v.steps, p.Steps), max(v.gaps, p.Overhead.Gaps)
 	}
 	wants, notes := r.Wants, r.Notes
 	if r.fixed {
 		wants, notes = nil, nil
 	}
 	for _, w := range wants {
-		v.seek(w, "problem", s, o)
+		v.seek(r.asked(w), "problem", s, o)
 	}
 	for _, w := range notes {
-		v.seek(w, "note", s, o)
+		v.seek(r.asked(w), "note", s, o)
 	}
+	v.comparePostmortems(o)
 
 	led := true
 	for _, f := range o.Findings {
@@ -119,6 +121,14 @@ func (r run) judge(s script, o outcome) *verdict {
 		v.fault("no process was traced")
 	}
 	return v
+}
+
+// asked returns a Want with all the words that this run must say.
+func (r run) asked(w Want) Want {
+	if r.Late == 0 {
+		w.Says = slices.Concat(w.Says, w.SaysEarly)
+	}
+	return w
 }
 
 func (v *verdict) fault(format string, args ...any) {
