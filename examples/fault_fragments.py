@@ -58,7 +58,7 @@ def main() -> None:
     batch = torch.randn(BATCH, length, WIDTH, device="cuda")
 
     print("ready", flush=True)
-    for step in scenario.paced(40, 8):
+    for step in scenario.paced(40, 8, period=36):
         if step % 36 == 0:
             validate(longest)
         # Short sequences need only tables that are too small for the large segments.
