@@ -29,21 +29,20 @@ INLINE void clear_tensor_sums(struct process *process, s64 kept)
 	__builtin_memset(process->caches, 0, sizeof(process->caches));
 }
 
-/* Takes the totals that user space has read, for a job that is at rest and so reads none itself.
- * level is the GPU's from before that reading. If it has moved, the job has a later one. */
-INLINE bool take_totals(struct process *process, u64 device, s64 level, s64 allocated, u64 reserved)
+/* Takes the totals that user space has read, for a job that has been at rest since the attach.
+ * Later ones could count in an interval that has ended, for a sleep is seen only as it ends. */
+INLINE bool take_totals(struct process *process, u64 device, s64 allocated, u64 reserved)
 {
 	OPAQUE(device);
 	if (device >= MAX_DEVICES || __sync_val_compare_and_swap(&process->reading_counters, 0, 1))
 		return false;
-	bool probed = process->detail != DETAIL_PAUSED && process->counters[device].probed;
-	bool taken = !probed && process->live[device] == level;
-	if (taken)
+	bool first = !process->counters[device].read && !process->counters[device].probed;
+	if (first) {
 		set_level(process, device, allocated);
-	if (taken && reserved != process->reserved[device])
 		send_reserved(process, device, reserved, 0, 0);
+	}
 	process->reading_counters = 0;
-	return taken;
+	return first;
 }
 
 /* Enters a block that was born in the pause. Once the probes are back, it could be freed first. */

@@ -303,7 +303,7 @@ SEC("raw_tp")
 int set_totals(u64 *args)
 {
 	struct process *process = process_by_id(args[0], args[1]);
-	return !process || !take_totals(process, args[2], args[3], args[4], args[5]);
+	return !process || !take_totals(process, args[2], args[3], args[4]);
 }
 
 SEC("raw_tp")

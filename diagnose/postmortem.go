@@ -135,10 +135,10 @@ func failureAdvice(f *Finding) Advice {
 		remedy = CheckShapes
 	case m.Scope == record.DeviceScope && m.Limit-m.Used > m.Wanted+spareRoom:
 		remedy = FindCap
-	case m.Scope == record.DeviceScope && heldUnseen(f) >= max(m.Missing, m.Limit/otherUserPart, 1):
-		remedy = FindOtherUser
 	case m.Scope == record.DeviceScope && m.InPause:
 		remedy = TraceInFull
+	case m.Scope == record.DeviceScope && heldUnseen(f) >= max(m.Missing, m.Limit/otherUserPart, 1):
+		remedy = FindOtherUser
 	case m.Scope == record.DeviceScope && m.StepsFitted > 0:
 		return Advice{Remedy: LeaveRoom, More: waysToShrink(m.Held)}
 	case m.Scope == record.DeviceScope:

@@ -105,7 +105,8 @@ var gpuCases = []Case{
 	{
 		Name: "fault-device-zero", Script: "fault_device_zero.py", Python: TorchCUDA, Env: gpus(3, 1024),
 		InSetUp: true, Fails: true,
-		Wants: []Want{cudaOOM("train_step/forward"), gpuWant("held-across-phase", "cuda-tensor", "checkpoint", 1, 2).saying("does not train on", "map_location")},
+		Wants: []Want{cudaOOM("train_step/forward"), gpuWant("held-across-phase", "cuda-tensor", "checkpoint", 1, 2).saying("does not train on", "map_location"),
+			gpuWant("held-across-phase", "cuda-tensor", "checkpoint", 0).saying("set-up loaded")},
 	},
 	{
 		Name: "fault-pinned", Script: "fault_pinned.py", Python: TorchCUDA, Env: gpus(1, 2048),

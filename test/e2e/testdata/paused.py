@@ -38,6 +38,8 @@ def learn(model, optimizer, rows):
         hidden = layer(hidden).relu()  # activations
     hidden.sum().backward()  # gradients
     optimizer.step()
+    if FAULT != "gradients":
+        optimizer.zero_grad()
 
 
 def evaluate():

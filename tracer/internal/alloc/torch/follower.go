@@ -74,10 +74,8 @@ type Survey struct {
 	follower *Follower
 	turn     int
 	time     uint64
-	// levels are the kernel's, from before the read.
-	levels [bpf.MaxDevices]int64
-	result survey
-	err    error
+	result   survey
+	err      error
 }
 
 // Due returns a survey if one is due, and otherwise nil.
@@ -100,8 +98,7 @@ func (f *Follower) Due() *Survey {
 }
 
 func (f *Follower) begin() *Survey {
-	state, _ := f.state()
-	return &Survey{follower: f, turn: f.probes.turn, time: kernel.Now(), levels: [bpf.MaxDevices]int64(state.Live[:])}
+	return &Survey{follower: f, turn: f.probes.turn, time: kernel.Now()}
 }
 
 func (f *Follower) state() (state bpf.KernelProcess, ok bool) {
@@ -136,8 +133,8 @@ func (s *Survey) Apply() {
 	for i, d := range s.result.devices {
 		if c := d.counters; c != nil && c.Reserved.Peak > 0 {
 			f.expandable = f.expandable || c.Reserved.Current > 0 && c.Segments.Current == 0
-			// It fails if the job has a later reading.
-			_ = run(f.process.Kernel.SetTotals, f.process.Process, uint64(i), uint64(s.levels[i]), uint64(c.Allocated.Current), uint64(c.Reserved.Current))
+			// It fails once the job has had a reading of its own.
+			_ = run(f.process.Kernel.SetTotals, f.process.Process, uint64(i), uint64(c.Allocated.Current), uint64(c.Reserved.Current))
 		}
 		f.tables[i].Update(attribution.List{Blocks: d.live, Time: s.time, Interval: state.Interval}, blockStore{f.process, i, state.Interval})
 	}
