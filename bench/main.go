@@ -37,7 +37,7 @@ func main() {
 	var opts options
 	flag.StringVar(&opts.memphase, "memphase", "bin/memphase", "the `binary` to measure")
 	flag.IntVar(&opts.rounds, "rounds", 15, "rounds for each workload")
-	flag.StringVar(&opts.only, "only", "", "run a `list` of workloads: cuda, cpu, thread, threads, llama, wide, syscall, own, scale")
+	flag.StringVar(&opts.only, "only", "", "run a `list` of workloads: cuda, cpu, thread, threads, llama, wide, syscall, failures, own, scale")
 	flag.StringVar(&opts.without, "without", "", "leave out the arms whose names have any of a `list` of words")
 	flag.DurationVar(&opts.long, "long", 2*time.Minute, "the `time` for which the Llama runs under the default budget, alone and in eight processes; under 1% it takes three times that")
 	flag.Parse()
@@ -55,7 +55,7 @@ func run(ctx context.Context, opts options) error {
 	wanted := func(name string) bool { return opts.only == "" || slices.Contains(strings.Split(opts.only, ","), name) }
 	chosen := slices.DeleteFunc(slices.Clone(workloads), func(w workload) bool { return !wanted(w.name) })
 	switch _, err := os.Stat(opts.memphase); {
-	case len(chosen) == 0 && !wanted("own") && !wanted("scale"):
+	case len(chosen) == 0 && !wanted("own") && !wanted("scale") && !wanted("failures"):
 		return fmt.Errorf("no workload is named %q", opts.only)
 	case opts.rounds < 1:
 		return errors.New("-rounds must be at least 1")
@@ -79,6 +79,11 @@ func run(ctx context.Context, opts options) error {
 		}
 	}
 	printLatencies(os.Stdout)
+	if wanted("failures") {
+		if err := measureFailures(ctx, opts.memphase, os.Stdout); err != nil {
+			return fmt.Errorf("failed allocations: %w", err)
+		}
+	}
 	if wanted("own") {
 		own, err := measureOwn(ctx, opts.memphase, 8, opts.long)
 		if err != nil {

@@ -263,6 +263,18 @@ SCALES: dict[str, Callable[[int], object]] = {
 }
 
 
+def fail(count: int, period: float) -> float:
+    """Returns the thread's time for each of some failed allocations, which come a period apart."""
+    spent, start = 0, time.monotonic()
+    for i in range(count):
+        before = time.thread_time_ns()
+        with contextlib.suppress(torch.OutOfMemoryError):
+            torch.empty(1 << 42, dtype=torch.uint8, device="cuda")
+        spent += time.thread_time_ns() - before
+        time.sleep(max(0.0, start + (i + 1) * period - time.monotonic()))
+    return spent / count
+
+
 def main() -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)
@@ -280,6 +292,12 @@ def main() -> None:
             scale, size = argument.split()
             kept.append(SCALES[scale](int(size)))
             reply = {"views": against_views(workload)}
+        elif command == "hold":
+            kept.append([torch.empty(512, dtype=torch.uint8, device="cuda") for _ in range(int(argument))])
+            reply = {}
+        elif command == "fail":
+            count, period = argument.split()
+            reply = {"nanoseconds": fail(int(count), float(period))}
         else:
             with INSIDERS[argument]():
                 reply = take_turn(workload)

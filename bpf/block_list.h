@@ -1,5 +1,6 @@
-/* Lists the blocks of PyTorch's CUDA allocator as an allocation fails. The failing thread holds the
- * allocator's mutex, so the list is whole. By the time user space woke, much would be freed. */
+/* Lists the blocks of PyTorch's CUDA allocator as an allocation fails, or reaches a new high in a
+ * pause. The thread holds the allocator's mutex then, so the list is whole. By the time user space
+ * woke, much would be freed. */
 #pragma once
 
 #include "tensor.h"
@@ -103,8 +104,8 @@ __attribute__((noinline)) int list_block(struct process *process, struct thread 
 	return 0;
 }
 
-/* PyTorch has just given back its wholly free segments, so each free block has an active
- * neighbour. */
+/* At a failure PyTorch has just given back its wholly free segments, so each free block has an
+ * active neighbour. */
 static long list_slot(u32 turn, struct current *cur)
 {
 	struct block_walk *walk = block_walk_of(cur->thread);
@@ -134,19 +135,22 @@ static long list_slot(u32 turn, struct current *cur)
 }
 LOOP_BODY(list_slot, MAX_SLOTS)
 
-/* Lists may take one part in LIST_SPACING of a process's time, and LIST_CREDIT at once. */
+/* Lists may take one part in LIST_SPACING of a process's time, and some credit at once. Peaks leave
+ * half of that for a failure. */
 #define LIST_SPACING 200
-#define LIST_CREDIT (50 * MILLISECOND)
+#define FAILURE_CREDIT (60 * MILLISECOND)
+#define PEAK_CREDIT (FAILURE_CREDIT / 2)
 
 /* Sends the blocks of a GPU, and returns whether it has sent them all. */
-__attribute__((noinline)) int list_blocks(struct process *process, struct thread *thread, u32 index)
+__attribute__((noinline)) int list_blocks(struct process *process, struct thread *thread, u32 index,
+					  u64 credit)
 {
 	u64 device = index, start = bpf_ktime_get_ns();
 	OPAQUE(device);
 	if (!process || !thread || device >= MAX_DEVICES)
 		return false;
 	struct allocator_layout *layout = allocator_of(process);
-	if (!layout || process->lists_paid_until > start + LIST_CREDIT * LIST_SPACING)
+	if (!layout || process->lists_paid_until > start + credit * LIST_SPACING)
 		return false;
 
 	struct block_walk *walk = block_walk_of(thread);
@@ -168,4 +172,41 @@ __attribute__((noinline)) int list_blocks(struct process *process, struct thread
 		process->lists_paid_until = start;
 	process->lists_paid_until += (bpf_ktime_get_ns() - start) * LIST_SPACING;
 	return !walk->failed;
+}
+
+/* Runs in a pause, when the driver has given a thread memory for a stack. If that is PyTorch's
+ * doing, and takes its tensors to a new high, the blocks say what the peak holds. */
+__attribute__((noinline)) int list_new_high(struct process *process, struct thread *thread,
+					    u32 stack, u64 size)
+{
+	/* A segment of up to this size may be for a far smaller block. */
+	const u64 shared_segment = 20 << 20;
+	if (!process || !thread)
+		return 0;
+	struct allocator_layout *layout = allocator_of(process);
+	if (!layout)
+		return 0;
+	/* The GPU in question is the one whose mutex is held. */
+	u64 device = 0;
+	while (device < MAX_DEVICES && layout->devices[device] &&
+	       !(u32)user_word(layout->devices[device]))
+		device++;
+	OPAQUE(device);
+	if (device >= MAX_DEVICES || !layout->devices[device])
+		return 0;
+
+	s64 allocated = user_word(layout->devices[device] + layout->stats + ALLOCATED_BYTES);
+	s64 wanted = size > shared_segment ? size : 0;
+	u64 highest = process->high_water[device];
+	if (allocated + wanted <= highest + highest / 50)
+		return 0;
+	process->high_water[device] = allocated + wanted;
+	bool listed = list_blocks(process, thread, device, PEAK_CREDIT);
+	struct peak_event *event = BEGIN_EVENT(struct peak_event, process, EVENT_PEAK, stack);
+	if (event) {
+		event->list = (struct block_list){allocated, device, listed};
+		event->wanted = wanted;
+		send(event);
+	}
+	return 0;
 }

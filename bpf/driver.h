@@ -2,7 +2,7 @@
  * whose arguments user space makes sense of. */
 #pragma once
 
-#include "change.h"
+#include "block_list.h"
 #include "native.h"
 #include "segment.h"
 #include "site.h"
@@ -101,10 +101,12 @@ INLINE void on_driver_return(struct current *cur, u32 error)
 		note_fresh(thread, args[0], args[1], true);
 		cur->process->maps_pages = true;
 	}
-	/* The blocks that go into these pieces will not be seen. */
-	if (cur->process->detail == DETAIL_PAUSED)
-		thread->fresh.size = 0;
 	send(event);
+	if (cur->process->detail != DETAIL_PAUSED || !thread->fresh.size)
+		return;
+	/* The blocks that go into these pieces will not be seen. */
+	thread->fresh.size = 0;
+	list_new_high(cur->process, thread, stack, args[1]);
 }
 
 INLINE void on_context_retained(struct current *cur, u32 error)

@@ -47,14 +47,12 @@ INLINE void on_cuda_failure(struct current *cur, u64 wanted, s64 allocated, u64 
 		if (reserved != process->reserved[index])
 			send_reserved(process, index, reserved, 0, 0);
 	}
-	bool listed = list_blocks(process, cur->thread, index);
+	bool listed = list_blocks(process, cur->thread, index, FAILURE_CREDIT);
 
 	struct failure_event *event = begin_failure(cur, FAILED_TENSOR, stack, wanted);
 	if (!event)
 		return;
-	event->device = index;
-	event->listed = listed;
-	event->allocated = allocated;
+	event->list = (struct block_list){allocated, index, listed};
 	event->reserved = reserved;
 	send_now(event);
 }

@@ -336,6 +336,7 @@ struct process_event *mirror_process_event;
 struct memory_event *mirror_memory_event;
 struct file_event *mirror_file_event;
 struct blocks_event *mirror_blocks_event;
+struct peak_event *mirror_peak_event;
 struct failure_event *mirror_failure_event;
 enum hook mirror_hook;
 enum loss mirror_loss;

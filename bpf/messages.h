@@ -34,6 +34,7 @@ enum event_kind : u32 {
 	EVENT_RESERVED,
 	/* Running out of memory. */
 	EVENT_BLOCKS,
+	EVENT_PEAK,
 	EVENT_FAILURE,
 	EVENT_OOM_VICTIM,
 };
@@ -246,11 +247,29 @@ struct listed_block {
 	bool private;
 };
 
-/* A part of the list that comes before a thread's FAILED_TENSOR. */
+/* A part of the list that comes before a thread's FAILED_TENSOR or EVENT_PEAK. */
 struct blocks_event {
 	struct event_header header;
 	u32 count;
 	struct listed_block blocks[LISTED_BLOCKS];
+};
+
+/* Ends a list. */
+struct block_list {
+	/* PyTorch's own total. */
+	s64 allocated;
+	u32 device;
+	/* Set if all the blocks have been sent. */
+	bool whole;
+};
+
+/* A new high of a GPU's tensors in a pause. The header's stack is about to add a block to the list.
+ */
+struct peak_event {
+	struct event_header header;
+	struct block_list list;
+	/* The size of that block, or zero if it is small. */
+	s64 wanted;
 };
 
 enum failure : u32 {
@@ -269,11 +288,8 @@ struct failure_event {
 	/* The failure epoch that follows it. */
 	u32 epoch;
 	u64 wanted;
-	/* For FAILED_TENSOR: the GPU, whether all its blocks have been sent, and PyTorch's totals.
-	 */
-	u32 device;
-	bool listed;
-	s64 allocated;
+	/* These two are for FAILED_TENSOR. */
+	struct block_list list;
 	s64 reserved;
 	/* The rest is for KILLED, in pages. Of the victim's cgroups, these are of the
 	 * one with the least room. The limit is zero if none has any. */

@@ -23,7 +23,7 @@ type Snapshot struct {
 	ByOrigin []LiveMemory
 	// Pressure is set for AtFailure and NearLimit. All processes that shared the limit have the same.
 	Pressure *PressureEvent
-	// Detail is how tensors were watched at a pressure event. Other snapshots leave it zero.
+	// Detail is how tensors were watched at a pressure event or a peak. Routine snapshots leave it zero.
 	Detail Detail
 	// Basis is where the figures of CUDA tensors and their cache come from, for the GPU of Pool.
 	Basis Basis

@@ -37,6 +37,8 @@ type processData struct {
 	Columns          [][3]int64
 	Stacks           []stackData `json:"Lots"`
 	Peaks            []peakData
+	// AllocatorRead is as in [record.Process].
+	AllocatorRead bool `json:",omitempty"`
 }
 
 type poolData struct {

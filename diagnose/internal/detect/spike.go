@@ -87,6 +87,11 @@ func spikeIn(p *observed.Process, s *record.Snapshot, level record.Level, known 
 	slices.SortStableFunc(sites, largestFirst)
 	f, _ := joined(diagnose.Spike, sites)
 
+	// In a pause a block gets its line only after a while, so what has piled up over steps can seem new. The counters know better.
+	if inPause(s) && level.Bytes-levelAround(t, f.FirstStep, failed) < f.Bytes/2 {
+		return diagnose.Finding{}, false
+	}
+
 	// A single other step may have been cut short, unless it is this step that was.
 	neededSteps := 2
 	if failed {
@@ -104,6 +109,18 @@ func spikeIn(p *observed.Process, s *record.Snapshot, level record.Level, known 
 	f.Advice = spikeAdvice(t, &f, top.blocks)
 	holder.OfMoment(p, &f, s.Time).Apply(&f)
 	return f, true
+}
+
+// levelAround returns the tensors on GPUs as a step began, or as it ended if that is more and it did not fail.
+func levelAround(t *series.Timeline, step int, failed bool) int64 {
+	var level int64
+	if step > 1 {
+		level = t.Ends.Of(min(step-1, t.Count)).Tensors
+	}
+	if !failed && step <= t.Count {
+		level = max(level, t.Ends.Of(step).Tensors)
+	}
+	return level
 }
 
 func spikeAdvice(t *series.Timeline, f *diagnose.Finding, blocks int64) diagnose.Advice {

@@ -38,6 +38,14 @@ type KernelBlockKey struct {
 	Pool    uint32
 }
 
+type KernelBlockList struct {
+	_         structs.HostLayout
+	Allocated int64
+	Device    uint32
+	Whole     bool
+	_         [3]byte
+}
+
 type KernelBlocksEvent struct {
 	_      structs.HostLayout
 	Header KernelEventHeader
@@ -145,8 +153,9 @@ const (
 	KernelEventKindEVENT_DRIVER_RETURN  KernelEventKind = 22
 	KernelEventKindEVENT_RESERVED       KernelEventKind = 23
 	KernelEventKindEVENT_BLOCKS         KernelEventKind = 24
-	KernelEventKindEVENT_FAILURE        KernelEventKind = 25
-	KernelEventKindEVENT_OOM_VICTIM     KernelEventKind = 26
+	KernelEventKindEVENT_PEAK           KernelEventKind = 25
+	KernelEventKindEVENT_FAILURE        KernelEventKind = 26
+	KernelEventKindEVENT_OOM_VICTIM     KernelEventKind = 27
 )
 
 type KernelFailure uint32
@@ -165,10 +174,7 @@ type KernelFailureEvent struct {
 	Failure      uint32
 	Epoch        uint32
 	Wanted       uint64
-	Device       uint32
-	Listed       bool
-	_            [3]byte
-	Allocated    int64
+	List         KernelBlockList
 	Reserved     int64
 	Used         int64
 	Limit        int64
@@ -309,6 +315,13 @@ type KernelPageEvent struct {
 	Header  KernelEventHeader
 	Address uint64
 	Bytes   [4096]uint8
+}
+
+type KernelPeakEvent struct {
+	_      structs.HostLayout
+	Header KernelEventHeader
+	List   KernelBlockList
+	Wanted int64
 }
 
 type KernelPool uint32
@@ -746,6 +759,7 @@ const (
 	KernelVarMirrorLoss           = "mirror_loss"
 	KernelVarMirrorMemoryEvent    = "mirror_memory_event"
 	KernelVarMirrorPageEvent      = "mirror_page_event"
+	KernelVarMirrorPeakEvent      = "mirror_peak_event"
 	KernelVarMirrorPool           = "mirror_pool"
 	KernelVarMirrorProcessEvent   = "mirror_process_event"
 	KernelVarMirrorRangeEvent     = "mirror_range_event"
@@ -878,6 +892,7 @@ type KernelVariableSpecs struct {
 	MirrorLoss           *ebpf.VariableSpec `ebpf:"mirror_loss"`
 	MirrorMemoryEvent    *ebpf.VariableSpec `ebpf:"mirror_memory_event"`
 	MirrorPageEvent      *ebpf.VariableSpec `ebpf:"mirror_page_event"`
+	MirrorPeakEvent      *ebpf.VariableSpec `ebpf:"mirror_peak_event"`
 	MirrorPool           *ebpf.VariableSpec `ebpf:"mirror_pool"`
 	MirrorProcessEvent   *ebpf.VariableSpec `ebpf:"mirror_process_event"`
 	MirrorRangeEvent     *ebpf.VariableSpec `ebpf:"mirror_range_event"`
@@ -992,6 +1007,7 @@ type KernelVariables struct {
 	MirrorLoss           *ebpf.Variable `ebpf:"mirror_loss"`
 	MirrorMemoryEvent    *ebpf.Variable `ebpf:"mirror_memory_event"`
 	MirrorPageEvent      *ebpf.Variable `ebpf:"mirror_page_event"`
+	MirrorPeakEvent      *ebpf.Variable `ebpf:"mirror_peak_event"`
 	MirrorPool           *ebpf.Variable `ebpf:"mirror_pool"`
 	MirrorProcessEvent   *ebpf.Variable `ebpf:"mirror_process_event"`
 	MirrorRangeEvent     *ebpf.Variable `ebpf:"mirror_range_event"`

@@ -51,6 +51,8 @@ type peak struct {
 	stack *record.Stack
 	// byOrigin is nil once the snapshot of the peak has been taken.
 	byOrigin LiveBytes
+	// listed is set if the origins are from the allocator's blocks, in a pause.
+	listed bool
 }
 
 // notePeak is called before an interval's changes have reached the live bytes.
@@ -87,14 +89,25 @@ func (a *Assembler) notePeak(p *pendingInterval, u *record.Usage) {
 	a.peaks[u.Pool] = top
 }
 
+// AddListedPeak takes the blocks of a pool at a moment of a pause, if they come to a new high.
+func (a *Assembler) AddListedPeak(pool record.Pool, time uint64, stack *record.Stack, byOrigin LiveBytes) {
+	if bytes := byOrigin.Sum(pool); bytes > a.peaks[pool].bytes {
+		a.peaks[pool] = peak{bytes: bytes, time: time, stack: stack, byOrigin: byOrigin, listed: true}
+	}
+}
+
 // TakePeaks returns the snapshots of the peaks that are new.
 func (a *Assembler) TakePeaks() (snapshots []record.Snapshot) {
 	for _, pool := range slices.SortedFunc(maps.Keys(a.peaks), record.Pool.Compare) {
 		if top := a.peaks[pool]; top.byOrigin != nil {
-			snapshots = append(snapshots, record.Snapshot{
+			s := record.Snapshot{
 				Time: a.clock.Wall(top.time), Trigger: record.AtPeak, Pool: pool, Stack: top.stack,
 				Levels: []record.Level{{Pool: pool, Bytes: top.bytes}}, ByOrigin: top.byOrigin.List(MostOrigins, a.clock),
-			})
+			}
+			if top.listed {
+				s.Detail, s.Basis = record.Paused, record.FromBlocks
+			}
+			snapshots = append(snapshots, s)
 			a.peaks[pool] = peak{bytes: top.bytes}
 		}
 	}

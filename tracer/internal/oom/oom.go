@@ -127,7 +127,7 @@ func (p *Process) OnFailure(event *bpf.KernelFailureEvent) {
 	e, stack := newFailure(h, event.Epoch, int64(event.Wanted)), p.Stacks.Lookup(h.Stack)
 	switch bpf.KernelFailure(event.Failure) {
 	case bpf.KernelFailureFAILED_TENSOR:
-		p.failOnGPU(e, record.Pool{Layer: record.CUDATensor, Device: int(event.Device)}, stack, new(p.tensors.StateAtFailure(event)))
+		p.failOnGPU(e, record.Pool{Layer: record.CUDATensor, Device: int(event.List.Device)}, stack, new(p.tensors.StateAtFailure(event)))
 	case bpf.KernelFailureFAILED_MAPPING:
 		p.failOnHost(e, record.Pool{Layer: record.Mmap, Device: record.NoDevice}, stack)
 	case bpf.KernelFailureFAILED_SHM:

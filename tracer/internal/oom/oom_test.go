@@ -30,8 +30,8 @@ func (noCache) State(device int, _ bool) torch.State {
 }
 
 func (c noCache) StateAtFailure(event *bpf.KernelFailureEvent) torch.State {
-	s := c.State(int(event.Device), false)
-	s.Basis, s.Allocated = record.FromCounters, event.Allocated
+	s := c.State(int(event.List.Device), false)
+	s.Basis, s.Allocated = record.FromCounters, event.List.Allocated
 	return s
 }
 
@@ -88,7 +88,7 @@ func TestQuickFailuresOfDifferentStatesHaveASnapshotEach(t *testing.T) {
 	want := []int64{700, 900}
 	for i, allocated := range want {
 		p.OnFailure(&bpf.KernelFailureEvent{
-			Header: at(time.Second + time.Duration(i)), Failure: uint32(bpf.KernelFailureFAILED_TENSOR), Wanted: 1, Allocated: allocated,
+			Header: at(time.Second + time.Duration(i)), Failure: uint32(bpf.KernelFailureFAILED_TENSOR), Wanted: 1, List: bpf.KernelBlockList{Allocated: allocated},
 		})
 	}
 	var got []int64

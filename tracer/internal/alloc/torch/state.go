@@ -29,18 +29,18 @@ type State struct {
 	Fragmented bool
 }
 
-// failureLists gathers the blocks that the kernel sends ahead of a failure, by thread.
-type failureLists map[uint32][]bpf.KernelListedBlock
+// kernelLists gathers the blocks that the kernel sends ahead of a failure or a peak, by thread.
+type kernelLists map[uint32][]bpf.KernelListedBlock
 
-func (l failureLists) add(event *bpf.KernelBlocksEvent) {
+func (l kernelLists) add(event *bpf.KernelBlocksEvent) {
 	thread := event.Header.Thread
 	l[thread] = append(l[thread], event.Blocks[:min(int(event.Count), len(event.Blocks))]...)
 }
 
-// take returns the blocks of a failure by address, and reports whether they add up to PyTorch's total.
-func (l failureLists) take(event *bpf.KernelFailureEvent) (blocks []caching.Block, births []attribution.Birth, ok bool) {
-	listed := l[event.Header.Thread]
-	delete(l, event.Header.Thread)
+// take returns the blocks that a thread has sent, by address, and reports whether they add up to PyTorch's total.
+func (l kernelLists) take(thread uint32, end *bpf.KernelBlockList) (blocks []caching.Block, births []attribution.Birth, ok bool) {
+	listed := l[thread]
+	delete(l, thread)
 	slices.SortFunc(listed, func(a, b bpf.KernelListedBlock) int { return cmp.Compare(a.Address, b.Address) })
 	var allocated int64
 	for _, b := range listed {
@@ -55,15 +55,15 @@ func (l failureLists) take(event *bpf.KernelFailureEvent) (blocks []caching.Bloc
 			last.State = caching.Waiting
 		}
 	}
-	return blocks, births, event.Listed && allocated == event.Allocated
+	return blocks, births, end.Whole && allocated == end.Allocated && end.Device < bpf.MaxDevices
 }
 
 // StateAtFailure returns the state of a GPU as one of PyTorch's own allocations failed.
 func (t *Tracker) StateAtFailure(event *bpf.KernelFailureEvent) State {
-	device, h := int(event.Device), &event.Header
+	device, h := int(event.List.Device), &event.Header
 	s := t.stateFromProbes(device)
-	s.Basis, s.Allocated = record.FromCounters, event.Allocated
-	if blocks, births, ok := t.lists.take(event); ok && device < len(t.Follower.tables) {
+	s.Basis, s.Allocated = record.FromCounters, event.List.Allocated
+	if blocks, births, ok := t.lists.take(h.Thread, &event.List); ok {
 		table := &t.Follower.tables[device]
 		table.Explain(blocks, births, attribution.Request{Size: int64(event.Wanted), Birth: attribution.Birth{Stack: h.Stack, Interval: h.Interval}})
 		if t.probes.detail == record.Paused && !t.probes.stale {
@@ -73,6 +73,24 @@ func (t *Tracker) StateAtFailure(event *bpf.KernelFailureEvent) State {
 		t.addCache(&s, device, blocks, births, event.Reserved, int64(event.Wanted))
 	}
 	return s
+}
+
+// onPeak takes a new high of a pause.
+func (t *Tracker) onPeak(event *bpf.KernelPeakEvent) {
+	device, h := int(event.List.Device), &event.Header
+	blocks, births, ok := t.lists.take(h.Thread, &event.List)
+	if !ok || t.process.Stacks.Serves(h.Stack) != record.CUDATensor {
+		return
+	}
+	request := attribution.Request{Size: event.Wanted, Birth: attribution.Birth{Stack: h.Stack, Interval: h.Interval}}
+	t.Follower.tables[device].Explain(blocks, births, request)
+	var s State
+	t.addTensors(&s, device, blocks, births)
+	pool := record.CUDATensor.On(device)
+	if request.Size > 0 {
+		t.addBlock(s.Tensors, pool, request.Size, request.Birth)
+	}
+	t.process.Intervals.AddListedPeak(pool, h.Time, t.process.Stacks.Lookup(h.Stack), s.Tensors)
 }
 
 // State returns the state of a GPU just now. If read is set, it waits briefly for a list of the blocks.

@@ -21,7 +21,7 @@ type Tracker struct {
 	probes  *probeSwitch
 	// Follower stands in for the probes on CUDA tensors.
 	Follower *Follower
-	lists    failureLists
+	lists    kernelLists
 	// eventDetail is the detail that the events so far were sent under.
 	eventDetail record.Detail
 	usesCache   bool
@@ -31,7 +31,7 @@ type Tracker struct {
 
 // NewTracker returns the tracker of a process, whose tensors are watched in full detail at first.
 func NewTracker(p *alloc.Process) *Tracker {
-	t := &Tracker{process: p, probes: &probeSwitch{process: p}, lists: make(failureLists)}
+	t := &Tracker{process: p, probes: &probeSwitch{process: p}, lists: make(kernelLists)}
 	t.Follower = &Follower{process: p, probes: t.probes}
 	t.probes.follower = t.Follower
 	p.Probes.Own(t.probes, cpuProbes, cudaProbes)
@@ -52,6 +52,8 @@ func (t *Tracker) Handle(kind bpf.KernelEventKind, event []byte) bool {
 		table.Cache.Reserved(int(e.Device), int64(e.Reserved), alloctable.Range{Start: e.Address, Size: e.Size})
 	case bpf.KernelEventKindEVENT_BLOCKS:
 		t.lists.add(bpf.View[bpf.KernelBlocksEvent](event))
+	case bpf.KernelEventKindEVENT_PEAK:
+		t.onPeak(bpf.View[bpf.KernelPeakEvent](event))
 	case bpf.KernelEventKindEVENT_MAPPED_TENSOR:
 		table.ClaimForTensor(bpf.View[bpf.KernelMemoryEvent](event).Address)
 	default:
