@@ -135,7 +135,8 @@ func failureEvidence(p *observed.Process, s *record.Snapshot) []diagnose.Fact {
 			Scope: event.Scope, Subject: event.Subject, Device: s.Pool.Device, Used: event.Used, FileCache: event.Users[record.Files], Limit: event.Limit,
 		})
 	}
-	if peak := peakInStepBefore(p, s); peak > 0 && event.Scope == record.DeviceScope {
+	// A step's peak counts a sleeping engine's tensors, and a snapshot does not.
+	if peak := peakInStepBefore(p, s); peak > 0 && event.Scope == record.DeviceScope && s.Level(record.Unmapped.On(s.Pool.Device)) == 0 {
 		facts = append(facts, diagnose.PeakBefore{Layer: s.Pool.Layer, Bytes: s.Level(s.Pool), Before: peak})
 	}
 	if lacksOrigins(s, tensorsOf(s)) {

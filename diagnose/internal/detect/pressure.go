@@ -68,7 +68,7 @@ func newPressure(p *observed.Process, s *record.Snapshot) pressure {
 	x.used -= s.Level(record.CUDATensor.On(tensors.Device)) + s.Level(record.CUDACache.On(tensors.Device))
 	for _, u := range p.Timeline.Totals.Layers() {
 		if u.Pool == tensors {
-			x.used += u.Peak
+			x.used += max(0, u.Peak-s.Level(record.Unmapped.On(tensors.Device)))
 		}
 	}
 	return x

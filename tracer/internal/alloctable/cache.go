@@ -23,6 +23,7 @@ type Cache struct {
 	suspect *Entry
 	// presumed has what was taken off the cache for such releases, since PyTorch's last report.
 	presumed []*Entry
+	private  privatePools
 }
 
 type droppedSegment struct {
@@ -47,6 +48,10 @@ func (c *Cache) Reserved(device int, reserved int64, tensor Range) {
 		c.journal.levels[s.Pool] += surplus
 	} else {
 		c.journal.add(cacheOf(device), surplus, 0)
+		if s != nil {
+			// The release explains a fall, though it is too late to date the fall back.
+			surplus = max(surplus, 0)
+		}
 		c.reviewDropped(device, surplus)
 	}
 	c.suspect = nil
@@ -111,6 +116,7 @@ func (c *Cache) reviewPresumed(device int, reserved int64) {
 // dropSegment records the release of a segment. If it was busy, that was not
 // PyTorch's doing, but an engine's that has gone to sleep.
 func (c *Cache) dropSegment(r Range, device int, busy bool) {
+	c.see(r)
 	c.dropped = append(c.dropped, droppedSegment{Range: r, device: device})
 	if busy {
 		c.setCounted(&c.dropped[len(c.dropped)-1], true)
@@ -125,7 +131,7 @@ func (c *Cache) setCounted(d *droppedSegment, counted bool) {
 	if !counted {
 		bytes = -bytes
 	}
-	c.journal.add(record.Origin{Pool: record.Pool{View: record.Unmapped, Device: d.device}}, bytes, 0)
+	c.addUnmapped(d.device, bytes)
 }
 
 // reviewDropped explains why PyTorch has reserved more or less than the table had.
@@ -138,6 +144,7 @@ func (c *Cache) reviewDropped(device int, surplus int64) {
 			surplus -= int64(d.Size)
 		case d.counted && -surplus >= int64(d.Size):
 			c.setCounted(d, false)
+			c.forgetPrivate(d.Range)
 			surplus += int64(d.Size)
 		}
 	}
@@ -149,10 +156,30 @@ func (c *Cache) findDropped(r Range) int {
 	return slices.IndexFunc(c.dropped, func(d droppedSegment) bool { return d.Range == r })
 }
 
+// trimDropped takes a range out of the counted segments, for an engine may wake in other pieces than it slept in.
+func (c *Cache) trimDropped(r Range) {
+	var kept []droppedSegment
+	for _, d := range c.dropped {
+		if !d.counted || d.overlap(r) == 0 {
+			kept = append(kept, d)
+			continue
+		}
+		c.addUnmapped(d.device, -int64(d.overlap(r)))
+		for _, rest := range gaps(d.Range, []piece[struct{}]{{Range: r}}) {
+			kept = append(kept, droppedSegment{rest, d.device, true})
+		}
+	}
+	c.dropped = kept
+}
+
 // restoreSegment claims pages that are mapped where a segment was, as when an engine wakes.
 func (c *Cache) restoreSegment(r Range, b *deviceBlock) {
+	c.see(r)
 	i := c.findDropped(r)
 	if i < 0 {
+		if device, ok := c.privateDevice(r); ok && c.claim(b, device) {
+			c.trimDropped(r)
+		}
 		return
 	}
 	d := &c.dropped[i]

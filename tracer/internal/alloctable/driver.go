@@ -40,6 +40,8 @@ type deviceBlock struct {
 	handles, mappings int
 	// segment is set if it belongs to PyTorch's allocator.
 	segment bool
+	// older is set if its pages were created before the table.
+	older bool
 	// loans are what registered memory has taken out of the layers of its mappings.
 	loans []loan
 }
@@ -83,6 +85,7 @@ func (d *Driver) Acquire(kind Kind, r Range, device int, stack *record.Stack) {
 			}
 		}
 	}
+	d.cache.forgetPrivate(r)
 	// An import of unknown size still needs an address to be closed by.
 	d.place(Range{r.Start, max(r.Size, 1)}, b)
 }
@@ -115,6 +118,10 @@ func (d *Driver) place(r Range, b *deviceBlock) {
 // older than the table, kind says what it would have been. busy is set if live
 // tensors lie in it.
 func (d *Driver) Free(address uint64, kind Kind, busy bool) {
+	// An engine that sleeps keeps its addresses, so this is PyTorch's doing.
+	if p, ok := d.cache.private.all.at(address); ok {
+		d.cache.forgetPrivate(p.Range)
+	}
 	switch p, ok := d.ranges.at(address); {
 	case ok && p.Start == address:
 		d.Withdraw(p.Range, busy)
@@ -126,18 +133,36 @@ func (d *Driver) Free(address uint64, kind Kind, busy bool) {
 // Withdraw records the unmapping of device memory.
 func (d *Driver) Withdraw(r Range, busy bool) {
 	pieces := d.ranges.cut(r)
-	if older := gaps(r, pieces); older != nil && d.cache.findDropped(r) < 0 {
-		d.unknownRelease(DeviceMemory)
-		for _, r := range older {
-			d.cache.presumeRelease(int64(r.Size))
-		}
+	if d.cache.findDropped(r) < 0 {
+		d.withdrawOlder(gaps(r, pieces))
 	}
 	for _, p := range pieces {
-		if p.of.segment {
-			d.cache.dropSegment(p.Range, p.of.device, busy)
+		switch device, private := d.cache.privateDevice(p.Range); {
+		case p.of.segment:
+			d.cache.dropSegment(p.Range, p.of.device, busy || private)
+		case private && p.of.older && d.cache.findDropped(p.Range) < 0:
+			d.cache.dropSegment(p.Range, device, true)
 		}
 		p.of.mappings--
 		d.settleBlock(p.of)
+	}
+}
+
+// withdrawOlder records one call's unmapping of ranges that are older than the table.
+func (d *Driver) withdrawOlder(ranges []Range) {
+	var unknown []Range
+	for _, r := range ranges {
+		if device, private := d.cache.privateDevice(r); private {
+			d.cache.dropSegment(r, device, true)
+		} else {
+			unknown = append(unknown, r)
+		}
+	}
+	if unknown != nil {
+		d.unknownRelease(DeviceMemory)
+	}
+	for _, r := range unknown {
+		d.cache.presumeRelease(int64(r.Size))
 	}
 }
 
@@ -210,8 +235,7 @@ func (d *Driver) MapHandle(r Range, handle uint64) {
 	}
 	b := d.handles[handle]
 	if b == nil {
-		// The pages are older than the table.
-		b = &deviceBlock{kind: ImportedMemory, size: int64(r.Size)}
+		b = &deviceBlock{kind: ImportedMemory, size: int64(r.Size), older: true}
 	}
 	if b.size == 0 {
 		b.size = int64(r.Size)

@@ -36,7 +36,7 @@ func New(pid int) *Table {
 // resetDriver forgets the driver's blocks and the cache. Their entries and levels stay.
 func (t *Table) resetDriver() {
 	*t.Driver = Driver{journal: t.journal, cache: t.Cache, mappings: &t.mappings}
-	*t.Cache = Cache{journal: t.journal, blocks: &t.Driver.ranges}
+	*t.Cache = Cache{journal: t.journal, blocks: &t.Driver.ranges, private: privatePools{asleep: make(map[int]bool)}}
 }
 
 // Level returns the bytes that are in a pool now.

@@ -38,6 +38,8 @@ type Follower struct {
 	tables [bpf.MaxDevices]attribution.Table
 	// expandable is set once any GPU has been seen with expandable segments.
 	expandable bool
+	// partial is that of the last survey.
+	partial bool
 
 	// surveyedTurn is the probes' turn during the last survey that succeeded.
 	surveyedTurn int
@@ -86,7 +88,7 @@ func (f *Follower) Due() *Survey {
 	}
 	// The blocks that died in the last moments of a pause are found only by a list from after it.
 	turned := probes.turn != f.surveyedTurn && f.failures == 0
-	wanted := turned || probes.detail == record.Paused
+	wanted := turned || probes.detail == record.Paused || f.partial
 	if !f.found() {
 		onGPUs, _ := p.Table.OnDevice()
 		wanted = len(onGPUs) > 0
@@ -130,7 +132,9 @@ func (s *Survey) Apply() {
 		slog.Debug("blocks listed, as the probes have gone off or on", "pid", f.process.PID, "detail", f.probes.detail)
 	}
 	f.surveyedTurn, f.failures, f.nextSurvey = s.turn, 0, time.Now().Add(surveyPeriod)
+	f.partial = s.result.partial
 	for i, d := range s.result.devices {
+		f.process.Table.Cache.AddPrivate(i, d.private, s.time)
 		if c := d.counters; c != nil && c.Reserved.Peak > 0 {
 			f.expandable = f.expandable || c.Reserved.Current > 0 && c.Segments.Current == 0
 			// It fails once the job has had a reading of its own.

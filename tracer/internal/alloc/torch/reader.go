@@ -6,6 +6,7 @@ import (
 	"os"
 	"sync"
 
+	"github.com/memphase/memphase/tracer/internal/alloctable"
 	"github.com/memphase/memphase/tracer/internal/bpf"
 	"github.com/memphase/memphase/tracer/internal/caching"
 	"github.com/memphase/memphase/tracer/internal/objects"
@@ -21,6 +22,7 @@ type reader struct {
 	memory *remappingMemory
 	// allocator is nil until the layout has been found.
 	allocator *caching.Allocator
+	pools     [bpf.MaxDevices]poolLister
 	closed    bool
 }
 
@@ -90,22 +92,27 @@ func (r *reader) close() {
 type survey struct {
 	layout  caching.Layout
 	devices []deviceSurvey
+	// partial is set if a later survey may find more of the private pools.
+	partial bool
 }
 
 type deviceSurvey struct {
 	// counters is nil if the job never held still.
 	counters *caching.Counters
 	live     []caching.Block
+	private  []alloctable.Range
 }
 
 func (r *reader) survey() (s survey, err error) {
 	err = r.with(func(a *caching.Allocator) (err error) {
-		s = survey{a.Layout, make([]deviceSurvey, len(a.Devices))}
+		s = survey{layout: a.Layout, devices: make([]deviceSurvey, len(a.Devices))}
 		for i := range s.devices {
 			d := &s.devices[i]
 			if d.live, err = a.Live(i); err != nil {
 				return err
 			}
+			d.private = r.pools[i].list(a, i, d.live)
+			s.partial = s.partial || r.pools[i].tries > 0
 			if counters, err := a.Counters(i); err == nil {
 				d.counters = &counters
 			}

@@ -17,7 +17,7 @@ import (
 // A State is what the caching allocator had on one GPU at a failure, or near a limit.
 type State struct {
 	Basis record.Basis
-	// Allocated is PyTorch's own total, unless the basis is the probes.
+	// Allocated is PyTorch's own total less a sleeping engine's tensors, unless the basis is the probes.
 	Allocated int64
 	// Tensors has the live tensors by origin, if the basis is the blocks.
 	Tensors interval.LiveBytes
@@ -62,13 +62,14 @@ func (l kernelLists) take(thread uint32, end *bpf.KernelBlockList) (blocks []cac
 func (t *Tracker) StateAtFailure(event *bpf.KernelFailureEvent) State {
 	device, h := int(event.List.Device), &event.Header
 	s := t.stateFromProbes(device)
-	s.Basis, s.Allocated = record.FromCounters, event.List.Allocated
+	s.Basis, s.Allocated = record.FromCounters, min(event.List.Allocated, event.Reserved-t.unmapped(device))
 	if blocks, births, ok := t.lists.take(h.Thread, &event.List); ok {
 		table := &t.Follower.tables[device]
 		table.Explain(blocks, births, attribution.Request{Size: int64(event.Wanted), Birth: attribution.Birth{Stack: h.Stack, Interval: h.Interval}})
 		if t.probes.detail == record.Paused && !t.probes.stale {
 			table.Commit(blocks, births, blockStore{t.process, device, h.Interval})
 		}
+		blocks, births = t.mappedBlocks(blocks, births)
 		t.addTensors(&s, device, blocks, births)
 		t.addCache(&s, device, blocks, births, event.Reserved, int64(event.Wanted))
 	}
@@ -98,8 +99,9 @@ func (t *Tracker) State(device int, read bool) State {
 	// A list of 100,000 blocks takes less.
 	const patience = 250 * time.Millisecond
 	f, s := t.Follower, t.stateFromProbes(device)
-	// The probes tell all while there has been no pause.
-	if !read || !f.keepsStacks() || t.probes.lowest != record.Paused && !t.process.Late {
+	// The probes tell all while there has been no pause, and no engine sleeps.
+	asleep := t.unmapped(device) > 0
+	if !read || !f.keepsStacks() || t.probes.lowest != record.Paused && !t.process.Late && !asleep {
 		return s
 	}
 	type result struct {
@@ -127,6 +129,9 @@ func (t *Tracker) State(device int, read bool) State {
 	if t.probes.detail == record.Paused {
 		state, _ := f.state()
 		f.tables[device].Explain(r.Blocks, r.births, attribution.Request{Birth: attribution.Birth{Interval: state.Interval}})
+	}
+	if t.probes.detail == record.Paused || asleep {
+		r.Blocks, r.births = t.mappedBlocks(r.Blocks, r.births)
 		t.addTensors(&s, device, r.Blocks, r.births)
 	}
 	if r.whole {
@@ -141,7 +146,10 @@ const fragmentedDivisor = 20
 func (t *Tracker) stateFromProbes(device int) State {
 	p := t.process
 	reserved := p.Table.Level(record.CUDACache.On(device))
-	s := State{Levels: []record.Level{{Pool: record.CUDACache.On(device), Bytes: reserved - p.Table.Level(record.Unmapped.On(device))}}}
+	s := State{Levels: []record.Level{{Pool: record.CUDACache.On(device), Bytes: reserved - t.unmapped(device)}}}
+	if bytes := t.unmapped(device); bytes > 0 {
+		s.Levels = append(s.Levels, record.Level{Pool: record.Unmapped.On(device), Bytes: bytes})
+	}
 	state, ok := t.Follower.state()
 	if device < 0 || device >= len(state.Caches) || !ok {
 		return s
@@ -169,13 +177,16 @@ func (t *Tracker) addTensors(s *State, device int, blocks []caching.Block, birth
 
 // addCache says what keeps the free cache from being used or given back. wanted is the request that has failed, or zero.
 func (t *Tracker) addCache(s *State, device int, blocks []caching.Block, births []attribution.Birth, reserved, wanted int64) {
-	c := divideCache(blocks, births, reserved, wanted)
+	c := divideCache(blocks, births, reserved-t.unmapped(device), wanted)
 	level := func(view record.View, bytes int64) record.Level {
 		return record.Level{Pool: view.On(device), Bytes: bytes}
 	}
 	// What is pinned in an expandable segment goes by pages, which only the kernel's table has.
 	if state, _ := t.Follower.state(); !t.Follower.expandable && !state.MapsPages {
-		s.Levels = append(s.Levels[:1], level(record.CacheIdle, c.idle), level(record.CacheFragments, c.fragments))
+		s.Levels = slices.DeleteFunc(s.Levels, func(l record.Level) bool {
+			return l.Pool.View == record.CacheIdle || l.Pool.View == record.CacheFragments
+		})
+		s.Levels = append(s.Levels, level(record.CacheIdle, c.idle), level(record.CacheFragments, c.fragments))
 		s.Fragmented, s.Pins = c.fragments > reserved/fragmentedDivisor, make(interval.LiveBytes)
 		for _, pin := range c.pins {
 			t.addBlock(s.Pins, record.CacheFragments.On(device), pin.bytes, pin.Birth)

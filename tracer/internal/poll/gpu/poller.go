@@ -206,6 +206,9 @@ func recordAnswer(now time.Time, gpus []nvml.GPU, before, after []user) (inDoubt
 	}
 	for _, u := range after {
 		steady := slices.ContainsFunc(before, func(b user) bool { return unchanged(b, u) })
+		if steady {
+			u.boundPools(gpus)
+		}
 		// A process that never holds still must get a first reading too.
 		usable := u.traced != nil && (steady || !u.gaps.known)
 		if usable {

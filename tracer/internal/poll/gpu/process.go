@@ -143,6 +143,21 @@ func (u user) locate(gpus []nvml.GPU) (found []placement) {
 	return found
 }
 
+// boundPools sets NVML's figures against the allocation table, which finds an engine that has slept since
+// before the attach. It brings u.traced up to date.
+func (u user) boundPools(gpus []nvml.GPU) {
+	if now, _ := u.Table.OnDevice(); u.traced == nil || !maps.Equal(now, u.traced) {
+		return
+	}
+	for _, on := range u.locate(gpus) {
+		if total := u.reading(on).Total; total != record.Unknown && on.traced != record.Unknown {
+			u.Table.Cache.Bound(on.device, on.traced-total)
+		}
+	}
+	now, _ := u.Table.OnDevice()
+	maps.Copy(u.traced, now)
+}
+
 func (u user) reading(on placement) record.Reading {
 	r := record.Reading{Scope: record.GPUScope, Device: on.device, Total: record.Unknown, Lines: record.Amounts{record.Traced: on.traced}}
 	if on.gpu == nil {

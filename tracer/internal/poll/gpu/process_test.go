@@ -9,6 +9,7 @@ import (
 
 	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/alloctable"
 	"github.com/memphase/memphase/tracer/internal/nvml"
 	"github.com/memphase/memphase/tracer/internal/tracee"
 )
@@ -23,7 +24,9 @@ func must[T any](value T, err error) func(*testing.T) T {
 	}
 }
 
-func newProcess(p record.Process) *Process { return &Process{Process: &tracee.Process{Process: p}} }
+func newProcess(p record.Process) *Process {
+	return &Process{Process: &tracee.Process{Process: p}, Table: alloctable.New(p.PID)}
+}
 
 // hostPID is above any PID that Linux gives.
 const hostPID = 1 << 23
