@@ -42,6 +42,10 @@ func gpuLedgers(p *observed.Process, first, last *series.Span) (ledgers []diagno
 		if first != last {
 			before = onGPU(p, s, first, len(chosen) == 1)
 		}
+		// Without NVML, an engine that slept at the attach shows only as it wakes. That is no growth.
+		if unmapped := string(record.Unmapped); p.Late && before.Total == record.Unknown && before.Lines[unmapped] == 0 {
+			before.Lines[unmapped] = after.Lines[unmapped]
+		}
 		ledgers = append(ledgers, compare(before, after))
 	}
 	return ledgers

@@ -48,12 +48,12 @@ func (c *Cache) Reserved(device int, reserved int64, tensor Range) {
 		c.journal.levels[s.Pool] += surplus
 	} else {
 		c.journal.add(cacheOf(device), surplus, 0)
-		if s != nil {
-			// The release explains a fall, though it is too late to date the fall back.
-			surplus = max(surplus, 0)
-		}
-		c.reviewDropped(device, surplus)
 	}
+	if c.suspect != nil {
+		// The release of older memory explains a fall.
+		surplus = max(surplus, 0)
+	}
+	c.reviewDropped(device, surplus)
 	c.suspect = nil
 }
 
@@ -134,9 +134,9 @@ func (c *Cache) setCounted(d *droppedSegment, counted bool) {
 	c.addUnmapped(d.device, bytes)
 }
 
-// reviewDropped explains why PyTorch has reserved more or less than the table had.
+// reviewDropped explains why PyTorch has reserved more or less than the table had. The latest releases are the likeliest reason.
 func (c *Cache) reviewDropped(device int, surplus int64) {
-	for i := range c.dropped {
+	for i := range slices.Backward(c.dropped) {
 		switch d := &c.dropped[i]; {
 		case d.device != device:
 		case !d.counted && surplus >= int64(d.Size):
@@ -154,6 +154,13 @@ func (c *Cache) reviewDropped(device int, surplus int64) {
 // findDropped returns the index of the dropped segment that had a range, or -1.
 func (c *Cache) findDropped(r Range) int {
 	return slices.IndexFunc(c.dropped, func(d droppedSegment) bool { return d.Range == r })
+}
+
+// forgetFreed notes that an idle segment has gone with its addresses, and so does not sleep.
+func (c *Cache) forgetFreed(r Range) {
+	if i := c.findDropped(r); i >= 0 && !c.dropped[i].counted {
+		c.dropped = slices.Delete(c.dropped, i, i+1)
+	}
 }
 
 // trimDropped takes a range out of the counted segments, for an engine may wake in other pieces than it slept in.
@@ -189,6 +196,8 @@ func (c *Cache) restoreSegment(r Range, b *deviceBlock) {
 	}
 	if d.counted {
 		c.setCounted(d, false)
+		// Its next sleep needs no report to be known.
+		c.setPrivate(r, d.device)
 	} else {
 		c.journal.add(cacheOf(d.device), int64(d.Size), 0)
 	}

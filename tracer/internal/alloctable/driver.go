@@ -125,6 +125,7 @@ func (d *Driver) Free(address uint64, kind Kind, busy bool) {
 	switch p, ok := d.ranges.at(address); {
 	case ok && p.Start == address:
 		d.Withdraw(p.Range, busy)
+		d.cache.forgetFreed(p.Range)
 	case !ok:
 		d.unknownRelease(kind)
 	}

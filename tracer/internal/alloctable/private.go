@@ -20,8 +20,7 @@ type privatePools struct {
 // PyTorch's reports count them, so what is reserved does not change.
 func (c *Cache) AddPrivate(device int, ranges []Range, listedAt uint64) {
 	for _, r := range slices.Backward(ranges) {
-		c.forgetPrivate(r)
-		c.private.all.add(r, device)
+		c.setPrivate(r, device)
 		mapped := c.blocks.overlapping(r)
 		for _, p := range mapped {
 			// A later block may have got the address of a segment that has gone.
@@ -56,6 +55,12 @@ func (c *Cache) see(r Range) {
 			c.addUnmapped(p.of, -int64(p.Size))
 		}
 	}
+}
+
+// setPrivate notes that a range is in a private pool. Whether it is mapped is for the caller to record.
+func (c *Cache) setPrivate(r Range, device int) {
+	c.forgetPrivate(r)
+	c.private.all.add(r, device)
 }
 
 // forgetPrivate notes that PyTorch no longer has a range.
