@@ -21,7 +21,7 @@ func TestCUDAEngineThatSleepsUnseen(t *testing.T) {
 		{"asleep", "asleep", true}, {"dozing", "dozing", true}, {"awake", "awake", true}, {"pause", "busy", true},
 		{"dozing without NVML", "dozing", false}, {"awake without NVML", "awake", false}, {"pause without NVML", "busy", false},
 	} {
-		if leftForLong(c.name, "dozing", "awake", "pause", "awake without NVML") {
+		if leftForLong(c.name, "dozing", "awake", "pause", "dozing without NVML", "awake without NVML") {
 			continue
 		}
 		t.Run(c.name, func(t *testing.T) {

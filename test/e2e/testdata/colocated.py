@@ -4,7 +4,7 @@ The second argument says how the engine begins:
   asleep   it never wakes
   dozing   it is asleep between steps, and wakes for each rollout
   awake    it first goes to sleep after the tests have attached
-  busy     the job makes many tensors, and repeats step 5 until it gets a line of input; then it makes the engine
+  busy     it is made on a second line of input, until which step 5 repeats with many tensors
 """
 
 import collections
@@ -18,7 +18,7 @@ import torch
 
 MIB = 1 << 20
 library, start = sys.argv[1:]
-STEPS = 30 if start == "busy" else 12
+STEPS = 24 if start == "busy" else 12
 FIRST_ROLLOUT = {"asleep": STEPS, "dozing": 0, "awake": 8, "busy": 8}[start]
 
 ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
@@ -76,14 +76,8 @@ if start != "busy":
 if start in ("asleep", "dozing"):
     engine.sleep()
 
-def steps():
-    for step in harness.steps(STEPS):
-        while start == "busy" and step == 6 and not select.select([sys.stdin], [], [], 0)[0]:
-            yield 5
-        yield step
-
-
-for step in steps():
+step = 0
+for _ in harness.steps(sys.maxsize):
     if start == "busy" and step == 6:
         engine = Engine()
     if step >= FIRST_ROLLOUT:
@@ -91,6 +85,10 @@ for step in steps():
     train()
     if step == STEPS - 2:
         at_failure = fail()
+    if start != "busy" or step != 5 or select.select([sys.stdin], [], [], 0)[0]:
+        step += 1
+    if step == STEPS:
+        break
 
 reserved = torch.cuda.memory_reserved()
 harness.finish(STEPS, reserved=reserved, driver=reserved - engine.unmapped, **at_failure)

@@ -38,8 +38,7 @@ type Follower struct {
 	tables [bpf.MaxDevices]attribution.Table
 	// expandable is set once any GPU has been seen with expandable segments.
 	expandable bool
-	// partial is that of the last survey.
-	partial bool
+	pools      poolListers
 
 	// surveyedTurn is the probes' turn during the last survey that succeeded.
 	surveyedTurn int
@@ -76,8 +75,10 @@ type Survey struct {
 	follower *Follower
 	turn     int
 	time     uint64
-	result   survey
-	err      error
+	// pools is a copy of the follower's, as a survey may be discarded.
+	pools  poolListers
+	result survey
+	err    error
 }
 
 // Due returns a survey if one is due, and otherwise nil.
@@ -88,7 +89,7 @@ func (f *Follower) Due() *Survey {
 	}
 	// The blocks that died in the last moments of a pause are found only by a list from after it.
 	turned := probes.turn != f.surveyedTurn && f.failures == 0
-	wanted := turned || probes.detail == record.Paused || f.partial
+	wanted := turned || probes.detail == record.Paused || f.pools.unfinished()
 	if !f.found() {
 		onGPUs, _ := p.Table.OnDevice()
 		wanted = len(onGPUs) > 0
@@ -100,7 +101,7 @@ func (f *Follower) Due() *Survey {
 }
 
 func (f *Follower) begin() *Survey {
-	return &Survey{follower: f, turn: f.probes.turn, time: kernel.Now()}
+	return &Survey{follower: f, turn: f.probes.turn, time: kernel.Now(), pools: f.pools}
 }
 
 func (f *Follower) state() (state bpf.KernelProcess, ok bool) {
@@ -112,7 +113,7 @@ func (f *Follower) state() (state bpf.KernelProcess, ok bool) {
 func (s *Survey) PID() int { return s.follower.process.PID }
 
 // Read reads the process. It can hang, and must be called without the lock.
-func (s *Survey) Read() { s.result, s.err = s.follower.reader.survey() }
+func (s *Survey) Read() { s.result, s.err = s.follower.reader.survey(&s.pools) }
 
 // Apply acts on what Read has found. The events from before the read must have been handled.
 func (s *Survey) Apply() {
@@ -132,7 +133,7 @@ func (s *Survey) Apply() {
 		slog.Debug("blocks listed, as the probes have gone off or on", "pid", f.process.PID, "detail", f.probes.detail)
 	}
 	f.surveyedTurn, f.failures, f.nextSurvey = s.turn, 0, time.Now().Add(surveyPeriod)
-	f.partial = s.result.partial
+	f.pools = s.pools
 	for i, d := range s.result.devices {
 		f.process.Table.Cache.AddPrivate(i, d.private, s.time)
 		if c := d.counters; c != nil && c.Reserved.Peak > 0 {

@@ -1,9 +1,12 @@
 package torch
 
 import (
+	"slices"
+
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/alloctable"
 	"github.com/memphase/memphase/tracer/internal/attribution"
+	"github.com/memphase/memphase/tracer/internal/bpf"
 	"github.com/memphase/memphase/tracer/internal/caching"
 )
 
@@ -13,6 +16,14 @@ type poolLister struct {
 	live int64
 	// tries is how many more surveys are to seek their free blocks, which only a job that holds still shows.
 	tries int
+}
+
+// poolListers has one for each GPU.
+type poolListers [bpf.MaxDevices]poolLister
+
+// unfinished reports whether another survey may find more.
+func (all *poolListers) unfinished() bool {
+	return slices.ContainsFunc(all[:], func(l poolLister) bool { return l.tries > 0 })
 }
 
 // list returns the ranges of the pools by address, or nil if there is no news of them. live are the GPU's allocated blocks.

@@ -22,7 +22,6 @@ type reader struct {
 	memory *remappingMemory
 	// allocator is nil until the layout has been found.
 	allocator *caching.Allocator
-	pools     [bpf.MaxDevices]poolLister
 	closed    bool
 }
 
@@ -92,8 +91,6 @@ func (r *reader) close() {
 type survey struct {
 	layout  caching.Layout
 	devices []deviceSurvey
-	// partial is set if a later survey may find more of the private pools.
-	partial bool
 }
 
 type deviceSurvey struct {
@@ -103,16 +100,15 @@ type deviceSurvey struct {
 	private  []alloctable.Range
 }
 
-func (r *reader) survey() (s survey, err error) {
+func (r *reader) survey(pools *poolListers) (s survey, err error) {
 	err = r.with(func(a *caching.Allocator) (err error) {
-		s = survey{layout: a.Layout, devices: make([]deviceSurvey, len(a.Devices))}
+		s = survey{a.Layout, make([]deviceSurvey, len(a.Devices))}
 		for i := range s.devices {
 			d := &s.devices[i]
 			if d.live, err = a.Live(i); err != nil {
 				return err
 			}
-			d.private = r.pools[i].list(a, i, d.live)
-			s.partial = s.partial || r.pools[i].tries > 0
+			d.private = pools[i].list(a, i, d.live)
 			if counters, err := a.Counters(i); err == nil {
 				d.counters = &counters
 			}
