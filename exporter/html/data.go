@@ -124,6 +124,7 @@ type packer struct {
 func newProcessData(report *diagnose.Report, p *diagnose.Process, c *chart.Data) processData {
 	d := &packer{process: p, pools: table[record.Pool]{}, phases: table[string]{}, frames: table[record.Frame]{}, nodes: table[[2]int]{}}
 	d.ID, d.Name, d.Unit, d.End, d.Limits = p.ID, printable.String(prose.Describe(p)), prose.StepUnit(p), d.time(c.End), c.Limits
+	d.AllocatorRead = p.AllocatorRead
 	for _, ph := range prose.TreeOrder(p.Timeline.Phases) {
 		d.Ran = append(d.Ran, d.phase(ph.Path))
 	}

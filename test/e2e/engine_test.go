@@ -87,8 +87,7 @@ func (tr *trace) wantNoEngineAtFailure(t *testing.T, nvml bool) {
 			tensors += k.Bytes
 		}
 	}
-	// A post-mortem in a pause lists no tensors.
-	if paused := len(tr.main(t).Overhead.Gaps) > 0; tensors != tr.truth.Live && (!paused || tensors != 0) {
+	if tensors != tr.truth.Live {
 		t.Errorf("%d bytes of tensors were mapped, and the post-mortem is %+v", tr.truth.Live, m)
 	}
 	if nvml && m.Missing != m.Wanted-tr.truth.Free {

@@ -184,7 +184,9 @@ class Chart {
       phase ? `${where}, ${phase}` : where,
       ...this.series.toReversed().map((series) => `${series.Name}: ${size(series.levels[i])}`),
       reserved > 0 && `reserved by PyTorch: ${size(reserved)}`,
-      points.Flags[this.from + i] & PAUSED && "tensors were not watched, and stay as they were last seen",
+      points.Flags[this.from + i] & PAUSED &&
+        (this.process.AllocatorRead && this.series[0]?.OnGPU ? "tensors were not watched: these are readings of PyTorch's counters, and a peak may have been higher"
+          : "tensors were not watched, and stay as they were last seen"),
       ...this.marks.filter((mark) => Math.abs(u.valToPos(mark.Time, "x") - left) < 6).slice(0, 3).map((mark) =>
         `${SYMBOLS[mark.Event]} ${EVENTS[mark.Event]}${mark.Count > 1 ? `, ${mark.Count} times` : ""}${mark.Bytes ? `: ${size(mark.Bytes)}` : ""}`),
     ];
