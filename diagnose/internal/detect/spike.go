@@ -29,7 +29,7 @@ func spikes(in *Input) (candidates []candidate) {
 		for _, s := range append(x.peaksBehind(p), x.Snapshot) {
 			for _, level := range s.Levels {
 				candidates = append(candidates, candidate{spikePriority, func(known *explained) []diagnose.Finding {
-					if f, ok := spikeIn(p, s, level, known); ok && x.involves(&f) {
+					if f, ok := spikeIn(p, s, level, known); ok && x.involves(&f) && !fittedBefore(p, &x, level) {
 						return []diagnose.Finding{x.blame(f)}
 					}
 					return nil
@@ -48,6 +48,17 @@ func spikes(in *Input) (candidates []candidate) {
 		}
 	}
 	return candidates
+}
+
+// fittedBefore reports whether an earlier step took a pool as high as the process's own failure would have. Then something else has changed.
+func fittedBefore(p *observed.Process, x *pressure, level record.Level) bool {
+	if !x.failed() || !x.own || level.Pool != x.Pool || level.Pool.Layer != record.CUDATensor {
+		return false
+	}
+	failing := p.Timeline.StepAt(x.Time)
+	return slices.ContainsFunc(p.Timeline.Steps, func(step *series.Step) bool {
+		return step.Number < failing && usageIn(step.Usage, level.Pool).Peak >= level.Bytes+x.Pressure.Wanted
+	})
 }
 
 // takesHalfOfLimit reports whether a level is half of a known limit. A lower peak does not decide what fits.
