@@ -293,7 +293,9 @@ def main() -> None:
             kept.append(SCALES[scale](int(size)))
             reply = {"views": against_views(workload)}
         elif command == "hold":
-            kept.append([torch.empty(512, dtype=torch.uint8, device="cuda") for _ in range(int(argument))])
+            kept.append(
+                [torch.empty(512, dtype=torch.uint8, device="cuda") for _ in range(int(argument))]
+            )
             reply = {}
         elif command == "fail":
             count, period = argument.split()

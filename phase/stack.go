@@ -56,9 +56,10 @@ func newCallStack(r *Rules, stack *record.Stack) *callStack {
 	kind := language(stack)
 	s := &callStack{frames: make([]frame, 0, len(stack.Frames)), optimizer: -1, native: kind == record.NativeCode && len(stack.Frames) > 0}
 	for _, f := range slices.Backward(stack.Frames) {
-		if f.Function.Kind == record.Range || f.Function.Kind == record.Mark {
+		switch f.Function.Kind {
+		case record.Range, record.Mark:
 			s.ranges = append(s.ranges, openRange{f.Function, len(s.frames)})
-		} else if f.Function.Kind == kind {
+		case kind:
 			info := r.infoOf(f.Function)
 			if info.startsChild {
 				// The frames so far are where the parent forked.

@@ -106,3 +106,29 @@ func TestIntervalLogDropsItsOldest(t *testing.T) {
 		break
 	}
 }
+
+func TestSampledPeaksCountOnlyWhereProbesSawNothingAsHigh(t *testing.T) {
+	tensors := record.CUDATensor.On(0)
+	var table phaseTable
+	step := func(sampled bool, peaks map[string]int64) {
+		var phases []Phase
+		for path, peak := range peaks {
+			phases = append(phases, Phase{Path: path, Span: Span{Usage: []Usage{unchanged(tensors, peak)}}})
+		}
+		table.addStep(phases, false, !sampled, sampled)
+	}
+	step(false, map[string]int64{"forward": 100, "backward": 90, "log": 10})
+	// The forward pass went unseen, and its peak was read in the phase before.
+	step(true, map[string]int64{"log": 100, "validate": 50})
+	step(true, map[string]int64{"forward": 150, "backward": 140})
+	step(false, map[string]int64{"backward": 140})
+
+	for path, want := range map[string]Usage{
+		"log": {Usage: record.Usage{Peak: 10}}, "backward": {Usage: record.Usage{Peak: 140}},
+		"validate": {Usage: record.Usage{Peak: 50}, PeakSampled: true}, "forward": {Usage: record.Usage{Peak: 150}, PeakSampled: true},
+	} {
+		if got := table.lineage(path)[0].find(tensors); got.Peak != want.Peak || got.PeakSampled != want.PeakSampled {
+			t.Errorf("the usage of %s is %+v", path, got)
+		}
+	}
+}

@@ -23,7 +23,9 @@ def block(mib):
 
 def note_failure(*_):
     stats = torch.cuda.memory_stats()
-    truth.update(live=stats["allocated_bytes.all.current"], reserved=stats["reserved_bytes.all.current"])
+    truth.update(
+        live=stats["allocated_bytes.all.current"], reserved=stats["reserved_bytes.all.current"]
+    )
 
 
 def churn():
@@ -94,7 +96,9 @@ def go_wrong(model, optimizer):
 
 def note_end():
     stats = torch.cuda.memory_stats()
-    truth["ends"].append([stats[name + "_bytes.all.current"] for name in ("allocated", "reserved", "inactive_split")])
+    truth["ends"].append(
+        [stats[name + "_bytes.all.current"] for name in ("allocated", "reserved", "inactive_split")]
+    )
     truth["peak"] = max(truth["peak"], stats["allocated_bytes.all.peak"])
     torch.cuda.reset_peak_memory_stats()
     torch.cuda.reset_accumulated_memory_stats()
@@ -102,7 +106,9 @@ def note_end():
 
 def main():
     torch.set_num_threads(1)
-    model = torch.nn.ModuleList(torch.nn.Linear(1024, 1024, device="cuda") for _ in range(20))  # weights
+    model = torch.nn.ModuleList(
+        torch.nn.Linear(1024, 1024, device="cuda") for _ in range(20)
+    )  # weights
     if FAULT == "checkpoint":
         saved = io.BytesIO()
         torch.save([block(300)], saved)

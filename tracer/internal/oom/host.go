@@ -59,7 +59,7 @@ func (p *Process) onKill(e *pressure, event *bpf.KernelFailureEvent) {
 		}
 		return anonOf(member)
 	})
-	if e.nearLimit() {
+	if e.mayExplainKill() {
 		p.recorder.announce()
 	}
 }
@@ -86,8 +86,8 @@ func (p *Process) Killer() (who string, ok bool) {
 	}
 }
 
-// nearLimit reports whether a supervisor can have had memory for its reason: less than a fifth of the limit is left, the file cache aside.
-func (e *pressure) nearLimit() bool {
+// mayExplainKill reports whether a supervisor can have had memory for its reason: less than a fifth of the limit is left, the file cache aside.
+func (e *pressure) mayExplainKill() bool {
 	const freeDivisor = 5
 	return e.Limit > 0 && e.Used-e.Users[record.Files] >= e.Limit-e.Limit/freeDivisor
 }
@@ -146,7 +146,7 @@ func (r *Recorder) apportionHost(e *pressure, members []*cgroupmem.Process, anon
 		return
 	}
 	files := ledger.Lines[record.Files]
-	if group := members[0].Cgroup; group != nil && e.nearLimit() {
+	if group := members[0].Cgroup; group != nil && e.mayExplainKill() {
 		// A checkpoint may have been written since.
 		usage, _ := group.Read()
 		files = max(files, usage.FileCache)

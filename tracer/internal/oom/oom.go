@@ -190,7 +190,7 @@ func (p *Process) TakeSnapshots(now uint64) (snapshots []record.Snapshot) {
 		case u.event.at.Time > now:
 			later = append(later, u)
 		// A SIGKILL far from any limit was not about memory.
-		case u.event.FailureKind != record.Signalled || u.event.nearLimit():
+		case u.event.FailureKind != record.Signalled || u.event.mayExplainKill():
 			snapshots = append(snapshots, p.snapshot(&u))
 		}
 	}

@@ -12,7 +12,6 @@ MIB = 1 << 20
 kept = []
 
 
-
 def tensor(size, device=0):
     return torch.empty(size, dtype=torch.uint8, device=device)
 
@@ -27,7 +26,9 @@ def only_cache():
 
 def mixed():
     choose = random.Random(0)
-    made = [tensor(choose.choice([1, 700, 40_000, 3 * MIB + 1, 21 * MIB]), i % 2) for i in range(400)]
+    made = [
+        tensor(choose.choice([1, 700, 40_000, 3 * MIB + 1, 21 * MIB]), i % 2) for i in range(400)
+    ]
     kept.extend(choose.sample(made, 150))
 
 
@@ -43,7 +44,10 @@ def waiting():
 
 def private_pools():
     for number, keep in enumerate([True, False], start=1):
-        end = getattr(torch._C, "_cuda_endAllocateToPool", None) or torch._C._cuda_endAllocateCurrentStreamToPool
+        end = (
+            getattr(torch._C, "_cuda_endAllocateToPool", None)
+            or torch._C._cuda_endAllocateCurrentStreamToPool
+        )
         torch._C._cuda_beginAllocateToPool(0, (0, number))
         made = tensor(4 * MIB)
         end(0, (0, number))
@@ -79,7 +83,9 @@ def account():
     keys = ("device", "address", "stream", "segment_pool_id", "blocks")
     return {
         "symbol": ctypes.addressof(symbol),
-        "segments": [{key: segment[key] for key in keys} for segment in torch.cuda.memory_snapshot()],
+        "segments": [
+            {key: segment[key] for key in keys} for segment in torch.cuda.memory_snapshot()
+        ],
         "stats": [torch.cuda.memory_stats(device) for device in range(2)],
         "kept": [t.data_ptr() for t in kept if t.get_device() == 0],
     }
