@@ -45,6 +45,20 @@ func tracePaused(t *testing.T, fault string, status int, env ...string) *pausedT
 	return tr
 }
 
+func TestCUDALevelsOfAJobAtRest(t *testing.T) {
+	tr := byAttach(t, torchJob(testenv.TorchCUDA(t), "resting.py"))
+	if len(tr.Processes) != 2 {
+		t.Fatalf("the processes are %+v", tr.Processes)
+	}
+	parent, fork := tr.Processes[0], tr.Processes[1]
+	if tensors, cache := parent.layer("cuda-tensor").Live, parent.layer("cuda-cache").Live; tensors != tr.truth.Live || tensors+cache != tr.truth.Reserved {
+		t.Errorf("tensors and cache are %d and %d, and torch says %d of %d", tensors, cache, tr.truth.Live, tr.truth.Reserved)
+	}
+	if got := fork.layer("cuda-tensor"); got.Peak != 0 {
+		t.Errorf("the fork's copy of the allocator counts as %+v", got)
+	}
+}
+
 func TestCUDALevelsInPause(t *testing.T) {
 	tr := tracePaused(t, "none", 0)
 	if problems := tr.problems(); len(problems) != 0 {

@@ -1,8 +1,9 @@
-"""Trains, with so many small tensors that their probes are paused. After a line of input it goes wrong in one way.
+"""Trains with so many small tensors that they are paused, and goes wrong after a line of input.
 
 usage: paused.py FAULT
 
-It needs a GPU of 1,024 MiB. Its last line has PyTorch's own account of each step's end, and of its last failure.
+It needs a GPU of 1,024 MiB. Its last line has PyTorch's own account of each step's end, and of
+its last failure.
 """
 
 import io

@@ -52,7 +52,8 @@ func (f *Follower) found() bool { return f.layout.Devices[0] != 0 }
 func (f *Follower) adopt(lib *probe.Library) {
 	if p := f.process; f.reader == nil && lib.Variables[caching.Symbol] != 0 && !p.CannotUseGPU {
 		f.reader = &reader{pid: p.PID, library: lib}
-		if p.Late {
+		// A fork has a copy of its parent's allocator, and none of the memory. It is surveyed once it has used a GPU itself.
+		if p.Late && !p.Forked {
 			s := f.begin()
 			if stall.Run(p.Tasks, s.Read) == nil {
 				s.Apply()
@@ -134,6 +135,8 @@ func (s *Survey) Apply() {
 	}
 	f.surveyedTurn, f.failures, f.nextSurvey = s.turn, 0, time.Now().Add(surveyPeriod)
 	f.pools = s.pools
+	// If the allocator was not found as the pause began, its blocks have been forgotten by now.
+	f.process.Intervals.KeepGPUStacks(true)
 	for i, d := range s.result.devices {
 		f.process.Table.Cache.AddPrivate(i, d.private, s.time)
 		if c := d.counters; c != nil && c.Reserved.Peak > 0 {

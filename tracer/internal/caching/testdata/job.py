@@ -1,4 +1,4 @@
-"""Puts PyTorch's allocator in a state for each line of input, and answers with PyTorch's own account of it."""
+"""Puts the allocator in a state for each line of input, and answers with PyTorch's account."""
 
 import ctypes
 import json
