@@ -60,6 +60,9 @@ type Inventory struct {
 	Objects int64
 	Took    time.Duration
 	Note    string
+	// Allocated has the GPUs whose allocator was read. The items of such a pool are of that moment, and
+	// add up to it, less the Foreign ones.
+	Allocated []record.Allocated
 	// Roles sums up the tensors. Items are the largest holders, and the holders that grew.
 	Roles []RoleSum
 	Items []Item
@@ -81,16 +84,36 @@ type Item struct {
 	Growth int64
 	// Unseen is the part whose birth was not seen, such as memory from before the attach.
 	Unseen int64
+	// Rest is set for all that is allocated in a pool and in none of its other items. Foreign is as in [record.Part].
+	Rest, Foreign bool
 }
 
-// Largest returns up to n items, in order. A third of the places go to items that grew, however small they are.
-func (inv *Inventory) Largest(n int) []Item {
-	items := slices.Clone(inv.Items)
-	if len(items) <= n {
-		return items
+// Largest returns up to n items, in order, and then the rests, which take in what is left out of their pools.
+// Items under least bytes are left out unless they grew.
+func (inv *Inventory) Largest(n int, least int64) []Item {
+	var items, rests, left []Item
+	for _, item := range inv.Items {
+		switch {
+		case item.Rest:
+			rests = append(rests, item)
+		case item.Bytes < least && item.Growth <= 0:
+			left = append(left, item)
+		default:
+			items = append(items, item)
+		}
 	}
-	slices.SortStableFunc(items[n-n/3:], func(a, b Item) int { return cmp.Compare(max(b.Growth, 0), max(a.Growth, 0)) })
-	items = items[:n]
-	slices.SortStableFunc(items, func(a, b Item) int { return cmp.Compare(b.Bytes, a.Bytes) })
-	return items
+	if len(items) > n {
+		// A third of the places go to items that grew, however small they are.
+		slices.SortStableFunc(items[n-n/3:], func(a, b Item) int { return cmp.Compare(max(b.Growth, 0), max(a.Growth, 0)) })
+		items, left = items[:n], append(left, items[n:]...)
+		slices.SortStableFunc(items, func(a, b Item) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	}
+	for _, item := range left {
+		if i := slices.IndexFunc(rests, func(rest Item) bool { return rest.Pool == item.Pool }); i >= 0 && !item.Foreign {
+			rest := &rests[i]
+			rest.Bytes, rest.Blocks = rest.Bytes+item.Bytes, rest.Blocks+item.Blocks
+			rest.Growth, rest.Unseen = rest.Growth+item.Growth, rest.Unseen+item.Unseen
+		}
+	}
+	return append(items, rests...)
 }

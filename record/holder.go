@@ -19,6 +19,8 @@ type Search struct {
 	// Holdings and Containers have the largest first.
 	Holdings   []Holding
 	Containers []ContainerSize
+	// Breakdowns has one for each GPU whose allocator could be read.
+	Breakdowns []Breakdown
 }
 
 // KeptSearches is how many of a process's latest searches a recording has.
@@ -115,6 +117,31 @@ type Share struct {
 	// The oldest block was born by First, and the youngest after Last. Both are
 	// zero if that is not known.
 	First, Last time.Time
+}
+
+// Allocated is what PyTorch's allocator counted on one GPU at one moment.
+type Allocated struct {
+	Pool          Pool
+	Time          time.Time
+	Bytes, Blocks int64
+}
+
+// A Breakdown says who held the blocks that were allocated at one moment, however briefly they lived.
+type Breakdown struct {
+	Allocated
+	// Parts have the largest first. They add up to no more than what was allocated, unless they are Foreign.
+	Parts []Part
+}
+
+// A Part is the blocks of a breakdown that have the same holder and role, at the sizes that the allocator gave them.
+type Part struct {
+	Holder
+	Role          Role
+	Bytes, Blocks int64
+	// Unseen is the bytes whose birth was not seen.
+	Unseen int64
+	// Foreign is set for tensors whose memory is not the allocator's, such as those that another process has shared.
+	Foreign bool
 }
 
 // A ContainerSize measures the small objects in all the containers that have the same holder.

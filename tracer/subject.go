@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/alloc/torch"
 	"github.com/memphase/memphase/tracer/internal/holders"
 	"github.com/memphase/memphase/tracer/internal/probe"
 	"github.com/memphase/memphase/tracer/internal/search"
@@ -39,5 +40,10 @@ func NewSubject(pid int) (*Subject, error) {
 
 // Search finds the holders of the process's tensors and arrays. isOwn is as in [Options].
 func (s *Subject) Search(ctx context.Context, isOwn func(file string) bool) record.Search {
-	return search.Run(ctx, s.lib, holders.Target{PID: s.PID, Late: true, Thorough: true, IsOwn: isOwn})
+	target := holders.Target{PID: s.PID, Late: true, Thorough: true, IsOwn: isOwn}
+	// The tensors can be found without the allocator.
+	if lib, err := torch.FindAllocator(catalog, s.PID); err == nil && lib != nil {
+		target.Allocator = search.AllocatorIn(s.PID, lib)
+	}
+	return search.Run(ctx, s.lib, target)
 }

@@ -245,15 +245,23 @@ func decodeUser(v user) diagnose.User {
 func encodeInventory(v diagnose.Inventory) inventory {
 	return inventory{
 		Time: v.Time, Step: v.Step, Since: v.Since, Objects: v.Objects, Took: int64(v.Took), Note: v.Note,
-		Roles: each(v.Roles, encodeRoleSum), Items: each(v.Items, encodeItem),
+		Roles: each(v.Roles, encodeRoleSum), Items: each(v.Items, encodeItem), Allocated: each(v.Allocated, encodeAllocated),
 	}
 }
 
 func decodeInventory(v inventory) diagnose.Inventory {
 	return diagnose.Inventory{
 		Time: v.Time, Step: v.Step, Since: v.Since, Objects: v.Objects, Took: time.Duration(v.Took), Note: v.Note,
-		Roles: each(v.Roles, decodeRoleSum), Items: each(v.Items, decodeItem),
+		Roles: each(v.Roles, decodeRoleSum), Items: each(v.Items, decodeItem), Allocated: each(v.Allocated, decodeAllocated),
 	}
+}
+
+func encodeAllocated(v record.Allocated) allocated {
+	return allocated{Pool: encodePool(v.Pool), Time: v.Time, Bytes: v.Bytes, Blocks: v.Blocks}
+}
+
+func decodeAllocated(v allocated) record.Allocated {
+	return record.Allocated{Pool: decodePool(v.Pool), Time: v.Time, Bytes: v.Bytes, Blocks: v.Blocks}
 }
 
 func encodeRoleSum(v diagnose.RoleSum) roleSum {
@@ -267,12 +275,14 @@ func decodeRoleSum(v roleSum) diagnose.RoleSum {
 func encodeItem(v diagnose.Item) item {
 	return item{
 		Holder: encodeHolder(v.Holder), RoleSum: encodeRoleSum(v.RoleSum), New: v.New, Growth: v.Growth, Unseen: v.Unseen,
+		Rest: v.Rest, Foreign: v.Foreign,
 	}
 }
 
 func decodeItem(v item) diagnose.Item {
 	return diagnose.Item{
 		Holder: decodeHolder(v.Holder), RoleSum: decodeRoleSum(v.RoleSum), New: v.New, Growth: v.Growth, Unseen: v.Unseen,
+		Rest: v.Rest, Foreign: v.Foreign,
 	}
 }
 

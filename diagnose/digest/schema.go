@@ -231,6 +231,15 @@ type inventory struct {
 	Note    string        `cbor:"note"`
 	Roles   list[roleSum] `cbor:"roles"`
 	Items   list[item]    `cbor:"items"`
+
+	Allocated list[allocated] `cbor:"allocated"`
+}
+
+type allocated struct {
+	Pool   pool      `cbor:"pool"`
+	Time   time.Time `cbor:"time"`
+	Bytes  int64     `cbor:"bytes"`
+	Blocks int64     `cbor:"blocks"`
 }
 
 type roleSum struct {
@@ -246,6 +255,8 @@ type item struct {
 	New     bool    `cbor:"new"`
 	Growth  int64   `cbor:"growth"`
 	Unseen  int64   `cbor:"unseen"`
+	Rest    bool    `cbor:"rest"`
+	Foreign bool    `cbor:"foreign"`
 }
 
 type holder struct {

@@ -18,6 +18,16 @@ type inventory struct {
 	Note    string     `json:"note"`
 	Roles   []roleSum  `json:"roles"`
 	Items   []heldItem `json:"items"`
+
+	Allocated []allocated `json:"allocated"`
+}
+
+type allocated struct {
+	Layer  record.Layer `json:"layer"`
+	Device int          `json:"device"`
+	Time   time.Time    `json:"time"`
+	Bytes  int64        `json:"bytes"`
+	Blocks int64        `json:"blocks"`
 }
 
 type roleSum struct {
@@ -33,8 +43,10 @@ type heldItem struct {
 	Kind   record.Hold `json:"holder_kind"`
 	Path   string      `json:"path"`
 	roleSum
-	Growth *int64 `json:"growth_bytes"`
-	Unseen int64  `json:"unseen_bytes"`
+	Growth  *int64 `json:"growth_bytes"`
+	Unseen  int64  `json:"unseen_bytes"`
+	Rest    bool   `json:"rest"`
+	Foreign bool   `json:"foreign"`
 }
 
 // WriteInventory says who holds the memory of a process that is not traced.
@@ -59,8 +71,14 @@ func newInventory(inv *diagnose.Inventory) *inventory {
 	if !inv.Since.IsZero() {
 		out.Since = new(inv.Since.UTC())
 	}
+	out.Allocated = each(inv.Allocated, func(a record.Allocated) allocated {
+		return allocated{a.Pool.Layer, a.Pool.Device, a.Time.UTC(), a.Bytes, a.Blocks}
+	})
 	out.Items = each(inv.Items, func(item diagnose.Item) heldItem {
-		held := heldItem{Holder: prose.ItemHolder(&item), Kind: item.Holder.Kind, Path: item.Holder.Expression(), roleSum: newRoleSum(item.RoleSum), Unseen: item.Unseen}
+		held := heldItem{
+			Holder: prose.ItemHolder(&item), Kind: item.Holder.Kind, Path: item.Holder.Expression(), roleSum: newRoleSum(item.RoleSum),
+			Unseen: item.Unseen, Rest: item.Rest, Foreign: item.Foreign,
+		}
 		if out.Since != nil && !item.New {
 			held.Growth = &item.Growth
 		}

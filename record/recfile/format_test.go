@@ -143,6 +143,13 @@ func everyField() *record.Recording {
 	search := searchAt(at(5))
 	search.Failure = "failed"
 	search.Holdings[0].Path[1].Type, search.Holdings[0].Path[1].Own = "Trainer", true
+	search.Breakdowns = []record.Breakdown{{
+		Allocated: record.Allocated{Pool: gpu, Time: at(7), Bytes: 31, Blocks: 32},
+		Parts: []record.Part{{
+			Holder: record.Holder{Kind: record.ByReference, Path: []record.Link{{Text: "model"}}},
+			Role:   record.Parameter, Bytes: 26, Blocks: 27, Unseen: 25, Foreign: true,
+		}},
+	}}
 	job := testJob
 	job.End, job.MaxOverhead = at(9), 0.05
 	return &record.Recording{

@@ -76,6 +76,18 @@ type storedHolding struct {
 	Blocks  int64         `json:"blocks"`
 	Renewed bool          `json:"renewed,omitempty"`
 	Shares  []storedShare `json:"shares"`
+	// An entry that has a Time is a breakdown, with Parts in place of a holder.
+	Time  int64        `json:"time_ns,omitempty"`
+	Parts []storedPart `json:"parts,omitempty"`
+}
+
+type storedPart struct {
+	storedHolder
+	Role    record.Role `json:"role"`
+	Bytes   int64       `json:"bytes"`
+	Blocks  int64       `json:"blocks"`
+	Unseen  int64       `json:"unseen,omitempty"`
+	Foreign bool        `json:"foreign,omitempty"`
 }
 
 type storedShare struct {

@@ -31,7 +31,11 @@ var searchTable = &table[searchRow]{
 	},
 	add: func(d *decoder, r *searchRow) {
 		for _, h := range r.holdings {
-			push(&r.Holdings, decodeHolding(&d.interned, h))
+			if h.Time != 0 {
+				push(&r.Breakdowns, decodeBreakdown(h))
+			} else {
+				push(&r.Holdings, decodeHolding(&d.interned, h))
+			}
 		}
 		for _, h := range r.containers {
 			push(&r.Containers, record.ContainerSize{Holder: decodeHolder(h.storedHolder), Entries: h.Entries, Bytes: h.Bytes, Types: h.Types})
@@ -49,6 +53,9 @@ func writeSearches(tx *transaction, process record.ProcessID, searches []record.
 		row := searchRow{process, s, []storedHolding{}, []storedContainerSize{}}
 		for _, h := range s.Holdings {
 			push(&row.holdings, encodeHolding(tx, h))
+		}
+		for _, b := range s.Breakdowns {
+			push(&row.holdings, encodeBreakdown(b))
 		}
 		for _, h := range s.Containers {
 			push(&row.containers, storedContainerSize{encodeHolder(h.Holder), h.Entries, h.Bytes, h.Types})
@@ -100,4 +107,22 @@ func decodeHolding(interned *dictionary, stored storedHolding) record.Holding {
 		push(&h.Shares, share)
 	}
 	return h
+}
+
+func encodeBreakdown(b record.Breakdown) storedHolding {
+	stored := storedHolding{Pool: b.Pool.Name(), Device: b.Pool.Device, Time: encodeTime(b.Time), Bytes: b.Bytes, Blocks: b.Blocks}
+	for _, p := range b.Parts {
+		push(&stored.Parts, storedPart{encodeHolder(p.Holder), p.Role, p.Bytes, p.Blocks, p.Unseen, p.Foreign})
+	}
+	return stored
+}
+
+func decodeBreakdown(stored storedHolding) record.Breakdown {
+	b := record.Breakdown{Allocated: record.Allocated{
+		Pool: record.PoolNamed(stored.Pool, stored.Device), Time: decodeTime(stored.Time), Bytes: stored.Bytes, Blocks: stored.Blocks,
+	}}
+	for _, p := range stored.Parts {
+		push(&b.Parts, record.Part{Holder: decodeHolder(p.storedHolder), Role: p.Role, Bytes: p.Bytes, Blocks: p.Blocks, Unseen: p.Unseen, Foreign: p.Foreign})
+	}
+	return b
 }

@@ -17,6 +17,9 @@ func TakeInventory(searches []record.Search) *diagnose.Inventory {
 	}
 	first, last := &searches[0], &searches[len(searches)-1]
 	inv := &diagnose.Inventory{Time: last.Time, Objects: last.Objects, Took: last.Took, Note: last.Note}
+	for _, b := range last.Breakdowns {
+		inv.Allocated = append(inv.Allocated, b.Allocated)
+	}
 	addBlocks(inv, first, last)
 	if first != last {
 		inv.Since = first.Time
@@ -24,7 +27,7 @@ func TakeInventory(searches []record.Search) *diagnose.Inventory {
 	}
 	const most = 48
 	slices.SortStableFunc(inv.Items, func(a, b diagnose.Item) int { return cmp.Compare(b.Bytes, a.Bytes) })
-	inv.Items = inv.Largest(most)
+	inv.Items = inv.Largest(most, 0)
 	return inv
 }
 
@@ -42,7 +45,9 @@ func addContainers(inv *diagnose.Inventory, earlier []record.Search, last *recor
 func addBlocks(inv *diagnose.Inventory, first, last *record.Search) {
 	before := heldIn(first)
 	for _, u := range heldIn(last) {
-		item := diagnose.Item{RoleSum: diagnose.RoleSum{Pool: u.pool, Role: u.role, Bytes: u.bytes, Blocks: u.blocks}, Unseen: u.unseen}
+		item := diagnose.Item{
+			RoleSum: diagnose.RoleSum{Pool: u.pool, Role: u.role, Bytes: u.bytes, Blocks: u.blocks}, Unseen: u.unseen, Rest: u.rest, Foreign: u.foreign,
+		}
 		earlier := u.sameAs(before)
 		item.New = earlier == nil
 		if !item.New {
@@ -50,7 +55,7 @@ func addBlocks(inv *diagnose.Inventory, first, last *record.Search) {
 		}
 		addItem(inv, &u, earlier, item)
 
-		if !u.pool.Layer.IsTensors() {
+		if !u.pool.Layer.IsTensors() || u.foreign || u.bytes == 0 {
 			continue
 		}
 		i := slices.IndexFunc(inv.Roles, func(r diagnose.RoleSum) bool { return r.Pool == u.pool && r.Role == u.role })
@@ -72,8 +77,15 @@ func addItem(inv *diagnose.Inventory, u, earlier *usage, item diagnose.Item) {
 	inv.Items = append(inv.Items, item)
 }
 
+// heldIn takes a pool from its breakdown, if it has one, and otherwise from the blocks that lasted the search.
 func heldIn(s *record.Search) (usages []usage) {
+	for i := range s.Breakdowns {
+		usages = append(usages, partsOf(&s.Breakdowns[i])...)
+	}
 	for _, h := range s.Holdings {
+		if slices.ContainsFunc(s.Breakdowns, func(b record.Breakdown) bool { return b.Pool == h.Pool }) {
+			continue
+		}
 		// Samples come and go with a window. Mappings and the heap are mostly not Python's to hold.
 		if h.Renewed || h.Pool.View == record.HeapSample || h.Kind == record.ByUnknown && !h.Pool.Layer.IsTensors() {
 			continue
@@ -86,6 +98,18 @@ func heldIn(s *record.Search) (usages []usage) {
 	}
 	// A few attributes say more by their names.
 	return foldSiblings(usages, 2*leastSiblings)
+}
+
+// partsOf returns the parts of a breakdown, and the rest.
+func partsOf(b *record.Breakdown) (usages []usage) {
+	rest := usage{Holder: record.Holder{Kind: record.ByUnknown}, role: record.OtherRole, pool: b.Pool, bytes: b.Bytes, blocks: b.Blocks, rest: true}
+	for _, p := range b.Parts {
+		usages = append(usages, usage{Holder: p.Holder, role: p.Role, pool: b.Pool, bytes: p.Bytes, blocks: p.Blocks, unseen: p.Unseen, foreign: p.Foreign})
+		if !p.Foreign {
+			rest.bytes, rest.blocks = rest.bytes-p.Bytes, rest.blocks-p.Blocks
+		}
+	}
+	return append(usages, rest)
 }
 
 // Inventory describes the latest search of a traced process, or returns nil. It leaves the Step to [WithStep].
@@ -105,5 +129,8 @@ func WithStep(inv *diagnose.Inventory, p *observed.Process) *diagnose.Inventory 
 	}
 	dated := *inv
 	dated.Step = completeStepAt(p, inv.Time)
+	if len(inv.Allocated) > 0 {
+		dated.Step = completeStepAt(p, inv.Allocated[0].Time)
+	}
 	return &dated
 }

@@ -24,10 +24,12 @@ type usage struct {
 	since *record.Search
 	// common is set if the path is only what several have in common.
 	common bool
+	// rest and foreign are as in [diagnose.Item].
+	rest, foreign bool
 }
 
 func (u *usage) key() string {
-	return fmt.Sprint(u.Key(), "\x00", u.role, u.pool)
+	return fmt.Sprint(u.Key(), "\x00", u.role, u.pool, u.foreign)
 }
 
 // isFull reports whether the path leads through a deque that has reached its maxlen.

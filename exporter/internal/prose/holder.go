@@ -25,7 +25,12 @@ func HeldBy(f *diagnose.Finding, process *diagnose.Process) string {
 }
 
 // ItemHolder is [HeldBy] for an item of an inventory.
-func ItemHolder(item *diagnose.Item) string { return holder(&item.Holder, "step") }
+func ItemHolder(item *diagnose.Item) string {
+	if item.Rest {
+		return "the rest: short-lived tensors, native code, and holders not listed"
+	}
+	return holder(&item.Holder, "step") + when(item.Foreign, ", outside PyTorch's allocator")
+}
 
 var reasons = map[diagnose.Reason]string{
 	diagnose.SearchPending:    "the search has yet to end",

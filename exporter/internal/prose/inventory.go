@@ -38,10 +38,14 @@ func writeInventory(p *page, inv *diagnose.Inventory, title string, most int, la
 		columns = slices.Insert(columns, 1, Figures(fmt.Sprint("in ", span(inv.Time.Sub(inv.Since)))))
 	}
 	var rows [][]string
-	for _, item := range inv.Largest(most) {
-		// Libraries keep a few bytes here and there.
-		const trifle = 1 << 10
-		if item.Bytes < trifle && item.Growth <= 0 && inv.Items[0].Bytes > trifle*trifle {
+	// Libraries keep a few bytes here and there.
+	const trifle = 1 << 10
+	var least int64
+	if slices.ContainsFunc(inv.Items, func(item diagnose.Item) bool { return item.Bytes > trifle*trifle }) {
+		least = trifle
+	}
+	for _, item := range inv.Largest(most, least) {
+		if item.Rest && item.Bytes == 0 {
 			continue
 		}
 		row, holder := []string{Size(item.Bytes)}, ItemHolder(&item)
@@ -57,13 +61,17 @@ func writeInventory(p *page, inv *diagnose.Inventory, title string, most int, la
 		}
 		rows = append(rows, append(row, humanize.Comma(item.Blocks), PoolName(item.Pool), holder))
 	}
-	if len(inv.Items) > most {
+	if len(inv.Items)-len(inv.Allocated) > most {
 		more := make([]string, len(columns))
 		more[len(more)-1] = "... --format json has more"
 		rows = append(rows, more)
 	}
 	p.table(Grid{columns, rows})
 
+	for _, a := range inv.Allocated {
+		p.field("total", fmt.Sprintf("%s: %s in %s, as PyTorch counted at %s",
+			PoolName(a.Pool), Size(a.Bytes), count(a.Blocks, "block"), a.Time.Local().Format("15:04:05.000")))
+	}
 	for i := 0; i < len(inv.Roles); {
 		var parts []string
 		pool := inv.Roles[i].Pool
@@ -75,7 +83,7 @@ func writeInventory(p *page, inv *diagnose.Inventory, title string, most int, la
 	if inv.Note != "" {
 		p.field("note", inv.Note)
 	}
-	if inv.Roles != nil || inv.Note != "" {
+	if inv.Roles != nil || inv.Allocated != nil || inv.Note != "" {
 		p.space()
 	}
 }

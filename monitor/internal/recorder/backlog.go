@@ -122,6 +122,9 @@ func stateBytes(u *record.Update) int {
 	bytes := descriptionBytes + sliceBytes(u.Unsettled)
 	for _, search := range u.Searches {
 		bytes += sliceBytes(search.Holdings) + sliceBytes(search.Containers)
+		for _, b := range search.Breakdowns {
+			bytes += sliceBytes(b.Parts)
+		}
 	}
 	for _, snapshot := range u.Snapshots {
 		bytes += sliceBytes(snapshot.Levels) + sliceBytes(snapshot.ByOrigin)

@@ -89,6 +89,8 @@ func (b *blocks) of(data objects.Data, discover bool) blockID {
 	switch {
 	case id == noBlock && data.Size > 0 && discover && !b.partial && len(b.all) < b.most:
 		return b.add(Block{Address: data.Address, Origin: record.Origin{Pool: data.Pool}, Bytes: data.Size, Count: 1})
+	case b.reused(id, data):
+		return noBlock
 	case id == noBlock || !b.all[id].Pool.Layer.IsTensors():
 	case data.Pool.Layer.IsTensors():
 		b.fits[id] = data.Pool == b.all[id].Pool && data.Size <= b.all[id].Bytes
@@ -100,6 +102,11 @@ func (b *blocks) of(data objects.Data, discover bool) blockID {
 		return noBlock
 	}
 	return id
+}
+
+// reused reports whether some data has taken the address of a block that a walk has discovered.
+func (b *blocks) reused(id blockID, data objects.Data) bool {
+	return int(id) >= b.known && (data.Size != b.all[id].Bytes || data.Pool != b.all[id].Pool)
 }
 
 // survivors tells which blocks have been the same since they were listed.
@@ -141,6 +148,9 @@ func (w *walk) noteOwner(i index, o objects.Object) {
 	}
 	w.heap.Data(o, func(data objects.Data) {
 		w.claim(i, o, data)
+		if data.Pool.Layer == record.CUDATensor && w.gpus != nil && len(w.storages) < w.blocks.most {
+			w.storages = append(w.storages, w.storageAt(i, data))
+		}
 		// A sample stands for other blocks too, so an array counts again by itself.
 		if id := w.blocks.at(data.Address); id != noBlock && data.Size > 0 && w.blocks.all[id].Pool.View == record.HeapSample {
 			data.Address++

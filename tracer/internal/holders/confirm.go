@@ -12,8 +12,8 @@ func (a *attempt) undecided() bool {
 	return len(a.confirmed) < len(a.blocks.all) || len(a.renewed) > 0
 }
 
-// walkAgain goes only where the first walk has found something.
-func (s *search) walkAgain(first *walk, cycles []garbageCycle, capacity int) error {
+// walkAgain goes only where the first walk has found something, and passes the walk to use.
+func (s *search) walkAgain(first *walk, cycles []garbageCycle, capacity int, use func(*walk, *namer)) error {
 	deadline, _ := s.ctx.Deadline()
 	w, err := s.newWalk(first, max(capacity/4, capacity-len(first.nodes)), deadline)
 	if err != nil {
@@ -34,14 +34,18 @@ func (s *search) walkAgain(first *walk, cycles []garbageCycle, capacity int) err
 	w.seedCycles(cycles)
 	w.run()
 
-	names := &namer{
+	use(w, &namer{
 		graph: w.graph, roots: w.roots, vocabulary: s.vocabulary, tallies: first.counts.byRoute,
 		isOwn: s.IsOwn, ownModules: s.ownModules,
-	}
-	s.confirmBlocks(w, names)
-	s.confirmContainers(w, names)
-	s.confirmRenewals(w, names)
+	})
 	return nil
+}
+
+func (a *attempt) confirm(w *walk, names *namer) {
+	a.confirmBlocks(w, names)
+	a.confirmContainers(w, names)
+	a.confirmRenewals(w, names)
+	a.gpus.note(w, names)
 }
 
 // confirmBlocks names the paths that an earlier walk has found too.
@@ -68,17 +72,35 @@ func (a *attempt) confirmBlocks(w *walk, names *namer) {
 	named := make(map[key]*record.Holder)
 	for k, i := range nearest {
 		if h, ok := names.holderOf(i, k.role); ok && w.ctx.Err() == nil {
-			if a.holders[h.Key()] == nil {
-				a.holders[h.Key()] = &h
-			}
-			named[k] = a.holders[h.Key()]
+			named[k] = a.intern(h)
 		}
 	}
+	added := make(map[uint32]bool)
 	for _, id := range agreed {
-		if h := named[key{w.nodes[w.owners[id]].route, a.roleOf(id)}]; h != nil {
-			a.confirmed[id] = h
+		route := w.nodes[w.owners[id]].route
+		if h := named[key{route, a.roleOf(id)}]; h != nil {
+			a.confirmed[id], added[route] = h, true
+			if int(id) >= a.blocks.known {
+				a.routes[id] = route
+			}
 		}
 	}
+	// Nothing tells when a discovered block dies, and a variable may take turns between a few
+	// addresses. So a route keeps only such blocks as one walk has found there together.
+	for id, route := range a.routes {
+		if i, owned := w.owners[id]; added[route] && (!owned || w.nodes[i].route != route) {
+			delete(a.confirmed, id)
+			delete(a.routes, id)
+		}
+	}
+}
+
+func (a *attempt) intern(h record.Holder) *record.Holder {
+	key := h.Key()
+	if a.holders[key] == nil {
+		a.holders[key] = &h
+	}
+	return a.holders[key]
 }
 
 // confirmContainers names the large containers whose route a later walk has taken too.

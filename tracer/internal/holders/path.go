@@ -17,7 +17,9 @@ type namer struct {
 	roots      []root
 	vocabulary *objects.Vocabulary
 	// tallies are the first walk's, by route.
-	tallies    map[uint32]*tally
+	tallies map[uint32]*tally
+	// current is set if containers are to have their present lengths, and not those of the first walk.
+	current    bool
 	isOwn      func(file string) bool
 	ownModules map[string]bool
 }
@@ -207,7 +209,7 @@ func (p *pathWriter) arrive(i index) {
 	case t != nil && t.chain:
 		link.Container, link.Length = cmp.Or(link.Container, p.vocabulary.ClassName(o.Type)+" chain"), t.entries+1
 	case !o.Type.Kind.IsContainer() || n.flags&namespace != 0:
-	case t != nil:
+	case t != nil && !p.current:
 		link.Container, link.Length = p.vocabulary.ClassName(o.Type), t.length
 	default:
 		link.Container, link.Length = p.vocabulary.ClassName(o.Type), p.heap.Length(o)

@@ -28,7 +28,11 @@ func (s *search) label(o objects.Object, role record.Role, depth int) {
 	kind := o.Type.Kind
 	if kind == objects.StorageImpl {
 		s.runtime.Heap.Data(o, func(data objects.Data) {
-			if id := s.blocks.at(data.Address); id != noBlock && data.Size > 0 && s.roles[id] != record.Parameter {
+			if data.Size == 0 || s.storageRoles[data] == record.Parameter {
+				return
+			}
+			s.storageRoles[data] = role
+			if id := s.blocks.at(data.Address); id != noBlock && !s.blocks.reused(id, data) && s.roles[id] != record.Parameter {
 				s.roles[id] = role
 			}
 		})

@@ -3,6 +3,9 @@
 // A first walk goes through all its objects, which can take seconds, and so sees
 // no one moment. It only shows where to look. Later walks go there alone, in
 // milliseconds, and a path counts once two walks agree on it, by its names.
+//
+// That serves for the blocks that outlast a search. A GPU's tensors are also broken
+// down as they were at one moment, for which PyTorch's allocator gives the total.
 package holders
 
 import (
@@ -50,6 +53,8 @@ type Target struct {
 	BlockAt func(address uint64, pool record.Pool) (Block, bool)
 	// Dates bounds two births, as in [record.Share].
 	Dates func(first, last uint32) (time.Time, time.Time)
+	// Allocator returns the address of [caching.Symbol]. It is nil if the process has none.
+	Allocator func() (uint64, error)
 	// IsOwn tells the user's files from libraries' files.
 	IsOwn func(file string) bool
 	// Thorough makes the search go through libraries' globals and all the collector's objects, which
@@ -77,16 +82,22 @@ type search struct {
 // An attempt starts anew if a quick search gives way to a thorough one.
 type attempt struct {
 	blocks *blocks
-	roles  map[blockID]record.Role
+	// roles and storageRoles label the same tensors, with and without a block.
+	roles        map[blockID]record.Role
+	storageRoles map[objects.Data]record.Role
 	// containers has the sizes of the large containers, by route.
 	containers map[uint32]record.ContainerSize
 	// votes holds the routes that have led to each block once, and confirmed the holders of the rest.
 	votes     map[vote]bool
 	confirmed map[blockID]*record.Holder
+	// routes has the route of each confirmed block that a walk has discovered.
+	routes map[blockID]uint32
 	// renewed has nil for a renewal that only one walk has found.
 	renewed map[renewal]*record.Holding
 	// holders has one of each, by its key.
 	holders map[string]*record.Holder
+	// gpus is nil unless PyTorch's CUDA allocator can be read.
+	gpus *gpuSurvey
 }
 
 // Search reads a process, and neither stops it nor writes to it.
@@ -130,7 +141,9 @@ func (s *search) run(nodes, capacity int) (result record.Search, err error) {
 	s.attempt = attempt{
 		blocks: newBlocks(s.Blocks, capacity/8), roles: make(map[blockID]record.Role), votes: make(map[vote]bool),
 		confirmed: make(map[blockID]*record.Holder), holders: make(map[string]*record.Holder), renewed: make(map[renewal]*record.Holding),
+		storageRoles: make(map[objects.Data]record.Role), routes: make(map[blockID]uint32),
 	}
+	s.gpus = s.newGPUSurvey()
 	first, err := s.newWalk(nil, nodes, time.Now().Add(firstWalkTime))
 	if err != nil {
 		return result, err
@@ -163,6 +176,8 @@ func (s *search) run(nodes, capacity int) (result record.Search, err error) {
 	for id, i := range first.owners {
 		s.votes[vote{id, first.nodes[i].route}] = true
 	}
+	s.gpus.noteFirst(first)
+	again := func(use func(*walk, *namer)) error { return s.walkAgain(first, cycles, capacity, use) }
 
 	for n, start := 1, time.Now(); n <= maxWalks; n++ {
 		// A path that changed under the first walk needs two later walks to agree on it.
@@ -173,12 +188,13 @@ func (s *search) run(nodes, capacity int) (result record.Search, err error) {
 		if n > 1 && (!s.undecided() || elapsed > allowed) {
 			break
 		}
-		if err := s.walkAgain(first, cycles, capacity); err != nil {
+		if err := again(s.confirm); err != nil {
 			return result, err
 		}
 	}
 	result = record.Search{Time: listed, Thorough: s.Thorough, Objects: first.objects, Holdings: s.holdings(), Containers: s.containerSizes()}
 	result.Note = s.shortfall(first)
+	result.Breakdowns = s.gpus.breakDown(again)
 	return result, nil
 }
 

@@ -22,7 +22,9 @@ type subject struct {
 	input  io.Writer
 	output *json.Decoder
 
-	Runtime uint64
+	Runtime, Allocator uint64
+	// Sizes are PyTorch's own figures, by a name of the script's.
+	Sizes map[string]int64
 	// Blocks are by the form in which they are held.
 	Blocks map[string][]struct {
 		Address uint64

@@ -63,6 +63,8 @@ type walk struct {
 
 	// owners has, for each block, the first node that owns it.
 	owners map[blockID]index
+	// storages are those on GPUs, if there is to be a breakdown.
+	storages []storage
 
 	// Only later walks find renewals. asked counts their questions to the tracer.
 	renewals map[renewal]renewed

@@ -109,13 +109,24 @@ func (c *Catalog) inspect(file *os.File, name string) (*Library, error) {
 
 // FindInterpreter returns the library that holds a process's Python, or nil. Its file is closed, so it cannot be probed.
 func (c *Catalog) FindInterpreter(pid int) (*Library, error) {
+	mayHold := func(name string, isProgram bool) bool { return isProgram || strings.HasPrefix(name, "libpython") }
+	return c.findMapped(pid, mayHold, func(lib *Library) (bool, error) { return lib.Python != nil, lib.PythonErr })
+}
+
+// FindVariable returns the library of a process that has one of the catalog's variables, or nil. Its file is closed.
+func (c *Catalog) FindVariable(pid int, stem, variable string) (*Library, error) {
+	mayHold := func(name string, _ bool) bool { return Stem(name) == stem }
+	return c.findMapped(pid, mayHold, func(lib *Library) (bool, error) { return lib.Variables[variable] != 0, nil })
+}
+
+func (c *Catalog) findMapped(pid int, mayHold func(name string, isProgram bool) bool, holds func(*Library) (bool, error)) (*Library, error) {
 	mappings, executable, err := tracee.Mappings(pid)
 	if err != nil {
 		return nil, err
 	}
 	for _, m := range mappings {
 		name := path.Base(m.Path)
-		if !m.Perms.Execute || m.Path != executable && !strings.HasPrefix(name, "libpython") {
+		if !m.Perms.Execute || !mayHold(name, m.Path == executable) {
 			continue
 		}
 		lib, err := c.readMapped(pid, m, name)
@@ -123,7 +134,8 @@ func (c *Catalog) FindInterpreter(pid int) (*Library, error) {
 			return nil, err
 		}
 		lib.ID = fileOf(m)
-		if err := cmp.Or(lib.file.Close(), lib.PythonErr); err != nil || lib.Python != nil {
+		found, err := holds(lib)
+		if err := cmp.Or(lib.file.Close(), err); err != nil || found {
 			return lib, err
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/alloc"
+	"github.com/memphase/memphase/tracer/internal/caching"
 	"github.com/memphase/memphase/tracer/internal/headroom"
 	"github.com/memphase/memphase/tracer/internal/holders"
 	"github.com/memphase/memphase/tracer/internal/poll"
@@ -161,6 +162,7 @@ func (q *Queue) answer(ctx context.Context, r *request) (result record.Search, r
 	p := r.process
 	q.loop.Lock.Lock()
 	ended, late, lib := p.Ended(), p.Late || p.Forked, p.Probes.Interpreter()
+	allocator := AllocatorIn(p.PID, p.Probes.Libraries...)
 	q.loop.Lock.Unlock()
 	if ended {
 		return record.Search{}, false
@@ -169,10 +171,14 @@ func (q *Queue) answer(ctx context.Context, r *request) (result record.Search, r
 	blocks := blockSource{q.loop, p}
 	result = q.searchUnlessHung(ctx, lib, holders.Target{
 		PID: p.PID, Late: late, IsOwn: q.isOwn, Thorough: r.Thorough,
-		Blocks: blocks.each, BlockAt: blocks.at, Dates: blocks.dates,
+		Blocks: blocks.each, BlockAt: blocks.at, Dates: blocks.dates, Allocator: allocator,
 	})
 	// The record has the tracer's clock, which the system's may have left.
-	result.Time = q.loop.Clock.Now().Add(-time.Since(result.Time))
+	onClock := func(t time.Time) time.Time { return q.loop.Clock.Now().Add(-time.Since(t)) }
+	result.Time = onClock(result.Time)
+	for i := range result.Breakdowns {
+		result.Breakdowns[i].Time = onClock(result.Breakdowns[i].Time)
+	}
 	slog.Debug("search for holders ended", "pid", p.PID, "took", result.Took, "failure", result.Failure, "cut_short", ctx.Err() != nil)
 
 	q.loop.Lock.Lock()
@@ -191,6 +197,16 @@ func (q *Queue) searchUnlessHung(ctx context.Context, lib *probe.Library, target
 		}
 	}
 	return record.Search{Time: start, Took: time.Since(start), Failure: stall.ErrStuck.Error()}
+}
+
+// AllocatorIn returns the Allocator of a [holders.Target], which is nil unless one of the libraries has PyTorch's.
+func AllocatorIn(pid int, libs ...*probe.Library) func() (uint64, error) {
+	for _, lib := range libs {
+		if offset := lib.Variables[caching.Symbol]; offset != 0 {
+			return func() (uint64, error) { return lib.AddressOf(pid, offset) }
+		}
+	}
+	return nil
 }
 
 // Run searches a target at once. It completes the target with the interpreter in a library, and puts any failure into words.

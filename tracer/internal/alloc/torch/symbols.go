@@ -92,6 +92,11 @@ func HasCUDA(libs []*probe.Library) bool {
 	return slices.ContainsFunc(libs, func(lib *probe.Library) bool { return strings.HasPrefix(lib.Name, cudaLibrary) })
 }
 
+// FindAllocator returns the library that has the CUDA allocator of a process that is not traced, or nil.
+func FindAllocator(catalog *probe.Catalog, pid int) (*probe.Library, error) {
+	return catalog.FindVariable(pid, cudaLibrary, caching.Symbol)
+}
+
 // Unprobable tells the user what it means if [Lacks] is true.
 const Unprobable = "this build of PyTorch lacks the functions that report its tensors, which count as the memory beneath them"
 

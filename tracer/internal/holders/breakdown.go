@@ -1,0 +1,272 @@
+package holders
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/caching"
+	"github.com/memphase/memphase/tracer/internal/objects"
+)
+
+// A storage is the memory of a tensor on a GPU, as one walk has found it.
+type storage struct {
+	node index
+	data objects.Data
+	sighting
+}
+
+// A sighting is the same in two walks if they have found the same storage on the same route. The
+// address and size of its data cannot tell that, since each step uses those of the last.
+type sighting struct {
+	address uint64
+	route   uint32
+	// objects is a hash of the size, and of the nearest objects on the way to the data.
+	objects uint32
+}
+
+func (w *walk) storageAt(i index, data objects.Data) storage {
+	// The storage, its tensor, and the Python object or the node of the graph that has the tensor.
+	const nearest = 3
+	hash := mix(uint32(data.Pool.Device), uint64(data.Size))
+	for n, at := 0, i; n < nearest && at != none; n, at = n+1, w.nodes[at].parent {
+		hash = mix(hash, w.nodes[at].address)
+		if w.typeOf(at).Kind == objects.GraphNode {
+			hash = mix(hash, uint64(w.nodes[at].name))
+		}
+	}
+	return storage{i, data, sighting{data.Address, w.nodes[i].route, hash}}
+}
+
+// A gpuSurvey finds who held the blocks of each GPU at one moment. Variables are read just before that
+// moment and just after. Any other holder must have had the same storage in a walk before it and in a walk after.
+// A nil survey does nothing.
+type gpuSurvey struct {
+	*search
+	allocator *caching.Allocator
+
+	// seen has the sightings from before the moments, and is true for those of the first walk.
+	seen       map[sighting]bool
+	seenRoutes map[uint32]bool
+	variables  map[variableKey]*variable
+	walks      int
+
+	// held has, for each route, the claims of the one walk after the moments that has confirmed most.
+	held map[uint32][]claim
+	// lasting has the data that was in the same place from the first walk until after the moments.
+	lasting map[objects.Data]bool
+}
+
+// newGPUSurvey returns nil unless the process has a CUDA allocator that can be read.
+func (s *search) newGPUSurvey() *gpuSurvey {
+	// A busy allocator can look like an unknown one.
+	const tries = 3
+	if s.Allocator == nil {
+		return nil
+	}
+	symbol, err := s.Allocator()
+	if err != nil {
+		return nil
+	}
+	for range tries {
+		layout, err := caching.Find(s.runtime.Heap.Memory, symbol)
+		if err == nil {
+			return &gpuSurvey{
+				search: s, allocator: caching.New(s.runtime.Heap.Memory, layout),
+				seen: make(map[sighting]bool), seenRoutes: make(map[uint32]bool), variables: make(map[variableKey]*variable),
+				held: make(map[uint32][]claim), lasting: make(map[objects.Data]bool),
+			}
+		}
+		if !errors.Is(err, caching.ErrUnknownLayout) || s.runtime.Heap.Remap() != nil {
+			break
+		}
+	}
+	return nil
+}
+
+func (g *gpuSurvey) noteFirst(w *walk) {
+	if g == nil {
+		return
+	}
+	for _, s := range w.storages {
+		g.seen[s.sighting], g.seenRoutes[s.route] = true, true
+	}
+}
+
+// note takes in a later walk from before the moments. A variable counts once two walks agree on its route, whatever its tensors.
+func (g *gpuSurvey) note(w *walk, names *namer) {
+	const mostVariables = 1 << 13
+	if g == nil {
+		return
+	}
+	g.walks++
+	for _, s := range w.storages {
+		tensor, isGradient := w.tensorOf(s.node)
+		key, ok := w.variableAt(tensor)
+		if !ok || isGradient || !g.seenRoutes[s.route] || g.variables[key] != nil || len(g.variables) == mostVariables {
+			continue
+		}
+		role := g.roleOfStorage(s.data)
+		// A gradient's block may be any tensor's by now.
+		if role == record.Gradient {
+			role = record.OtherRole
+		}
+		if v := w.newVariable(tensor, role, names); v != nil {
+			g.variables[key] = v
+		}
+	}
+	for _, s := range w.storages {
+		if _, ok := g.seen[s.sighting]; !ok && len(g.seen) < 2*g.blocks.most {
+			g.seen[s.sighting], g.seenRoutes[s.route] = false, true
+		}
+	}
+}
+
+func (g *gpuSurvey) roleOfStorage(data objects.Data) record.Role {
+	return cmp.Or(g.storageRoles[data], record.OtherRole)
+}
+
+// breakDown picks a moment for each GPU that has been used. again makes one more walk.
+func (g *gpuSurvey) breakDown(again func(use func(*walk, *namer)) error) (breakdowns []record.Breakdown) {
+	// One walk can lose its race for a variable.
+	const walksEachSide = 3
+	if g == nil || g.blocks.misread {
+		return nil
+	}
+	for start := time.Now(); g.walks < walksEachSide && time.Since(start) < moreWalksTime; {
+		if again(g.note) != nil {
+			return nil
+		}
+	}
+	moments := g.readMoments()
+	for n, start := 0, time.Now(); n < walksEachSide && len(moments) > 0 && time.Since(start) < moreWalksTime; n++ {
+		if again(g.confirmStorages) != nil || g.ctx.Err() != nil {
+			return nil
+		}
+	}
+	for _, m := range moments {
+		breakdowns = append(breakdowns, record.Breakdown{Allocated: m.Allocated, Parts: g.partsAt(m)})
+	}
+	return breakdowns
+}
+
+func (g *gpuSurvey) readMoments() (moments []*moment) {
+	var parameters, others []*variable
+	for _, v := range g.variables {
+		if v.role == record.Parameter {
+			parameters = append(parameters, v)
+		} else {
+			others = append(others, v)
+		}
+	}
+	for device := range g.allocator.Devices {
+		if c, err := g.allocator.Counters(device); err == nil && c.Reserved.Peak == 0 {
+			continue
+		}
+		if m := g.sharpestMoment(device, parameters, others); m != nil {
+			moments = append(moments, m)
+		}
+	}
+	return moments
+}
+
+// confirmStorages takes in a walk from after the moments.
+func (g *gpuSurvey) confirmStorages(w *walk, names *namer) {
+	type key struct {
+		route uint32
+		role  record.Role
+	}
+	names.current = true
+	named, found := make(map[key]*record.Holder), make(map[uint32][]claim)
+	for _, s := range w.storages {
+		inFirst, seen := g.seen[s.sighting]
+		if inFirst {
+			g.lasting[s.data] = true
+		}
+		if !seen || g.wasRead(w, s.node) {
+			continue
+		}
+		k := key{s.route, g.roleOfStorage(s.data)}
+		if k.role == record.Gradient && !inFirst {
+			k.role = record.OtherRole
+		}
+		if _, tried := named[k]; !tried {
+			named[k] = nil
+			if h, ok := names.holderOf(s.node, k.role); ok {
+				named[k] = &h
+			}
+		}
+		if h := named[k]; h != nil {
+			found[s.route] = append(found[s.route], claim{s.data, h, k.role, w.nodes[s.node].cost})
+		}
+	}
+	// The claims of two walks together could be more than the route ever had.
+	for route, claims := range found {
+		if len(claims) > len(g.held[route]) {
+			g.held[route] = claims
+		}
+	}
+}
+
+// wasRead reports whether the moments have read the variable that leads to a storage, and so know better than a walk.
+func (g *gpuSurvey) wasRead(w *walk, storage index) bool {
+	tensor, isGradient := w.tensorOf(storage)
+	key, ok := w.variableAt(tensor)
+	v := g.variables[key]
+	return ok && v != nil && (!isGradient || v.gradient != nil)
+}
+
+// partsAt gives each block of a moment to its cheapest claim, and sums them up by holder.
+func (g *gpuSurvey) partsAt(m *moment) []record.Part {
+	type key struct {
+		holder  string
+		role    record.Role
+		foreign bool
+	}
+	claims := slices.Concat(m.claims, slices.Concat(slices.Collect(maps.Values(g.held))...))
+	keys := make(map[*record.Holder]string)
+	for _, c := range claims {
+		if keys[c.holder] == "" {
+			keys[c.holder] = c.holder.Key()
+		}
+	}
+	slices.SortFunc(claims, func(a, b claim) int {
+		return cmp.Or(cmp.Compare(a.cost, b.cost), cmp.Compare(keys[a.holder], keys[b.holder]))
+	})
+
+	var parts []record.Part
+	places, taken, rest := make(map[key]int), make(map[uint64]bool), m.Allocated
+	for _, c := range claims {
+		block, bytes := m.blockAround(c.data.Address), c.data.Size
+		switch {
+		case c.data.Pool != m.Pool || taken[c.data.Address]:
+			continue
+		case block == nil && g.lasting[c.data]:
+		// The list can have blocks that died just before the counters were read.
+		case block == nil || block.Address != c.data.Address || block.Requested != c.data.Size || block.Size > rest.Bytes || rest.Blocks == 0:
+			continue
+		default:
+			bytes, rest.Bytes, rest.Blocks = block.Size, rest.Bytes-block.Size, rest.Blocks-1
+		}
+		taken[c.data.Address] = true
+		k := key{keys[c.holder], c.role, block == nil}
+		if _, ok := places[k]; !ok {
+			places[k], parts = len(parts), append(parts, record.Part{Holder: *c.holder, Role: c.role, Foreign: k.foreign})
+		}
+		part := &parts[places[k]]
+		part.Bytes, part.Blocks = part.Bytes+bytes, part.Blocks+1
+		if !k.foreign && g.isUnseen(c.data) {
+			part.Unseen += bytes
+		}
+	}
+	return largest(parts, maxHoldings, func(p record.Part) (int64, int64) { return p.Bytes, p.Blocks })
+}
+
+// isUnseen reports whether the tracer has missed the birth of some data. What is younger than the search is not counted.
+func (g *gpuSurvey) isUnseen(data objects.Data) bool {
+	id := g.blocks.at(data.Address)
+	return g.BlockAt == nil || g.lasting[data] && id != noBlock && g.blocks.all[id].Stack == nil && !g.blocks.newborn[id]
+}

@@ -1,0 +1,113 @@
+package holders
+
+import (
+	"testing"
+
+	"github.com/memphase/memphase/internal/testenv"
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/caching"
+)
+
+// startMoving returns moving.py, as a process that is not traced.
+func startMoving(t *testing.T, torch testenv.Torch) *subject {
+	s := start(t, torch, "moving.py", caching.Symbol)
+	s.target.Blocks, s.target.Late, s.target.Thorough = nil, true, long
+	if s.Allocator != 0 {
+		s.target.Allocator = func() (uint64, error) { return s.Allocator, nil }
+	}
+	return s
+}
+
+// onlyBreakdown returns the breakdown of a search, and the bytes of each part by its summary.
+func onlyBreakdown(t *testing.T, result record.Search) (record.Breakdown, map[string]int64) {
+	t.Helper()
+	if len(result.Breakdowns) != 1 {
+		t.Fatalf("the breakdowns are %+v; %s", result.Breakdowns, result.Note)
+	}
+	b, sizes := result.Breakdowns[0], make(map[string]int64)
+	rest := b.Allocated
+	for _, p := range b.Parts {
+		name := summary(&record.Holding{Holder: p.Holder, Role: p.Role})
+		if p.Foreign {
+			name += ", foreign"
+		} else {
+			rest.Bytes, rest.Blocks = rest.Bytes-p.Bytes, rest.Blocks-p.Blocks
+		}
+		sizes[name] += p.Bytes
+	}
+	if rest.Bytes < 0 || rest.Blocks < 0 || (rest.Bytes == 0) != (rest.Blocks == 0) {
+		t.Errorf("the rest is %+v, after %v", rest, sizes)
+	}
+	return b, sizes
+}
+
+func wantSizes(t *testing.T, got, want map[string]int64) {
+	t.Helper()
+	for name, bytes := range want {
+		if got[name] != bytes {
+			t.Errorf("%s has %d bytes, want %d, among %v", name, got[name], bytes, got)
+		}
+	}
+}
+
+func TestBreakdown(t *testing.T) {
+	// The allocator does not split a large block for less than this.
+	const slack = 1 << 20
+	s := startMoving(t, testenv.TorchCUDA(t))
+	steady := map[string]int64{
+		"model as parameter": s.Sizes["parameters"], "optimizer.state as optimizer-state": s.Sizes["state"],
+		"kept[*]": s.Sizes["kept"], "borrowed, foreign": 3000,
+	}
+	named := 0
+	for range busySearches {
+		_, sizes := onlyBreakdown(t, s.search(t))
+		wantSizes(t, sizes, steady)
+		if bytes, ok := sizes["logits"]; ok && (bytes < s.Sizes["logits"] || bytes > s.Sizes["logits"]+slack) {
+			t.Errorf("logits has %d bytes, want %d", bytes, s.Sizes["logits"])
+		} else if ok {
+			named++
+		}
+		if sizes["gradient model as gradient"] > s.Sizes["parameters"]+slack || sizes["loss"] > 512 || sizes["recent[*]"] > 512 {
+			t.Errorf("a holder has more than it ever had: %v", sizes)
+		}
+	}
+	t.Logf("logits was named in %d of %d searches", named, busySearches)
+	if 2*named <= busySearches {
+		t.Error("logits is missing too often")
+	}
+
+	s.resume(t)
+	b, sizes := onlyBreakdown(t, s.search(t))
+	wantSizes(t, sizes, steady)
+	wantSizes(t, sizes, map[string]int64{"logits": s.Sizes["logits"], "gradient model as gradient": s.Sizes["gradients"], "loss": 512, "recent[*]": 512})
+	if b.Bytes != s.Sizes["allocated"] || b.Blocks != s.Sizes["blocks"] {
+		t.Errorf("%d bytes are allocated in %d blocks, and PyTorch says %v", b.Bytes, b.Blocks, s.Sizes)
+	}
+
+	s.target.Allocator = func() (uint64, error) { return s.Runtime, nil }
+	if result := s.search(t); result.Breakdowns != nil || result.Holdings == nil {
+		t.Errorf("with no allocator, there are %d breakdowns and %d holdings", len(result.Breakdowns), len(result.Holdings))
+	}
+}
+
+func TestReusedAddressesMakeNoWrongHolding(t *testing.T) {
+	torches := map[string]func(testing.TB) testenv.Torch{"CUDA": testenv.TorchCUDA}
+	if long {
+		torches["cpu"] = testenv.TorchCPU
+	}
+	for name, torch := range torches {
+		t.Run(name, func(t *testing.T) {
+			s := startMoving(t, torch(t))
+			s.target.Allocator = nil
+			most := map[string]int64{"logits": s.Sizes["logits"], "loss": 4, "recent[*]": 4, "gradient model as gradient": s.Sizes["parameters"]}
+			for range busySearches {
+				for _, h := range s.search(t).Holdings {
+					name := summary(&h)
+					if bytes, ok := most[name]; ok && h.Bytes > bytes || name == "logits" && h.Bytes != bytes {
+						t.Errorf("%s has %d bytes, and never had over %d", name, h.Bytes, bytes)
+					}
+				}
+			}
+		})
+	}
+}
