@@ -19,7 +19,7 @@ type inventory struct {
 	Roles   []roleSum  `json:"roles"`
 	Items   []heldItem `json:"items"`
 
-	Allocated []allocated `json:"allocated"`
+	Allocated []allocated `json:"allocated,omitempty"`
 }
 
 type allocated struct {
@@ -45,8 +45,8 @@ type heldItem struct {
 	roleSum
 	Growth  *int64 `json:"growth_bytes"`
 	Unseen  int64  `json:"unseen_bytes"`
-	Rest    bool   `json:"rest"`
-	Foreign bool   `json:"foreign"`
+	Rest    bool   `json:"rest,omitempty"`
+	Foreign bool   `json:"foreign,omitempty"`
 }
 
 // WriteInventory says who holds the memory of a process that is not traced.

@@ -3,6 +3,7 @@
 package e2e_test
 
 import (
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"slices"
@@ -74,4 +75,9 @@ func TestCUDAHoldersWhenRoomGetsLow(t *testing.T) {
 	tracer.await("a tensor from before the attach had an owner", holds("weight", true))
 	job.resume()
 	tracer.await("the large tensor had one", holds(`pool["kv"]`, false))
+	wantSumOfRows(t, readReport(t, "--full", recording).main(t).Holders)
+
+	var asked struct{ Holders inventory }
+	check(t, json.Unmarshal([]byte(memphase(t, "holders", "--duration", "0", "--format", "json", job.pid()).wantStatus(0).stdout.String()), &asked))
+	wantSumOfRows(t, &asked.Holders)
 }

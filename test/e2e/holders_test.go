@@ -59,6 +59,9 @@ func TestHolders(t *testing.T) {
 			}
 			wantText(t, &tr.memphase.stderr, "is held by the autograd graph behind meter.total_loss")
 			wantText(t, &memphase(t, "report", tr.recording).wantStatus(0).stdout, "held   by kept[*] (list of", "+1 a step", "clear kept once", "HELD, in step")
+			if device == "CUDA" {
+				wantSumOfRows(t, tr.main(t).Holders)
+			}
 			// The digest and the whole analysis agree.
 			for i, f := range readReport(t, "--full", tr.recording).Findings {
 				if f.Holder != tr.Findings[i].Holder {
@@ -66,6 +69,20 @@ func TestHolders(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// wantSumOfRows fails unless the rows of the only GPU add up to its total.
+func wantSumOfRows(t *testing.T, inv *inventory) {
+	t.Helper()
+	var sum int64
+	for _, i := range inv.Items {
+		if i.Layer == "cuda-tensor" {
+			sum += i.Bytes
+		}
+	}
+	if len(inv.Allocated) != 1 || inv.Allocated[0].Bytes != sum || sum == 0 {
+		t.Errorf("the rows add up to %d, in %+v", sum, inv)
 	}
 }
 

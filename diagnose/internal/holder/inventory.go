@@ -44,14 +44,19 @@ func addContainers(inv *diagnose.Inventory, earlier []record.Search, last *recor
 
 func addBlocks(inv *diagnose.Inventory, first, last *record.Search) {
 	before := heldIn(first)
+	lastingBefore, lastingNow := heldIn(&record.Search{Holdings: first.Holdings}), heldIn(&record.Search{Holdings: last.Holdings})
 	for _, u := range heldIn(last) {
 		item := diagnose.Item{
 			RoleSum: diagnose.RoleSum{Pool: u.pool, Role: u.role, Bytes: u.bytes, Blocks: u.blocks}, Unseen: u.unseen, Rest: u.rest, Foreign: u.foreign,
 		}
-		earlier := u.sameAs(before)
-		item.New = earlier == nil
+		now, earlier := &u, u.sameAs(before)
+		// Only a breakdown has sizes as the allocator rounded them, and the difference is no growth.
+		if hasBreakdown(first, u.pool) != hasBreakdown(last, u.pool) {
+			now, earlier = u.sameAs(lastingNow), u.sameAs(lastingBefore)
+		}
+		item.New = now == nil || earlier == nil || u.rest && !hasBreakdown(first, u.pool)
 		if !item.New {
-			item.Growth = u.bytes - earlier.bytes
+			item.Growth = now.bytes - earlier.bytes
 		}
 		addItem(inv, &u, earlier, item)
 
@@ -83,7 +88,7 @@ func heldIn(s *record.Search) (usages []usage) {
 		usages = append(usages, partsOf(&s.Breakdowns[i])...)
 	}
 	for _, h := range s.Holdings {
-		if slices.ContainsFunc(s.Breakdowns, func(b record.Breakdown) bool { return b.Pool == h.Pool }) {
+		if hasBreakdown(s, h.Pool) {
 			continue
 		}
 		// Samples come and go with a window. Mappings and the heap are mostly not Python's to hold.
@@ -98,6 +103,10 @@ func heldIn(s *record.Search) (usages []usage) {
 	}
 	// A few attributes say more by their names.
 	return foldSiblings(usages, 2*leastSiblings)
+}
+
+func hasBreakdown(s *record.Search, pool record.Pool) bool {
+	return slices.ContainsFunc(s.Breakdowns, func(b record.Breakdown) bool { return b.Pool == pool })
 }
 
 // partsOf returns the parts of a breakdown, and the rest.

@@ -27,7 +27,7 @@ func HeldBy(f *diagnose.Finding, process *diagnose.Process) string {
 // ItemHolder is [HeldBy] for an item of an inventory.
 func ItemHolder(item *diagnose.Item) string {
 	if item.Rest {
-		return "the rest: short-lived tensors, native code, and holders not listed"
+		return "the rest: tensors of the step under way, native code, and holders not listed"
 	}
 	return holder(&item.Holder, "step") + when(item.Foreign, ", outside PyTorch's allocator")
 }

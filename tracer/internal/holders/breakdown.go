@@ -2,7 +2,7 @@ package holders
 
 import (
 	"cmp"
-	"errors"
+	"log/slog"
 	"maps"
 	"slices"
 	"time"
@@ -46,6 +46,8 @@ func (w *walk) storageAt(i index, data objects.Data) storage {
 // A nil survey does nothing.
 type gpuSurvey struct {
 	*search
+	// symbol is the address of [caching.Symbol].
+	symbol    uint64
 	allocator *caching.Allocator
 
 	// seen has the sightings from before the moments, and is true for those of the first walk.
@@ -60,10 +62,8 @@ type gpuSurvey struct {
 	lasting map[objects.Data]bool
 }
 
-// newGPUSurvey returns nil unless the process has a CUDA allocator that can be read.
+// newGPUSurvey returns nil unless the process has a CUDA allocator.
 func (s *search) newGPUSurvey() *gpuSurvey {
-	// A busy allocator can look like an unknown one.
-	const tries = 3
 	if s.Allocator == nil {
 		return nil
 	}
@@ -71,20 +71,10 @@ func (s *search) newGPUSurvey() *gpuSurvey {
 	if err != nil {
 		return nil
 	}
-	for range tries {
-		layout, err := caching.Find(s.runtime.Heap.Memory, symbol)
-		if err == nil {
-			return &gpuSurvey{
-				search: s, allocator: caching.New(s.runtime.Heap.Memory, layout),
-				seen: make(map[sighting]bool), seenRoutes: make(map[uint32]bool), variables: make(map[variableKey]*variable),
-				held: make(map[uint32][]claim), lasting: make(map[objects.Data]bool),
-			}
-		}
-		if !errors.Is(err, caching.ErrUnknownLayout) || s.runtime.Heap.Remap() != nil {
-			break
-		}
+	return &gpuSurvey{
+		search: s, symbol: symbol, seen: make(map[sighting]bool), seenRoutes: make(map[uint32]bool), variables: make(map[variableKey]*variable),
+		held: make(map[uint32][]claim), lasting: make(map[objects.Data]bool),
 	}
-	return nil
 }
 
 func (g *gpuSurvey) noteFirst(w *walk) {
@@ -133,10 +123,10 @@ func (g *gpuSurvey) roleOfStorage(data objects.Data) record.Role {
 func (g *gpuSurvey) breakDown(again func(use func(*walk, *namer)) error) (breakdowns []record.Breakdown) {
 	// One walk can lose its race for a variable.
 	const walksEachSide = 3
-	if g == nil || g.blocks.misread {
+	if g == nil || g.blocks.misread || !g.findAllocator() {
 		return nil
 	}
-	for start := time.Now(); g.walks < walksEachSide && time.Since(start) < moreWalksTime; {
+	for start := time.Now(); g.walks < walksEachSide && time.Since(start) < secondWalkTime; {
 		if again(g.note) != nil {
 			return nil
 		}
@@ -167,6 +157,7 @@ func (g *gpuSurvey) readMoments() (moments []*moment) {
 			continue
 		}
 		if m := g.sharpestMoment(device, parameters, others); m != nil {
+			slog.Debug("GPU read for a breakdown", "pid", g.PID, "device", device, "variables", len(g.variables), "claims", len(m.claims), "blur", m.blur)
 			moments = append(moments, m)
 		}
 	}

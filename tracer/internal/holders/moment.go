@@ -2,6 +2,7 @@ package holders
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"time"
 
@@ -16,7 +17,7 @@ type moment struct {
 	// live is ordered by address.
 	live   []caching.Block
 	claims []claim
-	// blur is the bytes that were allocated, freed or assigned while it was read. It is zero if the job held still.
+	// blur measures the bytes that were allocated, freed or assigned while it was read. It is zero if the job held still.
 	blur int64
 }
 
@@ -28,36 +29,67 @@ type claim struct {
 	cost   uint32
 }
 
+// findAllocator reports whether the allocator was found. It goes by fresh mappings, as the blocks may lie in new ones.
+func (g *gpuSurvey) findAllocator() bool {
+	// A busy allocator can look like an unknown one.
+	const tries = 3
+	memory := g.runtime.Heap.Memory
+	for range tries {
+		if memory.Remap() != nil {
+			break
+		}
+		layout, err := caching.Find(memory, g.symbol)
+		if err == nil && (g.allocator == nil || slices.Equal(layout.Devices, g.allocator.Devices)) {
+			g.allocator = caching.New(memory, layout)
+			return true
+		}
+	}
+	return false
+}
+
 // sharpestMoment reads a GPU until the job holds still, or for some time. It returns nil if no reading succeeds.
 func (g *gpuSurvey) sharpestMoment(device int, parameters, others []*variable) (best *moment) {
-	const leastTries, mostTries, patience = 4, 64, 200 * time.Millisecond
-	for n, start := 0, time.Now(); n < mostTries && g.ctx.Err() == nil; n++ {
+	const leastTries, mostTries, patience, mostFinds = 8, 64, 200 * time.Millisecond, 3
+	start, finds := time.Now(), 0
+	for n := 0; n < mostTries && g.ctx.Err() == nil; n++ {
 		if best != nil && (best.blur == 0 || n >= leastTries && time.Since(start) > patience) {
 			break
 		}
-		if m := g.readMoment(device, parameters, others); m != nil && (best == nil || m.blur < best.blur) {
+		switch m, err := g.readMoment(device, parameters, others); {
+		case errors.Is(err, caching.ErrChanged):
+		case err != nil:
+			if finds++; finds > mostFinds || !g.findAllocator() {
+				return best
+			}
+		case best == nil || m.blur < best.blur:
 			best = m
 		}
 	}
 	return best
 }
 
-// readMoment returns nil if the allocator changed too fast to be read.
-func (g *gpuSurvey) readMoment(device int, parameters, others []*variable) *moment {
+func (g *gpuSurvey) readMoment(device int, parameters, others []*variable) (*moment, error) {
 	opening, err := g.allocator.Counters(device)
+	if err != nil {
+		return nil, err
+	}
 	// The list must fit into the memory of the search.
-	if err != nil || opening.Allocations.Current > int64(g.blocks.most) {
-		return nil
+	if opening.Allocations.Current > int64(g.blocks.most) {
+		return nil, caching.ErrTooMany
 	}
 	// Parameters are many and take long to read. The other variables change faster, so they are read nearer to the moment.
 	before := slices.Concat(readVariables(g.runtime, parameters), readVariables(g.runtime, others))
 	live, err := g.allocator.Live(device)
 	if err != nil {
-		return nil
+		return nil, err
 	}
 	counters, err := g.allocator.Counters(device)
 	if err != nil {
-		return nil
+		return nil, err
+	}
+	// Any list passes for right if the job has meanwhile moved more bytes than it has.
+	if len(live) == 0 && counters.Allocations.Current > 0 {
+		return nil, caching.ErrDamaged
 	}
 	m := &moment{live: live, Allocated: record.Allocated{
 		Pool: record.CUDATensor.On(device), Time: time.Now(), Bytes: counters.Allocated.Current, Blocks: counters.Allocations.Current,
@@ -66,7 +98,7 @@ func (g *gpuSurvey) readMoment(device int, parameters, others []*variable) *mome
 	after = append(readVariables(g.runtime, parameters), after...)
 	closing, err := g.allocator.Counters(device)
 	if err != nil {
-		return nil
+		return nil, err
 	}
 
 	// The job may have reset the sums.
@@ -76,17 +108,19 @@ func (g *gpuSurvey) readMoment(device int, parameters, others []*variable) *mome
 		m.compare(claim{before[i].own, v.holder, v.role, v.cost}, after[i].own)
 		m.compare(claim{before[i].gradient, v.gradient, record.Gradient, v.cost + costs[objects.Gradient]}, after[i].gradient)
 	}
-	return m
+	return m, nil
 }
 
 // compare keeps a claim from before the moment if the holder has the same data after it.
 func (m *moment) compare(c claim, after objects.Data) {
+	// A variable that has changed loses its row, which is worse than the same bytes moving elsewhere.
+	const weight = 8
 	switch {
 	case c.data.Pool != m.Pool && after.Pool != m.Pool:
 	case c.data == after:
 		m.claims = append(m.claims, c)
 	default:
-		m.blur += max(c.data.Size, after.Size)
+		m.blur += weight * max(c.data.Size, after.Size)
 	}
 }
 

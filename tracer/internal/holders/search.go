@@ -96,7 +96,7 @@ type attempt struct {
 	renewed map[renewal]*record.Holding
 	// holders has one of each, by its key.
 	holders map[string]*record.Holder
-	// gpus is nil unless PyTorch's CUDA allocator can be read.
+	// gpus is nil unless the process has PyTorch's CUDA allocator.
 	gpus *gpuSurvey
 }
 

@@ -3,11 +3,13 @@
 import ctypes
 import sys
 import threading
+import warnings
 
 import torch
 from subject import tell, wait
 from torch import nn
 
+warnings.filterwarnings("ignore", "Attempting to run cuBLAS")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 VOCABULARY, WIDTH, LAYERS, TOKENS = (5003, 100, 6, 4099) if DEVICE == "cuda" else (503, 4, 1, 67)
 
