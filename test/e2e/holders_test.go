@@ -102,8 +102,9 @@ func TestNoHolders(t *testing.T) {
 }
 
 type inventory struct {
-	Objects int
-	Items   []item
+	Objects   int
+	Items     []item
+	Allocated []struct{ Bytes int64 }
 }
 
 type item struct {

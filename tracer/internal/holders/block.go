@@ -170,6 +170,9 @@ func (w *walk) claim(i index, o objects.Object, data objects.Data) {
 	if _, owned := w.owners[id]; id == noBlock || owned {
 		return
 	}
+	if w.guide != nil && int(id) >= w.blocks.known && tensor && w.roleOf(id) != record.Parameter && !w.entries.checkStorage(&w.nodes[i]) {
+		return
+	}
 	w.owners[id] = i
 	w.mark(i)
 	if int(id) >= w.blocks.known && tensor && w.BlockAt != nil && w.checked < mostChecked {

@@ -5,16 +5,12 @@ import (
 
 	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/record"
-	"github.com/memphase/memphase/tracer/internal/caching"
 )
 
 // startMoving returns moving.py, as a process that is not traced.
 func startMoving(t *testing.T, torch testenv.Torch) *subject {
-	s := start(t, torch, "moving.py", caching.Symbol)
+	s := start(t, torch, "moving.py")
 	s.target.Blocks, s.target.Late, s.target.Thorough = nil, true, long
-	if s.Allocator != 0 {
-		s.target.Allocator = func() (uint64, error) { return s.Allocator, nil }
-	}
 	return s
 }
 
@@ -46,6 +42,27 @@ func wantSizes(t *testing.T, got, want map[string]int64) {
 	for name, bytes := range want {
 		if got[name] != bytes {
 			t.Errorf("%s has %d bytes, want %d, among %v", name, got[name], bytes, got)
+		}
+	}
+}
+
+// checkBrokenDownForms fails unless each form of tensors.py that is on the GPU has its blocks in the breakdown.
+func checkBrokenDownForms(t *testing.T, s *subject, result record.Search) {
+	t.Helper()
+	const rounding = 512
+	want := make(map[string]int64)
+	for form, blocks := range s.Blocks {
+		for _, b := range blocks {
+			if b.Layer == record.CUDATensor {
+				want[tensorForms[form]] += (b.Size + rounding - 1) / rounding * rounding
+			}
+		}
+	}
+	_, sizes := onlyBreakdown(t, result)
+	for name, bytes := range want {
+		// A holder may have results too, of which the script does not tell.
+		if sizes[name] < bytes {
+			t.Errorf("%s has %d bytes, want at least %d, among %v", name, sizes[name], bytes, sizes)
 		}
 	}
 }
@@ -104,7 +121,7 @@ func TestReusedAddressesMakeNoWrongHolding(t *testing.T) {
 				for _, h := range s.search(t).Holdings {
 					name := summary(&h)
 					if bytes, ok := most[name]; ok && h.Bytes > bytes || name == "logits" && h.Bytes != bytes {
-						t.Errorf("%s has %d bytes, and never had over %d", name, h.Bytes, bytes)
+						t.Errorf("%s has %d bytes, and had %d when full", name, h.Bytes, bytes)
 					}
 				}
 			}

@@ -15,6 +15,8 @@ type entryChecker struct {
 	graph *graph
 	// checked counts the entries that were checked at once.
 	checked int
+	// storages counts the calls of checkStorage that have read anew.
+	storages int
 	// cacheDropped is set once the pages that led to the deferred entries have been forgotten.
 	cacheDropped bool
 }
@@ -26,6 +28,17 @@ func (c *entryChecker) checkFound(n *node) bool {
 		return true
 	}
 	c.checked++
+	c.graph.heap.Forget()
+	return c.stillReached(n, true)
+}
+
+// checkStorage reports whether a variable still leads to a storage. A cached page can show the
+// variable with a tensor that has died, and whose place another has taken in the same way at each step.
+func (c *entryChecker) checkStorage(n *node) bool {
+	if n.flags&(inContainer|frozen) != 0 || c.storages == checkedAtOnce {
+		return true
+	}
+	c.storages++
 	c.graph.heap.Forget()
 	return c.stillReached(n, true)
 }

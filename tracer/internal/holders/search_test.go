@@ -179,6 +179,10 @@ func TestTensorForms(t *testing.T) {
 				t.Errorf("no holder was found for %q; %s", unknown, result.Note)
 			}
 
+			if name == "CUDA" {
+				checkBrokenDownForms(t, s, result)
+			}
+
 			if !long && name == "cpu" {
 				return
 			}

@@ -88,6 +88,9 @@ func start(t testing.TB, torch testenv.Torch, script string, args ...string) *su
 			}
 		},
 	}
+	if s.Allocator != 0 {
+		s.target.Allocator = func() (uint64, error) { return s.Allocator, nil }
+	}
 	return s
 }
 

@@ -1,12 +1,11 @@
-"""Trains a small language model without a pause: tied weights, accumulated gradients, and logits far larger than any gradient."""
+"""Trains without a pause, with tied weights, accumulated gradients, and large logits."""
 
 import ctypes
-import sys
 import threading
 import warnings
 
 import torch
-from subject import tell, wait
+from subject import allocator, tell, wait
 from torch import nn
 
 warnings.filterwarnings("ignore", "Attempting to run cuBLAS")
@@ -59,9 +58,7 @@ trainer = threading.Thread(target=train, daemon=True)
 trainer.start()
 warm.wait()
 
-allocator = 0
 if DEVICE == "cuda":
-    allocator = ctypes.addressof(ctypes.c_char.in_dll(ctypes.CDLL("libc10_cuda.so"), sys.argv[1]))
     # This memory comes straight from the runtime.
     address = ctypes.c_void_p()
     ctypes.CDLL(None).cudaMalloc(ctypes.byref(address), ctypes.c_size_t(3000))
@@ -75,7 +72,7 @@ truth = {
     "kept": sizes(kept),
     "logits": TOKENS * VOCABULARY * 4,
 }
-tell(allocator=allocator, sizes=truth)
+tell(allocator=allocator() if DEVICE == "cuda" else 0, sizes=truth)
 
 wait()
 stop.set()
@@ -85,5 +82,5 @@ truth["gradients"] = sizes(p.grad for p in model.parameters())
 truth["logits"] = sizes([logits])
 truth["allocated"] = torch.cuda.memory_allocated()
 truth["blocks"] = torch.cuda.memory_stats()["allocation.all.current"]
-tell(allocator=allocator, sizes=truth)
+tell(sizes=truth)
 wait()

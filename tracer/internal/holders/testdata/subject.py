@@ -22,6 +22,12 @@ def tell(**facts):
     print(json.dumps({"runtime": runtime, "blocks": blocks, **facts}), flush=True)
 
 
+def allocator():
+    """Returns the address of PyTorch's pointer to its CUDA allocator."""
+    symbol = "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
+    return ctypes.addressof(ctypes.c_char.in_dll(ctypes.CDLL("libc10_cuda.so"), symbol))
+
+
 def wait():
     """Returns false once the test has gone."""
     return bool(sys.stdin.readline())

@@ -5,7 +5,7 @@ import mmap
 
 import numpy as np
 import torch
-from subject import note, tell, wait
+from subject import allocator, note, tell, wait
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -92,5 +92,5 @@ for tensor in shared:
 del tensor
 mapping = memoryview(mmap.mmap(-1, 8192))
 note("mapping", np.frombuffer(mapping, dtype="u1").ctypes.data, 8192, "mmap")
-tell()
+tell(allocator=allocator() if DEVICE == "cuda" else 0)
 wait()
