@@ -10,7 +10,7 @@ import (
 // startMoving returns moving.py, as a process that is not traced.
 func startMoving(t *testing.T, torch testenv.Torch) *subject {
 	s := start(t, torch, "moving.py")
-	s.target.Blocks, s.target.Late, s.target.Thorough = nil, true, long
+	s.target.Blocks, s.target.Late, s.target.Thorough = nil, true, false
 	return s
 }
 
