@@ -29,10 +29,13 @@ type claim struct {
 	cost   uint32
 }
 
+// retryPause lets a job go on that has lost its core in the middle of a call of the allocator.
+const retryPause = 5 * time.Millisecond
+
 // findAllocator reports whether the allocator was found. It goes by fresh mappings, as the blocks may lie in new ones.
 func (g *gpuSurvey) findAllocator() bool {
 	// A busy allocator can look like an unknown one.
-	const tries = 3
+	const tries = 6
 	memory := g.runtime.Heap.Memory
 	for range tries {
 		if memory.Remap() != nil {
@@ -43,6 +46,7 @@ func (g *gpuSurvey) findAllocator() bool {
 			g.allocator = caching.New(memory, layout)
 			return true
 		}
+		time.Sleep(retryPause)
 	}
 	return false
 }
@@ -57,6 +61,7 @@ func (g *gpuSurvey) sharpestMoment(device int, parameters, others []*variable) (
 		}
 		switch m, err := g.readMoment(device, parameters, others); {
 		case errors.Is(err, caching.ErrChanged):
+			time.Sleep(retryPause)
 		case err != nil:
 			if finds++; finds > mostFinds || !g.findAllocator() {
 				return best
