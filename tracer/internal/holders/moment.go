@@ -46,6 +46,10 @@ func (g *gpuSurvey) findAllocator() bool {
 			g.allocator = caching.New(memory, layout)
 			return true
 		}
+		// A CUDA build may never use a GPU.
+		if len(g.seen) == 0 {
+			break
+		}
 		time.Sleep(retryPause)
 	}
 	return false
