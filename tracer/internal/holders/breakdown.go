@@ -122,17 +122,17 @@ func (g *gpuSurvey) roleOfStorage(data objects.Data) record.Role {
 // breakDown picks a moment for each GPU that has been used. again makes one more walk.
 func (g *gpuSurvey) breakDown(again func(use func(*walk, *namer)) error) (breakdowns []record.Breakdown) {
 	// One walk can lose its race for a variable.
-	const walksEachSide = 3
+	const leastBefore, mostAfter = 2, 3
 	if g == nil || g.blocks.misread || !g.findAllocator() {
 		return nil
 	}
-	for start := time.Now(); g.walks < walksEachSide && time.Since(start) < secondWalkTime; {
+	for start := time.Now(); g.walks < leastBefore && time.Since(start) < secondWalkTime; {
 		if again(g.note) != nil {
 			return nil
 		}
 	}
 	moments := g.readMoments()
-	for n, start := 0, time.Now(); n < walksEachSide && len(moments) > 0 && time.Since(start) < moreWalksTime; n++ {
+	for n, start := 0, time.Now(); n < mostAfter && len(moments) > 0 && time.Since(start) < moreWalksTime; n++ {
 		if again(g.confirmStorages) != nil || g.ctx.Err() != nil {
 			return nil
 		}
@@ -181,7 +181,10 @@ func (g *gpuSurvey) confirmStorages(w *walk, names *namer) {
 			continue
 		}
 		k := key{s.route, g.roleOfStorage(s.data)}
-		if k.role == record.Gradient && !inFirst {
+		// The roles were read after the first walk, and gradients come and go.
+		if tensor, isGradient := w.tensorOf(s.node); isGradient && tensor != none && w.typeOf(tensor).Traits&objects.Parameter != 0 {
+			k.role = record.Gradient
+		} else if k.role == record.Gradient && !inFirst {
 			k.role = record.OtherRole
 		}
 		if _, tried := named[k]; !tried {
