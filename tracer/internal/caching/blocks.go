@@ -144,7 +144,10 @@ func (a *Allocator) live(device uint64) ([]Block, error) {
 		excess += b.Size
 	}
 	after, soundAfter := a.counters(device)
-	if moved, known := after.moved(&before); !soundBefore || !soundAfter || !known || max(excess, -excess) > moved {
+	moved, known := after.moved(&before)
+	// A busy job can move more bytes than it has, so the blocks are counted too.
+	lasting := before.Allocations.Current - (after.Allocations.Removed - before.Allocations.Removed)
+	if !soundBefore || !soundAfter || !known || max(excess, -excess) > moved || int64(len(blocks)) < lasting {
 		return nil, a.blame(device, &before, ErrDamaged)
 	}
 	return blocks, nil

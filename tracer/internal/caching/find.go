@@ -30,7 +30,7 @@ func Find(memory Memory, symbol uint64) (Layout, error) {
 				continue
 			}
 			for range tries {
-				if a.findActiveBytes(device) && a.findBlocks(device) {
+				if a.findActiveBytes(device) && a.findActiveSet(device) && a.findBlockSize(device) {
 					return a.Layout, nil
 				}
 			}
@@ -80,18 +80,29 @@ func (a *Allocator) findActiveBytes(device uint64) bool {
 	return false
 }
 
-// findBlocks finds the set of active blocks, which follows the sets of free ones, and the fields of a block.
-func (a *Allocator) findBlocks(device uint64) bool {
+// findActiveSet takes the first table after the counters, if it has as many entries as there are active blocks.
+func (a *Allocator) findActiveSet(device uint64) bool {
+	// The table and the counter do not change at the same instant.
+	const inFlight = 1
+	c, _ := a.counters(device)
+	active := uint64(c.ActiveBlocks.Current)
 	first := a.ActiveBytes + secondArrays*arrayBytes
 	for a.ActiveSet = first; a.ActiveSet < first+searchedForSet; a.ActiveSet += 8 {
-		if _, ok := a.hashTableAt(device + a.ActiveSet); !ok {
-			continue
+		table, ok := a.hashTableAt(device + a.ActiveSet)
+		// A release may put a table of its own first, which is empty in most jobs.
+		if ok && (table.count > 0 || active <= inFlight) {
+			return max(table.count, active)-min(table.count, active) <= inFlight
 		}
-		samples := a.samplePointers(device)
-		for a.BlockSize = blockStream + 8; a.BlockSize < searchedInBlock; a.BlockSize += 8 {
-			if a.belongTo(device, samples) && a.liveAddsUp(device) {
-				return true
-			}
+	}
+	return false
+}
+
+// findBlockSize finds the fields of a block.
+func (a *Allocator) findBlockSize(device uint64) bool {
+	samples := a.samplePointers(device)
+	for a.BlockSize = blockStream + 8; a.BlockSize < searchedInBlock; a.BlockSize += 8 {
+		if a.belongTo(device, samples) && a.liveAddsUp(device) {
+			return true
 		}
 	}
 	return false

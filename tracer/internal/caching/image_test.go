@@ -165,3 +165,12 @@ func FuzzAllocator(f *testing.F) {
 		}
 	})
 }
+
+func TestTakesNoOtherTableForASetThatCannotBeRead(t *testing.T) {
+	m, layout := newImage(0)
+	const slots, lookups = 2, 2
+	m.put(imageDevice+layout.ActiveSet+32, imageSlots+16*4, slots-1, uint64(math.Float32bits(0.5))<<32|lookups<<8, 0)
+	m.put(imageDevice+layout.ActiveSet, imageBase+imageSize)
+	_, err := Find(m, imageBase)
+	wantError(t, err, ErrUnknownLayout)
+}

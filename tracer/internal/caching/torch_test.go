@@ -59,6 +59,9 @@ func testBusyJob(t *testing.T, j *job, symbol uint64) {
 	kept := j.do("churn").Kept
 	a := j.find(symbol)
 	for range 20 {
+		if layout, err := Find(j.memory, symbol); err == nil {
+			wantEqual(t, "layout", a.Layout, layout)
+		}
 		live, err := a.Live(0)
 		check(t, err)
 		for _, address := range kept {
