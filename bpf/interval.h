@@ -177,6 +177,22 @@ __attribute__((noinline)) u32 classify_move(struct process *process, u32 from, u
 	return usual ? MOVED_EARLIER : MOVED_AWAY;
 }
 
+/* Returns what is doubtful about a thread's reading of the counters. A thread in the background
+ * does not know whether the one that trains is still in its phase. */
+INLINE u32 doubts_of(struct current *cur, enum trigger trigger)
+{
+	bool bystander = cur->process->backward_stack && !cur->thread->trains;
+	return (trigger == SAMPLE ? READ_INTERRUPTED : 0) | (bystander ? READ_LATE : 0);
+}
+
+/* Keeps a GPU's level up to date within an interval of a pause, in which the thread has been seen.
+ */
+INLINE void read_in_pause(struct current *cur, enum trigger trigger)
+{
+	if (cur->process->detail == DETAIL_PAUSED)
+		read_counters(cur->process, doubts_of(cur, trigger));
+}
+
 INLINE void open_interval(struct current *cur, u32 stack, u32 label, u64 now, enum trigger trigger)
 {
 	struct thread *thread = cur->thread;
@@ -184,8 +200,9 @@ INLINE void open_interval(struct current *cur, u32 stack, u32 label, u64 now, en
 		count_loss(cur->process, LOSS_INTERVAL);
 		return;
 	}
-	enum move move = classify_move(cur->process, thread->label, label, trigger);
-	u32 doubts = trigger == SAMPLE ? READ_INTERRUPTED : 0;
+	enum move move = classify_move(cur->process, thread->label,
+				       thread->walk.top ? label : UNLABELLED, trigger);
+	u32 doubts = doubts_of(cur, trigger);
 	if (move != MOVED_AWAY)
 		read_counters(cur->process, move == MOVED_NOW ? doubts : doubts | READ_LATE);
 	struct interval_event *event =

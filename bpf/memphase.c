@@ -39,6 +39,8 @@ INLINE void on_entry(struct current *cur, u64 cookie)
 		break;
 	case HOOK_RECORD_EXIT:
 		close_range(cur->process, cur->thread, RANGE_RECORD, 0);
+		/* This is how zero_grad ends, and with it many a step. */
+		read_in_pause(cur, MARKER);
 		break;
 	case HOOK_NVTX_PUSH:
 		open_range(cur->process, cur->thread, RANGE_NVTX, ARG(1));
@@ -57,6 +59,7 @@ INLINE void on_entry(struct current *cur, u64 cookie)
 		observe(cur, MARKER);
 		break;
 	case HOOK_BACKWARD:
+		cur->thread->trains = true;
 		if (!on_autograd_thread())
 			cur->process->backward_stack = observe(cur, MARKER);
 		break;
@@ -220,9 +223,9 @@ int timer_tick(void *ctx)
 	if (!find_thread(&cur, true))
 		return 0;
 	start_meter(cur.thread, COST_OTHER);
-	observe(&cur, SAMPLE);
-	if (cur.process->detail == DETAIL_PAUSED)
-		read_counters(cur.process, READ_INTERRUPTED);
+	/* A thread that is in no known place may be tearing the job down. */
+	if (observe(&cur, SAMPLE) != STACK_UNKNOWN)
+		read_in_pause(&cur, SAMPLE);
 	stop_meter(&cur, COST_OTHER, trap_overhead);
 	return 0;
 }

@@ -121,6 +121,8 @@ struct thread {
 
 	struct python_layout python;
 	bool has_python;
+	/* Set once it has called backward. */
+	bool trains;
 	/* The pthread slot that holds the PyThreadState, and what it last held. */
 	u64 state_slot;
 	u64 state;

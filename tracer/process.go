@@ -96,6 +96,7 @@ func (p *process) handle(event []byte) {
 
 // onChange takes an entry of the kernel's table of changes.
 func (p *process) onChange(key bpf.KernelChangeKey, change bpf.KernelChange) {
+	p.torch.Follower.AddChange(key, change)
 	if !p.Tasks.Blocked() {
 		p.Intervals.AddChange(key, change, p.Stacks.Lookup(key.Stack))
 		return

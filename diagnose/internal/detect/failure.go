@@ -199,8 +199,9 @@ func UsageAtFailures(p *observed.Process) (held []diagnose.FailureUsage) {
 	return held
 }
 
-// postmortemSites is how many sites of one process a post-mortem lists.
-const postmortemSites = 8
+// postmortemSites is how many sites of one process a post-mortem lists. Where its rows add up to PyTorch's
+// total, it goes on down to the smallSitePart of that, so that the rest is mostly what has no line.
+const postmortemSites, smallSitePart = 8, 100
 
 func usageAt(p *observed.Process, s *record.Snapshot) (held []diagnose.FailureUsage) {
 	rest := cmp.Or(shareOf(p, s.Pressure), s.Level(record.ResidentAnon.OnHost()))
@@ -226,7 +227,10 @@ func usageAt(p *observed.Process, s *record.Snapshot) (held []diagnose.FailureUs
 		}
 		return x.covers(k.Pool)
 	})
-	for _, u := range sites[:min(len(sites), postmortemSites)] {
+	for i, u := range sites {
+		if i >= postmortemSites && (s.Basis == record.FromProbes || u.Bytes < s.Level(u.Pool)/smallSitePart) {
+			break
+		}
 		if u.FirstStep == 1 || p.Timeline.NoLoop || u.Pool.Layer.IsTensors() && !p.Timeline.Watched(u.FirstStep-1) {
 			u.before = record.Unknown
 		}

@@ -6,6 +6,7 @@ import (
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/internal/holder"
 	"github.com/memphase/memphase/diagnose/observed"
+	"github.com/memphase/memphase/diagnose/series"
 	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 )
@@ -58,13 +59,14 @@ func heldIn(p *observed.Process, s *record.Snapshot, known *explained) (findings
 		}
 		born := t.StepAt(k.Latest)
 		if inPause(s) {
-			// A block that is made anew in each step, at the same address, seems old. So the last window has to show that such blocks outlive a step.
 			born = max(born, step-1)
-			if !outlivesSteps(p, k.Origin) {
-				return false
-			}
 		}
-		outlived := t.Optimizer.UpdatedBetween(k.Latest, s.Time) || !t.NoLoop && born < step
+		updated := t.Optimizer.UpdatedBetween(k.Latest, s.Time)
+		outlived := updated || !t.NoLoop && born < step
+		// Dates can mislead. The ends of old steps are only estimated, and in a pause a block that is made anew in each step, at the same address, seems old.
+		if outlived && (inPause(s) || !updated) && !outlivesStep(p, k.Origin, step-1) {
+			return false
+		}
 		if phase.Ends(t.Stacks.PhaseOf(k.Stack), "backward") {
 			return outlived && !phase.Ends(now, "backward", "optimizer")
 		}
@@ -95,14 +97,21 @@ func heldIn(p *observed.Process, s *record.Snapshot, known *explained) (findings
 	return findings
 }
 
-// outlivesSteps reports whether the phase in which an origin lies had tensors left as the last watched step ended.
-func outlivesSteps(p *observed.Process, origin record.Origin) bool {
-	t, steps := p.Timeline, p.WatchedSteps()
-	if len(steps) == 0 {
-		return false
+// outlivesStep reports whether the line of an origin had tensors left as a step ended, or else the last watched step before it.
+func outlivesStep(p *observed.Process, origin record.Origin, step int) bool {
+	t := p.Timeline
+	if !t.Watched(step) {
+		watched := slices.DeleteFunc(slices.Clone(p.WatchedSteps()), func(s *series.Step) bool { return s.Number > step })
+		if len(watched) == 0 {
+			return false
+		}
+		step = watched[len(watched)-1].Number
 	}
-	path := t.Stacks.PhaseOf(origin.Stack)
-	return t.Origins.HasLive(steps[len(steps)-1].Number, func(other record.Origin) bool {
-		return other.Pool == origin.Pool && other.Stack != nil && !other.Stack.Inferred() && t.Stacks.PhaseOf(other.Stack) == path
+	if !origin.Stack.Inferred() {
+		return t.Origins.LiveAfter(origin, step) > 0
+	}
+	calls := pythonCalls(origin.Stack)
+	return t.Origins.HasLive(step, func(other record.Origin) bool {
+		return other.Pool == origin.Pool && !other.Stack.Inferred() && slices.Equal(pythonCalls(other.Stack), calls)
 	})
 }

@@ -61,6 +61,9 @@ func writePostmortem(p *page, failure *cluster.Finding) {
 		} else if k.Layer == "" && (k.User.IsProcess || k.User.Name != record.Kernel && k.User.Name != record.Self) {
 			row[1] = "all else"
 		}
+		if k.Layer == record.CUDATensor && k.Phase == "" {
+			row[3] = "not known"
+		}
 		if k.Site.Function != nil {
 			row[3] = ShortPlace(k.Site) + when(2*k.Inferred > k.Bytes, " (inferred)")
 		}

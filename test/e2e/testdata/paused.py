@@ -41,8 +41,6 @@ def learn(model, optimizer, rows):
         hidden = layer(hidden).relu()  # activations
     hidden.sum().backward()  # gradients
     optimizer.step()
-    if FAULT != "gradients":
-        optimizer.zero_grad()
 
 
 def evaluate():
@@ -121,14 +119,20 @@ def main():
     for step in harness.steps(1 << 30):
         churn()
         learn(model, optimizer, 3000 if FAULT == "none" and late == 20 else 1000)
+        if FAULT not in ("gradients", "none"):
+            optimizer.zero_grad()
         late += bool(late or select.select([sys.stdin], [], [], 0)[0])
         if FAULT == "none" and late:
             kept = [block(1) for _ in range(late % 7)]
         elif late:
             go_wrong(model, optimizer)
             block(600 + len(checkpoint))
+        # A step ends in zero_grad or in a sleep.
+        if FAULT == "none" and step % 2:
+            optimizer.zero_grad()
+        else:
+            time.sleep(0.005)
         note_end()
-        time.sleep(0.005)
         if late == LATE_STEPS:
             return step + 1, kept
 

@@ -11,36 +11,34 @@ type SizeCount struct {
 
 // sizeHints say which stack makes the blocks of each size. Their stacks are marked as inferred.
 type sizeHints struct {
-	// kept is from the blocks of the last window that outlived it, and freed from those that outlived only their interval.
-	kept, freed map[int64]uint32
-	// grown is from the blocks that have needed the driver in a pause.
-	grown map[int64]uint32
+	// The first two are from blocks of the last window, and the third from blocks of a pause.
+	outlivedWindow, outlivedInterval, neededDriver map[int64]uint32
 }
 
 func (h *sizeHints) learn(kept, freed []SizeCount) {
 	// A window that is cut short sees nothing, and disproves nothing.
 	if len(kept)+len(freed) > 0 {
-		h.kept, h.freed = majorities(kept), majorities(freed)
+		h.outlivedWindow, h.outlivedInterval = majorities(kept), majorities(freed)
 	}
 }
 
 func (h *sizeHints) grew(size int64, stack uint32) {
 	// A job whose batches vary has new sizes for ever.
 	const most = 4096
-	if h.grown == nil || len(h.grown) == most {
-		h.grown = make(map[int64]uint32)
+	if h.neededDriver == nil || len(h.neededDriver) == most {
+		h.neededDriver = make(map[int64]uint32)
 	}
-	h.grown[size] = stack
+	h.neededDriver[size] = stack
 }
 
 // ofLasting returns the stack of a block that has been in two lists, or zero.
 func (h *sizeHints) ofLasting(size int64) uint32 {
-	return cmp.Or(h.kept[size], h.grown[size], h.freed[size])
+	return cmp.Or(h.outlivedWindow[size], h.neededDriver[size], h.outlivedInterval[size])
 }
 
 // ofNew returns the stack of a block that has been in no list before, or zero.
 func (h *sizeHints) ofNew(size int64) uint32 {
-	return cmp.Or(h.freed[size], h.grown[size], h.kept[size])
+	return cmp.Or(h.outlivedInterval[size], h.neededDriver[size], h.outlivedWindow[size])
 }
 
 // majorities returns, for each size, the stack that has made more than half of its blocks, if any has.

@@ -47,6 +47,8 @@ type Table struct {
 	// segments have come from the driver since the last list.
 	segments []segment
 	sizes    sizeHints
+	// Keepers, unless it is nil, returns what [Profile.Keepers] has for the line of an inferred stack.
+	Keepers func(stack uint32) []uint32
 }
 
 type entry struct {
@@ -85,7 +87,7 @@ func (t *Table) Pause(stored []Block, freed []SizeCount, steady func(Birth) bool
 
 // AddSegment notes memory that the allocator has got from the driver at some time, for a block that it is about to make.
 func (t *Table) AddSegment(start uint64, size int64, time uint64, birth Birth) {
-	// These are 128 GiB in the smallest pages.
+	// So many of the smallest segments, of 2 MiB, would fill any GPU.
 	const most = 1 << 16
 	if birth.HasStack() {
 		birth.Stack |= inferred
@@ -179,7 +181,8 @@ type Request struct {
 	Birth
 }
 
-// Explain completes the births of a list's blocks, given those that the Store knows. failed may be zero, but for its interval.
+// Explain completes the births of a list's blocks, given those that the Store knows. Blocks that are
+// new get the interval of failed, whose size and stack are zero if no request has failed.
 func (t *Table) Explain(blocks []caching.Block, births []Birth, failed Request) {
 	fresh := t.bySegment(blocks)
 	// What has just needed the driver says most about other new blocks of the same size.
@@ -208,6 +211,21 @@ func (t *Table) Explain(blocks []caching.Block, births []Birth, failed Request) 
 			births[i] = Birth{latest[b.Size], failed.Interval}
 		case t.listed:
 			births[i] = Birth{t.sizes.ofNew(b.Size), failed.Interval}
+		}
+	}
+	t.shareOut(blocks, births, func(i int) bool { return latest[blocks[i].Size] != 0 && births[i].Stack&inferred != 0 })
+}
+
+// shareOut deals some blocks, whose stacks are from the driver's calls, in turn to the lines that keep blocks of their size.
+func (t *Table) shareOut(blocks []caching.Block, births []Birth, wanted func(index int) bool) {
+	dealt := make(map[int64]int)
+	for i, b := range blocks {
+		if t.Keepers == nil || !wanted(i) {
+			continue
+		}
+		if keepers := t.Keepers(births[i].Stack); keepers != nil {
+			births[i].Stack = keepers[dealt[b.Size]%len(keepers)]
+			dealt[b.Size]++
 		}
 	}
 }

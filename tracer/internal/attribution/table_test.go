@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/memphase/memphase/tracer/internal/bpf"
 	"github.com/memphase/memphase/tracer/internal/caching"
 )
 
@@ -114,6 +115,31 @@ func TestExplainGoesByTheDriverAndThenBySize(t *testing.T) {
 		{setUp, 0}, {forward | inferred, 9}, {leak | inferred, 9}, {forward | inferred, 7}, {0, 9}, {backward | inferred, 8}, {backward | inferred, 9},
 	}
 	if !slices.Equal(births, want) {
+		t.Errorf("the births are %x, want %x", births, want)
+	}
+}
+
+func TestATemporarysSegmentGoesToTheLinesThatKeepItsSize(t *testing.T) {
+	const scores, softmax, dropout, elsewhere = 20, 21, 22, 23
+	var p Profile
+	for stack, size := range map[uint32]int64{softmax: 100 * mib, dropout: 100*mib + 512, elsewhere: 100 * mib, forward: 97 * mib} {
+		p.Add(stack, &bpf.KernelChange{Born: 6, Allocated: 6 * size})
+	}
+	// This line keeps two small copies for each large temporary.
+	p.Add(scores, &bpf.KernelChange{Born: 18, Allocated: 6*100*mib + 12*mib, Died: 6, Freed: 6 * 100 * mib})
+	keepers := p.Keepers(func(stack uint32) uint32 { return stack / elsewhere })
+
+	r := newRig()
+	r.Keepers = func(stack uint32) []uint32 { return keepers[stack&^inferred] }
+	r.list()
+	var blocks []caching.Block
+	for i := range uint64(4) {
+		blocks = append(blocks, block(1000*(i+1), 400))
+		r.AddSegment(blocks[i].Address, 400*mib, r.time+1, Birth{Stack: scores})
+	}
+	births := make([]Birth, len(blocks))
+	r.Explain(blocks, births, Request{})
+	if want := []Birth{{Stack: softmax | inferred}, {Stack: dropout | inferred}, {Stack: softmax | inferred}, {Stack: dropout | inferred}}; !slices.Equal(births, want) {
 		t.Errorf("the births are %x, want %x", births, want)
 	}
 }

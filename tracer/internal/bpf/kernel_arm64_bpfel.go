@@ -549,7 +549,8 @@ type KernelThread struct {
 	}
 	Python    KernelPythonLayout
 	HasPython bool
-	_         [7]byte
+	Trains    bool
+	_         [6]byte
 	StateSlot uint64
 	State     uint64
 	Ranges    [16]struct {

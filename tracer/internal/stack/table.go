@@ -96,6 +96,14 @@ func (t *Table) inferredFrom(id uint32) *record.Stack {
 	return known.inferred
 }
 
+// LabelOf returns the label of a stack, which is zero if there are no labels.
+func (t *Table) LabelOf(id uint32) (label uint32) {
+	if stack := t.byID[id].Stack; t.label != nil && stack != nil {
+		label, _ = t.label(t.inferredFrom(id))
+	}
+	return label
+}
+
 // LabelledAt returns the time of the last Relabel, on the kernel's clock, or zero.
 func (t *Table) LabelledAt() uint64 { return t.labelledAt }
 

@@ -36,6 +36,9 @@ type Follower struct {
 	// layout is what the kernel has been told, or zero.
 	layout bpf.KernelAllocatorLayout
 	tables [bpf.MaxDevices]attribution.Table
+	// profile is of the window that began at profiledSince.
+	profile       attribution.Profile
+	profiledSince uint64
 	// expandable is set once any GPU has been seen with expandable segments.
 	expandable bool
 	pools      poolListers
@@ -203,11 +206,41 @@ func (f *Follower) reserves() bool {
 // keepsStacks reports whether the tensors of a pause that began now would keep their stacks.
 func (f *Follower) keepsStacks() bool { return f.found() && f.failures < failuresToGiveUp }
 
+// steadySince returns the start of the latest window, or the end of set-up if that is later, or zero. Set-up makes blocks
+// of the same sizes as gradients have, and is over once the stacks have labels.
+func (f *Follower) steadySince() uint64 {
+	return max(f.process.Stacks.LabelledAt(), f.probes.resumedAt)
+}
+
+// AddChange takes an entry of the kernel's table of changes.
+func (f *Follower) AddChange(key bpf.KernelChangeKey, change bpf.KernelChange) {
+	if key.Pool >= bpf.MaxDevices || change.Born == 0 {
+		return
+	}
+	since := f.steadySince()
+	if since != f.profiledSince {
+		f.profiledSince = since
+		f.profile.Reset()
+	}
+	// Before there were labels, each stack had an interval of its own, which all blocks outlived.
+	if since > 0 && f.process.Intervals.TimeOf(key.Interval) > since {
+		f.profile.Add(key.Stack, &change)
+	}
+}
+
+// keepers looks stacks up by their Python frames, as those of the driver's calls have native ones too.
+func (f *Follower) keepers() func(stack uint32) []uint32 {
+	stacks, byFrames := f.process.Stacks, make(map[*record.Stack][]uint32)
+	for stack, keepers := range f.profile.Keepers(stacks.LabelOf) {
+		byFrames[stacks.Lookup(stack|uint32(bpf.KernelSpecialStackSTACK_INFERRED))] = keepers
+	}
+	return func(stack uint32) []uint32 { return byFrames[stacks.Lookup(stack)] }
+}
+
 // pause takes what the kernel's tables have of the process as a pause begins.
 func (f *Follower) pause(stored map[int][]attribution.Block, freed []attribution.SizeCount) {
 	p := f.process
-	// Set-up makes blocks of the same sizes as gradients have. It is over once the stacks have labels.
-	since := max(p.Stacks.LabelledAt(), f.probes.resumedAt)
+	since, keepers := f.steadySince(), f.keepers()
 	steady := func(b attribution.Birth) bool {
 		after, _ := p.Intervals.Bounds(b.Interval, 0)
 		return since > 0 && after >= since
@@ -215,6 +248,7 @@ func (f *Follower) pause(stored map[int][]attribution.Block, freed []attribution
 	for device := range f.tables {
 		if stored[device] != nil || p.Table.Level(record.CUDACache.On(device)) > 0 {
 			f.tables[device].Pause(stored[device], freed, steady)
+			f.tables[device].Keepers = keepers
 		}
 	}
 }
