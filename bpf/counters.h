@@ -20,8 +20,7 @@ INLINE struct allocator_layout *allocator_of(struct process *process)
 	return bpf_map_lookup_elem(&allocators, &id);
 }
 
-/* Each of PyTorch's counters comes first in an array of three, whose others are for its two pools.
- */
+/* Each counter comes first in an array of three, whose others are for PyTorch's two pools. */
 #define STAT_ARRAY (3 * sizeof(struct torch_stat))
 /* From allocator_layout.stats on. */
 #define SEGMENTS (1 * STAT_ARRAY)
@@ -110,8 +109,7 @@ __attribute__((noinline)) int read_cache(struct process *process, struct allocat
 	bool locked = (u32)user_word(allocator);
 	if (locked && doubts & READ_INTERRUPTED)
 		return 0;
-	/* The counters leave out expandable segments, and empty_cache leaves private pools alone.
-	 */
+	/* The counters omit expandable segments, and empty_cache leaves private pools alone. */
 	last->has_cache = !layout->has_private_pool && !process->had_private_pool &&
 			  (!reserved || user_word(allocator + layout->stats + SEGMENTS));
 	last->cache.free = reserved - user_word(allocator + layout->active_bytes);

@@ -74,17 +74,6 @@ func (f *Follower) Close() {
 	}
 }
 
-// A Survey is a look at the allocator of one process.
-type Survey struct {
-	follower *Follower
-	turn     int
-	time     uint64
-	// pools is a copy of the follower's, as a survey may be discarded.
-	pools  poolListers
-	result survey
-	err    error
-}
-
 // Due returns a survey if one is due, and otherwise nil.
 func (f *Follower) Due() *Survey {
 	p, probes := f.process, f.probes
@@ -111,44 +100,6 @@ func (f *Follower) begin() *Survey {
 func (f *Follower) state() (state bpf.KernelProcess, ok bool) {
 	p := f.process
 	return state, p.Kernel.Processes.Lookup(uint32(p.PID), &state) == nil && state.Id == p.Key()
-}
-
-// PID returns that of the process.
-func (s *Survey) PID() int { return s.follower.process.PID }
-
-// Read reads the process. It can hang, and must be called without the lock.
-func (s *Survey) Read() { s.result, s.err = s.follower.reader.survey(&s.pools) }
-
-// Apply acts on what Read has found. The events from before the read must have been handled.
-func (s *Survey) Apply() {
-	f := s.follower
-	state, running := f.state()
-	if !running || f.process.Ended() || f.probes.turn != s.turn {
-		return
-	}
-	if s.err == nil {
-		s.err = f.tellKernel(&s.result)
-	}
-	if s.err != nil {
-		f.fail(s.err, state.Interval)
-		return
-	}
-	if f.surveyedTurn != s.turn {
-		slog.Debug("blocks listed, as the probes have gone off or on", "pid", f.process.PID, "detail", f.probes.detail)
-	}
-	f.surveyedTurn, f.failures, f.nextSurvey = s.turn, 0, time.Now().Add(surveyPeriod)
-	f.pools = s.pools
-	// If the allocator was not found as the pause began, its blocks have been forgotten by now.
-	f.process.Intervals.KeepGPUStacks(true)
-	for i, d := range s.result.devices {
-		f.process.Table.Cache.AddPrivate(i, d.private, s.time)
-		if c := d.counters; c != nil && c.Reserved.Peak > 0 {
-			f.expandable = f.expandable || c.Reserved.Current > 0 && c.Segments.Current == 0
-			// It fails once the job has had a reading of its own.
-			_ = run(f.process.Kernel.SetTotals, f.process.Process, uint64(i), uint64(c.Allocated.Current), uint64(c.Reserved.Current))
-		}
-		f.tables[i].Update(attribution.List{Blocks: d.live, Time: s.time, Interval: state.Interval}, blockStore{f.process, i, state.Interval})
-	}
 }
 
 func (f *Follower) tellKernel(s *survey) error {
@@ -251,32 +202,4 @@ func (f *Follower) pause(stored map[int][]attribution.Block, freed []attribution
 			f.tables[device].Keepers = keepers
 		}
 	}
-}
-
-// A blockStore is the kernel's table of live tensors, for one GPU of a process. It keeps the live bytes of each stack in step.
-type blockStore struct {
-	process *alloc.Process
-	device  int
-	// interval is the one in which the changes count.
-	interval uint32
-}
-
-func (s blockStore) Add(b attribution.Block) bool {
-	p := s.process
-	added := run(p.Kernel.AddBlock, p.Process, uint64(s.device), b.Address, uint64(b.Interval), uint64(b.Size), uint64(b.Stack)) == nil
-	if added {
-		s.attribute(b, 1)
-	}
-	return added
-}
-
-func (s blockStore) Drop(b attribution.Block) {
-	if p := s.process; run(p.Kernel.DropBlock, p.Process, uint64(s.device), b.Address, uint64(b.Interval)) == nil {
-		s.attribute(b, -1)
-	}
-}
-
-func (s blockStore) attribute(b attribution.Block, blocks int64) {
-	origin := record.Origin{Pool: record.CUDATensor.On(s.device), Stack: s.process.Stacks.Lookup(b.Stack)}
-	s.process.Intervals.Attribute(s.interval, record.Change{Origin: origin, Bytes: blocks * b.Size, Blocks: blocks}, b.Interval)
 }
