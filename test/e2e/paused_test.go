@@ -36,7 +36,8 @@ func tracePaused(t *testing.T, fault string, status int, env ...string) *pausedT
 		setenv(t, append(testenv.SharedGPUs(t), "STANDIN_MB=1024")...)
 	}
 	tr := &pausedTrace{job: torchJob(testenv.TorchCUDA(t), "paused.py", fault).with(env...), recording: filepath.Join(t.TempDir(), "job.db")}
-	flags := []string{"run", "-o", tr.recording, "--verbose", "--credit", "0s", "--max-overhead", "0.2%", "--"}
+	// The budget pays for no second window.
+	flags := []string{"run", "-o", tr.recording, "--verbose", "--credit", "0s", "--max-overhead", "0.01%", "--"}
 	p := start(t, command(t, tr.Env, append(flags, tr.argv(t)...)...))
 	p.await("the blocks were listed in a pause", func() bool { return strings.Contains(p.stderr.String(), "blocks listed") })
 	p.resume()

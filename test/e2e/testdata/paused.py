@@ -105,15 +105,13 @@ def note_end():
 
 def main():
     torch.set_num_threads(1)
-    model = torch.nn.ModuleList(
-        torch.nn.Linear(1024, 1024, device="cuda") for _ in range(20)
-    )  # weights
+    model = [torch.nn.Linear(1024, 1024, device="cuda") for _ in range(20)]  # weights
     if FAULT == "checkpoint":
         saved = io.BytesIO()
         torch.save([block(300)], saved)
         saved.seek(0)
         checkpoint = torch.load(saved)  # checkpoint
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.0, momentum=0.9)
+    optimizer = torch.optim.SGD(torch.nn.ModuleList(model).parameters(), lr=0.0, momentum=0.9)
     torch._C._cuda_attach_out_of_memory_observer(note_failure)
     late, kept = 0, []
     for step in harness.steps(1 << 30):
