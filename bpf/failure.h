@@ -49,12 +49,18 @@ INLINE void on_cuda_failure(struct current *cur, u64 wanted, s64 allocated, u64 
 	}
 	bool listed = list_blocks(process, cur->thread, index, FAILURE_CREDIT);
 
+	u32 earlier_epoch = epoch;
 	struct failure_event *event = begin_failure(cur, FAILED_TENSOR, stack, wanted);
 	if (!event)
 		return;
 	event->list = (struct block_list){allocated, index, listed};
 	event->reserved = reserved;
-	send_now(event);
+	/* To wake the reader for each of a thousand failures a second would cost the job too much.
+	 */
+	if (event->epoch == earlier_epoch)
+		send(event);
+	else
+		send_now(event);
 }
 
 /* The victim's memory is gone by the time user space could read its cgroups. */

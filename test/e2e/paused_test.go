@@ -122,13 +122,13 @@ func TestCUDAFailureInPause(t *testing.T) {
 			if f.Kind != c.kind || !placed || !strings.Contains(f.Evidence+f.Holder+f.Advice, c.says) {
 				t.Errorf("the cause is %+v", f)
 			}
-			tr.checkPostmortem(t, &problems[0].Postmortem)
+			tr.checkPostmortem(t, &problems[0].Postmortem, c.line != "")
 		})
 	}
 }
 
-// checkPostmortem compares a post-mortem with PyTorch's counters at the failure.
-func (tr *pausedTrace) checkPostmortem(t *testing.T, m *postmortem) {
+// checkPostmortem compares a post-mortem with PyTorch's counters at the failure. inferable is set if the new blocks have left clues to their lines.
+func (tr *pausedTrace) checkPostmortem(t *testing.T, m *postmortem, inferable bool) {
 	byLayer, byLine := make(map[string]int64), make(map[int]int64)
 	for _, k := range m.Held {
 		if byLayer[k.Layer] += k.Bytes; k.Layer == "cuda-tensor" {
@@ -142,7 +142,7 @@ func (tr *pausedTrace) checkPostmortem(t *testing.T, m *postmortem) {
 	if got := byLine[tr.line(t, "weights")]; got != weights {
 		t.Errorf("the weights' line has %d bytes, want %d", got, weights)
 	}
-	if isNew := tr.truth.Live - tr.truth.Ends[len(tr.truth.Ends)-1][0]; byLine[0] > max(isNew/10, tr.truth.Live/20) {
+	if isNew := tr.truth.Live - tr.truth.Ends[len(tr.truth.Ends)-1][0]; inferable && byLine[0] > max(isNew/10, tr.truth.Live/20) {
 		t.Errorf("%d bytes have no line, and %d are new: %+v", byLine[0], isNew, m.Held)
 	}
 }
