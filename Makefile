@@ -15,7 +15,8 @@ endef
 
 # SQLite is C that was translated to Go. Under the race detector it takes minutes to build, and runs many times slower.
 # So does xz, which only unpacks the corpus. In GOFLAGS, these also reach the binaries that tests build.
-RACE := GOFLAGS='-race -gcflags=modernc.org/...=-race=false -gcflags=github.com/ulikunitz/xz/...=-race=false' GORACE=atexit_sleep_ms=0
+# SQLite's driver is not exempt: the linker could take its copy of sync.Map for all, and the detector would see false races.
+RACE := GOFLAGS='-race -gcflags=modernc.org/sqlite/lib=-race=false -gcflags=modernc.org/libc/...=-race=false -gcflags=github.com/ulikunitz/xz/...=-race=false' GORACE=atexit_sleep_ms=0
 
 # The files that match the patterns, committed or not yet.
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
