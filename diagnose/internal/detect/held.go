@@ -2,6 +2,7 @@ package detect
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/internal/holder"
@@ -64,7 +65,8 @@ func heldIn(p *observed.Process, s *record.Snapshot, known *explained) (findings
 		updated := t.Optimizer.UpdatedBetween(k.Latest, s.Time)
 		outlived := updated || !t.NoLoop && born < step
 		// Dates can mislead. The ends of old steps are only estimated, and in a pause a block that is made anew in each step, at the same address, seems old.
-		if outlived && (inPause(s) || !updated) && !outlivesStep(p, k.Origin, step-1) {
+		doubtful := !updated || inPause(s) && mayBeInUse(t.Stacks.PhaseOf(k.Stack), now)
+		if outlived && doubtful && !outlivesStep(p, k.Origin, step-1) {
 			return false
 		}
 		if phase.Ends(t.Stacks.PhaseOf(k.Stack), "backward") {
@@ -95,6 +97,13 @@ func heldIn(p *observed.Process, s *record.Snapshot, known *explained) (findings
 		findings = append(findings, f)
 	}
 	return findings
+}
+
+// mayBeInUse reports whether a tensor from one phase can belong to the work of another. Gradients can only
+// if the process is in the same training's next pass, which accumulates into them.
+func mayBeInUse(born, now string) bool {
+	training, isGradient := strings.CutSuffix(born, "backward")
+	return !isGradient || now == "" || now == training+"forward" || now == training+"data" || now+"/" == training
 }
 
 // outlivesStep reports whether the line of an origin had tensors left as a step ended, or else the last watched step before it.

@@ -156,13 +156,24 @@ func hasBackward(t *series.Timeline, forward string) bool {
 	return slices.ContainsFunc(t.Phases(), func(ph series.Phase) bool { return ph.Path == backward })
 }
 
+// stepsWithPeaks returns the latest steps whose peaks of a pool are known. A live timeline may have only steps
+// of one long pause. Their peaks are from PyTorch's counters, which are read as each backward pass begins, and so miss little.
+func stepsWithPeaks(p *observed.Process, pool record.Pool) []*series.Step {
+	const enough = 3
+	steps := p.WatchedSteps()
+	if len(steps) < enough && p.AllocatorRead && pool.Layer == record.CUDATensor {
+		return p.Timeline.Steps
+	}
+	return steps
+}
+
 // usualHeight returns how far a pool rises within the other steps, and how many such steps there are. A spike may
 // come in every step, outside training. So if the steps' training rises less, that is the usual height.
 func usualHeight(p *observed.Process, pool record.Pool, except int, born string) (height int64, steps int) {
 	outer, _, _ := strings.Cut(born, "/")
 	var whole, training []int64
 	var before int64
-	for _, step := range p.WatchedSteps() {
+	for _, step := range stepsWithPeaks(p, pool) {
 		u := usageIn(step.Usage, pool)
 		base := max(before, u.Live)
 		before = u.Live
