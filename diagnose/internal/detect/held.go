@@ -58,22 +58,22 @@ func heldIn(p *observed.Process, s *record.Snapshot, known *explained) (findings
 		if !k.Pool.Layer.IsTensors() || k.Stack == nil || lacksOrigins(s, k.Pool) {
 			return false
 		}
-		born := t.StepAt(k.Latest)
+		born, bornIn := t.StepAt(k.Latest), t.Stacks.PhaseOf(k.Stack)
 		if inPause(s) {
 			born = max(born, step-1)
 		}
 		updated := t.Optimizer.UpdatedBetween(k.Latest, s.Time)
 		outlived := updated || !t.NoLoop && born < step
 		// Dates can mislead. The ends of old steps are only estimated, and in a pause a block that is made anew in each step, at the same address, seems old.
-		doubtful := !updated || inPause(s) && mayBeInUse(t.Stacks.PhaseOf(k.Stack), now)
+		doubtful := !updated || inPause(s) && mayBeInUse(bornIn, now)
 		if outlived && doubtful && !outlivesStep(p, k.Origin, step-1) {
 			return false
 		}
-		if phase.Ends(t.Stacks.PhaseOf(k.Stack), "backward") {
+		if phase.Ends(bornIn, "backward") {
 			return outlived && !phase.Ends(now, "backward", "optimizer")
 		}
 		// What a forward pass made long ago is a cache or a workspace.
-		return outlived && phase.Ends(t.Stacks.PhaseOf(k.Stack), "forward") && !t.NoLoop && born >= step-1
+		return outlived && phase.Ends(bornIn, "forward") && !t.NoLoop && born >= step-1
 	})
 	sites = slices.DeleteFunc(sites, func(u *siteUsage) bool { return known.has(&u.Finding) })
 
