@@ -174,39 +174,51 @@ __attribute__((noinline)) int list_blocks(struct process *process, struct thread
 	return !walk->failed;
 }
 
-/* Runs in a pause, when the driver has given a thread memory for a stack. If that is PyTorch's
- * doing, and takes its tensors to a new high, the blocks say what the peak holds. */
-__attribute__((noinline)) int list_new_high(struct process *process, struct thread *thread,
-					    u32 stack, u64 size)
+/* Lists the blocks of a GPU if its tensors, with a block that is about to be made, are at a new
+ * high. User space may answer by putting the probes back. */
+INLINE void list_if_high(struct current *cur, struct allocator_layout *layout, u64 device,
+			 u32 stack, u64 segment)
 {
 	/* A segment of up to this size may be for a far smaller block. */
 	const u64 shared_segment = 20 << 20;
-	if (!process || !thread)
+	s64 wanted = segment > shared_segment ? segment : 0;
+	struct process *process = cur->process;
+	s64 allocated = user_word(layout->devices[device] + layout->stats + ALLOCATED_BYTES);
+	u64 highest = process->high_water[device];
+	if (allocated + wanted <= highest + highest / 50)
+		return;
+	process->high_water[device] = allocated + wanted;
+	bool listed = list_blocks(process, cur->thread, device, PEAK_CREDIT);
+	struct peak_event *event = BEGIN_EVENT(struct peak_event, process, EVENT_PEAK, stack);
+	if (event) {
+		event->list = (struct block_list){allocated, device, listed};
+		event->segment = segment;
+		event->wanted = wanted;
+		send_now(event);
+	}
+}
+
+/* Looks for a new high in a pause. size is what the driver has just given the thread, for a stack.
+ * It is zero for a look at the counters alone, which finds a high that fits in the cache. */
+__attribute__((noinline)) int list_new_high(struct process *process, struct thread *thread,
+					    u32 stack, u64 size)
+{
+	if (!process || !thread || process->detail != DETAIL_PAUSED)
 		return 0;
 	struct allocator_layout *layout = allocator_of(process);
 	if (!layout)
 		return 0;
-	/* The GPU in question is the one whose mutex is held. */
+	/* A call of the driver's is for the GPU whose mutex is held. Otherwise none may be held. */
 	u64 device = 0;
-	while (device < MAX_DEVICES && layout->devices[device] &&
-	       !(u32)user_word(layout->devices[device]))
-		device++;
-	OPAQUE(device);
-	if (device >= MAX_DEVICES || !layout->devices[device])
-		return 0;
-
-	s64 allocated = user_word(layout->devices[device] + layout->stats + ALLOCATED_BYTES);
-	s64 wanted = size > shared_segment ? size : 0;
-	u64 highest = process->high_water[device];
-	if (allocated + wanted <= highest + highest / 50)
-		return 0;
-	process->high_water[device] = allocated + wanted;
-	bool listed = list_blocks(process, thread, device, PEAK_CREDIT);
-	struct peak_event *event = BEGIN_EVENT(struct peak_event, process, EVENT_PEAK, stack);
-	if (event) {
-		event->list = (struct block_list){allocated, device, listed};
-		event->wanted = wanted;
-		send(event);
+	for (; device < MAX_DEVICES && layout->devices[device]; device++) {
+		u64 highest = process->high_water[device];
+		bool locked = (u32)user_word(layout->devices[device]);
+		if (size ? locked : !locked && process->live[device] > highest + highest / 50)
+			break;
 	}
+	OPAQUE(device);
+	if (device < MAX_DEVICES && layout->devices[device])
+		list_if_high(&(struct current){process, thread}, layout, device,
+			     stack, size);
 	return 0;
 }

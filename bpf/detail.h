@@ -21,11 +21,12 @@ INLINE bool change_detail(struct process *process, enum detail detail)
 	return true;
 }
 
-/* A GPU's level stays, as PyTorch's totals correct it. kept is how many of its blocks stay too. */
-INLINE void clear_tensor_sums(struct process *process, s64 kept)
+/* A GPU's level stays, as PyTorch's totals correct it. kept is how many blocks stay too. */
+INLINE void clear_tensor_sums(struct process *process, s64 kept, bool forget_host)
 {
 	process->blocks = kept;
-	process->live[HOST_POOL] = 0;
+	if (forget_host)
+		process->live[HOST_POOL] = 0;
 	__builtin_memset(process->caches, 0, sizeof(process->caches));
 }
 
@@ -52,15 +53,23 @@ INLINE bool enter_block(struct process *process, struct block_key key, struct bl
 	    bpf_map_update_elem(&blocks, &key, &block, BPF_NOEXIST))
 		return false;
 	__sync_fetch_and_add(&process->blocks, 1);
+	/* The host has no counters, so its level is the sum of these. */
+	if (key.pool == HOST_POOL)
+		record_change(process, block.stack, HOST_POOL, block.size, 1);
 	return true;
 }
 
 /* Removes a block that has died in a pause, unless a later one has its address by now. */
 INLINE bool remove_block(struct process *process, struct block_key key, u32 interval)
 {
-	struct block *block = bpf_map_lookup_elem(&blocks, &key);
-	if (!block || block->interval != interval || bpf_map_delete_elem(&blocks, &key))
+	struct block *found = bpf_map_lookup_elem(&blocks, &key);
+	if (!found)
+		return false;
+	struct block block = *found;
+	if (block.interval != interval || bpf_map_delete_elem(&blocks, &key))
 		return false;
 	__sync_fetch_and_add(&process->blocks, -1);
+	if (key.pool == HOST_POOL)
+		record_change(process, block.stack, HOST_POOL, -block.size, -1);
 	return true;
 }

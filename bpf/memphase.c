@@ -60,8 +60,11 @@ INLINE void on_entry(struct current *cur, u64 cookie)
 		break;
 	case HOOK_BACKWARD:
 		cur->thread->trains = true;
-		if (!on_autograd_thread())
-			cur->process->backward_stack = observe(cur, MARKER);
+		if (on_autograd_thread())
+			break;
+		cur->process->backward_stack = observe(cur, MARKER);
+		/* The activations are at their most. */
+		list_new_high(cur->process, cur->thread, cur->process->backward_stack, 0);
 		break;
 	case HOOK_POOL_BEGIN:
 	case HOOK_POOL_END:
@@ -224,8 +227,11 @@ int timer_tick(void *ctx)
 		return 0;
 	start_meter(cur.thread, COST_OTHER);
 	/* A thread that is in no known place may be tearing the job down. */
-	if (observe(&cur, SAMPLE) != STACK_UNKNOWN)
+	u32 stack = observe(&cur, SAMPLE);
+	if (stack != STACK_UNKNOWN) {
 		read_in_pause(&cur, SAMPLE);
+		list_new_high(cur.process, cur.thread, stack, 0);
+	}
 	stop_meter(&cur, COST_OTHER, trap_overhead);
 	return 0;
 }
@@ -298,7 +304,7 @@ int forget_tensors(u64 *args)
 {
 	struct process *process = process_by_id(args[0], args[1]);
 	if (process)
-		clear_tensor_sums(process, args[2]);
+		clear_tensor_sums(process, args[2], args[3]);
 	return !process;
 }
 

@@ -263,11 +263,13 @@ struct block_list {
 	bool whole;
 };
 
-/* A new high of a GPU's tensors in a pause. The header's stack is about to add a block to the list.
- */
+/* A new high of a GPU's tensors in a pause. */
 struct peak_event {
 	struct event_header header;
 	struct block_list list;
+	/* What the driver has just given the header's stack, for a block that the list lacks so far.
+	 * It is zero if the stack has only been seen there. */
+	s64 segment;
 	/* The size of that block, or zero if it is small. */
 	s64 wanted;
 };

@@ -122,20 +122,24 @@ type (
 
 // Growth of tensors that were not watched in every step.
 type (
-	// RiseBetweenGaps says that a site grew in the watched steps, and a counter agrees.
+	// RiseBetweenGaps says that a site grew in the watched steps.
 	RiseBetweenGaps struct {
 		Rises   int   `cbor:"rises"`
 		Watched int   `cbor:"watched"`
 		First   int64 `cbor:"first"`
 		Bytes   int64 `cbor:"bytes"`
 	}
-	// JumpsBetweenGaps says that a site jumped regularly in the watched steps, and a counter agrees.
+	// JumpsBetweenGaps says that a site jumped regularly in the watched steps.
 	JumpsBetweenGaps struct {
 		Bytes  int64 `cbor:"bytes"`
 		Period int   `cbor:"period"`
 		First  int64 `cbor:"first"`
 		Seen   int   `cbor:"seen"`
 	}
+	// StillLive says that lists of the live blocks bear such growth out.
+	StillLive struct{}
+	// CountersGrowToo says that only counters could.
+	CountersGrowToo struct{}
 	// RivalSite says that another site would explain the counter's growth as well.
 	RivalSite struct {
 		Place string `cbor:"place"`
@@ -160,6 +164,11 @@ type (
 	}
 	// StepsMerged says that steps were counted one by one only while malloc was sampled.
 	StepsMerged struct{}
+	// InJumps says that the sampled blocks came at regular gaps.
+	InJumps struct {
+		Bytes  int64 `cbor:"bytes"`
+		Period int   `cbor:"period"`
+	}
 	// HeapEndJumps says that the site extended the heap at regular gaps.
 	HeapEndJumps struct {
 		Trend Trend `cbor:"trend"`
@@ -499,6 +508,8 @@ type (
 	}
 	// CPUTensorsAsHeap says that pauses make some CPU tensors count as heap.
 	CPUTensorsAsHeap struct{}
+	// CPUTensorsEstimated says that in pauses the level of CPU tensors is from lists of them.
+	CPUTensorsEstimated struct{}
 	// CUDATensorsStale says that pauses freeze the level of CUDA tensors.
 	CUDATensorsStale struct{}
 	// GapsHideLeaks says that tensors were watched in too few steps to rule out a slow leak.
@@ -529,6 +540,9 @@ var Facts = map[string]Fact{
 	"unexplained-rise":      UnexplainedRise{},
 
 	"rise-between-gaps":   RiseBetweenGaps{},
+	"in-jumps":            InJumps{},
+	"still-live":          StillLive{},
+	"counters-grow-too":   CountersGrowToo{},
 	"jumps-between-gaps":  JumpsBetweenGaps{},
 	"rival-site":          RivalSite{},
 	"too-slow-to-confirm": TooSlowToConfirm{},
@@ -597,11 +611,12 @@ var Facts = map[string]Fact{
 	"still-mapped":          StillMapped{},
 	"unlink-failed":         UnlinkFailed{},
 
-	"malloc-probed":        MallocProbed{},
-	"unblamed-heap-growth": UnblamedHeapGrowth{},
-	"cpu-tensors-as-heap":  CPUTensorsAsHeap{},
-	"cuda-tensors-stale":   CUDATensorsStale{},
-	"gaps-hide-leaks":      GapsHideLeaks{},
+	"malloc-probed":         MallocProbed{},
+	"unblamed-heap-growth":  UnblamedHeapGrowth{},
+	"cpu-tensors-as-heap":   CPUTensorsAsHeap{},
+	"cpu-tensors-estimated": CPUTensorsEstimated{},
+	"cuda-tensors-stale":    CUDATensorsStale{},
+	"gaps-hide-leaks":       GapsHideLeaks{},
 
 	"recorded": Recorded{},
 }

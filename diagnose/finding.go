@@ -211,9 +211,9 @@ func (f *Finding) Touches(layer record.Layer) bool {
 	return f.Pool.Layer == layer || slices.ContainsFunc(f.Also, func(p Part) bool { return p.Pool.Layer == layer })
 }
 
-// SwellsHeapLine reports whether a finding is of tensors that mostly count as heap, because pauses hid their births.
-func SwellsHeapLine(f Finding) bool {
-	return f.Estimated && f.Pool.Layer == record.CPUTensor
+// SwellsHeapLine reports whether a finding of a process is of tensors that mostly count as heap, because pauses hid their births.
+func (f *Finding) SwellsHeapLine(p *record.Process) bool {
+	return f.Estimated && f.Pool.Layer == record.CPUTensor && !p.StoragesListed
 }
 
 // Hold returns the way in which the memory is kept, or "" if the process was never searched.

@@ -130,7 +130,7 @@ func (p *process) addReadings(update *record.Update) {
 func (p *process) diagnose() {
 	start := p.controls.Now()
 	p.diagnosis = analysis.Diagnose(&p.Process)
-	p.targets = holdersearch.Targets(p.diagnosis.Findings)
+	p.targets = holdersearch.Targets(&p.Process.Process, p.diagnosis.Findings)
 	p.sources.Cite(p.diagnosis.Findings)
 	took := p.controls.Now().Sub(start)
 	p.nextDiagnosis = start.Add(max(diagnosisRest*took, min(p.Timeline.Duration/100, longestDiagnosisRest)))

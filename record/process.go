@@ -41,6 +41,8 @@ type Process struct {
 	Coverage map[Layer]Coverage
 	// AllocatorRead is set if PyTorch's CUDA allocator could be read, so that its levels are right in a pause too.
 	AllocatorRead bool
+	// StoragesListed is set if RSS scans list the CPU tensors in pauses, so that those keep their stacks and their level is an estimate.
+	StoragesListed bool
 	// Notes say, in words, what could not be seen and why.
 	Notes []string
 	Lost  map[Loss]int64
@@ -52,6 +54,14 @@ type Process struct {
 func (p *Process) CoverageOf(layer Layer) Coverage {
 	return cmp.Or(p.Coverage[layer], Off)
 }
+
+// Lists reports whether the live tensors of a layer are listed in pauses.
+func (p *Process) Lists(layer Layer) bool {
+	return layer == CUDATensor && p.AllocatorRead || layer == CPUTensor && p.StoragesListed
+}
+
+// Estimates reports whether the level of a layer is only an estimate.
+func (p *Process) Estimates(layer Layer) bool { return layer == CPUTensor && p.StoragesListed }
 
 // TotalLost counts the allocations and frees that the record lacks, or has only
 // in part. A lost interval is none: it blurs time, and leaves the bytes right.

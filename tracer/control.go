@@ -121,7 +121,7 @@ func (t *Tracer) Cost(id record.ProcessID) Cost {
 }
 
 // Detail returns how closely a process's tensors are watched. They are paused without
-// the caller's word if it has stopped draining, and they cost more than the budget.
+// the caller's word if it has stopped draining, and they cost more than the budget. See also ResumeAtHigh.
 func (t *Tracer) Detail(id record.ProcessID) record.Detail {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -142,6 +142,16 @@ func (t *Tracer) SetDetail(id record.ProcessID, detail record.Detail) error {
 		return errEnded
 	}
 	return p.torch.SetDetail(detail)
+}
+
+// ResumeAtHigh says whether a pause of a process is to end within milliseconds once a GPU's tensors reach a new high.
+// A step that needs more than any before may be about to fail.
+func (t *Tracer) ResumeAtHigh(id record.ProcessID, resume bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p := t.processes.findRunning(id); p != nil {
+		p.torch.ResumeAtHigh(resume)
+	}
 }
 
 // WatchHeap probes the malloc family of a process, until UnwatchHeap. Blocks

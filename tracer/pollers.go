@@ -21,7 +21,7 @@ type polled struct {
 }
 
 func newPolled(p *alloc.Process, a allocators, failures func() int) polled {
-	scanned := &rss.Process{Process: p, Tensors: a.torch, Heap: a.malloc, Shared: a.shm}
+	scanned := &rss.Process{Process: p, Tensors: a.torch.Host, Heap: a.malloc, Shared: a.shm}
 	return polled{
 		rss:    scanned,
 		cgroup: &cgroupmem.Process{Process: scanned},

@@ -110,7 +110,11 @@ func caveats(p *observed.Process) (facts []diagnose.Fact) {
 	if p.CoverageOf(record.Heap) == record.Windows {
 		facts = append(facts, diagnose.MallocProbed{})
 	}
-	if p.Timeline.Gaps.First > 0 && p.CoverageOf(record.CPUTensor) == record.Windows {
+	switch {
+	case p.Timeline.Gaps.First == 0 || p.CoverageOf(record.CPUTensor) != record.Windows:
+	case p.StoragesListed:
+		facts = append(facts, diagnose.CPUTensorsEstimated{})
+	default:
 		facts = append(facts, diagnose.CPUTensorsAsHeap{})
 	}
 	if p.Timeline.Gaps.First > 0 && p.CoverageOf(record.CUDATensor) == record.Windows && !p.AllocatorRead {

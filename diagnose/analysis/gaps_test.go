@@ -20,54 +20,133 @@ const never = 1 << 30
 // A habit makes a block in some steps, and says in which it dies. A size of zero is none.
 type habit func(step int) (size int64, dies int)
 
-// throughGaps diagnoses a job on a GPU as the tracer would record it, if that paused in some steps.
-func throughGaps(t *testing.T, steps int, paused func(step int) bool, habits ...habit) *diagnose.Report {
-	t.Helper()
-	type block struct {
-		size   int64
-		dies   int
-		origin record.Origin
+// A listing says what the tracer knows of the blocks of a pause.
+type listing struct {
+	// period is the steps from one list to the next, or zero if there are no lists.
+	period int
+	// infer returns the habit that a block of some habit is put down to, or -1.
+	infer func(habit int) int
+}
+
+// listings are no lists at all, and lists with which lines are inferred rightly, not at all, and wrongly for the sixth habit.
+func listings(random *rand.Rand) map[string]listing {
+	period := 1 + random.IntN(20)
+	return map[string]listing{
+		"counters": {},
+		"right":    {period, func(habit int) int { return habit }},
+		"unlined":  {period, func(int) int { return -1 }},
+		"mistaken": {period, func(habit int) int { return map[bool]int{true: 4, false: habit}[habit == 5] }},
 	}
-	var blocks []block
-	var live, seen int64
-	job, unknown, inPause := jobtest.New(), record.Origin{Pool: jobtest.Pool}, false
+}
+
+// someListings has the first of those and one other, as all four would take long.
+func someListings(random *rand.Rand) map[string]listing {
+	all, other := listings(random), []string{"right", "unlined", "mistaken"}[random.IntN(3)]
+	return map[string]listing{"counters": all["counters"], other: all[other]}
+}
+
+type madeBlock struct {
+	size        int64
+	habit, dies int
+	// origin is the one that the record has the block under. lists counts the lists that have had it.
+	origin record.Origin
+	lists  int
+}
+
+// A pausingTracer records a job on a GPU.
+type pausingTracer struct {
+	listing
+	blocks []madeBlock
+	// inferred has the inferred stack of each habit.
+	inferred map[int]*record.Stack
+	inPause  bool
+	// live is the job's level, and recorded the record's.
+	live, recorded int64
+	changes        record.ChangeSet
+}
+
+var unlined = record.Origin{Pool: jobtest.Pool}
+
+func (tr *pausingTracer) move(b *madeBlock, to record.Origin) {
+	if b.origin != to {
+		tr.changes.Add(record.Change{Origin: b.origin, Bytes: -b.size, Blocks: -1}, record.Change{Origin: to, Bytes: b.size, Blocks: 1})
+		b.origin = to
+	}
+}
+
+// list drops the blocks that have died unseen, and gives lines to those that it is the second to have.
+func (tr *pausingTracer) list(step int) {
+	for i := range tr.blocks {
+		b := &tr.blocks[i]
+		switch b.lists++; {
+		case tr.period == 0 || b.dies < step:
+			tr.move(b, unlined)
+		case b.origin == unlined && b.lists >= 2 && tr.inPause && tr.inferred[tr.infer(b.habit)] != nil:
+			tr.move(b, record.Origin{Pool: jobtest.Pool, Stack: tr.inferred[tr.infer(b.habit)]})
+		}
+	}
+	tr.blocks = slices.DeleteFunc(tr.blocks, func(b madeBlock) bool { return b.dies < step })
+}
+
+func (tr *pausingTracer) act(step, habit int, stack *record.Stack, size int64, dies int) {
+	count := func(origin record.Origin, bytes, blocks int64) {
+		if tr.live += bytes; !tr.inPause {
+			tr.recorded += bytes
+			tr.changes.Add(record.Change{Origin: origin, Bytes: bytes, Blocks: blocks})
+		}
+	}
+	if tr.inferred[habit] == nil {
+		marker := record.Frame{Function: &record.Function{Kind: record.Inference}}
+		tr.inferred[habit] = &record.Stack{Frames: append([]record.Frame{marker}, stack.Frames...)}
+	}
+	if size > 0 {
+		b := madeBlock{size: size, habit: habit, dies: dies, origin: record.Origin{Pool: jobtest.Pool, Stack: stack}}
+		if count(b.origin, size, 1); tr.inPause {
+			b.origin = unlined
+		}
+		tr.blocks = append(tr.blocks, b)
+	}
+	tr.blocks = slices.DeleteFunc(tr.blocks, func(b madeBlock) bool {
+		dies := b.dies == step && b.habit == habit
+		if dies {
+			count(b.origin, -b.size, -1)
+		}
+		return dies && !tr.inPause
+	})
+}
+
+func (tr *pausingTracer) flush(interval *record.Interval) {
+	if tr.period > 0 || !tr.inPause {
+		tr.changes.Add(record.Change{Origin: unlined, Bytes: tr.live - tr.recorded})
+		tr.recorded = tr.live
+	}
+	interval.Usage, interval.Changes = []record.Usage{{Pool: jobtest.Pool, Peak: tr.recorded, Live: tr.recorded}}, tr.changes.Take()
+}
+
+// throughGaps diagnoses a job as the tracer would record it, if that paused in some steps.
+func throughGaps(t *testing.T, lists listing, steps int, paused func(step int) bool, habits ...habit) *diagnose.Report {
+	t.Helper()
+	job, tr := jobtest.New(), &pausingTracer{listing: lists, inferred: make(map[int]*record.Stack)}
+	job.Process.AllocatorRead = lists.period > 0
 	job.Loop(steps, func(step int) {
 		job.Call("load", 0, 0)
-		if first := &job.Intervals[len(job.Intervals)-1]; paused(step) != inPause {
-			inPause = !inPause
+		first, turns := &job.Intervals[len(job.Intervals)-1], paused(step) != tr.inPause
+		switch tr.inPause = paused(step); {
+		case turns && tr.inPause:
+			first.Probing.Detail = record.Move(record.Full, record.Paused)
+		case turns:
 			first.Probing.Detail = record.Move(record.Paused, record.Full)
-			if inPause {
-				first.Probing.Detail = record.Move(record.Full, record.Paused)
-			}
-			var changes record.ChangeSet
-			for i, b := range blocks {
-				changes.Add(record.Change{Origin: b.origin, Bytes: -b.size, Blocks: -1}, record.Change{Origin: unknown, Bytes: b.size, Blocks: 1})
-				blocks[i].origin = unknown
-			}
-			changes.Add(record.Change{Origin: unknown, Bytes: live - seen})
-			first.Usage, first.Changes = nil, changes.List()
 		}
+		if turns || tr.inPause && lists.period > 0 && step%lists.period == 0 {
+			tr.list(step)
+		}
+		tr.flush(first)
 		for i, h := range habits {
 			job.Call(fmt.Sprint("habit", i), 0, 0)
 			interval := &job.Intervals[len(job.Intervals)-1]
-			var changes record.ChangeSet
-			if size, dies := h(step); size > 0 {
-				b := block{size, dies, record.Origin{Pool: jobtest.Pool, Stack: interval.Stack}}
-				if changes.Add(record.Change{Origin: b.origin, Bytes: size, Blocks: 1}); inPause {
-					b.origin = unknown
-				}
-				blocks, live = append(blocks, b), live+size
-			}
-			blocks = slices.DeleteFunc(blocks, func(b block) bool {
-				if b.dies == step {
-					changes.Add(record.Change{Origin: b.origin, Bytes: -b.size, Blocks: -1})
-					live -= b.size
-				}
-				return b.dies == step
-			})
-			if !inPause {
-				interval.Usage, interval.Changes, seen = []record.Usage{{Pool: jobtest.Pool, Peak: live, Live: live}}, changes.List(), live
-			}
+			size, dies := h(step)
+			tr.act(step, i, interval.Stack, size, dies)
+			tr.flush(interval)
 		}
 	})
 	rules, err := phase.NewRules(nil, "")
@@ -111,12 +190,15 @@ func TestGapsRaiseNoAlarm(t *testing.T) {
 	for seed := range uint64(testenv.Repeats(histories / 25)) {
 		random := rand.New(rand.NewPCG(seed, 8))
 		steps := 2000 + random.IntN(500)
-		r := throughGaps(t, steps, windows(random), healthyHabits(random)...)
-		if p := r.Processes[0]; p.Timeline.Count != steps || p.Overhead.GapCount < 10 {
-			t.Fatalf("seed %d: %d of %d steps, and %d gaps", seed, p.Timeline.Count, steps, p.Overhead.GapCount)
-		}
-		if found := problems(r); found != nil {
-			t.Errorf("seed %d: %v", seed, found)
+		for name, lists := range listings(random) {
+			random := rand.New(rand.NewPCG(seed, 18))
+			r := throughGaps(t, lists, steps, windows(random), healthyHabits(random)...)
+			if p := r.Processes[0]; p.Timeline.Count != steps || p.Overhead.GapCount < 10 {
+				t.Fatalf("%s, seed %d: %d of %d steps, and %d gaps", name, seed, p.Timeline.Count, steps, p.Overhead.GapCount)
+			}
+			if found := problems(r); found != nil {
+				t.Errorf("%s, seed %d: %v", name, seed, found)
+			}
 		}
 	}
 }
@@ -130,14 +212,36 @@ func TestLeaksShowThroughGaps(t *testing.T) {
 			bytes, _ := when(step > onset, size)
 			return bytes, never
 		}
-		r := throughGaps(t, steps, windows(random), append(healthyHabits(random), leak)...)
-		if found := problems(r); len(found) != 1 {
-			t.Errorf("seed %d: want %d bytes a step from step %d, got %v", seed, size, onset, found)
-			continue
+		for name, lists := range listings(random) {
+			random := rand.New(rand.NewPCG(seed, 19))
+			r := throughGaps(t, lists, steps, windows(random), append(healthyHabits(random), leak)...)
+			if found := problems(r); len(found) != 1 {
+				t.Errorf("%s, seed %d: want %d bytes a step from step %d, got %v", name, seed, size, onset, found)
+				continue
+			}
+			// Lists give the total to within what the other habits hold.
+			f, want, short := r.Findings[0], size*int64(steps-onset), map[bool]int64{true: 20, false: 5}[lists.period > 0]
+			if f.Kind != diagnose.Leak || f.Phase != "habit5" || f.BytesPerStep != size || !f.Estimated || f.Bytes > want+want/20 || f.Bytes < want-want/short {
+				t.Errorf("%s, seed %d: want %d bytes a step and %d in all, got %d of %v", name, seed, size, want, f.Bytes, problems(r))
+			}
 		}
-		f, want := r.Findings[0], size*int64(steps-onset)
-		if f.Kind != diagnose.Leak || f.Phase != "habit5" || f.BytesPerStep != size || !f.Estimated || f.Bytes > want || f.Bytes < want*4/5 {
-			t.Errorf("seed %d: want %d bytes a step and %d in all, got %d of %v", seed, size, want, f.Bytes, problems(r))
+	}
+}
+
+func TestListsAloneShowALeak(t *testing.T) {
+	const steps, onset, size = 400, 200, 8 * mib
+	for until, want := range map[int]int{never: 1, 300: 0} {
+		random := rand.New(rand.NewPCG(1, 11))
+		r := throughGaps(t, listings(random)["right"], steps+200, func(step int) bool { return step > 20 }, func(step int) (int64, int) {
+			bytes, _ := when(onset < step && step < until, size)
+			return bytes, never
+		})
+		if found := problems(r); len(found) != want {
+			t.Fatalf("growth until step %d is taken for %v", until, found)
+		}
+		f := r.Findings[0]
+		if want == 0 && f.Kind != diagnose.Bounded || want == 1 && (f.BytesPerStep != size || f.Period != 0 || !f.Stack.Inferred() || f.Phase != "habit0") {
+			t.Errorf("growth until step %d is taken for %+v", until, f)
 		}
 	}
 }
@@ -150,12 +254,14 @@ func TestJumpsThatWindowsMeet(t *testing.T) {
 		// The first two set the period, and the fifth is missed.
 		return routine(step) && (step < 2*period+10 || (step+4)%period > 6) || (step+4)/period == 5 && step < 5*period+10
 	}
-	r := throughGaps(t, 8*period+50, paused, func(step int) (int64, int) {
-		size, _ := when(step%period == 0, 60*mib)
-		return size, never
-	})
-	if len(r.Findings) != 1 || r.Findings[0].Period != period || r.Findings[0].Phase != "habit0" {
-		t.Errorf("findings are %+v", r.Findings)
+	for name, lists := range listings(random) {
+		r := throughGaps(t, lists, 8*period+50, paused, func(step int) (int64, int) {
+			size, _ := when(step%period == 0, 60*mib)
+			return size, never
+		})
+		if len(r.Findings) != 1 || r.Findings[0].Period != period || r.Findings[0].Phase != "habit0" {
+			t.Errorf("%s: findings are %+v", name, r.Findings)
+		}
 	}
 }
 
@@ -169,12 +275,14 @@ func TestJumpsThatWindowsMiss(t *testing.T) {
 		return step > 20 && (step+8)%period > 16
 	}
 	for until, want := range map[int]int{never: 1, seen * period: 0} {
-		r := throughGaps(t, 16*period+period/2+10, paused, func(step int) (int64, int) {
-			size, _ := when(step%period == 0 && step <= until, 60*mib)
-			return size, never
-		})
-		if found := problems(r); len(found) != want {
-			t.Errorf("jumps until step %d are taken for %v", until, found)
+		for name, lists := range listings(rand.New(rand.NewPCG(1, 12))) {
+			r := throughGaps(t, lists, 16*period+period/2+10, paused, func(step int) (int64, int) {
+				size, _ := when(step%period == 0 && step <= until, 60*mib)
+				return size, never
+			})
+			if found := problems(r); len(found) != want {
+				t.Errorf("%s: jumps until step %d are taken for %v", name, until, found)
+			}
 		}
 	}
 }

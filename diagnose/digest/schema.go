@@ -52,24 +52,25 @@ type process struct {
 }
 
 type description struct {
-	ID            uint32            `cbor:"id"`
-	Parent        uint32            `cbor:"parent"`
-	PID           int               `cbor:"pid"`
-	Name          string            `cbor:"name"`
-	Rank          int               `cbor:"rank"`
-	Identity      identity          `cbor:"identity"`
-	Python        string            `cbor:"python"`
-	Late          bool              `cbor:"late"`
-	AllocatorRead bool              `cbor:"allocator_read,omitempty"`
-	TrimmedBefore time.Time         `cbor:"trimmed_before"`
-	Start         time.Time         `cbor:"start"`
-	End           time.Time         `cbor:"end"`
-	Ending        string            `cbor:"ending"`
-	Status        int               `cbor:"status"`
-	Coverage      map[string]string `cbor:"coverage"`
-	Notes         []string          `cbor:"notes"`
-	Lost          map[string]int64  `cbor:"lost"`
-	Sources       list[source]      `cbor:"sources"`
+	ID             uint32            `cbor:"id"`
+	Parent         uint32            `cbor:"parent"`
+	PID            int               `cbor:"pid"`
+	Name           string            `cbor:"name"`
+	Rank           int               `cbor:"rank"`
+	Identity       identity          `cbor:"identity"`
+	Python         string            `cbor:"python"`
+	Late           bool              `cbor:"late"`
+	AllocatorRead  bool              `cbor:"allocator_read,omitempty"`
+	StoragesListed bool              `cbor:"storages_listed,omitempty"`
+	TrimmedBefore  time.Time         `cbor:"trimmed_before"`
+	Start          time.Time         `cbor:"start"`
+	End            time.Time         `cbor:"end"`
+	Ending         string            `cbor:"ending"`
+	Status         int               `cbor:"status"`
+	Coverage       map[string]string `cbor:"coverage"`
+	Notes          []string          `cbor:"notes"`
+	Lost           map[string]int64  `cbor:"lost"`
+	Sources        list[source]      `cbor:"sources"`
 }
 
 type identity struct {

@@ -16,26 +16,27 @@ type Origins struct {
 	// Growth lists, for each origin, the steps over which its live memory changed. Some
 	// origins are of views. For tensors it leaves out the steps in gaps.
 	Growth map[record.Origin][]Growth
+	// InGaps has what Growth leaves out.
+	InGaps map[record.Origin][]Growth
 
 	// initial is the live memory of each origin as the first step began.
 	initial map[record.Origin]int64
-	// inGaps has what Growth leaves out. From step foldedFrom to foldedTo, if those are set, it has only the sums.
-	inGaps               map[record.Origin][]Growth
-	foldedFrom, foldedTo int
+	// foldedTo is the last step up to which a list of InGaps has been folded, or zero.
+	foldedTo int
 }
 
 func newOrigins() Origins {
 	return Origins{
 		Growth:  make(map[record.Origin][]Growth),
 		initial: make(map[record.Origin]int64),
-		inGaps:  make(map[record.Origin][]Growth),
+		InGaps:  make(map[record.Origin][]Growth),
 	}
 }
 
 // LiveAfter returns the bytes of an origin at the end of a step, or for step 0 as the first began.
 func (o *Origins) LiveAfter(origin record.Origin, step int) int64 {
 	bytes := o.initial[origin]
-	for _, g := range slices.Concat(o.Growth[origin], o.inGaps[origin]) {
+	for _, g := range slices.Concat(o.Growth[origin], o.InGaps[origin]) {
 		if g.Step <= step {
 			bytes += g.Bytes
 		}
@@ -45,7 +46,7 @@ func (o *Origins) LiveAfter(origin record.Origin, step int) int64 {
 
 // HasLive reports whether any of some origins that have ever changed over a step had bytes at the end of a step.
 func (o *Origins) HasLive(step int, wanted func(record.Origin) bool) bool {
-	for _, changes := range []map[record.Origin][]Growth{o.Growth, o.inGaps} {
+	for _, changes := range []map[record.Origin][]Growth{o.Growth, o.InGaps} {
 		for origin := range changes {
 			if wanted(origin) && o.LiveAfter(origin, step) > 0 {
 				return true
@@ -55,9 +56,9 @@ func (o *Origins) HasLive(step int, wanted func(record.Origin) bool) bool {
 	return false
 }
 
-// Remembers reports whether [Origins.LiveAfter] is right for tensors, before a step and after it.
-func (o *Origins) Remembers(step int) bool {
-	return o.foldedTo == 0 || step < o.foldedFrom || step > o.foldedTo
+// Remembers reports whether [Origins.LiveAfter] is right for tensors, before a step and after it. firstGap is [Gaps.First].
+func (o *Origins) Remembers(step, firstGap int) bool {
+	return step < firstGap || step > o.foldedTo
 }
 
 // start takes the net changes from before the first step.
@@ -74,7 +75,7 @@ func (o *Origins) add(step int, change record.Change, watched bool) bool {
 	case view == record.Segments || view == record.Managed || view == record.Imported:
 		return false
 	case change.Pool.Layer.IsTensors() && !watched:
-		o.inGaps[change.Origin] = append(o.inGaps[change.Origin], growth)
+		o.InGaps[change.Origin] = append(o.InGaps[change.Origin], growth)
 		return false
 	default:
 		o.Growth[change.Origin] = append(o.Growth[change.Origin], growth)
@@ -84,7 +85,7 @@ func (o *Origins) add(step int, change record.Change, watched bool) bool {
 
 // restart drops the steps so far, and keeps what they have left in memory.
 func (o *Origins) restart() {
-	for _, changes := range []map[record.Origin][]Growth{o.Growth, o.inGaps} {
+	for _, changes := range []map[record.Origin][]Growth{o.Growth, o.InGaps} {
 		for origin, list := range changes {
 			for _, g := range list {
 				o.initial[origin] += g.Bytes
@@ -96,67 +97,83 @@ func (o *Origins) restart() {
 
 // compact drops all origins.
 func (o *Origins) compact() {
-	o.Growth, o.initial, o.inGaps = nil, nil, nil
+	o.Growth, o.initial, o.InGaps = nil, nil, nil
 }
 
 // needsPruning reports whether there are so many origins that the empty ones should be dropped.
 func (o *Origins) needsPruning() bool {
-	return len(o.Growth) > keptOrigins
+	return len(o.Growth)+len(o.InGaps) > keptOrigins
 }
 
 // forgetEmpty drops the origins that have held nothing since before a step.
 func (o *Origins) forgetEmpty(step int) {
-	maps.DeleteFunc(o.Growth, func(_ record.Origin, changes []Growth) bool {
+	empty := func(origin record.Origin) bool {
 		var live int64
-		for _, c := range changes {
-			live += c.Bytes
+		for _, c := range slices.Concat(o.Growth[origin], o.InGaps[origin]) {
+			if live += c.Bytes; c.Step >= step {
+				return false
+			}
 		}
-		return live == 0 && changes[len(changes)-1].Step < step
-	})
+		return live == 0
+	}
+	for _, origin := range slices.Concat(slices.Collect(maps.Keys(o.Growth)), slices.Collect(maps.Keys(o.InGaps))) {
+		if empty(origin) {
+			delete(o.Growth, origin)
+			delete(o.InGaps, origin)
+		}
+	}
 }
 
-// foldGrowth shortens the lists that have grown long. The origins of a site keep
-// the same steps, for one may gain what another loses.
+// foldGrowth shortens the lists that have grown long.
 func (o *Origins) foldGrowth(stacks *phase.Classifier) {
+	foldLong(o.Growth, stacks)
+	o.foldedTo = max(o.foldedTo, foldLong(o.InGaps, stacks))
+}
+
+// foldLong shortens the lists that have grown long, and returns the last step that it has folded, or zero.
+// The origins of a site keep the same steps, for one may gain what another loses.
+func foldLong(lists map[record.Origin][]Growth, stacks *phase.Classifier) (foldedTo int) {
 	long := make(map[siteKey][]record.Origin)
-	for origin, changes := range o.Growth {
+	for origin, changes := range lists {
 		if len(changes) > keptChanges && origin.Pool.View != record.HeapSample {
 			long[siteOf(origin, stacks)] = nil
 		}
 	}
 	if len(long) == 0 {
-		return
+		return 0
 	}
-	for origin := range o.Growth {
+	for origin := range lists {
 		site := siteOf(origin, stacks)
 		if origins, ok := long[site]; ok {
 			long[site] = append(origins, origin)
 		}
 	}
 	for _, origins := range long {
-		o.foldTogether(origins)
+		foldedTo = max(foldedTo, foldTogether(lists, origins))
 	}
+	return foldedTo
 }
 
-// foldTogether keeps only the steps that matter to the sum of some origins.
-func (o *Origins) foldTogether(origins []record.Origin) {
+// foldTogether keeps only the steps that matter to the sum of some origins, and returns the step from which it has kept all.
+func foldTogether(lists map[record.Origin][]Growth, origins []record.Origin) int {
 	var sum []Growth
 	for _, origin := range origins {
-		sum = MergeGrowth(sum, o.Growth[origin])
+		sum = MergeGrowth(sum, lists[origin])
 	}
 	steps := stepsToKeep(sum)
 	foldedSum := foldInto(steps, sum)
 	countFolded(foldedSum, sum)
 	for _, origin := range origins {
-		changes := foldInto(steps, o.Growth[origin])
+		changes := foldInto(steps, lists[origin])
 		for i := range changes {
 			// The first origin to have a step carries the count for all.
 			if j, found := findStep(foldedSum, changes[i].Step); found {
 				changes[i].Folded, foldedSum[j].Folded = foldedSum[j].Folded, 0
 			}
 		}
-		o.Growth[origin] = changes
+		lists[origin] = changes
 	}
+	return sum[len(sum)-wholeChanges].Step
 }
 
 // foldHeapSamples keeps the samples of the heap in some windows, and only the sums of the others.
@@ -172,23 +189,6 @@ func (o *Origins) foldHeapSamples(windows HeapWindows) {
 			}
 		}
 		o.Growth[origin] = foldInto(steps, changes)
-	}
-}
-
-// foldGaps keeps only the sums of the changes in gaps, from the first gap up to a step.
-func (o *Origins) foldGaps(firstGap, step int) {
-	if firstGap == 0 || step <= firstGap {
-		return
-	}
-	o.foldedFrom, o.foldedTo = firstGap, step
-	for origin, changes := range o.inGaps {
-		n, _ := findStep(changes, step+1)
-		kept := slices.Concat(foldInto([]int{step}, changes[:n]), changes[n:])
-		if len(kept) == 1 && kept[0].Bytes == 0 {
-			delete(o.inGaps, origin)
-		} else {
-			o.inGaps[origin] = kept
-		}
 	}
 }
 

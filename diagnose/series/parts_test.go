@@ -35,18 +35,19 @@ func TestGapTakesInTheNextStep(t *testing.T) {
 }
 
 func TestFoldedGapsKeepTheirSum(t *testing.T) {
+	const steps, firstGap = 2 * keptChanges, 3
 	origins, origin := newOrigins(), record.Origin{Pool: tensors}
-	for step := 1; step <= 10; step++ {
-		origins.add(step, record.Change{Origin: origin, Bytes: 5, Blocks: 1}, step < 3)
+	for step := 1; step <= steps; step++ {
+		origins.add(step, record.Change{Origin: origin, Bytes: 5, Blocks: 1}, step < firstGap)
 	}
-	origins.foldGaps(3, 7)
-	for step, want := range map[int]bool{2: true, 3: false, 7: false, 8: true} {
-		if origins.Remembers(step) != want || want && origins.LiveAfter(origin, step) != int64(5*step) {
-			t.Errorf("after step %d: %d bytes, remembered %t", step, origins.LiveAfter(origin, step), origins.Remembers(step))
+	origins.foldGrowth(nil)
+	for step, want := range map[int]bool{2: true, 3: false, steps - wholeChanges: false, steps - wholeChanges + 2: true, steps: true} {
+		if got := origins.Remembers(step, firstGap); got != want || want && origins.LiveAfter(origin, step) != int64(5*step) {
+			t.Errorf("after step %d: %d bytes, remembered %t", step, origins.LiveAfter(origin, step), got)
 		}
 	}
-	if n := len(origins.Growth[origin]); n != 2 {
-		t.Errorf("%d steps of growth, want the 2 before the gap", n)
+	if watched, inGaps := len(origins.Growth[origin]), len(origins.InGaps[origin]); watched != 2 || inGaps > keptChanges/2 {
+		t.Errorf("%d steps of growth, want the 2 before the gap; and %d in the gap", watched, inGaps)
 	}
 }
 

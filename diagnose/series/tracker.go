@@ -62,7 +62,7 @@ func (t *Tracker) plan() phase.Plan {
 // It also rewrites the update to what is worth keeping. Within a step nearly
 // all changes cancel out, so once the loop is steady only their sums are kept.
 func (t *Tracker) Add(update *record.Update) (relabel bool) {
-	t.process.AllocatorRead = update.Process.AllocatorRead
+	t.process.AllocatorRead, t.process.StoragesListed = update.Process.AllocatorRead, update.Process.StoragesListed
 	for i := range update.Intervals {
 		t.detector.Observe(&update.Intervals[i])
 	}
@@ -137,7 +137,6 @@ func (t *Tracker) forget() {
 		timeline.Origins.foldGrowth(timeline.Stacks)
 		timeline.HeapWindows.forget()
 		timeline.Origins.foldHeapSamples(timeline.HeapWindows)
-		timeline.Origins.foldGaps(timeline.Gaps.First, old)
 		timeline.Ends.forget()
 		timeline.Failures = latest(timeline.Failures, keptFailures)
 	}

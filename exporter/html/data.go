@@ -37,8 +37,8 @@ type processData struct {
 	Columns          [][3]int64
 	Stacks           []stackData `json:"Lots"`
 	Peaks            []peakData
-	// AllocatorRead is as in [record.Process].
-	AllocatorRead bool `json:",omitempty"`
+	// These are as in [record.Process].
+	AllocatorRead, StoragesListed bool `json:",omitempty"`
 }
 
 type poolData struct {
@@ -124,7 +124,7 @@ type packer struct {
 func newProcessData(report *diagnose.Report, p *diagnose.Process, c *chart.Data) processData {
 	d := &packer{process: p, pools: table[record.Pool]{}, phases: table[string]{}, frames: table[record.Frame]{}, nodes: table[[2]int]{}}
 	d.ID, d.Name, d.Unit, d.End, d.Limits = p.ID, printable.String(prose.Describe(p)), prose.StepUnit(p), d.time(c.End), c.Limits
-	d.AllocatorRead = p.AllocatorRead
+	d.AllocatorRead, d.StoragesListed = p.AllocatorRead, p.StoragesListed
 	for _, ph := range prose.TreeOrder(p.Timeline.Phases) {
 		d.Ran = append(d.Ran, d.phase(ph.Path))
 	}

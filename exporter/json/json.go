@@ -81,6 +81,7 @@ type layer struct {
 	usage
 	Live   int64 `json:"live_bytes"`
 	Mapped int64 `json:"mapped_bytes,omitempty"`
+	Estimated bool `json:"estimated,omitempty"`
 }
 
 type phaseTotal struct {
@@ -155,7 +156,7 @@ func newProcess(p diagnose.Process) process {
 		Losses:       p.Lost,
 		Coverage:     make(map[record.Layer]record.Coverage),
 		Notes:        append([]string{}, prose.Notes(&p)...),
-		Layers:       each(p.Layers, func(l diagnose.Layer) layer { return layer{newUsage(l.Usage), l.Live, l.Mapped} }),
+		Layers:       each(p.Layers, func(l diagnose.Layer) layer { return layer{newUsage(l.Usage), l.Live, l.Mapped, p.Estimates(l.Pool.Layer)} }),
 		Ledgers:      each(p.Ledgers, func(l diagnose.Ledger) ledger { return newLedger(l, p.Host) }),
 		Segments:     each(p.Segments, newSegmentSite),
 		Calls:        each(p.Timeline.Calls, newCall),

@@ -123,7 +123,7 @@ func (m *model) layers(p process, rows int) []string {
 	if len(m.processes) > 1 {
 		title += " of pid " + p.cells[0]
 	}
-	const figures = len("  1023 MiB  1023 MiB  -1023 MiB  ")
+	const figures = len("  ~1023 MiB  1023 MiB  -1023 MiB  ")
 	room, steps := max(0, m.width-2-max(len(title), len("cuda-tensor:10"))-figures), 0
 	table := prose.Grid{Columns: []prose.Column{prose.Words(title), prose.Figures("NOW"), prose.Figures("PEAK"), prose.Figures("CHANGE"), prose.Words("")}}
 	for _, l := range shown {
@@ -135,7 +135,7 @@ func (m *model) layers(p process, rows int) []string {
 			table.Rows = append(table.Rows, []string{l.name, "?", prose.Size(l.peak), "?", "paused, to save overhead"})
 			continue
 		}
-		table.Rows = append(table.Rows, []string{l.name, prose.Size(l.now), prose.Size(l.peak), change, layout.Accent.Paint(prose.Sparkline(levels), m.color)})
+		table.Rows = append(table.Rows, []string{l.name, prose.About(l.estimated) + prose.Size(l.now), prose.Size(l.peak), change, layout.Accent.Paint(prose.Sparkline(levels), m.color)})
 	}
 	if steps > 1 {
 		table.Columns[4].Header = fmt.Sprintf("in the last %d %ss", steps, p.unit)

@@ -56,8 +56,8 @@ type layer struct {
 	now, peak int64
 	// levels are those after the latest steps.
 	levels []int64
-	// paused is set if it stays as it was last seen.
-	paused bool
+	// paused is set if it stays as it was last seen, and estimated if it is only roughly known.
+	paused, estimated bool
 }
 
 // An activity is what a process has done lately. A report alone gives the zero value.
@@ -223,7 +223,8 @@ func layersOf(p *diagnose.Process, lately activity, resident int64) (layers []la
 		for i, n := 0, len(levels); i < n; i++ {
 			levels[i] += l.Live - levels[n-1]
 		}
-		layers = append(layers, layer{printable.String(prose.PoolName(l.Pool)), l.Live, l.Peak, levels, lately.paused && (l.Pool.Layer.IsTensors() || l.Pool.Layer == record.CUDACache)})
+		unread := l.Pool.Layer.IsTensors() && !p.Lists(l.Pool.Layer) || l.Pool.Layer == record.CUDACache && !p.AllocatorRead
+		layers = append(layers, layer{printable.String(prose.PoolName(l.Pool)), l.Live, l.Peak, levels, lately.paused && unread, p.Estimates(l.Pool.Layer)})
 	}
 
 	all := layer{name: "all resident", now: resident, peak: resident}

@@ -23,7 +23,7 @@ const (
 	// applicationID is "MEMP".
 	applicationID = 0x4d454d50
 	// formatVersion rises with any change to what is stored.
-	formatVersion = 6
+	formatVersion = 7
 )
 
 var format = durable.Format{ApplicationID: applicationID, Version: formatVersion}
@@ -74,6 +74,7 @@ func migrations() [formatVersion][]string {
 		3: {sourceTable.create(), sourceTable.indexByProcess(), budgetTable.create()},
 		4: nil, // Format 5 has the same tables, a new encoding of the digest, and no changes of detailPool.
 		5: nil, // Format 6 has inferred stacks, and more levels in snapshots.
+		6: nil, // In format 7, CPU tensors can keep their stacks in a pause.
 	}
 }
 

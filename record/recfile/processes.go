@@ -65,21 +65,27 @@ var coverageTable = &table[coverageRow]{
 		return []column{processRef(&r.process), text("layer", &r.layer), text("degree", &r.degree)}
 	},
 	add: func(d *decoder, r *coverageRow) {
-		if p := &d.history(r.process).Process; r.layer == allocatorRow {
+		switch p := &d.history(r.process).Process; r.layer {
+		case allocatorRow:
 			p.AllocatorRead = true
-		} else {
+		case storagesRow:
+			p.StoragesListed = true
+		default:
 			put(&p.Coverage, r.layer, r.degree)
 		}
 	},
 }
 
-// allocatorRow stands for [record.Process.AllocatorRead] among the layers of coverageTable.
-const allocatorRow record.Layer = "cuda-allocator"
+// These stand for [record.Process.AllocatorRead] and [record.Process.StoragesListed] among the layers of coverageTable.
+const allocatorRow, storagesRow record.Layer = "cuda-allocator", "cpu-storages"
 
 func storedCoverage(p *record.Process) map[record.Layer]record.Coverage {
 	coverage := maps.Clone(p.Coverage)
 	if p.AllocatorRead {
 		put(&coverage, allocatorRow, record.Counters)
+	}
+	if p.StoragesListed {
+		put(&coverage, storagesRow, record.Sampled)
 	}
 	return coverage
 }

@@ -188,6 +188,7 @@ type layer struct {
 	Peak      int64 `json:"peak_bytes"`
 	Allocated int64 `json:"allocated_bytes"`
 	Mapped    int64 `json:"mapped_bytes"`
+	Estimated bool
 }
 
 type finding struct {

@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -28,22 +29,82 @@ type pausedTrace struct {
 
 func tracePaused(t *testing.T, fault string, status int, env ...string) *pausedTrace {
 	t.Helper()
-	testenv.NeedRoot(t)
 	if testenv.RealGPU() && fault != "none" {
 		t.Skip("it needs a small GPU")
 	}
 	if !testenv.RealGPU() {
 		setenv(t, append(testenv.SharedGPUs(t), "STANDIN_MB=1024")...)
 	}
-	tr := &pausedTrace{job: torchJob(testenv.TorchCUDA(t), "paused.py", fault).with(env...), recording: filepath.Join(t.TempDir(), "job.db")}
-	// The budget pays for no second window.
-	flags := []string{"run", "-o", tr.recording, "--verbose", "--credit", "0s", "--max-overhead", "0.01%", "--"}
-	p := start(t, command(t, tr.Env, append(flags, tr.argv(t)...)...))
-	p.await("the blocks were listed in a pause", func() bool { return strings.Contains(p.stderr.String(), "blocks listed") })
-	p.resume()
-	check(t, json.Unmarshal([]byte(p.wantStatus(status).lastLine()), &tr.truth))
+	tr := &pausedTrace{job: torchJob(testenv.TorchCUDA(t), "paused.py", fault).with(env...)}
+	tr.recording = faultInPause(t, tr.job, noSecondWindow, "blocks listed", status, &tr.truth)
 	tr.report = readReport(t, tr.recording)
 	return tr
+}
+
+// noSecondWindow is a budget that pays for none.
+const noSecondWindow = "0.01%"
+
+// faultInPause runs a job, and tells it to go wrong once memphase has logged a sign of a pause. It
+// decodes the job's last line into truth, and returns the recording.
+func faultInPause(t *testing.T, j job, budget, sign string, status int, truth any) (recording string) {
+	t.Helper()
+	testenv.NeedRoot(t)
+	recording = filepath.Join(t.TempDir(), "job.db")
+	flags := []string{"run", "-o", recording, "--verbose", "--credit", "0s", "--max-overhead", budget, "--"}
+	p := start(t, command(t, j.Env, append(flags, j.argv(t)...)...))
+	p.await("a pause has begun", func() bool { return strings.Contains(p.stderr.String(), sign) })
+	p.resume()
+	check(t, json.Unmarshal([]byte(p.wantStatus(status).lastLine()), truth))
+	return recording
+}
+
+// No window sees this leak, so only lists of the tensors can.
+func TestCPULeakInPause(t *testing.T) {
+	const size = 36 << 20
+	j, tr := torchJob(testenv.TorchCPU(t), "paused_host.py", fmt.Sprint(size>>20)), new(trace)
+	tr.report = readReport(t, faultInPause(t, j, noSecondWindow, "CPU tensors listed", 0, &tr.truth))
+	problems := tr.problems()
+	if len(problems) != 1 {
+		t.Fatalf("want one leak, got %+v", problems)
+	}
+	f := problems[0]
+	if f.Kind != "leak" || f.Layer != "cpu-tensor" || f.Site.Line != j.line(t, "leaks") || !strings.Contains(f.Evidence, "inferred") ||
+		f.BytesPerStep < size*3/4 || f.BytesPerStep > size*5/4 || !strings.HasPrefix(f.Holder, "kept[*]") {
+		t.Errorf("the leak is %+v", f)
+	}
+	// The level lags by two lists.
+	if l := tr.main(t).layer("cpu-tensor"); !l.Estimated || l.Live > tr.truth.Live+size || l.Live < tr.truth.Live/2 {
+		t.Errorf("the layer is %+v, and the job has %d bytes of tensors", l, tr.truth.Live)
+	}
+	if heap := tr.main(t).layer("heap"); heap.Peak > tr.truth.Live/4 {
+		t.Errorf("tensors count as heap: %+v", heap)
+	}
+}
+
+// Lines that make blocks of one size are told apart, as the probes come back during the step that fails.
+func TestCUDALinesOfALongBatch(t *testing.T) {
+	if testenv.RealGPU() {
+		t.Skip("it needs a small GPU")
+	}
+	setenv(t, append(testenv.SharedGPUs(t), "STANDIN_MB=4096")...)
+	var truth struct{ Lines map[int]int64 }
+	r := readReport(t, faultInPause(t, torchJob(testenv.TorchCUDA(t), "attention.py"), "3%", "blocks listed", 1, &truth))
+	problems := r.problems()
+	if len(problems) != 2 || problems[0].Kind != "oom" || problems[1].Kind != "spike" {
+		t.Fatalf("want a failure and a spike, got %+v", problems)
+	}
+	byLine := make(map[int]int64)
+	for _, k := range problems[0].Postmortem.Held {
+		byLine[k.Site.Line] += k.Bytes
+	}
+	var right, all int64
+	for line, bytes := range truth.Lines {
+		right, all = right+min(bytes, byLine[line]), all+bytes
+	}
+	t.Logf("%d of %d bytes have the right line", right, all)
+	if all == 0 || right < all*9/10 {
+		t.Errorf("the post-mortem has %v, and PyTorch's history %v", byLine, truth.Lines)
+	}
 }
 
 func TestCUDALevelsOfAJobAtRest(t *testing.T) {

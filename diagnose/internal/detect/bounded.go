@@ -42,7 +42,7 @@ func boundedHeap(in *Input) []candidate {
 	in.weigh(&f)
 	return []candidate{{boundedHeapPriority, func(known *explained) []diagnose.Finding {
 		if slices.ContainsFunc(known.findings, func(other diagnose.Finding) bool {
-			return other.Kind != diagnose.OutOfMemory && other.Touches(record.Heap) || diagnose.SwellsHeapLine(other)
+			return other.Kind != diagnose.OutOfMemory && other.Touches(record.Heap) || other.SwellsHeapLine(&p.Process)
 		}) {
 			return nil
 		}

@@ -42,7 +42,7 @@ func failure(p *observed.Process, s *record.Snapshot) diagnose.Finding {
 	f.Postmortem = &diagnose.Postmortem{
 		FailureKind: event.FailureKind, Scope: event.Scope, Subject: event.Subject, Used: event.Used, Limit: event.Limit, Wanted: event.Wanted,
 		Count: event.Count, Sender: event.Sender, Program: event.Program, Users: usersOf(event),
-		Missing: missing(event), InPause: lacksOrigins(s, tensorsOf(s)), Recovered: event.FailureKind == record.Refused && wentOn(p, s),
+		Missing: missing(event), InPause: lacksOrigins(p, s, tensorsOf(s)), Recovered: event.FailureKind == record.Refused && wentOn(p, s),
 	}
 	f.Postmortem.StepsFitted = stepsFitted(p, s)
 	f.Evidence = failureEvidence(p, s)
@@ -139,7 +139,7 @@ func failureEvidence(p *observed.Process, s *record.Snapshot) []diagnose.Fact {
 	if peak := peakInStepBefore(p, s); peak > 0 && event.Scope == record.DeviceScope && s.Level(record.Unmapped.On(s.Pool.Device)) == 0 {
 		facts = append(facts, diagnose.PeakBefore{Layer: s.Pool.Layer, Bytes: s.Level(s.Pool), Before: peak})
 	}
-	if lacksOrigins(s, tensorsOf(s)) {
+	if lacksOrigins(p, s, tensorsOf(s)) {
 		facts = append(facts, diagnose.FailedInPause{})
 	}
 	if event.Scope == record.DeviceScope && s.Basis != record.FromProbes {
@@ -222,7 +222,7 @@ func usageAt(p *observed.Process, s *record.Snapshot) (held []diagnose.FailureUs
 		// A mapping may be untouched, and a cgroup has one line for all shared memory.
 		case layer == record.Mmap, layer == record.Shm && s.Pressure.Scope != record.ShmScope:
 			return false
-		case lacksOrigins(s, k.Pool), k.Pool.Layer == record.CUDATensor && k.Stack == nil && s.Basis != record.FromProbes:
+		case lacksOrigins(p, s, k.Pool), k.Pool.Layer == record.CUDATensor && k.Stack == nil && s.Basis != record.FromProbes:
 			return false
 		}
 		return x.covers(k.Pool)

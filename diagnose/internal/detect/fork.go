@@ -17,16 +17,21 @@ const (
 func copiedPages(in *Input) []candidate {
 	p := in.Process
 	scans, steps, all := p.Readings.Scans(), growth.JudgedSteps(p), growth.Sum(in.Growth.Sites.Views[record.Copied])
-	sampled := all.Growth(1, steps).Bytes
-	if scans == nil || !growth.Judged(p) || sampled < leastCopied || !all.GrowsThroughout(1, steps) {
+	// A worker may read the same few pages for long, as in a first epoch over a small part of the data.
+	onset := 1
+	if late := all.Onset(steps); !all.GrowsThroughout(1, steps) && steps-late >= fewForkSteps {
+		onset = late
+	}
+	sampled := all.Growth(onset, steps).Bytes
+	if scans == nil || !growth.Judged(p) || sampled < leastCopied || !all.GrowsThroughout(onset, steps) {
 		return nil
 	}
 	// A write can fault for other reasons, so the RSS scans must show a quarter of the copies.
 	first, last := scans.Ends(p.Steady())
 	scanned := max(last.Lines[record.CopiedSinceFork], first.Lines[record.Inherited]-last.Lines[record.Inherited])
 	// The copying has stopped if the last eighth of the steps has under a quarter of the average rate.
-	lately := max(steps/8, growth.MinRises)
-	stopped := 4*all.Growth(steps-lately, steps).Bytes*int64(steps) < sampled*int64(lately)
+	lately := max((steps-onset+1)/8, growth.MinRises)
+	stopped := 4*all.Growth(steps-lately, steps).Bytes*int64(steps-onset+1) < sampled*int64(lately)
 	if scanned < sampled/4 || stopped {
 		return nil
 	}
@@ -34,7 +39,10 @@ func copiedPages(in *Input) []candidate {
 	stack, share := fastestStack(in, record.Copied, steps)
 	f := newNote(p, diagnose.Leak, record.Python.OnHost(), stack)
 	f.Severity, f.Confidence, f.Advice.Remedy = diagnose.Problem, confidence(p, share < clearShare, steps < fewForkSteps), diagnose.AvoidCopyOnWrite
-	f.Bytes, f.BytesPerStep, f.Blockless = sampled, sampled/int64(steps-1), true
+	f.Bytes, f.BytesPerStep, f.Blockless = sampled, sampled/int64(steps-onset), true
+	if onset > 1 {
+		f.FirstStep = onset + 1
+	}
 	resident := p.Timeline.Totals.Boundary().Level(record.ResidentAnon.OnHost()) - p.Timeline.Totals.Settled().Level(record.ResidentAnon.OnHost())
 	f.AddEvidence(diagnose.CopyOnWrite{Steps: p.Timeline.Count, Copied: sampled, Inherited: last.Lines[record.Inherited], ResidentChange: max(resident, -resident)})
 	if stack != nil {

@@ -55,7 +55,7 @@ func heldIn(p *observed.Process, s *record.Snapshot, known *explained) (findings
 	}
 	step := t.StepAt(s.Time)
 	sites := sitesIn(p, s, func(k *record.LiveMemory) bool {
-		if !k.Pool.Layer.IsTensors() || k.Stack == nil || lacksOrigins(s, k.Pool) {
+		if !k.Pool.Layer.IsTensors() || k.Stack == nil || lacksOrigins(p, s, k.Pool) {
 			return false
 		}
 		born, bornIn := t.StepAt(k.Latest), t.Stacks.PhaseOf(k.Stack)

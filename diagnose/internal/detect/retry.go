@@ -65,7 +65,7 @@ func endedCall(earlier, later *record.Stack) []record.Frame {
 
 func keptByTraceback(p *observed.Process, first, second *record.Snapshot) (diagnose.Finding, bool) {
 	pool, call := second.Pool, endedCall(first.Stack, second.Stack)
-	if lacksOrigins(second, pool) {
+	if lacksOrigins(p, second, pool) {
 		return diagnose.Finding{}, false
 	}
 	sites := sitesIn(p, second, func(k *record.LiveMemory) bool {

@@ -33,7 +33,7 @@ func setUpCopies(in *Input) (candidates []candidate) {
 const modelShare = 6
 
 func copiesIn(p *observed.Process, s *record.Snapshot, pool record.Pool) (findings []diagnose.Finding) {
-	if lacksOrigins(s, pool) {
+	if lacksOrigins(p, s, pool) {
 		return nil
 	}
 	fromSetUp := func(k *record.LiveMemory) bool {

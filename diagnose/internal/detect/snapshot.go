@@ -101,8 +101,8 @@ func inPause(s *record.Snapshot) bool {
 }
 
 // lacksOrigins reports whether a snapshot cannot say where the memory of a pool was born.
-func lacksOrigins(s *record.Snapshot, pool record.Pool) bool {
-	listed := s.Basis == record.FromBlocks && pool == record.CUDATensor.On(s.Pool.Device)
+func lacksOrigins(p *observed.Process, s *record.Snapshot, pool record.Pool) bool {
+	listed := s.Basis == record.FromBlocks && pool == record.CUDATensor.On(s.Pool.Device) || pool.Layer == record.CPUTensor && p.StoragesListed
 	return pool.Layer.IsTensors() && inPause(s) && !listed
 }
 

@@ -77,7 +77,7 @@ func spikeIn(p *observed.Process, s *record.Snapshot, level record.Level, known 
 	if t.NoLoop || pool.IsView() || pool.Layer == record.Mmap || pool.Layer == record.Python || pool.Layer == record.CUDACache {
 		return diagnose.Finding{}, false
 	}
-	if lacksOrigins(s, pool) || pool.Layer.IsTensors() && !t.Origins.Remembers(t.StepAt(s.Time)) {
+	if lacksOrigins(p, s, pool) || pool.Layer.IsTensors() && !t.Origins.Remembers(t.StepAt(s.Time), t.Gaps.First) {
 		return diagnose.Finding{}, false
 	}
 	// Only what comes and goes within the step is part of a spike.
@@ -99,7 +99,7 @@ func spikeIn(p *observed.Process, s *record.Snapshot, level record.Level, known 
 	f, _ := joined(diagnose.Spike, sites)
 
 	// In a pause a block gets its line only after a while, so what has piled up over steps can seem new. The counters know better.
-	if inPause(s) && level.Bytes-levelAround(t, f.FirstStep, failed) < f.Bytes/2 {
+	if inPause(s) && pool.Layer == record.CUDATensor && level.Bytes-levelAround(t, f.FirstStep, failed) < f.Bytes/2 {
 		return diagnose.Finding{}, false
 	}
 

@@ -47,12 +47,12 @@ func straysIn(p *observed.Process, s *record.Snapshot, device int) (diagnose.Fin
 		}
 	}
 	busy := !t.NoLoop && usageIn(t.Totals.Boundary().Usage, pool).Allocated > usageIn(t.Totals.Settled().Usage, pool).Allocated
-	if homes == nil || slices.Contains(homes, device) || busy || lacksOrigins(s, pool) {
+	if homes == nil || slices.Contains(homes, device) || busy || lacksOrigins(p, s, pool) {
 		return diagnose.Finding{}, false
 	}
 	// Without the allocator's counters, tensors that have lived into a pause may be long gone.
 	sites := sitesIn(p, s, func(k *record.LiveMemory) bool {
-		return k.Pool == pool && (k.Stack != nil || t.Gaps.First == 0 || p.AllocatorRead)
+		return k.Pool == pool && (k.Stack != nil || t.Gaps.First == 0 || p.Lists(pool.Layer))
 	})
 	if len(sites) == 0 {
 		return diagnose.Finding{}, false

@@ -10,10 +10,33 @@ import (
 	"github.com/memphase/memphase/record"
 )
 
-// Between gaps, births are seen and many of their deaths are not: a list that is cleared
-// in a gap looks just like a leak. So growth that is seen there is only a claim, and
-// counters that have no gaps must bear it out. The steps before the first gap are
-// judged as ever, and what they have shown stands for a while, unless it is refuted.
+// Between gaps, births are seen and many of their deaths are not: a list that is cleared in a gap looks just like a
+// leak. So growth that is seen there is only a claim. Lists of the live blocks prove it, or else counters must bear it out.
+
+// A claim is a site's growth, as far as the watched steps show it.
+type claim struct {
+	diagnose.Finding
+	site *Site
+	// proven is set if it was a finding before the first gap.
+	proven bool
+	// trend is that of the watched steps after the first gap, numbered without the gaps. It may be zero.
+	trend trend
+	// since is the step after which the stretches have seen it grow.
+	since int
+	// mayReplace is set if blocks without a stack die in most steps, as in a full buffer.
+	mayReplace bool
+	// diesOff is set if lists of the live blocks lack what it has gained.
+	diesOff bool
+}
+
+// by returns what the claim says had piled up by a step.
+func (c *claim) by(step int) int64 {
+	steps := max(0, step-c.since)
+	if c.Period > 0 {
+		steps = (steps + c.Period - 1) / c.Period * c.Period
+	}
+	return c.BytesPerStep * int64(steps)
+}
 
 // stretches are the runs of watched steps that can be judged, oldest first.
 type stretches []series.Stretch
@@ -50,79 +73,59 @@ func (all stretches) nth(n int) int {
 	return all.last()
 }
 
+// before returns the last watched step before a step, or zero.
+func (all stretches) before(step int) (last int) {
+	for _, s := range all {
+		if s.First() < step {
+			last = min(s.Last(), step-1)
+		}
+	}
+	return last
+}
+
 func (all stretches) last() int { return all[len(all)-1].Last() }
 
 // leaksAcrossGaps judges the sites of a layer of tensors, for a process that has had gaps.
 // others are the leaks of other layers that its counter takes in.
 func leaksAcrossGaps(p *observed.Process, sites []*Site, steps int, others []diagnose.Finding) []diagnose.Finding {
-	t, last := p.Timeline, min(steps, p.LastWorkingStep())
-	early := exactLeaks(p, sites, min(steps, t.Gaps.First-1))
-	findings := leaksInStretches(p, sites, early, others, last)
-	// Growth that stops because the GPU is full has not levelled off.
-	if n := len(t.Failures); findings == nil && n > 0 && len(sites) > 0 && sites[0].Pool.Layer.IsOnDevice() {
-		if full := t.Failures[n-1] - 1; 0 < full && full < last && 10*t.Ends.Of(last).Tensors >= 9*t.Ends.Of(full).Tensors {
-			return leaksInStretches(p, sites, early, others, full)
-		}
-	}
-	return findings
-}
-
-func leaksInStretches(p *observed.Process, sites []*Site, early, others []diagnose.Finding, last int) (findings []diagnose.Finding) {
-	watched := stretchesUntil(p.Timeline, last)
-	var claims []claim
-	for _, s := range sites {
-		if c, ok := claimOf(p, s, watched, early); ok {
-			claims = append(claims, c)
-		}
-	}
-	if claims == nil {
+	if len(sites) == 0 {
 		return nil
 	}
-	dying := make(map[record.Pool]bool)
-	for _, s := range sites {
-		dying[s.Pool] = dying[s.Pool] || s.Stack == nil && watched.usualDeaths(s) > 0
-	}
-	for i := range claims {
-		claims[i].mayReplace = dying[claims[i].Pool] && claims[i].Period == 0 && !claims[i].Swells
-	}
-
-	total := counterOf(p.Timeline, sites[0].Pool, watched, last)
-	for _, f := range others {
-		if slices.Contains([]record.Layer{record.Heap, record.Python, record.Mmap}, f.Pool.Layer) {
-			total = total.without(&claim{Finding: f, since: f.FirstStep - 1})
+	t, layer, last := p.Timeline, sites[0].Pool.Layer, min(steps, p.LastWorkingStep())
+	early := earlyLeaks(p, sites, min(steps, t.Gaps.First-1))
+	until := func(last int) []diagnose.Finding {
+		if p.Lists(layer) {
+			return leaksByLists(p, sites, early, last)
 		}
+		return leaksByCounters(p, sites, early, others, last)
 	}
-	confirmed, open := total.settle(claims)
-	for _, c := range open {
-		if !c.proven || c.mayReplace {
-			continue
+	findings := until(last)
+	// Growth that stops because the GPU is full has not levelled off.
+	if n := len(t.Failures); findings == nil && n > 0 && layer.IsOnDevice() {
+		if full := t.Failures[n-1] - 1; 0 < full && full < last && 10*t.Ends.Of(last).Tensors >= 9*t.Ends.Of(full).Tensors {
+			return until(full)
 		}
-		// Growth from before the first pause may have been freed in one, so it becomes a note after a while.
-		const patience = 3
-		if watched.count(last) >= 2*MinRises && last > (1+patience)*p.Timeline.Gaps.First {
-			c.Severity, c.Confidence = diagnose.Note, diagnose.Low
-			c.AddEvidence(diagnose.TooSlowToConfirm{})
-		}
-		confirmed = append(confirmed, c)
-	}
-	for _, c := range confirmed {
-		findings = append(findings, estimate(p, &c, last))
-	}
-	for _, c := range claims {
-		// What it has come to is not known, so it is no bounded growth either.
-		c.site.trend = trend{}
 	}
 	return findings
 }
 
-func estimate(p *observed.Process, c *claim, last int) diagnose.Finding {
-	f, t := c.Finding, p.Timeline
-	f.Estimated = true
-	if f.Period == 0 {
-		f.Bytes = max(f.Bytes, f.BytesPerStep*int64(last-f.FirstStep+1))
+// earlyLeaks judges the steps before the first gap, as if there had been no more.
+func earlyLeaks(p *observed.Process, sites []*Site, steps int) []diagnose.Finding {
+	before := make([]*Site, len(sites))
+	for i, s := range sites {
+		before[i] = &Site{Finding: s.Finding, Changes: s.earlier}
 	}
-	f.AddEvidence(diagnose.PartlyWatched{Watched: t.Count - t.Gaps.Steps, Steps: t.Count})
-	return f
+	findings := exactLeaks(p, before, steps)
+	for i, s := range sites {
+		s.trend = before[i].trend
+	}
+	return findings
+}
+
+func markEstimated(p *observed.Process, f *diagnose.Finding) {
+	t := p.Timeline
+	f.Estimated = true
+	f.Evidence = append(slices.Clone(f.Evidence), diagnose.PartlyWatched{Watched: t.Count - t.Gaps.Steps, Steps: t.Count})
 }
 
 func claimOf(p *observed.Process, s *Site, watched stretches, early []diagnose.Finding) (c claim, ok bool) {
@@ -135,7 +138,7 @@ func claimOf(p *observed.Process, s *Site, watched stretches, early []diagnose.F
 	}
 
 	rule := rule{runsAhead: !p.Timeline.Stacks.OnLoopThread(s.Stack)}
-	if jumps, period := regularJumps(slices.Concat(s.Changes, s.later), watched); period > 0 {
+	if jumps, period := regularJumps(slices.Concat(s.earlier, s.later), watched); period > 0 {
 		var sizes []int64
 		for _, j := range jumps {
 			sizes = append(sizes, j.Bytes)
@@ -151,7 +154,7 @@ func claimOf(p *observed.Process, s *Site, watched stretches, early []diagnose.F
 	if !grows {
 		// Rarer rises may have been missed, and too few steps make no trend.
 		steady := c.Period == 0 && n >= MinRises
-		return c, c.proven && (!steady || n < 2*minUnevenRises && 4*s.laterGrowth(0, watched.last()).Bytes >= c.BytesPerStep*int64(n))
+		return c, c.proven && (!steady || n < 2*minUnevenRises && 4*s.watchedGrowth(s.gap-1, watched.last()).Bytes >= c.BytesPerStep*int64(n))
 	}
 	if !c.proven {
 		c.Finding, c.since = s.Finding, watched.nth(t.base.step)-1
@@ -161,7 +164,7 @@ func claimOf(p *observed.Process, s *Site, watched stretches, early []diagnose.F
 			Rises: t.count(), Watched: n + 1 - t.base.step, First: p.Timeline.NameOf(c.FirstStep), Bytes: t.end.Bytes - t.base.Bytes,
 		}}
 	}
-	c.BytesPerStep = int64(math.Ceil(t.rate()))
+	c.trend, c.BytesPerStep = t, int64(math.Ceil(t.rate()))
 	return c, true
 }
 
@@ -210,10 +213,6 @@ func (all stretches) closeUp(changes []series.Growth) (closed []series.Growth) {
 	return closed
 }
 
-func (s *Site) laterGrowth(from, to int) Level {
-	return (&Site{Changes: s.later}).Growth(from, to)
-}
-
 // usualDeaths returns how many blocks a site loses in a usual step of the latest stretches.
 func (all stretches) usualDeaths(s *Site) int64 {
 	if len(all) == 0 {
@@ -230,11 +229,11 @@ func (all stretches) usualDeaths(s *Site) int64 {
 	return Median(deaths)
 }
 
-// heapScans returns the RSS scans whose heap lines can be compared. From the first pause on, the line
-// takes in the older tensors, and in a pause the passing ones too.
+// heapScans returns the RSS scans whose heap lines can be compared. Unless the scans list tensors, the
+// line takes in the older ones from the first pause on, and in a pause the passing ones too.
 func heapScans(p *observed.Process) observed.Series {
 	all := p.WorkingScans()
-	if len(all) == 0 || all[len(all)-1].Pause == record.NeverPaused {
+	if p.StoragesListed || len(all) == 0 || all[len(all)-1].Pause == record.NeverPaused {
 		return all
 	}
 	later := slices.DeleteFunc(slices.Clone(all), func(r observed.Reading) bool { return r.Pause != record.AfterPause })

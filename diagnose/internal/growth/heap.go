@@ -32,7 +32,7 @@ func heapRates(p *observed.Process, first, last int) (inUse, pages float64, scan
 		used = append(used, point{t.StepAt(r.Time), r.SmallBlocks()})
 	}
 	// The tensors that a pause leaves unknown join the pages at one go.
-	if gap := t.Gaps.First; first <= gap && gap <= last {
+	if gap := t.Gaps.First; first <= gap && gap <= last && !p.StoragesListed {
 		first = gap + 1
 	}
 	const most = 256
@@ -61,7 +61,7 @@ func UnblamedHeapGrowth(p *observed.Process, findings []diagnose.Finding) int64 
 	const much = 4 * minHeapGrowth
 	all, lately := heapGrown(p)
 	if all < much || lately < all/4 || slices.ContainsFunc(findings, func(f diagnose.Finding) bool {
-		return f.Grows() && f.Touches(record.Heap) || diagnose.SwellsHeapLine(f)
+		return f.Grows() && f.Touches(record.Heap) || f.SwellsHeapLine(&p.Process)
 	}) {
 		return 0
 	}
@@ -125,7 +125,7 @@ func heapLeaks(p *observed.Process, sites []*Site, steps int, known []diagnose.F
 
 	lateRate, lateSteps := lateHeapRate(p, w.First, steps)
 	for _, f := range known {
-		if diagnose.SwellsHeapLine(f) {
+		if f.SwellsHeapLine(&p.Process) {
 			counted, lateRate = counted-float64(f.BytesPerStep), lateRate-float64(f.BytesPerStep)
 		}
 	}
@@ -137,18 +137,21 @@ func heapLeaks(p *observed.Process, sites []*Site, steps int, known []diagnose.F
 	}
 	for _, s := range sites {
 		grown := s.Growth(w.First, w.Last)
-		rate := s.rateIn(w)
+		rate, period := s.rateIn(w)
 		// What the counters do not bear out only replaces blocks from before the window.
 		if s.Stack == nil || grown.Bytes < minSamples*w.Period || grown.Bytes < total/8 || !s.GrowsThroughout(w.First, w.Last) || counted < rate/2 || stopped(rate) {
 			continue
 		}
 		f := s.Finding
-		f.Pool, f.BytesPerStep = record.Heap.OnHost(), int64(math.Ceil(rate))
+		f.Pool, f.BytesPerStep, f.Period = record.Heap.OnHost(), int64(math.Ceil(rate)), period
 		f.FirstStep = heapOnset(p, w.First, counted)
 		f.Bytes = f.BytesPerStep * int64(steps-f.FirstStep+1)
 		f.Evidence = []diagnose.Fact{diagnose.HeapSampled{
 			Steps: span + 1, First: p.Timeline.NameOf(w.First), Blocks: grown.Blocks, MeanBlockBytes: grown.Bytes / max(grown.Blocks, 1),
 		}}
+		if period > 0 {
+			f.AddEvidence(diagnose.InJumps{Bytes: f.BytesPerStep * int64(period), Period: period})
+		}
 		// Start-up can fill the counters, and a few buffers the samples.
 		if max(f.Bytes, grown.Bytes) < minHeapGrowth/4 || p.Timeline.NoLoop && grown.Bytes < minHeapGrowth/4 {
 			continue
@@ -194,17 +197,26 @@ func lateHeapRate(p *observed.Process, first, last int) (rate float64, steps int
 }
 
 // rateIn returns a site's growth a step in a window. For one that jumps, that is
-// measured from jump to jump.
-func (s *Site) rateIn(w series.HeapWindow) float64 {
+// measured from jump to jump, and period is the steps between its jumps if they are regular.
+func (s *Site) rateIn(w series.HeapWindow) (rate float64, period int) {
 	span, total := w.Last-w.First, s.Growth(w.First, w.Last).Bytes
 	jumps := slices.DeleteFunc(slices.Clone(s.Changes), func(c series.Growth) bool {
 		return c.Step <= w.First || c.Step > w.Last || c.Bytes*int64(span) < 3*total
 	})
-	if n := len(jumps); n >= 3 {
-		from, to := jumps[0].Step, jumps[n-1].Step
-		return float64(s.Growth(from, to).Bytes) / float64(to-from)
+	n := len(jumps)
+	if n < MinRises {
+		return float64(total) / float64(span), 0
 	}
-	return float64(total) / float64(span)
+	var t trend
+	for _, jump := range jumps {
+		t.rises = append(t.rises, Level{step: jump.Step})
+	}
+	// A sample that chance has made large is no jump.
+	if jumps[0].Bytes >= minSamples*w.Period {
+		period = t.period()
+	}
+	from, to := jumps[0].Step, jumps[n-1].Step
+	return float64(s.Growth(from, to).Bytes) / float64(to-from), period
 }
 
 func stepsMergedOutside(p *observed.Process, w series.HeapWindow) bool {
@@ -212,19 +224,6 @@ func stepsMergedOutside(p *observed.Process, w series.HeapWindow) bool {
 	inside := t.EndOf(w.Last).Sub(t.EndOf(w.First))
 	outside, steps := t.Duration-inside, t.Count-(w.Last-w.First)
 	return outside/time.Duration(steps) > inside/time.Duration(w.Last-w.First)
-}
-
-// GrowsThroughout reports whether a site grew in each third of some steps, as a
-// buffer that is resized once, or fills, does not.
-func (s *Site) GrowsThroughout(first, last int) bool {
-	span, total := last-first, s.Growth(first, last).Bytes
-	for third := range 3 {
-		from, to := first+span*third/3, first+span*(third+1)/3
-		if s.Growth(from, to).Bytes*int64(span) < total*int64(to-from)/3 {
-			return false
-		}
-	}
-	return true
 }
 
 // heapOnset estimates the step in which growth began that went on at some rate from a later step.
@@ -247,7 +246,7 @@ func heapJumps(p *observed.Process, all Sites, steps int, known []diagnose.Findi
 	for _, f := range known {
 		// Blocks with mappings of their own are not among the small ones.
 		mapped := slices.ContainsFunc(all.Layers[record.Heap], func(s *Site) bool { return s.Key() == f.Key() && s.Growth(1, steps).Bytes > f.Bytes/2 })
-		if f.Pool.Layer == record.Heap && !mapped || diagnose.SwellsHeapLine(f) {
+		if f.Pool.Layer == record.Heap && !mapped || f.SwellsHeapLine(&p.Process) {
 			unclaimed -= f.Bytes
 		}
 	}

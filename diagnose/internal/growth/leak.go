@@ -2,64 +2,14 @@ package growth
 
 import (
 	"cmp"
-	"maps"
 	"math"
 	"slices"
-	"sort"
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/diagnose/series"
-	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 )
-
-// A Site is all the memory of one pool that is born on one line in one phase.
-type Site struct {
-	// Finding has the fields that identify the site, and the stack that has grown most.
-	diagnose.Finding
-	// Changes end at the first gap, if the site is of tensors, and later has the rest.
-	Changes, later []series.Growth
-	// worst is the growth of the finding's stack.
-	worst int64
-	trend trend
-}
-
-// Growth returns a site's net change after one step, up to another.
-func (s *Site) Growth(from, to int) (l Level) {
-	for _, c := range s.Changes {
-		if from < c.Step && c.Step <= to {
-			l.Bytes, l.Blocks = l.Bytes+c.Bytes, l.Blocks+c.Blocks
-		}
-	}
-	return l
-}
-
-// StepsWithin counts the steps in which a site that only grows did so, after one step and up to another.
-func (s *Site) StepsWithin(from, to int) (n int) {
-	for _, c := range s.Changes {
-		if from < c.Step && c.Step <= to {
-			n += 1 + c.Folded
-		}
-	}
-	return n
-}
-
-// Sites holds the sites of a process by layer or view.
-type Sites struct {
-	Layers map[record.Layer][]*Site
-	Views  map[record.View][]*Site
-}
-
-// Exact returns the sites whose every allocation was seen.
-func (all Sites) Exact() (exact []*Site) {
-	for _, layer := range record.Layers() {
-		if layer != record.Python {
-			exact = append(exact, all.Layers[layer]...)
-		}
-	}
-	return exact
-}
 
 func leaks(p *observed.Process, all Sites) []diagnose.Finding {
 	if TooYoung(p) {
@@ -186,61 +136,6 @@ func finding(p *observed.Process, s *Site) diagnose.Finding {
 	}
 	f.Evidence, f.Advice = t.evidence(p.Timeline), Advice(&f, t.addsBlocks())
 	return f
-}
-
-// sitesOf returns the sites whose memory ever changed over a step, in a fixed order.
-func sitesOf(p *observed.Process) []*Site {
-	timeline := p.Timeline
-	sites := make(map[string]*Site)
-	for origin, changes := range timeline.Origins.Growth {
-		f := diagnose.Finding{Kind: diagnose.Leak, Severity: diagnose.Problem, Process: p.ID, PID: p.PID, Pool: origin.Pool}
-		if origin.Stack != nil && timeline.NoLoop && timeline.Stacks.Imports(origin.Stack) {
-			continue
-		}
-		if origin.Stack != nil {
-			f.Phase = timeline.Stacks.PhaseOf(origin.Stack)
-			f.Site, f.Caller = timeline.Stacks.Site(origin.Stack)
-		}
-		s := sites[f.Key()]
-		if s == nil {
-			s = &Site{Finding: f, worst: math.MinInt64}
-			sites[f.Key()] = s
-		}
-		s.Changes = series.MergeGrowth(s.Changes, changes)
-
-		var grown int64
-		for _, c := range changes {
-			grown += c.Bytes
-		}
-		if grown > s.worst || grown == s.worst && compareStacks(origin.Stack, s.Stack) < 0 {
-			// Frames at one line can differ in their offsets and callers, so these follow the stack.
-			s.worst, s.Stack, s.Site, s.Caller = grown, origin.Stack, f.Site, f.Caller
-			if s.Stack != nil {
-				s.Native = phase.NativeSite(s.Stack)
-			}
-		}
-	}
-
-	var ordered []*Site
-	for _, key := range slices.Sorted(maps.Keys(sites)) {
-		s := sites[key]
-		if gap := timeline.Gaps.First; gap > 0 && s.Pool.Layer.IsTensors() {
-			n := sort.Search(len(s.Changes), func(i int) bool { return s.Changes[i].Step >= gap })
-			s.Changes, s.later = s.Changes[:n], s.Changes[n:]
-		}
-		ordered = append(ordered, s)
-	}
-	return ordered
-}
-
-// compareStacks breaks ties, so that a recording always gives the same report.
-func compareStacks(a, b *record.Stack) int {
-	if a == nil || b == nil {
-		return cmp.Compare(oneIf(a != nil), oneIf(b != nil))
-	}
-	return slices.CompareFunc(a.Frames, b.Frames, func(a, b record.Frame) int {
-		return cmp.Or(cmp.Compare(a.Line, b.Line), cmp.Compare(a.Function.Name, b.Function.Name), cmp.Compare(a.Position, b.Position))
-	})
 }
 
 // replaces reports whether the site grows only as fast as another shrinks, as

@@ -48,6 +48,8 @@ type rule struct {
 	windows bool
 	// runsAhead is set for another thread, which may finish some steps before the loop.
 	runsAhead bool
+	// listed is set if some of the changes are from lists of blocks, which come far more seldom than steps may.
+	listed bool
 }
 
 // findTrend looks for a leak in a site's changes, which are ordered by step.
@@ -84,7 +86,7 @@ func findTrend(changes []series.Growth, steps int, rule rule) (trend, bool) {
 	switch gaps := t.gaps(); {
 	case rule.windows:
 		needed = MinWindowRises
-	case !t.addsBlocks() || slices.Min(gaps) != slices.Max(gaps):
+	case rule.listed || !t.addsBlocks() || slices.Min(gaps) != slices.Max(gaps):
 		needed = minUnevenRises
 	}
 	// Memory that is freed now and then, as by the collector, has yet to fall from its latest high.
@@ -217,6 +219,9 @@ func (t trend) continues(rule rule) bool {
 	push := t.lastPush()
 	gaps := t.gaps()[:slices.Index(t.rises, push)]
 	calm := 2 * slices.Max(gaps[max(0, len(gaps)-8):])
+	if rule.listed {
+		calm = 2 * slices.Max(gaps)
+	}
 	if rule.runsAhead {
 		calm = max(calm, min((t.last().step-t.first().step)/4, 64))
 	}

@@ -78,7 +78,7 @@ func onGPU(p *observed.Process, s observed.Series, at *series.Span, only bool) *
 		Time: at.End, Scope: record.GPUScope, Subject: answer.Subject, Device: device, Total: record.Unknown, Lines: lines, Note: answer.Note,
 		Figures: record.Amounts{
 			diagnose.Returnable: level(record.CacheIdle.On), diagnose.Fragments: level(record.CacheFragments.On),
-			diagnose.Undecided:     level(record.CUDACache.On) - level(record.CacheIdle.On) - level(record.CacheFragments.On),
+			diagnose.Undecided:     max(0, level(record.CUDACache.On)-level(record.CacheIdle.On)-level(record.CacheFragments.On)),
 			diagnose.ImportedBytes: level(record.Imported.On),
 		},
 	}}

@@ -87,7 +87,7 @@ function drawPhaseGrid(view) {
   })).filter((row) => row.blamed || process.Ran.includes(process.Phases.indexOf(row.path)) || row.levels.some((level) => level !== row.levels[0]));
   byId("phases-note").textContent = `What is still alive as each ${process.Unit} ends, of ${view.memory.name === "all" ? "all memory" : view.memory.name}. ` +
     "A healthy phase stays pale, and a thin bar is a loss. Click a row to choose its phase." +
-    (process.Overview.Flags.some((flags) => flags & PAUSED) ? ` ${process.AllocatorRead ? "CPU tensors" : "Tensors"} that are live in a pause count under “no stack” from then on.` : "");
+    (process.Overview.Flags.some((flags) => flags & PAUSED) ? pauseNote(process) : "");
   if (rows.length) drawGrid(byId("phase-grid"), view, rows, process.Columns.slice(first, last + 1));
   else byId("phase-grid").replaceChildren();
 }
@@ -108,4 +108,9 @@ function drawRankGrid(view, groups, charted) {
   }));
   byId("ranks-note").textContent = `The growth of ${onGPU ? "tensors and other blocks on the GPUs" : "anonymous resident memory"}, in job ${group.Name}. Click a row to choose its rank.`;
   drawGrid(byId("rank-grid"), view, rows, Steps.slice(from + 1, to + 1).map((last, i) => ({ first: Steps[from + i] + 1, last })));
+}
+
+function pauseNote(process) {
+  if (process.StoragesListed) return " Tensors that are born in a pause count under “no stack”, unless their line can be inferred.";
+  return ` ${process.AllocatorRead ? "CPU tensors" : "Tensors"} that are live in a pause count under “no stack” from then on.`;
 }

@@ -186,7 +186,8 @@ class Chart {
       reserved > 0 && `reserved by PyTorch: ${size(reserved)}`,
       points.Flags[this.from + i] & PAUSED &&
         (this.process.AllocatorRead && this.series[0]?.OnGPU ? "tensors were not watched: these are readings of PyTorch's counters, and a peak may have been higher"
-          : "tensors were not watched, and stay as they were last seen"),
+          : this.process.StoragesListed && !this.series[0]?.OnGPU ? "tensors were not watched: cpu-tensor is an estimate, from lists of the live ones"
+            : "tensors were not watched, and stay as they were last seen"),
       ...this.marks.filter((mark) => Math.abs(u.valToPos(mark.Time, "x") - left) < 6).slice(0, 3).map((mark) =>
         `${SYMBOLS[mark.Event]} ${EVENTS[mark.Event]}${mark.Count > 1 ? `, ${mark.Count} times` : ""}${mark.Bytes ? `: ${size(mark.Bytes)}` : ""}`),
     ];

@@ -85,9 +85,13 @@ func clause(fact diagnose.Fact, unit string) string {
 
 	// Growth of tensors that were not watched in every step.
 	case diagnose.RiseBetweenGaps:
-		return fmt.Sprintf("grew in %d of the %d watched %ss from %s, by %s in all; the counters grow too", f.Rises, f.Watched, unit, step(f.First), amount(f.Bytes))
+		return fmt.Sprintf("grew in %d of the %d watched %ss from %s, by %s in all", f.Rises, f.Watched, unit, step(f.First), amount(f.Bytes))
 	case diagnose.JumpsBetweenGaps:
-		return fmt.Sprintf("jumped by %s every %d %ss from %s, which was seen %d times; the counters grow too", amount(f.Bytes), f.Period, unit, step(f.First), f.Seen)
+		return fmt.Sprintf("jumped by %s every %d %ss from %s, which was seen %d times", amount(f.Bytes), f.Period, unit, step(f.First), f.Seen)
+	case diagnose.StillLive:
+		return "those blocks are still live"
+	case diagnose.CountersGrowToo:
+		return "the counters grow too"
 	case diagnose.RivalSite:
 		return lineName(f.Place) + " seems to grow as fast, and the counters cannot tell which of the two does"
 	case diagnose.TooSlowToConfirm:
@@ -101,6 +105,8 @@ func clause(fact diagnose.Fact, unit string) string {
 			f.Steps, unit, step(f.First), humanize.Comma(f.Blocks), amount(f.MeanBlockBytes))
 	case diagnose.StepsMerged:
 		return "outside that time the steps were too short to count"
+	case diagnose.InJumps:
+		return fmt.Sprintf("it jumped by %s every %d %ss", amount(f.Bytes), f.Period, unit)
 	case diagnose.HeapEndJumps:
 		return fmt.Sprintf("the end of the heap, pushed by this line, %s; the blocks in use grow too", trend(f.Trend, unit))
 	case diagnose.HeapLevelledOff:
@@ -283,11 +289,13 @@ func clause(fact diagnose.Fact, unit string) string {
 			"the growth may be too rare for a window on malloc, or the steps too costly to sample", amount(f.Bytes))
 	case diagnose.CPUTensorsAsHeap:
 		return "a CPU tensor whose birth was not seen, or that lived into a pause, counts as heap"
+	case diagnose.CPUTensorsEstimated:
+		return "from the first pause on, the level of cpu-tensor is an estimate, from lists of the live tensors that may be some seconds old"
 	case diagnose.CUDATensorsStale:
 		return "in a pause cuda-tensor stays as it was last seen, so only its sum with cuda-cache is right"
 	case diagnose.GapsHideLeaks:
 		return fmt.Sprintf("to save overhead, tensors were watched in full in %d of %s; "+
-			"a slow or rare leak of them takes longer to show, and a full buffer seems to retain them", f.Watched, steps(f.Steps))
+			"a slow or rare leak of them takes longer to show", f.Watched, steps(f.Steps))
 	}
 	return ""
 }

@@ -199,7 +199,9 @@ func layerTable(process *diagnose.Process) Grid {
 		if u.Mapped > u.Live {
 			coverage += "; " + Size(u.Mapped) + " is mapped"
 		}
-		rows = append(rows, []string{PoolName(u.Pool), Size(u.Live), Size(u.Peak), coverage})
+		// A peak of CPU tensors in a pause is missed.
+		estimated := process.Estimates(u.Pool.Layer)
+		rows = append(rows, []string{PoolName(u.Pool), About(estimated) + Size(u.Live), when(estimated, "≥ ") + Size(u.Peak), coverage})
 	}
 	return Grid{columns, rows}
 }

@@ -164,3 +164,6 @@ func limitName(scope record.Scope, subject string, device int) string {
 		return "the host"
 	}
 }
+
+// About returns the mark that goes before a figure, if the figure is an estimate.
+func About(estimated bool) string { return when(estimated, "~") }

@@ -17,6 +17,7 @@ type Probes interface {
 	Cost(record.ProcessID) tracer.Cost
 	Detail(record.ProcessID) record.Detail
 	SetDetail(record.ProcessID, record.Detail) error
+	ResumeAtHigh(record.ProcessID, bool)
 }
 
 // A Controller carries out a Governor's decisions on one process.
@@ -63,6 +64,7 @@ func (c *Controller) Update(p *observed.Process, findings []diagnose.Finding, de
 		}
 	}
 	detail := c.governor.Decide(seen)
+	c.probes.ResumeAtHigh(p.ID, c.governor.AffordsHigh())
 	if detail == c.detail {
 		return
 	}

@@ -114,6 +114,12 @@ func (g *Governor) AffordsHeap() bool {
 	return g.heapDebt == 0
 }
 
+// AffordsHigh reports whether a new high of a GPU may open a window. That is worth a deeper
+// debt than other reasons are, unless a leak is known, which sets new highs all the time.
+func (g *Governor) AffordsHigh() bool {
+	return g.balance > -2*g.earnings(maxDebt) && g.last.Explained[GPU] == 0
+}
+
 func (g *Governor) onCredit(o *Observation) bool {
 	// With no loop in observation, the first steps may be yet to come, or long.
 	early := o.NoLoop && o.Time.Sub(g.start) < maxWindow || !o.NoLoop && o.Steps < FirstSteps && o.Time.Sub(g.start) < maxFirstSteps

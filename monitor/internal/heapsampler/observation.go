@@ -56,7 +56,7 @@ func growthSince(p *observed.Process, findings []diagnose.Finding, step int) int
 	growth := analysis.HeapGrowth(p, step)
 	// Tensors that leak in a pause count as heap.
 	for _, f := range findings {
-		if diagnose.SwellsHeapLine(f) {
+		if f.SwellsHeapLine(&p.Process) {
 			growth -= 2 * f.BytesPerStep
 		}
 	}

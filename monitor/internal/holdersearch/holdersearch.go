@@ -111,7 +111,7 @@ func (s *Scheduler) Update(o Observation) {
 	}
 	targets := o.Targets
 	if !o.TensorsKnown {
-		targets = slices.DeleteFunc(slices.Clone(targets), Target.leaksTensors)
+		targets = slices.DeleteFunc(slices.Clone(targets), Target.needsProbes)
 	}
 	isNew := func(t Target) bool {
 		// The heap's samples last only as long as a window.
@@ -194,7 +194,7 @@ func (s *Scheduler) Failed() {
 // NeedsTensors reports whether a leak of tensors needs their probes on, for its first search or for one under way.
 func (s *Scheduler) NeedsTensors(targets []Target) bool {
 	return slices.ContainsFunc(targets, func(t Target) bool {
-		return t.leaksTensors() && !t.Named && (s.pending || s.isUnsearched(t))
+		return t.needsProbes() && !t.Named && (s.pending || s.isUnsearched(t))
 	})
 }
 

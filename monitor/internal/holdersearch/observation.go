@@ -24,15 +24,20 @@ type Target struct {
 	Grows   bool
 	// Named is set once its holder is known.
 	Named bool
+	// Listed is set if its blocks are known in a pause too.
+	Listed bool
 }
 
-func (t Target) leaksTensors() bool { return t.Layer.IsTensors() && t.Grows }
+// needsProbes reports whether a search can tie it to its blocks only while tensors are watched.
+func (t Target) needsProbes() bool { return t.Layer.IsTensors() && t.Grows && !t.Listed }
 
 // Targets picks them from the findings of a process.
-func Targets(findings []diagnose.Finding) (targets []Target) {
+func Targets(p *record.Process, findings []diagnose.Finding) (targets []Target) {
 	for _, f := range findings {
 		if f.WantsHolder() {
-			targets = append(targets, Target{Subject: f.Subjects()[0], Layer: f.Pool.Layer, Grows: f.Grows(), Named: f.HolderNamed()})
+			targets = append(targets, Target{
+				Subject: f.Subjects()[0], Layer: f.Pool.Layer, Grows: f.Grows(), Named: f.HolderNamed(), Listed: p.Lists(f.Pool.Layer),
+			})
 		}
 	}
 	return targets

@@ -192,6 +192,9 @@ func (s *Source) SetDetail(id record.ProcessID, detail record.Detail) error {
 	return nil
 }
 
+// ResumeAtHigh does nothing.
+func (s *Source) ResumeAtHigh(record.ProcessID, bool) {}
+
 // WatchHeap never fails.
 func (s *Source) WatchHeap(id record.ProcessID, _ int64) error {
 	s.process(id).heapWatched = true

@@ -49,4 +49,6 @@ type Framework interface {
 	UsesCache() bool
 	// AddSegment takes memory of a GPU's that the event being handled has got for the caching allocator, in a pause.
 	AddSegment(h *bpf.KernelEventHeader, device int, r alloctable.Range)
+	// AddMapping takes a mapping that the event being handled has made for a CPU tensor, in a pause.
+	AddMapping(h *bpf.KernelEventHeader, r alloctable.Range)
 }

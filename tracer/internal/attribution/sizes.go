@@ -1,6 +1,10 @@
 package attribution
 
-import "cmp"
+import (
+	"cmp"
+	"maps"
+	"slices"
+)
 
 // A SizeCount is how many blocks of one size a stack was seen to make.
 type SizeCount struct {
@@ -13,19 +17,49 @@ type SizeCount struct {
 type sizeHints struct {
 	// The first two are from blocks of the last window, and the third from blocks of a pause.
 	outlivedWindow, outlivedInterval, neededDriver map[int64]uint32
+	// piling has the stacks that any window has seen keep blocks from several intervals, as a leak or a buffer does.
+	piling map[int64]uint32
 }
 
-func (h *sizeHints) learn(kept, freed []SizeCount) {
+// mostSizes bounds the hints, for a job whose batches vary has new sizes for ever.
+const mostSizes = 4096
+
+// learn takes the blocks of a window that are still live, and counts of those that are not.
+func (h *sizeHints) learn(kept []Block, freed []SizeCount) {
 	// A window that is cut short sees nothing, and disproves nothing.
-	if len(kept)+len(freed) > 0 {
-		h.outlivedWindow, h.outlivedInterval = majorities(kept), majorities(freed)
+	if len(kept)+len(freed) == 0 {
+		return
 	}
+	counts := make([]SizeCount, len(kept))
+	for i, b := range kept {
+		counts[i] = SizeCount{b.Size, b.Stack, 1}
+	}
+	h.outlivedWindow, h.outlivedInterval = majorities(counts), majorities(freed)
+	if h.piling == nil || len(h.piling) > mostSizes {
+		h.piling = make(map[int64]uint32)
+	}
+	maps.Copy(h.piling, majorities(piles(kept)))
+}
+
+// piles counts the blocks of each size and stack that come from several intervals. The activations or gradients of one step come from one.
+func piles(blocks []Block) (counts []SizeCount) {
+	const several = 3
+	intervals := make(map[SizeCount][]uint32)
+	for _, b := range blocks {
+		key := SizeCount{Size: b.Size, Stack: b.Stack}
+		intervals[key] = append(intervals[key], b.Interval)
+	}
+	for pile, born := range intervals {
+		pile.Count = len(born)
+		if slices.Sort(born); len(slices.Compact(born)) >= several {
+			counts = append(counts, pile)
+		}
+	}
+	return counts
 }
 
 func (h *sizeHints) grew(size int64, stack uint32) {
-	// A job whose batches vary has new sizes for ever.
-	const most = 4096
-	if h.neededDriver == nil || len(h.neededDriver) == most {
+	if h.neededDriver == nil || len(h.neededDriver) == mostSizes {
 		h.neededDriver = make(map[int64]uint32)
 	}
 	h.neededDriver[size] = stack

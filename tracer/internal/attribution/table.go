@@ -1,10 +1,11 @@
-// Package attribution gives stacks to the blocks of PyTorch's CUDA allocator while tensors have no probes.
+// Package attribution gives stacks to tensors while they have no probes.
 //
 // It compares lists of blocks. A block that is in each list, at the same address and with the same size,
 // keeps the stack that it had. A new block gets an inferred one, or none if the evidence is split.
 package attribution
 
 import (
+	"maps"
 	"slices"
 	"sort"
 
@@ -39,11 +40,17 @@ type Store interface {
 	Drop(Block)
 }
 
-// A Table has the blocks of one GPU, as of the last list. Its zero value is ready.
+// A Table has the blocks of one GPU or of the host, as of the last list. Its zero value is ready.
 type Table struct {
+	// StoresUnlined has the Store take new blocks that get no stack too. That is for the host, whose level is the sum of the Store.
+	StoresUnlined bool
+
 	blocks map[uint64]entry
 	// listed is set once there has been a list. The blocks of the first may be of any age.
 	listed bool
+	// lists counts those of pauses, and deaths has the latest.
+	lists  int
+	deaths []death
 	// segments have come from the driver since the last list.
 	segments []segment
 	sizes    sizeHints
@@ -55,6 +62,10 @@ type entry struct {
 	Block
 	// stored is set if the Store has the block, and recent if the block was absent from an earlier list.
 	stored, recent bool
+	// lists counts the lists of pauses that have had the block.
+	lists int
+	// missed is set if the last list, which was partial, lacked the block.
+	missed bool
 }
 
 type segment struct {
@@ -67,19 +78,20 @@ type segment struct {
 // Pause takes the blocks that the Store has as a pause begins, and what the probes have learnt about sizes.
 // steady tells the births from the job's loop apart from those of its set-up.
 func (t *Table) Pause(stored []Block, freed []SizeCount, steady func(Birth) bool) {
+	earlier := maps.Clone(t.blocks)
 	if t.blocks == nil {
 		t.blocks = make(map[uint64]entry)
 	}
-	for address, e := range t.blocks {
-		if e.stored {
-			delete(t.blocks, address)
-		}
-	}
-	var kept []SizeCount
+	maps.DeleteFunc(t.blocks, func(_ uint64, e entry) bool { return e.stored })
+	var kept []Block
 	for _, b := range stored {
-		t.blocks[b.Address] = entry{Block: b, stored: true}
+		e := entry{Block: b, stored: true, recent: b.Stack == 0 || b.Stack&inferred != 0}
+		if earlier[b.Address].Block == b {
+			e.lists = earlier[b.Address].lists
+		}
+		t.blocks[b.Address] = e
 		if b.HasStack() && b.Stack&inferred == 0 && steady(b.Birth) {
-			kept = append(kept, SizeCount{b.Size, b.Stack, 1})
+			kept = append(kept, b)
 		}
 	}
 	t.sizes.learn(kept, freed)
@@ -95,12 +107,16 @@ func (t *Table) AddSegment(start uint64, size int64, time uint64, birth Birth) {
 	}
 }
 
-// A List has the allocated blocks of a GPU, by address.
+// A List has the allocated blocks, by address.
 type List struct {
 	Blocks []caching.Block
 	// Time is when the read began, and Interval the process's latest.
 	Time     uint64
 	Interval uint32
+	// Partial is set if it may lack blocks that are live.
+	Partial bool
+	// InPause is set if the probes are still off, so that the Store takes blocks.
+	InPause bool
 }
 
 // Update drops from a Store the blocks that a list lacks, and adds those that it is the second list to have.
@@ -109,6 +125,11 @@ func (t *Table) Update(list List, store Store) {
 	fresh := t.bySegment(list.Blocks)
 	next := make(map[uint64]entry, len(list.Blocks))
 	var lasting []uint64
+	inPause := 0
+	if list.InPause {
+		inPause = 1
+	}
+	t.lists += inPause
 	for i, b := range list.Blocks {
 		e, known := t.find(&b)
 		if !known {
@@ -117,23 +138,30 @@ func (t *Table) Update(list List, store Store) {
 		if birth, ok := fresh[i]; ok && !e.stored {
 			e.Birth = birth
 		}
-		if next[b.Address] = e; known && !e.stored {
+		e.missed, e.lists = false, e.lists+inPause
+		if next[b.Address] = e; known && list.InPause && (e.recent || !e.stored) {
 			lasting = append(lasting, b.Address)
 		}
 	}
 	for address, e := range t.blocks {
-		if e.stored && !next[address].stored {
+		switch now, listed := next[address]; {
+		case !listed && list.Partial && !e.missed:
+			e.missed = true
+			next[address] = e
+		case e.stored && !now.stored:
 			store.Drop(e.Block)
+			if e.lists >= longLived && e.HasStack() {
+				t.deaths = append(t.deaths, death{e.Stack, t.lists})
+			}
 		}
 	}
 	for _, address := range lasting {
 		e := next[address]
-		if e.Birth = t.birthOfLasting(&e); e.HasStack() {
-			e.stored = store.Add(e.Block)
-			next[address] = e
-		}
+		next[address] = t.enter(e, t.birthOfLasting(&e), store)
 	}
-	t.blocks, t.listed = next, true
+	if t.blocks, t.listed = next, true; list.InPause {
+		t.findSuccessors(store)
+	}
 	t.segments = slices.DeleteFunc(t.segments, func(s segment) bool { return s.time < list.Time })
 }
 
@@ -148,8 +176,27 @@ func (t *Table) find(b *caching.Block) (entry, bool) {
 	return e, ok && e.Size == b.Size
 }
 
+// enter has the Store take a block that has been in two lists, under the best birth that is known for it by now.
+func (t *Table) enter(e entry, birth Birth, store Store) entry {
+	if e.stored && birth == e.Birth {
+		return e
+	}
+	if e.stored {
+		store.Drop(e.Block)
+	}
+	e.Birth = birth
+	e.stored = (e.HasStack() || t.StoresUnlined && e.recent) && store.Add(e.Block)
+	return e
+}
+
 func (t *Table) birthOfLasting(e *entry) Birth {
-	if e.HasStack() || !e.recent {
+	switch piling := t.sizes.piling[e.Size]; {
+	case !e.recent:
+		return e.Birth
+	// The line that called the driver may have made a temporary, whose place this block has taken.
+	case piling != 0:
+		return Birth{piling, e.Interval}
+	case e.HasStack():
 		return e.Birth
 	}
 	return Birth{t.sizes.ofLasting(e.Size), e.Interval}
@@ -173,75 +220,4 @@ func (t *Table) bySegment(blocks []caching.Block) map[int]Birth {
 		}
 	}
 	return births
-}
-
-// A Request is an allocation that has failed.
-type Request struct {
-	Size int64
-	Birth
-}
-
-// Explain completes the births of a list's blocks, given those that the Store knows. Blocks that are
-// new get the interval of failed, whose size and stack are zero if no request has failed.
-func (t *Table) Explain(blocks []caching.Block, births []Birth, failed Request) {
-	fresh := t.bySegment(blocks)
-	// What has just needed the driver says most about other new blocks of the same size.
-	latest := make(map[int64]uint32)
-	for i := range blocks {
-		if birth, ok := fresh[i]; ok {
-			latest[blocks[i].Size] = birth.Stack
-		}
-	}
-	if _, ok := latest[failed.Size]; !ok && failed.HasStack() {
-		latest[failed.Size] = failed.Stack | inferred
-	}
-
-	for i := range blocks {
-		b := &blocks[i]
-		birth, isFresh := fresh[i]
-		e, known := t.find(b)
-		switch {
-		// The Store's entry may be of an earlier block, if the segment was given back and got again.
-		case isFresh && int32(birth.Interval-births[i].Interval) > 0, isFresh && births[i].Stack == 0:
-			births[i] = birth
-		case b.State != caching.Allocated || births[i].Stack != 0:
-		case known && !e.stored:
-			births[i] = t.birthOfLasting(&e)
-		case latest[b.Size] != 0 && t.listed:
-			births[i] = Birth{latest[b.Size], failed.Interval}
-		case t.listed:
-			births[i] = Birth{t.sizes.ofNew(b.Size), failed.Interval}
-		}
-	}
-	t.shareOut(blocks, births, func(i int) bool { return latest[blocks[i].Size] != 0 && births[i].Stack&inferred != 0 })
-}
-
-// shareOut deals some blocks, whose stacks are from the driver's calls, in turn to the lines that keep blocks of their size.
-func (t *Table) shareOut(blocks []caching.Block, births []Birth, wanted func(index int) bool) {
-	dealt := make(map[int64]int)
-	for i, b := range blocks {
-		if t.Keepers == nil || !wanted(i) {
-			continue
-		}
-		if keepers := t.Keepers(births[i].Stack); keepers != nil {
-			births[i].Stack = keepers[dealt[b.Size]%len(keepers)]
-			dealt[b.Size]++
-		}
-	}
-}
-
-// Commit adds to a Store the blocks that Explain has given stacks, so that a search for their holders finds those.
-// The next list drops the ones that are gone.
-func (t *Table) Commit(blocks []caching.Block, births []Birth, store Store) {
-	for i, b := range blocks {
-		e, known := t.find(&b)
-		if b.State != caching.Allocated || births[i].Stack&inferred == 0 || known && e.stored && e.Birth == births[i] {
-			continue
-		}
-		if e.stored {
-			store.Drop(e.Block)
-		}
-		block := Block{b.Address, b.Size, births[i]}
-		t.blocks[b.Address] = entry{Block: block, stored: store.Add(block), recent: true}
-	}
 }

@@ -53,7 +53,7 @@ func newRig() *rig {
 func (r *rig) list(blocks ...caching.Block) {
 	r.time += 10
 	slices.SortFunc(blocks, func(a, b caching.Block) int { return int(a.Address) - int(b.Address) })
-	r.Update(List{Blocks: blocks, Time: r.time}, r.store)
+	r.Update(List{Blocks: blocks, Time: r.time, InPause: true}, r.store)
 }
 
 func (r *rig) want(t *testing.T, want store) {
@@ -141,5 +141,72 @@ func TestATemporarysSegmentGoesToTheLinesThatKeepItsSize(t *testing.T) {
 	r.Explain(blocks, births, Request{})
 	if want := []Birth{{Stack: softmax | inferred}, {Stack: dropout | inferred}, {Stack: softmax | inferred}, {Stack: dropout | inferred}}; !slices.Equal(births, want) {
 		t.Errorf("the births are %x, want %x", births, want)
+	}
+}
+
+func TestPartialListsDropOnlyWhatTheyLackTwice(t *testing.T) {
+	r := newRig()
+	partial := func(blocks ...caching.Block) { r.Update(List{Blocks: blocks, Partial: true, InPause: true}, r.store) }
+	partial(weights)
+	partial(weights, leaked)
+	r.want(t, store{weights.Address: setUp, leaked.Address: leak})
+}
+
+func TestAPileCorrectsTheDriversLine(t *testing.T) {
+	r := newRig()
+	r.list(weights)
+	// The backward pass has needed the segment for a temporary, and a leaked block has taken its place.
+	r.AddSegment(1000*mib, 50*mib, r.time+1, Birth{Stack: backward})
+	r.list(block(1000, 50))
+	r.list(block(1000, 50))
+	r.want(t, store{1000 * mib: backward | inferred})
+
+	stored, blocks := []Block{{1000 * mib, 50 * mib, Birth{Stack: backward | inferred}}}, []caching.Block{block(1000, 50)}
+	want := store{1000 * mib: leak | inferred}
+	for step := range uint32(3) {
+		b := block(2000+100*uint64(step), 50)
+		stored, blocks = append(stored, Block{b.Address, b.Size, Birth{leak, step}}), append(blocks, b)
+		r.store[b.Address], want[b.Address] = leak, leak
+	}
+	r.Pause(stored, nil, func(Birth) bool { return true })
+	r.list(blocks...)
+	r.want(t, want)
+}
+
+func TestBuffersThatAreMadeAnewKeepTheirLine(t *testing.T) {
+	for name, c := range map[string]struct {
+		born []caching.Block
+		want store
+	}{
+		"as many":  {[]caching.Block{block(700, 9)}, store{700 * mib: setUp | inferred}},
+		"more":     {[]caching.Block{block(700, 9), block(800, 9)}, store{}},
+		"two such": {[]caching.Block{block(700, 9), block(800, 11)}, store{}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig()
+			for range longLived {
+				r.list(weights)
+			}
+			for range longLived + 1 {
+				r.list(c.born...)
+			}
+			r.want(t, c.want)
+		})
+	}
+}
+
+func TestYoungBlocksFollowThoseThatAreSeen(t *testing.T) {
+	r := newRig()
+	r.list(weights)
+	blocks := []caching.Block{block(1000, 9), block(1010, 9), block(1020, 9), block(1030, 9), block(1040, 9), block(1050, 9)}
+	births := make([]Birth, len(blocks))
+	births[4].Stack, births[5].Stack = forward, backward
+	r.Explain(blocks, births, Request{})
+	got := make(map[uint32]int)
+	for _, b := range births {
+		got[b.Stack]++
+	}
+	if want := map[uint32]int{forward: 1, backward: 1, forward | inferred: 2, backward | inferred: 2}; !maps.Equal(got, want) {
+		t.Errorf("the lines have %x blocks, want %x", got, want)
 	}
 }

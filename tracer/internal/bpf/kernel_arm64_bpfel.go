@@ -318,10 +318,11 @@ type KernelPageEvent struct {
 }
 
 type KernelPeakEvent struct {
-	_      structs.HostLayout
-	Header KernelEventHeader
-	List   KernelBlockList
-	Wanted int64
+	_       structs.HostLayout
+	Header  KernelEventHeader
+	List    KernelBlockList
+	Segment int64
+	Wanted  int64
 }
 
 type KernelPool uint32

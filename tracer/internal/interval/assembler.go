@@ -19,6 +19,9 @@ import (
 // An Assembler joins what the kernel says of one process's intervals (their
 // starts, the sums of their tensors, and single calls) into records.
 type Assembler struct {
+	// Keeps is looked at as a pause begins.
+	Keeps KeptStacks
+
 	clock kernel.Clock
 	began uint64
 	// pending is ordered by number. The first continues the last that was taken.
@@ -28,8 +31,6 @@ type Assembler struct {
 	readings  levelReader
 	// details are the changes of detail that no interval has yet, in order.
 	details []detailChange
-	// keepsGPUStacks is set if a pause leaves CUDA tensors their stacks.
-	keepsGPUStacks bool
 
 	// The rest is as of the end of the last interval that was taken.
 
@@ -43,6 +44,9 @@ type Assembler struct {
 	// snapshotAt is the time of the last routine snapshot.
 	snapshotAt time.Time
 }
+
+// KeptStacks says which tensors keep their stacks in a pause, as lists of the live ones will tell when they die.
+type KeptStacks struct{ OnGPUs, OnHost bool }
 
 // NewAssembler returns the assembler of a process whose record starts now.
 func NewAssembler(clock kernel.Clock, now uint64) *Assembler {
@@ -147,9 +151,6 @@ func (a *Assembler) Attribute(number uint32, change record.Change, bornIn uint32
 		interval.attributions = append(interval.attributions, attribution{change, a.TimeOf(bornIn)})
 	}
 }
-
-// KeepGPUStacks says whether CUDA tensors keep their stacks as a pause begins, for Attribute will take them away.
-func (a *Assembler) KeepGPUStacks(keep bool) { a.keepsGPUStacks = keep }
 
 // AddChange adds an entry of the kernel's table of changes, whose stack is given.
 func (a *Assembler) AddChange(key bpf.KernelChangeKey, change bpf.KernelChange, stack *record.Stack) {
@@ -287,8 +288,8 @@ func (a *Assembler) summarize(p *pendingInterval, detail record.Gauge[record.Det
 		}
 	}
 	if a.pausesIn(p, detail) {
-		changes.Add(a.byOrigin.forgetTensors(p.inside(), !a.keepsGPUStacks)...)
-		if onHost := (record.Pool{Layer: record.CPUTensor, Device: record.NoDevice}); a.levels[onHost] != 0 || usage[onHost] != nil {
+		changes.Add(a.byOrigin.forgetTensors(p.inside(), a.Keeps)...)
+		if onHost := (record.Pool{Layer: record.CPUTensor, Device: record.NoDevice}); !a.Keeps.OnHost && (a.levels[onHost] != 0 || usage[onHost] != nil) {
 			of(onHost).Live = 0
 		}
 	}

@@ -75,6 +75,16 @@ func (all LiveBytes) Sum(pool record.Pool) (bytes int64) {
 	return bytes
 }
 
+// Agrees reports whether each origin of a pool has the same bytes in another account, which is all of that pool.
+func (all LiveBytes) Agrees(pool record.Pool, other LiveBytes) bool {
+	for origin, s := range other {
+		if all[origin].bytes != s.bytes {
+			return false
+		}
+	}
+	return all.Sum(pool) == other.Sum(pool)
+}
+
 // Replace gives a pool other origins, which are all of that pool.
 func (all LiveBytes) Replace(pool record.Pool, origins LiveBytes) {
 	maps.DeleteFunc(all, func(origin record.Origin, _ live) bool { return origin.Pool == pool })
@@ -86,10 +96,10 @@ func (all LiveBytes) Settle(pool record.Pool, total int64, when uint64) {
 	all.add(movement{Change: record.Change{Origin: record.Origin{Pool: pool}, Bytes: total - all.Sum(pool)}}, when, nil)
 }
 
-// forgetTensors returns the changes that leave no CPU tensor, and if onGPUs is set no CUDA tensor with a stack. Those stay in their GPU's total.
-func (all LiveBytes) forgetTensors(when uint64, onGPUs bool) (changes []record.Change) {
+// forgetTensors returns the changes that leave no CPU tensor and no CUDA tensor with a stack, but for the kept ones. CUDA tensors stay in their GPU's total.
+func (all LiveBytes) forgetTensors(when uint64, kept KeptStacks) (changes []record.Change) {
 	for origin, s := range all {
-		if origin.Pool.Layer == record.CPUTensor || onGPUs && origin.Pool.Layer == record.CUDATensor && origin.Stack != nil {
+		if origin.Pool.Layer == record.CPUTensor && !kept.OnHost || !kept.OnGPUs && origin.Pool.Layer == record.CUDATensor && origin.Stack != nil {
 			changes = append(changes, record.Change{Origin: origin, Bytes: -s.bytes, Blocks: -s.blocks})
 			if origin.Pool.Layer == record.CUDATensor {
 				changes = append(changes, record.Change{Origin: record.Origin{Pool: origin.Pool}, Bytes: s.bytes, Blocks: s.blocks})

@@ -1,16 +1,15 @@
 package objects
 
-import "github.com/memphase/memphase/record"
+import (
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/storage"
+)
 
 // PyTorch's offsets are no interface. So a pointer is followed only if the type
 // information of C++ names the class that is expected there.
 const (
 	tensorStorage  = 16
 	tensorAutograd = 24
-
-	storageData   = 16
-	storageDevice = 40
-	storageSize   = 48
 )
 
 // A class is what the type information of a C++ object says.
@@ -148,15 +147,14 @@ func (l *lister) autograd(record uint64) {
 	}
 }
 
-func (h *Heap) storageData(storage uint64) (Data, bool) {
-	const cpu, cuda, maxSize = 0, 1, 1 << 46
-	data := Data{Address: h.word(storage + storageData), Size: int64(h.word(storage + storageSize)), Pool: record.Pool{Device: record.NoDevice}}
-	switch device := h.byte(storage + storageDevice); {
-	case data.Address == 0 || data.Size <= 0 || data.Size > maxSize:
+func (h *Heap) storageData(at uint64) (Data, bool) {
+	data := Data{Address: h.word(at + storage.Data), Size: int64(h.word(at + storage.Size)), Pool: record.Pool{Device: record.NoDevice}}
+	switch device := h.byte(at + storage.Device); {
+	case data.Address == 0 || data.Size <= 0 || data.Size > storage.MaxSize:
 		return data, false
-	case device == cuda:
-		data.Pool = record.Pool{Layer: record.CUDATensor, Device: int(int8(h.byte(storage + storageDevice + 1)))}
-	case device != cpu:
+	case device == storage.CUDA:
+		data.Pool = record.Pool{Layer: record.CUDATensor, Device: int(int8(h.byte(at + storage.Device + 1)))}
+	case device != storage.CPU:
 		return data, false
 	case h.Shared(data.Address):
 		data.Pool.Layer = record.Shm

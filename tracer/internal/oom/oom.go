@@ -226,7 +226,7 @@ func (u *usage) correctTensors(live interval.LiveBytes) record.Basis {
 	}
 	pool := record.CUDATensor.On(u.pool.Device)
 	// Sums that are right know more than the blocks do, such as where an origin's other blocks were freed.
-	if u.gpu.Tensors != nil && (u.detail == record.Paused || live.Sum(pool) != u.gpu.Allocated) {
+	if u.gpu.Tensors != nil && (u.detail == record.Paused || !live.Agrees(pool, u.gpu.Tensors)) {
 		live.Replace(pool, u.gpu.Tensors)
 	}
 	live.Settle(pool, u.gpu.Allocated, u.event.at.Time)

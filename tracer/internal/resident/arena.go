@@ -47,7 +47,7 @@ type glibcHeap struct {
 }
 
 // walkHeaps gives t the lines Heap and HeapKept, and reports whether it walked any heap.
-func (p *Process) walkHeaps(s *pageScan, t *tally, foreign bool) bool {
+func (p *Process) walkHeaps(s *pageScan, t *tally, tensors *tensorFinder, foreign bool) bool {
 	mem := newMemory(p.mem, s.runs, func(addr uint64) bool {
 		e, err := p.pagemap.Page(addr)
 		return err == nil && e.Present() && !e.File()
@@ -67,11 +67,11 @@ func (p *Process) walkHeaps(s *pageScan, t *tally, foreign bool) bool {
 		})
 	}
 	slices.SortFunc(heaps, func(a, b glibcHeap) int { return cmp.Compare(a.start, b.start) })
-	return countHeaps(mem, heaps, t, foreign)
+	return countHeaps(mem, heaps, t, tensors, foreign)
 }
 
 // countHeaps walks heaps, which are sorted.
-func countHeaps(mem *memory, heaps []glibcHeap, t *tally, foreign bool) bool {
+func countHeaps(mem *memory, heaps []glibcHeap, t *tally, tensors *tensorFinder, foreign bool) bool {
 	mem.budget = maxFastbinReads
 	fast := fastChunks(mem, heaps)
 
@@ -86,7 +86,7 @@ func countHeaps(mem *memory, heaps []glibcHeap, t *tally, foreign bool) bool {
 		// Enough to read it all and retry often; one bad heap must not starve the others.
 		granted := min(left, 4*resident.untaken(h.span)/int64(pageSize)+1024)
 		mem.budget = granted
-		w := walker{mem: mem, heap: h, fast: fast, untaken: t.untaken, resident: resident.untaken}
+		w := walker{mem: mem, heap: h, fast: fast, untaken: t.untaken, resident: resident.untaken, tensors: tensors}
 		found := w.walk(foreign && h.main)
 		left -= granted - mem.budget
 		claims = append(claims, found...)
@@ -95,7 +95,10 @@ func countHeaps(mem *memory, heaps []glibcHeap, t *tally, foreign bool) bool {
 			t.untouched += w.untouched
 		}
 	}
+	t.take(anonPages, tensors.claims()...)
 	t.take(anonPages, claims...)
+	// A chunk may have been free when it was walked, and a tensor's by the time that its storage was.
+	kept = min(kept, t.lines[Heap])
 	t.lines[Heap] -= kept
 	t.lines[HeapKept] += kept
 	return len(claims) > 0

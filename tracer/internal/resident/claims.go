@@ -12,12 +12,7 @@ type claims struct {
 }
 
 func newClaims(k Known, mappings []mapping, l layout) *claims {
-	c := &claims{forked: k.Forked, tensors: make([]claim, len(k.Tensors))}
-	for i, r := range k.Tensors {
-		c.tensors[i] = claim{r.span(), Tensor}
-	}
-	sortClaims(c.tensors)
-
+	c := &claims{forked: k.Forked, tensors: tensorClaims(k.Tensors)}
 	var ordinary []claim
 	for _, r := range k.Regions {
 		switch given := (claim{r.span(), r.Line}); {
@@ -44,6 +39,14 @@ func newClaims(k Known, mappings []mapping, l layout) *claims {
 		c.evident = sortClaims(append(c.evident, claim{brkArea(mappings, l), Heap}))
 	}
 	return c
+}
+
+func tensorClaims(tensors []Range) []claim {
+	claims := make([]claim, len(tensors))
+	for i, r := range tensors {
+		claims[i] = claim{r.span(), Tensor}
+	}
+	return sortClaims(claims)
 }
 
 func evidentClaims(mappings []mapping, l layout) []claim {

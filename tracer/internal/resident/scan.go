@@ -64,14 +64,14 @@ type Region struct {
 //  2. Tensors, then Pinned regions
 //  3. Files and Shm
 //  4. Tensor, Python and Stacks regions
-//  5. glibc's heaps
+//  5. the tensors whose storages are on glibc's heaps, then those heaps
 //  6. Heap and Mmap regions
 //  7. ProgramData, the main stack, and a foreign allocator's brk area
 //  8. BeforeAttach and CopiedSinceFork regions
 //
 // Anonymous shared memory is not Shm: it counts under its region's line.
 type Known struct {
-	// Tensors holds the live CPU tensors, to the byte, in any order.
+	// Tensors holds live CPU tensors, to the byte, in any order.
 	Tensors []Range
 	// Regions holds mappings. Where two overlap the earlier wins, except that
 	// Pinned always wins and BeforeAttach and CopiedSinceFork always lose.
@@ -95,6 +95,8 @@ type Scan struct {
 	Threads, Descriptors int
 	// WalkedHeap says that a glibc heap was found and walked, at least in part.
 	WalkedHeap bool
+	// TensorList is nil unless the process has PyTorch, and glibc's malloc.
+	TensorList *TensorList
 	// UntouchedHeap is the part of the chunks in use that is not resident.
 	UntouchedHeap int64
 	// SharedFiles is sorted by device and inode.
@@ -164,7 +166,13 @@ func (p *Process) measure(known func() Known) (*Scan, error) {
 	claims := newClaims(k, pages.mappings, p.layout)
 	t := tally{runs: pages.runs}
 	claims.beforeHeaps(&t)
-	result.WalkedHeap = p.walkHeaps(pages, &t, k.ForeignAllocator)
+	var tensors *tensorFinder
+	if !k.ForeignAllocator {
+		tensors = newTensorFinder(pages.mappings)
+	}
+	if result.WalkedHeap = p.walkHeaps(pages, &t, tensors, k.ForeignAllocator); result.WalkedHeap {
+		result.TensorList = tensors.list()
+	}
 	claims.afterHeaps(&t)
 	for _, u := range pages.unplaced {
 		if line, ok := claims.lineOf(u.run); ok {

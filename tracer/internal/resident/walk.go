@@ -29,6 +29,7 @@ type walker struct {
 	untaken func(span) int64
 	// resident counts pages whatever else they were taken for.
 	resident func(span) int64
+	tensors  *tensorFinder
 
 	limit uint64
 	sums
@@ -67,6 +68,7 @@ func (w *walker) walk(strict bool) []claim {
 		addr = w.nextChain(max(end, addr) + chunkHeader)
 		if end < addr {
 			claims = append(claims, claim{span{end, addr}, noLine})
+			w.tensors.missed()
 		}
 		start = addr
 	}
@@ -88,6 +90,8 @@ func (w *walker) follow(addr uint64) uint64 {
 	for addr < w.heap.end {
 		w.trail[steps%trailLength] = position{addr, w.sums}
 		oldest = max(oldest, steps-trailLength+1)
+		// This comes first, so that pages are read in order.
+		tensor := w.tensors.tensorAt(w.mem, addr)
 		next, free, ok := w.step(addr)
 		if ok {
 			if next >= w.limit { // what lies past the top is being given back
@@ -98,6 +102,8 @@ func (w *walker) follow(addr uint64) uint64 {
 				w.kept += w.untaken(chunk)
 			} else if chunk.size() > pageSize && w.resident != nil {
 				w.untouched += int64(chunk.size()) - w.resident(chunk)
+			} else if tensor.Size > 0 {
+				w.tensors.Tensors = append(w.tensors.Tensors, tensor)
 			}
 			addr = next
 			steps++

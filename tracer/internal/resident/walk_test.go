@@ -74,7 +74,7 @@ func (im *image) count() (inUse, kept int64) {
 	t.take(allPages, claim{im.forbidden, noLine})
 	mem := newMemory(im, t.runs, func(uint64) bool { return false })
 	mem.budget = maxHeapReads
-	countHeaps(mem, findArenaHeaps(mem, []mapping{{span: whole, perms: proc.Perms{Read: true, Write: true}}}), &t, false)
+	countHeaps(mem, findArenaHeaps(mem, []mapping{{span: whole, perms: proc.Perms{Read: true, Write: true}}}), &t, nil, false)
 	return t.lines[Heap], t.lines[HeapKept]
 }
 

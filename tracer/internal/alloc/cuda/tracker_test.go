@@ -22,6 +22,7 @@ func (framework) Paused() bool    { return false }
 func (framework) UsesCache() bool { return false }
 
 func (framework) AddSegment(*bpf.KernelEventHeader, int, alloctable.Range) {}
+func (framework) AddMapping(*bpf.KernelEventHeader, alloctable.Range)      {}
 
 // A rig feeds a tracker the events that the kernel would.
 type rig struct {

@@ -62,6 +62,7 @@ func (t *Tracker) onMap(event *bpf.KernelMemoryEvent) {
 	// In a pause, no probe will claim the block for its tensor.
 	if use == alloctable.MallocBlock && t.framework.Paused() && p.Stacks.Serves(stack) == record.CPUTensor {
 		use = alloctable.Tensor
+		t.framework.AddMapping(&event.Header, rangeOf(event))
 	}
 	p.Table.Map(rangeOf(event), isFixed(event), use, p.Stacks.Lookup(stack))
 }

@@ -9,7 +9,9 @@ import (
 
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/alloc"
+	"github.com/memphase/memphase/tracer/internal/attribution"
 	"github.com/memphase/memphase/tracer/internal/bpf"
+	"github.com/memphase/memphase/tracer/internal/interval"
 	"github.com/memphase/memphase/tracer/internal/kernel"
 	"github.com/memphase/memphase/tracer/internal/probe"
 	"github.com/memphase/memphase/tracer/internal/tracee"
@@ -44,9 +46,10 @@ type probeSwitch struct {
 	resumedAt uint64
 	// turn counts the times that the probes have gone off or on.
 	turn int
-	// keepsStacks is set if CUDA tensors keep their stacks in the latest pause. follower decides that.
-	keepsStacks bool
-	follower    *Follower
+	// keeps says which tensors keep their stacks in the latest pause. The followers decide that.
+	keeps    interval.KeptStacks
+	follower *Follower
+	host     *HostFollower
 }
 
 func (s *probeSwitch) Wanted() bool { return s.detail != record.Paused || s.resuming }
@@ -65,7 +68,7 @@ func (s *probeSwitch) set(detail record.Detail) error {
 		return s.pause()
 	case s.detail != record.Paused:
 		return s.tellKernel(detail)
-	case s.stale || s.closing.Load() > 0:
+	case !s.canResume():
 		return errors.New("the pause has only just begun")
 	case tasks.Blocked():
 		return probe.ErrBusy
@@ -74,6 +77,11 @@ func (s *probeSwitch) set(detail record.Detail) error {
 	err := probe.ErrBusy
 	tasks.Do(0, func() { err = s.resume(detail) })
 	return err
+}
+
+// canResume reports whether the probes are off, and all is cleared up after them.
+func (s *probeSwitch) canResume() bool {
+	return s.detail == record.Paused && !s.stale && s.closing.Load() == 0
 }
 
 func (s *probeSwitch) tellKernel(detail record.Detail) error {
@@ -87,12 +95,13 @@ func (s *probeSwitch) tellKernel(detail record.Detail) error {
 }
 
 func (s *probeSwitch) pause() error {
+	first := s.lowest != record.Paused
 	if err := s.tellKernel(record.Paused); err != nil {
 		return err
 	}
 	s.turn++
-	s.keepsStacks = s.follower.keepsStacks()
-	s.process.Intervals.KeepGPUStacks(s.keepsStacks)
+	s.keeps = interval.KeptStacks{OnGPUs: s.follower.keepsStacks(), OnHost: s.host.decide(first)}
+	s.process.Intervals.Keeps = s.keeps
 	s.unlink()
 	return nil
 }
@@ -134,6 +143,19 @@ func (s *probeSwitch) link(lib *probe.Library) error {
 }
 
 func (s *probeSwitch) unlink() { s.process.Probes.Unlink(&s.closing, cpuProbes, cudaProbes) }
+
+// steadySince returns the start of the latest window, or the end of set-up if that is later, or zero. Set-up makes blocks
+// of the same sizes as gradients have, and is over once the stacks have labels.
+func (s *probeSwitch) steadySince() uint64 {
+	return max(s.process.Stacks.LabelledAt(), s.resumedAt)
+}
+
+// isSteady reports whether a block was born since then.
+func (s *probeSwitch) isSteady(b attribution.Birth) bool {
+	after, _ := s.process.Intervals.Bounds(b.Interval, 0)
+	since := s.steadySince()
+	return since > 0 && after >= since
+}
 
 func (s *probeSwitch) coverage() record.Coverage {
 	return [...]record.Coverage{record.Full: record.Exact, record.Thinned: record.Sampled, record.Paused: record.Windows}[s.lowest]

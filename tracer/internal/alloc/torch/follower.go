@@ -97,11 +97,6 @@ func (f *Follower) begin() *Survey {
 	return &Survey{follower: f, turn: f.probes.turn, time: kernel.Now(), pools: f.pools}
 }
 
-func (f *Follower) state() (state bpf.KernelProcess, ok bool) {
-	p := f.process
-	return state, p.Kernel.Processes.Lookup(uint32(p.PID), &state) == nil && state.Id == p.Key()
-}
-
 func (f *Follower) tellKernel(s *survey) error {
 	l := &s.layout
 	layout := bpf.KernelAllocatorLayout{
@@ -157,18 +152,12 @@ func (f *Follower) reserves() bool {
 // keepsStacks reports whether the tensors of a pause that began now would keep their stacks.
 func (f *Follower) keepsStacks() bool { return f.found() && f.failures < failuresToGiveUp }
 
-// steadySince returns the start of the latest window, or the end of set-up if that is later, or zero. Set-up makes blocks
-// of the same sizes as gradients have, and is over once the stacks have labels.
-func (f *Follower) steadySince() uint64 {
-	return max(f.process.Stacks.LabelledAt(), f.probes.resumedAt)
-}
-
 // AddChange takes an entry of the kernel's table of changes.
 func (f *Follower) AddChange(key bpf.KernelChangeKey, change bpf.KernelChange) {
 	if key.Pool >= bpf.MaxDevices || change.Born == 0 {
 		return
 	}
-	since := f.steadySince()
+	since := f.probes.steadySince()
 	if since != f.profiledSince {
 		f.profiledSince = since
 		f.profile.Reset()
@@ -191,14 +180,10 @@ func (f *Follower) keepers() func(stack uint32) []uint32 {
 // pause takes what the kernel's tables have of the process as a pause begins.
 func (f *Follower) pause(stored map[int][]attribution.Block, freed []attribution.SizeCount) {
 	p := f.process
-	since, keepers := f.steadySince(), f.keepers()
-	steady := func(b attribution.Birth) bool {
-		after, _ := p.Intervals.Bounds(b.Interval, 0)
-		return since > 0 && after >= since
-	}
+	keepers := f.keepers()
 	for device := range f.tables {
 		if stored[device] != nil || p.Table.Level(record.CUDACache.On(device)) > 0 {
-			f.tables[device].Pause(stored[device], freed, steady)
+			f.tables[device].Pause(stored[device], freed, f.probes.isSteady)
 			f.tables[device].Keepers = keepers
 		}
 	}

@@ -12,13 +12,13 @@ import (
 // A handover is what the kernel's tables have of a process whose pause has just begun.
 type handover struct {
 	tracker *Tracker
-	// stored has the CUDA tensors that stay in the table, by GPU.
+	// stored has the tensors that stay in the table, by the kernel's pool.
 	stored map[int][]attribution.Block
 	count  int64
 	freed  []attribution.SizeCount
 }
 
-// BeginPauses deals with the tensors whose frees will not be seen, as a pause has begun. A [Follower] takes them over, or else they
+// BeginPauses deals with the tensors whose frees will not be seen, as a pause has begun. The followers take them over, or else they
 // leave the kernel's tables. Call it after the tables of changes have been swapped, when no program is at those tensors any more.
 func BeginPauses(k *kernel.Kernel, trackers []*Tracker) error {
 	paused := make(map[uint32]*handover)
@@ -48,9 +48,13 @@ func BeginPauses(k *kernel.Kernel, trackers []*Tracker) error {
 		return fmt.Errorf("forget unwatched tensors: %w", err)
 	}
 	for _, h := range paused {
-		t := h.tracker
-		_ = run(k.ForgetTensors, t.process.Process, uint64(h.count)) // It fails only for a process that has ended.
+		t, forgetsHost := h.tracker, uint64(1)
+		if t.probes.keeps.OnHost {
+			forgetsHost = 0
+		}
+		_ = run(k.ForgetTensors, t.process.Process, uint64(h.count), forgetsHost) // It fails only for a process that has ended.
 		t.Follower.pause(h.stored, h.freed)
+		t.Host.pause(h.stored[int(bpf.HostPool)], t.probes.isSteady)
 		t.probes.stale, t.liveBlocks = false, h.count
 	}
 	return nil
@@ -58,11 +62,14 @@ func BeginPauses(k *kernel.Kernel, trackers []*Tracker) error {
 
 // keep takes over a tensor if it can be followed, and reports whether it has.
 func (h *handover) keep(key bpf.KernelBlockKey, b bpf.KernelBlock) bool {
-	if key.Pool >= bpf.MaxDevices || !h.tracker.probes.keepsStacks {
+	kept := h.tracker.probes.keeps.OnGPUs
+	if key.Pool == bpf.HostPool {
+		kept = h.tracker.probes.keeps.OnHost
+	}
+	if !kept {
 		return false
 	}
-	block := attribution.Block{Address: key.Address, Size: b.Size, Birth: attribution.Birth{Stack: b.Stack, Interval: b.Interval}}
-	h.stored[int(key.Pool)] = append(h.stored[int(key.Pool)], block)
+	h.stored[int(key.Pool)] = append(h.stored[int(key.Pool)], blockOf(key, b))
 	h.count++
 	return true
 }

@@ -2,6 +2,7 @@ package torch
 
 import (
 	"cmp"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -76,15 +77,30 @@ func (t *Tracker) StateAtFailure(event *bpf.KernelFailureEvent) State {
 	return s
 }
 
-// onPeak takes a new high of a pause.
+// onPeak takes a new high of a pause. The job may be on its way to a failure, so the probes come back at once if they are allowed to.
 func (t *Tracker) onPeak(event *bpf.KernelPeakEvent) {
 	device, h := int(event.List.Device), &event.Header
-	blocks, births, ok := t.lists.take(h.Thread, &event.List)
-	if !ok || t.process.Stacks.Serves(h.Stack) != record.CUDATensor {
+	blocks, births, listed := t.lists.take(h.Thread, &event.List)
+	if event.Segment > 0 && t.process.Stacks.Serves(h.Stack) != record.CUDATensor {
 		return
 	}
-	request := attribution.Request{Size: event.Wanted, Birth: attribution.Birth{Stack: h.Stack, Interval: h.Interval}}
-	t.Follower.tables[device].Explain(blocks, births, request)
+	resumes := t.resumesAtHigh && t.probes.canResume()
+	if listed {
+		request := attribution.Request{Size: event.Wanted, Birth: attribution.Birth{Stack: h.Stack, Interval: h.Interval}}
+		table := &t.Follower.tables[device]
+		table.Explain(blocks, births, request)
+		t.addPeak(device, h, blocks, births, request)
+		if resumes {
+			table.Commit(blocks, births, blockStore{t.process, device, h.Interval})
+		}
+	}
+	if resumes {
+		slog.Debug("a pause ends, as a GPU's tensors are at a new high", "pid", t.process.PID, "bytes", event.List.Allocated)
+		_ = t.probes.resume(record.Full) // The pause goes on, and the process has a note if that matters.
+	}
+}
+
+func (t *Tracker) addPeak(device int, h *bpf.KernelEventHeader, blocks []caching.Block, births []attribution.Birth, request attribution.Request) {
 	var s State
 	t.addTensors(&s, device, blocks, births)
 	pool := record.CUDATensor.On(device)
@@ -127,7 +143,7 @@ func (t *Tracker) State(device int, read bool) State {
 		return s
 	}
 	if t.probes.detail == record.Paused {
-		state, _ := f.state()
+		state, _ := stateOf(p)
 		f.tables[device].Explain(r.Blocks, r.births, attribution.Request{Birth: attribution.Birth{Interval: state.Interval}})
 	}
 	if t.probes.detail == record.Paused || asleep {
@@ -150,7 +166,7 @@ func (t *Tracker) stateFromProbes(device int) State {
 	if bytes := t.unmapped(device); bytes > 0 {
 		s.Levels = append(s.Levels, record.Level{Pool: record.Unmapped.On(device), Bytes: bytes})
 	}
-	state, ok := t.Follower.state()
+	state, ok := stateOf(t.process)
 	if device < 0 || device >= len(state.Caches) || !ok {
 		return s
 	}
@@ -182,7 +198,7 @@ func (t *Tracker) addCache(s *State, device int, blocks []caching.Block, births 
 		return record.Level{Pool: view.On(device), Bytes: bytes}
 	}
 	// What is pinned in an expandable segment goes by pages, which only the kernel's table has.
-	if state, _ := t.Follower.state(); !t.Follower.expandable && !state.MapsPages {
+	if state, _ := stateOf(t.process); !t.Follower.expandable && !state.MapsPages {
 		s.Levels = slices.DeleteFunc(s.Levels, func(l record.Level) bool {
 			return l.Pool.View == record.CacheIdle || l.Pool.View == record.CacheFragments
 		})

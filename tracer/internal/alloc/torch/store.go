@@ -4,6 +4,7 @@ import (
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/alloc"
 	"github.com/memphase/memphase/tracer/internal/attribution"
+	"github.com/memphase/memphase/tracer/internal/bpf"
 )
 
 // A blockStore is the kernel's table of live tensors, for one GPU of a process. It keeps the live bytes of each stack in step.
@@ -15,8 +16,7 @@ type blockStore struct {
 }
 
 func (s blockStore) Add(b attribution.Block) bool {
-	p := s.process
-	added := run(p.Kernel.AddBlock, p.Process, uint64(s.device), b.Address, uint64(b.Interval), uint64(b.Size), uint64(b.Stack)) == nil
+	added := addBlock(s.process, uint32(s.device), b)
 	if added {
 		s.attribute(b, 1)
 	}
@@ -24,7 +24,7 @@ func (s blockStore) Add(b attribution.Block) bool {
 }
 
 func (s blockStore) Drop(b attribution.Block) {
-	if p := s.process; run(p.Kernel.DropBlock, p.Process, uint64(s.device), b.Address, uint64(b.Interval)) == nil {
+	if dropBlock(s.process, uint32(s.device), b) {
 		s.attribute(b, -1)
 	}
 }
@@ -32,4 +32,27 @@ func (s blockStore) Drop(b attribution.Block) {
 func (s blockStore) attribute(b attribution.Block, blocks int64) {
 	origin := record.Origin{Pool: record.CUDATensor.On(s.device), Stack: s.process.Stacks.Lookup(b.Stack)}
 	s.process.Intervals.Attribute(s.interval, record.Change{Origin: origin, Bytes: blocks * b.Size, Blocks: blocks}, b.Interval)
+}
+
+// A hostStore is the kernel's table of live tensors, for the host. The kernel side counts what it takes and drops as born and freed.
+type hostStore struct{ process *alloc.Process }
+
+func (s hostStore) Add(b attribution.Block) bool { return addBlock(s.process, bpf.HostPool, b) }
+func (s hostStore) Drop(b attribution.Block)     { dropBlock(s.process, bpf.HostPool, b) }
+
+func addBlock(p *alloc.Process, pool uint32, b attribution.Block) bool {
+	return run(p.Kernel.AddBlock, p.Process, uint64(pool), b.Address, uint64(b.Interval), uint64(b.Size), uint64(b.Stack)) == nil
+}
+
+func dropBlock(p *alloc.Process, pool uint32, b attribution.Block) bool {
+	return run(p.Kernel.DropBlock, p.Process, uint64(pool), b.Address, uint64(b.Interval)) == nil
+}
+
+func blockOf(key bpf.KernelBlockKey, b bpf.KernelBlock) attribution.Block {
+	return attribution.Block{Address: key.Address, Size: b.Size, Birth: attribution.Birth{Stack: b.Stack, Interval: b.Interval}}
+}
+
+// stateOf returns what the kernel side has on a process, unless the process has ended.
+func stateOf(p *alloc.Process) (state bpf.KernelProcess, ok bool) {
+	return state, p.Kernel.Processes.Lookup(uint32(p.PID), &state) == nil && state.Id == p.Key()
 }

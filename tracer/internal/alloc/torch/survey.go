@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/attribution"
 )
 
@@ -27,7 +28,7 @@ func (s *Survey) Read() { s.result, s.err = s.follower.reader.survey(&s.pools) }
 // Apply acts on what Read has found. The events from before the read must have been handled.
 func (s *Survey) Apply() {
 	f := s.follower
-	state, running := f.state()
+	state, running := stateOf(f.process)
 	if !running || f.process.Ended() || f.probes.turn != s.turn {
 		return
 	}
@@ -44,7 +45,7 @@ func (s *Survey) Apply() {
 	f.surveyedTurn, f.failures, f.nextSurvey = s.turn, 0, time.Now().Add(surveyPeriod)
 	f.pools = s.pools
 	// If the allocator was not found as the pause began, its blocks have been forgotten by now.
-	f.process.Intervals.KeepGPUStacks(true)
+	f.process.Intervals.Keeps.OnGPUs = true
 	for i, d := range s.result.devices {
 		f.process.Table.Cache.AddPrivate(i, d.private, s.time)
 		if c := d.counters; c != nil && c.Reserved.Peak > 0 {
@@ -52,6 +53,7 @@ func (s *Survey) Apply() {
 			// It fails once the job has had a reading of its own.
 			_ = run(f.process.Kernel.SetTotals, f.process.Process, uint64(i), uint64(c.Allocated.Current), uint64(c.Reserved.Current))
 		}
-		f.tables[i].Update(attribution.List{Blocks: d.live, Time: s.time, Interval: state.Interval}, blockStore{f.process, i, state.Interval})
+		list := attribution.List{Blocks: d.live, Time: s.time, Interval: state.Interval, InPause: f.probes.detail == record.Paused}
+		f.tables[i].Update(list, blockStore{f.process, i, state.Interval})
 	}
 }

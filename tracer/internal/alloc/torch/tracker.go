@@ -3,8 +3,6 @@
 package torch
 
 import (
-	"time"
-
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/alloc"
 	"github.com/memphase/memphase/tracer/internal/alloctable"
@@ -12,19 +10,21 @@ import (
 	"github.com/memphase/memphase/tracer/internal/bpf"
 	"github.com/memphase/memphase/tracer/internal/kernel"
 	"github.com/memphase/memphase/tracer/internal/probe"
-	"github.com/memphase/memphase/tracer/internal/resident"
 )
 
 // A Tracker follows the tensors of one process.
 type Tracker struct {
 	process *alloc.Process
 	probes  *probeSwitch
-	// Follower stands in for the probes on CUDA tensors.
+	// Follower stands in for the probes on CUDA tensors, and Host for those on CPU tensors.
 	Follower *Follower
+	Host     *HostFollower
 	lists    kernelLists
 	// eventDetail is the detail that the events so far were sent under.
 	eventDetail record.Detail
 	usesCache   bool
+	// resumesAtHigh is set if a new high of a GPU may end a pause.
+	resumesAtHigh bool
 	// liveBlocks counts the process's entries in the kernel's table of live tensors.
 	liveBlocks int64
 }
@@ -33,7 +33,8 @@ type Tracker struct {
 func NewTracker(p *alloc.Process) *Tracker {
 	t := &Tracker{process: p, probes: &probeSwitch{process: p}, lists: make(kernelLists)}
 	t.Follower = &Follower{process: p, probes: t.probes}
-	t.probes.follower = t.Follower
+	t.Host = &HostFollower{process: p, probes: t.probes}
+	t.probes.follower, t.probes.host = t.Follower, t.Host
 	p.Probes.Own(t.probes, cpuProbes, cudaProbes)
 	return t
 }
@@ -66,7 +67,7 @@ func (t *Tracker) Handle(kind bpf.KernelEventKind, event []byte) bool {
 func (t *Tracker) Describe(d *record.Process) {
 	p := t.process
 	libs, omitted := p.Probes.Libraries, p.Probes.Omissions
-	if t.HasCPUTensors() && omitted.Coverage(record.CPUTensor) != record.Off {
+	if t.Host.Loaded() && omitted.Coverage(record.CPUTensor) != record.Off {
 		d.Coverage[record.CPUTensor] = t.probes.coverage()
 	}
 	for _, layer := range []record.Layer{record.CPUTensor, record.CUDATensor} {
@@ -74,7 +75,7 @@ func (t *Tracker) Describe(d *record.Process) {
 			d.Notes = append(d.Notes, string(layer)+" is off: "+Unprobable)
 		}
 	}
-	d.AllocatorRead = t.Follower.found()
+	d.AllocatorRead, d.StoragesListed = t.Follower.found(), t.Host.follows
 	// The probe is no proof: PyTorch's other allocators never call it.
 	switch {
 	case p.Intervals.Saw(record.CUDATensor):
@@ -108,6 +109,9 @@ func (t *Tracker) AddSegment(h *bpf.KernelEventHeader, device int, r alloctable.
 	}
 }
 
+// AddMapping implements [alloc.Framework].
+func (t *Tracker) AddMapping(h *bpf.KernelEventHeader, r alloctable.Range) { t.Host.addMapping(h, r) }
+
 // EventDetail returns the detail that the event being handled was sent under. It lags behind Detail.
 func (t *Tracker) EventDetail() record.Detail { return t.eventDetail }
 
@@ -118,36 +122,8 @@ func (t *Tracker) Detail() record.Detail { return t.probes.detail }
 // until [BeginPauses] has run and the probes are gone.
 func (t *Tracker) SetDetail(detail record.Detail) error { return t.probes.set(detail) }
 
-// ResumedWithin reports whether the probes are on, and came back from a pause less than some time ago.
-func (t *Tracker) ResumedWithin(d time.Duration) bool {
-	return t.probes.detail != record.Paused && t.probes.resumedAt != 0 && kernel.Now()-t.probes.resumedAt < uint64(d)
-}
-
-// PauseState returns what an RSS scan has to say about pauses, which make tensors count as heap.
-func (t *Tracker) PauseState() record.PauseState {
-	switch {
-	case t.probes.detail == record.Paused:
-		return record.InPause
-	case t.probes.lowest == record.Paused:
-		return record.AfterPause
-	}
-	return record.NeverPaused
-}
-
-// HasCPUTensors reports whether the process has loaded the function that reports CPU tensors.
-func (t *Tracker) HasCPUTensors() bool { return t.process.Probes.Has(bpf.KernelHookHOOK_CPU_NEW) }
-
-// CPUTensors lists the live CPU tensors that the kernel knows of. It needs no lock, and takes milliseconds even if there are none.
-func (t *Tracker) CPUTensors() (tensors []resident.Range) {
-	p := t.process
-	// Tensors that are missed count as heap.
-	_ = kernel.EachEntry(p.Kernel.Blocks.BatchLookup, func(key bpf.KernelBlockKey, block bpf.KernelBlock) {
-		if key.Process == p.Key() && key.Pool == bpf.HostPool {
-			tensors = append(tensors, resident.Range{Start: key.Address, Size: uint64(block.Size)})
-		}
-	})
-	return tensors
-}
+// ResumeAtHigh says whether a pause is to end as soon as a GPU's tensors reach a new high.
+func (t *Tracker) ResumeAtHigh(resume bool) { t.resumesAtHigh = resume }
 
 // LiveBlocks returns how many entries the process has in the kernel's table of live tensors.
 func (t *Tracker) LiveBlocks() int64 { return t.liveBlocks }

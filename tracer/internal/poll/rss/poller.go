@@ -10,6 +10,7 @@ import (
 
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/alloc/shm"
+	"github.com/memphase/memphase/tracer/internal/attribution"
 	"github.com/memphase/memphase/tracer/internal/cgroup"
 	"github.com/memphase/memphase/tracer/internal/kernel"
 	"github.com/memphase/memphase/tracer/internal/poll"
@@ -28,8 +29,6 @@ const (
 	checkPeriod = minPeriod / 4
 	// Most of the programs that scripts run are gone before minAge.
 	minAge = minPeriod / 2
-	// For so long after a pause, scans are as frequent as can be, as only then can the heap be told from the tensors.
-	afterPause = 4 * minPeriod
 	// A process is quiet once so many scans in a row have found hardly more than ever. Its turn
 	// then comes after quietRest times the work of a round, or as soon as it has grown.
 	quietScans, quietRest, quietAge = 2, 200, time.Minute
@@ -144,6 +143,7 @@ func (r *Poller) scan(p *Process) {
 		reading.Figures[record.ShmUsed], reading.Figures[record.ShmLimit] = shmUsed, shmLimit
 	}
 	p.Readings = append(p.Readings, reading)
+	p.Tensors.Update(found.TensorList, found.known, found.at)
 	p.Shared.Observe(p.Last.Files, found.at)
 }
 
@@ -152,7 +152,11 @@ func (r *Poller) scanOnce(p *Process, target *resident.Process) (*scan, error) {
 	var err error
 	s.Scan, err = target.Scan(func() resident.Known {
 		s.at = kernel.Now()
-		known := resident.Known{Tensors: r.cpuTensors(p), Forked: p.Forked}
+		s.known = r.knownTensors(p)
+		known := resident.Known{Forked: p.Forked}
+		for _, b := range s.known {
+			known.Tensors = append(known.Tensors, resident.Range{Start: b.Address, Size: uint64(b.Size)})
+		}
 		r.loop.CatchUp()
 		r.loop.Lock.Lock()
 		defer r.loop.Lock.Unlock()
@@ -164,12 +168,13 @@ func (r *Poller) scanOnce(p *Process, target *resident.Process) (*scan, error) {
 	return &s, err
 }
 
-func (r *Poller) cpuTensors(p *Process) []resident.Range {
+// knownTensors returns none in a pause, in which their frees are not seen.
+func (r *Poller) knownTensors(p *Process) []attribution.Block {
 	r.loop.Lock.Lock()
-	has := p.Tensors.HasCPUTensors()
+	watched := p.Tensors.Loaded() && p.Tensors.PauseState() != record.InPause
 	r.loop.Lock.Unlock()
-	if !has {
+	if !watched {
 		return nil
 	}
-	return p.Tensors.CPUTensors()
+	return p.Tensors.Known()
 }

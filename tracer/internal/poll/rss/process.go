@@ -7,18 +7,17 @@ import (
 	"github.com/memphase/memphase/tracer/internal/alloc"
 	"github.com/memphase/memphase/tracer/internal/alloc/shm"
 	"github.com/memphase/memphase/tracer/internal/alloctable"
+	"github.com/memphase/memphase/tracer/internal/attribution"
 	"github.com/memphase/memphase/tracer/internal/resident"
 )
 
-// Tensors is what a scan needs of the tracker of a framework. All but CPUTensors are called with the lock.
+// Tensors is what a scan needs of the follower of CPU tensors. The methods are as in [torch.HostFollower].
 type Tensors interface {
-	HasCPUTensors() bool
-	// CPUTensors lists the live CPU tensors. It may be slow.
-	CPUTensors() []resident.Range
-	// ResumedWithin reports whether a pause of the probes has ended less than some time ago.
-	ResumedWithin(time.Duration) bool
-	// PauseState goes into each reading.
+	Loaded() bool
+	Known() []attribution.Block
 	PauseState() record.PauseState
+	WantsScans() bool
+	Update(found *resident.TensorList, known []attribution.Block, time uint64)
 }
 
 // A Process is what the scans know and remember of one process.
@@ -74,10 +73,10 @@ func (p *Process) remember(s *scan, at time.Time) {
 
 // period returns the time between the process's scans, given the work of a round.
 func (p *Process) period(now time.Time, roundWork time.Duration) time.Duration {
-	period := min(max(now.Sub(p.Start)/ageDivisor, minPeriod), maxPeriod)
-	if p.Tensors.ResumedWithin(afterPause) {
-		period = minPeriod
+	if p.Tensors.WantsScans() {
+		return minPeriod
 	}
+	period := min(max(now.Sub(p.Start)/ageDivisor, minPeriod), maxPeriod)
 	if p.isQuiet(now) {
 		period = max(period, quietRest*roundWork)
 	}

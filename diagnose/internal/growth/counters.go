@@ -6,29 +6,70 @@ import (
 	"slices"
 
 	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/diagnose/series"
 	"github.com/memphase/memphase/record"
 )
 
-// A claim is a site's growth, as far as the watched steps show it.
-type claim struct {
-	diagnose.Finding
-	site *Site
-	// proven is set if it was a finding before the first gap.
-	proven bool
-	// since is the step after which the stretches have seen it grow.
-	since int
-	// mayReplace is set if blocks without a stack die in most steps, as in a full buffer.
-	mayReplace bool
+// leaksByCounters is for tensors that are not listed in pauses. What the steps before the first gap have shown stands for a while, unless it is refuted.
+func leaksByCounters(p *observed.Process, sites []*Site, early, others []diagnose.Finding, last int) (findings []diagnose.Finding) {
+	watched := stretchesUntil(p.Timeline, last)
+	var claims []claim
+	for _, s := range sites {
+		if c, ok := claimOf(p, s, watched, early); ok {
+			claims = append(claims, c)
+		}
+	}
+	if claims == nil {
+		return nil
+	}
+	dying := make(map[record.Pool]bool)
+	for _, s := range sites {
+		dying[s.Pool] = dying[s.Pool] || s.Stack == nil && watched.usualDeaths(s) > 0
+	}
+	for i := range claims {
+		claims[i].mayReplace = dying[claims[i].Pool] && claims[i].Period == 0 && !claims[i].Swells
+	}
+
+	total := counterOf(p.Timeline, sites[0].Pool, watched, last)
+	for _, f := range others {
+		if slices.Contains([]record.Layer{record.Heap, record.Python, record.Mmap}, f.Pool.Layer) {
+			total = total.without(&claim{Finding: f, since: f.FirstStep - 1})
+		}
+	}
+	confirmed, open := total.settle(claims)
+	for _, c := range open {
+		if !c.proven || c.mayReplace {
+			continue
+		}
+		// Growth from before the first pause may have been freed in one, so it becomes a note after a while.
+		const patience = 3
+		if watched.count(last) >= 2*MinRises && last > (1+patience)*p.Timeline.Gaps.First {
+			c.Severity, c.Confidence = diagnose.Note, diagnose.Low
+			c.AddEvidence(diagnose.TooSlowToConfirm{})
+		}
+		confirmed = append(confirmed, c)
+	}
+	for _, c := range confirmed {
+		findings = append(findings, estimate(p, &c, last))
+	}
+	for _, c := range claims {
+		// What it has come to is not known, so it is no bounded growth either.
+		c.site.trend = trend{}
+	}
+	return findings
 }
 
-// by returns what the claim says had piled up by a step.
-func (c *claim) by(step int) int64 {
-	steps := max(0, step-c.since)
-	if c.Period > 0 {
-		steps = (steps + c.Period - 1) / c.Period * c.Period
+func estimate(p *observed.Process, c *claim, last int) diagnose.Finding {
+	f := c.Finding
+	if f.Period == 0 {
+		f.Bytes = max(f.Bytes, f.BytesPerStep*int64(last-f.FirstStep+1))
 	}
-	return c.BytesPerStep * int64(steps)
+	if !c.proven {
+		f.Evidence = append(slices.Clone(f.Evidence), diagnose.CountersGrowToo{})
+	}
+	markEstimated(p, &f)
+	return f
 }
 
 // A counter has the levels that take in a pool, at the ends of steps. The GPUs' is all their

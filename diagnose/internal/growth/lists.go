@@ -1,0 +1,230 @@
+package growth
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/observed"
+	"github.com/memphase/memphase/diagnose/series"
+	"github.com/memphase/memphase/record"
+)
+
+// Where the live tensors are listed in pauses, a site's level is known throughout, though late and roughly: a block
+// counts from its second list, if a line can be inferred for it, and until a list lacks it. So there are two ways to a leak.
+// The watched steps see a site grow, and the lists show that the blocks live on. Or the lists alone show an inferred line grow.
+
+// A listedLeak is a finding whose total is yet to be settled.
+type listedLeak struct {
+	diagnose.Finding
+	site *Site
+	// before is the last step that is known to precede the growth.
+	before int
+}
+
+// leaksByLists judges the sites of a layer up to a step. early are the leaks from before the first gap.
+func leaksByLists(p *observed.Process, sites []*Site, early []diagnose.Finding, last int) (findings []diagnose.Finding) {
+	watched := stretchesUntil(p.Timeline, last)
+	var claims []claim
+	var inferred []*Site
+	for _, s := range sites {
+		if s.Stack == nil {
+			continue
+		}
+		var grows bool
+		if s.trend, grows = findTrend(s.Changes, last, rule{windows: p.Timeline.NoLoop, listed: true}); grows && s.trend.addsBlocks() {
+			inferred = append(inferred, s)
+		}
+		if c, ok := claimOf(p, s, watched, early); ok {
+			c.diesOff = !c.livesOn(watched, last)
+			claims = append(claims, c)
+		}
+	}
+	var seen []listedLeak
+	for _, c := range withoutReplacements(claims, sites, watched) {
+		if !c.diesOff && !c.jumpsHaveStopped(sites, last) {
+			seen = append(seen, c.asLeak(p, watched, last))
+		}
+	}
+	inferred = slices.DeleteFunc(inferred, func(s *Site) bool {
+		isSeen := slices.ContainsFunc(seen, func(l listedLeak) bool { return l.site == s })
+		mostlySeen := 2*(&Site{Changes: s.seen}).Growth(s.trend.base.step, last).Blocks > s.trend.end.Blocks-s.trend.base.Blocks
+		return isSeen || mostlySeen || slices.ContainsFunc(sites, func(other *Site) bool { return other != s && s.replaces(other) })
+	})
+
+	inferred = settleTotals(seen, sites, inferred, watched, last)
+	for _, l := range seen {
+		findings = append(findings, l.Finding)
+	}
+	for _, s := range inferred {
+		// The lists come by the clock, so their rhythm is not the job's.
+		s.trend.slope = s.trend.rate()
+		s.Bytes = s.trend.end.Bytes - s.trend.base.Bytes
+		f := finding(p, s)
+		f.Period, f.Confidence = 0, Confidence(p, true, len(s.trend.rises) < minUnevenRises)
+		findings = append(findings, f)
+	}
+	for i := range findings {
+		markEstimated(p, &findings[i])
+	}
+	return findings
+}
+
+// livesOn reports whether the site has kept what the watched steps have seen it gain, and more than it swings by.
+func (c *claim) livesOn(watched stretches, last int) bool {
+	amount := func(l Level) int64 { return l.Blocks }
+	if c.Swells {
+		amount = func(l Level) int64 { return l.Bytes }
+	}
+	since := c.since
+	if c.proven {
+		since = c.FirstStep - 1
+	}
+	lastWatched := c.site.gap - 1
+	if len(watched) > 0 {
+		lastWatched = watched.last()
+	}
+	kept := amount((&Site{Changes: c.site.seen}).Growth(since, lastWatched))
+	var falls []int64
+	level := kept
+	for _, change := range c.site.seen {
+		if change.Step > last {
+			break
+		}
+		moved := amount(Level{Bytes: change.Bytes, Blocks: change.Blocks})
+		falls = append(falls, max(0, -moved))
+		// A list that is cleared in the last gap counts too.
+		if change.Step > lastWatched {
+			level += moved
+			kept = min(kept, level)
+		}
+	}
+	// As in findTrend, one fall proves nothing.
+	var swing int64
+	if slices.Sort(falls); len(falls) > 1 {
+		swing = falls[len(falls)-2]
+	}
+	return 4*kept >= 3*amount(c.site.watchedGrowth(since, last)) && kept > 2*swing
+}
+
+// jumpsHaveStopped reports whether several jumps have been due in the gaps since the last was seen, and the pool has not had them.
+func (c *claim) jumpsHaveStopped(sites []*Site, last int) bool {
+	if c.Period == 0 {
+		return false
+	}
+	var latest int
+	for _, change := range slices.Concat(c.site.earlier, c.site.later) {
+		if change.Bytes > 0 && change.Step <= last {
+			latest = change.Step
+		}
+	}
+	due := (last - latest) / c.Period
+	return due >= MinRises && 2*c.poolGrowth(sites, latest, last) < c.BytesPerStep*int64(c.Period*(due-1))
+}
+
+// withoutReplacements drops the claims that gain in the watched steps only what the rest of their pool loses, as a full
+// buffer does whose older entries have no line. The loss explains one claim at a time,
+// first those whose blocks are known to die, and then the one whose bytes are nearest.
+func withoutReplacements(claims []claim, sites []*Site, watched stretches) []claim {
+	if len(watched) == 0 {
+		return claims
+	}
+	rests := make(map[record.Pool]*Site)
+	addToRest := func(s *Site) {
+		rest := cmp.Or(rests[s.Pool], &Site{Finding: diagnose.Finding{Pool: s.Pool}})
+		rest.Changes, rests[s.Pool] = series.MergeGrowth(rest.Changes, watched.closeUp(s.later)), rest
+	}
+	for _, s := range sites {
+		if !slices.ContainsFunc(claims, func(c claim) bool { return c.site == s }) {
+			addToRest(s)
+		}
+	}
+	distance := func(c claim) int64 {
+		left := c.site.watchedGrowth(c.site.gap-1, watched.last()).Bytes + cmp.Or(rests[c.Pool], new(Site)).Growth(0, math.MaxInt).Bytes
+		return max(left, -left)
+	}
+	slices.SortStableFunc(claims, func(a, b claim) int {
+		return cmp.Or(cmp.Compare(oneIf(b.diesOff), oneIf(a.diesOff)), cmp.Compare(distance(a), distance(b)))
+	})
+	var kept []claim
+	for i, c := range claims {
+		covered := rests[c.Pool] != nil && c.trend.rises != nil && (&Site{Finding: c.site.Finding, trend: c.trend}).replaces(rests[c.Pool])
+		if covered && (c.diesOff || !c.fitsIn(sites, slices.Concat(kept, claims[i+1:]), watched.last())) {
+			addToRest(c.site)
+		} else {
+			kept = append(kept, c)
+		}
+	}
+	return kept
+}
+
+// fitsIn reports whether the claim's pool has grown by half of the claim, beyond what some others explain.
+func (c *claim) fitsIn(sites []*Site, others []claim, last int) bool {
+	room := c.poolGrowth(sites, c.since, last)
+	for _, other := range others {
+		if other.Pool == c.Pool && !other.diesOff {
+			room -= other.by(last) - other.by(c.since)
+		}
+	}
+	return 2*room >= c.by(last)
+}
+
+func (c *claim) poolGrowth(sites []*Site, from, to int) (bytes int64) {
+	for _, s := range sites {
+		if s.Pool == c.Pool {
+			bytes += s.Growth(from, to).Bytes
+		}
+	}
+	return bytes
+}
+
+// asLeak gives a claim the bytes that the lists have on its line.
+func (c *claim) asLeak(p *observed.Process, watched stretches, last int) listedLeak {
+	l := listedLeak{c.Finding, c.site, c.FirstStep - 1}
+	if !c.proven {
+		l.before = max(watched.before(c.FirstStep), p.Timeline.Gaps.First-1)
+		l.Evidence = slices.Clone(l.Evidence)
+		l.AddEvidence(diagnose.StillLive{})
+	}
+	l.Bytes = c.site.watchedGrowth(l.before, last).Bytes
+	// The last level may take in the temporaries of a step, so it counts only as far as the rate bears it out.
+	l.Bytes = max(l.Bytes, min(c.site.Growth(l.before, last).Bytes, l.most(last)))
+	return l
+}
+
+// most returns what the leak would have come to, had it begun as early as it can have.
+func (l *listedLeak) most(last int) int64 {
+	steps := last - l.before
+	if l.Period > 0 {
+		steps = (steps + l.Period - 1) / l.Period * l.Period
+	}
+	return l.BytesPerStep * int64(steps)
+}
+
+// settleTotals gives the leaks that were seen their blocks from the gaps. Those may have no line, or have been
+// taken for the blocks of a line that the watched steps do not see grow. It returns the other inferred sites.
+func settleTotals(leaks []listedLeak, sites, inferred []*Site, watched stretches, last int) []*Site {
+	slices.SortStableFunc(leaks, func(a, b listedLeak) int { return cmp.Compare(b.BytesPerStep, a.BytesPerStep) })
+	unlined := slices.DeleteFunc(slices.Clone(sites), func(s *Site) bool { return s.Stack != nil })
+	taken := make(map[*Site]int64)
+	for i := range leaks {
+		l := &leaks[i]
+		for _, s := range slices.Concat(unlined, inferred) {
+			if s.Pool == l.Pool {
+				bytes := max(0, min(l.most(last)-l.Bytes, s.Growth(l.before, last).Bytes-taken[s]))
+				l.Bytes, taken[s] = l.Bytes+bytes, taken[s]+bytes
+			}
+		}
+		if onset := last + 1 - int(math.Round(float64(l.Bytes)/float64(max(l.BytesPerStep, 1)))); l.Period == 0 && len(watched) > 0 {
+			l.FirstStep = min(l.FirstStep, max(onset, l.before+1))
+		}
+	}
+	return slices.DeleteFunc(inferred, func(s *Site) bool {
+		if 2*taken[s] < s.trend.end.Bytes-s.trend.base.Bytes {
+			return false
+		}
+		s.trend = trend{}
+		return true
+	})
+}

@@ -1,0 +1,109 @@
+package attribution
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/memphase/memphase/tracer/internal/caching"
+)
+
+// A Request is an allocation that has failed.
+type Request struct {
+	Size int64
+	Birth
+}
+
+// Explain completes the births of a list's blocks, given those that the Store knows. Blocks that are
+// new get the interval of failed, whose size and stack are zero if no request has failed.
+func (t *Table) Explain(blocks []caching.Block, births []Birth, failed Request) {
+	fresh := t.bySegment(blocks)
+	// What has just needed the driver says most about other new blocks of the same size.
+	latest := make(map[int64]uint32)
+	for i := range blocks {
+		if birth, ok := fresh[i]; ok {
+			latest[blocks[i].Size] = birth.Stack
+		}
+	}
+	if _, ok := latest[failed.Size]; !ok && failed.HasStack() {
+		latest[failed.Size] = failed.Stack | inferred
+	}
+
+	for i := range blocks {
+		b := &blocks[i]
+		birth, isFresh := fresh[i]
+		e, known := t.find(b)
+		switch {
+		// The Store's entry may be of an earlier block, if the segment was given back and got again.
+		case isFresh && int32(birth.Interval-births[i].Interval) > 0, isFresh && births[i].Stack == 0:
+			births[i] = birth
+		case b.State != caching.Allocated || births[i].Stack != 0:
+		case known && !e.stored:
+			births[i] = t.birthOfLasting(&e)
+		case latest[b.Size] != 0 && t.listed:
+			births[i] = Birth{latest[b.Size], failed.Interval}
+		case t.listed:
+			births[i] = Birth{t.sizes.ofNew(b.Size), failed.Interval}
+		}
+	}
+	t.shareOut(blocks, births, func(i int) bool { return latest[blocks[i].Size] != 0 && births[i].Stack&inferred != 0 })
+	t.followSeen(blocks, births)
+}
+
+// followSeen is for a pause that has just ended. The blocks that have been seen since, such as those of a
+// model's later layers, say more than any other clue about the young ones of the same size from before.
+func (t *Table) followSeen(blocks []caching.Block, births []Birth) {
+	seen := make(map[int64][]Birth)
+	for i, b := range blocks {
+		if e, known := t.find(&b); births[i].HasStack() && births[i].Stack&inferred == 0 && (!known || !e.stored) {
+			seen[b.Size] = append(seen[b.Size], births[i])
+		}
+	}
+	for _, all := range seen {
+		slices.SortFunc(all, func(a, b Birth) int { return cmp.Compare(a.Stack, b.Stack) })
+	}
+	young := make(map[int64][]int)
+	for i, b := range blocks {
+		e, known := t.find(&b)
+		isYoung := t.listed && (!known || e.recent && e.lists < 2)
+		if b.State == caching.Allocated && isYoung && seen[b.Size] != nil && (births[i].Stack == 0 || births[i].Stack&inferred != 0) {
+			young[b.Size] = append(young[b.Size], i)
+		}
+	}
+	// Each line gets the same share of the young blocks as it has of the seen ones.
+	for size, indexes := range young {
+		for n, i := range indexes {
+			model := seen[size][(2*n+1)*len(seen[size])/(2*len(indexes))]
+			births[i].Stack = model.Stack | inferred
+		}
+	}
+}
+
+// shareOut deals some blocks, whose stacks are from the driver's calls, in turn to the lines that keep blocks of their size.
+func (t *Table) shareOut(blocks []caching.Block, births []Birth, wanted func(index int) bool) {
+	dealt := make(map[int64]int)
+	for i, b := range blocks {
+		if t.Keepers == nil || !wanted(i) {
+			continue
+		}
+		if keepers := t.Keepers(births[i].Stack); keepers != nil {
+			births[i].Stack = keepers[dealt[b.Size]%len(keepers)]
+			dealt[b.Size]++
+		}
+	}
+}
+
+// Commit adds to a Store the blocks that Explain has given stacks, so that a search for their holders finds those.
+// The next list drops the ones that are gone.
+func (t *Table) Commit(blocks []caching.Block, births []Birth, store Store) {
+	for i, b := range blocks {
+		e, known := t.find(&b)
+		if b.State != caching.Allocated || births[i].Stack&inferred == 0 || known && e.stored && e.Birth == births[i] {
+			continue
+		}
+		if e.stored {
+			store.Drop(e.Block)
+		}
+		block := Block{b.Address, b.Size, births[i]}
+		t.blocks[b.Address] = entry{Block: block, stored: store.Add(block), recent: true}
+	}
+}
