@@ -218,7 +218,6 @@ __attribute__((noinline)) int list_new_high(struct process *process, struct thre
 	}
 	OPAQUE(device);
 	if (device < MAX_DEVICES && layout->devices[device])
-		list_if_high(&(struct current){process, thread}, layout, device,
-			     stack, size);
+		list_if_high(&(struct current){process, thread}, layout, device, stack, size);
 	return 0;
 }

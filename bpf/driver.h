@@ -52,6 +52,8 @@ INLINE void on_driver_call(struct current *cur, u64 cookie)
 	struct thread *thread = cur->thread;
 	bool sent = releases(thread->call.cookie) &&
 		    thread->call.args[0] == argument(thread, cookie, 1);
+	/* The call may lock any of the host's pages. */
+	settle_mappings(cur->process, 0, -1);
 	thread->call.cookie = cookie;
 	thread->call.args[0] = argument(thread, cookie, 1);
 	thread->call.args[1] = argument(thread, cookie, 2);

@@ -9,8 +9,11 @@
 INLINE void on_break(struct current *cur, u64 end)
 {
 	struct process *process = cur->process;
-	u32 stack = observe(cur, MARKER);
 	u64 highest = process->highest_break;
+	/* The other calls only keep the clock of phases. */
+	if (end <= highest && bpf_ktime_get_ns() - cur->thread->seen_at < MILLISECOND)
+		return;
+	u32 stack = observe(cur, MARKER);
 	if (end <= highest)
 		return;
 	process->highest_break = end;

@@ -227,6 +227,18 @@ INLINE void open_interval(struct current *cur, u32 stack, u32 label, u64 now, en
 	thread->intervals_paid_until += INTERVAL_SPACING;
 }
 
+/* Tells whether a stack without a label is in an inner loop, whose turns are too short to be steps.
+ * Each would open an interval, which in a loader's short-lived workers would never end. */
+INLINE bool is_spinning(struct stack_info *info, u64 now)
+{
+	const u64 short_turn = MILLISECOND / 4, telling_turns = 32;
+	bool repeats = now - info->seen_at < short_turn;
+	info->seen_at = now;
+	if (repeats && info->repeats < telling_turns)
+		info->repeats++;
+	return repeats && info->repeats >= telling_turns;
+}
+
 /* Returns the id of the current stack, having opened an interval if its label
  * is not the one that this thread had last. It is global so that the verifier
  * checks it once, and not once for each way to reach it. */
@@ -277,6 +289,8 @@ __attribute__((noinline)) u32 observe_thread(struct process *process, struct thr
 		return id;
 	/* A thread that has never run Python has no phases to tell apart, but for its ranges. */
 	bool moved = label != thread->label || (trigger == SLEPT && top);
+	if (label & UNLABELLED && trigger != SAMPLE && trigger != SLEPT && is_spinning(info, now))
+		moved = false;
 	bool placed = top || thread->label || thread->ranges_hash;
 	if (!outer && ((moved && placed) || ticks || trigger == STEP)) {
 		process->ticked_at = now;

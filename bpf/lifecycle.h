@@ -18,6 +18,8 @@ INLINE struct process_event *begin_process_event(struct process *process, enum e
 	event->header.pid = visible_pid(task);
 	for (int i = 0; i < LOSS_KINDS; i++)
 		event->lost[i] = process->lost[i];
+	for (int i = 0; i < COSTS; i++)
+		event->cost[i] = process->cost[i];
 	bpf_probe_read_kernel_str(event->name, sizeof(event->name), task->comm);
 	return event;
 }

@@ -300,6 +300,15 @@ int set_detail(u64 *args)
 }
 
 SEC("raw_tp")
+int send_mappings(u64 *args)
+{
+	struct process *process = process_by_id(args[0], args[1]);
+	if (process)
+		settle_mappings(process, 0, -1);
+	return !process;
+}
+
+SEC("raw_tp")
 int forget_tensors(u64 *args)
 {
 	struct process *process = process_by_id(args[0], args[1]);

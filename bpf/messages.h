@@ -158,12 +158,11 @@ struct process_event {
 	u32 parent;
 	/* As wait(2) gives it. */
 	u32 status;
-	/* The last count of the process that ended. */
+	/* The last counts of the process that ended. */
 	u64 lost[LOSS_KINDS];
+	u64 cost[COSTS];
 	char name[16];
 };
-
-#define CALLER_WORDS 8
 
 struct memory_event {
 	struct event_header header;
@@ -267,8 +266,8 @@ struct block_list {
 struct peak_event {
 	struct event_header header;
 	struct block_list list;
-	/* What the driver has just given the header's stack, for a block that the list lacks so far.
-	 * It is zero if the stack has only been seen there. */
+	/* What the driver has just given the header's stack, for a block that the list lacks so
+	 * far. It is zero if the stack has only been seen there. */
 	s64 segment;
 	/* The size of that block, or zero if it is small. */
 	s64 wanted;

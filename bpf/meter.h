@@ -41,14 +41,8 @@ INLINE u32 overhead_of(u64 cookie, enum cost category)
 	       ((enum hook)cookie == HOOK_CUDA_USAGE ? cuda_links_overhead : cpu_links_overhead);
 }
 
-INLINE struct thread_cost *cost_since_drain(struct thread_cost *thread_cost)
-{
-	if (thread_cost->drain != drains)
-		*thread_cost = (struct thread_cost){drains};
-	return thread_cost;
-}
-
-/* Threads that run side by side delay a job only as much as the busiest of them does. */
+/* The costs of all threads add up, as they do under the GIL. Where threads run side by side, user
+ * space finds from the job's steps that it is slowed by less. */
 __attribute__((noinline)) int charge(struct process *process, struct thread *thread, u32 category,
 				     u32 overhead)
 {
@@ -62,18 +56,8 @@ __attribute__((noinline)) int charge(struct process *process, struct thread *thr
 
 	u64 index = category;
 	OPAQUE(index);
-	if (index >= COSTS)
-		return 0;
-	/* Autograd's threads run while the one that called backward waits. */
-	if (!on_autograd_thread()) {
-		u64 own = cost_since_drain(&thread->thread_cost)->time[index] += time;
-		u64 *busiest = &cost_since_drain(&process->busiest)->time[index], most = *busiest;
-		if (own <= most)
-			return 0;
-		*busiest = own;
-		time = own - most;
-	}
-	__sync_fetch_and_add(&process->cost[index], time);
+	if (index < COSTS)
+		__sync_fetch_and_add(&process->cost[index], time);
 	return 0;
 }
 

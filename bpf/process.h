@@ -99,6 +99,15 @@ struct segment_walk {
 	bool busy;
 };
 
+#define RECENT_STACKS 4
+
+/* The stack of a line that has lately made a mapping of some size. */
+struct recent_stack {
+	u64 key;
+	u64 seen_at;
+	u32 stack;
+};
+
 struct thread {
 	/* The process that the next fields belong to. */
 	u32 process;
@@ -117,7 +126,6 @@ struct thread {
 	/* See meter.h. */
 	u64 metered_from;
 	u32 untimed_hits;
-	struct thread_cost thread_cost;
 
 	struct python_layout python;
 	bool has_python;
@@ -171,10 +179,14 @@ struct thread {
 	u64 mapping_size;
 	/* The latest chunk of Python's data stack. */
 	u64 chunk;
+	/* See deferred.h. */
+	u64 mappings_paid_until;
+	struct recent_stack recent_stacks[RECENT_STACKS];
 
 	/* Scratch space; see python.h, site.h, native.h, range.h and segment.h. */
 	u64 shortcuts[SHORTCUTS];
 	u64 general[GENERAL_REGISTERS];
+	struct deferred_mapping new_mapping;
 	struct walk walk;
 	struct registers registers;
 	struct unwinding unwinding;

@@ -45,19 +45,18 @@ INLINE void on_library(struct current *cur, struct file *file, u64 address, u64 
 	send_now(event);
 }
 
-INLINE void note_callers(struct memory_event *event, struct current *cur, struct pt_regs *regs)
+INLINE void read_callers(u64 *callers, struct pt_regs *regs)
 {
-	event->callers[0] = regs->ip;
+	callers[0] = regs->ip;
 	if (HAS_LINK_REGISTER)
-		event->callers[1] = code_address(LINK_REGISTER(regs));
+		callers[1] = code_address(LINK_REGISTER(regs));
 	const int first = 1 + HAS_LINK_REGISTER;
-	bpf_probe_read_user(&event->callers[first], (CALLER_WORDS - first) * sizeof(u64), regs->sp);
-	event->in_driver = cur->thread->call.cookie;
+	bpf_probe_read_user(&callers[first], (CALLER_WORDS - first) * sizeof(u64), regs->sp);
 }
 
 /* CPython maps and unmaps a chunk whenever its frames cross the end of one. In an
  * import that is thousands of times, each at a new stack that is of no interest. */
-INLINE bool is_chunk(struct current *cur, struct pt_regs *regs, u64 size)
+INLINE bool is_chunk(struct current *cur, const u64 *callers, u64 size)
 {
 	if (size != whole_pages(CHUNK_SIZE))
 		return false;
@@ -65,21 +64,57 @@ INLINE bool is_chunk(struct current *cur, struct pt_regs *regs, u64 size)
 	struct python_layout *layout = bpf_map_lookup_elem(&interpreters, &id);
 	if (!layout || !layout->chunk_caller)
 		return false;
-	if (HAS_LINK_REGISTER)
-		return code_address(LINK_REGISTER(regs)) == layout->chunk_caller;
 	/* The C library's wrapper may have pushed some registers. */
-	for (int i = 0; i < CALLER_WORDS - 1; i++) {
-		if (user_word(regs->sp + 8 * i) == layout->chunk_caller)
+	for (int i = 1; i < (HAS_LINK_REGISTER ? 2 : CALLER_WORDS); i++) {
+		if (callers[i] == layout->chunk_caller)
 			return true;
 	}
 	return false;
 }
 
+/* Returns the entry for the thread's innermost line and a size, whose stack is unknown if the line
+ * has not been walked from lately. That takes two reads, however deep the stack is. */
+__attribute__((noinline)) int find_recent_stack(struct thread *thread, u64 size, u64 now)
+{
+	if (!thread)
+		return 0;
+	struct python_frame frame = {};
+	u64 top = top_frame_of_state(thread);
+	if (top)
+		read_lone_frame(thread, top, &frame);
+	u64 key = mix(mix(top ?: thread->registers.sp, frame_key(&frame)), size);
+	u64 index = key % RECENT_STACKS;
+	OPAQUE(index);
+	struct recent_stack *recent = &thread->recent_stacks[index & (RECENT_STACKS - 1)];
+	if (recent->key != key || now - recent->seen_at > 10 * MILLISECOND)
+		*recent = (struct recent_stack){key, now, STACK_UNKNOWN};
+	return index;
+}
+
+/* Returns the stack of a mapping. For a thread that maps too often, that is mostly the last one of
+ * the same line. */
+INLINE u32 mapping_stack(struct current *cur, u64 size, bool hot)
+{
+	struct thread *thread = cur->thread;
+	u64 index = hot ? find_recent_stack(thread, size, thread->metered_from) : 0;
+	OPAQUE(index);
+	struct recent_stack *recent = &thread->recent_stacks[index & (RECENT_STACKS - 1)];
+	if (hot && recent->stack != STACK_UNKNOWN)
+		return recent->stack;
+	u32 stack = observe_native(cur);
+	if (hot)
+		recent->stack = stack;
+	return stack;
+}
+
 INLINE void on_mmap(struct current *cur, struct pt_regs *regs, u64 address)
 {
+	struct thread *thread = cur->thread;
 	u64 size = whole_pages(SYSCALL_ARG(regs, 2)), protection = SYSCALL_ARG(regs, 3),
 	    flags = SYSCALL_ARG(regs, 4);
 	struct file *file = flags & MAP_ANONYMOUS ? NULL : file_of(SYSCALL_ARG(regs, 5));
+	if (flags & MAP_FIXED)
+		settle_mappings(cur->process, address, size);
 	if (file && protection & PROT_EXEC)
 		on_library(cur, file, address, size, SYSCALL_ARG(regs, 6));
 	if (file && flags & MAP_SHARED && is_shared_memory(file)) {
@@ -87,27 +122,43 @@ INLINE void on_mmap(struct current *cur, struct pt_regs *regs, u64 address)
 		return;
 	}
 
+	struct deferred_mapping *mapping = &thread->new_mapping;
+	mapping->address = thread->mapping = address;
+	mapping->call.size = thread->mapping_size = size;
+	mapping->call.flags = flags;
+	mapping->call.protection = protection;
+	mapping->call.stack = STACK_UNKNOWN;
+	read_callers(mapping->call.callers, regs);
+	bool hot = size < MAX_DEFERRED_SIZE && !(flags & MAP_FIXED) && !thread->call.cookie &&
+		   maps_too_often(thread, thread->metered_from);
 	/* The kernel can take a file's pages back, and a reservation has none. */
-	bool counted = flags & MAP_ANONYMOUS && protection;
-	if (counted && is_chunk(cur, regs, size)) {
-		cur->thread->chunk = address;
-		counted = false;
+	if (flags & MAP_ANONYMOUS && protection) {
+		if (is_chunk(cur, mapping->call.callers, size))
+			thread->chunk = address;
+		else
+			mapping->call.stack = mapping_stack(cur, size, hot);
 	}
-	u32 stack = counted ? observe_native(cur) : STACK_UNKNOWN;
+	if (hot && defer_mapping(cur->process, thread))
+		return;
+
 	struct memory_event *event =
-		BEGIN_EVENT(struct memory_event, cur->process, EVENT_MAP, stack);
+		BEGIN_EVENT(struct memory_event, cur->process, EVENT_MAP, mapping->call.stack);
 	if (!event)
 		return;
-	event->address = cur->thread->mapping = address;
-	event->size = cur->thread->mapping_size = size;
-	event->flags = flags;
-	event->protection = protection;
-	note_callers(event, cur, regs);
+	event->address = mapping->address;
+	event->size = mapping->call.size;
+	event->flags = mapping->call.flags;
+	event->protection = mapping->call.protection;
+	event->in_driver = thread->call.cookie;
+	__builtin_memcpy(event->callers, mapping->call.callers, sizeof(event->callers));
 	send(event);
 }
 
 INLINE void on_munmap(struct current *cur, u64 address, u64 size)
 {
+	if (cur->process->has_deferred && cancel_mapping(cur->process, address, size))
+		return;
+	settle_mappings(cur->process, address, size);
 	if (address == cur->thread->chunk)
 		cur->thread->chunk = 0;
 	else
@@ -124,6 +175,8 @@ INLINE void on_munmap(struct current *cur, u64 address, u64 size)
 INLINE void on_mremap(struct current *cur, struct pt_regs *regs, u64 address)
 {
 	u64 flags = SYSCALL_ARG(regs, 4);
+	settle_mappings(cur->process, SYSCALL_ARG(regs, 1), SYSCALL_ARG(regs, 2) ?: 1);
+	settle_mappings(cur->process, address, SYSCALL_ARG(regs, 3));
 	u32 stack = observe_native(cur);
 	struct memory_event *event =
 		BEGIN_EVENT(struct memory_event, cur->process, EVENT_REMAP, stack);
@@ -134,7 +187,8 @@ INLINE void on_mremap(struct current *cur, struct pt_regs *regs, u64 address)
 	event->old_address = SYSCALL_ARG(regs, 1);
 	event->old_size = flags & MREMAP_DONTUNMAP ? 0 : whole_pages(SYSCALL_ARG(regs, 2));
 	event->flags = flags & MREMAP_FIXED ? MAP_FIXED : 0;
-	note_callers(event, cur, regs);
+	event->in_driver = cur->thread->call.cookie;
+	read_callers(event->callers, regs);
 	send(event);
 }
 

@@ -1,6 +1,7 @@
 /* The hot path: PyTorch's tensors, summed by stack and interval. */
 #pragma once
 
+#include "deferred.h"
 #include "heap.h"
 #include "segment.h"
 
@@ -121,6 +122,7 @@ INLINE void on_cpu_new(struct current *cur, u64 address, u64 size)
 	if (address == thread->sampled)
 		on_free(cur, address);
 	if (has_own_mapping(thread, address, size)) {
+		settle_mappings(cur->process, address, 1);
 		struct memory_event *event =
 			BEGIN_EVENT(struct memory_event, cur->process, EVENT_MAPPED_TENSOR, 0);
 		if (event) {

@@ -133,12 +133,6 @@ enum cost : u32 {
 	COSTS,
 };
 
-/* The nanoseconds that probes have taken from one thread since some drain. */
-struct thread_cost {
-	u32 drain;
-	u64 time[COSTS];
-};
-
 /* The free bytes in a GPU's segments, counting only the segments whose every block is known. */
 struct cache {
 	s64 free;
@@ -192,6 +186,23 @@ struct heap_window {
 	s64 samples;
 };
 
+#define CALLER_WORDS 8
+#define DEFERRED_MAPPINGS 8
+
+/* A mapping whose event has not been sent; see deferred.h. */
+struct deferred_mapping {
+	/* Zero for a free slot. */
+	u64 address;
+	/* As in struct memory_event. */
+	struct {
+		u64 size;
+		u64 callers[CALLER_WORDS];
+		u32 flags;
+		u32 protection;
+		u32 stack;
+	} call;
+};
+
 /* One address space that is traced: exec makes a new one under the same PID. */
 struct process {
 	/* Odd if user space chose it, even if the kernel did. Zero marks a process
@@ -211,10 +222,11 @@ struct process {
 	bool had_private_pool;
 	/* Set once it has mapped device memory, as expandable segments do. */
 	bool maps_pages;
+	/* Set once it has deferred any mapping. */
+	bool has_deferred;
 	enum detail detail;
 	/* See meter.h. */
 	u64 cost[COSTS];
-	struct thread_cost busiest;
 	/* Its entries in the table of live tensors. */
 	s64 blocks;
 	struct drain_usage usage;
@@ -237,6 +249,7 @@ struct process {
 	u64 lost[LOSS_KINDS];
 	/* When it last opened an interval for want of Python. */
 	u64 ticked_at;
+	struct deferred_mapping deferred[DEFERRED_MAPPINGS];
 	/* A bit for each hash of an address whose code object was in a stack, and has been freed.
 	 */
 	u8 freed_code[2048];
@@ -277,6 +290,10 @@ struct stack_info {
 	/* How many of the innermost frames can move without changing the phase. For
 	 * a stack with native frames, how often it has been sent. */
 	u32 slack;
+	/* While it has no label: how often it has come straight after itself, and when it last
+	 * came. */
+	u32 repeats;
+	u64 seen_at;
 };
 
 struct change_key {

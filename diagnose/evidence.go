@@ -169,6 +169,11 @@ type (
 		Bytes  int64 `cbor:"bytes"`
 		Period int   `cbor:"period"`
 	}
+	// HeapExtended says that the heap's blocks grow, and the site has a share of the calls that extend it.
+	HeapExtended struct {
+		Bytes int64   `cbor:"bytes"`
+		Share float64 `cbor:"share"`
+	}
 	// HeapEndJumps says that the site extended the heap at regular gaps.
 	HeapEndJumps struct {
 		Trend Trend `cbor:"trend"`
@@ -541,6 +546,7 @@ var Facts = map[string]Fact{
 
 	"rise-between-gaps":   RiseBetweenGaps{},
 	"in-jumps":            InJumps{},
+	"heap-extended":       HeapExtended{},
 	"still-live":          StillLive{},
 	"counters-grow-too":   CountersGrowToo{},
 	"jumps-between-gaps":  JumpsBetweenGaps{},

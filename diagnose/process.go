@@ -55,7 +55,7 @@ type SegmentSite struct {
 
 // Overhead says what tracing has cost a process, and what was given up to keep the cost low.
 type Overhead struct {
-	// Time is what the probes took from its busiest thread. It is zero if it was not measured.
+	// Time is what the probes have cost it, with its helpers. It is zero if that is not known.
 	Time time.Duration
 	// Share is Time as a part of the time for which the process was traced.
 	Share float64

@@ -12,6 +12,7 @@ import (
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/analysis"
 	"github.com/memphase/memphase/diagnose/forecast"
+	"github.com/memphase/memphase/monitor/internal/governor"
 	"github.com/memphase/memphase/monitor/internal/recorder"
 	"github.com/memphase/memphase/monitor/internal/sink"
 	"github.com/memphase/memphase/phase"
@@ -39,7 +40,14 @@ type loop struct {
 	sharesLimit bool
 	giveWay     <-chan struct{}
 
-	jobs []*job
+	budget *governor.Controller
+	jobs   []*job
+	// running has the processes of all jobs, and those that have none yet.
+	running []*process
+}
+
+func newLoop(m *Monitor, from source, rules *phase.Rules, sinks sink.Set) *loop {
+	return &loop{monitor: m, source: from, rules: rules, sinks: sinks, budget: governor.NewController(from, m.MaxOverhead, m.Credit)}
 }
 
 // A router hands the updates of a drain to their processes and jobs.
@@ -119,8 +127,18 @@ func (l *loop) mustGiveWay() bool {
 func (l *loop) drain(route router) error {
 	updates, err := l.source.Drain()
 	route(updates)
+	l.steer()
 	l.publish()
 	return err
+}
+
+// steer sets the probes of all processes.
+func (l *loop) steer() {
+	l.budget.Govern()
+	l.running = slices.DeleteFunc(l.running, func(p *process) bool { return p.Ending != "" })
+	for _, p := range l.running {
+		p.steerHeap()
+	}
 }
 
 // detach is the last drain.
@@ -164,7 +182,9 @@ func (l *loop) searchNearLimits(analyses []*diagnose.Analysis) {
 }
 
 func (l *loop) newProcess(description record.Process) *process {
-	return newProcess(description, l.source, l.rules, &l.monitor.Settings, l.sharesLimit)
+	p := newProcess(description, l.source, l.budget, l.rules, &l.monitor.Settings, l.sharesLimit)
+	l.running = append(l.running, p)
+	return p
 }
 
 func (l *loop) describeJob(name string) record.Job {
@@ -178,6 +198,7 @@ func (l *loop) describeJob(name string) record.Job {
 // createJob starts a job in a new recording. It waits for the disk, so it must come before any probe.
 func (l *loop) createJob(path, name string) (*job, error) {
 	description := l.describeJob(name)
+	l.budget.ShareCredit()
 	r, err := recorder.Create(path, description, l.monitor.trimSize(), l.monitor.console())
 	if err != nil {
 		return nil, err

@@ -56,7 +56,7 @@ func newRig(t *testing.T, source *replay.Source, settings Settings) *rig {
 	sinks, err := sink.Open(m.sinkConfig(source.Now))
 	check(t, err)
 	t.Cleanup(sinks.Close)
-	r.loop = &loop{monitor: m, source: source, rules: rules, sinks: sinks}
+	r.loop = newLoop(m, source, rules, sinks)
 	return r
 }
 
@@ -219,7 +219,7 @@ func TestProbesKeepToTheBudget(t *testing.T) {
 	for name, c := range map[string]struct {
 		overhead float64
 		paused   bool
-	}{"within it": {0.01, false}, "far over it": {0.3, true}} {
+	}{"within it": {0.01, false}, "far over it": {0.25, true}} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, replay.New(steadyJob(length, c.overhead)), Settings{MaxOverhead: budget, Credit: credit})
 			creditEnds := r.source.Now().Add(credit)

@@ -48,14 +48,15 @@ type process struct {
 	nextDiagnosis time.Time
 	endedAt       time.Time
 
-	tensors   *governor.Controller
+	budget    *governor.Member
 	heap      *heapsampler.Sampler
+	heapSeen  heapsampler.Observation
 	holders   *holdersearch.Scheduler
 	noHolders bool
 }
 
 // newProcess keeps fewer steps if memphase shares a memory limit with a job.
-func newProcess(description record.Process, c controls, rules *phase.Rules, settings *Settings, sharesLimit bool) *process {
+func newProcess(description record.Process, c controls, budget *governor.Controller, rules *phase.Rules, settings *Settings, sharesLimit bool) *process {
 	slog.Debug("a process is traced", "pid", description.PID, "name", description.Name, "id", description.ID, "parent_id", description.Parent)
 	var readSource sourcecache.Reader
 	if !settings.NoSource {
@@ -66,11 +67,11 @@ func newProcess(description record.Process, c controls, rules *phase.Rules, sett
 		controls:  c,
 		tracker:   series.NewTracker(rules, description),
 		sources:   sourcecache.New(readSource),
-		tensors:   governor.NewController(c, settings.MaxOverhead, settings.Credit),
 		heap:      heapsampler.New(c),
 		holders:   holdersearch.New(c, description.ID, description.PID),
 		noHolders: settings.NoHolders,
 	}
+	p.budget = budget.Add(&p.Process)
 	if sharesLimit {
 		p.tracker.KeepSteps(keptStepsUnderLimit)
 	}
@@ -83,6 +84,7 @@ func (p *process) add(update *record.Update) {
 	p.section = nil
 	p.sources.Prefetch(update)
 	relabeled := p.tracker.Add(update)
+	update.Process.Slowdown = p.slowdown(update.Process.Ending != "")
 	p.Process.Process, p.Timeline = update.Process, p.tracker.Timeline()
 	if relabeled {
 		slog.Debug("steps and phases are inferred anew", "pid", p.PID, "steps_from", p.Timeline.Source, "steps", p.Timeline.Count)
@@ -108,6 +110,16 @@ func (p *process) add(update *record.Update) {
 	} else {
 		p.end(update)
 	}
+}
+
+// slowdown returns the one to record. Each change is a write, so a small one waits for the process's end.
+func (p *process) slowdown(ended bool) record.Slowdown {
+	const smallPart = 50
+	now, recorded := p.budget.Slowdown(), p.Slowdown
+	if recorded.Lost = now.Lost; !ended && recorded == now && (now.Lost-p.Slowdown.Lost).Abs() <= now.Lost/smallPart {
+		return p.Slowdown
+	}
+	return now
 }
 
 // addReadings takes in all of an update but its intervals.
@@ -139,24 +151,27 @@ func (p *process) diagnose() {
 // steer runs the policies, and tells each what it needs to know of the others.
 func (p *process) steer(latest []record.Interval) {
 	if p.searchable() {
-		seen := holdersearch.Observe(&p.Process, p.targets, p.tensors.Detail())
+		seen := holdersearch.Observe(&p.Process, p.targets, p.budget.Detail())
 		if since, open := p.heap.OpenSince(); open {
 			seen.HeapSampledSince = since
 		}
 		p.holders.Update(seen)
 	}
 
-	seen := heapsampler.Observe(&p.Process, p.diagnosis.Findings, latest)
-	seen.Affordable = p.tensors.AffordsHeap()
-	seen.TensorsPaused = p.tensors.Detail() == record.Paused
-	seen.SearchPending = p.holders.Pending()
-	p.heap.Update(seen)
-
+	p.heapSeen = heapsampler.Observe(&p.Process, p.diagnosis.Findings, latest)
+	p.heapSeen.SearchPending = p.holders.Pending()
 	_, sampling := p.heap.OpenSince()
-	p.tensors.Update(&p.Process, p.diagnosis.Findings, governor.Demand{
+	p.budget.Demand = governor.Demand{
 		Wanted: p.heap.WaitsForTensors() || p.searchable() && p.holders.NeedsTensors(p.targets),
-		Needed: sampling,
-	})
+		Needed: sampling, Findings: p.diagnosis.Findings,
+	}
+}
+
+// steerHeap follows the governor, which has to know the latest costs of all helpers.
+func (p *process) steerHeap() {
+	seen := p.heapSeen
+	seen.Allowance, seen.TensorsPaused = p.budget.Heap(), p.budget.Detail() == record.Paused
+	p.heap.Update(seen)
 }
 
 func (p *process) searchable() bool { return !p.noHolders && p.Python != "" }

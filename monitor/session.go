@@ -57,7 +57,8 @@ func (m *Monitor) withSession(folder *archive.Archive, run func(*session) error)
 		if err != nil {
 			return errors.Join(err, s.closeTracer())
 		}
-		s.loop = &loop{monitor: m, source: liveSource{t}, rules: rules, sinks: sinks, sharesLimit: s.guard.SharesLimit(), giveWay: s.guard.GiveWay()}
+		s.loop = newLoop(m, liveSource{t}, rules, sinks)
+		s.loop.sharesLimit, s.loop.giveWay = s.guard.SharesLimit(), s.guard.GiveWay()
 		runErr := run(s)
 		var closing sync.WaitGroup
 		closing.Go(sinks.Close)

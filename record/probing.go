@@ -11,7 +11,7 @@ type Probing struct {
 	Detail Gauge[Detail]
 	// HeapPeriod is the bytes that one sample of malloc stands for, or zero while malloc is not sampled.
 	HeapPeriod Gauge[int64]
-	// Time is what probes have taken from the busiest thread so far. It only rises.
+	// Time is what probes have taken from all threads so far, by estimate. It only rises.
 	Time Gauge[time.Duration]
 }
 
@@ -87,4 +87,16 @@ func (d Detail) String() string {
 	default:
 		return "paused"
 	}
+}
+
+// A Slowdown is what tracing has cost a process and its helpers, such as the workers of its loader.
+type Slowdown struct {
+	// Lost is the time by which the probes have delayed the process. Measured is set if its own steps have shown that, and else it is an estimate.
+	Lost     time.Duration
+	Measured bool
+	// Helpers counts them all, and HelperLosses sums their [Process.TotalLost].
+	Helpers      int
+	HelperLosses int64
+	// Leader is set instead of the rest in a helper. It is the PID of the process whose slowdown takes in this one's.
+	Leader int
 }

@@ -99,25 +99,25 @@ func (t *Tracer) Relabel(id record.ProcessID, label Labeler) {
 	}
 }
 
-// A Cost is the time that probes have taken from the busiest thread of a process, traps included.
+// A Cost is the time that probes have taken from all threads of a process, traps included.
 type Cost struct {
 	// Tensors is the part that [Tracer.SetDetail] can save, and Heap the part due to [Tracer.WatchHeap].
 	Tensors, Heap, Other time.Duration
 }
 
-func costOf(state *bpf.KernelProcess) Cost {
-	of := func(category bpf.KernelCost) time.Duration { return time.Duration(state.Cost[category]) }
+func costOf(times [bpf.KernelCostCOSTS]uint64) Cost {
+	of := func(category bpf.KernelCost) time.Duration { return time.Duration(times[category]) }
 	return Cost{of(bpf.KernelCostCOST_TENSORS), of(bpf.KernelCostCOST_HEAP), of(bpf.KernelCostCOST_OTHER)}
 }
 
-// Cost returns the cost of a process, as of the last Drain.
+// Cost returns the cost of a process, as of the last Drain, which may have had its last update.
 func (t *Tracer) Cost(id record.ProcessID) Cost {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if p := t.processes.find(id); p != nil {
 		return p.cost
 	}
-	return Cost{}
+	return t.drainer.lastCosts[id]
 }
 
 // Detail returns how closely a process's tensors are watched. They are paused without
@@ -168,6 +168,15 @@ func (t *Tracer) WatchHeap(id record.ProcessID, period int64) error {
 		return ErrNoProbes
 	default:
 		return p.malloc.OpenWindow(period)
+	}
+}
+
+// SuspendHeap takes the probes on malloc off, but keeps the live samples for searches, until WatchHeap or UnwatchHeap.
+func (t *Tracer) SuspendHeap(id record.ProcessID) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p := t.processes.findRunning(id); p != nil {
+		p.malloc.Suspend()
 	}
 }
 

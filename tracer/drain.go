@@ -49,6 +49,8 @@ type drainer struct {
 	outbox   *stack.Outbox
 	sweeper  kernel.Sweeper
 	tidiedAt time.Time
+	// lastCosts are of the processes that have had their last update in the latest drain.
+	lastCosts map[record.ProcessID]Cost
 }
 
 func (d *drainer) drain(detach bool) ([]record.Update, error) {
@@ -148,7 +150,9 @@ func (d *drainer) takeUpdates(processes []*process, now uint64, detach bool) (de
 			ended = append(ended, p)
 		}
 	}
+	d.lastCosts = make(map[record.ProcessID]Cost)
 	for _, p := range ended {
+		d.lastCosts[p.ID] = p.cost
 		delete(d.processes.byID, p.Key())
 		if needsSweep := p.forget(); needsSweep {
 			d.sweeper.Add(p.Key())

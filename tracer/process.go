@@ -121,6 +121,7 @@ func (p *process) inheritMemory(parent *process) (first func()) {
 	p.Stacks.Inherit(parent.Stacks)
 	p.Probes.InheritMappings(parent.Probes)
 	p.cuda.Inherit(parent.cuda)
+	p.torch.Inherit(parent.torch)
 	p.Table.Inherit(parent.Table)
 	libs, inHeapWindow := slices.Clone(parent.Probes.Libraries), parent.malloc.Wanted()
 	return func() {
@@ -135,7 +136,7 @@ func (p *process) inheritMemory(parent *process) (first func()) {
 }
 
 func (p *process) onExit(event *bpf.KernelProcessEvent) {
-	p.Lost = losses(event.Lost)
+	p.Lost, p.cost = losses(event.Lost), costOf(event.Cost)
 	// The status is as wait(2) gives it.
 	signal := int(event.Status & 0x7f)
 	if signal == 0 {
@@ -189,8 +190,11 @@ func (p *process) refresh(now uint64) {
 	}
 	var state bpf.KernelProcess
 	if err := p.Kernel.Processes.Lookup(uint32(p.PID), &state); err == nil && state.Id == p.Key() {
-		p.Lost, p.missing, p.cost = losses(state.Lost), false, costOf(&state)
+		p.Lost, p.missing, p.cost = losses(state.Lost), false, costOf(state.Cost)
 		p.torch.SetLiveBlocks(state.Blocks)
+		if state.HasDeferred {
+			_ = p.Run(p.Kernel.SendMappings) // It fails only for a process that has ended.
+		}
 		return
 	}
 	// The first time, the event may still be on its way.

@@ -249,7 +249,7 @@ func (t *processTable) onExec(event bpf.KernelProcessEvent) {
 		p.Light, p.Cgroup = old.Light, old.Cgroup
 		old.malloc.CloseWindow()
 		p.Probes.InheritLinks(old.Probes)
-		old.Lost = losses(event.Lost)
+		old.Lost, old.cost = losses(event.Lost), costOf(event.Cost)
 		old.end(record.Replaced, h.Time)
 		return start
 	})

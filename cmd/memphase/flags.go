@@ -46,8 +46,8 @@ func (f *tracingFlags) register(flags *pflag.FlagSet, outputUsage, maxOverhead s
 	flags.StringVar(&f.Listen, "metrics-listen", "", "serve metrics for Prometheus at this `address`; a port alone means loopback")
 	flags.StringVar(&f.Host, "node-name", "", "the `name` of this machine in recordings, spans and metrics (default: its host name)")
 	flags.StringVar(&f.ReadyFile, "ready-file", "", "create this `file` once the probes are on")
-	flags.StringVar(&f.maxOverhead, "max-overhead", maxOverhead, "the `percentage` of a process's time that probes may take; 100% is always full detail")
-	flags.DurationVar(&f.Credit, "credit", 30*time.Second, "trace each process in full detail for this `time` and its first five steps, whatever it costs")
+	flags.StringVar(&f.maxOverhead, "max-overhead", maxOverhead, "the `percentage` by which probes may slow the job in the long run; 100% is always full detail")
+	flags.DurationVar(&f.Credit, "credit", 30*time.Second, "trace a job in full detail for this `time`, unless that makes it 1.5 times slower")
 	flags.StringVar(&f.maxSize, "max-size", "256MB", "the largest `size` of a recording, from 4MiB; its oldest steps are summed up to make room")
 }
 

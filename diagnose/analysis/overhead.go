@@ -12,8 +12,10 @@ func overhead(p *observed.Process, budget float64) diagnose.Overhead {
 	t := p.Timeline
 	o := diagnose.Overhead{Budget: budget, InPauses: shareInPauses(t.Steps), GapCount: t.Gaps.Count, GapSteps: t.Gaps.Steps, FirstGap: t.Gaps.First}
 	if p.End.After(p.Start) {
-		o.Time = t.Totals.ProbeTime()
-		// The overhead of a trap is an estimate, and too high in a loop that does nothing else.
+		if o.Time = p.Slowdown.Lost; !p.Slowdown.Measured && o.Time < t.Totals.ProbeTime()/2 {
+			// The recording is of an older format, or the process ended before it was first governed.
+			o.Time = t.Totals.ProbeTime()
+		}
 		o.Share = min(1, o.Time.Seconds()/p.End.Sub(p.Start).Seconds())
 	}
 	for _, g := range t.Gaps.Latest {

@@ -47,7 +47,8 @@ func decodeProcess(d *decoder, v process) diagnose.Process {
 func encodeDescription(v record.Process) description {
 	return description{
 		ID: uint32(v.ID), Parent: uint32(v.Parent), PID: v.PID, Name: v.Name, Rank: v.Rank, Identity: encodeIdentity(v.Identity),
-		Python: v.Python, Late: v.Late, AllocatorRead: v.AllocatorRead, StoragesListed: v.StoragesListed, TrimmedBefore: v.TrimmedBefore, Start: v.Start, End: v.End, Ending: string(v.Ending),
+		Python: v.Python, Late: v.Late, AllocatorRead: v.AllocatorRead, StoragesListed: v.StoragesListed,
+		Slowdown: slowdown(v.Slowdown), TrimmedBefore: v.TrimmedBefore, Start: v.Start, End: v.End, Ending: string(v.Ending),
 		Status: v.Status, Coverage: encodeCoverage(v.Coverage), Notes: v.Notes, Lost: withKeys[string](v.Lost),
 		Sources: each(v.Sources, encodeSource),
 	}
@@ -56,7 +57,8 @@ func encodeDescription(v record.Process) description {
 func decodeDescription(v description) record.Process {
 	return record.Process{
 		ID: record.ProcessID(v.ID), Parent: record.ProcessID(v.Parent), PID: v.PID, Name: v.Name, Rank: v.Rank,
-		Identity: decodeIdentity(v.Identity), Python: v.Python, Late: v.Late, AllocatorRead: v.AllocatorRead, StoragesListed: v.StoragesListed, TrimmedBefore: v.TrimmedBefore, Start: v.Start,
+		Identity: decodeIdentity(v.Identity), Python: v.Python, Late: v.Late, AllocatorRead: v.AllocatorRead, StoragesListed: v.StoragesListed,
+		Slowdown: record.Slowdown(v.Slowdown), TrimmedBefore: v.TrimmedBefore, Start: v.Start,
 		End: v.End, Ending: record.Ending(v.Ending), Status: v.Status, Coverage: decodeCoverage(v.Coverage), Notes: v.Notes,
 		Lost: withKeys[record.Loss](v.Lost), Sources: each(v.Sources, decodeSource),
 	}

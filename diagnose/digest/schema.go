@@ -61,6 +61,7 @@ type description struct {
 	Python         string            `cbor:"python"`
 	Late           bool              `cbor:"late"`
 	AllocatorRead  bool              `cbor:"allocator_read,omitempty"`
+	Slowdown       slowdown          `cbor:"slowdown,omitzero"`
 	StoragesListed bool              `cbor:"storages_listed,omitempty"`
 	TrimmedBefore  time.Time         `cbor:"trimmed_before"`
 	Start          time.Time         `cbor:"start"`
@@ -146,6 +147,14 @@ type call struct {
 	Count    int64  `cbor:"count"`
 	Failed   int64  `cbor:"failed"`
 	Time     int64  `cbor:"time_ns"`
+}
+
+type slowdown struct {
+	Lost         time.Duration `cbor:"lost_ns"`
+	Measured     bool          `cbor:"measured"`
+	Helpers      int           `cbor:"helpers"`
+	HelperLosses int64         `cbor:"helper_losses"`
+	Leader       int           `cbor:"leader"`
 }
 
 type overhead struct {

@@ -1,6 +1,7 @@
 package series
 
 import (
+	"math"
 	"slices"
 )
 
@@ -8,7 +9,7 @@ import (
 const MinHeapSteps = 4
 
 // keptHeapWindows is how many windows a live timeline may have before it drops the old ones.
-const keptHeapWindows = 4
+const keptHeapWindows = 16
 
 // A HeapWindow is a run of steps throughout which malloc was sampled.
 type HeapWindow struct {
@@ -37,18 +38,44 @@ func (ws *HeapWindows) contain(step int) bool {
 	return slices.ContainsFunc(*ws, func(w HeapWindow) bool { return w.First <= step && step <= w.Last })
 }
 
-// forget keeps only the last window, and the latest before it that can be judged, if there are many.
-func (ws *HeapWindows) forget() {
-	n := len(*ws)
-	if n <= keptHeapWindows {
-		return
-	}
-	earlier, last := (*ws)[:n-1], (*ws)[n-1]
-	*ws = HeapWindows{last}
-	for _, w := range slices.Backward(earlier) {
-		if w.Last-w.First+1 >= MinHeapSteps {
-			*ws = HeapWindows{w, last}
-			return
+// Judged returns the latest run of bursts that is enough for a verdict up to a step, or nil. A long window is a run by itself.
+func (ws *HeapWindows) Judged(until int) (run HeapWindows) {
+	for _, w := range slices.Backward(*ws) {
+		if w.Last = min(w.Last, until); w.Last <= w.First {
+			continue
 		}
+		if run != nil && (!w.continuesIn(run[0]) || len(run) == keptHeapWindows/2) {
+			if run.Steps() >= MinHeapSteps-1 {
+				return run
+			}
+			run = nil
+		}
+		run = slices.Insert(run, 0, w)
+	}
+	if run.Steps() < MinHeapSteps-1 {
+		return nil
+	}
+	return run
+}
+
+// continuesIn reports whether a later window is another burst of the same one. Windows rest for far longer than bursts do.
+func (w HeapWindow) continuesIn(later HeapWindow) bool {
+	const restsFor = 16
+	return w.Period == later.Period && later.First-w.Last <= restsFor*(w.Last-w.First+1)
+}
+
+// Steps counts the steps whose growth the windows show.
+func (ws *HeapWindows) Steps() (steps int) {
+	for _, w := range *ws {
+		steps += w.Last - w.First
+	}
+	return steps
+}
+
+// forget keeps only the windows that are judged and the latest few, if there are many.
+func (ws *HeapWindows) forget() {
+	if n := len(*ws); n > keptHeapWindows {
+		judged, recent := ws.Judged(math.MaxInt), (*ws)[n-keptHeapWindows/2].First
+		*ws = slices.DeleteFunc(*ws, func(w HeapWindow) bool { return w.First < recent && !slices.Contains(judged, w) })
 	}
 }

@@ -76,9 +76,17 @@ func TestHeapWindows(t *testing.T) {
 		windows.addStep(step, sampled)
 	}
 	windows.addStep(14, &Span{})
+	if diff := cmp.Diff(HeapWindows{{3, 6, period}, {12, 13, period}}, windows.Judged(14)); diff != "" {
+		t.Errorf("bursts that follow each other:\n%s", diff)
+	}
+	// These have no two steps in a row, and a burst long after the others is too short by itself.
+	for step := 100; step < 200; step += 2 {
+		windows.addStep(step, sampled)
+	}
+	windows.addStep(199, sampled)
 	windows.forget()
-	if diff := cmp.Diff(HeapWindows{{3, 6, period}, {12, 13, period}}, windows); diff != "" {
-		t.Error(diff)
+	if diff := cmp.Diff(HeapWindows{{3, 6, period}, {12, 13, period}}, windows.Judged(200)); diff != "" || len(windows) > keptHeapWindows {
+		t.Errorf("%d windows are kept\n%s", len(windows), diff)
 	}
 }
 

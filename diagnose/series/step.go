@@ -72,7 +72,7 @@ func (s *Span) EndsPaused() bool {
 	return s.Probing.Detail.Last == record.Paused
 }
 
-// ProbeTime returns what probes took from the busiest thread in the span, to a millisecond.
+// ProbeTime returns what probes are estimated to have taken in the span, to a millisecond.
 func (s *Span) ProbeTime() time.Duration {
 	return s.Probing.Time.Rise
 }

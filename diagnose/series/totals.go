@@ -50,7 +50,7 @@ func (t *Totals) Calls() []record.Call {
 	return t.whole.Calls
 }
 
-// ProbeTime returns what probes have taken from the busiest thread.
+// ProbeTime returns what probes are estimated to have taken.
 func (t *Totals) ProbeTime() time.Duration {
 	return t.whole.ProbeTime()
 }

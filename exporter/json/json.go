@@ -53,12 +53,16 @@ type process struct {
 }
 
 type overhead struct {
-	Seconds  float64  `json:"probe_seconds"`
-	Share    float64  `json:"share_of_time"`
-	Budget   *float64 `json:"budget"`
-	GapCount int      `json:"gap_count"`
-	GapSteps int      `json:"gap_steps"`
-	Gaps     []gap    `json:"gaps"`
+	Seconds      float64  `json:"probe_seconds"`
+	Share        float64  `json:"share_of_time"`
+	Measured     bool     `json:"measured,omitempty"`
+	Helpers      int      `json:"helpers,omitempty"`
+	HelperLosses int64    `json:"helper_losses,omitempty"`
+	Leader       int      `json:"leader_pid,omitempty"`
+	Budget       *float64 `json:"budget"`
+	GapCount     int      `json:"gap_count"`
+	GapSteps     int      `json:"gap_steps"`
+	Gaps         []gap    `json:"gaps"`
 }
 
 type gap struct {
@@ -79,9 +83,9 @@ type usage struct {
 
 type layer struct {
 	usage
-	Live   int64 `json:"live_bytes"`
-	Mapped int64 `json:"mapped_bytes,omitempty"`
-	Estimated bool `json:"estimated,omitempty"`
+	Live      int64 `json:"live_bytes"`
+	Mapped    int64 `json:"mapped_bytes,omitempty"`
+	Estimated bool  `json:"estimated,omitempty"`
 }
 
 type phaseTotal struct {
@@ -156,13 +160,15 @@ func newProcess(p diagnose.Process) process {
 		Losses:       p.Lost,
 		Coverage:     make(map[record.Layer]record.Coverage),
 		Notes:        append([]string{}, prose.Notes(&p)...),
-		Layers:       each(p.Layers, func(l diagnose.Layer) layer { return layer{newUsage(l.Usage), l.Live, l.Mapped, p.Estimates(l.Pool.Layer)} }),
-		Ledgers:      each(p.Ledgers, func(l diagnose.Ledger) ledger { return newLedger(l, p.Host) }),
-		Segments:     each(p.Segments, newSegmentSite),
-		Calls:        each(p.Timeline.Calls, newCall),
-		Holders:      newInventory(p.Inventory),
-		Phases:       each(p.Timeline.Phases, newPhase),
-		Overhead:     newOverhead(p.Overhead),
+		Layers: each(p.Layers, func(l diagnose.Layer) layer {
+			return layer{newUsage(l.Usage), l.Live, l.Mapped, p.Estimates(l.Pool.Layer)}
+		}),
+		Ledgers:  each(p.Ledgers, func(l diagnose.Ledger) ledger { return newLedger(l, p.Host) }),
+		Segments: each(p.Segments, newSegmentSite),
+		Calls:    each(p.Timeline.Calls, newCall),
+		Holders:  newInventory(p.Inventory),
+		Phases:   each(p.Timeline.Phases, newPhase),
+		Overhead: newOverhead(p.Overhead, p.Slowdown),
 	}
 	if out.Losses == nil {
 		out.Losses = map[record.Loss]int64{}
@@ -173,13 +179,13 @@ func newProcess(p diagnose.Process) process {
 	return out
 }
 
-func newOverhead(o diagnose.Overhead) overhead {
+func newOverhead(o diagnose.Overhead, s record.Slowdown) overhead {
 	gaps := each(o.Gaps, func(g diagnose.Gap) gap { return gap{g.First, g.Last, g.Start.UTC(), g.End.UTC(), g.Detail.String()} })
 	var budget *float64
 	if o.Budget > 0 {
 		budget = &o.Budget
 	}
-	return overhead{o.Time.Seconds(), o.Share, budget, o.GapCount, o.GapSteps, gaps}
+	return overhead{o.Time.Seconds(), o.Share, s.Measured, s.Helpers, s.HelperLosses, s.Leader, budget, o.GapCount, o.GapSteps, gaps}
 }
 
 func newUsage(u record.Usage) usage {

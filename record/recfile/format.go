@@ -72,9 +72,9 @@ func migrations() [formatVersion][]string {
 		1: {searchTable.create(), searchTable.indexByProcess()},
 		2: {snapshotTable.create(), snapshotTable.indexByProcess()},
 		3: {sourceTable.create(), sourceTable.indexByProcess(), budgetTable.create()},
-		4: nil, // Format 5 has the same tables, a new encoding of the digest, and no changes of detailPool.
-		5: nil, // Format 6 has inferred stacks, and more levels in snapshots.
-		6: nil, // In format 7, CPU tensors can keep their stacks in a pause.
+		4: nil,                                                      // Format 5 has the same tables, a new encoding of the digest, and no changes of detailPool.
+		5: nil,                                                      // Format 6 has inferred stacks, and more levels in snapshots.
+		6: {slowdownTable.create(), slowdownTable.indexByProcess()}, // And CPU tensors can keep their stacks in a pause.
 	}
 }
 

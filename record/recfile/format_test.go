@@ -73,9 +73,10 @@ func rewrite(t *testing.T, rec *record.Recording) string {
 	return path
 }
 
-func TestSchemaIsThatOfFormat4(t *testing.T) {
+func TestSchemaExtendsThatOfFormat4(t *testing.T) {
 	_, path := create(t, t.TempDir())
-	if diff := cmp.Diff(schemaOf(t, sample(t, 4)), schemaOf(t, path)); diff != "" {
+	since := func(statement string) bool { return strings.Contains(statement, "slowdowns") }
+	if diff := cmp.Diff(schemaOf(t, sample(t, 4)), slices.DeleteFunc(schemaOf(t, path), since)); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -163,10 +164,11 @@ func everyField() *record.Recording {
 					Job: "a", JobName: "b", Launcher: "c", Allocation: "d", Role: "e", RankFrom: "f", WorldSize: 8, Worker: true,
 					UID: 1000, InnerPID: 7, ContainerID: "g", PodUID: "h", PodName: "i", PodNamespace: "j", TraceParent: "k",
 				},
-				Coverage: map[record.Layer]record.Coverage{record.Heap: record.Windows},
-				Notes:    []string{"note"},
-				Lost:     map[record.Loss]int64{record.LostStack: 3},
-				Sources:  []record.Source{{File: "job.py", Line: 4, Text: "x = 1"}},
+				Coverage:       map[record.Layer]record.Coverage{record.Heap: record.Windows},
+				StoragesListed: true, Slowdown: record.Slowdown{Lost: time.Second, Measured: true, Helpers: 2, HelperLosses: 3, Leader: 4},
+				Notes:   []string{"note"},
+				Lost:    map[record.Loss]int64{record.LostStack: 3},
+				Sources: []record.Source{{File: "job.py", Line: 4, Text: "x = 1"}},
 			},
 			Intervals: []record.Interval{{
 				Start: at(2), Thread: 4008, Stack: stack, Cause: record.ByNumberedStep, StepNumber: 5,

@@ -51,7 +51,7 @@ type ofProcess[T any] struct {
 }
 
 // descriptionTables are read together with the rows of their processes.
-var descriptionTables = []readable{coverageTable, noteTable, lossTable, sentTable, sentFindingTable, sourceTable}
+var descriptionTables = []readable{coverageTable, noteTable, lossTable, sentTable, sentFindingTable, sourceTable, slowdownTable}
 
 type coverageRow struct {
 	process record.ProcessID
@@ -120,6 +120,18 @@ var sourceTable = &table[ofProcess[record.Source]]{
 	add: func(d *decoder, r *ofProcess[record.Source]) { push(&d.history(r.process).Process.Sources, r.value) },
 }
 
+var slowdownTable = &table[ofProcess[record.Slowdown]]{
+	name: "slowdowns", since: 7, comment: "what the probes have cost, in at most one row for each process",
+	columns: func(r *ofProcess[record.Slowdown]) []column {
+		return []column{
+			processRef(&r.process), integer("lost_ns", &r.value.Lost), boolean("measured", &r.value.Measured),
+			integer("helpers", &r.value.Helpers), integer("helper_losses", &r.value.HelperLosses),
+			integer("leader", &r.value.Leader).commented("the PID whose row takes this process in, or 0"),
+		}
+	},
+	add: func(d *decoder, r *ofProcess[record.Slowdown]) { d.history(r.process).Process.Slowdown = r.value },
+}
+
 var unsettledTable = &table[ofProcess[record.Change]]{
 	name: "unsettled", comment: "changes that no interval carries yet",
 	columns: func(r *ofProcess[record.Change]) []column {
@@ -141,6 +153,7 @@ type description struct {
 	notes     []string
 	sources   []record.Source
 	lost      map[record.Loss]int64
+	slowdown  record.Slowdown
 	unsettled []record.Change
 	// end is in the file, and latest may be yet to be written.
 	end, latest time.Time
@@ -209,6 +222,12 @@ func (d *description) writeLists(tx *transaction, p *record.Process, unsettled [
 		d.lost = maps.Clone(p.Lost)
 		for loss, count := range p.Lost {
 			lossTable.insertNow(tx, lossRow{p.ID, loss, count})
+		}
+	}
+	if all || d.slowdown != p.Slowdown {
+		deleteRows(slowdownTable.name)
+		if d.slowdown = p.Slowdown; d.slowdown != (record.Slowdown{}) {
+			slowdownTable.insertNow(tx, ofProcess[record.Slowdown]{p.ID, d.slowdown})
 		}
 	}
 	if all || !slices.Equal(d.unsettled, unsettled) {

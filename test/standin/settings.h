@@ -73,3 +73,9 @@ static inline size_t gib_latency(void)
 {
 	return setting("STANDIN_GIB_US", 0);
 }
+
+/* Microseconds that each kernel takes. */
+static inline size_t kernel_latency(void)
+{
+	return setting("STANDIN_KERNEL_US", 0);
+}

@@ -105,18 +105,17 @@ func HeapGrowth(p *observed.Process, since int) int64 {
 	return int64(math.Ceil(rate))
 }
 
-// heapLeaks judges the sampled sites by the latest window that was long enough.
+// heapLeaks judges the sampled sites by the latest window that was long enough, which may have come in bursts.
 func heapLeaks(p *observed.Process, sites []*Site, steps int, known []diagnose.Finding) (findings []diagnose.Finding) {
-	var w series.HeapWindow
-	for _, candidate := range p.Timeline.HeapWindows {
-		if candidate.Last = min(candidate.Last, steps); candidate.Last-candidate.First+1 >= minHeapSteps {
-			w = candidate
-		}
-	}
-	if w.Period == 0 {
+	bursts := p.Timeline.HeapWindows.Judged(steps)
+	if bursts == nil {
 		return nil
 	}
-	span := w.Last - w.First
+	// w is from the first burst to the last, and joined is the same without the steps between them.
+	span := bursts.Steps()
+	w := series.HeapWindow{First: bursts[0].First, Last: bursts[len(bursts)-1].Last, Period: bursts[0].Period}
+	joined := series.HeapWindow{First: 0, Last: span, Period: w.Period}
+	sites = joinBursts(sites, bursts)
 	// A window can be too short for the counters to move, so they look further back too.
 	counted := max(heapRate(p, w.First, steps), heapRate(p, max(2, w.First-max(span, 2*minHeapSteps)), steps))
 	if later := (w.Last + steps) / 2; steps-later >= span && heapRate(p, later, steps) < counted/4 {
@@ -133,13 +132,16 @@ func heapLeaks(p *observed.Process, sites []*Site, steps int, known []diagnose.F
 
 	var total int64
 	for _, s := range sites {
-		total += max(0, s.Growth(w.First, w.Last).Bytes)
+		total += max(0, s.Growth(0, span).Bytes)
 	}
 	for _, s := range sites {
-		grown := s.Growth(w.First, w.Last)
-		rate, period := s.rateIn(w)
+		grown := s.Growth(0, span)
+		rate, period := s.rateIn(joined)
+		if len(bursts) > 1 {
+			period = 0
+		}
 		// What the counters do not bear out only replaces blocks from before the window.
-		if s.Stack == nil || grown.Bytes < minSamples*w.Period || grown.Bytes < total/8 || !s.GrowsThroughout(w.First, w.Last) || counted < rate/2 || stopped(rate) {
+		if s.Stack == nil || grown.Bytes < minSamples*w.Period || grown.Bytes < total/8 || !s.GrowsThroughout(0, span) || counted < rate/2 || stopped(rate) {
 			continue
 		}
 		f := s.Finding
@@ -147,7 +149,7 @@ func heapLeaks(p *observed.Process, sites []*Site, steps int, known []diagnose.F
 		f.FirstStep = heapOnset(p, w.First, counted)
 		f.Bytes = f.BytesPerStep * int64(steps-f.FirstStep+1)
 		f.Evidence = []diagnose.Fact{diagnose.HeapSampled{
-			Steps: span + 1, First: p.Timeline.NameOf(w.First), Blocks: grown.Blocks, MeanBlockBytes: grown.Bytes / max(grown.Blocks, 1),
+			Steps: span + len(bursts), First: p.Timeline.NameOf(w.First), Blocks: grown.Blocks, MeanBlockBytes: grown.Bytes / max(grown.Blocks, 1),
 		}}
 		if period > 0 {
 			f.AddEvidence(diagnose.InJumps{Bytes: f.BytesPerStep * int64(period), Period: period})
@@ -157,7 +159,7 @@ func heapLeaks(p *observed.Process, sites []*Site, steps int, known []diagnose.F
 			continue
 		}
 		// The window showed every turn of the loop. If other steps are much longer, they are several.
-		if all, _ := heapGrown(p); stepsMergedOutside(p, w) && all > f.Bytes {
+		if all, _ := heapGrown(p); stepsMergedOutside(p, bursts[0]) && all > f.Bytes {
 			f.Bytes = int64(float64(all) * float64(grown.Bytes) / float64(total))
 			if !p.Timeline.NoLoop {
 				f.AddEvidence(diagnose.StepsMerged{})
@@ -172,6 +174,25 @@ func heapLeaks(p *observed.Process, sites []*Site, steps int, known []diagnose.F
 		findings = append(findings, f)
 	}
 	return findings
+}
+
+// joinBursts returns the sites with only the growth that some bursts show, in steps that count from 1.
+func joinBursts(sites []*Site, bursts series.HeapWindows) []*Site {
+	joined := make([]*Site, len(sites))
+	for i, s := range sites {
+		joined[i] = &Site{Finding: s.Finding}
+		before := 0
+		for _, w := range bursts {
+			for _, c := range s.Changes {
+				if w.First < c.Step && c.Step <= w.Last {
+					c.Step += before - w.First
+					joined[i].Changes = append(joined[i].Changes, c)
+				}
+			}
+			before += w.Last - w.First
+		}
+	}
+	return joined
 }
 
 // lateHeapRate returns the growth a step in the later part of some steps, and over how many
@@ -236,35 +257,4 @@ func heapOnset(p *observed.Process, seen int, rate float64) int {
 		return 1
 	}
 	return seen - int(max(share, 0)*float64(seen))
-}
-
-// heapJumps finds growth of the heap that is too rare for a window on malloc: a line
-// extends the heap at regular gaps, and its blocks in use grow by more than other leaks explain.
-func heapJumps(p *observed.Process, all Sites, steps int, known []diagnose.Finding) (findings []diagnose.Finding) {
-	inUse := DriftOf(p, heapScans(p), (*observed.Reading).SmallBlocks)
-	unclaimed := inUse.Grown
-	for _, f := range known {
-		// Blocks with mappings of their own are not among the small ones.
-		mapped := slices.ContainsFunc(all.Layers[record.Heap], func(s *Site) bool { return s.Key() == f.Key() && s.Growth(1, steps).Bytes > f.Bytes/2 })
-		if f.Pool.Layer == record.Heap && !mapped || f.SwellsHeapLine(&p.Process) {
-			unclaimed -= f.Bytes
-		}
-	}
-	for _, s := range all.Views[record.HeapExtent] {
-		if s.Stack == nil || !findGrowth(p, s, steps) || s.trend.period() < minHeapSteps {
-			continue
-		}
-		f, t := s.Finding, s.trend
-		f.Pool, f.Bytes = record.Heap.OnHost(), t.end.Bytes-t.base.Bytes
-		if f.Bytes < 4*minHeapGrowth || unclaimed < f.Bytes/2 || slices.ContainsFunc(known, func(other diagnose.Finding) bool {
-			return other.Phase == f.Phase && diagnose.SamePlace(other.Site, f.Site)
-		}) {
-			continue
-		}
-		f.FirstStep, f.BytesPerStep, f.Period = t.base.step+1, int64(math.Ceil(t.rate())), t.period()
-		f.Confidence, f.Advice = Confidence(p, true, len(t.rises) < 4), Advice(&f, true)
-		f.Evidence = []diagnose.Fact{diagnose.HeapEndJumps{Trend: t.describe(p.Timeline)}}
-		findings, unclaimed = append(findings, f), unclaimed-f.Bytes
-	}
-	return findings
 }

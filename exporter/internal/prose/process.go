@@ -54,8 +54,18 @@ func writeProcess(p *page, process *diagnose.Process, view *cluster.View) {
 
 func writeOverhead(p *page, process *diagnose.Process) {
 	o := &process.Overhead
-	switch took := fmt.Sprintf("the probes took %.1f%% of its time (%s)", 100*o.Share, duration(o.Time)); {
-	case o.Time == 0:
+	s, how := &process.Slowdown, "by estimate"
+	if s.Measured {
+		how = "by its own step times"
+	}
+	took := fmt.Sprintf("the probes took %.1f%% of its time (%s), %s", 100*o.Share, duration(o.Time), how)
+	if s.Helpers > 0 {
+		took += " and with those in " + english.Plural(s.Helpers, "helper process", "helper processes")
+	}
+	switch {
+	case o.Time == 0 && !s.Measured:
+	case s.Leader != 0:
+		p.remark("%s, which counts in the budget of pid %d", took, s.Leader)
 	case o.Budget == 0 || o.Budget >= 1:
 		p.remark("%s", took)
 	case o.Share <= o.Budget:
@@ -226,6 +236,10 @@ func writeBlindSpots(p *page, process *diagnose.Process) {
 		if text, ok := lossTexts[loss]; ok {
 			notes = append(notes, fmt.Sprintf(text, process.Lost[loss]))
 		}
+	}
+
+	if lost := process.Slowdown.HelperLosses; lost > 0 {
+		notes = append(notes, fmt.Sprintf("%d allocations or calls of its helper processes were missed", lost))
 	}
 
 	if off != nil {

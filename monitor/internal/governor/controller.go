@@ -2,11 +2,12 @@ package governor
 
 import (
 	"log/slog"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/observed"
-	"github.com/memphase/memphase/diagnose/series"
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer"
 )
@@ -20,93 +21,100 @@ type Probes interface {
 	ResumeAtHigh(record.ProcessID, bool)
 }
 
-// A Controller carries out a Governor's decisions on one process.
+// A Controller keeps all traced processes to the budget. A process and its helpers, such as the workers of its
+// loader, have one [Governor] and one detail. Ranks run side by side, so each has a budget of its own.
 type Controller struct {
 	probes Probes
-	// governor is nil if there is no budget.
-	governor *Governor
-	detail   record.Detail
-	// stepsShown is how many of timeline's steps the governor has been shown.
-	timeline   *series.Timeline
-	stepsShown int
+	budget float64
+	credit time.Duration
+	// jobStart is when the credit of all processes begins, or zero if they are of many jobs.
+	jobStart time.Time
+	members  map[record.ProcessID]*Member
 }
 
-// NewController takes a budget and a credit as [New] does. A budget of zero or one is no limit.
+// NewController takes a budget, which is a fraction. One of zero or one is no limit.
 func NewController(probes Probes, budget float64, credit time.Duration) *Controller {
-	c := &Controller{probes: probes}
-	if 0 < budget && budget < 1 {
-		c.governor = New(budget, probes.Now(), credit)
+	if budget <= 0 {
+		budget = 1
 	}
-	return c
+	return &Controller{probes: probes, budget: budget, credit: credit, members: make(map[record.ProcessID]*Member)}
+}
+
+// ShareCredit says that all processes are of one job, whose credit begins now. Otherwise only a process's descendants share its credit.
+func (c *Controller) ShareCredit() { c.jobStart = c.probes.Now() }
+
+// Add starts to govern a process, which the caller keeps up to date.
+func (c *Controller) Add(p *observed.Process) *Member {
+	m := &Member{process: p, parent: c.members[p.Parent], creditEnds: c.probes.Now().Add(c.credit), detail: c.probes.Detail(p.ID)}
+	if !c.jobStart.IsZero() {
+		m.creditEnds = c.jobStart.Add(c.credit)
+	} else if ancestor := m.ancestor(); ancestor != nil {
+		m.creditEnds = ancestor.creditEnds
+	}
+	m.bornLate = c.probes.Now().After(m.creditEnds.Add(2 * decisionPeriod))
+	c.members[p.ID] = m
+	return m
+}
+
+// Govern sets the detail of all processes. Call it after each drain, once they are up to date.
+func (c *Controller) Govern() {
+	teams := make(map[*Member][]*Member)
+	ids := slices.Sorted(maps.Keys(c.members))
+	for _, id := range ids {
+		m := c.members[id]
+		m.read(c.probes)
+		if leader := m.findLeader(); leader != m {
+			teams[leader] = append(teams[leader], m)
+		}
+	}
+	for _, id := range ids {
+		m := c.members[id]
+		if m.leader == m {
+			c.govern(m, teams[m])
+		}
+		if m.ended() {
+			delete(c.members, id)
+			m.retire()
+		}
+	}
+}
+
+func (c *Controller) govern(leader *Member, helpers []*Member) {
+	now := c.probes.Now()
+	if leader.governor == nil {
+		leader.governor = New(c.budget, leader.process.Start, leader.creditEnds.Sub(leader.process.Start))
+	}
+	g := leader.governor
+	seen := leader.observe(now, helpers)
+	detail := g.Decide(seen)
+	leader.account(helpers)
+	for _, m := range append(helpers, leader) {
+		if m.ended() || c.budget >= 1 {
+			continue
+		}
+		c.probes.ResumeAtHigh(m.process.ID, g.AffordsHigh())
+		if detail != m.detail {
+			c.setDetail(m, detail, &seen)
+		}
+	}
+}
+
+func (c *Controller) setDetail(m *Member, detail record.Detail, seen *Observation) {
+	p, g := m.process, m.leader.governor
+	// A change that fails is decided on again after the next drain.
+	if err := c.probes.SetDetail(p.ID, detail); err != nil {
+		slog.Debug("cannot change the detail of tensors yet", "pid", p.PID, "to", detail, "error", err)
+		return
+	}
+	slog.Debug("changed the detail of tensors", "pid", p.PID, "from", m.detail, "to", detail, "step", p.Timeline.Count,
+		"tensor_cost", seen.TensorCost, "factor", g.factor, "period", g.period, "wanted", seen.Wanted, "needed", seen.Needed)
+	m.detail = detail
 }
 
 // A Demand says what the other policies want of the probes on tensors.
 type Demand struct {
 	// Wanted and Needed are as in [Observation].
 	Wanted, Needed bool
-}
-
-// Update sets the detail of a running process. Call it after each drain.
-func (c *Controller) Update(p *observed.Process, findings []diagnose.Finding, demand Demand) {
-	if c.governor == nil {
-		return
-	}
-	c.detail = c.probes.Detail(p.ID)
-	cost, steps := c.probes.Cost(p.ID), p.Timeline
-	seen := Observation{
-		Time: c.probes.Now(), Detail: c.detail, TensorCost: cost.Tensors, HeapCost: cost.Heap, OtherCost: cost.Other,
-		Steps: steps.Count, NoLoop: steps.NoLoop, Watched: steps.WatchedLately(), Ends: c.newStepEnds(steps),
-		Wanted: demand.Wanted, Needed: demand.Needed,
-	}
-	for _, f := range findings {
-		if f.Grows() {
-			seen.Explained[memoryOf(f.Pool)] += f.BytesPerStep
-		}
-	}
-	detail := c.governor.Decide(seen)
-	c.probes.ResumeAtHigh(p.ID, c.governor.AffordsHigh())
-	if detail == c.detail {
-		return
-	}
-	// A change that fails is decided on again after the next drain.
-	if err := c.probes.SetDetail(p.ID, detail); err != nil {
-		slog.Debug("cannot change the detail of tensors yet", "pid", p.PID, "to", detail, "error", err)
-		return
-	}
-	slog.Debug("changed the detail of tensors", "pid", p.PID, "from", c.detail, "to", detail, "step", steps.Count,
-		"tensor_cost", cost.Tensors, "period", c.governor.period, "wanted", demand.Wanted, "needed", demand.Needed)
-	c.detail = detail
-}
-
-// Detail returns the detail that was in force after the last Update.
-func (c *Controller) Detail() record.Detail { return c.detail }
-
-// AffordsHeap reports whether the budget allows for sampling the heap now.
-func (c *Controller) AffordsHeap() bool {
-	return c.governor == nil || c.governor.AffordsHeap()
-}
-
-func memoryOf(pool record.Pool) int {
-	if pool.Layer.IsOnDevice() {
-		return GPU
-	}
-	return Host
-}
-
-// newStepEnds returns the levels after each step that has ended since the last call.
-func (c *Controller) newStepEnds(t *series.Timeline) (ends []StepEnd) {
-	if t != c.timeline {
-		c.timeline, c.stepsShown = t, 0
-	}
-	for _, step := range t.Steps[max(0, len(t.Steps)-(t.Count-c.stepsShown)):] {
-		end := StepEnd{Step: step.Number}
-		for _, u := range step.Usage {
-			if memory := memoryOf(u.Pool); memory == GPU || u.Pool.View == record.ResidentAnon {
-				end.Levels[memory] += u.Live
-			}
-		}
-		ends = append(ends, end)
-	}
-	c.stepsShown = t.Count
-	return ends
+	// Findings are the process's.
+	Findings []diagnose.Finding
 }

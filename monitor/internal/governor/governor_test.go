@@ -2,6 +2,8 @@ package governor_test
 
 import (
 	"fmt"
+	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -33,6 +35,10 @@ type job struct {
 	heapWindow time.Duration
 	// busy is how long the job has spent in its loop at some age, if not all of it.
 	busy func(age time.Duration) time.Duration
+	// truth, if set, gives the share of the time that the job really loses, from the estimate.
+	truth func(age time.Duration, estimate float64) float64
+	// noise is by how much the machine's speed drifts.
+	noise float64
 }
 
 type outcome struct {
@@ -41,6 +47,8 @@ type outcome struct {
 	opened      []time.Time
 	share       float64
 	heapWindows int
+	// worst is the most seconds lost in any two after the first steps. lost is all that was, and reported what the governor says.
+	worst, lost, reported float64
 }
 
 func steady(rate float64) func(time.Duration) float64 {
@@ -51,26 +59,45 @@ func (j job) run(length time.Duration) (o outcome) {
 	start := time.Unix(1<<30, 0).Add(j.start)
 	g := governor.New(j.budget, start, credit)
 	s := governor.Observation{Explained: [governor.Memories]int64{governor.Host: j.explained}}
-	var onCredit time.Duration
-	least := record.Full
+	random, drift := rand.New(rand.NewPCG(1, 2)), 0.0
+	var onCredit, work, stepBegan float64
+	var losses []float64
+	least, mixed := record.Full, false
 	for age := drain; age <= length; age += drain {
 		s.Time, s.Ends = start.Add(age), nil
-		s.TensorCost += time.Duration(float64(drain) * j.rate(age) * [...]float64{1, j.thinned, 0}[s.Detail])
-		if age <= credit {
-			onCredit = s.TensorCost
+		estimate := j.rate(age) * [...]float64{1, j.thinned, 0}[s.Detail]
+		s.TensorCost += time.Duration(float64(drain) * estimate)
+		lost := estimate
+		if j.truth != nil {
+			lost = j.truth(age, estimate)
 		}
-		if j.heapWindow > 0 && age > credit && g.AffordsHeap() {
+		if o.lost += lost * drain.Seconds(); age <= credit {
+			onCredit = o.lost
+		}
+		if s.Steps > governor.FirstSteps {
+			losses = append(losses[max(0, len(losses)-3):], lost*drain.Seconds())
+			o.worst = max(o.worst, sum(losses))
+		}
+		if j.heapWindow > 0 && age > credit && g.Heap().Affordable {
 			s.HeapCost += j.heapWindow
 			o.heapWindows++
 		}
-		busy := age
-		if j.busy != nil {
-			busy = j.busy(age)
+
+		drift = 0.8*drift + 0.6*j.noise*random.NormFloat64()
+		speed := (1 - lost) * math.Exp(drift)
+		if j.busy != nil && j.busy(age) == j.busy(age-drain) {
+			speed = 0
 		}
-		for least = max(least, s.Detail); s.Steps < int(busy/j.step); least = s.Detail {
+		work += speed * drain.Seconds()
+		for least = max(least, s.Detail); work >= j.step.Seconds(); least, mixed = s.Detail, false {
+			work -= j.step.Seconds()
+			ended := age.Seconds() - work/speed
 			s.Steps, o.details = s.Steps+1, append(o.details, least)
-			end := governor.StepEnd{Step: s.Steps, Levels: [governor.Memories]int64{governor.Host: 500 * mib}}
-			if j.level != nil {
+			end := governor.StepEnd{
+				Step: s.Steps, Levels: [governor.Memories]int64{governor.Host: 500 * mib},
+				Duration: time.Duration((ended - stepBegan) * float64(time.Second)), Detail: s.Detail, Disturbed: mixed,
+			}
+			if stepBegan = ended; j.level != nil {
 				end.Levels[governor.Host] += j.level(s.Steps)
 			}
 			if s.Ends, s.Watched = append(s.Ends, end), s.Watched+1; !o.watched(s.Steps) {
@@ -81,10 +108,18 @@ func (j job) run(length time.Duration) (o outcome) {
 		if detail == record.Full && s.Detail != record.Full {
 			o.opened = append(o.opened, s.Time)
 		}
-		s.Detail = detail
+		s.Detail, mixed = detail, mixed || detail != s.Detail
 	}
-	o.share = float64(s.TensorCost+s.HeapCost-onCredit) / float64(length-credit)
+	reported, _ := g.Lost()
+	o.share, o.reported = (o.lost-onCredit+s.HeapCost.Seconds())/(length-credit).Seconds(), reported.Seconds()
 	return o
+}
+
+func sum(values []float64) (total float64) {
+	for _, v := range values {
+		total += v
+	}
+	return total
 }
 
 func (o outcome) watched(step int) bool {
@@ -114,11 +149,19 @@ func TestKeepsToTheBudget(t *testing.T) {
 					if o.share > budget {
 						t.Errorf("the probes took %.2f%%", 100*o.share)
 					}
-					if free := max(governor.FirstSteps, int(credit/step)); o.longestRun(1, free) < free {
+					if o.worst > 2.0/3 {
+						t.Errorf("%.2f s were lost within two", o.worst)
+					}
+					// The ceiling cuts the credit short, and the windows too.
+					free, whole := governor.FirstSteps, 0
+					if rate < 0.25 {
+						free, whole = max(free, int(credit.Seconds()*(1-rate)/step.Seconds())-1), 3
+					}
+					if o.longestRun(1, free) < free {
 						t.Errorf("the first %d steps had %v", free, o.details[:free])
 					}
-					if n := len(o.details); o.longestRun(n/2, n) < 3 {
-						t.Error("the later half had no window of three steps")
+					if n := len(o.details); o.longestRun(n/2, n) < whole || o.opened != nil && o.opened[len(o.opened)-1].Sub(o.opened[0]) < length/2 {
+						t.Errorf("the later half had no window of %d steps", whole)
 					}
 				})
 			}
@@ -170,7 +213,7 @@ func TestReturnsToFullDetail(t *testing.T) {
 }
 
 func TestRanksOpenWindowsTogether(t *testing.T) {
-	slow := job{budget: 0.01, step: time.Second / 5, rate: steady(0.4), start: 7 * time.Second}.run(time.Hour)
+	slow := job{budget: 0.01, step: time.Second / 5, rate: steady(0.25), start: 7 * time.Second}.run(time.Hour)
 	fast := job{budget: 0.01, step: time.Second / 5, rate: steady(0.1), start: 1500 * time.Millisecond}.run(time.Hour + time.Minute)
 	apart := slices.DeleteFunc(slices.Clone(slow.opened), func(at time.Time) bool { return slices.Contains(fast.opened, at) })
 	if len(slow.opened) < 10 || len(apart) > 0 {
@@ -180,7 +223,7 @@ func TestRanksOpenWindowsTogether(t *testing.T) {
 
 func TestGrowthBringsAWindowEarly(t *testing.T) {
 	const onset = 18_007
-	o := job{budget: 0.01, step: time.Second / 5, rate: steady(0.4), level: func(step int) int64 { return int64(max(0, step-onset)) * mib }}.run(2 * time.Hour)
+	o := job{budget: 0.01, step: time.Second / 5, rate: steady(0.25), level: func(step int) int64 { return int64(max(0, step-onset)) * mib }}.run(2 * time.Hour)
 	if before, after := o.longestRun(1000, onset), o.longestRun(onset, onset+50); before >= 12 || after < 12 {
 		t.Errorf("the longest window had %d steps in an hour of quiet, and %d as memory grew", before, after)
 	}
@@ -202,7 +245,7 @@ func TestWindowsMeetPeriodicJumps(t *testing.T) {
 func TestLongEvaluationCostsNoLongBlindness(t *testing.T) {
 	const from, length = 10 * time.Minute, 20 * time.Minute
 	evaluates := func(age time.Duration) time.Duration { return min(age, max(from, age-length)) }
-	o := job{budget: 0.01, step: time.Second, rate: steady(0.3), busy: evaluates}.run(2 * time.Hour)
+	o := job{budget: 0.01, step: time.Second, rate: steady(0.25), busy: evaluates}.run(2 * time.Hour)
 	if after := int(from / time.Second); o.share > 0.01 || o.longestRun(after+2, after+900) < 3 {
 		t.Errorf("the probes took %.2f%%, and windows opened at %v", 100*o.share, o.opened)
 	}
@@ -210,7 +253,7 @@ func TestLongEvaluationCostsNoLongBlindness(t *testing.T) {
 
 func TestKnownLeakHidesNoNewOne(t *testing.T) {
 	const onset = 18_007
-	known := job{budget: 0.01, step: time.Second / 5, rate: steady(0.4), explained: mib / 4, level: func(step int) int64 {
+	known := job{budget: 0.01, step: time.Second / 5, rate: steady(0.25), explained: mib / 4, level: func(step int) int64 {
 		return int64(step)*mib/4 + int64(max(0, step-onset))*mib
 	}}
 	o := known.run(2 * time.Hour)
@@ -220,13 +263,45 @@ func TestKnownLeakHidesNoNewOne(t *testing.T) {
 }
 
 func TestWindowsOnMallocKeepToTheBudget(t *testing.T) {
-	for _, rate := range []float64{0.005, 0.3} {
-		o := job{budget: 0.05, step: time.Second / 5, rate: steady(rate), heapWindow: 5 * time.Second}.run(6 * time.Hour)
+	for _, rate := range []float64{0.005, 0.25} {
+		o := job{budget: 0.05, step: time.Second / 5, rate: steady(rate), heapWindow: drain / 2}.run(6 * time.Hour)
 		if o.share > 0.05 || o.heapWindows < 40 {
 			t.Errorf("if tensors cost %g, %d windows on malloc bring the cost to %g", rate, o.heapWindows, o.share)
 		}
 		if rate < 0.05 && slices.Max(o.details) != record.Full {
 			t.Error("cheap tensors were paused to pay for malloc")
+		}
+	}
+}
+
+func TestJobThatWaitsIsWatchedInFull(t *testing.T) {
+	for _, budget := range []float64{0.01, 0.05} {
+		j := job{budget: budget, step: time.Second / 4, rate: steady(0.15), noise: 0.003, truth: func(time.Duration, float64) float64 { return 0 }}
+		o := j.run(2 * time.Hour)
+		paused := len(slices.DeleteFunc(slices.Clone(o.details), func(d record.Detail) bool { return d == record.Full }))
+		if 100*paused > len(o.details) || o.reported > 0.005*7200 {
+			t.Errorf("under %g, %d of %d steps had no probes, and %.1f s are said to be lost", budget, paused, len(o.details), o.reported)
+		}
+	}
+}
+
+func TestJobThatStopsWaitingIsPausedAgain(t *testing.T) {
+	j := job{budget: 0.05, step: time.Second / 4, rate: steady(0.12), noise: 0.003, truth: func(age time.Duration, estimate float64) float64 {
+		return estimate * float64(min(age/(10*time.Minute), 1))
+	}}
+	if o := j.run(2 * time.Hour); o.share > 0.055 {
+		t.Errorf("the probes took %.2f%%", 100*o.share)
+	}
+}
+
+func TestStepsCorrectTheEstimate(t *testing.T) {
+	for _, factor := range []float64{0.5, 1, 2.5} {
+		for _, noise := range []float64{0.01, 0.15} {
+			j := job{budget: 0.05, step: time.Second / 5, rate: steady(0.1), noise: noise, truth: func(_ time.Duration, estimate float64) float64 { return factor * estimate }}
+			o := j.run(2 * time.Hour)
+			if o.share > 0.06 || math.Abs(o.reported-o.lost) > max(o.lost/3, 0.005*7200) {
+				t.Errorf("at %g times the estimate and a noise of %g, the probes took %.2f%%: %.0f s, reported as %.0f", factor, noise, 100*o.share, o.lost, o.reported)
+			}
 		}
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/memphase/memphase/record"
 )
 
 // The memories whose levels are known without probes on tensors.
@@ -14,10 +16,14 @@ const (
 	Memories
 )
 
-// A StepEnd has the levels after a step.
+// A StepEnd describes a step that has ended.
 type StepEnd struct {
-	Step   int
-	Levels [Memories]int64
+	Step     int
+	Levels   [Memories]int64
+	Duration time.Duration
+	// Detail is that at its end. Disturbed is set if its duration says nothing about the cost of that detail.
+	Detail    record.Detail
+	Disturbed bool
 }
 
 const (

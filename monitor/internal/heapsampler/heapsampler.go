@@ -2,6 +2,7 @@
 //
 // Sampling slows a job as much as a tracer of every allocation does, so it is done in
 // windows that are as short as a verdict allows, with ever longer rests between them.
+// A window that slows the job too much at once is taken in bursts.
 package heapsampler
 
 import (
@@ -30,6 +31,11 @@ const (
 	fewerSteps, muchCost, muchTime = 6, 3 * time.Second, time.Minute
 	maxCost, maxWindow             = 15 * time.Second, 10 * time.Minute
 
+	// A window is given up once so many of its bursts have been too short for two whole steps.
+	futileBursts = 2
+	// The samples of the last burst are kept so long, for a search for their holders.
+	keptSamples = 10 * time.Second
+
 	// The first rest is so many times the cost, and each doubles. The governor may ask for more.
 	restFactor       = 20
 	minRest, maxRest = 5 * time.Second, time.Hour
@@ -46,6 +52,7 @@ type Probes interface {
 	Cost(record.ProcessID) tracer.Cost
 	WatchHeap(id record.ProcessID, period int64) error
 	HeapWatched(record.ProcessID) bool
+	SuspendHeap(record.ProcessID)
 	UnwatchHeap(record.ProcessID)
 }
 
@@ -53,21 +60,33 @@ type Probes interface {
 type Sampler struct {
 	probes Probes
 
-	open, waitsForTensors bool
-	// since is when the last window was opened or closed.
-	since time.Time
-	// earlierCost is the overhead of all earlier windows, and stepCost the overhead of one step in the last.
-	earlierCost, stepCost time.Duration
-	// enoughSampled is the level of sampled bytes at which the open window has enough samples.
+	waitsForTensors bool
+	// window is nil unless one is under way. probing is set while it has its probes on.
+	window  *window
+	probing bool
+	// since is when the last window was opened or closed, and turned when the probes last went on or off.
+	since, turned time.Time
+	// keepsSamples is set while the tracer has the samples of a burst that has ended.
+	keepsSamples bool
+	// stepCost is the overhead of one step in the last window.
+	stepCost, rest time.Duration
+}
+
+type window struct {
+	period int64
+	// earlierCost is the overhead of all earlier windows.
+	earlierCost time.Duration
+	// enoughSampled is the level of sampled bytes at which the window has enough samples.
 	enoughSampled int64
-	rest          time.Duration
+	// steps counts those that its earlier bursts can judge, and futile the bursts that had none.
+	steps, futile int
 }
 
 // New returns a Sampler with no window open.
 func New(probes Probes) *Sampler { return &Sampler{probes: probes} }
 
-// OpenSince returns when the open window was opened, or false if there is none.
-func (s *Sampler) OpenSince() (time.Time, bool) { return s.since, s.open }
+// OpenSince returns when the probes went on, or false if they are off.
+func (s *Sampler) OpenSince() (time.Time, bool) { return s.turned, s.probing }
 
 // WaitsForTensors reports whether a window is wanted, but for the probes on tensors being paused.
 // Without those probes, tensors would pass for blocks of the heap.
@@ -76,38 +95,48 @@ func (s *Sampler) WaitsForTensors() bool { return s.waitsForTensors }
 // Update opens or closes a window on a running process. Call it after each drain.
 func (s *Sampler) Update(o Observation) {
 	s.waitsForTensors = false
-	if s.open && !s.probes.HeapWatched(o.ID) {
+	now := s.probes.Now()
+	if s.probing && !s.probes.HeapWatched(o.ID) {
 		// memphase was stopped meanwhile, or the probes failed late.
 		slog.Debug("the tracer has stopped sampling the heap", "pid", o.PID)
-		s.open, s.since, s.rest = false, s.probes.Now(), max(s.rest, minRest)
+		s.window, s.probing, s.since, s.rest = nil, false, now, max(s.rest, minRest)
 	}
+	if s.keepsSamples && s.window == nil && now.Sub(s.turned) > keptSamples && !o.SearchPending {
+		s.probes.UnwatchHeap(o.ID)
+		s.keepsSamples = false
+	}
+	switch {
 	// An import is no leak, and has so many stacks that to sample it floods the ring.
-	if o.Importing {
+	case o.Importing:
 		s.close(o, "the process is importing modules")
-		return
-	}
-	firstStep := 1
-	if !s.since.IsZero() {
-		firstStep = o.StepAt(s.since)
-	}
-	if s.open {
-		s.closeIfDone(o, o.Steps-firstStep)
-	} else {
-		s.openIfWorthwhile(o, firstStep)
+	case s.probing:
+		s.closeIfDone(o)
+	case s.window != nil && now.Sub(s.since) >= maxWindow:
+		s.close(o, "its bursts have had to wait for too long")
+	case s.window != nil:
+		s.startBurst(o)
+	default:
+		s.openIfWorthwhile(o)
 	}
 }
 
-func (s *Sampler) closeIfDone(o Observation, steps int) {
-	cost := s.probes.Cost(o.ID).Heap - s.earlierCost
+func (s *Sampler) closeIfDone(o Observation) {
+	w, whole := s.window, o.Steps-o.StepAt(s.turned)
+	cost, steps := s.probes.Cost(o.ID).Heap-w.earlierCost, w.steps+whole
 	elapsed := s.probes.Now().Sub(s.since)
-	conclusive := o.LeakFound && steps >= enoughSteps && elapsed >= enoughTime && o.Sampled >= s.enoughSampled
+	conclusive := o.LeakFound && steps >= enoughSteps && elapsed >= enoughTime && o.Sampled >= w.enoughSampled
 	longEnough := steps >= fewerSteps && (cost >= muchCost || elapsed >= muchTime)
 	// The samples go with the window, and a search for holders needs them.
 	searching := o.LeakFound && o.SearchPending
+	if o.Allowance.MustClose {
+		s.endBurst(o, whole)
+	}
 
 	switch {
-	case (conclusive || longEnough) && !searching:
+	case (conclusive || longEnough) && (!searching || !s.probing):
 		s.close(o, "it has seen enough")
+	case w.futile >= futileBursts:
+		s.close(o, "a burst is too short for its steps")
 	case cost >= maxCost/fewerSteps*time.Duration(max(steps, 0)+1):
 		s.close(o, "at this cost a step, too few steps would fit")
 	case cost >= maxCost || elapsed >= maxWindow:
@@ -119,38 +148,62 @@ func (s *Sampler) closeIfDone(o Observation, steps int) {
 	s.stepCost = cost / time.Duration(max(steps, 1))
 }
 
-func (s *Sampler) close(o Observation, reason string) {
-	if s.open {
-		slog.Debug("stopped sampling the heap", "pid", o.PID, "step", o.Steps, "reason", reason, "leak_found", o.LeakFound)
+// endBurst takes the probes off for now. They have seen so many whole steps, of which the first only sets the mark.
+func (s *Sampler) endBurst(o Observation, whole int) {
+	slog.Debug("a burst of samples of the heap has ended", "pid", o.PID, "step", o.Steps, "whole_steps", whole)
+	s.probes.SuspendHeap(o.ID)
+	s.probing, s.keepsSamples, s.turned = false, true, s.probes.Now()
+	if s.window.steps += max(0, whole-1); whole < 2 {
+		s.window.futile++
 	}
-	s.probes.UnwatchHeap(o.ID)
-	s.open, s.since = false, s.probes.Now()
 }
 
-func (s *Sampler) openIfWorthwhile(o Observation, firstStep int) {
+func (s *Sampler) close(o Observation, reason string) {
+	if s.window != nil {
+		slog.Debug("stopped sampling the heap", "pid", o.PID, "step", o.Steps, "reason", reason, "leak_found", o.LeakFound)
+	}
+	if s.probing {
+		s.probes.UnwatchHeap(o.ID)
+	}
+	s.window, s.probing, s.since = nil, false, s.probes.Now()
+}
+
+func (s *Sampler) openIfWorthwhile(o Observation) {
+	firstStep := 1
+	if !s.since.IsZero() {
+		firstStep = o.StepAt(s.since)
+	}
 	resting := s.probes.Now().Sub(s.since) < s.rest
 	starting := o.NoLoop && o.Steps+1-firstStep < startUpSteps
-	if resting || starting || !o.Affordable {
+	if resting || starting || !o.Allowance.Affordable || !o.Allowance.Rested {
 		return
 	}
 	growth := o.GrowthSince(firstStep)
 	if growth <= 0 || growth*int64(o.Steps-firstStep) < s.growthWorthWindow(o) {
 		return
 	}
-	if o.TensorsPaused {
-		s.waitsForTensors = true
+	if s.waitsForTensors = o.TensorsPaused; s.waitsForTensors {
 		return
 	}
-
 	period := min(max(growth*enoughSteps/roomySamples, minPeriod), maxPeriod)
-	err := s.probes.WatchHeap(o.ID, period)
-	s.open, s.since = err == nil, s.probes.Now()
-	s.earlierCost, s.enoughSampled = s.probes.Cost(o.ID).Heap, o.Sampled+enoughSamples*period
+	s.window = &window{period: period, earlierCost: s.probes.Cost(o.ID).Heap, enoughSampled: o.Sampled + enoughSamples*period}
+	s.since = s.probes.Now()
+	slog.Debug("started sampling the heap", "pid", o.PID, "step", o.Steps, "bytes_per_step", growth, "bytes_per_sample", period)
+	s.startBurst(o)
+}
+
+// startBurst puts the probes on, if it may. The budget repays a window only once all its bursts are over.
+func (s *Sampler) startBurst(o Observation) {
+	if s.waitsForTensors = o.Allowance.Rested && o.TensorsPaused; !o.Allowance.Rested || o.TensorsPaused {
+		return
+	}
+	err := s.probes.WatchHeap(o.ID, s.window.period)
+	s.probing, s.keepsSamples, s.turned = err == nil, false, s.probes.Now()
 	if err == nil {
-		slog.Debug("started sampling the heap", "pid", o.PID, "step", o.Steps, "bytes_per_step", growth, "bytes_per_sample", period)
 		return
 	}
 	slog.Debug("cannot sample the heap", "pid", o.PID, "error", err)
+	s.window, s.since = nil, s.turned
 	if !errors.Is(err, tracer.ErrNoProbes) && !errors.Is(err, tracer.ErrBusy) {
 		// The cause will last, and the process has a note that gives it.
 		s.rest = maxRest

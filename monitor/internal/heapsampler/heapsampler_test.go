@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/memphase/memphase/monitor/internal/governor"
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer"
 )
@@ -40,6 +41,8 @@ func (j *job) WatchHeap(record.ProcessID, int64) error {
 	return j.refusal
 }
 
+func (j *job) SuspendHeap(id record.ProcessID) { j.UnwatchHeap(id) }
+
 func (j *job) UnwatchHeap(record.ProcessID) {
 	if j.watched {
 		j.closes, j.watched = append(j.closes, j.step), false
@@ -54,7 +57,7 @@ func (j *job) run(steps int) *Sampler {
 			j.cost.Heap, j.sampled = j.cost.Heap+j.windowCost, j.sampled+j.growth
 		}
 		o := Observation{
-			Steps: j.step, WatchedSteps: j.step, Sampled: j.sampled, LeakFound: j.sampled > 0, Affordable: true,
+			Steps: j.step, WatchedSteps: j.step, Sampled: j.sampled, LeakFound: j.sampled > 0, Allowance: governor.HeapAllowance{Affordable: true, Rested: true},
 			StepAt: func(t time.Time) int { return int(t.Sub(start) / time.Second) },
 			GrowthSince: func(step int) int64 {
 				if j.step == step {
@@ -85,7 +88,7 @@ func TestWindows(t *testing.T) {
 		"a hopeless window ends at once":   {job{growth: mib, windowCost: 6 * time.Second}, 100, []int{2}, []int{3}},
 		"a busy process is tried again":    {job{growth: mib, refusal: tracer.ErrBusy}, 4, []int{2, 3, 4}, nil},
 		"another failure is not":           {job{growth: mib, refusal: errors.New("no malloc")}, 100, []int{2}, nil},
-		"the budget comes first":           {job{growth: mib, adjust: func(j *job, o *Observation) { o.Affordable = j.step >= 9 }}, 10, []int{9}, nil},
+		"the budget comes first":           {job{growth: mib, adjust: func(j *job, o *Observation) { o.Allowance.Affordable = j.step >= 9 }}, 10, []int{9}, nil},
 		"start-up is waited out":           {job{growth: mib, adjust: func(_ *job, o *Observation) { o.NoLoop = true }}, 10, []int{4}, nil},
 		"an import closes it":              {job{growth: mib, adjust: func(j *job, o *Observation) { o.Importing = j.step >= 5 }}, 20, []int{2}, []int{5}},
 		"a search holds it open":           {job{growth: mib, adjust: func(j *job, o *Observation) { o.SearchPending = j.step < 25 }}, 26, []int{2}, []int{25}},
@@ -102,5 +105,24 @@ func TestWindowWaitsForTensors(t *testing.T) {
 	j := job{growth: 1 << 20, adjust: func(_ *job, o *Observation) { o.TensorsPaused = true }}
 	if s := j.run(5); !s.WaitsForTensors() || j.opens != nil {
 		t.Errorf("it waits: %t, and has opened at %v", s.WaitsForTensors(), j.opens)
+	}
+}
+
+func TestBursts(t *testing.T) {
+	for name, c := range map[string]struct {
+		length int
+		opens  []int
+	}{
+		"together they see enough": {4, []int{2, 8, 14, 20, 26}},
+		"they see no two steps":    {1, []int{2, 5}},
+	} {
+		j := &job{growth: 1 << 20, windowCost: time.Millisecond, adjust: func(j *job, o *Observation) {
+			o.Allowance.MustClose = j.watched && j.step-j.opens[len(j.opens)-1] >= c.length
+			o.Allowance.Rested = j.closes == nil || j.step-j.closes[len(j.closes)-1] >= 2
+		}}
+		j.run(c.opens[len(c.opens)-1] + c.length + 2)
+		if diff := cmp.Diff(c.opens, j.opens); diff != "" || j.watched {
+			t.Errorf("%s: the probes are on: %t\n%s", name, j.watched, diff)
+		}
 	}
 }

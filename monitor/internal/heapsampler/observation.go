@@ -8,6 +8,7 @@ import (
 	"github.com/memphase/memphase/diagnose/analysis"
 	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/diagnose/series"
+	"github.com/memphase/memphase/monitor/internal/governor"
 	"github.com/memphase/memphase/record"
 )
 
@@ -32,8 +33,7 @@ type Observation struct {
 
 	// The rest comes from the other policies, and Observe leaves it unset.
 
-	// Affordable is set if the budget allows for a window.
-	Affordable    bool
+	Allowance     governor.HeapAllowance
 	TensorsPaused bool
 	// SearchPending is set while a search for holders waits or runs.
 	SearchPending bool

@@ -1,4 +1,4 @@
-/* Streams and events. Nothing is ever queued, so they are mere names. */
+/* Streams and events. They are mere names, as all share one queue. */
 #include <stdatomic.h>
 
 #include "runtime.h"

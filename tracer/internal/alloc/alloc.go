@@ -5,6 +5,10 @@
 package alloc
 
 import (
+	"errors"
+
+	"github.com/cilium/ebpf"
+
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/alloctable"
 	"github.com/memphase/memphase/tracer/internal/bpf"
@@ -24,6 +28,15 @@ type Process struct {
 	// Table takes the allocations that are reported call by call.
 	Table     *alloctable.Table
 	Intervals *interval.Assembler
+}
+
+// Run runs one of the BPF programs that are attached to nothing, on the process.
+func (p *Process) Run(program *ebpf.Program, arguments ...uint64) error {
+	failed, err := program.Run(&ebpf.RunOptions{Context: append([]uint64{uint64(p.PID), uint64(p.Key())}, arguments...)})
+	if err == nil && failed != 0 {
+		err = errors.New("the process has ended, or the kernel's buffer is full")
+	}
+	return err
 }
 
 // A Tracker follows one family of allocators in one process. Its methods are called with the lock of the event loop.

@@ -348,18 +348,12 @@ type KernelProcess struct {
 	InPrivatePool  bool
 	HadPrivatePool bool
 	MapsPages      bool
-	_              [1]byte
+	HasDeferred    bool
 	Detail         uint32
 	_              [4]byte
 	Cost           [3]uint64
-	Busiest        struct {
-		_     structs.HostLayout
-		Drain uint32
-		_     [4]byte
-		Time  [3]uint64
-	}
-	Blocks int64
-	Usage  struct {
+	Blocks         int64
+	Usage          struct {
 		_       structs.HostLayout
 		Drain   uint32
 		Changes uint32
@@ -402,7 +396,20 @@ type KernelProcess struct {
 	Contexts       [16]uint64
 	Lost           [5]uint64
 	TickedAt       uint64
-	FreedCode      [2048]uint8
+	Deferred       [8]struct {
+		_       structs.HostLayout
+		Address uint64
+		Call    struct {
+			_          structs.HostLayout
+			Size       uint64
+			Callers    [8]uint64
+			Flags      uint32
+			Protection uint32
+			Stack      uint32
+			_          [4]byte
+		}
+	}
+	FreedCode [2048]uint8
 }
 
 type KernelProcessEvent struct {
@@ -411,6 +418,7 @@ type KernelProcessEvent struct {
 	Parent uint32
 	Status uint32
 	Lost   [5]uint64
+	Cost   [3]uint64
 	Name   [16]int8
 }
 
@@ -522,10 +530,12 @@ type KernelStackEvent struct {
 }
 
 type KernelStackInfo struct {
-	_     structs.HostLayout
-	Id    uint32
-	Label uint32
-	Slack uint32
+	_       structs.HostLayout
+	Id      uint32
+	Label   uint32
+	Slack   uint32
+	Repeats uint32
+	SeenAt  uint64
 }
 
 type KernelThread struct {
@@ -542,19 +552,13 @@ type KernelThread struct {
 	MeteredFrom        uint64
 	UntimedHits        uint32
 	_                  [4]byte
-	ThreadCost         struct {
-		_     structs.HostLayout
-		Drain uint32
-		_     [4]byte
-		Time  [3]uint64
-	}
-	Python    KernelPythonLayout
-	HasPython bool
-	Trains    bool
-	_         [6]byte
-	StateSlot uint64
-	State     uint64
-	Ranges    [16]struct {
+	Python             KernelPythonLayout
+	HasPython          bool
+	Trains             bool
+	_                  [6]byte
+	StateSlot          uint64
+	State              uint64
+	Ranges             [16]struct {
 		_     structs.HostLayout
 		Id    uint32
 		Key   uint32
@@ -585,16 +589,37 @@ type KernelThread struct {
 		Last  uint64
 		Size  uint64
 	}
-	Sample        KernelSample
-	SampleRequest uint64
-	SampleResult  uint64
-	Sampled       uint64
-	Mapping       uint64
-	MappingSize   uint64
-	Chunk         uint64
-	Shortcuts     [256]uint64
-	General       [32]uint64
-	Walk          struct {
+	Sample            KernelSample
+	SampleRequest     uint64
+	SampleResult      uint64
+	Sampled           uint64
+	Mapping           uint64
+	MappingSize       uint64
+	Chunk             uint64
+	MappingsPaidUntil uint64
+	RecentStacks      [4]struct {
+		_      structs.HostLayout
+		Key    uint64
+		SeenAt uint64
+		Stack  uint32
+		_      [4]byte
+	}
+	Shortcuts  [256]uint64
+	General    [32]uint64
+	NewMapping struct {
+		_       structs.HostLayout
+		Address uint64
+		Call    struct {
+			_          structs.HostLayout
+			Size       uint64
+			Callers    [8]uint64
+			Flags      uint32
+			Protection uint32
+			Stack      uint32
+			_          [4]byte
+		}
+	}
+	Walk struct {
 		_           structs.HostLayout
 		Top         uint64
 		Outer       uint32
@@ -729,6 +754,7 @@ const (
 	KernelProgProcessExec         = "process_exec"
 	KernelProgProcessExit         = "process_exit"
 	KernelProgProcessFork         = "process_fork"
+	KernelProgSendMappings        = "send_mappings"
 	KernelProgSetDetail           = "set_detail"
 	KernelProgSetTotals           = "set_totals"
 	KernelProgSignalSent          = "signal_sent"
@@ -829,6 +855,7 @@ type KernelProgramSpecs struct {
 	ProcessExec   *ebpf.ProgramSpec `ebpf:"process_exec"`
 	ProcessExit   *ebpf.ProgramSpec `ebpf:"process_exit"`
 	ProcessFork   *ebpf.ProgramSpec `ebpf:"process_fork"`
+	SendMappings  *ebpf.ProgramSpec `ebpf:"send_mappings"`
 	SetDetail     *ebpf.ProgramSpec `ebpf:"set_detail"`
 	SetTotals     *ebpf.ProgramSpec `ebpf:"set_totals"`
 	SignalSent    *ebpf.ProgramSpec `ebpf:"signal_sent"`
@@ -1038,6 +1065,7 @@ type KernelPrograms struct {
 	ProcessExec   *ebpf.Program `ebpf:"process_exec"`
 	ProcessExit   *ebpf.Program `ebpf:"process_exit"`
 	ProcessFork   *ebpf.Program `ebpf:"process_fork"`
+	SendMappings  *ebpf.Program `ebpf:"send_mappings"`
 	SetDetail     *ebpf.Program `ebpf:"set_detail"`
 	SetTotals     *ebpf.Program `ebpf:"set_totals"`
 	SignalSent    *ebpf.Program `ebpf:"signal_sent"`
@@ -1056,6 +1084,7 @@ func (p *KernelPrograms) Close() error {
 		p.ProcessExec,
 		p.ProcessExit,
 		p.ProcessFork,
+		p.SendMappings,
 		p.SetDetail,
 		p.SetTotals,
 		p.SignalSent,

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -39,4 +40,13 @@ func Mappings(pid int) (mappings []proc.Mapping, executable string, err error) {
 	mappings, err = p.Mappings()
 	executable, _ = p.Executable() // A process that has none has no mappings either.
 	return mappings, executable, err
+}
+
+// CPUTime returns how long all threads of a process have run, or zero if it has ended.
+func CPUTime(pid int) time.Duration {
+	// This is the kernel's MAKE_PROCESS_CPUCLOCK, for the scheduler's clock.
+	const schedulerClock = 2
+	var spent unix.Timespec
+	_ = unix.ClockGettime(int32(^pid<<3|schedulerClock), &spent)
+	return time.Duration(spent.Nano())
 }

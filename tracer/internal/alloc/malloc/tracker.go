@@ -20,8 +20,8 @@ type Tracker struct {
 	sampler sampler
 	// wanted is set from when a window is asked for until it is closed.
 	wanted bool
-	// sampled is set once there has been any window.
-	sampled bool
+	// sampled is set once there has been any window, and hasSamples while the samples of a closed one are kept.
+	sampled, hasSamples bool
 }
 
 // NewTracker returns the tracker of a process, with no window open.
@@ -95,15 +95,21 @@ func (t *Tracker) link(period int64) error {
 	return t.sampler.start(period)
 }
 
-// CloseWindow removes the probes and forgets the live samples, if a window is open.
-func (t *Tracker) CloseWindow() {
-	if !t.wanted {
-		return
+// Suspend removes the probes, if a window is open. The samples that were live then stay until CloseWindow.
+func (t *Tracker) Suspend() {
+	if t.wanted {
+		t.wanted, t.hasSamples = false, true
+		t.sampler.stop()
+		t.links.Unlink(nil, heapProbes)
 	}
-	t.wanted = false
-	t.sampler.stop()
-	t.links.Unlink(nil, heapProbes)
-	t.sampler.forgetSamples()
+}
+
+// CloseWindow removes the probes and forgets the samples.
+func (t *Tracker) CloseWindow() {
+	if t.Suspend(); t.hasSamples {
+		t.hasSamples = false
+		t.sampler.forgetSamples()
+	}
 }
 
 // ClearInherited rids a process that was forked during its parent's window of that window's breakpoints.

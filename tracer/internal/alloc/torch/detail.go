@@ -5,8 +5,6 @@ import (
 	"log/slog"
 	"sync/atomic"
 
-	"github.com/cilium/ebpf"
-
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/alloc"
 	"github.com/memphase/memphase/tracer/internal/attribution"
@@ -86,7 +84,7 @@ func (s *probeSwitch) canResume() bool {
 
 func (s *probeSwitch) tellKernel(detail record.Detail) error {
 	p := s.process
-	if err := run(p.Kernel.SetDetail, p.Process, uint64(kernelDetails[detail])); err != nil {
+	if err := p.Run(p.Kernel.SetDetail, uint64(kernelDetails[detail])); err != nil {
 		return err
 	}
 	slog.Debug("detail of tensors changed", "pid", p.PID, "from", s.detail, "to", detail)
@@ -159,13 +157,4 @@ func (s *probeSwitch) isSteady(b attribution.Birth) bool {
 
 func (s *probeSwitch) coverage() record.Coverage {
 	return [...]record.Coverage{record.Full: record.Exact, record.Thinned: record.Sampled, record.Paused: record.Windows}[s.lowest]
-}
-
-// run runs a program of bpf/detail.h on a process.
-func run(program *ebpf.Program, p *tracee.Process, arguments ...uint64) error {
-	failed, err := program.Run(&ebpf.RunOptions{Context: append([]uint64{uint64(p.PID), uint64(p.Key())}, arguments...)})
-	if err == nil && failed != 0 {
-		err = errors.New("the process has ended, or the kernel's buffer is full")
-	}
-	return err
 }

@@ -52,7 +52,7 @@ func BeginPauses(k *kernel.Kernel, trackers []*Tracker) error {
 		if t.probes.keeps.OnHost {
 			forgetsHost = 0
 		}
-		_ = run(k.ForgetTensors, t.process.Process, uint64(h.count), forgetsHost) // It fails only for a process that has ended.
+		_ = t.process.Run(k.ForgetTensors, uint64(h.count), forgetsHost) // It fails only for a process that has ended.
 		t.Follower.pause(h.stored, h.freed)
 		t.Host.pause(h.stored[int(bpf.HostPool)], t.probes.isSteady)
 		t.probes.stale, t.liveBlocks = false, h.count

@@ -41,11 +41,11 @@ func (s hostStore) Add(b attribution.Block) bool { return addBlock(s.process, bp
 func (s hostStore) Drop(b attribution.Block)     { dropBlock(s.process, bpf.HostPool, b) }
 
 func addBlock(p *alloc.Process, pool uint32, b attribution.Block) bool {
-	return run(p.Kernel.AddBlock, p.Process, uint64(pool), b.Address, uint64(b.Interval), uint64(b.Size), uint64(b.Stack)) == nil
+	return p.Run(p.Kernel.AddBlock, uint64(pool), b.Address, uint64(b.Interval), uint64(b.Size), uint64(b.Stack)) == nil
 }
 
 func dropBlock(p *alloc.Process, pool uint32, b attribution.Block) bool {
-	return run(p.Kernel.DropBlock, p.Process, uint64(pool), b.Address, uint64(b.Interval)) == nil
+	return p.Run(p.Kernel.DropBlock, uint64(pool), b.Address, uint64(b.Interval)) == nil
 }
 
 func blockOf(key bpf.KernelBlockKey, b bpf.KernelBlock) attribution.Block {

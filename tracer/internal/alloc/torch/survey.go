@@ -51,7 +51,7 @@ func (s *Survey) Apply() {
 		if c := d.counters; c != nil && c.Reserved.Peak > 0 {
 			f.expandable = f.expandable || c.Reserved.Current > 0 && c.Segments.Current == 0
 			// It fails once the job has had a reading of its own.
-			_ = run(f.process.Kernel.SetTotals, f.process.Process, uint64(i), uint64(c.Allocated.Current), uint64(c.Reserved.Current))
+			_ = f.process.Run(f.process.Kernel.SetTotals, uint64(i), uint64(c.Allocated.Current), uint64(c.Reserved.Current))
 		}
 		list := attribution.List{Blocks: d.live, Time: s.time, Interval: state.Interval, InPause: f.probes.detail == record.Paused}
 		f.tables[i].Update(list, blockStore{f.process, i, state.Interval})

@@ -3,6 +3,8 @@
 package torch
 
 import (
+	"time"
+
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/alloc"
 	"github.com/memphase/memphase/tracer/internal/alloctable"
@@ -10,7 +12,11 @@ import (
 	"github.com/memphase/memphase/tracer/internal/bpf"
 	"github.com/memphase/memphase/tracer/internal/kernel"
 	"github.com/memphase/memphase/tracer/internal/probe"
+	"github.com/memphase/memphase/tracer/internal/tracee"
 )
+
+// forkStartUp is less than it takes Python to get from a fork to its first tensor.
+const forkStartUp = time.Millisecond
 
 // A Tracker follows the tensors of one process.
 type Tracker struct {
@@ -23,6 +29,8 @@ type Tracker struct {
 	// eventDetail is the detail that the events so far were sent under.
 	eventDetail record.Detail
 	usesCache   bool
+	// unwatched is how long a fork had run by the time that it had its probes.
+	unwatched time.Duration
 	// resumesAtHigh is set if a new high of a GPU may end a pause.
 	resumesAtHigh bool
 	// liveBlocks counts the process's entries in the kernel's table of live tensors.
@@ -37,6 +45,19 @@ func NewTracker(p *alloc.Process) *Tracker {
 	t.probes.follower, t.probes.host = t.Follower, t.Host
 	p.Probes.Own(t.probes, cpuProbes, cudaProbes)
 	return t
+}
+
+// Inherit is for a fork, before it has any probes. It begins in its parent's pause, for the two share a budget.
+func (t *Tracker) Inherit(parent *Tracker) {
+	t.Host.verified = parent.Host.verified
+	if parent.probes.detail != record.Paused {
+		return
+	}
+	t.Host.table.StoresUnlined, t.Host.follows = true, parent.Host.follows
+	if t.probes.pause() == nil {
+		// It has no tensors in the kernel's tables.
+		t.probes.stale = false
+	}
 }
 
 // Handle implements [alloc.Tracker].
@@ -69,6 +90,10 @@ func (t *Tracker) Describe(d *record.Process) {
 	libs, omitted := p.Probes.Libraries, p.Probes.Omissions
 	if t.Host.Loaded() && omitted.Coverage(record.CPUTensor) != record.Off {
 		d.Coverage[record.CPUTensor] = t.probes.coverage()
+		if t.unwatched > forkStartUp {
+			d.Coverage[record.CPUTensor] = record.Windows
+			d.Notes = append(d.Notes, "it had begun to run before its probes were on, so its first tensors may be missing")
+		}
 	}
 	for _, layer := range []record.Layer{record.CPUTensor, record.CUDATensor} {
 		if Lacks(libs, layer) {
@@ -92,7 +117,11 @@ func (t *Tracker) Link(lib *probe.Library) error {
 	if t.probes.detail == record.Paused {
 		return nil
 	}
-	return t.probes.link(lib)
+	err := t.probes.link(lib)
+	if t.process.Forked && !t.process.Late && lib.Has(bpf.KernelHookHOOK_CPU_NEW) {
+		t.unwatched = tracee.CPUTime(t.process.PID)
+	}
+	return err
 }
 
 // Paused implements [alloc.Framework].
