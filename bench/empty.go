@@ -72,8 +72,13 @@ func newEmptyProbes(pid int) (*emptyProbes, error) {
 
 func (p *emptyProbes) close() { _ = p.program.Close() }
 
-// around keeps the probes attached for one turn.
-func (p *emptyProbes) around(takeTurn func() (turn, error)) (turn, error) {
+// underEmptyProbes keeps such probes attached during some work.
+func underEmptyProbes(w *worker, do work) error {
+	p, err := newEmptyProbes(w.pid())
+	if err != nil {
+		return err
+	}
+	defer p.close()
 	// Each link is slow to close, but they can wait side by side.
 	var closing sync.WaitGroup
 	defer closing.Wait()
@@ -81,11 +86,11 @@ func (p *emptyProbes) around(takeTurn func() (turn, error)) (turn, error) {
 	for _, offset := range p.offsets {
 		l, err := p.attach(offset)
 		if err != nil {
-			return turn{}, err
+			return err
 		}
 		defer closing.Go(func() { _ = l.Close() })
 	}
-	return takeTurn()
+	return do.run()
 }
 
 func (p *emptyProbes) attach(offset uint64) (link.Link, error) {

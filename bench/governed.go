@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,7 +12,7 @@ import (
 //
 // A machine's speed drifts by more than the budget, so no turn without a tracer can serve
 // as the yardstick of a long run. Instead each window is set against the steps in the
-// pauses around it, and a pause against no tracer in the paired rounds.
+// pauses around it, and a pause against no tracer in [twins].
 type governed struct {
 	budget string
 	length time.Duration
@@ -54,18 +53,27 @@ func awaitPause(w *worker, probes *emptyProbes) error {
 	return err
 }
 
-// pausedTurn takes a turn under a budget so small that the first pause outlasts it.
-func pausedTurn(ctx context.Context, memphase string, w *worker, probes *emptyProbes) (t turn, err error) {
-	err = whileAttached(ctx, memphase, []int{w.pid()}, []string{"--credit", "0s", "--max-overhead", "0.01%", "--no-holders"}, func(int) (err error) {
-		if err = awaitPause(w, probes); err == nil {
-			t, err = w.takeTurn()
-		}
+// inPause does some work under a budget so small that the first pause outlasts it.
+func inPause(ctx context.Context, memphase string, w *worker, do work) error {
+	probes, err := newEmptyProbes(w.pid())
+	if err != nil {
 		return err
+	}
+	defer probes.close()
+	return whileAttached(ctx, memphase, []int{w.pid()}, []string{"--credit", "0s", "--max-overhead", "0.01%", "--no-holders"}, func(int) error {
+		if err := awaitPause(w, probes); err != nil {
+			return err
+		}
+		return do.run()
 	}, unchecked)
-	return t, err
 }
 
-func (g *governed) measure(ctx context.Context, memphase string, w *worker, probes *emptyProbes) error {
+func (g *governed) measure(ctx context.Context, memphase string, w *worker) error {
+	probes, err := newEmptyProbes(w.pid())
+	if err != nil {
+		return err
+	}
+	defer probes.close()
 	return whileAttached(ctx, memphase, []int{w.pid()}, []string{"--credit", "0s", "--max-overhead", g.budget}, func(int) error {
 		if err := awaitPause(w, probes); err != nil {
 			return err
@@ -75,17 +83,8 @@ func (g *governed) measure(ctx context.Context, memphase string, w *worker, prob
 		g.cycles, g.probed = cyclesOf(steps)
 		return err
 	}, func(recording string) error {
-		var report struct {
-			Processes []struct {
-				Overhead struct {
-					Share float64 `json:"share_of_time"`
-				}
-			}
-		}
-		out, err := readReport(ctx, memphase, recording)
-		if err = errors.Join(err, json.Unmarshal(out, &report)); err == nil && len(report.Processes) > 0 {
-			g.claimed = report.Processes[0].Overhead.Share
-		}
+		claim, err := readOverhead(ctx, memphase, recording)
+		g.claimed = claim.Share
 		return err
 	})
 }
@@ -126,12 +125,12 @@ func overPaused(cycles []round) float64 {
 	return taken / base
 }
 
-func (g *governed) print(out io.Writer, rounds []round) {
+func (g *governed) print(out io.Writer, inPause float64) {
 	if len(g.cycles) == 0 {
-		fmt.Fprintf(out, "  memphase under %s\t-\t-\tno window came in %v\n", g.budget, g.length)
+		fmt.Fprintf(out, "  memphase under %s\tno window came in %v\n", g.budget, g.length)
 		return
 	}
 	low, high := statistic(overPaused).interval(g.cycles)
-	fmt.Fprintf(out, "  memphase under %s\t-\t-\t%.3f, of which the windows are %.3f [%.3f, %.3f]: %d, with %.0f%% of the steps; it reports %.1f%%\n",
-		g.budget, overPaused(g.cycles)*slowdown(paused)(rounds), overPaused(g.cycles), low, high, len(g.cycles), 100*g.probed, 100*g.claimed)
+	fmt.Fprintf(out, "  memphase under %s\t%.3f, of which the windows are %.3f [%.3f, %.3f]: %d, with %.0f%% of the steps; it reports %.1f%%\n",
+		g.budget, overPaused(g.cycles)*inPause, overPaused(g.cycles), low, high, len(g.cycles), 100*g.probed, 100*g.claimed)
 }

@@ -3,7 +3,7 @@
 // The cost of a trap belongs to the machine, so the yardstick is a set of empty
 // probes on the same instructions. Each workload runs in one process, since two
 // can differ by more than the effect, and in each round takes one turn under
-// every arm, in random order.
+// every arm, in random order. The Llama, whose steps are long, runs in [twins].
 //
 // It exits with 1 if the added cost per CUDA tensor is far above its target.
 package main
@@ -14,6 +14,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"os"
 	"os/signal"
@@ -28,7 +29,7 @@ const target = 2.5
 
 type options struct {
 	memphase      string
-	rounds        int
+	rounds, pairs int
 	only, without string
 	long          time.Duration
 }
@@ -37,9 +38,10 @@ func main() {
 	var opts options
 	flag.StringVar(&opts.memphase, "memphase", "bin/memphase", "the `binary` to measure")
 	flag.IntVar(&opts.rounds, "rounds", 15, "rounds for each workload")
-	flag.StringVar(&opts.only, "only", "", "run a `list` of workloads: cuda, cpu, thread, threads, llama, wide, syscall, failures, own, scale")
+	flag.IntVar(&opts.pairs, "pairs", 150, "pairs of the Llama's steps for each arm and twin")
+	flag.StringVar(&opts.only, "only", "", "run a `list` of workloads: cuda, cpu, thread, threads, llama, wide, syscall, jobs or one of them, failures, own, scale")
 	flag.StringVar(&opts.without, "without", "", "leave out the arms whose names have any of a `list` of words")
-	flag.DurationVar(&opts.long, "long", 2*time.Minute, "the `time` for which the Llama runs under the default budget, alone and in eight processes; under 1% it takes three times that")
+	flag.DurationVar(&opts.long, "long", 2*time.Minute, "the `time` for which the Llama runs under the default budget, alone and in eight processes; under 1% it takes three times that, and each job half")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -54,11 +56,12 @@ func main() {
 func run(ctx context.Context, opts options) error {
 	wanted := func(name string) bool { return opts.only == "" || slices.Contains(strings.Split(opts.only, ","), name) }
 	chosen := slices.DeleteFunc(slices.Clone(workloads), func(w workload) bool { return !wanted(w.name) })
+	wantsJobs := wanted("jobs") || slices.ContainsFunc(hardJobs, func(j hardJob) bool { return wanted(j.name) })
 	switch _, err := os.Stat(opts.memphase); {
-	case len(chosen) == 0 && !wanted("own") && !wanted("scale") && !wanted("failures"):
+	case len(chosen) == 0 && !wantsJobs && !wanted("own") && !wanted("scale") && !wanted("failures"):
 		return fmt.Errorf("no workload is named %q", opts.only)
-	case opts.rounds < 1:
-		return errors.New("-rounds must be at least 1")
+	case opts.rounds < 1 || opts.pairs < 1:
+		return errors.New("-rounds and -pairs must be at least 1")
 	case os.Geteuid() != 0:
 		return errors.New("needs root; make bench gets it through sudo")
 	case err != nil:
@@ -69,6 +72,12 @@ func run(ctx context.Context, opts options) error {
 	fmt.Printf("Thread CPU time of each turn's fastest batch: medians of %d paired rounds [95%% bootstrap interval]\n", opts.rounds)
 	var missed []string
 	for _, load := range chosen {
+		if load.inTwins {
+			if err := measureInTwins(ctx, load, opts, os.Stdout); err != nil {
+				return fmt.Errorf("%s: %w", load.title, err)
+			}
+			continue
+		}
 		r, err := measure(ctx, load, opts)
 		if err != nil {
 			return fmt.Errorf("%s: %w", load.title, err)
@@ -76,6 +85,11 @@ func run(ctx context.Context, opts options) error {
 		r.print(os.Stdout)
 		if r.missesTarget() {
 			missed = append(missed, load.title)
+		}
+	}
+	if wantsJobs {
+		if err := measureHardJobs(ctx, opts.memphase, opts.long/2, wanted, os.Stdout); err != nil {
+			return err
 		}
 	}
 	printLatencies(os.Stdout)
@@ -102,6 +116,7 @@ func run(ctx context.Context, opts options) error {
 	return nil
 }
 
+// measure takes rounds in one worker, each with a turn under every arm.
 func measure(ctx context.Context, load workload, opts options) (*result, error) {
 	w, err := startWorker(ctx, load)
 	if err != nil {
@@ -109,59 +124,58 @@ func measure(ctx context.Context, load workload, opts options) (*result, error) 
 	}
 	defer w.stop()
 
-	probes, err := newEmptyProbes(w.pid())
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", empty, err)
-	}
-	defer probes.close()
-
-	r := &result{workload: load, description: w.description, absent: make(map[arm]error)}
-	under := func(insider string) func() (turn, error) {
-		return func() (turn, error) { return w.takeTurnUnder(insider) }
-	}
-	arms := map[arm]func() (turn, error){
-		untraced:       w.takeTurn,
-		empty:          func() (turn, error) { return probes.around(w.takeTurn) },
-		traced:         func() (turn, error) { return traceTurn(ctx, opts.memphase, w, load.layer) },
-		native:         func() (turn, error) { return traceTurn(ctx, opts.memphase, w, load.layer, "--native") },
-		paused:         func() (turn, error) { return pausedTurn(ctx, opts.memphase, w, probes) },
-		bystander:      func() (turn, error) { return bystanderTurn(ctx, opts.memphase, w) },
-		history:        under("history-python"),
-		historyDefault: under("history-default"),
-		memray:         under("memray-python"),
-		memrayNative:   under("memray-native"),
-		heaptrack:      under("heaptrack"),
-		memleak:        func() (turn, error) { return memleakTurn(ctx, w) },
-	}
-	order := []arm{untraced}
-	for _, a := range load.arms {
-		if opts.without != "" && slices.ContainsFunc(strings.Split(opts.without, ","), func(word string) bool { return strings.Contains(string(a), word) }) {
-			continue
-		}
-		if r.absent[a] = missing(a); r.absent[a] == nil {
-			order = append(order, a)
-		}
-	}
-
+	order, absent := chooseArms(append([]arm{untraced}, load.arms...), opts.without)
+	r := &result{workload: load, description: w.description, absent: absent}
 	for range opts.rounds {
 		rand.Shuffle(len(order), func(i, j int) { order[i], order[j] = order[j], order[i] })
 		times := make(round)
 		for _, a := range order {
-			t, err := arms[a]()
+			err := watcherOf(ctx, a, opts.memphase, load.layer)(w, func() (int64, error) {
+				t, err := w.takeTurn()
+				times[a] = t.Nanoseconds
+				return t.Bytes, err
+			})
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", a, cmp.Or(context.Cause(ctx), err))
 			}
-			times[a] = t.Nanoseconds
 		}
 		r.rounds = append(r.rounds, times)
 	}
-	if r.has(paused) && opts.long > 0 {
-		for _, g := range []governed{{budget: "5%", length: opts.long}, {budget: "1%", length: 3 * opts.long}} {
-			if err := g.measure(ctx, opts.memphase, w, probes); err != nil {
-				return nil, fmt.Errorf("under %s: %w", g.budget, err)
-			}
-			r.governed = append(r.governed, g)
+	return r, nil
+}
+
+// measureInTwins prints the slowdown under each arm as it is known, and then under the budgets.
+func measureInTwins(ctx context.Context, load workload, opts options, out io.Writer) error {
+	t, err := startTwins(ctx, load)
+	if err != nil {
+		return err
+	}
+	defer t.stop()
+
+	fmt.Fprintf(out, "\n%s: %s; against an untraced twin, in %d pairs of steps\n", load.title, t[0].description, 2*opts.pairs)
+	arms, absent := chooseArms(append([]arm{untraced}, load.arms...), opts.without)
+	slowdowns := make(map[arm]float64)
+	for _, a := range arms {
+		c, err := t.compare(watcherOf(ctx, a, opts.memphase, load.layer), opts.pairs)
+		if err != nil {
+			return fmt.Errorf("%s: %w", a, cmp.Or(context.Cause(ctx), err))
+		}
+		slowdowns[a] = c.slowdown()
+		fmt.Fprintf(out, "  %-20s\t%v\n", a, c)
+	}
+	for _, a := range load.arms {
+		if absent[a] != nil {
+			fmt.Fprintf(out, "  %-20s\tnot run: %v\n", a, absent[a])
 		}
 	}
-	return r, nil
+	if slowdowns[paused] == 0 || opts.long == 0 {
+		return nil
+	}
+	for _, g := range []governed{{budget: "5%", length: opts.long}, {budget: "1%", length: 3 * opts.long}} {
+		if err := g.measure(ctx, opts.memphase, t[0]); err != nil {
+			return fmt.Errorf("under %s: %w", g.budget, err)
+		}
+		g.print(out, slowdowns[paused])
+	}
+	return nil
 }

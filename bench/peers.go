@@ -41,11 +41,11 @@ func findHeaptrack() (string, error) {
 	return "", errors.New("install Debian's heaptrack")
 }
 
-// memleakTurn keeps bcc's memleak attached for one turn.
-func memleakTurn(ctx context.Context, w *worker) (turn, error) {
+// underMemleak keeps bcc's memleak attached during some work.
+func underMemleak(ctx context.Context, w *worker, do work) error {
 	headers, err := provisioned("linux-headers")
 	if err != nil {
-		return turn{}, err
+		return err
 	}
 	// It first prints a report when its probes have been on for a second.
 	cmd := exec.CommandContext(ctx, "/usr/bin/python3", "-u", memleakProgram, "--pid", strconv.Itoa(w.pid()), "--top", "0", "1")
@@ -54,10 +54,10 @@ func memleakTurn(ctx context.Context, w *worker) (turn, error) {
 	cmd.Stderr, cmd.WaitDelay = &stderr, time.Second
 	stdout, err := cmd.StdoutPipe()
 	if err != nil {
-		return turn{}, err
+		return err
 	}
 	if err := cmd.Start(); err != nil {
-		return turn{}, err
+		return err
 	}
 	stop := func() {
 		_ = cmd.Process.Kill()
@@ -66,10 +66,10 @@ func memleakTurn(ctx context.Context, w *worker) (turn, error) {
 	for lines := bufio.NewScanner(stdout); !strings.Contains(lines.Text(), "outstanding allocations"); {
 		if !lines.Scan() {
 			stop()
-			return turn{}, fmt.Errorf("it ended before it was ready:\n%s", &stderr)
+			return fmt.Errorf("it ended before it was ready:\n%s", &stderr)
 		}
 	}
 	defer stop()
 	go func() { _, _ = io.Copy(io.Discard, stdout) }()
-	return w.takeTurn()
+	return do.run()
 }

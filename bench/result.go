@@ -18,8 +18,7 @@ type result struct {
 	description string
 	rounds      []round
 	// absent says why an arm could not run.
-	absent   map[arm]error
-	governed []governed
+	absent map[arm]error
 }
 
 func (r *result) has(a arm) bool {
@@ -58,9 +57,6 @@ func (r *result) print(out io.Writer) {
 			fmt.Fprint(table, "-\t-")
 		}
 		fmt.Fprintln(table)
-	}
-	for _, g := range r.governed {
-		g.print(table, r.rounds)
 	}
 }
 

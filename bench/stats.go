@@ -6,25 +6,6 @@ import (
 	"slices"
 )
 
-// An arm is a way of watching the worker.
-type arm string
-
-const (
-	untraced arm = "untraced"
-	empty    arm = "empty probes"
-	traced   arm = "memphase"
-	native   arm = "memphase --native"
-	// paused has the probes on tensors off, and bystander traces another process.
-	paused         arm = "memphase, paused"
-	bystander      arm = "memphase, not traced"
-	history        arm = "_record_memory_history, Python"
-	historyDefault arm = "_record_memory_history"
-	memray         arm = "memray"
-	memrayNative   arm = "memray --native"
-	heaptrack      arm = "heaptrack"
-	memleak        arm = "bcc memleak"
-)
-
 // A round holds the nanoseconds that each arm took. Arms are compared only
 // within a round, because a machine's speed drifts.
 type round map[arm]float64
@@ -70,16 +51,25 @@ func overEmpty(a arm) statistic {
 // interval returns a 95% percentile bootstrap interval. It draws whole rounds,
 // which keeps the pairs together.
 func (s statistic) interval(rounds []round) (low, high float64) {
-	const draws = 4000
 	random := rand.New(rand.NewPCG(0, 0))
+	return percentiles(func() float64 { return s(resample(rounds, random)) })
+}
+
+// percentiles returns the bounds of the middle 95% of many estimates.
+func percentiles(estimate func() float64) (low, high float64) {
+	const draws = 4000
 	estimates := make([]float64, draws)
-	sample := make([]round, len(rounds))
 	for i := range estimates {
-		for j := range sample {
-			sample[j] = rounds[random.IntN(len(rounds))]
-		}
-		estimates[i] = s(sample)
+		estimates[i] = estimate()
 	}
 	slices.Sort(estimates)
 	return estimates[draws/40], estimates[draws-1-draws/40]
+}
+
+func resample[T any](values []T, random *rand.Rand) []T {
+	sample := make([]T, len(values))
+	for i := range sample {
+		sample[i] = values[random.IntN(len(values))]
+	}
+	return sample
 }

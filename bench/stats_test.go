@@ -40,3 +40,18 @@ func TestMissesTarget(t *testing.T) {
 		}
 	}
 }
+
+func TestTwinsCancelTheirOwnDifference(t *testing.T) {
+	const slowdown, difference = 1.02, 1.3
+	c := comparison{{slowdown * difference, slowdown * difference, 9, 0.1}, {slowdown / difference, slowdown / difference, 9, 0.1}}
+	if got := c.slowdown(); got < slowdown-1e-9 || got > slowdown+1e-9 {
+		t.Errorf("the slowdown is %g, want %g", got, slowdown)
+	}
+}
+
+func TestWorstPaceIsOfTwoSeconds(t *testing.T) {
+	steps := []timedStep{{0.5, 1}, {0.5, 1}, {0.5, 1}, {1.5, 1}, {0.5, 1}, {0.5, 1}, {0.5, 1}}
+	if got := (hardJob{}).worstPace(steps); got != 1 {
+		t.Errorf("the worst pace is %g, want 1", got)
+	}
+}

@@ -58,36 +58,53 @@ var attachTimes, detachTimes []time.Duration
 
 func unchecked(string) error { return nil }
 
-// traceTurn keeps memphase attached in full detail for one turn, and then checks its recording.
-func traceTurn(ctx context.Context, memphase string, w *worker, layer string, flags ...string) (t turn, err error) {
-	err = whileAttached(ctx, memphase, []int{w.pid()}, append(flags, "--max-overhead", "100%"), func(int) (err error) {
-		t, err = w.takeTurn()
+// inFullDetail keeps memphase attached with no budget during some work, and then checks its recording.
+func inFullDetail(ctx context.Context, memphase string, w *worker, layer string, do work, flags ...string) error {
+	var bytes int64
+	return whileAttached(ctx, memphase, []int{w.pid()}, append(flags, "--max-overhead", "100%"), func(int) (err error) {
+		bytes, err = do()
 		return err
 	}, func(recording string) error {
 		out, err := readReport(ctx, memphase, recording)
 		if err != nil {
 			return err
 		}
-		return checkReport(out, layer, t.Bytes)
+		return checkReport(out, layer, bytes)
 	})
-	return t, err
 }
 
-// bystanderTurn takes a turn while memphase traces another process.
-func bystanderTurn(ctx context.Context, memphase string, w *worker) (t turn, err error) {
+// besideMemphase does some work while memphase traces another process.
+func besideMemphase(ctx context.Context, memphase string, do work) error {
 	other := exec.CommandContext(ctx, "sleep", "infinity")
 	if err := other.Start(); err != nil {
-		return turn{}, err
+		return err
 	}
 	defer func() {
 		_ = other.Process.Kill()
 		_ = other.Wait()
 	}()
-	err = whileAttached(ctx, memphase, []int{other.Process.Pid}, nil, func(int) (err error) {
-		t, err = w.takeTurn()
-		return err
-	}, unchecked)
-	return t, err
+	return whileAttached(ctx, memphase, []int{other.Process.Pid}, nil, func(int) error { return do.run() }, unchecked)
+}
+
+// An overhead is what memphase says of its cost to the first process: the share of the time, and that of the steps that were in no gap.
+type overhead struct{ Share, Watched float64 }
+
+func readOverhead(ctx context.Context, memphase, recording string) (overhead, error) {
+	var report struct {
+		Processes []struct {
+			Steps    float64
+			Overhead struct {
+				Share    float64 `json:"share_of_time"`
+				GapSteps float64 `json:"gap_steps"`
+			}
+		}
+	}
+	out, err := readReport(ctx, memphase, recording)
+	if err = errors.Join(err, json.Unmarshal(out, &report)); err != nil || len(report.Processes) == 0 {
+		return overhead{}, err
+	}
+	p := report.Processes[0]
+	return overhead{p.Overhead.Share, 1 - p.Overhead.GapSteps/max(p.Steps, 1)}, nil
 }
 
 func readReport(ctx context.Context, memphase, recording string) ([]byte, error) {

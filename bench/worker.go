@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -18,6 +20,7 @@ var workerSource string
 type worker struct {
 	cmd         *exec.Cmd
 	commands    io.WriteCloser
+	output      io.Reader
 	replies     *json.Decoder
 	description string
 }
@@ -30,7 +33,7 @@ type turn struct {
 
 // startWorker returns once the workload is warm.
 func startWorker(ctx context.Context, load workload) (*worker, error) {
-	cmd, err := load.python(ctx, "-c", workerSource, load.name)
+	cmd, err := load.python(ctx, "-c", cmp.Or(load.source, workerSource), load.name)
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +50,7 @@ func startWorker(ctx context.Context, load workload) (*worker, error) {
 		return nil, err
 	}
 
-	w := &worker{cmd: cmd, commands: stdin, replies: json.NewDecoder(stdout)}
+	w := &worker{cmd: cmd, commands: stdin, output: stdout, replies: json.NewDecoder(stdout)}
 	var hello struct{ Description string }
 	if err := w.replies.Decode(&hello); err != nil {
 		w.stop()
@@ -61,17 +64,22 @@ func (w *worker) pid() int { return w.cmd.Process.Pid }
 
 func (w *worker) stop() {
 	_ = w.commands.Close()
+	// A job that runs by itself may be waiting to print.
+	_, _ = io.Copy(io.Discard, w.output)
 	_ = w.cmd.Wait()
 }
 
-func (w *worker) takeTurn() (turn, error) {
-	return w.takeTurnUnder("")
+func (w *worker) takeTurn() (t turn, err error) {
+	err = w.ask("turn", &t)
+	return t, err
 }
 
-// takeTurnUnder has the worker turn on one of the INSIDERS in worker.py.
-func (w *worker) takeTurnUnder(insider string) (t turn, err error) {
-	err = w.ask("turn "+insider, &t)
-	return t, err
+// under has the worker turn on one of the INSIDERS in worker.py during some work.
+func (w *worker) under(insider string, do work) error {
+	if err := w.ask("enter "+insider, new(turn)); err != nil {
+		return err
+	}
+	return errors.Join(do.run(), w.ask("leave", new(turn)))
 }
 
 func (w *worker) takeStep() (t turn, err error) {

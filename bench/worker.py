@@ -283,11 +283,17 @@ def main() -> None:
     versions = f"torch {torch.__version__}, Python {platform.python_version()}"
     print(json.dumps({"description": f"{workload.description}; {versions}"}), flush=True)
 
-    kept = []
+    kept, insider = [], contextlib.ExitStack()
     for line in sys.stdin:
         command, _, argument = line.strip().partition(" ")
         if command == "step":
-            reply = {"nanoseconds": float(time_batches(workload, 1)[0])}
+            reply = {"nanoseconds": float(time_batches(workload, 1)[0]), "bytes": workload.min_bytes}
+        elif command == "enter":
+            insider.enter_context(INSIDERS[argument]())
+            reply = {}
+        elif command == "leave":
+            insider.close()
+            reply = {}
         elif command == "grow":
             scale, size = argument.split()
             kept.append(SCALES[scale](int(size)))
@@ -301,8 +307,7 @@ def main() -> None:
             count, period = argument.split()
             reply = {"nanoseconds": fail(int(count), float(period))}
         else:
-            with INSIDERS[argument]():
-                reply = take_turn(workload)
+            reply = take_turn(workload)
         print(json.dumps(reply), flush=True)
 
 
