@@ -96,9 +96,10 @@ def recursion() -> None:
 
 
 def make_tensors(device: str) -> None:
-    for _ in range(6000):
+    """Works for about as long between two tensors as the small Llama does."""
+    for _ in range(2000):
         torch.empty(64, device=device)
-        sum(range(500))
+        sum(range(2500))
 
 
 def no_loop() -> Step:
@@ -112,7 +113,7 @@ def waits() -> Step:
     own = min(seconds_for(lambda: make_tensors("cuda"), time.monotonic) for _ in range(10))
 
     def work() -> None:
-        for _ in range(round(1600 * own)):
+        for _ in range(round(1500 * own)):
             ones.neg_()
         make_tensors("cuda")
         torch.cuda.synchronize()

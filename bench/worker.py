@@ -287,7 +287,10 @@ def main() -> None:
     for line in sys.stdin:
         command, _, argument = line.strip().partition(" ")
         if command == "step":
-            reply = {"nanoseconds": float(time_batches(workload, 1)[0]), "bytes": workload.min_bytes}
+            reply = {
+                "nanoseconds": float(time_batches(workload, 1)[0]),
+                "bytes": workload.min_bytes,
+            }
         elif command == "enter":
             insider.enter_context(INSIDERS[argument]())
             reply = {}

@@ -38,6 +38,8 @@ u32 last_stack_id = STACK_FIRST;
 
 /* Marks a label that is only the stack's id. */
 #define UNLABELLED 0x80000000
+/* User space marks the label of a stack that lies in no known step. */
+#define OUTSIDE_STEPS 0x40000000
 
 #define MILLISECOND 1000000ULL
 /* A thread may open 10,000 intervals a second, and ten seconds' worth at once. */
@@ -227,11 +229,11 @@ INLINE void open_interval(struct current *cur, u32 stack, u32 label, u64 now, en
 	thread->intervals_paid_until += INTERVAL_SPACING;
 }
 
-/* Tells whether a stack without a label is in an inner loop, whose turns are too short to be steps.
+/* Tells whether a stack is in an inner loop, whose turns are too short to be steps.
  * Each would open an interval, which in a loader's short-lived workers would never end. */
 INLINE bool is_spinning(struct stack_info *info, u64 now)
 {
-	const u64 short_turn = MILLISECOND / 4, telling_turns = 32;
+	const u64 short_turn = INTERVAL_SPACING, telling_turns = 32;
 	bool repeats = now - info->seen_at < short_turn;
 	info->seen_at = now;
 	if (repeats && info->repeats < telling_turns)
@@ -289,7 +291,8 @@ __attribute__((noinline)) u32 observe_thread(struct process *process, struct thr
 		return id;
 	/* A thread that has never run Python has no phases to tell apart, but for its ranges. */
 	bool moved = label != thread->label || (trigger == SLEPT && top);
-	if (label & UNLABELLED && trigger != SAMPLE && trigger != SLEPT && is_spinning(info, now))
+	if (label & (UNLABELLED | OUTSIDE_STEPS) && trigger != SAMPLE && trigger != SLEPT &&
+	    is_spinning(info, now))
 		moved = false;
 	bool placed = top || thread->label || thread->ranges_hash;
 	if (!outer && ((moved && placed) || ticks || trigger == STEP)) {

@@ -290,8 +290,8 @@ struct stack_info {
 	/* How many of the innermost frames can move without changing the phase. For
 	 * a stack with native frames, how often it has been sent. */
 	u32 slack;
-	/* While it has no label: how often it has come straight after itself, and when it last
-	 * came. */
+	/* While it lies in no known step: how often it has come straight after itself, and when it
+	 * last came. */
 	u32 repeats;
 	u64 seen_at;
 };

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 MIB = 1 << 20
+# Twice as many as a small Llama makes, which is more than the default budget can watch.
+TENSORS_A_SECOND = 45_000
 
 
 class Scenario:
@@ -73,21 +75,19 @@ class Scenario:
     def paced(self, steps: int, seconds: float, period: int = 1) -> Iterator[int]:
         """Counts steps, and waits after each until it has taken its share of the seconds."""
         for step in self.counted(steps, period):
-            began = time.monotonic()
-            deadline = began + self.about(1000, 0.3) / 1000 * seconds / steps
+            share = self.about(1000, 0.3) / 1000 * seconds / steps
+            deadline = time.monotonic() + share
             yield step
-            # A step that overran, as on a slow machine, is still busy for a third of its time.
-            now = time.monotonic()
-            self.keep_busy(max(deadline - now, (now - began) / 2))
             time.sleep(max(deadline - time.monotonic(), 0.001))
+            # This comes on top, or the wait would hide what tracing it costs.
+            self.keep_busy(share)
 
     def keep_busy(self, seconds: float) -> None:
-        """Under --late, makes and drops small tensors, as the layers of a deep model do."""
+        """Under --late, makes and drops the small tensors of so many seconds of a deep model."""
         if not self.late:
             return
         # Imported here because launchers and supervisors do without it.
         import torch
 
-        deadline = time.monotonic() + seconds
-        while time.monotonic() < deadline:
+        for _ in range(round(seconds * TENSORS_A_SECOND)):
             torch.empty(256, device=self.device)

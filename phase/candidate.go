@@ -23,6 +23,9 @@ const (
 	minSwitches, iterationsPerSwitch = 4, 4
 	// rivalRatio is how many times longer than a better loop another may be, and still lose to it.
 	rivalRatio = 4
+	// A loop spins once so many of its turns in a row have been this short. The kernel side logs a few more of
+	// them than that, and then stops, and it could never log all of them as steps.
+	spinningTurns, shortTurn = 12, 100 * time.Microsecond
 )
 
 // A candidate is the evidence on one loop, which may be the loop of steps.
@@ -41,6 +44,9 @@ type candidate struct {
 	// below the loop's own that showed. iterations also counts the times that it was entered.
 	jumps      [maxLookDepth + 1]int
 	iterations int
+	// shortTurns counts the latest jumps that came soon after the one before, which was at jumpedAt. It stops at spinningTurns.
+	shortTurns int
+	jumpedAt   time.Time
 
 	// hasBody is unset for a comprehension, or any loop on one line.
 	hasBody bool
@@ -95,6 +101,22 @@ func (c *iterationCount) isUsual(iterations int) bool { return 2*c.count > itera
 func newCandidate(id loopID, outer *candidate, path []frame) *candidate {
 	return &candidate{loopID: id, outer: outer, path: path, callees: make(map[*record.Function]*callee), targets: make(map[int]*record.Function)}
 }
+
+// noteJump notes that the loop has gone round, which showed so many frames below its own.
+func (c *candidate) noteJump(below int, at time.Time) {
+	c.jumps[below]++
+	switch {
+	case c.shortTurns == spinningTurns:
+	case at.Sub(c.jumpedAt) < shortTurn:
+		c.shortTurns++
+	default:
+		c.shortTurns = 0
+	}
+	c.jumpedAt = at
+}
+
+// spins reports whether the loop is too fast to make steps. One that runs a model may only have skipped some batches.
+func (c *candidate) spins() bool { return c.shortTurns == spinningTurns && c.rollouts.count == 0 }
 
 // noteContents notes what a stack, whose frame at some depth is the loop's, shows to be in the loop.
 func (c *candidate) noteContents(s *callStack, depth int) {
@@ -187,7 +209,7 @@ func (c *candidate) repeats() bool {
 
 // goesRound reports whether the loop has gone round more than once, and is of a kind that can make steps.
 func (c *candidate) goesRound() bool {
-	return !c.isScheduler && (c.totalJumps() >= 2 || c.dispatches()) && !c.inConstructor()
+	return !c.isScheduler && !c.spins() && (c.totalJumps() >= 2 || c.dispatches()) && !c.inConstructor()
 }
 
 // inConstructor reports whether the loop runs in an __init__, where a model's layers are made.

@@ -143,7 +143,7 @@ func (t *threadState) moveTo(now *loopStack, interval *record.Interval) {
 	begins := false
 	for i, loop := range now.loops {
 		if below := jump.moved - jump.depth; jumped && jump.loop == loop.loopID && below <= maxLookDepth {
-			loop.jumps[below]++
+			loop.noteJump(below, interval.Start)
 			begins = true
 		}
 		entered := i >= len(before.loops) || before.loops[i].candidate != loop.candidate

@@ -110,14 +110,18 @@ func costOf(times [bpf.KernelCostCOSTS]uint64) Cost {
 	return Cost{of(bpf.KernelCostCOST_TENSORS), of(bpf.KernelCostCOST_HEAP), of(bpf.KernelCostCOST_OTHER)}
 }
 
-// Cost returns the cost of a process, as of the last Drain, which may have had its last update.
+// Cost returns the cost of a process so far. It is known until the Drain after the one that had its last update.
 func (t *Tracer) Cost(id record.ProcessID) Cost {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if p := t.processes.find(id); p != nil {
-		return p.cost
+	p := t.processes.find(id)
+	if p == nil {
+		return t.drainer.lastCosts[id]
 	}
-	return t.drainer.lastCosts[id]
+	if state, ok := p.State(); ok {
+		p.cost = costOf(state.Cost)
+	}
+	return p.cost
 }
 
 // Detail returns how closely a process's tensors are watched. They are paused without

@@ -29,7 +29,7 @@ type process struct {
 	search   *search.Process
 	identity identityWatch
 
-	// cost is as of the last drain.
+	// cost is as it was last read.
 	cost Cost
 	// missing is set if the last drain did not find the process in the kernel's table.
 	missing bool
@@ -188,9 +188,8 @@ func (p *process) refresh(now uint64) {
 	if !p.Tasks.Blocked() && !p.Tasks.Stuck() {
 		p.Tasks.Do(0, func() { p.identity.refresh(now) })
 	}
-	var state bpf.KernelProcess
-	if err := p.Kernel.Processes.Lookup(uint32(p.PID), &state); err == nil && state.Id == p.Key() {
-		p.Lost, p.missing, p.cost = losses(state.Lost), false, costOf(state.Cost)
+	if state, ok := p.State(); ok {
+		p.Lost, p.missing = losses(state.Lost), false
 		p.torch.SetLiveBlocks(state.Blocks)
 		if state.HasDeferred {
 			_ = p.Run(p.Kernel.SendMappings) // It fails only for a process that has ended.

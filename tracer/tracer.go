@@ -70,6 +70,8 @@ type Functions struct {
 const (
 	// stuckAfter is how long a process's events wait for it. Libraries on a cold file server can take many seconds to read.
 	stuckAfter = 20 * time.Second
+	// A drain waits for the names of new stacks for this part of its patience, as the probes cannot be taken off meanwhile.
+	namingPart = 10
 	// lastPatience is the most that the end of tracing waits for a process.
 	lastPatience = 3 * time.Second
 	// loopLimit is how long the caller may go without a Drain before it counts as stopped.
@@ -157,7 +159,7 @@ func New(opts Options) (*Tracer, error) {
 	}
 	t.processes = newProcessTable(t.parts, scheduler)
 	t.linker = &probe.Linker{Kernel: k, Catalog: catalog, Watchdog: t.watchdog, Budget: cmp.Or(opts.Budget, 1), Sets: t.processes.probeSets}
-	t.drainer = &drainer{parts: t.parts, lock: &t.mu, processes: t.processes, ring: ring, outbox: t.stacks.NewOutbox(scheduler.Patience, scheduler.Limit)}
+	t.drainer = &drainer{parts: t.parts, lock: &t.mu, processes: t.processes, ring: ring, outbox: t.stacks.NewOutbox(scheduler.Patience/namingPart, scheduler.Limit)}
 	t.searches = search.NewQueue(loopOver(t, func(p *process) *search.Process { return p.search }), opts.IsOwn)
 	t.startPollers()
 

@@ -9,7 +9,10 @@ import (
 const MinHeapSteps = 4
 
 // keptHeapWindows is how many windows a live timeline may have before it drops the old ones.
-const keptHeapWindows = 16
+const keptHeapWindows = 4
+
+// maxBursts are judged together.
+const maxBursts = 8
 
 // A HeapWindow is a run of steps throughout which malloc was sampled.
 type HeapWindow struct {
@@ -44,7 +47,7 @@ func (ws *HeapWindows) Judged(until int) (run HeapWindows) {
 		if w.Last = min(w.Last, until); w.Last <= w.First {
 			continue
 		}
-		if run != nil && (!w.continuesIn(run[0]) || len(run) == keptHeapWindows/2) {
+		if run != nil && (!w.continuesIn(run[0]) || len(run) == maxBursts) {
 			if run.Steps() >= MinHeapSteps-1 {
 				return run
 			}

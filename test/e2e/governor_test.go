@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -9,7 +10,10 @@ import (
 
 type overhead struct {
 	Seconds  float64 `json:"probe_seconds"`
-	GapSteps int     `json:"gap_steps"`
+	Measured bool
+	Helpers  int
+	Leader   int `json:"leader_pid"`
+	GapSteps int `json:"gap_steps"`
 	Gaps     []struct {
 		First  int `json:"first_step"`
 		Detail string
@@ -49,4 +53,53 @@ func testGaps(t *testing.T, torch testenv.Torch, device string) {
 			}
 		})
 	}
+}
+
+func TestLoaderWorkersShareTheBudget(t *testing.T) {
+	tr := byRun(t, torchJob(testenv.TorchCPU(t), "costly.py", "loader", "6"), "--credit", "0s", "--max-overhead", "1%")
+	trainer := slices.MaxFunc(tr.Processes, func(a, b reportedProcess) int { return a.Steps - b.Steps })
+	var workers, paused int
+	for _, p := range tr.Processes {
+		if p.PID == trainer.PID {
+			continue
+		}
+		workers++
+		seen, coverage := p.layer("cpu-tensor").Allocated, p.Coverage["cpu-tensor"]
+		if seen == 0 {
+			paused++
+		}
+		if all := int64(4 * 5000 * 256); coverage == "exact" && seen < all {
+			t.Errorf("pid %d has the coverage exact, and %d of %d bytes", p.PID, seen, all)
+		}
+	}
+	// The trainer itself makes next to no tensors.
+	if o := trainer.Overhead; o.Gaps == nil || o.Helpers < workers/2 || paused < workers/2 {
+		t.Errorf("%d of %d workers had no probes, and the trainer's overhead is %+v", paused, workers, o)
+	}
+}
+
+func TestCUDAJobThatWaitsIsWatched(t *testing.T) {
+	if testenv.RealGPU() {
+		t.Skip("it needs kernels of a known length")
+	}
+	job := torchJob(testenv.TorchCUDA(t), "costly.py", "waits", "12").with("STANDIN_KERNEL_US=1500")
+	p := byRun(t, job, "--credit", "0s").main(t)
+	if o := p.Overhead; !o.Measured || 2*o.GapSteps > p.Steps {
+		t.Errorf("in %d steps, the overhead is %+v", p.Steps, o)
+	}
+}
+
+// Most of these mappings never become events.
+func TestLeakAmongManyMappings(t *testing.T) {
+	job := plainJob(t, "costly.py", "mappings", "3")
+	tr := byRun(t, job)
+	if f := tr.wantLeak(t, job, "mmap", "keep_pages", "pages"); f.Bytes > int64(tr.truth.Steps)*tr.truth.BytesPerStep {
+		t.Errorf("%d bytes have leaked in %d steps", f.Bytes, tr.truth.Steps)
+	}
+}
+
+// No burst of samples can get through one of these steps.
+func TestLeakAmongManyMallocs(t *testing.T) {
+	job := plainJob(t, "costly.py", "mallocs", "12")
+	byRun(t, job).wantLeak(t, job, "heap", "remember", "blocks")
 }

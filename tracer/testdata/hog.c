@@ -31,10 +31,13 @@ long keep_large_tensor(long size)
 	return 0;
 }
 
+/* Each is too large to be deferred, and so makes two events. */
 long churn_mappings(long count)
 {
+	const size_t size = 1 << 20;
+
 	while (count--)
-		munmap(mmap(0, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096);
+		munmap(mmap(0, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), size);
 	return 0;
 }
 

@@ -118,12 +118,6 @@ func (c *clock) safeFactor() float64 {
 	return min(factor+2*deviation, max(factor, 1))
 }
 
-// highFactor is one that the truth is unlikely to exceed.
-func (c *clock) highFactor() float64 {
-	factor, deviation := c.factor(c.recent)
-	return factor + deviation
-}
-
 // overall returns the factor for the whole trace, and reports whether it rests more on the job's steps than on the estimate.
 func (c *clock) overall() (factor float64, measured bool) {
 	factor, deviation := c.factor(c.all)

@@ -66,9 +66,9 @@ type Governor struct {
 
 	last  Observation
 	clock clock
-	// factor corrects the estimates, and highFactor does so for the ceiling, which a wrong estimate would break at once.
-	factor, highFactor float64
-	ceiling            ceiling
+	// factor corrects the estimates.
+	factor  float64
+	ceiling ceiling
 	// These are in seconds of the job's time.
 	balance, heapDebt float64
 	// estimated is all that the probes have taken, uncorrected.
@@ -95,7 +95,7 @@ type Governor struct {
 // New returns a governor that keeps to a budget, which is a fraction, once some credit has run out.
 func New(budget float64, start time.Time, credit time.Duration) *Governor {
 	first := Observation{Time: start}
-	return &Governor{budget: budget, start: start, creditEnds: start.Add(credit), factor: 1, highFactor: 1, period: minPeriod, last: first, turn: first}
+	return &Governor{budget: budget, start: start, creditEnds: start.Add(credit), factor: 1, period: minPeriod, last: first, turn: first}
 }
 
 // Decide returns the detail that there should be from now on.
@@ -169,7 +169,7 @@ func (g *Governor) Heap() HeapAllowance {
 }
 
 // rateNow is the share of the time that all probes have taken since the last observation.
-func (g *Governor) rateNow() float64 { return g.highFactor * (g.tensorsNow + g.heapNow + g.otherNow) }
+func (g *Governor) rateNow() float64 { return g.factor * (g.tensorsNow + g.heapNow + g.otherNow) }
 
 // overCeiling reports whether the probes on tensors have to go, or the job would soon be too slow.
 func (g *Governor) overCeiling() bool {
@@ -179,7 +179,7 @@ func (g *Governor) overCeiling() bool {
 // AffordsHigh reports whether a new high of a GPU may open a window. That is worth a deeper
 // debt than other reasons are, unless a leak is known, which sets new highs all the time.
 func (g *Governor) AffordsHigh() bool {
-	return g.balance > -2*g.earnings(maxDebt) && g.last.Explained[GPU] == 0 && g.ceiling.allowsWindow(g.highFactor*g.windowRate)
+	return g.balance > -2*g.earnings(maxDebt) && g.last.Explained[GPU] == 0 && g.ceiling.allowsWindow(g.factor*g.windowRate)
 }
 
 func (g *Governor) inFirstSteps(o *Observation) bool {
@@ -221,7 +221,7 @@ func (g *Governor) settle(o *Observation) {
 	for i := range o.Ends {
 		g.clock.add(&o.Ends[i], g.tensorsNow)
 	}
-	g.factor, g.highFactor = g.bounded(g.clock.safeFactor()), g.bounded(g.clock.highFactor())
+	g.factor = g.bounded(g.clock.safeFactor())
 
 	follow := func(rate *float64, now float64, memory time.Duration) {
 		*rate += min(1, seconds/min(memory, o.Time.Sub(g.start)/4).Seconds()) * (now - *rate)
@@ -281,8 +281,8 @@ func (g *Governor) endWindow(o *Observation) {
 	}
 	// A routine window has a step that it enters midway, and one that only settles. It ends at a drain, or at the ceiling.
 	g.windowCost = rate * min((windowSteps+2)*g.signals.stepTime+decisionPeriod, maxWindow).Seconds()
-	if g.highFactor*rate*ceilingSpan.Seconds() > mostLost {
-		g.windowCost = min(g.windowCost, mostLost/g.highFactor)
+	if g.factor*rate*ceilingSpan.Seconds() > mostLost {
+		g.windowCost = min(g.windowCost, mostLost/g.factor)
 	}
 	g.governed, g.due, g.windowRate = true, false, rate
 }
@@ -306,7 +306,7 @@ func (g *Governor) atRest(o *Observation, before time.Time) record.Detail {
 	// One slow rank slows all, so all should be slow together.
 	g.due = g.due || g.canBorrow() && o.Time.UnixNano()/period > before.UnixNano()/period
 	wanted := g.due || o.Needed || g.fits(g.windowRate) || g.canBorrow() && (g.investigating || o.Wanted || g.signals.expectsJump(o))
-	if wanted && (o.Detail == record.Thinned || g.ceiling.allowsWindow(g.highFactor*g.windowRate)) {
+	if wanted && (o.Detail == record.Thinned || g.ceiling.allowsWindow(g.factor*g.windowRate)) {
 		return record.Full
 	}
 	tried := o.Time.Sub(g.turn.Time) >= slack && o.Steps >= g.turn.Steps+2

@@ -30,6 +30,11 @@ type Process struct {
 	Intervals *interval.Assembler
 }
 
+// State returns what the kernel side has on the process, unless the process has ended.
+func (p *Process) State() (state bpf.KernelProcess, ok bool) {
+	return state, p.Kernel.Processes.Lookup(uint32(p.PID), &state) == nil && state.Id == p.Key()
+}
+
 // Run runs one of the BPF programs that are attached to nothing, on the process.
 func (p *Process) Run(program *ebpf.Program, arguments ...uint64) error {
 	failed, err := program.Run(&ebpf.RunOptions{Context: append([]uint64{uint64(p.PID), uint64(p.Key())}, arguments...)})

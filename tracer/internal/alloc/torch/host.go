@@ -73,7 +73,7 @@ func (f *HostFollower) Update(found *resident.TensorList, known []attribution.Bl
 		f.early = nil
 		return
 	}
-	state, running := stateOf(f.process)
+	state, running := f.process.State()
 	list := attribution.List{Time: began, Interval: state.Interval, Partial: found.Partial, InPause: f.probes.detail == record.Paused}
 	for _, t := range found.Tensors {
 		list.Blocks = append(list.Blocks, caching.Block{Address: t.Start, Size: int64(t.Size), State: caching.Allocated})

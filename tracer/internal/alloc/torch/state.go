@@ -143,7 +143,7 @@ func (t *Tracker) State(device int, read bool) State {
 		return s
 	}
 	if t.probes.detail == record.Paused {
-		state, _ := stateOf(p)
+		state, _ := p.State()
 		f.tables[device].Explain(r.Blocks, r.births, attribution.Request{Birth: attribution.Birth{Interval: state.Interval}})
 	}
 	if t.probes.detail == record.Paused || asleep {
@@ -166,7 +166,7 @@ func (t *Tracker) stateFromProbes(device int) State {
 	if bytes := t.unmapped(device); bytes > 0 {
 		s.Levels = append(s.Levels, record.Level{Pool: record.Unmapped.On(device), Bytes: bytes})
 	}
-	state, ok := stateOf(t.process)
+	state, ok := t.process.State()
 	if device < 0 || device >= len(state.Caches) || !ok {
 		return s
 	}
@@ -198,7 +198,7 @@ func (t *Tracker) addCache(s *State, device int, blocks []caching.Block, births 
 		return record.Level{Pool: view.On(device), Bytes: bytes}
 	}
 	// What is pinned in an expandable segment goes by pages, which only the kernel's table has.
-	if state, _ := stateOf(t.process); !t.Follower.expandable && !state.MapsPages {
+	if state, _ := t.process.State(); !t.Follower.expandable && !state.MapsPages {
 		s.Levels = slices.DeleteFunc(s.Levels, func(l record.Level) bool {
 			return l.Pool.View == record.CacheIdle || l.Pool.View == record.CacheFragments
 		})

@@ -51,8 +51,3 @@ func dropBlock(p *alloc.Process, pool uint32, b attribution.Block) bool {
 func blockOf(key bpf.KernelBlockKey, b bpf.KernelBlock) attribution.Block {
 	return attribution.Block{Address: key.Address, Size: b.Size, Birth: attribution.Birth{Stack: b.Stack, Interval: b.Interval}}
 }
-
-// stateOf returns what the kernel side has on a process, unless the process has ended.
-func stateOf(p *alloc.Process) (state bpf.KernelProcess, ok bool) {
-	return state, p.Kernel.Processes.Lookup(uint32(p.PID), &state) == nil && state.Id == p.Key()
-}

@@ -28,7 +28,7 @@ func (s *Survey) Read() { s.result, s.err = s.follower.reader.survey(&s.pools) }
 // Apply acts on what Read has found. The events from before the read must have been handled.
 func (s *Survey) Apply() {
 	f := s.follower
-	state, running := stateOf(f.process)
+	state, running := f.process.State()
 	if !running || f.process.Ended() || f.probes.turn != s.turn {
 		return
 	}

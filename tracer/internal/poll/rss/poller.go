@@ -29,6 +29,8 @@ const (
 	checkPeriod = minPeriod / 4
 	// Most of the programs that scripts run are gone before minAge.
 	minAge = minPeriod / 2
+	// A fork that begins in a pause is of a job with no time to spare, and most often a loader's worker, for one epoch.
+	minAgeInPause = 2 * time.Second
 	// A process is quiet once so many scans in a row have found hardly more than ever. Its turn
 	// then comes after quietRest times the work of a round, or as soon as it has grown.
 	quietScans, quietRest, quietAge = 2, 200, time.Minute
@@ -84,7 +86,7 @@ func (r *Poller) due() (probed, light []*Process) {
 	dueGroups, allDue := make(map[cgroup.Group]bool), false
 	for _, p := range r.loop.Processes() {
 		age, rested := now.Sub(p.Start), now.Sub(p.Last.Time)
-		if p.Ended() || p.Excluded || p.Unresponsive() || !p.Late && age < minAge {
+		if p.Ended() || p.Excluded || p.Unresponsive() || !p.Late && age < p.firstScan() {
 			continue
 		}
 		period := p.period(now, r.roundWork)

@@ -71,6 +71,14 @@ func (p *Process) remember(s *scan, at time.Time) {
 	}
 }
 
+// firstScan returns the age at which a new process is first scanned.
+func (p *Process) firstScan() time.Duration {
+	if p.Forked && p.Tensors.PauseState() == record.InPause {
+		return minAgeInPause
+	}
+	return minAge
+}
+
 // period returns the time between the process's scans, given the work of a round.
 func (p *Process) period(now time.Time, roundWork time.Duration) time.Duration {
 	if p.Tensors.WantsScans() {
