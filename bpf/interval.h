@@ -38,10 +38,7 @@ u32 last_stack_id = STACK_FIRST;
 
 /* Marks a label that is only the stack's id. */
 #define UNLABELLED 0x80000000
-/* User space marks the label of a stack that lies in no known step. */
-#define OUTSIDE_STEPS 0x40000000
 
-#define MILLISECOND 1000000ULL
 /* A thread may open 10,000 intervals a second, and ten seconds' worth at once. */
 #define INTERVAL_SPACING (MILLISECOND / 10)
 #define INTERVAL_CREDIT (10000 * MILLISECOND)
@@ -229,16 +226,22 @@ INLINE void open_interval(struct current *cur, u32 stack, u32 label, u64 now, en
 	thread->intervals_paid_until += INTERVAL_SPACING;
 }
 
-/* Tells whether a stack is in an inner loop, whose turns are too short to be steps.
- * Each would open an interval, which in a loader's short-lived workers would never end. */
-INLINE bool is_spinning(struct stack_info *info, u64 now)
+/* Tells whether a stack may open an interval, which one that has come straight after itself can do
+ * only so often. In an inner loop, each turn would open one until the loop of steps is known. */
+INLINE bool affords_turn(struct process *process, struct stack_info *info, u64 now)
 {
-	const u64 short_turn = INTERVAL_SPACING, telling_turns = 32;
-	bool repeats = now - info->seen_at < short_turn;
+	bool spins = now - info->seen_at < INTERVAL_SPACING;
 	info->seen_at = now;
-	if (repeats && info->repeats < telling_turns)
-		info->repeats++;
-	return repeats && info->repeats >= telling_turns;
+	if (!spins)
+		return true;
+	if (process->spins_paid_until > now + SPIN_CREDIT) {
+		count_loss(process, LOSS_INTERVAL);
+		return false;
+	}
+	if (process->spins_paid_until < now)
+		process->spins_paid_until = now;
+	process->spins_paid_until += SPIN_SPACING;
+	return true;
 }
 
 /* Returns the id of the current stack, having opened an interval if its label
@@ -291,9 +294,8 @@ __attribute__((noinline)) u32 observe_thread(struct process *process, struct thr
 		return id;
 	/* A thread that has never run Python has no phases to tell apart, but for its ranges. */
 	bool moved = label != thread->label || (trigger == SLEPT && top);
-	if (label & (UNLABELLED | OUTSIDE_STEPS) && trigger != SAMPLE && trigger != SLEPT &&
-	    is_spinning(info, now))
-		moved = false;
+	if (moved && trigger != SLEPT)
+		moved = affords_turn(process, info, now);
 	bool placed = top || thread->label || thread->ranges_hash;
 	if (!outer && ((moved && placed) || ticks || trigger == STEP)) {
 		process->ticked_at = now;

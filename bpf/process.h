@@ -7,6 +7,11 @@
 /* The inode of the tracer's PID namespace, or zero if that is the first one. */
 volatile const u32 pid_namespace;
 
+#define MILLISECOND 1000000ULL
+/* The stacks that spin in a process may open 500 intervals a second, and 20,000 at once. */
+#define SPIN_SPACING (2 * MILLISECOND)
+#define SPIN_CREDIT (20000 * SPIN_SPACING)
+
 /* By PID, as the tracer sees it. */
 struct {
 	MAP_INT(type, BPF_MAP_TYPE_HASH);

@@ -249,6 +249,8 @@ struct process {
 	u64 lost[LOSS_KINDS];
 	/* When it last opened an interval for want of Python. */
 	u64 ticked_at;
+	/* Its stacks that spin may open intervals while this is not far in the future. */
+	u64 spins_paid_until;
 	struct deferred_mapping deferred[DEFERRED_MAPPINGS];
 	/* A bit for each hash of an address whose code object was in a stack, and has been freed.
 	 */
@@ -290,9 +292,7 @@ struct stack_info {
 	/* How many of the innermost frames can move without changing the phase. For
 	 * a stack with native frames, how often it has been sent. */
 	u32 slack;
-	/* While it lies in no known step: how often it has come straight after itself, and when it
-	 * last came. */
-	u32 repeats;
+	/* When it last came under another label than its thread had. */
 	u64 seen_at;
 };
 

@@ -23,8 +23,7 @@ const (
 	minSwitches, iterationsPerSwitch = 4, 4
 	// rivalRatio is how many times longer than a better loop another may be, and still lose to it.
 	rivalRatio = 4
-	// A loop spins once so many of its turns in a row have been this short. The kernel side logs a few more of
-	// them than that, and then stops, and it could never log all of them as steps.
+	// A loop spins once so many of its turns in a row have been this short. The kernel side soon logs only some of them.
 	spinningTurns, shortTurn = 12, 100 * time.Microsecond
 )
 
@@ -115,7 +114,7 @@ func (c *candidate) noteJump(below int, at time.Time) {
 	c.jumpedAt = at
 }
 
-// spins reports whether the loop is too fast to make steps. One that runs a model may only have skipped some batches.
+// spins reports whether the loop is too fast to make good steps. One that runs a model may only have skipped some batches.
 func (c *candidate) spins() bool { return c.shortTurns == spinningTurns && c.rollouts.count == 0 }
 
 // noteContents notes what a stack, whose frame at some depth is the loop's, shows to be in the loop.
@@ -209,7 +208,7 @@ func (c *candidate) repeats() bool {
 
 // goesRound reports whether the loop has gone round more than once, and is of a kind that can make steps.
 func (c *candidate) goesRound() bool {
-	return !c.isScheduler && !c.spins() && (c.totalJumps() >= 2 || c.dispatches()) && !c.inConstructor()
+	return !c.isScheduler && (c.totalJumps() >= 2 || c.dispatches()) && !c.inConstructor()
 }
 
 // inConstructor reports whether the loop runs in an __init__, where a model's layers are made.

@@ -41,11 +41,7 @@ func (p Plan) Label(stack *record.Stack) (label uint32, slack int) {
 			innermost = max(innermost, i)
 		}
 	}
-	label = uint32(hash.Sum64()) % record.OutsideSteps
-	if pl.region != inside && call < 0 && p.source != fromMarks && p.source != fromOptimizer {
-		label |= record.OutsideSteps
-	}
-	return label, max(0, len(pl.frames)-1-innermost)
+	return uint32(hash.Sum64()), max(0, len(pl.frames)-1-innermost)
 }
 
 // Label is [Plan.Label] for a process whose loop is not known yet.

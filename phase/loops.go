@@ -90,7 +90,7 @@ func (t *loopTable) mainLoop(mainThread int) *candidate {
 		// It may be written on one line.
 		return t.longest(func(c *candidate) bool { return c.goesRound() && c.firstCallee != nil })
 	}
-	batches := t.longest(func(c *candidate) bool { return c.outer == loop && c.repeats() && c.isEpoch() })
+	batches := t.longest(func(c *candidate) bool { return c.outer == loop && c.repeats() && !c.spins() && c.isEpoch() })
 	if batches != nil && batches.time > loop.time/2 {
 		return batches
 	}

@@ -85,6 +85,3 @@ next:
 	}
 	return sums
 }
-
-// OutsideSteps is set in the label of a stack that lies in no known step. Such stacks open no interval while they spin in an inner loop.
-const OutsideSteps = 1 << 30

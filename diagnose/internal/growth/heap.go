@@ -61,7 +61,9 @@ func UnblamedHeapGrowth(p *observed.Process, findings []diagnose.Finding) int64 
 	const much = 4 * minHeapGrowth
 	all, lately := heapGrown(p)
 	if all < much || lately < all/4 || slices.ContainsFunc(findings, func(f diagnose.Finding) bool {
-		return f.Grows() && f.Touches(record.Heap) || f.SwellsHeapLine(&p.Process)
+		// The list that holds a leak of small blocks swells too, by far less.
+		sliver := f.Pool.Layer == record.Heap && f.Also == nil && 8*f.Bytes < all
+		return f.Grows() && f.Touches(record.Heap) && !sliver || f.SwellsHeapLine(&p.Process)
 	}) {
 		return 0
 	}

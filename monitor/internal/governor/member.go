@@ -182,13 +182,13 @@ func (m *Member) newStepEnds(t *series.Timeline) (ends []StepEnd) {
 	if t != m.timeline {
 		m.timeline, m.stepsShown = t, 0
 	}
-	// Steps that have been cut anew are not of this drain.
-	old := m.stepsShown == 0
+	// Steps that have been cut anew are not of this drain, and blurred ones may each be several.
+	untimed := m.stepsShown == 0 || t.NoLoop || m.process.Blurred()
 	for _, step := range t.Steps[max(0, len(t.Steps)-(t.Count-m.stepsShown)):] {
 		probing := step.Probing
 		end := StepEnd{
 			Step: step.Number, Duration: step.End.Sub(step.Start), Detail: probing.Detail.Last,
-			Disturbed: old || t.NoLoop || step.Number < FirstSteps || probing.Detail.Moved() || probing.HeapPeriod.Peak > 0,
+			Disturbed: untimed || step.Number < FirstSteps || probing.Detail.Moved() || probing.HeapPeriod.Peak > 0,
 		}
 		for _, u := range step.Usage {
 			if memory := memoryOf(u.Pool); memory == GPU || u.Pool.View == record.ResidentAnon {

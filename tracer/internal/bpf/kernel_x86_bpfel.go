@@ -396,6 +396,7 @@ type KernelProcess struct {
 	Contexts       [16]uint64
 	Lost           [5]uint64
 	TickedAt       uint64
+	SpinsPaidUntil uint64
 	Deferred       [8]struct {
 		_       structs.HostLayout
 		Address uint64
@@ -530,12 +531,12 @@ type KernelStackEvent struct {
 }
 
 type KernelStackInfo struct {
-	_       structs.HostLayout
-	Id      uint32
-	Label   uint32
-	Slack   uint32
-	Repeats uint32
-	SeenAt  uint64
+	_      structs.HostLayout
+	Id     uint32
+	Label  uint32
+	Slack  uint32
+	_      [4]byte
+	SeenAt uint64
 }
 
 type KernelThread struct {
