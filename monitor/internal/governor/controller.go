@@ -68,11 +68,12 @@ func (c *Controller) Govern() {
 		}
 	}
 	for _, id := range ids {
-		m := c.members[id]
-		if m.leader == m {
+		if m := c.members[id]; m.leader == m {
 			c.govern(m, teams[m])
 		}
-		if m.ended() {
+	}
+	for _, id := range ids {
+		if m := c.members[id]; m.ended() {
 			delete(c.members, id)
 			m.retire()
 		}
