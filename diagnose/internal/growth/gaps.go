@@ -30,12 +30,14 @@ type claim struct {
 }
 
 // by returns what the claim says had piled up by a step.
-func (c *claim) by(step int) int64 {
-	steps := max(0, step-c.since)
-	if c.Period > 0 {
-		steps = (steps + c.Period - 1) / c.Period * c.Period
+func (c *claim) by(step int) int64 { return grownIn(&c.Finding, max(0, step-c.since)) }
+
+// grownIn returns what a leak comes to in some steps. If it jumps, the first of them has a jump.
+func grownIn(f *diagnose.Finding, steps int) int64 {
+	if f.Period > 0 {
+		steps = (steps + f.Period - 1) / f.Period * f.Period
 	}
-	return c.BytesPerStep * int64(steps)
+	return f.BytesPerStep * int64(steps)
 }
 
 // stretches are the runs of watched steps that can be judged, oldest first.

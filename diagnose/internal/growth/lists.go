@@ -49,7 +49,7 @@ func leaksByLists(p *observed.Process, sites []*Site, early []diagnose.Finding, 
 	}
 	inferred = slices.DeleteFunc(inferred, func(s *Site) bool {
 		isSeen := slices.ContainsFunc(seen, func(l listedLeak) bool { return l.site == s })
-		mostlySeen := 2*(&Site{Changes: s.seen}).Growth(s.trend.base.step, last).Blocks > s.trend.end.Blocks-s.trend.base.Blocks
+		mostlySeen := 2*netGrowth(s.seen, s.trend.base.step, last).Blocks > s.trend.end.Blocks-s.trend.base.Blocks
 		return isSeen || mostlySeen || slices.ContainsFunc(sites, func(other *Site) bool { return other != s && s.replaces(other) })
 	})
 
@@ -85,7 +85,7 @@ func (c *claim) livesOn(watched stretches, last int) bool {
 	if len(watched) > 0 {
 		lastWatched = watched.last()
 	}
-	kept := amount((&Site{Changes: c.site.seen}).Growth(since, lastWatched))
+	kept := amount(netGrowth(c.site.seen, since, lastWatched))
 	var falls []int64
 	level := kept
 	for _, change := range c.site.seen {
@@ -194,13 +194,7 @@ func (c *claim) asLeak(p *observed.Process, watched stretches, last int) listedL
 }
 
 // most returns what the leak would have come to, had it begun as early as it can have.
-func (l *listedLeak) most(last int) int64 {
-	steps := last - l.before
-	if l.Period > 0 {
-		steps = (steps + l.Period - 1) / l.Period * l.Period
-	}
-	return l.BytesPerStep * int64(steps)
-}
+func (l *listedLeak) most(last int) int64 { return grownIn(&l.Finding, last-l.before) }
 
 // settleTotals gives the leaks that were seen their blocks from the gaps. Those may have no line, or have been
 // taken for the blocks of a line that the watched steps do not see grow. It returns the other inferred sites.

@@ -22,14 +22,16 @@ type Site struct {
 	// If the site is of tensors, earlier has the changes before step gap, and later those of the watched steps after it.
 	gap            int
 	earlier, later []series.Growth
-	// seen is Changes less the blocks whose line was inferred, if the tensors are listed.
+	// seen is Changes less the blocks whose line was inferred, if the tensors have been listed in a gap.
 	seen  []series.Growth
 	trend trend
 }
 
 // Growth returns a site's net change after one step, up to another.
-func (s *Site) Growth(from, to int) (l Level) {
-	for _, c := range s.Changes {
+func (s *Site) Growth(from, to int) Level { return netGrowth(s.Changes, from, to) }
+
+func netGrowth(changes []series.Growth, from, to int) (l Level) {
+	for _, c := range changes {
 		if from < c.Step && c.Step <= to {
 			l.Bytes, l.Blocks = l.Bytes+c.Bytes, l.Blocks+c.Blocks
 		}
@@ -39,7 +41,7 @@ func (s *Site) Growth(from, to int) (l Level) {
 
 // watchedGrowth is [Site.Growth] in the watched steps alone.
 func (s *Site) watchedGrowth(from, to int) Level {
-	return (&Site{Changes: slices.Concat(s.earlier, s.later)}).Growth(from, to)
+	return netGrowth(slices.Concat(s.earlier, s.later), from, to)
 }
 
 // StepsWithin counts the steps in which a site that only grows did so, after one step and up to another.
@@ -113,12 +115,11 @@ func sitesOf(p *observed.Process) (ordered []*Site) {
 			f.Phase = t.Stacks.PhaseOf(origin.Stack)
 			f.Site, f.Caller = t.Stacks.Site(origin.Stack)
 		}
-		var inGaps []series.Growth
-		if p.Lists(origin.Pool.Layer) {
-			inGaps = t.Origins.InGaps[origin]
+		key, watched := f.Key(), t.Origins.Growth[origin]
+		sums[key] = sums[key].with(&f, watched)
+		if t.Gaps.First > 0 && p.Lists(origin.Pool.Layer) {
+			sums[key].addListed(origin.Stack, watched, t.Origins.InGaps[origin])
 		}
-		key := f.Key()
-		sums[key] = sums[key].with(&f, t.Origins.Growth[origin], inGaps)
 	}
 	for origin := range t.Origins.Growth {
 		add(origin)
@@ -147,7 +148,7 @@ func sitesOf(p *observed.Process) (ordered []*Site) {
 }
 
 // with adds an origin, which f identifies, to a sum that may be nil.
-func (s *siteSum) with(f *diagnose.Finding, watched, inGaps []series.Growth) *siteSum {
+func (s *siteSum) with(f *diagnose.Finding, watched []series.Growth) *siteSum {
 	var grown int64
 	for _, c := range watched {
 		grown += c.Bytes
@@ -163,11 +164,16 @@ func (s *siteSum) with(f *diagnose.Finding, watched, inGaps []series.Growth) *si
 	if grown > s.worst || grown == s.worst && compareStacks(f.Stack, s.Stack) < 0 {
 		s.Finding, s.worst = *f, grown
 	}
-	s.Changes, s.inGaps = series.MergeGrowth(s.Changes, watched), series.MergeGrowth(s.inGaps, inGaps)
-	if f.Pool.Layer.IsTensors() && !f.Stack.Inferred() {
+	s.Changes = series.MergeGrowth(s.Changes, watched)
+	return s
+}
+
+// addListed adds what is needed of an origin's changes to judge the site by lists of its blocks.
+func (s *siteSum) addListed(stack *record.Stack, watched, inGaps []series.Growth) {
+	s.inGaps = series.MergeGrowth(s.inGaps, inGaps)
+	if !stack.Inferred() {
 		s.seen = series.MergeGrowth(s.seen, series.MergeGrowth(watched, inGaps))
 	}
-	return s
 }
 
 // compareStacks breaks ties, so that a recording always gives the same report.
