@@ -1,4 +1,4 @@
-"""Jobs that are hard to trace cheaply. Each runs until its input ends, and prints a line for each step.
+"""Jobs that are hard to trace cheaply. Each prints a line for each step, until its input ends.
 
 The line has the step's seconds, and those of a fixed computation within it. That meets no probe,
 and so shows how fast the machine was.

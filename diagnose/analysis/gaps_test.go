@@ -39,12 +39,6 @@ func listings(random *rand.Rand) map[string]listing {
 	}
 }
 
-// someListings has the first of those and one other, as all four would take long.
-func someListings(random *rand.Rand) map[string]listing {
-	all, other := listings(random), []string{"right", "unlined", "mistaken"}[random.IntN(3)]
-	return map[string]listing{"counters": all["counters"], other: all[other]}
-}
-
 type madeBlock struct {
 	size        int64
 	habit, dies int
@@ -219,9 +213,13 @@ func TestLeaksShowThroughGaps(t *testing.T) {
 				t.Errorf("%s, seed %d: want %d bytes a step from step %d, got %v", name, seed, size, onset, found)
 				continue
 			}
-			// Lists give the total to within what the other habits hold.
-			f, want, short := r.Findings[0], size*int64(steps-onset), map[bool]int64{true: 20, false: 5}[lists.period > 0]
-			if f.Kind != diagnose.Leak || f.Phase != "habit5" || f.BytesPerStep != size || !f.Estimated || f.Bytes > want+want/20 || f.Bytes < want-want/short {
+			f, want := r.Findings[0], size*int64(steps-onset)
+			least, most := want*4/5, want
+			if lists.period > 0 {
+				// Lists give the total to within what the other habits hold.
+				least, most = want-want/20, want+want/20
+			}
+			if f.Kind != diagnose.Leak || f.Phase != "habit5" || f.BytesPerStep != size || !f.Estimated || f.Bytes > most || f.Bytes < least {
 				t.Errorf("%s, seed %d: want %d bytes a step and %d in all, got %d of %v", name, seed, size, want, f.Bytes, problems(r))
 			}
 		}

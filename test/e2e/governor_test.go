@@ -12,7 +12,6 @@ type overhead struct {
 	Seconds  float64 `json:"probe_seconds"`
 	Measured bool
 	Helpers  int
-	Leader   int `json:"leader_pid"`
 	GapSteps int `json:"gap_steps"`
 	Gaps     []struct {
 		First  int `json:"first_step"`

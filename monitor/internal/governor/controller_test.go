@@ -20,7 +20,7 @@ type machine struct {
 
 type fakeProcess struct {
 	observed.Process
-	*governor.Member
+	member *governor.Member
 	rate   float64
 	cost   time.Duration
 	detail record.Detail
@@ -55,7 +55,7 @@ func (m *machine) start(id, parent record.ProcessID, rate float64, trains bool) 
 	}
 	p.Timeline = &series.Timeline{Count: 2 * governor.FirstSteps, Guessed: !trains}
 	m.processes[id] = p
-	p.Member = m.Add(&p.Process)
+	p.member = m.Add(&p.Process)
 	return p
 }
 
@@ -81,14 +81,14 @@ func TestHelpersShareTheirLeadersBudget(t *testing.T) {
 	workers[0].Ending, workers[0].Lost = record.Exited, map[record.Loss]int64{record.LostEvent: 7}
 	m.run(drain)
 
-	s := trainer.Member.Slowdown()
+	s := trainer.member.Slowdown()
 	if s.Helpers != 2 || s.HelperLosses != 7 || s.Lost < workers[0].cost*9/10 || s.Lost > workers[0].cost*11/10 {
 		t.Errorf("the trainer's slowdown is %+v, and each of two workers has cost %v", s, workers[0].cost)
 	}
-	if share := workers[1].cost.Seconds() / 600; share > 0.05 || share == 0 || workers[1].Member.Slowdown().Leader != trainer.PID {
-		t.Errorf("a worker's probes took %.3f of the time, and its slowdown is %+v", share, workers[1].Member.Slowdown())
+	if share := workers[1].cost.Seconds() / 600; share > 0.05 || share == 0 || workers[1].member.Slowdown().Leader != trainer.PID {
+		t.Errorf("a worker's probes took %.3f of the time, and its slowdown is %+v", share, workers[1].member.Slowdown())
 	}
-	if want := 6 * time.Second; other.cost < want || other.Member.Slowdown().Leader != 0 {
+	if want := 6 * time.Second; other.cost < want || other.member.Slowdown().Leader != 0 {
 		t.Errorf("a child that trains by itself had probes for %v of %v", other.cost, want)
 	}
 }

@@ -1,6 +1,7 @@
-"""Trains a model with hand-written attention, until a line of input brings a batch that is too long.
+"""Trains a model with hand-written attention, until a line of input brings too long a batch.
 
-It needs a GPU of 4,096 MiB. Its last line has PyTorch's own history of which line holds what as it fails.
+It needs a GPU of 4,096 MiB. Its last line has PyTorch's own history of which line holds what as
+it fails.
 """
 
 import collections
@@ -58,12 +59,12 @@ torch.set_num_threads(1)
 model = nn.Sequential(*[Layer() for _ in range(LAYERS)])
 optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
 torch._C._cuda_attach_out_of_memory_observer(note_failure)
-try:
-    for step in harness.steps(1 << 30):
-        is_long = bool(select.select([sys.stdin], [], [], 0)[0])
-        if is_long:
-            torch.cuda.memory._record_memory_history(stacks="python")
+for step in harness.steps(1 << 30):
+    is_long = bool(select.select([sys.stdin], [], [], 0)[0])
+    if is_long:
+        torch.cuda.memory._record_memory_history(stacks="python")
+    try:
         learn(768 if is_long else 256)
-except torch.OutOfMemoryError:
-    harness.finish(step, lines=lines)
-    sys.exit(1)
+    except torch.OutOfMemoryError:
+        harness.finish(step, lines=lines)
+        sys.exit(1)
