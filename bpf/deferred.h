@@ -1,8 +1,8 @@
 /* Keeps a job that does little but map and unmap memory from paying for each call.
  *
  * Once a thread maps at a great rate, its small mappings wait in the process's entry. Most are
- * unmapped from there, and never become events. The rest are sent at the next drain, or before any
- * call that touches them. */
+ * unmapped from there, and never become events. The rest are sent as their interval ends, at the
+ * next drain, or before any call that touches them. */
 #pragma once
 
 #include "event.h"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "counters.h"
+#include "deferred.h"
 #include "frames.h"
 #include "open_ranges.h"
 
@@ -202,6 +203,8 @@ INLINE void open_interval(struct current *cur, u32 stack, u32 label, u64 now, en
 	enum move move = classify_move(cur->process, thread->label,
 				       thread->walk.top ? label : UNLABELLED, trigger);
 	u32 doubts = doubts_of(cur, trigger);
+	/* These belong to the interval that ends. */
+	settle_mappings(cur->process, 0, -1);
 	if (move != MOVED_AWAY)
 		read_counters(cur->process, move == MOVED_NOW ? doubts : doubts | READ_LATE);
 	struct interval_event *event =
