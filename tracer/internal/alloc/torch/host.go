@@ -22,8 +22,7 @@ type HostFollower struct {
 	table   attribution.Table
 	// early is the latest list from before the first pause, or nil if the tensors cannot be listed.
 	early *attribution.List
-	// witness is the oldest tensor that the probes knew of at the last scan, and verified is set once a list has had any tensor.
-	witness  attribution.Block
+	// verified is set once a list has had any tensor. Until then, storages may have another layout.
 	verified bool
 	// follows is decided as the first pause begins.
 	follows bool
@@ -35,12 +34,12 @@ type HostFollower struct {
 func (f *HostFollower) Loaded() bool { return f.process.Probes.Has(bpf.KernelHookHOOK_CPU_NEW) }
 
 // Known lists the CPU tensors in the kernel's table. It takes milliseconds even if there are none.
-func (f *HostFollower) Known() (tensors []attribution.Block) {
+func (f *HostFollower) Known() (tensors []resident.Range) {
 	p := f.process
 	// Tensors that are missed count as heap, unless the scan finds them itself.
 	_ = kernel.EachEntry(p.Kernel.Blocks.BatchLookup, func(key bpf.KernelBlockKey, b bpf.KernelBlock) {
 		if key.Process == p.Key() && key.Pool == bpf.HostPool {
-			tensors = append(tensors, blockOf(key, b))
+			tensors = append(tensors, resident.Range{Start: key.Address, Size: uint64(b.Size)})
 		}
 	})
 	return tensors
@@ -67,8 +66,8 @@ func (f *HostFollower) WantsScans() bool {
 	return f.probes.detail != record.Paused && f.probes.resumedAt != 0 && kernel.Now()-f.probes.resumedAt < afterPause
 }
 
-// Update takes what a scan has found that began at some time, and what Known returned then. found may be nil.
-func (f *HostFollower) Update(found *resident.TensorList, known []attribution.Block, began uint64) {
+// Update takes what a scan has found that began at some time. found may be nil.
+func (f *HostFollower) Update(found *resident.TensorList, began uint64) {
 	if found == nil {
 		f.early = nil
 		return
@@ -80,7 +79,7 @@ func (f *HostFollower) Update(found *resident.TensorList, known []attribution.Bl
 	}
 	switch {
 	case f.probes.lowest != record.Paused:
-		f.verify(&list, known)
+		f.early, f.verified = &list, f.verified || len(list.Blocks) > 0
 	// A walk that began before the pause has passed by tensors that were born since.
 	case running && f.follows && !f.probes.stale && began > f.handedOver:
 		if f.listed < f.handedOver {
@@ -91,24 +90,9 @@ func (f *HostFollower) Update(found *resident.TensorList, known []attribution.Bl
 	}
 }
 
-// verify keeps a list, unless a tensor has lived through a whole scan and no list has ever had any. Then storages have another layout.
-func (f *HostFollower) verify(list *attribution.List, known []attribution.Block) {
-	f.verified = f.verified || len(list.Blocks) > 0
-	var oldest attribution.Block
-	for _, b := range known {
-		if b.Size > 0 && (oldest.Size == 0 || int32(b.Interval-oldest.Interval) < 0) {
-			oldest = b
-		}
-	}
-	if f.early = list; !f.verified && oldest.Size > 0 && oldest == f.witness {
-		f.early = nil
-	}
-	f.witness = oldest
-}
-
 // decide is called as a pause begins, and reports whether the tensors keep their stacks in it.
 func (f *HostFollower) decide(first bool) bool {
-	if first && f.early != nil {
+	if first && f.verified && f.early != nil {
 		// These are older than the attach, or else the probes know them.
 		f.table.StoresUnlined = true
 		f.table.Update(*f.early, hostStore{f.process})

@@ -10,7 +10,6 @@ import (
 
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/alloc/shm"
-	"github.com/memphase/memphase/tracer/internal/attribution"
 	"github.com/memphase/memphase/tracer/internal/cgroup"
 	"github.com/memphase/memphase/tracer/internal/kernel"
 	"github.com/memphase/memphase/tracer/internal/poll"
@@ -145,7 +144,7 @@ func (r *Poller) scan(p *Process) {
 		reading.Figures[record.ShmUsed], reading.Figures[record.ShmLimit] = shmUsed, shmLimit
 	}
 	p.Readings = append(p.Readings, reading)
-	p.Tensors.Update(found.TensorList, found.known, found.at)
+	p.Tensors.Update(found.TensorList, found.at)
 	p.Shared.Observe(p.Last.Files, found.at)
 }
 
@@ -154,11 +153,7 @@ func (r *Poller) scanOnce(p *Process, target *resident.Process) (*scan, error) {
 	var err error
 	s.Scan, err = target.Scan(func() resident.Known {
 		s.at = kernel.Now()
-		s.known = r.knownTensors(p)
-		known := resident.Known{Forked: p.Forked}
-		for _, b := range s.known {
-			known.Tensors = append(known.Tensors, resident.Range{Start: b.Address, Size: uint64(b.Size)})
-		}
+		known := resident.Known{Tensors: r.knownTensors(p), Forked: p.Forked}
 		r.loop.CatchUp()
 		r.loop.Lock.Lock()
 		defer r.loop.Lock.Unlock()
@@ -171,7 +166,7 @@ func (r *Poller) scanOnce(p *Process, target *resident.Process) (*scan, error) {
 }
 
 // knownTensors returns none in a pause, in which their frees are not seen.
-func (r *Poller) knownTensors(p *Process) []attribution.Block {
+func (r *Poller) knownTensors(p *Process) []resident.Range {
 	r.loop.Lock.Lock()
 	watched := p.Tensors.Loaded() && p.Tensors.PauseState() != record.InPause
 	r.loop.Lock.Unlock()

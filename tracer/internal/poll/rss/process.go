@@ -7,17 +7,16 @@ import (
 	"github.com/memphase/memphase/tracer/internal/alloc"
 	"github.com/memphase/memphase/tracer/internal/alloc/shm"
 	"github.com/memphase/memphase/tracer/internal/alloctable"
-	"github.com/memphase/memphase/tracer/internal/attribution"
 	"github.com/memphase/memphase/tracer/internal/resident"
 )
 
 // Tensors is what a scan needs of the follower of CPU tensors. The methods are as in [torch.HostFollower].
 type Tensors interface {
 	Loaded() bool
-	Known() []attribution.Block
+	Known() []resident.Range
 	PauseState() record.PauseState
 	WantsScans() bool
-	Update(found *resident.TensorList, known []attribution.Block, time uint64)
+	Update(found *resident.TensorList, time uint64)
 }
 
 // A Process is what the scans know and remember of one process.

@@ -5,7 +5,6 @@ import (
 	"math"
 
 	"github.com/memphase/memphase/record"
-	"github.com/memphase/memphase/tracer/internal/attribution"
 	"github.com/memphase/memphase/tracer/internal/resident"
 )
 
@@ -14,7 +13,6 @@ type scan struct {
 	*resident.Scan
 	at                   uint64
 	mapped, mappedBlocks int64
-	known                []attribution.Block
 }
 
 func (c *scan) unexplained() int64 {
