@@ -100,6 +100,11 @@ func (p *process) add(update *record.Update) {
 	update.Process.Sources = p.Sources
 
 	if p.Ending == "" {
+		for _, s := range update.Snapshots {
+			if p.searchable() && s.Trigger == record.AtPeak && s.Pool.Layer == record.CUDATensor {
+				p.holders.NewHigh(s.Level(s.Pool), !p.Timeline.NoLoop && p.Timeline.StepAt(s.Time) > governor.FirstSteps)
+			}
+		}
 		refused := func(s record.Snapshot) bool {
 			return s.Trigger == record.AtFailure && s.Pressure.PID == p.PID && s.Pressure.FailureKind == record.Refused
 		}

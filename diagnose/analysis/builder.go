@@ -59,6 +59,7 @@ func (b *Builder) NewSection(p *observed.Process, d Diagnosis) *Section {
 		Resident:  slices.DeleteFunc(p.Timeline.Totals.Layers(), func(u record.Usage) bool { return !u.Pool.View.IsResident() }),
 		Inventory: holder.WithStep(d.inventory, p), AtFailures: d.atFailures,
 	}
+	markSampledPeaks(&process)
 	return &Section{diagnose.AnalyzedProcess{Process: &process, Observed: new(*p)}, d.Findings}
 }
 
@@ -90,6 +91,25 @@ func summarize(t *series.Timeline) diagnose.Timeline {
 		summary.Ends = append(summary.Ends, stepEndOf(m))
 	}
 	return summary
+}
+
+// markSampledPeaks marks the phases' peaks that a pause may have hidden a higher one from: all of CPU
+// tensors, and those of a GPU if any has been sampled, as a short phase can pass unseen.
+func markSampledPeaks(p *diagnose.Process) {
+	if p.Overhead.GapCount == 0 {
+		return
+	}
+	var sampledRise bool
+	for _, ph := range p.Timeline.Phases {
+		sampledRise = sampledRise || slices.ContainsFunc(ph.Usage, func(u series.Usage) bool { return u.PeakSampled })
+	}
+	for _, ph := range p.Timeline.Phases {
+		for i := range ph.Usage {
+			u := &ph.Usage[i]
+			hidden := u.Pool.Layer == record.CPUTensor || u.Pool.Layer == record.CUDATensor && sampledRise
+			u.PeakSampled = u.PeakSampled || hidden && u.Allocated > 0 && p.CoverageOf(u.Pool.Layer) == record.Windows
+		}
+	}
 }
 
 func stepEndOf(m series.StepEnd) diagnose.StepEnd {

@@ -126,7 +126,7 @@ func (b *builder) complete(completed phase.StepInfo) {
 	t.HeapWindows.addStep(t.Count, span)
 	b.noteFailures(span.Calls)
 	for _, change := range b.step.changes.List() {
-		if t.Origins.add(t.Count, change, watched) {
+		if t.Origins.add(t.Count, change, watched) || change.Pool.Layer.IsTensors() && b.process.Lists(change.Pool.Layer) {
 			b.retain(change)
 		}
 	}

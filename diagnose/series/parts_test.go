@@ -141,3 +141,17 @@ func TestSampledPeaksCountOnlyWhereProbesSawNothingAsHigh(t *testing.T) {
 		}
 	}
 }
+
+func TestLevelsThatAreFoundLateAreNoGrowth(t *testing.T) {
+	var totals Totals
+	for step := range int64(5) {
+		totals.advance(time.Unix(step+1, 0))
+		if step == 2 {
+			totals.add(&record.Interval{Usage: []record.Usage{{Pool: tensors, Peak: 1 << 30, Live: 1 << 30}}}, nil)
+		}
+		totals.endStep()
+	}
+	if got := totals.Settled().Level(tensors); got != 1<<30 {
+		t.Errorf("the level to compare with is %d", got)
+	}
+}

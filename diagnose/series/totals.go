@@ -12,6 +12,8 @@ type Totals struct {
 	// whole takes in all that was seen. settled is what it was after the first step, and boundary after the last.
 	whole, settled, boundary Span
 	steps                    int
+	// unsettled is set from when a GPU's tensors are first found until the step ends. Their level was unknown before, and not zero.
+	unsettled bool
 
 	// segments sums up the changes to PyTorch's segments, and boundarySegments is what it
 	// was after the last step. segmentsChanged is set if the two differ.
@@ -29,7 +31,7 @@ func (t *Totals) Boundary() *Span {
 	return &t.boundary
 }
 
-// Settled is Boundary for the first step.
+// Settled is Boundary for the first step, or for the one in which a slow attach has first read a GPU.
 func (t *Totals) Settled() *Span {
 	if t.steps < 2 {
 		return t.Boundary()
@@ -78,6 +80,9 @@ func (t *Totals) add(interval *record.Interval, buffer []Usage) []Usage {
 	usage := buffer[:0]
 	for _, u := range interval.Usage {
 		usage = append(usage, Usage{Usage: u})
+		if u.Pool.Layer == record.CUDATensor && u.Live > u.Allocated && t.whole.find(u.Pool).Peak == 0 {
+			t.unsettled = true
+		}
 	}
 	t.whole.extend(usage, interval.Calls)
 	t.whole.Probing.Extend(interval.Probing)
@@ -108,8 +113,8 @@ func (t *Totals) setDetail(detail record.Detail) {
 func (t *Totals) endStep() {
 	t.steps++
 	t.moveBoundary()
-	if t.steps == 1 {
-		t.settled = t.whole.clone()
+	if t.steps == 1 || t.unsettled {
+		t.settled, t.unsettled = t.whole.clone(), false
 	}
 }
 

@@ -34,7 +34,7 @@ func costlyRelease(in *Input) []candidate {
 	if top == nil || t.NoLoop {
 		return nil
 	}
-	r, refusals := releaseTimes(t)
+	r, refusals := releaseTimes(t, top)
 	if r.Share < notableShare || r.Freeing+r.Regrowing < notableTime {
 		return nil
 	}
@@ -78,7 +78,8 @@ func costlyRelease(in *Input) []candidate {
 }
 
 // releaseTimes sums up the calls for device memory after the first step, and counts the requests that the driver refused.
-func releaseTimes(t *series.Timeline) (r diagnose.Release, refusals int64) {
+// Their share is of the time since a site began to release regularly, which may be long after the job did.
+func releaseTimes(t *series.Timeline, site *growth.Site) (r diagnose.Release, refusals int64) {
 	add := func(calls []record.Call, sign int64) {
 		for _, c := range calls {
 			switch {
@@ -92,7 +93,11 @@ func releaseTimes(t *series.Timeline) (r diagnose.Release, refusals int64) {
 	first, last := t.Totals.Settled(), t.Totals.Boundary()
 	add(last.Calls, 1)
 	add(first.Calls, -1)
-	r.Share = (r.Freeing + r.Regrowing).Seconds() / max(last.End.Sub(first.End), time.Nanosecond).Seconds()
+	since := first.End
+	if releases := site.Changes; len(releases) >= growth.MinRises {
+		since = t.EndOf(max(1, 2*releases[0].Step-releases[1].Step))
+	}
+	r.Share = (r.Freeing + r.Regrowing).Seconds() / max(last.End.Sub(since), time.Nanosecond).Seconds()
 	return r, refusals
 }
 

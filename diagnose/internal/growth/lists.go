@@ -53,7 +53,7 @@ func leaksByLists(p *observed.Process, sites []*Site, early []diagnose.Finding, 
 		return isSeen || mostlySeen || slices.ContainsFunc(sites, func(other *Site) bool { return other != s && s.replaces(other) })
 	})
 
-	inferred = settleTotals(seen, sites, inferred, watched, last)
+	inferred = settleTotals(p, seen, sites, inferred, last)
 	for _, l := range seen {
 		findings = append(findings, l.Finding)
 	}
@@ -149,8 +149,13 @@ func withoutReplacements(claims []claim, sites []*Site, watched stretches) []cla
 	})
 	var kept []claim
 	for i, c := range claims {
-		covered := rests[c.Pool] != nil && c.trend.rises != nil && (&Site{Finding: c.site.Finding, trend: c.trend}).replaces(rests[c.Pool])
-		if covered && (c.diesOff || !c.fitsIn(sites, slices.Concat(kept, claims[i+1:]), watched.last())) {
+		own := &Site{Finding: c.site.Finding, trend: c.trend}
+		// A line that loses blocks of the same size is proof. The rest of the pool may lose as many by chance.
+		proven := c.trend.rises != nil && slices.ContainsFunc(sites, func(other *Site) bool {
+			return other != c.site && other.Stack != nil && own.replaces(&Site{Finding: other.Finding, Changes: watched.closeUp(other.later)})
+		})
+		covered := c.trend.rises != nil && rests[c.Pool] != nil && own.replaces(rests[c.Pool])
+		if proven || covered && (c.diesOff || !c.fitsIn(sites, slices.Concat(kept, claims[i+1:]), watched.last())) {
 			addToRest(c.site)
 		} else {
 			kept = append(kept, c)
@@ -198,7 +203,7 @@ func (l *listedLeak) most(last int) int64 { return grownIn(&l.Finding, last-l.be
 
 // settleTotals gives the leaks that were seen their blocks from the gaps. Those may have no line, or have been
 // taken for the blocks of a line that the watched steps do not see grow. It returns the other inferred sites.
-func settleTotals(leaks []listedLeak, sites, inferred []*Site, watched stretches, last int) []*Site {
+func settleTotals(p *observed.Process, leaks []listedLeak, sites, inferred []*Site, last int) []*Site {
 	slices.SortStableFunc(leaks, func(a, b listedLeak) int { return cmp.Compare(b.BytesPerStep, a.BytesPerStep) })
 	unlined := slices.DeleteFunc(slices.Clone(sites), func(s *Site) bool { return s.Stack != nil })
 	taken := make(map[*Site]int64)
@@ -210,7 +215,11 @@ func settleTotals(leaks []listedLeak, sites, inferred []*Site, watched stretches
 				l.Bytes, taken[s] = l.Bytes+bytes, taken[s]+bytes
 			}
 		}
-		if onset := last + 1 - int(math.Round(float64(l.Bytes)/float64(max(l.BytesPerStep, 1)))); l.Period == 0 && len(watched) > 0 {
+		// The latest CPU tensors are in no list yet, but they are resident.
+		if ends := &p.Timeline.Ends; i == 0 && l.Pool.Layer == record.CPUTensor {
+			l.Bytes = max(l.Bytes, min(l.most(last), ends.Of(last).Resident-ends.Of(max(l.before, 1)).Resident))
+		}
+		if onset := last + 1 - int(math.Round(float64(l.Bytes)/float64(max(l.BytesPerStep, 1)))); l.Period == 0 {
 			l.FirstStep = min(l.FirstStep, max(onset, l.before+1))
 		}
 	}

@@ -33,6 +33,12 @@ func Layers(p *observed.Process) (layers []diagnose.Layer) {
 		l := &layers[i]
 		name := string(l.Pool.Layer)
 		switch l.Pool.Layer {
+		case record.CPUTensor:
+			// The kernel's table takes a tensor only from its second list. One that an attach has found is in no level.
+			if p.StoragesListed && !p.Late && scan.Pause == record.InPause {
+				l.Live, l.Peak = scan.Lines[name], max(l.Peak, scan.Lines[name])
+			}
+			continue
 		case record.Heap:
 			l.Live = scan.Lines[name]
 		case record.Mmap:

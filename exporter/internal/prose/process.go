@@ -121,15 +121,19 @@ func phaseTable(process *diagnose.Process, view *cluster.View) Grid {
 		var resident int64
 		var layers [][]string
 		for _, u := range ph.Usage {
-			steps := steps
+			// What is allocated in a gap is not known, and what is retained only if tensors are listed.
+			watched := steps
 			if u.Pool.Layer.IsTensors() {
-				steps = max(steps-int64(process.Overhead.GapSteps), 1)
+				watched = max(steps-int64(process.Overhead.GapSteps), 1)
 			}
-			allocated, retained := u.Allocated/steps, u.Retained/max(steps-1, 1)
+			allocated, retained := u.Allocated/watched, u.Retained/max(watched-1, 1)
+			if process.Lists(u.Pool.Layer) {
+				retained = u.Retained / max(steps-1, 1)
+			}
 			switch {
 			case u.Pool.View.IsResident():
 				resident += u.Allocated - u.Freed
-			case u.PeakSampled && allocated == 0:
+			case u.PeakSampled && allocated == 0 && retained == 0:
 				layers = append(layers, []string{PoolName(u.Pool), "", "≥ " + Size(u.Peak), ""})
 			case u.Pool.IsView() || u.Pool.Layer == record.CUDACache || allocated == 0 && retained == 0:
 			case ph.Entries == 0:

@@ -64,6 +64,8 @@ type Scheduler struct {
 	// leastRoom is the room at the last search near a limit, and nearLimitAt when the room was last low.
 	leastRoom   int64
 	nearLimitAt time.Time
+	// highest is the peak of the first steps, or at the last search for a new one.
+	highest int64
 	// failedAt is the time of the last search at a failure, and failureRest the time until the next.
 	failedAt    time.Time
 	failureRest time.Duration
@@ -179,6 +181,19 @@ func (s *Scheduler) NearLimit(room int64, isHelper func() bool) {
 	if room < s.leastRoom/2 && s.canHurry() && !isHelper() {
 		s.leastRoom = room
 		s.ask(tracer.Query{Urgent: true}, "near a limit")
+	}
+}
+
+// NewHigh says that a GPU's tensors have reached a peak. If that is far above the last that was
+// searched, results may be piling up, and the job may be gone soon after they have filled the GPU.
+func (s *Scheduler) NewHigh(bytes int64, settled bool) {
+	const riseFactor = 2
+	switch {
+	case !settled:
+		s.highest = max(s.highest, bytes)
+	case bytes > riseFactor*s.highest && s.canHurry():
+		s.highest = bytes
+		s.ask(tracer.Query{Urgent: true}, "a new high")
 	}
 }
 

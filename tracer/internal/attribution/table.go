@@ -139,7 +139,9 @@ func (t *Table) Update(list List, store Store) {
 			e.Birth = birth
 		}
 		e.missed, e.lists = false, e.lists+inPause
-		if next[b.Address] = e; known && list.InPause && (e.recent || !e.stored) {
+		// A block of a size that piles up will last, and the host's lists are seconds apart.
+		lasts := known || t.StoresUnlined && e.recent && t.sizes.piling[e.Size] != 0
+		if next[b.Address] = e; lasts && list.InPause && (e.recent || !e.stored) {
 			lasting = append(lasting, b.Address)
 		}
 	}
