@@ -162,17 +162,18 @@ type (
 		Blocks         int64 `cbor:"blocks"`
 		MeanBlockBytes int64 `cbor:"mean_block_bytes"`
 	}
+	// HeapSurvived says that the heap's blocks grow, and the site has a share of the sampled blocks that outlived their bursts.
+	HeapSurvived struct {
+		Bytes   int64   `cbor:"bytes"`
+		Share   float64 `cbor:"share"`
+		Samples int64   `cbor:"samples"`
+	}
 	// StepsMerged says that steps were counted one by one only while malloc was sampled.
 	StepsMerged struct{}
 	// InJumps says that the sampled blocks came at regular gaps.
 	InJumps struct {
 		Bytes  int64 `cbor:"bytes"`
 		Period int   `cbor:"period"`
-	}
-	// HeapExtended says that the heap's blocks grow, and the site has a share of the calls that extend it.
-	HeapExtended struct {
-		Bytes int64   `cbor:"bytes"`
-		Share float64 `cbor:"share"`
 	}
 	// HeapEndJumps says that the site extended the heap at regular gaps.
 	HeapEndJumps struct {
@@ -546,7 +547,6 @@ var Facts = map[string]Fact{
 
 	"rise-between-gaps":   RiseBetweenGaps{},
 	"in-jumps":            InJumps{},
-	"heap-extended":       HeapExtended{},
 	"still-live":          StillLive{},
 	"counters-grow-too":   CountersGrowToo{},
 	"jumps-between-gaps":  JumpsBetweenGaps{},
@@ -555,6 +555,7 @@ var Facts = map[string]Fact{
 	"partly-watched":      PartlyWatched{},
 
 	"heap-sampled":      HeapSampled{},
+	"heap-survived":     HeapSurvived{},
 	"steps-merged":      StepsMerged{},
 	"heap-end-jumps":    HeapEndJumps{},
 	"heap-levelled-off": HeapLevelledOff{},

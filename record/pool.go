@@ -74,6 +74,9 @@ const (
 	// HeapSample is the estimate from malloc's sampled blocks. It means something
 	// only while [Probing.HeapPeriod] is not zero.
 	HeapSample View = "heap-sample"
+	// HeapSurvivors is the estimate from the sampled blocks that outlived their burst by two steps.
+	// Each sample counts as one block.
+	HeapSurvivors View = "heap-survivors"
 	// StartedThreads is the live threads that each stack has started. The size of a thread
 	// is not known, so each counts as one block of one byte.
 	StartedThreads View = "threads"
@@ -91,7 +94,7 @@ const (
 // views has all but the collected views, in the order in which they follow the layers.
 var views = []View{
 	ResidentAnon, ResidentFile, ResidentShmem, CacheIdle, CacheFragments, Segments, Unmapped, Managed, Imported, HeapSample,
-	StartedThreads, HeapExtent, Copied, Released, CachePrivate, CacheWaiting, CacheFitting,
+	StartedThreads, HeapExtent, Copied, Released, CachePrivate, CacheWaiting, CacheFitting, HeapSurvivors,
 }
 
 const collectedPrefix = "collected-"

@@ -184,6 +184,16 @@ func (t *Tracer) SuspendHeap(id record.ProcessID) {
 	}
 }
 
+// CheckHeapSamples looks at the blocks that were live at each SuspendHeap since the last UnwatchHeap. After several
+// calls, the blocks that have survived for a given time are recorded in [record.HeapSurvivors].
+func (t *Tracer) CheckHeapSamples(id record.ProcessID, survivedFor time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p := t.processes.findRunning(id); p != nil {
+		p.malloc.CheckSamples(survivedFor)
+	}
+}
+
 // HeapWatched reports whether a window is open. One is closed without the caller's word if it has stopped draining.
 func (t *Tracer) HeapWatched(id record.ProcessID) bool {
 	t.mu.Lock()

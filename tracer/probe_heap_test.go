@@ -3,6 +3,7 @@ package tracer_test
 import (
 	"math"
 	"testing"
+	"time"
 
 	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/record"
@@ -19,6 +20,7 @@ func TestProbeHeap(t *testing.T) {
 	}{
 		{"every block", testEveryBlock},
 		{"sampled blocks", testSampledBlocks},
+		{"survivors of bursts", testSurvivors},
 		{"code is changed only in a window", testWindowCloses},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -118,6 +120,35 @@ func testSampledBlocks(tr *trace, p *puppet) {
 	if cost := tr.Cost(id); cost.Heap <= cost.Other || cost.Tensors != 0 {
 		tr.t.Errorf("for %d calls of malloc, the probes took %+v", count, cost)
 	}
+}
+
+func testSurvivors(tr *trace, p *puppet) {
+	id := tr.watchHeap(p, 1)
+	checkFor := func(age time.Duration, want int64) {
+		tr.t.Helper()
+		for range 8 {
+			tr.CheckHeapSamples(id, age)
+		}
+		tr.expect(p.pid, record.HeapSurvivors, want)
+	}
+	p.do("leak", 100, 100)
+	shortLived, longLived := p.do("leak", 50, 200), p.do("leak", 20, 300)
+	reused := p.do("call", "calloc", 1, 5000)
+	tr.SuspendHeap(id)
+	p.do("free_chain", shortLived)
+	checkFor(time.Hour, 0)
+	checkFor(0, 100*100+20*300+5000)
+	p.do("free_chain", longLived)
+	checkFor(0, 100*100+5000)
+
+	// No check can tell this block from the one before it, but the next burst can.
+	tr.watchHeap(p, 1)
+	p.free(reused)
+	p.do("call", "calloc", 1, 5000)
+	p.do("leak", 10, 100)
+	tr.SuspendHeap(id)
+	checkFor(time.Hour, 100*100)
+	checkFor(0, 110*100+5000)
 }
 
 func testWindowCloses(tr *trace, p *puppet) {

@@ -103,13 +103,13 @@ func clause(fact diagnose.Fact, unit string) string {
 	case diagnose.HeapSampled:
 		return fmt.Sprintf("malloc was sampled for %d %ss from %s, in which this line kept about %s more blocks, of %s on average; the heap's counters grow too",
 			f.Steps, unit, step(f.First), humanize.Comma(f.Blocks), amount(f.MeanBlockBytes))
+	case diagnose.HeapSurvived:
+		return fmt.Sprintf("the heap's blocks grew by %s; malloc was sampled in short bursts, and this line made %.0f%% of the bytes "+
+			"that were still there two %ss later, in %s samples", amount(f.Bytes), 100*f.Share, unit, humanize.Comma(f.Samples))
 	case diagnose.StepsMerged:
 		return "outside that time the steps were too short to count"
 	case diagnose.InJumps:
 		return fmt.Sprintf("it jumped by %s every %d %ss", amount(f.Bytes), f.Period, unit)
-	case diagnose.HeapExtended:
-		return fmt.Sprintf("the heap's blocks grew by %s, and this line extended the heap by %.0f%% of all that it was extended by; "+
-			"malloc is called too often to be sampled, so the line may only have found the heap full", amount(f.Bytes), 100*f.Share)
 	case diagnose.HeapEndJumps:
 		return fmt.Sprintf("the end of the heap, pushed by this line, %s; the blocks in use grow too", trend(f.Trend, unit))
 	case diagnose.HeapLevelledOff:

@@ -133,8 +133,8 @@ func phaseTable(process *diagnose.Process, view *cluster.View) Grid {
 			switch {
 			case u.Pool.View.IsResident():
 				resident += u.Allocated - u.Freed
-			case u.PeakSampled && allocated == 0 && retained == 0:
-				layers = append(layers, []string{PoolName(u.Pool), "", "≥ " + Size(u.Peak), ""})
+			case u.PeakSampled && allocated == 0:
+				layers = append(layers, []string{PoolName(u.Pool), "", "≥ " + Size(u.Peak), when(retained != 0, Growth(retained))})
 			case u.Pool.IsView() || u.Pool.Layer == record.CUDACache || allocated == 0 && retained == 0:
 			case ph.Entries == 0:
 				layers = append(layers, []string{PoolName(u.Pool), "", "", Growth(retained)})

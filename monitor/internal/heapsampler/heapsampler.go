@@ -31,10 +31,10 @@ const (
 	fewerSteps, muchCost, muchTime = 6, 3 * time.Second, time.Minute
 	maxCost, maxWindow             = 15 * time.Second, 10 * time.Minute
 
-	// A window is given up once so many of its bursts have been too short for two whole steps.
-	futileBursts = 2
-	// The samples of the last burst are kept so long, for a search for their holders.
-	keptSamples = 10 * time.Second
+	// A block that outlives its burst by so many whole steps is a survivor.
+	survivedSteps = 2
+	// Samples are kept so long after their window, to find the survivors and their holders. They are checked at this interval.
+	keptSamples, checkInterval = 10 * time.Second, 200 * time.Millisecond
 
 	// The first rest is so many times the cost, and each doubles. The governor may ask for more.
 	restFactor       = 20
@@ -53,6 +53,7 @@ type Probes interface {
 	WatchHeap(id record.ProcessID, period int64) error
 	HeapWatched(record.ProcessID) bool
 	SuspendHeap(record.ProcessID)
+	CheckHeapSamples(id record.ProcessID, survivedFor time.Duration)
 	UnwatchHeap(record.ProcessID)
 }
 
@@ -66,8 +67,9 @@ type Sampler struct {
 	probing bool
 	// since is when the last window was opened or closed, and turned when the probes last went on or off.
 	since, turned time.Time
-	// keepsSamples is set while the tracer has the samples of a burst that has ended.
+	// keepsSamples is set while the tracer has the samples of a burst that has ended, which were last checked at checked.
 	keepsSamples bool
+	checked      time.Time
 	// stepCost is the overhead of one step in the last window.
 	stepCost, rest time.Duration
 }
@@ -78,8 +80,19 @@ type window struct {
 	earlierCost time.Duration
 	// enoughSampled is the level of sampled bytes at which the window has enough samples.
 	enoughSampled int64
-	// steps counts those that its earlier bursts can judge, and futile the bursts that had none.
-	steps, futile int
+	// bursts are the ones that have ended.
+	bursts []burst
+}
+
+type burst struct{ start, end time.Time }
+
+// judgedSteps counts the whole steps in the bursts that have ended, less the first of each, which only sets the mark.
+// It counts anew each time, as the steps of a burst can be late to arrive.
+func (w *window) judgedSteps(o *Observation) (steps int) {
+	for _, b := range w.bursts {
+		steps += max(0, o.StepAt(b.end)-o.StepAt(b.start)-2)
+	}
+	return steps
 }
 
 // New returns a Sampler with no window open.
@@ -101,14 +114,14 @@ func (s *Sampler) Update(o Observation) {
 		slog.Debug("the tracer has stopped sampling the heap", "pid", o.PID)
 		s.window, s.probing, s.since, s.rest = nil, false, now, max(s.rest, minRest)
 	}
-	if s.keepsSamples && s.window == nil && now.Sub(s.turned) > keptSamples && !o.SearchPending {
-		s.probes.UnwatchHeap(o.ID)
-		s.keepsSamples = false
+	if s.keepsSamples && !s.probing {
+		s.checkSamples(o)
 	}
 	switch {
 	// An import is no leak, and has so many stacks that to sample it floods the ring.
 	case o.Importing:
 		s.close(o, "the process is importing modules")
+		s.forgetSamples(o)
 	case s.probing:
 		s.closeIfDone(o)
 	case s.window != nil && now.Sub(s.since) >= maxWindow:
@@ -120,24 +133,44 @@ func (s *Sampler) Update(o Observation) {
 	}
 }
 
+// checkSamples has the tracer look for survivors, or forget the samples once there is no more to learn from them.
+func (s *Sampler) checkSamples(o Observation) {
+	now := s.probes.Now()
+	// A job that has stopped stepping would keep them for ever.
+	settled := o.Steps-o.StepAt(s.turned) > survivedSteps || now.Sub(s.turned) > maxWindow
+	switch {
+	case s.window == nil && settled && now.Sub(s.turned) > keptSamples && !o.SearchPending:
+		s.forgetSamples(o)
+	// Checks that follow the first few are ever further apart.
+	case o.Steps > survivedSteps && now.Sub(s.checked) >= max(checkInterval, now.Sub(s.turned)/8):
+		s.probes.CheckHeapSamples(o.ID, now.Sub(o.EndOf(o.Steps-survivedSteps)))
+		s.checked = now
+	}
+}
+
+func (s *Sampler) forgetSamples(o Observation) {
+	if s.keepsSamples {
+		s.probes.UnwatchHeap(o.ID)
+		s.keepsSamples = false
+	}
+}
+
 func (s *Sampler) closeIfDone(o Observation) {
-	w, whole := s.window, o.Steps-o.StepAt(s.turned)
-	cost, steps := s.probes.Cost(o.ID).Heap-w.earlierCost, w.steps+whole
+	w := s.window
+	cost, steps := s.probes.Cost(o.ID).Heap-w.earlierCost, w.judgedSteps(&o)+max(0, o.Steps-o.StepAt(s.turned))
 	elapsed := s.probes.Now().Sub(s.since)
 	conclusive := o.LeakFound && steps >= enoughSteps && elapsed >= enoughTime && o.Sampled >= w.enoughSampled
 	longEnough := steps >= fewerSteps && (cost >= muchCost || elapsed >= muchTime)
-	// The samples go with the window, and a search for holders needs them.
+	// A search for holders does best with samples that are known to be live.
 	searching := o.LeakFound && o.SearchPending
 	if o.Allowance.MustClose {
-		s.endBurst(o, whole)
+		s.endBurst(o)
 	}
 
 	switch {
 	case (conclusive || longEnough) && (!searching || !s.probing):
 		s.close(o, "it has seen enough")
-	case w.futile >= futileBursts:
-		s.close(o, "a burst is too short for its steps")
-	case cost >= maxCost/fewerSteps*time.Duration(max(steps, 0)+1):
+	case cost >= maxCost/fewerSteps*time.Duration(steps+1):
 		s.close(o, "at this cost a step, too few steps would fit")
 	case cost >= maxCost || elapsed >= maxWindow:
 		s.close(o, "it has reached its limit of cost or time")
@@ -148,24 +181,23 @@ func (s *Sampler) closeIfDone(o Observation) {
 	s.stepCost = cost / time.Duration(max(steps, 1))
 }
 
-// endBurst takes the probes off for now. They have seen so many whole steps, of which the first only sets the mark.
-func (s *Sampler) endBurst(o Observation, whole int) {
-	slog.Debug("a burst of samples of the heap has ended", "pid", o.PID, "step", o.Steps, "whole_steps", whole)
+// endBurst takes the probes off for now.
+func (s *Sampler) endBurst(o Observation) {
+	slog.Debug("a burst of samples of the heap has ended", "pid", o.PID, "step", o.Steps)
+	now := s.probes.Now()
 	s.probes.SuspendHeap(o.ID)
-	s.probing, s.keepsSamples, s.turned = false, true, s.probes.Now()
-	if s.window.steps += max(0, whole-1); whole < 2 {
-		s.window.futile++
-	}
+	s.window.bursts = append(s.window.bursts, burst{s.turned, now})
+	s.probing, s.keepsSamples, s.turned = false, true, now
 }
 
 func (s *Sampler) close(o Observation, reason string) {
+	if s.probing {
+		s.endBurst(o)
+	}
 	if s.window != nil {
 		slog.Debug("stopped sampling the heap", "pid", o.PID, "step", o.Steps, "reason", reason, "leak_found", o.LeakFound)
 	}
-	if s.probing {
-		s.probes.UnwatchHeap(o.ID)
-	}
-	s.window, s.probing, s.since = nil, false, s.probes.Now()
+	s.window, s.since = nil, s.probes.Now()
 }
 
 func (s *Sampler) openIfWorthwhile(o Observation) {
@@ -198,7 +230,7 @@ func (s *Sampler) startBurst(o Observation) {
 		return
 	}
 	err := s.probes.WatchHeap(o.ID, s.window.period)
-	s.probing, s.keepsSamples, s.turned = err == nil, false, s.probes.Now()
+	s.probing, s.turned = err == nil, s.probes.Now()
 	if err == nil {
 		return
 	}

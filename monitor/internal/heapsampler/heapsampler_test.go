@@ -24,8 +24,10 @@ type job struct {
 	// adjust, if set, changes what is observed.
 	adjust func(*job, *Observation)
 
-	step    int
-	watched bool
+	step                int
+	watched, hasSamples bool
+	// checks has the argument of each CheckHeapSamples.
+	checks  []time.Duration
 	cost    tracer.Cost
 	sampled int64
 	// opens and closes have the steps after which a window was asked for, and closed.
@@ -41,13 +43,15 @@ func (j *job) WatchHeap(record.ProcessID, int64) error {
 	return j.refusal
 }
 
-func (j *job) SuspendHeap(id record.ProcessID) { j.UnwatchHeap(id) }
-
-func (j *job) UnwatchHeap(record.ProcessID) {
-	if j.watched {
-		j.closes, j.watched = append(j.closes, j.step), false
-	}
+func (j *job) SuspendHeap(record.ProcessID) {
+	j.closes, j.watched, j.hasSamples = append(j.closes, j.step), false, true
 }
+
+func (j *job) CheckHeapSamples(_ record.ProcessID, survivedFor time.Duration) {
+	j.checks = append(j.checks, survivedFor)
+}
+
+func (j *job) UnwatchHeap(record.ProcessID) { j.watched, j.hasSamples = false, false }
 
 func (j *job) run(steps int) *Sampler {
 	s := New(j)
@@ -59,6 +63,7 @@ func (j *job) run(steps int) *Sampler {
 		o := Observation{
 			Steps: j.step, WatchedSteps: j.step, Sampled: j.sampled, LeakFound: j.sampled > 0, Allowance: governor.HeapAllowance{Affordable: true, Rested: true},
 			StepAt: func(t time.Time) int { return int(t.Sub(start) / time.Second) },
+			EndOf:  func(step int) time.Time { return start.Add(time.Duration(step) * time.Second) },
 			GrowthSince: func(step int) int64 {
 				if j.step == step {
 					return 0
@@ -108,21 +113,38 @@ func TestWindowWaitsForTensors(t *testing.T) {
 	}
 }
 
+func inBursts(length int, cost time.Duration) *job {
+	return &job{growth: 1 << 20, windowCost: cost, adjust: func(j *job, o *Observation) {
+		o.Allowance.MustClose = j.watched && j.step-j.opens[len(j.opens)-1] >= length
+		o.Allowance.Rested = j.closes == nil || j.step-j.closes[len(j.closes)-1] >= 2
+	}}
+}
+
 func TestBursts(t *testing.T) {
 	for name, c := range map[string]struct {
 		length int
+		cost   time.Duration
 		opens  []int
 	}{
-		"together they see enough": {4, []int{2, 8, 14, 20, 26}},
-		"they see no two steps":    {1, []int{2, 5}},
+		"together they see enough":                {5, time.Millisecond, []int{2, 9, 16, 23}},
+		"with no two steps, their cost ends them": {1, time.Second, []int{2, 5, 8, 11, 14}},
 	} {
-		j := &job{growth: 1 << 20, windowCost: time.Millisecond, adjust: func(j *job, o *Observation) {
-			o.Allowance.MustClose = j.watched && j.step-j.opens[len(j.opens)-1] >= c.length
-			o.Allowance.Rested = j.closes == nil || j.step-j.closes[len(j.closes)-1] >= 2
-		}}
+		j := inBursts(c.length, c.cost)
 		j.run(c.opens[len(c.opens)-1] + c.length + 2)
 		if diff := cmp.Diff(c.opens, j.opens); diff != "" || j.watched {
 			t.Errorf("%s: the probes are on: %t\n%s", name, j.watched, diff)
+		}
+	}
+}
+
+func TestSamplesAreCheckedAndThenForgotten(t *testing.T) {
+	const closed = 3
+	kept := int(keptSamples / time.Second)
+	for steps, want := range map[int]bool{closed + kept: true, closed + kept + 1: false} {
+		j := inBursts(1, 6*time.Second)
+		j.run(steps)
+		if j.hasSamples != want || len(j.checks) < 7 || j.checks[0] != survivedSteps*time.Second {
+			t.Errorf("after step %d, the samples are kept: %t, and were checked for %v", steps, j.hasSamples, j.checks)
 		}
 	}
 }

@@ -22,6 +22,8 @@ type Observation struct {
 	NoLoop bool
 	// StepAt returns the step that was under way at a time.
 	StepAt func(time.Time) int
+	// EndOf returns when a complete step ended.
+	EndOf func(step int) time.Time
 	// GrowthSince returns the bytes a step by which the heap has grown since a step. It is slow.
 	GrowthSince func(step int) int64
 	// Sampled is the bytes that the live samples stand for.
@@ -44,7 +46,7 @@ func Observe(p *observed.Process, findings []diagnose.Finding, latest []record.I
 	t := p.Timeline
 	return Observation{
 		ID: p.ID, PID: p.PID,
-		Steps: t.Count, WatchedSteps: t.Count - t.Gaps.Steps, NoLoop: t.NoLoop, StepAt: t.StepAt,
+		Steps: t.Count, WatchedSteps: t.Count - t.Gaps.Steps, NoLoop: t.NoLoop, StepAt: t.StepAt, EndOf: t.EndOf,
 		GrowthSince: func(step int) int64 { return growthSince(p, findings, step) },
 		Sampled:     t.Totals.Boundary().Level(record.HeapSample.OnHost()),
 		Importing:   t.Guessed && mostlyImports(t, latest),

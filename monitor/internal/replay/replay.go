@@ -198,6 +198,9 @@ func (s *Source) ResumeAtHigh(record.ProcessID, bool) {}
 // SuspendHeap is UnwatchHeap, as a replay has no samples.
 func (s *Source) SuspendHeap(id record.ProcessID) { s.UnwatchHeap(id) }
 
+// CheckHeapSamples does nothing.
+func (s *Source) CheckHeapSamples(record.ProcessID, time.Duration) {}
+
 // WatchHeap never fails.
 func (s *Source) WatchHeap(id record.ProcessID, _ int64) error {
 	s.process(id).heapWatched = true

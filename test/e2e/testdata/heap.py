@@ -1,4 +1,7 @@
-"""Leaks small blocks in one phase, while another makes and frees far more."""
+"""Leaks small blocks in one phase, while another makes and frees far more.
+
+usage: heap.py LEAKED_BLOCKS [ROUNDS_OF_SHORT_LIVED_BLOCKS]
+"""
 
 import ctypes
 import sys
@@ -8,6 +11,7 @@ import torch
 
 STEPS = 100
 BLOCKS, SIZE = int(sys.argv[1]), 100
+ROUNDS = int(sys.argv[2]) if len(sys.argv) > 2 else 1
 libc = ctypes.CDLL(None)
 libc.malloc.restype = ctypes.c_void_p
 model = torch.nn.Sequential(torch.nn.Linear(256, 1024), torch.nn.ReLU(), torch.nn.Linear(1024, 256))
@@ -15,7 +19,8 @@ optimizer = torch.optim.Adam(model.parameters())
 
 
 def train():
-    texts = [bytes(600 + i % 3000) for i in range(10_000)]
+    for _ in range(ROUNDS):
+        texts = [bytes(600 + i % 3000) for i in range(10_000)]
     model(torch.randn(256, 256)).sum().backward()
     optimizer.step()
     optimizer.zero_grad()

@@ -36,7 +36,9 @@ func (s blockSource) each(visit func(holders.Block)) {
 		add(key, b.Stack, holders.Block{Bytes: b.Size, Count: 1, Born: b.Interval})
 	})
 	_ = kernel.EachEntry(p.Kernel.Samples.BatchLookup, func(key bpf.KernelBlockKey, sample bpf.KernelSample) {
-		add(key, sample.Stack, holders.Block{Bytes: sample.Size, Count: int32(sample.Count)})
+		if sample.Size > 0 {
+			add(key, sample.Stack, holders.Block{Bytes: sample.Size, Count: int32(sample.Count)})
+		}
 	})
 
 	s.loop.Lock.Lock()

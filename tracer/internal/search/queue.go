@@ -32,6 +32,8 @@ type Query struct {
 // A Process is what the queue remembers of one process.
 type Process struct {
 	*alloc.Process
+	// Paused reports whether tensors have ever been without probes. It needs the lock of the event loop.
+	Paused func() bool
 
 	mu sync.Mutex
 	// results wait for the next update.
@@ -161,7 +163,7 @@ func (q *Queue) finish(ctx context.Context, r *request) (settled bool) {
 func (q *Queue) answer(ctx context.Context, r *request) (result record.Search, running bool) {
 	p := r.process
 	q.loop.Lock.Lock()
-	ended, late, lib := p.Ended(), p.Late || p.Forked, p.Probes.Interpreter()
+	ended, late, lib := p.Ended(), p.Late || p.Forked || p.Paused(), p.Probes.Interpreter()
 	allocator := AllocatorIn(p.PID, p.Probes.Libraries...)
 	q.loop.Lock.Unlock()
 	if ended {

@@ -22,7 +22,7 @@ import (
 // newProcess returns a process that is the older the lower its PID is.
 func newProcess(pid int) *Process {
 	p := &tracee.Process{Process: record.Process{PID: pid, Start: time.Unix(int64(pid), 0)}}
-	return &Process{Process: &alloc.Process{Process: p, Probes: new(probe.Set), Table: alloctable.New(pid)}}
+	return &Process{Process: &alloc.Process{Process: p, Probes: new(probe.Set), Table: alloctable.New(pid)}, Paused: func() bool { return false }}
 }
 
 // A rig is a queue whose searches only note their PIDs.

@@ -21,6 +21,10 @@ type sampler interface {
 	start(period int64) error
 	stop()
 	forgetSamples()
+	// samples returns the live samples, by address.
+	samples() map[uint64]bpf.KernelSample
+	// watchFree adds a sample of no size, which goes if its address is freed or handed out.
+	watchFree(address uint64, stack uint32)
 }
 
 // A kernelSampler is the sampler in the BPF programs.
@@ -40,4 +44,20 @@ func (s kernelSampler) stop() {
 func (s kernelSampler) forgetSamples() {
 	// It fails only for an entry that is not there.
 	_ = kernel.Purge[bpf.KernelSample](s.kernel.Samples, func(process uint32) bool { return process == s.process })
+}
+
+func (s kernelSampler) samples() map[uint64]bpf.KernelSample {
+	samples := make(map[uint64]bpf.KernelSample)
+	// A list that is cut short is a smaller sample.
+	_ = kernel.EachEntry(s.kernel.Samples.BatchLookup, func(key bpf.KernelBlockKey, sample bpf.KernelSample) {
+		if key.Process == s.process {
+			samples[key.Address] = sample
+		}
+	})
+	return samples
+}
+
+func (s kernelSampler) watchFree(address uint64, stack uint32) {
+	key := bpf.KernelBlockKey{Address: address, Process: s.process, Pool: uint32(bpf.KernelPoolHEAP_POOL)}
+	_ = s.kernel.Samples.Put(key, bpf.KernelSample{Stack: stack}) // If the table is full, the block passes for freed.
 }

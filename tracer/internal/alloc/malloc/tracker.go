@@ -4,12 +4,18 @@ package malloc
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"time"
 
+	"github.com/memphase/memphase/internal/proc"
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/alloc"
+	"github.com/memphase/memphase/tracer/internal/alloctable"
 	"github.com/memphase/memphase/tracer/internal/bpf"
+	"github.com/memphase/memphase/tracer/internal/kernel"
 	"github.com/memphase/memphase/tracer/internal/probe"
+	"github.com/memphase/memphase/tracer/internal/stall"
 	"github.com/memphase/memphase/tracer/internal/tracee"
 )
 
@@ -22,11 +28,12 @@ type Tracker struct {
 	wanted bool
 	// sampled is set once there has been any window, and hasSamples while the samples of a closed one are kept.
 	sampled, hasSamples bool
+	survivors           survivors
 }
 
 // NewTracker returns the tracker of a process, with no window open.
 func NewTracker(p *alloc.Process) *Tracker {
-	t := &Tracker{process: p, links: p.Probes, sampler: kernelSampler{p.Kernel, p.Key()}}
+	t := &Tracker{process: p, links: p.Probes, sampler: kernelSampler{p.Kernel, p.Key()}, survivors: make(survivors)}
 	p.Probes.Own(t, heapProbes)
 	return t
 }
@@ -48,14 +55,18 @@ func (t *Tracker) Wanted() bool { return t.wanted }
 // Expired implements [probe.Owner].
 func (t *Tracker) Expired() { t.CloseWindow() }
 
-// OpenWindow starts a new window, in which each sample stands for at least period bytes.
+// OpenWindow starts a window or its next burst, in which each sample stands for at least period bytes.
 // If the process is slow to answer, it returns first, and Wanted shows later whether it has failed.
 func (t *Tracker) OpenWindow(period int64) error {
 	p := t.process
 	if p.Tasks.Blocked() || p.Tasks.Stuck() {
 		return probe.ErrBusy
 	}
-	t.CloseWindow()
+	t.Suspend()
+	t.sampler.forgetSamples()
+	for address, f := range t.survivors {
+		t.sampler.watchFree(address, f.stack)
+	}
 	t.wanted = true
 	var err error
 	p.Tasks.Do(0, func() {
@@ -97,18 +108,78 @@ func (t *Tracker) link(period int64) error {
 
 // Suspend removes the probes, if a window is open. The samples that were live then stay until CloseWindow.
 func (t *Tracker) Suspend() {
-	if t.wanted {
-		t.wanted, t.hasSamples = false, true
-		t.sampler.stop()
-		t.links.Unlink(nil, heapProbes)
+	if !t.wanted {
+		return
+	}
+	t.unlink()
+	samples := t.sampler.samples()
+	for address := range t.survivors {
+		if sample, ok := samples[address]; !ok || sample.Size > 0 {
+			t.report(t.survivors.remove(address))
+		}
+	}
+	maps.DeleteFunc(samples, func(_ uint64, sample bpf.KernelSample) bool { return sample.Size == 0 })
+	t.survivors.add(samples, kernel.Now())
+	t.checkSamples(0)
+}
+
+func (t *Tracker) unlink() {
+	t.wanted, t.hasSamples = false, true
+	t.sampler.stop()
+	t.links.Unlink(nil, heapProbes)
+}
+
+// CheckSamples looks at the blocks that were live as their bursts ended, and records the ones that have survived for some time.
+func (t *Tracker) CheckSamples(survivedFor time.Duration) {
+	now := kernel.Now()
+	t.checkSamples(now - min(uint64(survivedFor), now))
+}
+
+func (t *Tracker) checkSamples(survivedSince uint64) {
+	p := t.process
+	if len(t.survivors) == 0 || p.Tasks.Blocked() || p.Tasks.Stuck() {
+		return
+	}
+	p.Tasks.Do(0, func() {
+		pid, sizes := p.PID, t.survivors.sizes()
+		hashes, err := stall.Wait(p.Tasks, func() (map[uint64]uint64, error) {
+			memory, err := proc.Of(pid).OpenMemory()
+			if err != nil {
+				return nil, err
+			}
+			defer memory.Close()
+			return fingerprints(memory, sizes), nil
+		})
+		// Nothing can be read of a process that is exiting, which is no sign that its blocks were freed.
+		if err == nil && len(hashes) > 0 {
+			t.report(t.survivors.check(hashes, survivedSince, p.Stacks.Lookup))
+		}
+	})
+}
+
+func (t *Tracker) report(changes []record.Change) {
+	if len(changes) == 0 {
+		return
+	}
+	state, running := t.process.State()
+	if !running {
+		return
+	}
+	now := alloctable.Moment{Time: kernel.Now(), Interval: state.Interval}
+	for _, change := range changes {
+		t.process.Intervals.AddEntry(alloctable.Entry{Moment: now, Change: change})
 	}
 }
 
 // CloseWindow removes the probes and forgets the samples.
 func (t *Tracker) CloseWindow() {
-	if t.Suspend(); t.hasSamples {
+	if t.wanted {
+		t.unlink()
+	}
+	if t.hasSamples {
 		t.hasSamples = false
 		t.sampler.forgetSamples()
+		clear(t.survivors)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/alloc"
+	"github.com/memphase/memphase/tracer/internal/bpf"
 	"github.com/memphase/memphase/tracer/internal/probe"
 	"github.com/memphase/memphase/tracer/internal/stall"
 	"github.com/memphase/memphase/tracer/internal/tracee"
@@ -48,6 +49,9 @@ func (k *fakeKernel) OmissionsOf(*probe.Group) probe.Omissions { return k.omissi
 func (k *fakeKernel) stop()                                    { k.period = 0 }
 func (k *fakeKernel) forgetSamples()                           { k.hasSamples = false }
 func (k *fakeKernel) idle() bool                               { return k.linked == 0 && k.period == 0 && !k.hasSamples }
+
+func (k *fakeKernel) samples() map[uint64]bpf.KernelSample { return nil }
+func (k *fakeKernel) watchFree(uint64, uint32)             {}
 
 func readGlibc(t *testing.T) *probe.Library {
 	t.Helper()
