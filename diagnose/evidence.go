@@ -164,7 +164,6 @@ type (
 	}
 	// HeapSurvived says that the heap's blocks grow, and the site has a share of the sampled blocks that outlived their bursts.
 	HeapSurvived struct {
-		Bytes   int64   `cbor:"bytes"`
 		Share   float64 `cbor:"share"`
 		Samples int64   `cbor:"samples"`
 	}

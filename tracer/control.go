@@ -184,8 +184,8 @@ func (t *Tracer) SuspendHeap(id record.ProcessID) {
 	}
 }
 
-// CheckHeapSamples looks at the blocks that were live at each SuspendHeap since the last UnwatchHeap. After several
-// calls, the blocks that have survived for a given time are recorded in [record.HeapSurvivors].
+// CheckHeapSamples looks at the blocks that were live at each SuspendHeap since the last UnwatchHeap. The blocks
+// that have survived for a given time are recorded in [record.HeapSurvivors].
 func (t *Tracer) CheckHeapSamples(id record.ProcessID, survivedFor time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -126,7 +126,7 @@ func testSurvivors(tr *trace, p *puppet) {
 	id := tr.watchHeap(p, 1)
 	checkFor := func(age time.Duration, want int64) {
 		tr.t.Helper()
-		for range 8 {
+		for range 16 {
 			tr.CheckHeapSamples(id, age)
 		}
 		tr.expect(p.pid, record.HeapSurvivors, want)

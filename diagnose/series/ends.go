@@ -37,10 +37,13 @@ const (
 	latestInSample, spreadInSample = 16, 128
 )
 
-// Of returns the end of a complete step.
+// Of returns the end of a complete step. Any other step gets the nearest end, or a zero one.
 func (e *StepEnds) Of(step int) StepEnd {
 	i, found := slices.BinarySearchFunc(e.kept, step, func(end StepEnd, step int) int { return cmp.Compare(end.Step, step) })
-	if found {
+	switch {
+	case i == len(e.kept):
+		return e.last()
+	case found || i == 0:
 		return e.kept[i]
 	}
 	a, b := e.kept[i-1], e.kept[i]

@@ -124,7 +124,7 @@ func TestHeapLeak(t *testing.T) {
 		byRun(t, torchJob(job.Torch, "heap.py", "0").with("STEP_SECONDS=0.02")).wantClean(t)
 	})
 	t.Run("steps longer than a burst", func(t *testing.T) {
-		tr := byRun(t, torchJob(job.Torch, "heap.py", "10000", "15"))
+		tr := byRun(t, torchJob(job.Torch, "heap.py", "1000", "8"))
 		t.Logf("found %d bytes a step", tr.wantLeak(t, job, "heap", "annotate", "heap").BytesPerStep)
 	})
 	allocators := []string{"jemalloc"}

@@ -30,7 +30,7 @@ func heapJumps(p *observed.Process, all Sites, steps int, known []diagnose.Findi
 		}
 		f, t := s.Finding, s.trend
 		f.Pool, f.Bytes = record.Heap.OnHost(), t.end.Bytes-t.base.Bytes
-		if f.Bytes < 4*minHeapGrowth || unclaimed < f.Bytes/2 || slices.ContainsFunc(known, func(other diagnose.Finding) bool {
+		if f.Bytes < muchHeapGrowth || unclaimed < f.Bytes/2 || slices.ContainsFunc(known, func(other diagnose.Finding) bool {
 			return other.Phase == f.Phase && diagnose.SamePlace(other.Site, f.Site)
 		}) {
 			continue

@@ -17,7 +17,9 @@ import (
 const (
 	// minHeapGrowth is worth the cost of a window.
 	minHeapGrowth = 2 << 20
-	minHeapSteps  = series.MinHeapSteps
+	// muchHeapGrowth is reported on less than a whole window of samples.
+	muchHeapGrowth = 4 * minHeapGrowth
+	minHeapSteps   = series.MinHeapSteps
 	// minSamples is where a site's growth stands clear of chance.
 	minSamples = 12
 )
@@ -58,16 +60,20 @@ func heapGrown(p *observed.Process) (all, lately int64) {
 // UnblamedHeapGrowth returns by how much the heap's blocks have grown, if that is much, they
 // are still growing, and none of the process's findings accounts for it. Otherwise it returns zero.
 func UnblamedHeapGrowth(p *observed.Process, findings []diagnose.Finding) int64 {
-	const much = 4 * minHeapGrowth
 	all, lately := heapGrown(p)
-	if all < much || lately < all/4 || slices.ContainsFunc(findings, func(f diagnose.Finding) bool {
-		// The list that holds a leak of small blocks swells too, by far less.
-		sliver := f.Pool.Layer == record.Heap && f.Also == nil && 8*f.Bytes < all
-		return f.Grows() && f.Touches(record.Heap) && !sliver || f.SwellsHeapLine(&p.Process)
-	}) {
+	if all < muchHeapGrowth || lately < all/4 || heapIsBlamed(p, findings, all) {
 		return 0
 	}
 	return all
+}
+
+// heapIsBlamed reports whether any of the findings accounts for some growth of the heap's blocks.
+func heapIsBlamed(p *observed.Process, findings []diagnose.Finding, grown int64) bool {
+	return slices.ContainsFunc(findings, func(f diagnose.Finding) bool {
+		// The list that holds a leak of small blocks swells too, by far less.
+		sliver := f.Pool.Layer == record.Heap && f.Also == nil && 8*f.Bytes < grown
+		return f.Grows() && f.Touches(record.Heap) && !sliver || f.SwellsHeapLine(&p.Process)
+	})
 }
 
 // HeapPlateau returns by how much the heap's blocks grew after the first step, if they have since stopped. Otherwise it returns zero.

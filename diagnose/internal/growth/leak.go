@@ -41,7 +41,7 @@ func leaks(p *observed.Process, all Sites) []diagnose.Finding {
 		}
 	}
 	findings = append(findings, heapJumps(p, all, steps, findings)...)
-	findings = append(findings, heapSurvivors(p, all.Views[record.HeapSurvivors], steps, findings)...)
+	findings = append(findings, heapSurvivors(p, all, steps, findings)...)
 	findings = append(findings, pythonLeaks(p, all.Layers[record.Python], steps, findings)...)
 	return findings
 }

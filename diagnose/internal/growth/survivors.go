@@ -10,29 +10,48 @@ import (
 	"github.com/memphase/memphase/record"
 )
 
-// heapSurvivors finds steady growth of the heap in a job that calls malloc so often that a burst of
-// samples sees only part of a step. The counters give the amount, and the blocks that outlived their bursts give the line.
-func heapSurvivors(p *observed.Process, sites []*Site, steps int, known []diagnose.Finding) []diagnose.Finding {
-	bytes := UnblamedHeapGrowth(p, known)
-	if bytes == 0 {
+// heapSurvivors finds steady growth of the heap in a job that calls malloc so often that bursts of samples see too
+// few whole steps for [heapLeaks]. The blocks that outlived their bursts give the line.
+func heapSurvivors(p *observed.Process, all Sites, steps int, known []diagnose.Finding) (findings []diagnose.Finding) {
+	sites := all.Views[record.HeapSurvivors]
+	if sites == nil || steps < 2*minHeapSteps {
 		return nil
 	}
 	onset := 1
-	if floor := heapFloor(p); !floor.GrowsThroughout(1, steps) {
+	if floor := heapFloor(p); len(floor.Changes) >= 2*MinRises && !floor.GrowsThroughout(1, steps) {
 		onset = floor.Onset(steps)
 	}
-	rate := float64(bytes) / float64(max(steps-onset, 1))
-	if lately := heapRate(p, max(onset, steps-max((steps-onset)/4, 2*minHeapSteps)), steps); lately < rate/3 {
+	counted, pages, scans := heapRates(p, onset, steps)
+	if scans < 2 {
+		counted = pages
+	}
+	lately := heapRate(p, max(onset, steps-max((steps-onset)/4, 2*minHeapSteps)), steps)
+	if heapIsBlamed(p, known, int64(counted)*int64(steps-onset)) {
 		return nil
 	}
-	var findings []diagnose.Finding
-	for _, s := range leadingSurvivors(sites, onset, steps) {
-		const clearShare = 0.8
+	var surviving []survivingSite
+	var total float64
+	for _, site := range sites {
+		// A block that each step makes anew, with the same bytes at the same address, can pass for a survivor. The counters then disagree.
+		if s, ok := survivorsOf(p, site, all.Views[record.HeapSample], onset, steps); ok && s.rate <= 3*counted {
+			surviving, total = append(surviving, s), total+s.rate
+		}
+	}
+	for _, s := range surviving {
+		share, rate := s.rate/total, s.rate
+		// The bursts have seen only part of what a step keeps.
+		if !s.whole && total < counted*2/3 {
+			rate = share * counted
+		}
 		f := s.Finding
-		f.Pool, f.Bytes, f.BytesPerStep = record.Heap.OnHost(), int64(s.share*float64(bytes)), int64(math.Ceil(s.share*rate))
-		f.FirstStep = onset + int(oneIf(onset > 1))
-		f.Evidence = []diagnose.Fact{diagnose.HeapSurvived{Bytes: bytes, Share: s.share, Samples: s.samples}}
-		f.Confidence, f.Advice = Confidence(p, true, s.samples < 4*minSamples && s.share < clearShare), Advice(&f, true)
+		f.Pool, f.BytesPerStep, f.FirstStep = record.Heap.OnHost(), int64(math.Ceil(rate)), onset+int(oneIf(onset > 1))
+		f.Bytes = f.BytesPerStep * int64(steps-f.FirstStep+1)
+		if s.Stack == nil || share < 0.25 || s.samples < minSamples && s.times < MinRises || f.Bytes < muchHeapGrowth || lately < rate/3 {
+			continue
+		}
+		const clearShare = 0.8
+		f.Evidence = []diagnose.Fact{diagnose.HeapSurvived{Share: share, Samples: s.samples}}
+		f.Confidence, f.Advice = Confidence(p, true, s.samples < 4*minSamples && share < clearShare), Advice(&f, true)
 		findings = append(findings, f)
 	}
 	return findings
@@ -53,32 +72,57 @@ func heapFloor(p *observed.Process) *Site {
 	return floor
 }
 
-// A survivingSite has a share of the bytes that outlived their bursts.
+// A survivingSite has blocks that outlived their bursts.
 type survivingSite struct {
 	*Site
-	share   float64
+	// samples survived, and were found to in so many steps.
 	samples int64
+	times   int
+	// rate is the bytes a step that the bursts saw it keep. That is a lower bound unless they saw a whole step.
+	rate  float64
+	whole bool
 }
 
-// leadingSurvivors returns the sites that have much of what was found to survive after one step, up to another.
-func leadingSurvivors(sites []*Site, from, to int) (leading []survivingSite) {
-	var total int64
-	for _, s := range sites {
-		total += max(0, s.Growth(from, to).Bytes)
+// survivorsOf measures a site of the survivors after one step and up to another, by its own among the sampled sites.
+// It returns false if the site's blocks do not stay.
+func survivorsOf(p *observed.Process, site *Site, sampled []*Site, from, to int) (s survivingSite, ok bool) {
+	kept, found := site.Growth(from, to), site.gains(from, to)
+	i := slices.IndexFunc(sampled, func(other *Site) bool { return other.Phase == site.Phase && diagnose.SamePlace(other.Site, site.Site) })
+	// A buffer of the last few steps has survivors too, but they are freed soon after.
+	if i < 0 || kept.Bytes <= 0 || float64(kept.Bytes) < sum(found)*2/3 {
+		return s, false
 	}
-	for _, s := range sites {
-		var found int64
-		var times int
-		for _, c := range s.Changes {
-			if from < c.Step && c.Step <= to && c.Bytes > 0 {
-				found, times = found+c.Bytes, times+1
-			}
-		}
-		// A buffer of the last few steps has survivors too, but they are freed soon after.
-		kept := s.Growth(from, to)
-		if s.Stack != nil && 4*kept.Bytes >= total && 3*kept.Bytes >= 2*found && (kept.Blocks >= minSamples || times >= MinRises) {
-			leading = append(leading, survivingSite{s, float64(kept.Bytes) / float64(total), kept.Blocks})
+	s = survivingSite{Site: site, samples: kept.Blocks, times: len(found)}
+	var bytes int64
+	var steps int
+	for _, w := range p.Timeline.HeapWindows {
+		// The first step of a burst may replace blocks from before it, so it counts only if it is alone.
+		if mark := min(w.First, w.Last-1); mark >= from {
+			bytes, steps = bytes+sampled[i].Growth(mark, w.Last).Bytes, steps+w.Last-mark
 		}
 	}
-	return leading
+	if s.whole = steps > 0; s.whole {
+		s.rate = float64(min(bytes, kept.Bytes)) / float64(steps)
+	} else if gains := sampled[i].gains(from, to); gains != nil {
+		// The step with most is the likeliest to have had all of the site's calls in a burst.
+		s.rate = min(slices.Max(gains), float64(kept.Bytes))
+	}
+	return s, s.rate > 0
+}
+
+// gains returns the bytes by which a site grew in each step in which it did, after one step and up to another.
+func (s *Site) gains(from, to int) (gains []float64) {
+	for _, c := range s.Changes {
+		if from < c.Step && c.Step <= to && c.Bytes > 0 {
+			gains = append(gains, float64(c.Bytes))
+		}
+	}
+	return gains
+}
+
+func sum(values []float64) (total float64) {
+	for _, v := range values {
+		total += v
+	}
+	return total
 }

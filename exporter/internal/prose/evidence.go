@@ -104,8 +104,8 @@ func clause(fact diagnose.Fact, unit string) string {
 		return fmt.Sprintf("malloc was sampled for %d %ss from %s, in which this line kept about %s more blocks, of %s on average; the heap's counters grow too",
 			f.Steps, unit, step(f.First), humanize.Comma(f.Blocks), amount(f.MeanBlockBytes))
 	case diagnose.HeapSurvived:
-		return fmt.Sprintf("the heap's blocks grew by %s; malloc was sampled in short bursts, and this line made %.0f%% of the bytes "+
-			"that were still there two %ss later, in %s samples", amount(f.Bytes), 100*f.Share, unit, humanize.Comma(f.Samples))
+		return fmt.Sprintf("malloc was sampled in short bursts, and this line made %.0f%% of the bytes that were still there "+
+			"two %ss later, in %s samples; the heap's counters grow too", 100*f.Share, unit, humanize.Comma(f.Samples))
 	case diagnose.StepsMerged:
 		return "outside that time the steps were too short to count"
 	case diagnose.InJumps:

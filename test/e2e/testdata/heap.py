@@ -10,7 +10,8 @@ import harness
 import torch
 
 STEPS = 100
-BLOCKS, SIZE = int(sys.argv[1]), 100
+BLOCKS = int(sys.argv[1])
+SIZE = 1_000_000 // max(BLOCKS, 1)
 ROUNDS = int(sys.argv[2]) if len(sys.argv) > 2 else 1
 libc = ctypes.CDLL(None)
 libc.malloc.restype = ctypes.c_void_p

@@ -82,6 +82,15 @@ func (q *Queue) Do(size int, task func()) {
 	q.run()
 }
 
+// DoAfter runs a task after a delay, unless the queue is closed by then.
+func (q *Queue) DoAfter(delay time.Duration, task func()) {
+	time.AfterFunc(delay, func() {
+		q.scheduler.Lock.Lock()
+		defer q.scheduler.Lock.Unlock()
+		q.Do(0, task)
+	})
+}
+
 func (q *Queue) setBacklog(bytes int) {
 	q.scheduler.backlog += bytes - q.backlog
 	q.backlog = bytes

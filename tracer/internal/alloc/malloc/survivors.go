@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/bpf"
@@ -19,7 +20,7 @@ const (
 	// fingerprintBytes are compared.
 	fingerprintBytes = 256
 	// minChecks tell a survivor from a block that each step makes anew, at one address and with the same bytes.
-	minChecks = 6
+	minChecks, checkSpacing = 12, 40 * time.Millisecond
 )
 
 // A followedSample is a sampled block that was live when its burst ended.

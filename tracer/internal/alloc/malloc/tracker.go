@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -119,8 +120,15 @@ func (t *Tracker) Suspend() {
 		}
 	}
 	maps.DeleteFunc(samples, func(_ uint64, sample bpf.KernelSample) bool { return sample.Size == 0 })
+	if len(samples) == 0 {
+		return
+	}
 	t.survivors.add(samples, kernel.Now())
 	t.checkSamples(0)
+	// The delays vary, as checks in step with the job would always find the same bytes.
+	for i := range time.Duration(minChecks) {
+		t.process.Tasks.DoAfter(i*checkSpacing+rand.N(checkSpacing), func() { t.readSamples(0) })
+	}
 }
 
 func (t *Tracker) unlink() {
@@ -136,25 +144,29 @@ func (t *Tracker) CheckSamples(survivedFor time.Duration) {
 }
 
 func (t *Tracker) checkSamples(survivedSince uint64) {
-	p := t.process
-	if len(t.survivors) == 0 || p.Tasks.Blocked() || p.Tasks.Stuck() {
+	if tasks := t.process.Tasks; !tasks.Blocked() {
+		tasks.Do(0, func() { t.readSamples(survivedSince) })
+	}
+}
+
+// readSamples runs as a task of the process.
+func (t *Tracker) readSamples(survivedSince uint64) {
+	if len(t.survivors) == 0 {
 		return
 	}
-	p.Tasks.Do(0, func() {
-		pid, sizes := p.PID, t.survivors.sizes()
-		hashes, err := stall.Wait(p.Tasks, func() (map[uint64]uint64, error) {
-			memory, err := proc.Of(pid).OpenMemory()
-			if err != nil {
-				return nil, err
-			}
-			defer memory.Close()
-			return fingerprints(memory, sizes), nil
-		})
-		// Nothing can be read of a process that is exiting, which is no sign that its blocks were freed.
-		if err == nil && len(hashes) > 0 {
-			t.report(t.survivors.check(hashes, survivedSince, p.Stacks.Lookup))
+	pid, sizes := t.process.PID, t.survivors.sizes()
+	hashes, err := stall.Wait(t.process.Tasks, func() (map[uint64]uint64, error) {
+		memory, err := proc.Of(pid).OpenMemory()
+		if err != nil {
+			return nil, err
 		}
+		defer memory.Close()
+		return fingerprints(memory, sizes), nil
 	})
+	// Nothing can be read of a process that is exiting, which is no sign that its blocks were freed.
+	if err == nil && len(hashes) > 0 {
+		t.report(t.survivors.check(hashes, survivedSince, t.process.Stacks.Lookup))
+	}
 }
 
 func (t *Tracker) report(changes []record.Change) {
