@@ -9,10 +9,11 @@ import sys
 import harness
 import torch
 
-STEPS = 100
+
 BLOCKS = int(sys.argv[1])
 SIZE = 1_000_000 // max(BLOCKS, 1)
 ROUNDS = int(sys.argv[2]) if len(sys.argv) > 2 else 1
+STEPS = 200 if ROUNDS == 1 else 100
 libc = ctypes.CDLL(None)
 libc.malloc.restype = ctypes.c_void_p
 model = torch.nn.Sequential(torch.nn.Linear(256, 1024), torch.nn.ReLU(), torch.nn.Linear(1024, 256))
