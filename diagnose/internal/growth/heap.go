@@ -126,17 +126,17 @@ func heapLeaks(p *observed.Process, sites []*Site, steps int, known []diagnose.F
 	sites = joinBursts(sites, bursts)
 	// A window can be too short for the counters to move, so they look further back too.
 	counted := max(heapRate(p, w.First, steps), heapRate(p, max(2, w.First-max(span, 2*minHeapSteps)), steps))
-	if later := (w.Last + steps) / 2; steps-later >= span && heapRate(p, later, steps) < counted/4 {
-		return nil
+	afterwards := math.Inf(1)
+	if later := (w.Last + steps) / 2; steps-later >= span {
+		afterwards = heapRate(p, later, steps)
 	}
-
-	lateRate, lateSteps := lateHeapRate(p, w.First, steps)
+	late := lateHeapGrowth(p, w.First, steps)
 	for _, f := range known {
 		if f.SwellsHeapLine(&p.Process) {
-			counted, lateRate = counted-float64(f.BytesPerStep), lateRate-float64(f.BytesPerStep)
+			counted, late.rate, afterwards = counted-float64(f.BytesPerStep), late.rate-float64(f.BytesPerStep), afterwards-float64(f.BytesPerStep)
 		}
 	}
-	stopped := func(rate float64) bool { return rate*float64(lateSteps) >= minHeapGrowth/2 && lateRate < rate/3 }
+	stopped := func(rate float64) bool { return afterwards < min(counted, rate)/4 || late.rulesOut(rate) }
 
 	var total int64
 	for _, s := range sites {
@@ -203,13 +203,23 @@ func joinBursts(sites []*Site, bursts series.HeapWindows) []*Site {
 	return joined
 }
 
-// lateHeapRate returns the growth a step in the later part of some steps, and over how many
-// that was measured. A cache that has filled within a window only replaces its older entries.
-func lateHeapRate(p *observed.Process, first, last int) (rate float64, steps int) {
+// A lateGrowth is the heap's growth a step in the later part of some steps, and over how many that was measured.
+type lateGrowth struct {
+	rate  float64
+	steps int
+}
+
+// rulesOut reports whether growth at a rate would have shown, and did not.
+func (g lateGrowth) rulesOut(rate float64) bool {
+	return rate*float64(g.steps) >= minHeapGrowth/2 && g.rate < rate/3
+}
+
+// lateHeapGrowth tells a leak from a cache that has filled, which only replaces its older entries.
+func lateHeapGrowth(p *observed.Process, first, last int) lateGrowth {
 	const enough = 3
 	t, from := p.Timeline, last-max(last/3, 2*minHeapSteps)
 	if from <= first {
-		return 0, 0
+		return lateGrowth{}
 	}
 	// On a busy machine scans are rare.
 	if s := heapScans(p).Between(t.EndOf(first), t.EndOf(last)); len(s) > enough {
@@ -218,11 +228,11 @@ func lateHeapRate(p *observed.Process, first, last int) (rate float64, steps int
 	inUse, pages, scans := heapRates(p, from, last)
 	switch {
 	case scans >= enough:
-		return inUse, last - from
+		return lateGrowth{inUse, last - from}
 	case scans >= 2 || last-from >= 4*minHeapSteps:
-		return max(inUse, pages), last - from
+		return lateGrowth{max(inUse, pages), last - from}
 	}
-	return 0, 0
+	return lateGrowth{}
 }
 
 // rateIn returns a site's growth a step in a window. For one that jumps, that is

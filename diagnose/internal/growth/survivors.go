@@ -25,7 +25,7 @@ func heapSurvivors(p *observed.Process, all Sites, steps int, known []diagnose.F
 	if scans < 2 {
 		counted = pages
 	}
-	lately := heapRate(p, max(onset, steps-max((steps-onset)/4, 2*minHeapSteps)), steps)
+	late := lateHeapGrowth(p, onset, steps)
 	if heapIsBlamed(p, known, int64(counted)*int64(steps-onset)) {
 		return nil
 	}
@@ -46,7 +46,7 @@ func heapSurvivors(p *observed.Process, all Sites, steps int, known []diagnose.F
 		f := s.Finding
 		f.Pool, f.BytesPerStep, f.FirstStep = record.Heap.OnHost(), int64(math.Ceil(rate)), onset+int(oneIf(onset > 1))
 		f.Bytes = f.BytesPerStep * int64(steps-f.FirstStep+1)
-		if s.Stack == nil || share < 0.25 || s.samples < minSamples && s.times < MinRises || f.Bytes < muchHeapGrowth || lately < rate/3 {
+		if s.Stack == nil || share < 0.25 || s.samples < minSamples && s.times < MinRises || f.Bytes < muchHeapGrowth || late.rulesOut(rate) {
 			continue
 		}
 		const clearShare = 0.8
