@@ -5,6 +5,7 @@ import (
 	"go/parser"
 	"go/token"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -24,16 +25,20 @@ func TestEveryFactHasWords(t *testing.T) {
 
 // A type or a constant that is only declared would be dropped from digests, or shown as nothing.
 func TestVocabularyIsComplete(t *testing.T) {
-	file, err := parser.ParseFile(token.NewFileSet(), "../../../diagnose/evidence.go", nil, 0)
-	if err != nil {
-		t.Fatal(err)
+	var nodes []ast.Node
+	for _, name := range []string{"evidence.go", "advice.go"} {
+		file, err := parser.ParseFile(token.NewFileSet(), "../../../diagnose/"+name, nil, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		nodes = slices.AppendSeq(nodes, ast.Preorder(file))
 	}
 	known := map[string]bool{"Trend": true, "ProcessName": true, "Advice": true}
 	for _, fact := range diagnose.Facts {
 		known[reflect.TypeOf(fact).Name()] = true
 	}
 	declared := 0
-	for node := range ast.Preorder(file) {
+	for _, node := range nodes {
 		switch spec := node.(type) {
 		case *ast.TypeSpec:
 			if _, isStruct := spec.Type.(*ast.StructType); isStruct && !known[spec.Name.Name] {
