@@ -37,12 +37,13 @@ def stage_shard(size: int) -> None:
     time.sleep(STAGING_SECONDS)
 
 
-def run_writer(trainer: Connection, device: int) -> None:
+def run_writer(trainer: Connection, device: int, releases: bool) -> None:
     torch.cuda.set_device(device)
     trainer.send("started")
     while size := trainer.recv():
         stage_shard(size)
-        torch.cuda.empty_cache()
+        if releases:
+            torch.cuda.empty_cache()
         trainer.send("staged")
 
 
@@ -66,8 +67,9 @@ def main() -> None:
     device = int(os.environ["LOCAL_RANK"])
     torch.cuda.set_device(device)
     writer, theirs = multiprocessing.Pipe()
+    no_room = "no-room" in scenario.switches
     process = multiprocessing.get_context("spawn").Process(
-        target=run_writer, args=(theirs, device), daemon=True
+        target=run_writer, args=(theirs, device, no_room or not scenario.fixed), daemon=True
     )
     process.start()
     theirs.close()
@@ -76,7 +78,7 @@ def main() -> None:
     width = math.isqrt(scenario.about(int(0.07 * total), 0.03) // LAYERS // 4)
     # As in a pipeline, the first rank keeps the most activations.
     activations = scenario.about(int((0.24 if device else 0.28) * total), 0.03)
-    shard = scenario.about(int((0.52 if "no-room" in scenario.switches else 0.1) * total), 0.03)
+    shard = scenario.about(int((0.52 if no_room else 0.1) * total), 0.03)
     model = nn.Sequential(*(nn.Linear(width, width, device="cuda") for _ in range(LAYERS)))
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     batch = torch.randn(activations // LAYERS // (4 * width), width, device="cuda")

@@ -62,11 +62,15 @@ func heldIn(p *observed.Process, s *record.Snapshot, known *explained) (findings
 		if inPause(s) {
 			born = max(born, step-1)
 		}
+		// An inferred block is dated by the first list that had it, which may be long after its birth.
+		if k.Stack.Inferred() && !mayBeInUse(bornIn, now) {
+			born = step - 1
+		}
 		updated := t.Optimizer.UpdatedBetween(k.Latest, s.Time)
 		outlived := updated || !t.NoLoop && born < step
 		// Dates can mislead. The ends of old steps are only estimated, and in a pause a block that is made anew in each step, at the same address, seems old.
 		doubtful := !updated || inPause(s) && mayBeInUse(bornIn, now)
-		if outlived && doubtful && !outlivesStep(p, k.Origin, step-1) {
+		if outlived && doubtful && !outlivesStep(p, k.Change, step-1) {
 			return false
 		}
 		if phase.Ends(bornIn, "backward") {
@@ -83,9 +87,12 @@ func heldIn(p *observed.Process, s *record.Snapshot, known *explained) (findings
 	}
 	for _, alike := range groupBy(sites, func(u *siteUsage) birth { return birth{u.Pool, u.Phase} }) {
 		f, blocks := joined(diagnose.HeldAcrossPhase, alike)
-		born := alike[0].latest
+		born, pastUpdate := t.StepAt(alike[0].latest), t.Optimizer.UpdatedBetween(alike[0].latest, s.Time)
+		if !pastUpdate {
+			born = min(born, step-1)
+		}
 		f.AddEvidence(diagnose.HeldPastUse{
-			Tensors: blocks, BornIn: p.StepNumberAt(born), PastUpdate: t.Optimizer.UpdatedBetween(born, s.Time),
+			Tensors: blocks, BornIn: p.StepNumber(born), PastUpdate: pastUpdate,
 			PhaseKnown: s.Stack != nil, Phase: now, Step: p.StepNumber(step),
 		})
 		if phase.Ends(f.Phase, "backward") {
@@ -106,15 +113,20 @@ func mayBeInUse(born, now string) bool {
 	return !isGradient || now == "" || now == training+"forward" || now == training+"data" || now+"/" == training
 }
 
-// outlivesStep reports whether the line of an origin had tensors left as a step ended, or else the last watched step before it.
-func outlivesStep(p *observed.Process, origin record.Origin, step int) bool {
-	t := p.Timeline
+// outlivesStep reports whether the line of some tensors had any left as a step ended. If the step was not watched, either the
+// last watched step before it shows that, or the GPU's total has risen since by as much as the tensors.
+func outlivesStep(p *observed.Process, tensors record.Change, step int) bool {
+	t, origin := p.Timeline, tensors.Origin
 	if !t.Watched(step) {
 		watched := slices.DeleteFunc(slices.Clone(p.WatchedSteps()), func(s *series.Step) bool { return s.Number > step })
 		if len(watched) == 0 {
 			return false
 		}
-		step = watched[len(watched)-1].Number
+		last := watched[len(watched)-1].Number
+		if p.AllocatorRead && origin.Pool.Layer == record.CUDATensor && t.Ends.Of(step).Tensors-t.Ends.Of(last).Tensors >= tensors.Bytes*3/4 {
+			return true
+		}
+		step = last
 	}
 	if !origin.Stack.Inferred() {
 		return t.Origins.LiveAfter(origin, step) > 0
