@@ -26,13 +26,13 @@ func copiedPages(in *Input) []candidate {
 	if scans == nil || !growth.Judged(p) || sampled < leastCopied || !all.GrowsThroughout(onset, steps) {
 		return nil
 	}
-	// A write can fault for other reasons, so the RSS scans must show a quarter of the copies.
+	// A write can fault for other reasons, so the RSS scans must show a quarter of the copies that were made by then.
 	first, last := scans.Ends(p.Steady())
 	scanned := max(last.Lines[record.CopiedSinceFork], first.Lines[record.Inherited]-last.Lines[record.Inherited])
 	// The copying has stopped if the last eighth of the steps has under a quarter of the average rate.
 	lately := max((steps-onset+1)/8, growth.MinRises)
 	stopped := 4*all.Growth(steps-lately, steps).Bytes*int64(steps-onset+1) < sampled*int64(lately)
-	if scanned < sampled/4 || stopped {
+	if scanned < max(all.Growth(onset, p.Timeline.StepAt(last.Time)).Bytes, leastCopied)/4 || stopped {
 		return nil
 	}
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/observed"
+	"github.com/memphase/memphase/diagnose/series"
 	"github.com/memphase/memphase/record"
 )
 
@@ -15,8 +16,16 @@ import (
 // heapJumps finds growth of the heap that is too rare for a window on malloc: a line
 // extends the heap at regular gaps, and its blocks in use grow by more than other leaks explain.
 func heapJumps(p *observed.Process, all Sites, steps int, known []diagnose.Finding) (findings []diagnose.Finding) {
-	inUse := DriftOf(p, heapScans(p), (*observed.Reading).SmallBlocks)
-	unclaimed := inUse.Grown
+	scans := heapScans(p).Between(p.Steady())
+	if len(scans) < 2 {
+		return nil
+	}
+	// On a busy machine scans are rare, and bear out only what came before them. The lower of two close ones has less short-lived memory in it.
+	last, before := &scans[len(scans)-1], &scans[len(scans)-2]
+	if p.Timeline.StepAt(last.Time)-p.Timeline.StepAt(before.Time) < 4*minHeapSteps && before.SmallBlocks() < last.SmallBlocks() {
+		last = before
+	}
+	unclaimed, scannedTo := last.SmallBlocks()-scans[0].SmallBlocks(), p.Timeline.StepAt(last.Time)
 	for _, f := range known {
 		// Blocks with mappings of their own are not among the small ones.
 		mapped := slices.ContainsFunc(all.Layers[record.Heap], func(s *Site) bool { return s.Key() == f.Key() && s.Growth(1, steps).Bytes > f.Bytes/2 })
@@ -24,13 +33,15 @@ func heapJumps(p *observed.Process, all Sites, steps int, known []diagnose.Findi
 			unclaimed -= f.Bytes
 		}
 	}
-	for _, s := range all.Views[record.HeapExtent] {
+	for _, site := range all.Views[record.HeapExtent] {
+		s := withoutSmallRises(site)
 		if s.Stack == nil || !findGrowth(p, s, steps) || s.trend.period() < minHeapSteps {
 			continue
 		}
 		f, t := s.Finding, s.trend
 		f.Pool, f.Bytes = record.Heap.OnHost(), t.end.Bytes-t.base.Bytes
-		if f.Bytes < muchHeapGrowth || unclaimed < f.Bytes/2 || slices.ContainsFunc(known, func(other diagnose.Finding) bool {
+		scanned := max(s.Growth(t.base.step, scannedTo).Bytes, muchHeapGrowth)
+		if f.Bytes < muchHeapGrowth || unclaimed < scanned/2 || slices.ContainsFunc(known, func(other diagnose.Finding) bool {
 			return other.Phase == f.Phase && diagnose.SamePlace(other.Site, f.Site)
 		}) {
 			continue
@@ -38,7 +49,18 @@ func heapJumps(p *observed.Process, all Sites, steps int, known []diagnose.Findi
 		f.FirstStep, f.BytesPerStep, f.Period = t.base.step+1, int64(math.Ceil(t.rate())), t.period()
 		f.Confidence, f.Advice = Confidence(p, true, len(t.rises) < 4), Advice(&f, true)
 		f.Evidence = []diagnose.Fact{diagnose.HeapEndJumps{Trend: t.describe(p.Timeline)}}
-		findings, unclaimed = append(findings, f), unclaimed-f.Bytes
+		findings, unclaimed = append(findings, f), unclaimed-scanned
 	}
 	return findings
+}
+
+// withoutSmallRises returns a copy of a site without the steps in which it only happened to find the heap full, which would hide the rhythm of its jumps.
+func withoutSmallRises(s *Site) *Site {
+	var largest int64
+	for _, c := range s.Changes {
+		if c.Step > 1 {
+			largest = max(largest, c.Bytes/int64(1+c.Folded))
+		}
+	}
+	return &Site{Finding: s.Finding, Changes: slices.DeleteFunc(slices.Clone(s.Changes), func(c series.Growth) bool { return c.Bytes < largest/16 })}
 }

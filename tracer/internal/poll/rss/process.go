@@ -36,6 +36,8 @@ type Process struct {
 	first   time.Time
 	highest int64
 	calm    int
+	// copied is the bytes that a fork had copied by the last scan.
+	copied int64
 
 	collectorTries int
 }
@@ -62,6 +64,7 @@ func (p *Process) remember(s *scan, at time.Time) {
 		p.first = at
 	}
 	p.calm++
+	p.copied = p.Intervals.Level(record.Copied.OnHost())
 	if bytes := s.Anon + s.Shmem; bytes > p.highest+p.highest/newHighDivisor {
 		p.highest, p.calm = bytes, 0
 	}
@@ -93,6 +96,8 @@ func (p *Process) period(now time.Time, roundWork time.Duration) time.Duration {
 func (p *Process) isQuiet(now time.Time) bool {
 	level := p.Intervals.Level(record.Pool{View: record.ResidentAnon, Device: record.NoDevice}) +
 		p.Intervals.Level(record.Pool{View: record.ResidentShmem, Device: record.NoDevice})
+	// A fork that copies its parent's pages takes more memory, though its RSS stays level.
+	level += p.Intervals.Level(record.Copied.OnHost()) - p.copied
 	return p.calm >= quietScans && now.Sub(p.first) > quietAge && level <= p.highest+p.highest/grownDivisor
 }
 
