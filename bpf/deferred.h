@@ -36,7 +36,7 @@ __attribute__((noinline)) int defer_mapping(struct process *process, struct thre
 		struct deferred_mapping *slot = &process->deferred[i];
 		if (slot->address || __sync_val_compare_and_swap(&slot->address, 0, SLOT_BUSY))
 			continue;
-		process->has_deferred = true;
+		process->deferred_at = thread->metered_from;
 		slot->call = thread->new_mapping.call;
 		__sync_lock_test_and_set(&slot->address, thread->new_mapping.address);
 		return true;
@@ -100,6 +100,6 @@ __attribute__((noinline)) int send_deferred_in(struct process *process, u64 star
 /* Call this before an event about a range of addresses. */
 INLINE void settle_mappings(struct process *process, u64 address, u64 size)
 {
-	if (process->has_deferred)
+	if (process->deferred_at)
 		send_deferred_in(process, address, address + size);
 }

@@ -213,7 +213,7 @@ int syscall_exit(u64 *args)
 		observe_waking(&cur, WAKING, 3 * MILLISECOND);
 	else
 		observe_waking(&cur, kind == PYTHON_SLEEP ? SLEPT : WAKING, MILLISECOND / 2);
-	stop_meter(&cur, COST_OTHER, 0);
+	stop_meter(&cur, COST_OTHER, SYSCALL_OVERHEAD);
 	return 0;
 }
 

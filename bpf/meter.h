@@ -7,6 +7,8 @@
 /* In nanoseconds. A program cannot time the trap that leads to it, so user space measures these. */
 u32 trap_overhead;
 u32 single_step_overhead;
+/* The kernel's way to a program on system calls, in the ratio that mmap and munmap have shown. */
+#define SYSCALL_OVERHEAD (trap_overhead / 4)
 /* What the links of other processes add to a hit on tensors. */
 u32 cpu_links_overhead;
 u32 cuda_links_overhead;

@@ -156,7 +156,7 @@ INLINE void on_mmap(struct current *cur, struct pt_regs *regs, u64 address)
 
 INLINE void on_munmap(struct current *cur, u64 address, u64 size)
 {
-	if (cur->process->has_deferred && cancel_mapping(cur->process, address, size))
+	if (cur->process->deferred_at && cancel_mapping(cur->process, address, size))
 		return;
 	settle_mappings(cur->process, address, size);
 	if (address == cur->thread->chunk)

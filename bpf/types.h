@@ -222,8 +222,6 @@ struct process {
 	bool had_private_pool;
 	/* Set once it has mapped device memory, as expandable segments do. */
 	bool maps_pages;
-	/* Set once it has deferred any mapping. */
-	bool has_deferred;
 	enum detail detail;
 	/* See meter.h. */
 	u64 cost[COSTS];
@@ -251,6 +249,8 @@ struct process {
 	u64 ticked_at;
 	/* Its stacks that spin may open intervals while this is not far in the future. */
 	u64 spins_paid_until;
+	/* When a mapping was last deferred, or zero. */
+	u64 deferred_at;
 	struct deferred_mapping deferred[DEFERRED_MAPPINGS];
 	/* A bit for each hash of an address whose code object was in a stack, and has been freed.
 	 */

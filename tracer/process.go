@@ -3,6 +3,7 @@ package tracer
 import (
 	"log/slog"
 	"slices"
+	"time"
 	"unsafe"
 
 	"github.com/memphase/memphase/record"
@@ -191,7 +192,8 @@ func (p *process) refresh(now uint64) {
 	if state, ok := p.State(); ok {
 		p.Lost, p.missing = losses(state.Lost), false
 		p.torch.SetLiveBlocks(state.Blocks)
-		if state.HasDeferred {
+		p.MapsOften = state.DeferredAt+uint64(time.Second/4) > now
+		if state.DeferredAt != 0 {
 			_ = p.Run(p.Kernel.SendMappings) // It fails only for a process that has ended.
 		}
 		return

@@ -170,6 +170,8 @@ func (s *Sampler) closeIfDone(o Observation) {
 	switch {
 	case (conclusive || longEnough) && (!searching || !s.probing):
 		s.close(o, "it has seen enough")
+	case !s.probing && cost >= muchCost:
+		s.close(o, "its bursts have cost much")
 	case cost >= maxCost/fewerSteps*time.Duration(steps+1):
 		s.close(o, "at this cost a step, too few steps would fit")
 	case cost >= maxCost || elapsed >= maxWindow:

@@ -127,7 +127,7 @@ func TestBursts(t *testing.T) {
 		opens  []int
 	}{
 		"together they see enough":                {5, time.Millisecond, []int{2, 9, 16, 23}},
-		"with no two steps, their cost ends them": {1, time.Second, []int{2, 5, 8, 11, 14}},
+		"with no two steps, their cost ends them": {1, time.Second, []int{2, 5, 8}},
 	} {
 		j := inBursts(c.length, c.cost)
 		j.run(c.opens[len(c.opens)-1] + c.length + 2)

@@ -28,6 +28,8 @@ type Process struct {
 	// Table takes the allocations that are reported call by call.
 	Table     *alloctable.Table
 	Intervals *interval.Assembler
+	// MapsOften is set if the process was making thousands of mappings a second at the last drain.
+	MapsOften bool
 }
 
 // State returns what the kernel side has on the process, unless the process has ended.

@@ -348,7 +348,7 @@ type KernelProcess struct {
 	InPrivatePool  bool
 	HadPrivatePool bool
 	MapsPages      bool
-	HasDeferred    bool
+	_              [1]byte
 	Detail         uint32
 	_              [4]byte
 	Cost           [3]uint64
@@ -397,6 +397,7 @@ type KernelProcess struct {
 	Lost           [5]uint64
 	TickedAt       uint64
 	SpinsPaidUntil uint64
+	DeferredAt     uint64
 	Deferred       [8]struct {
 		_       structs.HostLayout
 		Address uint64

@@ -33,6 +33,9 @@ const (
 	// A process is quiet once so many scans in a row have found hardly more than ever. Its turn
 	// then comes after quietRest times the work of a round, or as soon as it has grown.
 	quietScans, quietRest, quietAge = 2, 200, time.Minute
+	// A scan all but stops a process that maps memory all the time, as each of its calls waits for the mmap lock.
+	// So its rounds are this many times their work apart.
+	mapperRest = 100
 	// Patience is how long one scan may keep the others waiting.
 	Patience = 5 * time.Second
 	// lightFactor stretches the period of a process that has no probes. There can be hundreds, so a round has only lightAtOnce.
@@ -83,9 +86,14 @@ func (r *Poller) due() (probed, light []*Process) {
 	defer r.loop.Lock.Unlock()
 	now := r.loop.Clock.Now()
 	dueGroups, allDue := make(map[cgroup.Group]bool), false
+	var resting []*Process
 	for _, p := range r.loop.Processes() {
 		age, rested := now.Sub(p.Start), now.Sub(p.Last.Time)
 		if p.Ended() || p.Excluded || p.Unresponsive() || !p.Late && age < p.firstScan() {
+			continue
+		}
+		if p.MapsOften && rested < mapperRest*r.roundWork {
+			resting = append(resting, p)
 			continue
 		}
 		period := p.period(now, r.roundWork)
@@ -107,6 +115,7 @@ func (r *Poller) due() (probed, light []*Process) {
 	if !allDue {
 		probed = slices.DeleteFunc(probed, func(p *Process) bool { return p.Cgroup == nil || !dueGroups[*p.Cgroup] })
 	}
+	probed = slices.DeleteFunc(probed, func(p *Process) bool { return slices.ContainsFunc(resting, p.countsWith) })
 	slices.SortStableFunc(light, func(a, b *Process) int { return a.Last.Time.Compare(b.Last.Time) })
 	return probed, light[:min(len(light), lightAtOnce)]
 }

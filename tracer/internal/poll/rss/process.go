@@ -93,6 +93,11 @@ func (p *Process) period(now time.Time, roundWork time.Duration) time.Duration {
 	return period
 }
 
+// countsWith reports whether the scans of two processes are summed for one cgroup.
+func (p *Process) countsWith(other *Process) bool {
+	return !other.Light && p.Cgroup != nil && other.Cgroup != nil && *p.Cgroup == *other.Cgroup
+}
+
 func (p *Process) isQuiet(now time.Time) bool {
 	level := p.Intervals.Level(record.Pool{View: record.ResidentAnon, Device: record.NoDevice}) +
 		p.Intervals.Level(record.Pool{View: record.ResidentShmem, Device: record.NoDevice})
