@@ -9,7 +9,6 @@ import sys
 import harness
 import torch
 
-
 BLOCKS = int(sys.argv[1])
 SIZE = 1_000_000 // max(BLOCKS, 1)
 ROUNDS = int(sys.argv[2]) if len(sys.argv) > 2 else 1
