@@ -140,6 +140,8 @@ func spikeAdvice(t *series.Timeline, f *diagnose.Finding, blocks int64) diagnose
 		reduce = diagnose.ReduceOrMoveResults
 	}
 	switch inForward := phase.Ends(f.Phase, "forward"); {
+	case f.Pool.Layer == record.Pinned:
+		return diagnose.Advice{Remedy: diagnose.PinOnce}
 	case phase.Ends(f.Phase, "backward") || inForward && hasBackward(t, f.Phase):
 		return diagnose.Advice{Remedy: diagnose.CapBatch}
 	case inForward:
