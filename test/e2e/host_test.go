@@ -123,8 +123,8 @@ func TestHeapLeak(t *testing.T) {
 	t.Run("fixed", func(t *testing.T) {
 		byRun(t, torchJob(job.Torch, "heap.py", "0").with("STEP_SECONDS=0.02")).wantClean(t)
 	})
-	t.Run("steps longer than a burst", func(t *testing.T) {
-		tr := byRun(t, torchJob(job.Torch, "heap.py", "1000", "8"))
+	t.Run("too few steps in a burst", func(t *testing.T) {
+		tr := byRun(t, torchJob(job.Torch, "heap.py", "1000", "6"))
 		t.Logf("found %d bytes a step", tr.wantLeak(t, job, "heap", "annotate", "heap").BytesPerStep)
 	})
 	allocators := []string{"jemalloc"}

@@ -17,15 +17,24 @@ func heapSurvivors(p *observed.Process, all Sites, steps int, known []diagnose.F
 	if sites == nil || steps < 2*minHeapSteps {
 		return nil
 	}
-	onset := 1
-	if floor := heapFloor(p); len(floor.Changes) >= 2*MinRises && !floor.GrowsThroughout(1, steps) {
-		onset = floor.Onset(steps)
+	// The counters show a start or a stop of the growth only if what is missing stands clear of their own swings.
+	onset, noise := 1, 3*float64(heapSwing(p))
+	// A few scans may all have missed the swings, so the heap's pages then have a say too.
+	fewScans := len(heapScans(p).Between(p.Steady())) < 24
+	if floor := heapFloor(p); !fewScans && !floor.GrowsThroughout(1, steps) {
+		late := floor.Onset(steps)
+		if missing := float64(floor.Growth(late, steps).Bytes) * float64(late) / float64(max(steps-late, 1)); missing > noise {
+			onset = late
+		}
 	}
 	counted, pages, scans := heapRates(p, onset, steps)
+	late, most := lateHeapGrowth(p, onset, steps), counted
+	if fewScans || scans < 2 {
+		most, late.rate = max(counted, pages), max(late.rate, HeapPageRate(p, steps-late.steps, steps))
+	}
 	if scans < 2 {
 		counted = pages
 	}
-	late := lateHeapGrowth(p, onset, steps)
 	if heapIsBlamed(p, known, int64(counted)*int64(steps-onset)) {
 		return nil
 	}
@@ -33,20 +42,21 @@ func heapSurvivors(p *observed.Process, all Sites, steps int, known []diagnose.F
 	var total float64
 	for _, site := range sites {
 		// A block that each step makes anew, with the same bytes at the same address, can pass for a survivor. The counters then disagree.
-		if s, ok := survivorsOf(p, site, all.Views[record.HeapSample], onset, steps); ok && s.rate <= 3*counted {
+		if s, ok := survivorsOf(p, site, all.Views[record.HeapSample], onset, steps); ok && s.rate <= 3*most {
 			surviving, total = append(surviving, s), total+s.rate
 		}
 	}
 	for _, s := range surviving {
 		share, rate := s.rate/total, s.rate
 		// The bursts have seen only part of what a step keeps.
-		if !s.whole && total < counted*2/3 {
+		if !s.whole && total < counted/2 {
 			rate = share * counted
 		}
 		f := s.Finding
 		f.Pool, f.BytesPerStep, f.FirstStep = record.Heap.OnHost(), int64(math.Ceil(rate)), onset+int(oneIf(onset > 1))
 		f.Bytes = f.BytesPerStep * int64(steps-f.FirstStep+1)
-		if s.Stack == nil || share < 0.25 || s.samples < minSamples && s.times < MinRises || f.Bytes < muchHeapGrowth || late.rulesOut(rate) {
+		stopped := late.rulesOut(rate) && rate*float64(late.steps) > noise
+		if s.Stack == nil || share < 0.25 || s.samples < minSamples && s.times < MinRises || f.Bytes < muchHeapGrowth || stopped {
 			continue
 		}
 		const clearShare = 0.8
@@ -55,6 +65,16 @@ func heapSurvivors(p *observed.Process, all Sites, steps int, known []diagnose.F
 		findings = append(findings, f)
 	}
 	return findings
+}
+
+// heapSwing returns the most by which the heap's blocks have fallen from an earlier high.
+func heapSwing(p *observed.Process) (swing int64) {
+	var high int64
+	for _, scan := range heapScans(p).Between(p.Steady()) {
+		high = max(high, scan.SmallBlocks())
+		swing = max(swing, high-scan.SmallBlocks())
+	}
+	return swing
 }
 
 // heapFloor returns the growth of the level below which the heap's blocks have not fallen since.
@@ -93,6 +113,8 @@ func survivorsOf(p *observed.Process, site *Site, sampled []*Site, from, to int)
 		return s, false
 	}
 	s = survivingSite{Site: site, samples: kept.Blocks, times: len(found)}
+	// Only some of the samples were followed, so the survivors' bytes are a loose bound.
+	bound := 2 * kept.Bytes
 	var bytes int64
 	var steps int
 	for _, w := range p.Timeline.HeapWindows {
@@ -102,10 +124,10 @@ func survivorsOf(p *observed.Process, site *Site, sampled []*Site, from, to int)
 		}
 	}
 	if s.whole = steps > 0; s.whole {
-		s.rate = float64(min(bytes, kept.Bytes)) / float64(steps)
+		s.rate = float64(min(bytes, bound)) / float64(steps)
 	} else if gains := sampled[i].gains(from, to); gains != nil {
 		// The step with most is the likeliest to have had all of the site's calls in a burst.
-		s.rate = min(slices.Max(gains), float64(kept.Bytes))
+		s.rate = min(slices.Max(gains), float64(bound))
 	}
 	return s, s.rate > 0
 }
