@@ -17,15 +17,13 @@ func heapSurvivors(p *observed.Process, all Sites, steps int, known []diagnose.F
 	if sites == nil || steps < 2*minHeapSteps {
 		return nil
 	}
+	steady := heapScans(p).Between(p.Steady())
 	// The counters show a start or a stop of the growth only if what is missing stands clear of their own swings.
-	onset, noise := 1, 3*float64(heapSwing(p))
+	onset, noise := 1, 3*float64(heapSwing(steady))
 	// A few scans may all have missed the swings, so the heap's pages then have a say too.
-	fewScans := len(heapScans(p).Between(p.Steady())) < 24
-	if floor := heapFloor(p); !fewScans && !floor.GrowsThroughout(1, steps) {
-		late := floor.Onset(steps)
-		if missing := float64(floor.Growth(late, steps).Bytes) * float64(late) / float64(max(steps-late, 1)); missing > noise {
-			onset = late
-		}
+	fewScans := len(steady) < 24
+	if !fewScans {
+		onset = clearOnset(heapFloor(p.Timeline, steady), steps, noise)
 	}
 	counted, pages, scans := heapRates(p, onset, steps)
 	late, most := lateHeapGrowth(p, onset, steps), counted
@@ -67,10 +65,22 @@ func heapSurvivors(p *observed.Process, all Sites, steps int, known []diagnose.F
 	return findings
 }
 
+// clearOnset returns the step after which a site began to grow, if the growth that is missing before it is above some noise. Otherwise it returns 1.
+func clearOnset(s *Site, steps int, noise float64) int {
+	if s.GrowsThroughout(1, steps) {
+		return 1
+	}
+	onset := s.Onset(steps)
+	if missing := float64(s.Growth(onset, steps).Bytes) * float64(onset) / float64(max(steps-onset, 1)); missing > noise {
+		return onset
+	}
+	return 1
+}
+
 // heapSwing returns the most by which the heap's blocks have fallen from an earlier high.
-func heapSwing(p *observed.Process) (swing int64) {
+func heapSwing(scans observed.Series) (swing int64) {
 	var high int64
-	for _, scan := range heapScans(p).Between(p.Steady()) {
+	for _, scan := range scans {
 		high = max(high, scan.SmallBlocks())
 		swing = max(swing, high-scan.SmallBlocks())
 	}
@@ -78,15 +88,15 @@ func heapSwing(p *observed.Process) (swing int64) {
 }
 
 // heapFloor returns the growth of the level below which the heap's blocks have not fallen since.
-func heapFloor(p *observed.Process) *Site {
+func heapFloor(t *series.Timeline, scans observed.Series) *Site {
 	floor, level := new(Site), int64(math.MaxInt64)
 	var step int
-	for _, scan := range slices.Backward(heapScans(p).Between(p.Steady())) {
+	for _, scan := range slices.Backward(scans) {
 		if blocks := scan.SmallBlocks(); blocks < level {
 			if step > 0 {
 				floor.Changes = series.MergeGrowth([]series.Growth{{Step: step, Bytes: level - blocks}}, floor.Changes)
 			}
-			level, step = blocks, p.Timeline.StepAt(scan.Time)
+			level, step = blocks, t.StepAt(scan.Time)
 		}
 	}
 	return floor

@@ -69,6 +69,16 @@ func (s survivors) remove(address uint64) (changes []record.Change) {
 	return changes
 }
 
+// removeFreed drops the samples whose addresses a later burst saw freed or handed out, given that burst's samples. It returns the changes as remove does.
+func (s survivors) removeFreed(samples map[uint64]bpf.KernelSample) (changes []record.Change) {
+	for address := range s {
+		if sample, ok := samples[address]; !ok || sample.Size > 0 {
+			changes = append(changes, s.remove(address)...)
+		}
+	}
+	return changes
+}
+
 // sizes returns the size of each block, by address.
 func (s survivors) sizes() map[uint64]int64 {
 	sizes := make(map[uint64]int64, len(s))

@@ -114,11 +114,7 @@ func (t *Tracker) Suspend() {
 	}
 	t.unlink()
 	samples := t.sampler.samples()
-	for address := range t.survivors {
-		if sample, ok := samples[address]; !ok || sample.Size > 0 {
-			t.report(t.survivors.remove(address))
-		}
-	}
+	t.report(t.survivors.removeFreed(samples))
 	maps.DeleteFunc(samples, func(_ uint64, sample bpf.KernelSample) bool { return sample.Size == 0 })
 	if len(samples) == 0 {
 		return
