@@ -167,8 +167,8 @@ func (p *process) steer(latest []record.Interval) {
 	p.heapSeen.SearchPending = p.holders.Pending()
 	_, sampling := p.heap.OpenSince()
 	p.budget.Demand = governor.Demand{
-		Wanted: p.heap.WaitsForTensors() || p.searchable() && p.holders.NeedsTensors(p.targets),
-		Needed: sampling, Findings: p.diagnosis.Findings,
+		Wanted: p.searchable() && p.holders.NeedsTensors(p.targets),
+		Needed: sampling, HeapWaits: p.heap.Waits(), Findings: p.diagnosis.Findings,
 	}
 }
 

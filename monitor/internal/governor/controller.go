@@ -114,8 +114,8 @@ func (c *Controller) setDetail(m *Member, detail record.Detail, seen *Observatio
 
 // A Demand says what the other policies want of the probes on tensors.
 type Demand struct {
-	// Wanted and Needed are as in [Observation].
-	Wanted, Needed bool
+	// Wanted, Needed and HeapWaits are as in [Observation].
+	Wanted, Needed, HeapWaits bool
 	// Findings are the process's.
 	Findings []diagnose.Finding
 }

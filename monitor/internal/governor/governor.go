@@ -56,6 +56,8 @@ type Observation struct {
 	Explained [Memories]int64
 	// Wanted asks for a window, and Needed holds one open for the probes on malloc.
 	Wanted, Needed bool
+	// HeapWaits is set while the probes on malloc wait for a window, and for room under the ceiling.
+	HeapWaits bool
 }
 
 // A Governor governs one process and its helpers.
@@ -127,6 +129,11 @@ func (g *Governor) Decide(o Observation) record.Detail {
 	case o.Time.Before(g.creditEnds):
 		g.forgive()
 		return record.Full
+	case g.blocksHeap(&o):
+		if o.Detail == record.Full {
+			g.endWindow(&o)
+		}
+		return record.Paused
 	case o.Detail == record.Full:
 		return g.inWindow(&o)
 	default:
@@ -161,11 +168,18 @@ func (g *Governor) Heap() HeapAllowance {
 	if g.budget >= 1 {
 		return HeapAllowance{Affordable: true, Rested: true}
 	}
-	return HeapAllowance{
-		Affordable: g.heapDebt == 0,
-		Rested:     g.heapNow == 0 && g.ceiling.lost() <= max(roomForHeap, g.budget*ceilingSpan.Seconds()),
-		MustClose:  !g.ceiling.allows(g.rateNow()),
-	}
+	return HeapAllowance{Affordable: g.heapDebt == 0, Rested: g.rested(), MustClose: !g.ceiling.allows(g.rateNow())}
+}
+
+func (g *Governor) rested() bool {
+	return g.heapNow == 0 && g.ceiling.lost() <= max(roomForHeap, g.budget*ceilingSpan.Seconds())
+}
+
+// blocksHeap reports whether windows on tensors would use up the room that the probes on malloc wait for.
+// To pause makes no room if tensors cost little, or if the other probes leave none.
+func (g *Governor) blocksHeap(o *Observation) bool {
+	costly := o.Detail == record.Paused || !g.fits(g.tensorsNow)
+	return o.HeapWaits && !o.Needed && !g.rested() && costly && g.factor*g.otherRate*ceilingSpan.Seconds() < roomForHeap
 }
 
 // rateNow is the share of the time that all probes have taken since the last observation.
@@ -245,6 +259,11 @@ func (g *Governor) canBorrow() bool {
 	return g.balance > -g.earnings(maxDebt)
 }
 
+// hasReason reports whether there is a reason for a window out of turn, and the budget can lend for it.
+func (g *Governor) hasReason(o *Observation) bool {
+	return g.canBorrow() && (g.investigating || o.Wanted || o.HeapWaits || g.signals.expectsJump(o))
+}
+
 func (g *Governor) inWindow(o *Observation) record.Detail {
 	g.due = false
 	// A phase without steps, such as a long evaluation, is not waited out.
@@ -258,7 +277,7 @@ func (g *Governor) inWindow(o *Observation) record.Detail {
 		return record.Full
 	case !g.governed && g.balance > -g.earnings(slack):
 		return record.Full
-	case g.canBorrow() && (g.investigating || o.Wanted || g.signals.expectsJump(o)):
+	case g.hasReason(o):
 		return record.Full
 	}
 
@@ -305,7 +324,7 @@ func (g *Governor) atRest(o *Observation, before time.Time) record.Detail {
 	}
 	// One slow rank slows all, so all should be slow together.
 	g.due = g.due || g.canBorrow() && o.Time.UnixNano()/period > before.UnixNano()/period
-	wanted := g.due || o.Needed || g.fits(g.windowRate) || g.canBorrow() && (g.investigating || o.Wanted || g.signals.expectsJump(o))
+	wanted := g.due || o.Needed || g.fits(g.windowRate) || g.hasReason(o)
 	if wanted && (o.Detail == record.Thinned || g.ceiling.allowsWindow(g.factor*g.windowRate)) {
 		return record.Full
 	}

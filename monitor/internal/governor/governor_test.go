@@ -33,6 +33,8 @@ type job struct {
 	explained int64
 	// heapWindow is the cost of one on malloc, which the job wants all the time after its credit.
 	heapWindow time.Duration
+	// heapWaitsFrom, if set, is the age from which a burst on malloc is wanted.
+	heapWaitsFrom time.Duration
 	// busy is how long the job has spent in its loop at some age, if not all of it.
 	busy func(age time.Duration) time.Duration
 	// truth, if set, gives the share of the time that the job really loses, from the estimate.
@@ -47,6 +49,8 @@ type outcome struct {
 	opened      []time.Time
 	share       float64
 	heapWindows int
+	// heapWaited is for how long the burst was wanted.
+	heapWaited time.Duration
 	// worst is the most seconds lost in any two after the first steps. lost is all that was, and reported what the governor says.
 	worst, lost, reported float64
 }
@@ -104,7 +108,11 @@ func (j job) run(length time.Duration) (o outcome) {
 				s.Watched = 0
 			}
 		}
+		s.HeapWaits = s.HeapWaits || age == j.heapWaitsFrom
 		detail := g.Decide(s)
+		if s.HeapWaits {
+			s.HeapWaits, o.heapWaited = detail == record.Paused || !g.Heap().Rested, age-j.heapWaitsFrom
+		}
 		if detail == record.Full && s.Detail != record.Full {
 			o.opened = append(o.opened, s.Time)
 		}
@@ -301,6 +309,19 @@ func TestStepsCorrectTheEstimate(t *testing.T) {
 			o := j.run(2 * time.Hour)
 			if o.share > 0.06 || math.Abs(o.reported-o.lost) > max(o.lost/3, 0.005*7200) {
 				t.Errorf("at %g times the estimate and a noise of %g, the probes took %.2f%%: %.0f s, reported as %.0f", factor, noise, 100*o.share, o.lost, o.reported)
+			}
+		}
+	}
+}
+
+// A heap that grows also sets off the alarm for tensors, whose windows must not keep the probes on malloc waiting.
+func TestBurstOnMallocIsNotKeptWaiting(t *testing.T) {
+	for _, rate := range []float64{0.1, 0.2, 0.4, 0.8} {
+		for from := 61 * time.Second; from < 64*time.Second; from += drain {
+			j := job{budget: 0.05, step: 300 * time.Millisecond, rate: steady(rate), thinned: 1, heapWaitsFrom: from}
+			j.level = func(step int) int64 { return int64(max(0, step-150)) * 16 * mib }
+			if waited := j.run(90 * time.Second).heapWaited; waited > 2*time.Second {
+				t.Errorf("with tensors at %v, a burst that was wanted from %v waited for %v", rate, from, waited)
 			}
 		}
 	}

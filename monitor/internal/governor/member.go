@@ -116,6 +116,7 @@ func (m *Member) observe(now time.Time, helpers []*Member) Observation {
 	for _, h := range helpers {
 		if !h.ended() {
 			o.Wanted, o.Needed = h.wantsWindow(now) || o.Wanted, o.Needed || h.Demand.Needed
+			o.HeapWaits = o.HeapWaits || h.Demand.HeapWaits
 		}
 	}
 	return o
@@ -136,7 +137,7 @@ func (m *Member) observeOwn(now time.Time) Observation {
 	t := m.process.Timeline
 	o := Observation{
 		Time: now, Detail: m.detail, Steps: t.Count, NoLoop: t.NoLoop, Guessed: t.Guessed, Watched: t.WatchedLately(), Ends: m.newStepEnds(t),
-		Newcomer: m.bornLate && !m.standsAlone(), Wanted: m.Demand.Wanted, Needed: m.Demand.Needed,
+		Newcomer: m.bornLate && !m.standsAlone(), Wanted: m.Demand.Wanted, Needed: m.Demand.Needed, HeapWaits: m.Demand.HeapWaits,
 	}
 	for _, f := range m.Demand.Findings {
 		if f.Grows() {

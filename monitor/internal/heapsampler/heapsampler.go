@@ -61,7 +61,7 @@ type Probes interface {
 type Sampler struct {
 	probes Probes
 
-	waitsForTensors bool
+	waits bool
 	// window is nil unless one is under way. probing is set while it has its probes on.
 	window  *window
 	probing bool
@@ -101,13 +101,13 @@ func New(probes Probes) *Sampler { return &Sampler{probes: probes} }
 // OpenSince returns when the probes went on, or false if they are off.
 func (s *Sampler) OpenSince() (time.Time, bool) { return s.turned, s.probing }
 
-// WaitsForTensors reports whether a window is wanted, but for the probes on tensors being paused.
+// Waits reports whether a burst is wanted, but for the ceiling or for the probes on tensors being paused.
 // Without those probes, tensors would pass for blocks of the heap.
-func (s *Sampler) WaitsForTensors() bool { return s.waitsForTensors }
+func (s *Sampler) Waits() bool { return s.waits }
 
 // Update opens or closes a window on a running process. Call it after each drain.
 func (s *Sampler) Update(o Observation) {
-	s.waitsForTensors = false
+	s.waits = false
 	now := s.probes.Now()
 	if s.probing && !s.probes.HeapWatched(o.ID) {
 		// memphase was stopped meanwhile, or the probes failed late.
@@ -209,14 +209,14 @@ func (s *Sampler) openIfWorthwhile(o Observation) {
 	}
 	resting := s.probes.Now().Sub(s.since) < s.rest
 	starting := o.NoLoop && o.Steps+1-firstStep < startUpSteps
-	if resting || starting || !o.Allowance.Affordable || !o.Allowance.Rested {
+	if resting || starting || !o.Allowance.Affordable {
 		return
 	}
 	growth := o.GrowthSince(firstStep)
 	if growth <= 0 || growth*int64(o.Steps-firstStep) < s.growthWorthWindow(o) {
 		return
 	}
-	if s.waitsForTensors = o.TensorsPaused; s.waitsForTensors {
+	if s.waits = o.barsBurst(); s.waits {
 		return
 	}
 	period := min(max(growth*enoughSteps/roomySamples, minPeriod), maxPeriod)
@@ -228,7 +228,7 @@ func (s *Sampler) openIfWorthwhile(o Observation) {
 
 // startBurst puts the probes on, if it may. The budget repays a window only once all its bursts are over.
 func (s *Sampler) startBurst(o Observation) {
-	if s.waitsForTensors = o.Allowance.Rested && o.TensorsPaused; !o.Allowance.Rested || o.TensorsPaused {
+	if s.waits = o.barsBurst(); s.waits {
 		return
 	}
 	err := s.probes.WatchHeap(o.ID, s.window.period)

@@ -106,10 +106,15 @@ func TestWindows(t *testing.T) {
 	}
 }
 
-func TestWindowWaitsForTensors(t *testing.T) {
-	j := job{growth: 1 << 20, adjust: func(_ *job, o *Observation) { o.TensorsPaused = true }}
-	if s := j.run(5); !s.WaitsForTensors() || j.opens != nil {
-		t.Errorf("it waits: %t, and has opened at %v", s.WaitsForTensors(), j.opens)
+func TestWindowWaits(t *testing.T) {
+	for name, adjust := range map[string]func(*job, *Observation){
+		"for tensors":     func(_ *job, o *Observation) { o.TensorsPaused = true },
+		"for the ceiling": func(_ *job, o *Observation) { o.Allowance.Rested = false },
+	} {
+		j := job{growth: 1 << 20, adjust: adjust}
+		if s := j.run(5); !s.Waits() || j.opens != nil {
+			t.Errorf("%s: it waits: %t, and has opened at %v", name, s.Waits(), j.opens)
+		}
 	}
 }
 

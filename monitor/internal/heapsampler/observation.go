@@ -41,6 +41,8 @@ type Observation struct {
 	SearchPending bool
 }
 
+func (o *Observation) barsBurst() bool { return !o.Allowance.Rested || o.TensorsPaused }
+
 // Observe describes a process, whose last update had the latest intervals.
 func Observe(p *observed.Process, findings []diagnose.Finding, latest []record.Interval) Observation {
 	t := p.Timeline
