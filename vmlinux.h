@@ -140,6 +140,7 @@ struct task_struct {
 	int pid;
 	int tgid;
 	int exit_code;
+	unsigned int __state;
 	char comm[16];
 	struct task_struct *group_leader;
 	struct pid *thread_pid;

@@ -10,6 +10,7 @@
 #include "range.h"
 #include "syscall.h"
 #include "tensor.h"
+#include "touch.h"
 
 char module_license[] SEC("license") = "Dual MIT/GPL";
 
@@ -284,9 +285,12 @@ int oom_victim(void *ctx)
 SEC("tp_btf/page_fault_user")
 int page_fault(u64 *args)
 {
-	const u64 write_to_present_page = 3;
-	if ((args[2] & write_to_present_page) == write_to_present_page)
+	const u64 page_is_present = 1, is_write = 2;
+	if (!(args[2] & is_write))
+		return 0;
+	if (args[2] & page_is_present)
 		on_page_copied();
+	on_page_touched(args[0]);
 	return 0;
 }
 #endif
@@ -297,6 +301,15 @@ int set_detail(u64 *args)
 {
 	struct process *process = process_by_id(args[0], args[1]);
 	return !process || !change_detail(process, args[2]);
+}
+
+SEC("raw_tp")
+int sample_touches(u64 *args)
+{
+	struct process *process = process_by_id(args[0], args[1]);
+	if (process)
+		process->samples_touches = args[2];
+	return !process;
 }
 
 SEC("raw_tp")

@@ -280,6 +280,8 @@ INLINE void on_memory_call(struct current *cur, struct pt_regs *regs, long resul
 	case SYS_WRITE:
 	case SYS_PWRITE:
 		on_write(cur, SYSCALL_ARG(regs, 1));
+		/* A line in a log may be all that shows of a step's end. */
+		observe_waking(cur, WAKING, 3 * MILLISECOND);
 		break;
 	case SYS_CLOSE:
 		on_close(cur, SYSCALL_ARG(regs, 1));

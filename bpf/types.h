@@ -22,6 +22,7 @@ enum pool : u32 {
 	/* These are no memory of their own; see hint.h. */
 	EXTENT_POOL,
 	COPY_POOL,
+	TOUCH_POOL,
 	THREAD_POOL,
 	POOLS,
 };
@@ -222,6 +223,9 @@ struct process {
 	bool had_private_pool;
 	/* Set once it has mapped device memory, as expandable segments do. */
 	bool maps_pages;
+	/* Set while its page faults are sampled, which have so many entries; see touch.h. */
+	bool samples_touches;
+	u32 touched_pages;
 	enum detail detail;
 	/* See meter.h. */
 	u64 cost[COSTS];

@@ -9,7 +9,7 @@ type Advice struct {
 	More []Remedy
 }
 
-// A Remedy is one thing to try. Digests store its value.
+// A Remedy is one thing to try: one of the constants, or the name of a known cause in package cause. Digests store its value.
 type Remedy string
 
 // The remedies.
@@ -32,21 +32,20 @@ const (
 	CompareSmaps      Remedy = "compare-smaps"
 	FindDriverObjects Remedy = "find-driver-objects"
 
+	// For growth that no probe has seen, or that has a bound.
+	FindPoolHolder Remedy = "find-pool-holder"
+	TraceForLine   Remedy = "trace-for-line"
+	CheckBlockSize Remedy = "check-block-size"
+	CheckResults   Remedy = "check-results"
+
 	// For garbage.
 	CollectByHand Remedy = "collect-by-hand"
 	BreakCycle    Remedy = "break-cycle"
 
 	// For growth whose holder is known. Most have the path of an object as their Subject.
 	BreakHeldCycle     Remedy = "break-held-cycle"
-	LimitCache         Remedy = "limit-cache"
-	LimitQueue         Remedy = "limit-queue"
-	ReplaceSimpleQueue Remedy = "replace-simple-queue"
-	TruncateBuffer     Remedy = "truncate-buffer"
-	EndTasks           Remedy = "end-tasks"
-	DropTraceback      Remedy = "drop-traceback"
 	DetachGraph        Remedy = "detach-graph"
 	CutChain           Remedy = "cut-chain"
-	RemoveHook         Remedy = "remove-hook"
 	ReleaseFromLibrary Remedy = "release-from-library"
 	DropOldGradients   Remedy = "drop-old-gradients"
 	ClearTensors       Remedy = "clear-tensors"

@@ -84,11 +84,52 @@ type (
 		Trend Trend `cbor:"trend"`
 		Bytes int64 `cbor:"bytes"`
 	}
-	// UnexplainedRise says that resident memory, or NVML's total, rose beyond what the layers account for.
+	// UnexplainedRise is only in digests before format 8. It says that a total rose beyond what the layers account for.
 	UnexplainedRise struct {
 		OnGPU bool `cbor:"on_gpu"`
 		Steps int  `cbor:"steps"`
 	}
+)
+
+// Growth of a total, and what bounds it.
+type (
+	// TotalRise says that a total rose steadily, of which other findings explain a part.
+	TotalRise struct {
+		Of        Measure `cbor:"of"`
+		First     int64   `cbor:"first"`
+		Last      int64   `cbor:"last"`
+		Bytes     int64   `cbor:"bytes"`
+		PerStep   int64   `cbor:"per_step"`
+		Explained int64   `cbor:"explained"`
+	}
+	// InLedgerLine says that a line of the host's ledger took most of what is left.
+	InLedgerLine struct {
+		Line string `cbor:"line"`
+	}
+	// FirstTouches says that the site was the first to touch a share of the sampled pages that stayed.
+	FirstTouches struct {
+		Share float64 `cbor:"share"`
+	}
+	// Filling says that the pages are of blocks that were allocated earlier, and have so much left to fill.
+	Filling struct {
+		Left int64 `cbor:"left"`
+	}
+	// MostlyUntouched says that only a share of the leaked bytes has become resident. If Counted, the finding's figures are of that share.
+	MostlyUntouched struct {
+		Share   float64 `cbor:"share"`
+		Counted bool    `cbor:"counted"`
+	}
+	// InOtherLoop says that the finding's steps are those of another loop than the process's.
+	InOtherLoop struct {
+		Loop  string `cbor:"loop"`
+		Later bool   `cbor:"later"`
+	}
+	// Collected says that the loop ended, and the job went on to join the results, or to another Loop.
+	Collected struct {
+		Loop string `cbor:"loop"`
+	}
+	// TooSlowToMatter says that the growth would take over a month to reach a limit.
+	TooSlowToMatter struct{}
 )
 
 // Growth of tensors that were not watched in every step.
@@ -137,6 +178,10 @@ type (
 	HeapSurvived struct {
 		Share   float64 `cbor:"share"`
 		Samples int64   `cbor:"samples"`
+	}
+	// NetOfFrees says that the samples grew by so much a step, and the finding has the heap's lower rate.
+	NetOfFrees struct {
+		Sampled int64 `cbor:"sampled"`
 	}
 	// StepsMerged says that steps were counted one by one only while malloc was sampled.
 	StepsMerged struct{}
@@ -478,7 +523,14 @@ type (
 type (
 	// MallocProbed says that malloc was sampled, which slows a job.
 	MallocProbed struct{}
-	// UnblamedHeapGrowth says that the heap is growing, and no site could be blamed.
+	// StillRising says that a total is rising, by too little or too unevenly for a finding. Unless it is Steady, it is slowing down.
+	StillRising struct {
+		Of     Measure `cbor:"of"`
+		Bytes  int64   `cbor:"bytes"`
+		Since  int64   `cbor:"since"`
+		Steady bool    `cbor:"steady"`
+	}
+	// UnblamedHeapGrowth is only in digests before format 8. It says that the heap is growing, and no site could be blamed.
 	UnblamedHeapGrowth struct {
 		Bytes int64 `cbor:"bytes"`
 	}
@@ -515,6 +567,15 @@ var Facts = map[string]Fact{
 	"levelled-off":          LevelledOff{},
 	"unexplained-rise":      UnexplainedRise{},
 
+	"total-rise":         TotalRise{},
+	"in-ledger-line":     InLedgerLine{},
+	"first-touches":      FirstTouches{},
+	"filling":            Filling{},
+	"mostly-untouched":   MostlyUntouched{},
+	"in-other-loop":      InOtherLoop{},
+	"collected":          Collected{},
+	"too-slow-to-matter": TooSlowToMatter{},
+
 	"rise-between-gaps":   RiseBetweenGaps{},
 	"in-jumps":            InJumps{},
 	"still-live":          StillLive{},
@@ -526,6 +587,7 @@ var Facts = map[string]Fact{
 
 	"heap-sampled":      HeapSampled{},
 	"heap-survived":     HeapSurvived{},
+	"net-of-frees":      NetOfFrees{},
 	"steps-merged":      StepsMerged{},
 	"heap-end-jumps":    HeapEndJumps{},
 	"heap-levelled-off": HeapLevelledOff{},
@@ -589,6 +651,7 @@ var Facts = map[string]Fact{
 	"unlink-failed":         UnlinkFailed{},
 
 	"malloc-probed":         MallocProbed{},
+	"still-rising":          StillRising{},
 	"unblamed-heap-growth":  UnblamedHeapGrowth{},
 	"cpu-tensors-as-heap":   CPUTensorsAsHeap{},
 	"cpu-tensors-estimated": CPUTensorsEstimated{},

@@ -73,11 +73,11 @@ type Finding struct {
 	Bytes        int64
 	BytesPerStep int64
 	FirstStep    int
-	// BytesPerSecond is BytesPerStep at the pace of the steps since the growth began.
+	// BytesPerSecond is the rate at which the growth fills memory, in real time. On the host it counts resident bytes.
 	BytesPerSecond float64
 	// Period is the number of steps between jumps, or zero if there are none or they are irregular.
 	Period int
-	// Also lists the other sites and layers that have the same cause. The figures above include the parts in the same pool.
+	// Also lists the other sites and layers that have the same cause. The figures above include the parts in the same pool, and the Included ones.
 	Also []Part
 	// Summed is set if the figures include other sites, while the Evidence is of Site alone.
 	Summed bool
@@ -119,6 +119,8 @@ type Part struct {
 	Phase               string
 	Site, Caller        record.Frame
 	Bytes, BytesPerStep int64
+	// Included is set for a part in another layer of the host's that is too large to leave out of the finding's figures.
+	Included bool
 }
 
 // A Forecast says when growth will reach a limit, counting from the last step that was seen.
@@ -141,7 +143,7 @@ type Sketch struct {
 	Of Measure
 }
 
-// A Measure is what a sketch is drawn from. A counter stands in if the finding's own sites are known for too few steps.
+// A Measure is a total that is measured whole. One stands in for a sketch if the finding's own sites are known for too few steps.
 type Measure string
 
 // The measures.
@@ -149,6 +151,11 @@ const (
 	OwnSites        Measure = ""
 	GPUTensors      Measure = "gpu-tensors"
 	AnonymousMemory Measure = "anonymous-memory"
+	HeapBlocks      Measure = "heap-blocks"
+	MappedPages     Measure = "mapped-pages"
+	GPUDriver       Measure = "gpu-driver"
+	// GPUUntraced is what NVML sees of a process beyond its layers.
+	GPUUntraced Measure = "gpu-untraced"
 )
 
 // A Release is what it costs a process to give device memory back, and whether anyone needed the room.
@@ -169,9 +176,33 @@ func (f *Finding) AddEvidence(facts ...Fact) {
 	f.Evidence = append(slices.Clip(f.Evidence), facts...)
 }
 
+// FactIn returns the first fact of a type in a list, if there is one.
+func FactIn[T Fact](facts []Fact) (fact T, found bool) {
+	for _, f := range facts {
+		if fact, found = f.(T); found {
+			break
+		}
+	}
+	return fact, found
+}
+
+// Includes reports whether the finding's figures include those of one of its parts.
+func (f *Finding) Includes(part Part) bool { return part.Pool == f.Pool || part.Included }
+
 // Part returns the finding's own site, with the finding's figures.
 func (f *Finding) Part() Part {
-	return Part{f.Pool, f.Phase, f.Site, f.Caller, f.Bytes, f.BytesPerStep}
+	return Part{Pool: f.Pool, Phase: f.Phase, Site: f.Site, Caller: f.Caller, Bytes: f.Bytes, BytesPerStep: f.BytesPerStep}
+}
+
+// OwnPart is [Finding.Part] without the figures of the other parts.
+func (f *Finding) OwnPart() Part {
+	own := f.Part()
+	for _, part := range f.Also {
+		if f.Includes(part) {
+			own.Bytes, own.BytesPerStep = own.Bytes-part.Bytes, own.BytesPerStep-part.BytesPerStep
+		}
+	}
+	return own
 }
 
 // Key identifies a part within a process, whatever its figures.
@@ -190,6 +221,8 @@ func (f *Finding) Subjects() []string {
 	class := "memory"
 	if slices.Contains([]Kind{OutOfMemory, CostlyRelease, RemovedByOther, Orphaned}, f.Kind) {
 		class = string(f.Kind)
+	} else if f.Pool.Layer == record.Heap && (f.Kind == Fragmented || f.Kind == CachedNotReturned) {
+		class = "free pages"
 	}
 	var subjects []string
 	for _, part := range append([]Part{f.Part()}, f.Also...) {
@@ -205,6 +238,19 @@ func (f *Finding) OwnFrame() record.Frame {
 
 // Grows reports whether the finding is of growth that goes on.
 func (f *Finding) Grows() bool { return f.BytesPerStep > 0 }
+
+// IsRemainder reports whether the finding is what the others leave of a total's growth. No probe has seen its blocks.
+func (f *Finding) IsRemainder() bool {
+	_, is := FactIn[TotalRise](f.Evidence)
+	return is
+}
+
+// IsSampled reports whether the finding's figures are from samples of malloc.
+func (f *Finding) IsSampled() bool {
+	_, inWindow := FactIn[HeapSampled](f.Evidence)
+	_, inBursts := FactIn[HeapSurvived](f.Evidence)
+	return inWindow || inBursts
+}
 
 // Touches reports whether the finding, or a part of it, is in a layer.
 func (f *Finding) Touches(layer record.Layer) bool {
@@ -229,7 +275,7 @@ func (f *Finding) HolderNamed() bool { return f.Hold() != "" && f.Hold() != reco
 
 // WantsHolder reports whether a search of the process's objects would add to the finding.
 func (f *Finding) WantsHolder() bool {
-	return f.Severity == Problem && (f.Kind == Leak || f.Kind == WaitingForGC || f.Kind == HeldAcrossPhase) && !f.Blockless
+	return f.Severity == Problem && (f.Kind == Leak || f.Kind == UnexplainedGrowth || f.Kind == WaitingForGC || f.Kind == HeldAcrossPhase) && !f.Blockless
 }
 
 // SortFindings puts the worst first: a failure, what explains it, the fastest growth, and then the largest.

@@ -28,6 +28,11 @@ type Holder struct {
 	EntriesPerStep float64
 	Approximate    bool
 
+	// InStep is set if no reference leads from the container to the memory, which only grows as the container does. Rivals
+	// counts the other containers of which the same is true.
+	InStep bool
+	Rivals int
+
 	// Reason says why a finding's holder is of unknown kind. Message is the search's own, for SearchFailed.
 	Reason  Reason
 	Message string

@@ -9,7 +9,7 @@ const (
 	Leak Kind = "leak"
 	// WaitingForGC is garbage that only Python's collector frees.
 	WaitingForGC Kind = "waiting-for-gc"
-	// Bounded is growth that has levelled off, and UnexplainedGrowth is in no layer.
+	// Bounded is growth that has levelled off, or will, and UnexplainedGrowth is what no line accounts for.
 	Bounded           Kind = "bounded"
 	UnexplainedGrowth Kind = "unexplained"
 	// HeldAcrossPhase is constant, but outlives the phase that it serves.

@@ -83,6 +83,21 @@ func (p *Process) StepNumber(step int) int64 {
 	return p.Timeline.NameOf(step)
 }
 
+// Rising returns a doubt that says that a total of the process is rising, if it has one.
+func (p *Process) Rising() (StillRising, bool) { return FactIn[StillRising](p.Doubts) }
+
+// HasOpenGrowth reports whether a running process's memory is rising by more than probes have explained, given
+// the findings of its report. Until that ends, nothing speaks against an earlier finding of growth.
+func (p *Process) HasOpenGrowth(findings []Finding) bool {
+	_, rising := p.Rising()
+	return p.Ending == "" && (rising || slices.ContainsFunc(findings, func(f Finding) bool { return f.Process == p.ID && f.Grows() && f.IsRemainder() }))
+}
+
+// RisesSteadily reports whether the process has growth that shows no sign of stopping, and is too little for a finding yet.
+func (p *Process) RisesSteadily() bool {
+	return slices.ContainsFunc(p.Doubts, func(fact Fact) bool { rising, _ := fact.(StillRising); return rising.Steady })
+}
+
 // Minor reports whether a process looks like a helper of the job: one with no
 // loop, that holds a little host memory at most.
 func (p *Process) Minor() bool {

@@ -51,6 +51,7 @@ type process struct {
 	budget    *governor.Member
 	heap      *heapsampler.Sampler
 	heapSeen  heapsampler.Observation
+	touches   touchSwitch
 	holders   *holdersearch.Scheduler
 	noHolders bool
 }
@@ -155,15 +156,17 @@ func (p *process) diagnose() {
 
 // steer runs the policies, and tells each what it needs to know of the others.
 func (p *process) steer(latest []record.Interval) {
+	current := p.InLatestLoop()
+	p.touches.update(p.controls, p.ID, p.diagnosis.WantsTouches)
 	if p.searchable() {
-		seen := holdersearch.Observe(&p.Process, p.targets, p.budget.Detail())
+		seen := holdersearch.Observe(current, p.targets, p.budget.Detail())
 		if since, open := p.heap.OpenSince(); open {
 			seen.HeapSampledSince = since
 		}
 		p.holders.Update(seen)
 	}
 
-	p.heapSeen = heapsampler.Observe(&p.Process, p.diagnosis.Findings, latest)
+	p.heapSeen = heapsampler.Observe(current, p.diagnosis.Findings, latest)
 	p.heapSeen.SearchPending = p.holders.Pending()
 	_, sampling := p.heap.OpenSince()
 	p.budget.Demand = governor.Demand{

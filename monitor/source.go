@@ -30,6 +30,7 @@ type controls interface {
 	governor.Probes
 	heapsampler.Probes
 	holdersearch.Searcher
+	SampleTouches(id record.ProcessID, sample bool)
 	Relabel(record.ProcessID, tracer.Labeler)
 	ReadSource(p *record.Process, file string) (string, error)
 }

@@ -57,7 +57,9 @@ type candidate struct {
 	nextToStep                               []*rules.Set
 	// allocates is set once memory has been born in the loop, and failed once the driver has refused some.
 	allocates, failed bool
-	isScheduler       bool
+	// startedThreads counts the threads that the loop has started.
+	startedThreads int
+	isScheduler    bool
 	// callsMethods is set for a framework's loop that calls the job's methods, and
 	// runsTorch if the loop runs PyTorch outside any such method.
 	callsMethods, runsTorch bool

@@ -1,7 +1,6 @@
 package phase
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -167,14 +166,19 @@ func (d *Detector) noteFailures(calls []record.Call) {
 	}
 }
 
-// noteAllocations notes the loops that allocate. Python's arenas do not count, as any code can come to need one.
+// noteAllocations notes the loops that allocate, or start threads. Python's arenas do not count, as any code can come to need one.
 func (d *Detector) noteAllocations(changes []record.Change) {
 	for _, c := range changes {
-		if c.Stack == nil || c.Bytes <= 0 || c.Pool.Layer == record.Python || c.Pool.IsView() {
+		threads := c.Pool.View == record.StartedThreads
+		if c.Stack == nil || c.Bytes <= 0 || c.Pool.Layer == record.Python || c.Pool.IsView() && !threads {
 			continue
 		}
 		for _, loop := range d.lookUp(c.Stack).loops {
-			loop.allocates = true
+			if threads {
+				loop.startedThreads += int(c.Blocks)
+			} else {
+				loop.allocates = true
+			}
 		}
 	}
 }
@@ -219,6 +223,11 @@ func (d *Detector) Plan() Plan {
 	default:
 		p = d.infer()
 	}
+	return d.describeLoop(p)
+}
+
+// describeLoop completes a plan with what is known of its loop.
+func (d *Detector) describeLoop(p Plan) Plan {
 	if loop := p.loop; loop != nil {
 		p.lookDepth, p.soleCallee, p.byLine = loop.lookDepth(), loop.soleCallee(), loop.callsNothing()
 		p.recurs = d.methods.around(loop) != nil
@@ -249,12 +258,20 @@ func (d *Detector) infer() Plan {
 	return p
 }
 
-// Notes says what the steps of a plan leave out, and which of the user's rules no stack has matched.
-func (d *Detector) Notes(p Plan) (notes []string) {
-	if later := d.loops.successor(p.loop); later != nil && !p.byFramework() && later.rivals(p.loop) {
-		notes = append(notes, fmt.Sprintf("%v ran for %v after these steps, and was not judged; "+
-			"to judge it, give --step a function that it calls, or attach while it runs", later, later.time.Round(100*time.Millisecond)))
+// OtherLoops returns a plan for each loop outside the steps of a plan that is worth judging, in order of time.
+func (d *Detector) OtherLoops(p Plan) (plans []Plan) {
+	for _, loop := range d.loops.others(p.loop) {
+		other := Plan{rules: d.rules, python: d.python, source: fromTrainingLoop, loop: loop, thread: loop.thread}
+		if !loop.hasOptimizer {
+			other.source, other.opener = fromLoop, loop.opener()
+		}
+		plans = append(plans, d.describeLoop(other))
 	}
+	return plans
+}
+
+// Notes says which of the user's rules have come to nothing.
+func (d *Detector) Notes(p Plan) (notes []string) {
 	if hasUpdates(&d.rules.user) && d.rules.userSteps() == "" {
 		notes = append(notes, "an update rule has no effect without a step rule")
 	}

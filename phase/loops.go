@@ -3,6 +3,7 @@ package phase
 import (
 	"cmp"
 	"slices"
+	"time"
 )
 
 // minSuccessorJumps tells a later loop of real work from one that only tidies up.
@@ -105,7 +106,12 @@ func (t *loopTable) busiestLoop(mainThread int) *candidate {
 		return c.repeats() && c.thread != longest.thread && c.rivals(longest) &&
 			!longest.allocates && (c.allocates || c.thread == mainThread)
 	})
-	loop := cmp.Or(worker, longest)
+	// The time of a loop that many threads run is the sum of theirs. One that keeps starting them has the steps.
+	starter := t.longest(func(c *candidate) bool {
+		return c.repeats() && c.thread == mainThread && longest.thread != mainThread && c.startedThreads >= max(minSuccessorJumps, c.iterations/2) &&
+			c.time > longest.time/time.Duration(rivalRatio*c.startedThreads) && longest.lastSeen.Sub(c.lastSeen) < c.time
+	})
+	loop := cmp.Or(starter, worker, longest)
 	if later := t.successor(loop); later != nil && later.rivals(loop) {
 		return later
 	}
@@ -121,6 +127,32 @@ func (t *loopTable) successor(loop *candidate) *candidate {
 		return c.repeats() && c.totalJumps() >= minSuccessorJumps && c.thread == loop.thread &&
 			c.lastSeen.After(loop.lastSeen) && c.outermost() != loop.outermost()
 	})
+}
+
+// others returns the loops that the thread ran apart from one, which may be nil, in order of time: any that came
+// later, and earlier ones that train. What an earlier loop of any other kind has collected is the job's set-up.
+func (t *loopTable) others(main *candidate) (others []*candidate) {
+	const leastTime, most = 500 * time.Millisecond, 3
+	if main == nil {
+		return nil
+	}
+	for _, outermost := range t.all {
+		if outermost.outer != nil || outermost == main.outermost() || outermost.time < leastTime {
+			continue
+		}
+		eligible := func(c *candidate) bool {
+			return c.outermost() == outermost && c.thread == main.thread && c.repeats() && !c.spins() && c.totalJumps() >= minSuccessorJumps && c.time >= leastTime
+		}
+		loop := t.longest(func(c *candidate) bool { return c.nextToOptimizer && eligible(c) })
+		if loop == nil && outermost.lastSeen.After(main.lastSeen) {
+			loop = t.longest(eligible)
+		}
+		if loop != nil {
+			others = append(others, loop)
+		}
+	}
+	slices.SortStableFunc(others, func(a, b *candidate) int { return a.lastSeen.Compare(b.lastSeen) })
+	return others[max(0, len(others)-most):]
 }
 
 // forget drops the shorter loops if there are too many, and reports whether it did.

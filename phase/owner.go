@@ -27,6 +27,7 @@ var (
 	systemFolder = regexp.MustCompile(`^(/usr)?/lib(64)?/`)
 	// The runtimes of C, C++ and Python, allocators, CUDA and torch.
 	runtimeModule = regexp.MustCompile(`^(ld-|(lib)?python\d|lib(c|m|dl|rt|pthread|stdc\+\+|c\+\+|gcc_s|gomp|omp|ffi|cuda|cudart|c10\w*|torch\w*|(je|tc|mi)malloc\w*)[.-])`)
+	torchFunction = regexp.MustCompile(`^(torch|at|c10d|dnnl)::`)
 	// What templates, generics and static linking put into the job's own modules.
 	runtimeFunction = regexp.MustCompile(`^(<?(std|core|alloc|hashbrown)::|<.* as (std|alloc)::|__|operator (new|delete)|_start$|_int_|_mid_|sysmalloc|` +
 		`([mcv]|re|aligned_)alloc$|(posix_)?memalign$|strn?dup$|(mmap|mremap|clone)\d*$|start_thread$)`)
@@ -93,6 +94,19 @@ func NativeSite(stack *record.Stack) (site record.Frame) {
 			return site
 		case kind == record.NativeCode && site.Function == nil && !IsLibrary(f.Function):
 			site = f
+		}
+	}
+	return record.Frame{}
+}
+
+// TorchSite is [NativeSite] for memory that torch's own C++ keeps: the innermost frame of torch's that has a name, and is not in c10, whose code only allocates.
+func TorchSite(stack *record.Stack) record.Frame {
+	for _, f := range stack.Frames {
+		if f.Function.Kind == record.PythonCode {
+			break
+		}
+		if strings.HasPrefix(path.Base(f.Function.Module), "libtorch") && torchFunction.MatchString(f.Function.Name) {
+			return f
 		}
 	}
 	return record.Frame{}

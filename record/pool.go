@@ -37,6 +37,11 @@ func (l Layer) IsOnDevice() bool {
 	return l == CUDATensor || l == CUDACache || l == CUDADriver
 }
 
+// IsPrivateToHost reports whether l is a layer of a process's own memory on the host.
+func (l Layer) IsPrivateToHost() bool {
+	return l != "" && l != Shm && !l.IsOnDevice()
+}
+
 // On returns the layer's pool on a GPU.
 func (l Layer) On(device int) Pool { return Pool{Layer: l, Device: device} }
 
@@ -80,6 +85,8 @@ const (
 	// StartedThreads is the live threads that each stack has started. The size of a thread
 	// is not known, so each counts as one block of one byte.
 	StartedThreads View = "threads"
+	// Touched is a sample of the pages that each stack was the last to make resident. It gives shares, and no sizes.
+	Touched View = "touched"
 
 	// The rest only ever grow.
 
@@ -94,7 +101,7 @@ const (
 // views has all but the collected views, in the order in which they follow the layers.
 var views = []View{
 	ResidentAnon, ResidentFile, ResidentShmem, CacheIdle, CacheFragments, Segments, Unmapped, Managed, Imported, HeapSample,
-	StartedThreads, HeapExtent, Copied, Released, CachePrivate, CacheWaiting, CacheFitting, HeapSurvivors,
+	StartedThreads, HeapExtent, Copied, Released, CachePrivate, CacheWaiting, CacheFitting, HeapSurvivors, Touched,
 }
 
 const collectedPrefix = "collected-"

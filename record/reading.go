@@ -97,6 +97,8 @@ const (
 	Available = "machine_available_bytes"
 	// Untouched is what the heap's blocks have beyond their resident bytes.
 	Untouched = "untouched_heap_bytes"
+	// Unfilled is Untouched, with the same for large tensors and for malloc's mappings from before the attach.
+	Unfilled = "unfilled_block_bytes"
 	// MappedBytes is the size of the mmap layer, touched or not, and MappedBlocks
 	// that of the heap's blocks which have mappings of their own.
 	MappedBytes  = "mapped_bytes"

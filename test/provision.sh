@@ -7,7 +7,7 @@
 #   python314, python314t  CPython 3.14, and its free-threaded build
 #   torch-cpu              CPU PyTorch and Transformers on CPython 3.12 (2 GB)
 #   torch-cuda             CUDA PyTorch on CPython 3.13 (10 GB)
-#   frameworks             torch-cpu with Accelerate and Lightning
+#   frameworks             torch-cpu with Accelerate, Lightning, Matplotlib, Arrow and pandas
 #   ray                    Ray and CPU PyTorch on CPython 3.13
 #   cuda-headers           what test/standin compiles against
 #   nvidia-libraries       NVIDIA's own libcuda and libcudart, to place probes on
@@ -245,7 +245,7 @@ provision_with_conda() {
 	torch-cpu) ensure "$1" "$1" conda_env python=3.12 'pytorch=2.13.0=cpu*' numpy transformers ;;
 	torch-cuda) ensure "$1" "$1" conda_env python=3.13 'pytorch=2.10.0=cuda129*' numpy ;;
 	torch-cuda-2.5) ensure "$1" "$1" conda_env python=3.11 'pytorch=2.5.1=cuda126*' numpy ;;
-	frameworks) ensure "$1" "$1" conda_env python=3.12 'pytorch=2.13.0=cpu*' numpy transformers=5.17 accelerate=1.13 lightning=2.6 ;;
+	frameworks) ensure "$1" "$1" conda_env python=3.12 'pytorch=2.13.0=cpu*' numpy transformers=5.17 accelerate=1.13 lightning=2.6 matplotlib-base pyarrow pandas ;;
 	bench) ensure "$1" "$1" conda_env python=3.12 'pytorch=2.13.0=cpu*' numpy transformers memray ;;
 	# Ray's build and PyTorch 2.13's need different versions of Abseil.
 	ray) ensure "$1" "$1" conda_env python=3.13 'pytorch=2.10.0=cpu*' numpy ray-core=2.54 ;;
@@ -270,7 +270,7 @@ provision_with_pip() {
 	torch-cpu) ensure "$1" "$1" pip_env python3.12 torch==2.13.0 numpy transformers ;;
 	torch-cuda) ensure "$1" "$1" pip_env python3.13 torch==2.10.0 numpy ;;
 	torch-cuda-2.5) ensure "$1" "$1" pip_env python3.11 torch==2.5.1 numpy ;;
-	frameworks) ensure "$1" "$1" pip_env python3.12 torch==2.13.0 numpy 'transformers==5.17.*' 'accelerate==1.13.*' 'lightning==2.6.*' ;;
+	frameworks) ensure "$1" "$1" pip_env python3.12 torch==2.13.0 numpy 'transformers==5.17.*' 'accelerate==1.13.*' 'lightning==2.6.*' matplotlib pyarrow pandas ;;
 	bench) ensure "$1" "$1" pip_env python3.12 torch==2.13.0 numpy transformers memray ;;
 	ray) ensure "$1" "$1" pip_env python3.13 torch==2.10.0 numpy 'ray==2.54.*' ;;
 	cuda-headers) ensure "$1" "$1" pip_cuda_headers nvidia-cuda-{runtime,nvcc}-cu12=='12.9.*' ;;

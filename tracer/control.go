@@ -212,6 +212,19 @@ func (t *Tracer) UnwatchHeap(id record.ProcessID) {
 	}
 }
 
+// SampleTouches says whether to sample the page faults of a process, for [record.Touched]. Only x86-64 has the hook.
+func (t *Tracer) SampleTouches(id record.ProcessID, sample bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var on uint64
+	if sample {
+		on = 1
+	}
+	if p := t.processes.findRunning(id); p != nil {
+		_ = p.Run(p.Kernel.SampleTouches, on) // It fails only for a process that has ended.
+	}
+}
+
 // A Query asks what keeps the memory of a process alive.
 type Query struct {
 	// Urgent ones go first, and cut short a search that is not.

@@ -147,6 +147,9 @@ func (f *reportFlags) judge(report *diagnose.Report, skipped []error) error {
 	if !slices.ContainsFunc(report.Processes, func(p diagnose.Process) bool { return p.Judged }) {
 		doubts = append(doubts, "no process had enough steps to be judged")
 	}
+	if slices.ContainsFunc(report.Processes, func(p diagnose.Process) bool { return p.RisesSteadily() }) {
+		doubts = append(doubts, "memory was still rising, by too little to tell a leak from a warm-up")
+	}
 	whole := true
 	for _, g := range cluster.New(report).Groups {
 		if g.Missing != nil && f.filter.Ranks == nil && f.filter.PIDs == nil {

@@ -21,14 +21,18 @@ import (
 type Diagnosis struct {
 	// Findings come worst first. A report adds what takes several processes to see.
 	Findings []diagnose.Finding
+	// WantsTouches is set while a sample of the process's page faults could name a line.
+	WantsTouches bool
 
+	doubts     []diagnose.Fact
 	atFailures []diagnose.FailureUsage
 	inventory  *diagnose.Inventory
 }
 
 // Diagnose runs the detectors on a process.
 func Diagnose(p *observed.Process) Diagnosis {
-	return Diagnosis{detect.Findings(p), detect.UsageAtFailures(p), holder.Inventory(p)}
+	v := detect.Judge(p)
+	return Diagnosis{v.Findings, v.WantsTouches, v.Doubts, detect.UsageAtFailures(p), holder.Inventory(p)}
 }
 
 // Analyze returns the report on a recording.

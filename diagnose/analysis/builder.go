@@ -54,7 +54,7 @@ func (b *Builder) NewSection(p *observed.Process, d Diagnosis) *Section {
 	job := &b.analysis.Job
 	process := diagnose.Process{
 		Process: p.Process, Host: job.Host, Recording: job.ID, Timeline: summarize(p.Timeline),
-		Judged: growth.Judged(p), Caveats: caveats(p), Doubts: doubts(p, d.Findings), Overhead: overhead(p, job.MaxOverhead),
+		Judged: growth.Judged(p), Caveats: caveats(p), Doubts: doubts(p, d.doubts), Overhead: overhead(p, job.MaxOverhead),
 		Layers: ledger.Layers(p), Ledgers: ledger.OfProcess(p), Segments: ledger.Segments(p.Timeline),
 		Resident:  slices.DeleteFunc(p.Timeline.Totals.Layers(), func(u record.Usage) bool { return !u.Pool.View.IsResident() }),
 		Inventory: holder.WithStep(d.inventory, p), AtFailures: d.atFailures,
@@ -72,7 +72,6 @@ func (b *Builder) Finish() *diagnose.Analysis {
 	}
 	a.Ledgers, a.SharedFiles = sharedLedgers(a), sharedFiles(a.Job.Host, processes)
 	a.Findings = append(a.Findings, detect.SharedMemory(&detect.Job{Processes: processes, Files: a.SharedFiles, Findings: a.Findings})...)
-	diagnose.SortFindings(a.Findings)
 	forecast.Annotate(a)
 	a.Reconcile()
 	for i := range a.Findings {
@@ -144,14 +143,12 @@ func caveats(p *observed.Process) (facts []diagnose.Fact) {
 }
 
 // doubts say why a process may have a leak besides its findings.
-func doubts(p *observed.Process, findings []diagnose.Finding) (facts []diagnose.Fact) {
+func doubts(p *observed.Process, rising []diagnose.Fact) (facts []diagnose.Fact) {
 	t := p.Timeline
 	for _, note := range t.Notes {
 		facts = append(facts, diagnose.Recorded{Text: note})
 	}
-	if bytes := growth.UnblamedHeapGrowth(p, findings); bytes > 0 {
-		facts = append(facts, diagnose.UnblamedHeapGrowth{Bytes: bytes})
-	}
+	facts = append(facts, rising...)
 	if t.Gaps.First > 0 {
 		facts = append(facts, diagnose.GapsHideLeaks{Watched: t.Count - t.Gaps.Steps, Steps: t.Count})
 	}

@@ -33,7 +33,7 @@ func AnalyzeSteps(recording *record.Recording, rules *phase.Rules, steps Steps) 
 			b.Add(whole, Diagnose(whole))
 		} else if part := excerpt(whole, steps); part != nil {
 			d := Diagnose(part)
-			borrowHolders(d.Findings, detect.Findings(whole))
+			borrowHolders(d.Findings, detect.Judge(whole).Findings)
 			b.Add(part, d)
 		}
 	}

@@ -1,6 +1,11 @@
 package changes
 
-import "github.com/memphase/memphase/diagnose"
+import (
+	"slices"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/record"
+)
 
 // maxKnown is the number of names at which new notes are no longer raised. Notes are never
 // withdrawn, so that none is raised twice, and would otherwise pile up for weeks.
@@ -27,10 +32,14 @@ type Announcer struct {
 type announced struct {
 	kind     diagnose.Kind
 	severity diagnose.Severity
+	// growsIn is the process, if the finding is of growth.
+	growsIn record.ProcessID
 }
 
-func (a announced) Revises(before announced) bool { return a != before }
-func (a announced) Lasts() bool                   { return a.severity == diagnose.Note }
+func (a announced) Revises(before announced) bool {
+	return a.kind != before.kind || a.severity != before.severity
+}
+func (a announced) Lasts() bool { return a.severity == diagnose.Note }
 
 // Update returns what has changed since the last report: the worst finding first, and withdrawals last.
 func (a *Announcer) Update(report *diagnose.Report) (changes []Change) {
@@ -40,14 +49,22 @@ func (a *Announcer) Update(report *diagnose.Report) (changes []Change) {
 	for i := range report.Findings {
 		f := &report.Findings[i]
 		// The first subject is the finding's fastest line, which can change.
-		subjects := f.Subjects()
+		aliases := lineNames(f, report)
+		subjects := append(f.Subjects(), aliases...)
 		noRoom := f.Severity == diagnose.Note && a.tracker.Len() >= maxKnown && !a.tracker.Knows(subjects...)
 		if f.Confidence == diagnose.Low || leftToSummary(f, report) || noRoom {
 			a.tracker.Hold(subjects...)
 			continue
 		}
 
-		kind, id := a.tracker.Show(announced{f.Kind, f.Severity}, subjects...)
+		shown := announced{kind: f.Kind, severity: f.Severity}
+		if f.Grows() {
+			shown.growsIn = f.Process
+		}
+		kind, id := a.tracker.Show(shown, subjects...)
+		for _, alias := range aliases {
+			a.tracker.Alias(subjects[0], alias)
+		}
 		if kind != Unchanged {
 			changes = append(changes, Change{kind, id, f})
 		}
@@ -56,11 +73,31 @@ func (a *Announcer) Update(report *diagnose.Report) (changes []Change) {
 			changes = append(changes, Change{HolderNamed, id, f})
 		}
 	}
+	for _, p := range report.Processes {
+		if p.HasOpenGrowth(report.Findings) {
+			a.tracker.HoldIf(func(shown announced) bool { return shown.growsIn == p.ID })
+		}
+	}
 	for _, gone := range a.tracker.Sweep() {
 		delete(a.holderNamed, gone.ID)
 		changes = append(changes, Change{Kind: Withdrawn, ID: gone.ID})
 	}
 	return changes
+}
+
+// lineNames returns a name for growth that lasts while its phase is named anew, unless the line grows in several phases.
+func lineNames(f *diagnose.Finding, report *diagnose.Report) []string {
+	nameOf := func(f diagnose.Finding) string {
+		f.Phase = ""
+		return f.Subjects()[0]
+	}
+	name := nameOf(*f)
+	if !f.Grows() || slices.ContainsFunc(report.Findings, func(other diagnose.Finding) bool {
+		return other.Process == f.Process && other.Phase != f.Phase && nameOf(other) == name
+	}) {
+		return nil
+	}
+	return []string{name}
 }
 
 // leftToSummary reports whether a finding is about a process that has ended, and can wait for the

@@ -65,6 +65,9 @@ func (t *Tracker[S]) Show(shown S, names ...string) (kind Kind, id int) {
 	return kind, entry.ID
 }
 
+// Alias files the finding that is under a name under another too.
+func (t *Tracker[S]) Alias(name, other string) { t.file(other, t.byName[name]) }
+
 // Hold keeps a finding from being withdrawn by the next Sweep, and neither raises nor revises it.
 func (t *Tracker[S]) Hold(names ...string) {
 	if t.standing == nil {
@@ -72,6 +75,15 @@ func (t *Tracker[S]) Hold(names ...string) {
 	}
 	for _, name := range names {
 		t.standing[name] = true
+	}
+}
+
+// HoldIf is [Tracker.Hold] for all the findings that were last shown in some way.
+func (t *Tracker[S]) HoldIf(holds func(S) bool) {
+	for name, entry := range t.byName {
+		if holds(entry.Shown) {
+			t.Hold(name)
+		}
 	}
 }
 

@@ -30,13 +30,7 @@ func (b *stackTable) blame() {
 		if !f.Grows() {
 			continue
 		}
-		own := diagnose.Part{Pool: f.Pool, Phase: f.Phase, Site: f.Site, Caller: f.Caller, Bytes: f.Bytes}
-		for _, part := range f.Also {
-			if part.Pool == f.Pool {
-				own.Bytes -= part.Bytes
-			}
-		}
-		for i, part := range append([]diagnose.Part{own}, f.Also...) {
+		for i, part := range append([]diagnose.Part{f.OwnPart()}, f.Also...) {
 			usages := byLine[lineOf(Birth{part.Pool, part.Phase}, part.Site, part.Caller)]
 			var held int64
 			for _, l := range usages {

@@ -69,7 +69,7 @@ func TestDifferences(t *testing.T) {
 			if r.Numbered = true; r.Rank == 4 {
 				r.First, r.Extra = 100, func(step int) int64 { return int64(step) * 10 * mib }
 			}
-		}, cluster.ByNumber, []string{"4 growth rss-anon"}},
+		}, cluster.ByNumber, []string{"4 has-finding", "4 growth rss-anon"}},
 		"one is killed": {
 			only(1, func(r *rank) { r.Last, r.Ending, r.Status = 150, record.Killed, 9 }), cluster.ByCount, []string{"1 behind", "1 ending"},
 		},

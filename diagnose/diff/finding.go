@@ -53,6 +53,7 @@ const (
 	TensorGaps     Reason = "tensor-gaps"
 	TooFewSteps    Reason = "too-few-steps"
 	EndedBeforeIt  Reason = "ended-before-it"
+	StillRising    Reason = "still-rising"
 )
 
 // A Finding is the worst of the findings that one program has on one line, in all its processes.
@@ -120,6 +121,10 @@ func merge(r *diagnose.Report, pairOf map[*diagnose.Process]Pair[diagnose.Proces
 // birthplace goes by the user's own line, where the site is in a package that has many callers.
 func (f *Finding) birthplace() birthplace {
 	b := birthplace{[...]any{f.program, f.Kind, f.Pool.Layer}, f.Phase, f.Site}
+	// Whether the host's blocks have mappings of their own, or are seen at all, depends on their size and pace.
+	if f.Grows() && f.Pool.Layer.IsPrivateToHost() && f.Pool.Layer != record.CPUTensor {
+		b.what = [...]any{f.program, f.Kind, record.Heap}
+	}
 	if f.Caller.Function != nil {
 		b.site = f.Caller
 	}
@@ -143,6 +148,8 @@ func (f *Finding) doubt(p Pair[diagnose.Process]) Doubt {
 	switch {
 	case p.B.CoverageOf(layer) == record.Off && p.A.CoverageOf(layer) != record.Off:
 		d.Reason = LayerUnwatched
+	case f.Grows() && p.B.RisesSteadily():
+		d.Reason = StillRising
 	case layer.IsTensors() && p.B.Overhead.GapCount > 0 && f.FirstStep+stepsToShow > p.B.Overhead.FirstGap:
 		d.Reason = TensorGaps
 	case !p.B.Judged && (f.BytesPerStep > 0 || steps < p.A.Timeline.Count):

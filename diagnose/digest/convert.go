@@ -292,6 +292,7 @@ func encodeHolder(v diagnose.Holder) holder {
 	return holder{
 		Route: encodeRoute(v.Holder), Common: v.Common, Role: string(v.Role), Blocks: v.Blocks, Types: v.Types,
 		Container: v.Container, NewEntries: v.NewEntries, EntriesPerStep: v.EntriesPerStep, Approximate: v.Approximate,
+		InStep: v.InStep, Rivals: v.Rivals,
 		Reason: string(v.Reason), Message: v.Message, Recorded: v.Recorded,
 	}
 }
@@ -300,6 +301,7 @@ func decodeHolder(v holder) diagnose.Holder {
 	return diagnose.Holder{
 		Holder: decodeRoute(v.Route), Common: v.Common, Role: record.Role(v.Role), Blocks: v.Blocks, Types: v.Types,
 		Container: v.Container, NewEntries: v.NewEntries, EntriesPerStep: v.EntriesPerStep, Approximate: v.Approximate,
+		InStep: v.InStep, Rivals: v.Rivals,
 		Reason: diagnose.Reason(v.Reason), Message: v.Message, Recorded: v.Recorded,
 	}
 }
@@ -356,14 +358,14 @@ func decodeFinding(d *decoder, v finding) diagnose.Finding {
 func encodePart(e *encoder, v diagnose.Part) part {
 	return part{
 		Pool: encodePool(v.Pool), Phase: v.Phase, Site: encodeFrame(e, v.Site), Caller: encodeFrame(e, v.Caller), Bytes: v.Bytes,
-		BytesPerStep: v.BytesPerStep,
+		BytesPerStep: v.BytesPerStep, Included: v.Included,
 	}
 }
 
 func decodePart(d *decoder, v part) diagnose.Part {
 	return diagnose.Part{
 		Pool: decodePool(v.Pool), Phase: v.Phase, Site: decodeFrame(d, v.Site), Caller: decodeFrame(d, v.Caller), Bytes: v.Bytes,
-		BytesPerStep: v.BytesPerStep,
+		BytesPerStep: v.BytesPerStep, Included: v.Included,
 	}
 }
 

@@ -279,6 +279,8 @@ type holder struct {
 	NewEntries     int64    `cbor:"new_entries"`
 	EntriesPerStep float64  `cbor:"entries_per_step"`
 	Approximate    bool     `cbor:"approximate"`
+	InStep         bool     `cbor:"in_step,omitempty"`
+	Rivals         int      `cbor:"rivals,omitempty"`
 	Reason         string   `cbor:"reason"`
 	Message        string   `cbor:"message"`
 	Recorded       string   `cbor:"recorded"`
@@ -343,6 +345,7 @@ type part struct {
 	Caller       frame  `cbor:"caller"`
 	Bytes        int64  `cbor:"bytes"`
 	BytesPerStep int64  `cbor:"bytes_per_step"`
+	Included     bool   `cbor:"included,omitempty"`
 }
 
 type forecast struct {

@@ -2,18 +2,19 @@ package forecast
 
 import (
 	"slices"
+	"time"
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/record"
 )
 
-// Annotate sets the BytesPerSecond and the Forecast of each finding that grows.
+// month is the time within which growth must reach a limit to be a problem.
+const month = 30 * 24 * time.Hour
+
+// Annotate sets the Forecast of each finding that grows, and the severity of those whose severity depends on it.
 func Annotate(a *diagnose.Analysis) {
 	leaks := leaksOf(a)
-	for _, l := range leaks {
-		l.BytesPerSecond = bytesPerSecond(l)
-	}
 	for _, l := range leaks {
 		// A fork's copies end when it has copied all, and a leak that has caused a failure has reached its limit.
 		endsByItself := l.Blockless && l.Pool.Layer == record.Python
@@ -21,22 +22,46 @@ func Annotate(a *diagnose.Analysis) {
 			l.Forecast = forecastOf(a, l, leaks)
 		}
 	}
+	for _, l := range leaks {
+		if filling, ok := diagnose.FactIn[diagnose.Filling](l.Evidence); ok {
+			settleFilling(l.Finding, filling.Left)
+		} else if isTooSlow(l, leaks) {
+			l.Severity = diagnose.Note
+			l.AddEvidence(diagnose.TooSlowToMatter{})
+		}
+	}
 }
 
-// bytesPerSecond returns the rate of a leak, at the pace of the steps since it
-// began. The first step, which is slow, is left out.
-func bytesPerSecond(l leak) float64 {
-	t, from := l.process.Observed.Timeline, max(l.FirstStep-1, 1)
-	if from >= t.Count || !t.EndOf(t.Count).After(t.EndOf(from)) {
-		return 0
+// settleFilling makes blocks that are being filled a problem if there is no room for the rest of them. Otherwise they count as full.
+func settleFilling(f *diagnose.Finding, left int64) {
+	if f.Forecast != nil && f.Forecast.Room < left {
+		f.Severity = diagnose.Problem
+		return
 	}
-	return float64(l.BytesPerStep) * float64(t.Count-from) / t.EndOf(t.Count).Sub(t.EndOf(from)).Seconds()
+	f.BytesPerStep, f.BytesPerSecond, f.Forecast = 0, 0, nil
+}
+
+// isTooSlow reports whether a leak would take over a month to fill its limit, together with the same line's in other processes.
+// Threads, descriptors and shared files run out in other ways.
+func isTooSlow(own leak, leaks []leak) bool {
+	_, ofThreads := diagnose.FactIn[diagnose.ThreadsRunning](own.Evidence)
+	_, nearLimit := diagnose.FactIn[diagnose.NearLimit](own.Evidence)
+	if own.Forecast == nil || own.Severity == diagnose.Note || ofThreads || nearLimit || own.Pool.Layer == record.Shm {
+		return false
+	}
+	var bytesPerSecond float64
+	for _, l := range leaks {
+		if l.Pool.Layer.IsOnDevice() == own.Pool.Layer.IsOnDevice() && diagnose.SamePlace(l.Site, own.Site) {
+			bytesPerSecond += l.BytesPerSecond
+		}
+	}
+	return bytesPerSecond*month.Seconds() < float64(own.Forecast.Room)
 }
 
 // forecastOf returns the first limit that a leak will fill, as things stood after its process's last step, or nil.
 func forecastOf(a *diagnose.Analysis, own leak, leaks []leak) (soonest *diagnose.Forecast) {
 	p := own.process
-	_, at := p.Observed.Steady()
+	_, at := p.Observed.InLatestLoop().Steady()
 	// A loader's workers of earlier epochs no longer count.
 	leaks = slices.DeleteFunc(slices.Clone(leaks), func(l leak) bool {
 		return !l.process.Start.Before(at) || !l.process.End.Add(observed.Stale).After(at)
@@ -44,7 +69,7 @@ func forecastOf(a *diagnose.Analysis, own leak, leaks []leak) (soonest *diagnose
 	consider := func(e Exhaustion) {
 		e.BytesPerSecond = max(e.BytesPerSecond, own.BytesPerSecond)
 		if seconds := e.Seconds(); soonest == nil || seconds < soonest.Seconds {
-			steps := seconds * own.BytesPerSecond / float64(own.BytesPerStep)
+			steps := seconds * stepsPerSecond(own)
 			soonest = &diagnose.Forecast{Scope: e.Scope, Subject: e.Subject, Room: e.Room, Seconds: seconds, Steps: steps}
 		}
 	}
@@ -68,4 +93,16 @@ func forecastOf(a *diagnose.Analysis, own leak, leaks []leak) (soonest *diagnose
 		}
 	}
 	return soonest
+}
+
+// stepsPerSecond returns the pace of the steps since a leak began. The first step, which is slow, is left out.
+func stepsPerSecond(l leak) float64 {
+	t, from := l.process.Observed.Timeline, max(l.FirstStep-1, 1)
+	_, merged := diagnose.FactIn[diagnose.StepsMerged](l.Evidence)
+	_, elsewhere := diagnose.FactIn[diagnose.InOtherLoop](l.Evidence)
+	elapsed := t.EndOf(t.Count).Sub(t.EndOf(from)).Seconds()
+	if merged || elsewhere || elapsed <= 0 {
+		return l.BytesPerSecond / float64(l.BytesPerStep)
+	}
+	return float64(t.Count-from) / elapsed
 }

@@ -52,6 +52,19 @@ func (p *Process) AddSearches(searches ...record.Search) {
 	p.Searches = p.Searches[max(0, len(p.Searches)-record.KeptSearches):]
 }
 
+// In returns the process as the timeline of one of its loops shows it.
+func (p *Process) In(loop *series.Timeline) *Process {
+	if loop == p.Timeline {
+		return p
+	}
+	other := *p
+	other.Timeline = loop
+	return &other
+}
+
+// InLatestLoop is [Process.In] for the loop that ran last.
+func (p *Process) InLatestLoop() *Process { return p.In(p.Timeline.Latest()) }
+
 // Running reports whether the process was running when it was last seen.
 func (p *Process) Running() bool {
 	return p.Ending == "" || p.Ending == record.Detached

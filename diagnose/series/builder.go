@@ -3,6 +3,7 @@ package series
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
@@ -16,13 +17,20 @@ const persistentFailures = 2
 func Build(r *phase.Rules, history *record.History) *Timeline {
 	detector := phase.Detect(r, history)
 	plan := detector.Plan()
-	b := newBuilder(plan, &history.Process)
-	for i := range history.Intervals {
-		b.add(&history.Intervals[i])
+	build := func(plan phase.Plan) *Timeline {
+		b := newBuilder(plan, &history.Process)
+		for i := range history.Intervals {
+			b.add(&history.Intervals[i])
+		}
+		b.end(&history.Process)
+		return b.timeline
 	}
-	b.end(&history.Process)
-	b.timeline.Notes = detector.Notes(plan)
-	return b.timeline
+	t := build(plan)
+	t.Notes = detector.Notes(plan)
+	for _, other := range detector.OtherLoops(plan) {
+		t.OtherLoops = append(t.OtherLoops, build(other))
+	}
+	return t
 }
 
 // A builder sums up the step under way, and hands each complete step to the parts of a timeline.
@@ -33,6 +41,8 @@ type builder struct {
 	step     *openStep
 	// failing counts the latest steps in a row in which an allocation failed.
 	failing int
+	// forgotAt is the number of steps at which old detail was last dropped.
+	forgotAt int
 	// usage is reused for each interval.
 	usage []Usage
 }
@@ -93,6 +103,9 @@ func (b *builder) sum(interval *record.Interval) {
 	b.usage = t.Totals.add(interval, b.usage)
 	b.step.add(interval, b.usage)
 	t.Gaps.observe(&b.step.Span)
+	if t.afterLoop = nil; b.stepper.PastLoop() {
+		t.afterLoop = &b.step.Span
+	}
 	// A slice of time ends nowhere in particular, so the latest levels are as good as those at its end.
 	if t.NoLoop && !b.stepper.PastLoop() {
 		t.Totals.moveBoundary()
@@ -182,6 +195,31 @@ func isFailedAllocation(c record.Call) bool {
 func (b *builder) reclassify(plan phase.Plan) {
 	b.timeline.Stacks = phase.NewClassifier(plan)
 	b.stepper.Reclassify(b.timeline.Stacks)
+}
+
+// longPastLoop reports whether the loop ended so long ago that nothing more can bear on it.
+func (b *builder) longPastLoop() bool {
+	after := b.timeline.afterLoop
+	return after != nil && after.End.Sub(after.Start) > time.Minute
+}
+
+// forget drops the detail of the distant past, and all but so many of the steps.
+func (b *builder) forget(keptSteps int) {
+	t := b.timeline
+	t.Steps = latest(t.Steps, keptSteps)
+	if t.Count >= b.forgotAt+forgetPeriod {
+		b.forgotAt = t.Count
+		if t.Origins.needsPruning() {
+			t.Origins.forgetEmpty(t.Count - forgetPeriod)
+			t.Totals.forgetSegments()
+		}
+		t.Origins.foldGrowth(t.Stacks)
+		t.HeapWindows.forget()
+		t.Origins.foldHeapSamples(t.HeapWindows)
+		t.Ends.forget()
+		t.Failures = latest(t.Failures, keptFailures)
+	}
+	t.Stacks.Forget(len(t.Origins.Growth))
 }
 
 // restart drops the complete steps, and keeps what they have left in memory.

@@ -57,12 +57,16 @@ func (e *StepEnds) Of(step int) StepEnd {
 
 // Sample returns a bounded number of ends: the first, the latest, and some that
 // are evenly spread. It is the same for a live timeline and for a whole one.
-func (e *StepEnds) Sample() []StepEnd {
+func (e *StepEnds) Sample() []StepEnd { return e.sample(latestInSample, spreadInSample) }
+
+// LargeSample is [StepEnds.Sample] with all that a live timeline is sure to keep.
+func (e *StepEnds) LargeSample() []StepEnd { return e.sample(latestEnds, spreadEnds) }
+
+func (e *StepEnds) sample(latest, spread int) (sample []StepEnd) {
 	last := e.last().Step
-	stride := strideFor(last, spreadInSample)
-	var sample []StepEnd
+	stride := strideFor(last, spread)
 	for _, end := range e.kept {
-		if end.Step == 1 || end.Step%stride == 0 || end.Step > last-latestInSample {
+		if end.Step == 1 || end.Step%stride == 0 || end.Step > last-latest {
 			sample = append(sample, end)
 		}
 	}

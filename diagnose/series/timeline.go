@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/memphase/memphase/phase"
+	"github.com/memphase/memphase/record"
 )
 
 // A Timeline is the history of a process, cut into steps and phases. Its methods
@@ -32,7 +33,7 @@ type Timeline struct {
 	// Source says in words what marks the steps, and PhaseSources what names the phases.
 	Source       string
 	PhaseSources []string
-	// Notes say which of the user's rules came to nothing, and what the steps leave out.
+	// Notes say which of the user's rules came to nothing.
 	Notes []string
 	// Stacks gives the phase and the site of a stack.
 	Stacks *phase.Classifier
@@ -45,7 +46,11 @@ type Timeline struct {
 	Optimizer   Optimizer
 	// Failures lists the steps from which allocations on a GPU kept failing.
 	Failures []int
+	// OtherLoops has a timeline for each loop that ran before the steps or after them, and is worth judging, in order of time.
+	OtherLoops []*Timeline
 
+	// afterLoop is nil until the thread has left the loop behind, and then sums up the time since.
+	afterLoop    *Span
 	phases       *phaseTable
 	currentPhase string
 	// unsure counts the steps that may each be several.
@@ -110,11 +115,33 @@ func (t *Timeline) WatchedLately() int {
 	}
 }
 
+// AllocatedAfterLoop returns the bytes that were allocated in a pool once the thread had left the loop.
+func (t *Timeline) AllocatedAfterLoop(pool record.Pool) int64 {
+	if t.afterLoop == nil {
+		return 0
+	}
+	return t.afterLoop.find(pool).Allocated
+}
+
+// Latest returns the timeline of the loop that ran last, which may be this one.
+func (t *Timeline) Latest() *Timeline {
+	if n := len(t.OtherLoops); n > 0 && t.OtherLoops[n-1].Follows(t) {
+		return t.OtherLoops[n-1]
+	}
+	return t
+}
+
+// Follows reports whether the last step of one loop came after that of another.
+func (t *Timeline) Follows(other *Timeline) bool { return t.Ends.last().End > other.Ends.last().End }
+
 // Compact drops the steps and their growth, and keeps the totals. It is for the
 // timeline of a process that has ended, and has been diagnosed.
 func (t *Timeline) Compact() {
 	t.Steps, t.Gaps.Stretches = nil, nil
 	t.Origins.compact()
+	for _, other := range t.OtherLoops {
+		other.Compact()
+	}
 	if t.Stacks != nil {
 		t.Stacks = phase.NewClassifier(t.Stacks.Plan())
 	}

@@ -1,6 +1,8 @@
 package series
 
 import (
+	"slices"
+
 	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 )
@@ -23,12 +25,12 @@ type Tracker struct {
 	process  record.Process
 	detector *phase.Detector
 	builder  *builder
-	recent   intervalLog
+	// others are for the [Timeline.OtherLoops].
+	others []*builder
+	recent intervalLog
 	// unsettled holds the changes of the step under way that no interval carries yet.
 	unsettled record.ChangeSet
 	keptSteps int
-	// forgotAt is the number of steps at which old detail was last dropped.
-	forgotAt int
 }
 
 // NewTracker returns a tracker for a process that has no intervals yet.
@@ -91,6 +93,7 @@ func (t *Tracker) Add(update *record.Update) (relabel bool) {
 	for i := range kept {
 		t.recent.add(&kept[i])
 	}
+	t.followOtherLoops(kept, &update.Process)
 	t.Timeline().Notes = t.detector.Notes(t.plan())
 	t.forget()
 	return relabel
@@ -113,33 +116,51 @@ func (t *Tracker) replan(plan phase.Plan, unlogged []record.Interval) {
 		t.builder.reclassify(plan)
 		return
 	}
-	t.builder, t.forgotAt = newBuilder(plan, &t.process), 0
-	t.Timeline().Totals.setDetail(t.recent.firstDetail())
-	for interval := range t.recent.all() {
-		t.builder.add(interval)
-	}
+	t.builder = t.replay(plan)
 	for i := range unlogged {
 		t.builder.add(&unlogged[i])
 	}
 }
 
+// replay returns a builder that has taken the recent past.
+func (t *Tracker) replay(plan phase.Plan) *builder {
+	b := newBuilder(plan, &t.process)
+	b.timeline.Totals.setDetail(t.recent.firstDetail())
+	for interval := range t.recent.all() {
+		b.add(interval)
+	}
+	return b
+}
+
+// followOtherLoops takes the intervals that have just been logged.
+func (t *Tracker) followOtherLoops(logged []record.Interval, process *record.Process) {
+	var others []*builder
+	timeline := t.Timeline()
+	timeline.OtherLoops = nil
+	for _, plan := range t.detector.OtherLoops(t.plan()) {
+		i := slices.IndexFunc(t.others, func(b *builder) bool {
+			known := b.timeline.Stacks.Plan()
+			return known == plan || t.recent.partial && known.SameSteps(plan)
+		})
+		var b *builder
+		if i < 0 {
+			b = t.replay(plan)
+		} else if b = t.others[i]; !b.longPastLoop() {
+			for i := range logged {
+				b.add(&logged[i])
+			}
+		}
+		b.end(process)
+		others, timeline.OtherLoops = append(others, b), append(timeline.OtherLoops, b.timeline)
+	}
+	t.others = others
+}
+
 // forget drops the detail of the distant past.
 func (t *Tracker) forget() {
-	timeline := t.Timeline()
-	timeline.Steps = latest(timeline.Steps, t.keptSteps)
-	if timeline.Count >= t.forgotAt+forgetPeriod {
-		t.forgotAt = timeline.Count
-		old := timeline.Count - forgetPeriod
-		if timeline.Origins.needsPruning() {
-			timeline.Origins.forgetEmpty(old)
-			timeline.Totals.forgetSegments()
-		}
-		timeline.Origins.foldGrowth(timeline.Stacks)
-		timeline.HeapWindows.forget()
-		timeline.Origins.foldHeapSamples(timeline.HeapWindows)
-		timeline.Ends.forget()
-		timeline.Failures = latest(timeline.Failures, keptFailures)
+	t.builder.forget(t.keptSteps)
+	for _, b := range t.others {
+		b.forget(detailedSteps)
 	}
-	timeline.Stacks.Forget(len(timeline.Origins.Growth))
 	t.detector.Forget(t.plan())
 }

@@ -52,6 +52,7 @@ type part struct {
 	Site         frame        `json:"site"`
 	Bytes        int64        `json:"bytes"`
 	BytesPerStep int64        `json:"bytes_per_step"`
+	Included     bool         `json:"included"`
 }
 
 type forecast struct {
@@ -117,7 +118,7 @@ func newFinding(f diagnose.Finding, p *diagnose.Process) finding {
 		out.Caller = new(newFrame(f.Caller))
 	}
 	out.Also = each(f.Also, func(p diagnose.Part) part {
-		return part{p.Pool.Layer, known(p.Pool.Device), p.Phase, newFrame(p.Site), p.Bytes, p.BytesPerStep}
+		return part{p.Pool.Layer, known(p.Pool.Device), p.Phase, newFrame(p.Site), p.Bytes, p.BytesPerStep, f.Includes(p)}
 	})
 	if f.Period > 0 {
 		out.Period = &f.Period

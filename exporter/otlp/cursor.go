@@ -61,6 +61,8 @@ type subject struct {
 	gpus []string
 	// verdicts come worst first.
 	verdicts []*verdict
+	// openGrowth is as in [diagnose.Process.HasOpenGrowth].
+	openGrowth bool
 }
 
 // A change says that a finding was raised, revised or withdrawn.
@@ -188,7 +190,7 @@ func (c *cursor) cut(job *record.Job, p diagnose.AnalyzedProcess, findings []*di
 		c.seen, c.number = step.End, step.Number
 	}
 
-	if b.changes = c.believe(s.verdicts); len(b.changes) > 0 {
+	if b.changes = c.believe(s.verdicts, s.openGrowth && !final); len(b.changes) > 0 {
 		b.at, b.believed = cmp.Or(c.seen, p.Start), c.believed.Names()
 	}
 	if len(b.steps) > 0 || len(b.changes) > 0 {
@@ -260,17 +262,20 @@ func (c *cursor) describe(job *record.Job, p diagnose.AnalyzedProcess, steps []*
 	}
 	for _, f := range findings {
 		s.verdicts = append(s.verdicts, newVerdict(f, p.Process))
+		s.openGrowth = s.openGrowth || p.HasOpenGrowth([]diagnose.Finding{*f})
 	}
+	s.openGrowth = s.openGrowth || p.HasOpenGrowth(nil)
 	return s
 }
 
 // believe replaces the findings that the back end knows of, and returns the difference.
-func (c *cursor) believe(verdicts []*verdict) (difference []change) {
+func (c *cursor) believe(verdicts []*verdict, openGrowth bool) (difference []change) {
 	for _, v := range verdicts {
 		if kind, _ := c.believed.Show(v, v.key); kind != changes.Unchanged {
 			difference = append(difference, change{kind, v})
 		}
 	}
+	c.believed.HoldIf(func(v *verdict) bool { return v.grows && openGrowth })
 	for _, gone := range c.believed.Sweep() {
 		difference = append(difference, change{changes.Withdrawn, gone.Shown})
 	}

@@ -26,6 +26,8 @@ type verdict struct {
 	once      bool
 	// held is set once the holder is known.
 	held bool
+	// grows is set for a problem of growth.
+	grows bool
 	// status describes the error, and is empty if the finding is none.
 	status     string
 	attributes []attribute.KeyValue
@@ -34,6 +36,7 @@ type verdict struct {
 func newVerdict(f *diagnose.Finding, p *diagnose.Process) *verdict {
 	v := &verdict{key: f.Key(), confidence: f.Confidence, phase: f.Phase, firstStep: f.FirstStep, held: f.HolderNamed()}
 	v.once = !f.Grows() && f.Release == nil || f.Severity == diagnose.Note
+	v.grows = f.Grows() && f.Severity == diagnose.Problem
 	v.attributes = []attribute.KeyValue{
 		text("memphase.finding.kind", string(f.Kind)),
 		text("memphase.finding.severity", string(f.Severity)),

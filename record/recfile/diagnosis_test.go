@@ -66,7 +66,7 @@ func train(grow func(step int) int64) *jobtest.Job {
 	job.Loop(steps, func(step int) {
 		job.Call("forward", 50*mib, 10)
 		job.Call("score", grow(step), min(max(grow(step), -1), 1))
-		job.Call("backward", 0, 0)
+		job.Call("backward", -50*mib, -10)
 		// What forward made is freed here.
 		freed := &job.Intervals[len(job.Intervals)-1]
 		freed.Changes = []record.Change{{Origin: job.Intervals[len(job.Intervals)-3].Changes[0].Origin, Bytes: -50 * mib, Blocks: -10}}

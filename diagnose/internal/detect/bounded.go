@@ -31,8 +31,8 @@ func boundedSites(in *Input) []candidate {
 // boundedHeap proposes growth of the heap as a whole that has levelled off, for want of any other finding on the heap.
 func boundedHeap(in *Input) []candidate {
 	p := in.Process
-	bytes := growth.HeapPlateau(p)
-	if bytes == 0 {
+	bytes := in.Growth.Heap.Bytes
+	if in.Growth.Heap.Shape != growth.Plateau {
 		return nil
 	}
 	stack, share := fastestStack(in, record.HeapExtent, p.Timeline.Count)

@@ -33,7 +33,7 @@ type detector func(*Input) []candidate
 // detectors may be in any order.
 var detectors = []detector{
 	boundedHeap, boundedSites, copiedPages, costlyRelease, earlyLeaks, failures, garbage, heldTensors,
-	idleCache, keptHeap, leaks, pinnedSpikes, retries, setUpCopies, spikes, strayTensors, threads, unexplainedGrowth,
+	idleCache, keptHeap, leaks, pinnedSpikes, remainders, retries, setUpCopies, spikes, strayTensors, threads,
 }
 
 // A candidate is a detector's proposal.
@@ -53,6 +53,7 @@ const (
 	copiedPagesPriority
 	earlyLeakPriority
 	threadsPriority
+	remainderPriority
 
 	failurePriority
 	garbagePriority
@@ -67,11 +68,10 @@ const (
 	idleCachePriority
 	keptHeapPriority
 	releasePriority
-	unexplainedPriority
 )
 
 // isGrowth reports whether the candidates of a priority are merged by cause.
-func (p priority) isGrowth() bool { return p <= threadsPriority }
+func (p priority) isGrowth() bool { return p <= remainderPriority }
 
 // propose returns a candidate whose findings do not depend on what else is explained.
 func propose(p priority, findings ...diagnose.Finding) []candidate {

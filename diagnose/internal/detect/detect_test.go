@@ -88,6 +88,7 @@ func splitHeap(leak int64) *jobtest.Job {
 		job.Call("score", leak, 1)
 		last := lastInterval(job)
 		last.Usage[0].Pool, last.Changes[0].Pool = record.Heap.OnHost(), record.Heap.OnHost()
+		last.Usage = append(last.Usage, record.Usage{Pool: record.ResidentAnon.OnHost(), Live: int64(step) * (4*mib + leak)})
 		job.Readings = append(job.Readings, record.Reading{
 			Time: last.Start, Scope: record.HostScope, Device: record.NoDevice, Total: int64(step) * 4 * mib, Lines: record.Amounts{record.HeapKept: int64(step) * 4 * mib},
 		})

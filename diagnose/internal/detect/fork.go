@@ -17,22 +17,21 @@ const (
 func copiedPages(in *Input) []candidate {
 	p := in.Process
 	scans, steps, all := p.Readings.Scans(), growth.JudgedSteps(p), growth.Sum(in.Growth.Sites.Views[record.Copied])
-	// A worker may read the same few pages for long, as in a first epoch over a small part of the data.
-	onset := 1
-	if late := all.Onset(steps); !all.GrowsThroughout(1, steps) && steps-late >= fewForkSteps {
-		onset = late
-	}
-	sampled := all.Growth(onset, steps).Bytes
-	if scans == nil || !growth.Judged(p) || sampled < leastCopied || !all.GrowsThroughout(onset, steps) {
+	if scans == nil || all.Changes == nil || !growth.Judged(p) {
 		return nil
 	}
+	// A worker may read the same few pages for long, as in a first epoch over a small part of the data. And
+	// the copying slows down as ever more of what it reads has been copied.
+	course, onset := all.CourseOf(p), 1
+	goesOn := course.Shape == growth.Steady || course.Shape != growth.Plateau && all.GrowsThroughout(1, steps)
+	if course.Shape == growth.Steady && !all.GrowsThroughout(1, steps) {
+		onset = course.After
+	}
+	sampled := all.Growth(onset, steps).Bytes
 	// A write can fault for other reasons, so the RSS scans must show a quarter of the copies that were made by then.
 	first, last := scans.Ends(p.Steady())
 	scanned := max(last.Lines[record.CopiedSinceFork], first.Lines[record.Inherited]-last.Lines[record.Inherited])
-	// The copying has stopped if the last eighth of the steps has under a quarter of the average rate.
-	lately := max((steps-onset+1)/8, growth.MinRises)
-	stopped := 4*all.Growth(steps-lately, steps).Bytes*int64(steps-onset+1) < sampled*int64(lately)
-	if scanned < max(all.Growth(onset, p.Timeline.StepAt(last.Time)).Bytes, leastCopied)/4 || stopped {
+	if !goesOn || sampled < leastCopied || scanned < max(all.Growth(onset, p.Timeline.StepAt(last.Time)).Bytes, leastCopied)/4 {
 		return nil
 	}
 

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/memphase/memphase/diagnose"
-	"github.com/memphase/memphase/diagnose/internal/growth"
 	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/record"
 )
@@ -21,34 +20,46 @@ const (
 
 // keptHeap proposes the freed pages that glibc has not given back.
 func keptHeap(in *Input) []candidate {
-	p := in.Process
-	scans, steps := p.Readings.Scans(), p.Timeline.Count
-	recent := scans.Between(p.Steady())
-	if len(recent) < lastingScans {
-		return nil
-	}
-	keptIn := func(r *observed.Reading) int64 { return r.Lines[record.HeapKept] }
-	scan := slices.MinFunc(recent[len(recent)-lastingScans:], func(a, b observed.Reading) int { return cmp.Compare(keptIn(&a), keptIn(&b)) })
-	kept, inUse := keptIn(&scan), scan.Lines[string(record.Heap)]
-	if kept < scan.Figures[record.Anonymous]/anonymousPart || kept < inUse/inUsePart {
-		return nil
-	}
+	return []candidate{{keptHeapPriority, func(known *explained) []diagnose.Finding {
+		p := in.Process
+		recent := p.WorkingScans().Between(p.Steady())
+		if len(recent) == 0 {
+			return nil
+		}
+		keptIn := func(r *observed.Reading) int64 { return r.Lines[record.HeapKept] }
+		scan := slices.MinFunc(recent[max(0, len(recent)-lastingScans):], func(a, b observed.Reading) int { return cmp.Compare(keptIn(&a), keptIn(&b)) })
+		large := len(recent) >= lastingScans && keptIn(&scan) >= max(scan.Figures[record.Anonymous]/anonymousPart, scan.Lines[string(record.Heap)]/inUsePart)
+		r, open := in.remainderOf(&in.Growth.Totals[0], known.findings)
+		rises := open && r.bytes(r.kept) >= leastKeptRise && r.Duration >= leastRemainderTime
+		if rises {
+			scan = *recent.Last()
+		} else if !large {
+			return nil
+		}
 
-	stack, share := fastestStack(in, record.HeapExtent, steps)
+		f := keptPages(in, &scan)
+		if rises {
+			f.Severity, f.BytesPerStep, f.FirstStep = diagnose.Problem, int64(r.kept), r.After+1
+			f.AddEvidence(diagnose.KeptHeapRises{})
+		}
+		in.weigh(&f)
+		return ifNoteworthy(f)
+	}}}
+}
+
+// keptPages describes the freed pages that an RSS scan has found.
+func keptPages(in *Input, scan *observed.Reading) diagnose.Finding {
+	p := in.Process
+	stack, share := fastestStack(in, record.HeapExtent, p.Timeline.Count)
 	f := newNote(p, diagnose.Fragmented, record.Heap.OnHost(), stack)
-	f.Bytes, f.Confidence, f.Blockless, f.Advice.Remedy = kept, confidence(p, share < clearShare), true, diagnose.TrimHeap
+	f.Bytes, f.Confidence, f.Blockless, f.Advice.Remedy = scan.Lines[record.HeapKept], confidence(p, share < clearShare), true, diagnose.TrimHeap
 	inThreadArenas := stack != nil && !p.Timeline.Stacks.OnLoopThread(stack)
 	if inThreadArenas {
 		f.Kind, f.Advice.Remedy = diagnose.CachedNotReturned, diagnose.TrimArenas
 	}
-	f.AddEvidence(diagnose.HeapKept{Kept: kept, InUse: inUse, InThreadArenas: inThreadArenas, Threads: scan.Figures[record.Threads]})
+	f.AddEvidence(diagnose.HeapKept{Kept: f.Bytes, InUse: scan.Lines[string(record.Heap)], InThreadArenas: inThreadArenas, Threads: scan.Figures[record.Threads]})
 	if stack != nil {
 		f.AddEvidence(diagnose.ExtendedHeap{Share: share})
 	}
-	if d := growth.DriftOf(p, scans, keptIn); d.PerStep > 0 && d.Grown >= leastKeptRise && steps >= growth.MinWindowRises {
-		f.Severity, f.BytesPerStep = diagnose.Problem, d.PerStep
-		f.AddEvidence(diagnose.KeptHeapRises{})
-	}
-	in.weigh(&f)
-	return propose(keptHeapPriority, ifNoteworthy(f)...)
+	return f
 }

@@ -11,11 +11,6 @@ import (
 	"github.com/memphase/memphase/record"
 )
 
-// Findings runs all detectors on a process, and returns their findings with the worst first.
-func Findings(p *observed.Process) []diagnose.Finding {
-	return rank(NewInput(p), detectors)
-}
-
 // rank is the one stage that sets findings against each other. It gives each site's memory to
 // the candidate of the highest priority, and merges the findings that have one cause.
 func rank(in *Input, detectors []detector) []diagnose.Finding {
@@ -40,6 +35,7 @@ func rank(in *Input, detectors []detector) []diagnose.Finding {
 		}
 	}
 
+	in.setPaces(all.findings)
 	for i := range all.findings {
 		f := &all.findings[i]
 		f.Sketch = sketch(in, f)
@@ -50,7 +46,6 @@ func rank(in *Input, detectors []detector) []diagnose.Finding {
 			f.SpareCache = in.Process.SpareCache(f.Pool)
 		}
 	}
-	diagnose.SortFindings(all.findings)
 	return all.findings
 }
 
@@ -92,6 +87,7 @@ func mergeGrowth(in *Input, candidates []candidate) []diagnose.Finding {
 		for _, f := range growing {
 			known.add(f)
 		}
+		known.findings = growing
 		for _, f := range c.findings(&known) {
 			if c.priority == threadsPriority {
 				growing = mergeThreads(in.Process, growing, f)
@@ -104,6 +100,7 @@ func mergeGrowth(in *Input, candidates []candidate) []diagnose.Finding {
 		f := &growing[i]
 		f.AddEvidence(turnover(in.Process, f)...)
 		*f = asGarbage(in, *f)
+		recognize(f)
 	}
 	merged := mergeCauses(growing)
 	for i := range merged {
@@ -125,18 +122,38 @@ func mergeCauses(growing []diagnose.Finding) (merged []diagnose.Finding) {
 		return cmp.Or(cmp.Compare(guess(&a), guess(&b)), cmp.Compare(b.BytesPerStep, a.BytesPerStep), cmp.Compare(a.Site.Line, b.Site.Line))
 	})
 	for _, f := range growing {
-		i := slices.IndexFunc(merged, func(first diagnose.Finding) bool { return growth.SameCause(&first, &f) })
+		i := slices.IndexFunc(merged, func(first diagnose.Finding) bool { return growth.SameCause(&first, &f) || sameKnownCause(&first, &f) })
 		if i < 0 {
 			merged = append(merged, f)
 			continue
 		}
-		first := &merged[i]
-		first.Also = append(first.Also, f.Part())
-		if first.Pool == f.Pool {
-			first.Bytes, first.BytesPerStep, first.Summed = first.Bytes+f.Bytes, first.BytesPerStep+f.BytesPerStep, true
-		}
+		absorb(&merged[i], &f)
 	}
 	return merged
+}
+
+// absorb makes slower growth a part of a finding. A large part in another layer of the host's counts in the finding's
+// figures too, so that the findings add up to the total.
+func absorb(f, slower *diagnose.Finding) {
+	onHost := f.Pool.Layer.IsPrivateToHost() && slower.Pool.Layer.IsPrivateToHost()
+	included := f.Pool != slower.Pool && onHost && float64(slower.BytesPerStep) > tolerance/2*float64(f.BytesPerStep)
+	for _, part := range slices.Concat([]diagnose.Part{slower.OwnPart()}, slower.Also) {
+		if part.Included = included && slower.Includes(part); part.Key() != f.Part().Key() {
+			f.Also = append(slices.Clip(f.Also), part)
+		}
+	}
+	if f.Pool == slower.Pool || included {
+		f.Bytes, f.BytesPerStep, f.Summed = f.Bytes+slower.Bytes, f.BytesPerStep+slower.BytesPerStep, f.Also != nil
+	}
+	if slower.Severity == diagnose.Problem && !slower.Swells {
+		f.Severity = diagnose.Problem
+	}
+	if diagnose.SamePlace(f.Site, slower.Site) && f.Confidence == diagnose.Low {
+		f.Confidence = slower.Confidence
+	}
+	if !f.HolderNamed() && slower.HolderNamed() && !growth.IsGuess(slower) {
+		f.Holders, f.HolderStep, f.Advice = slower.Holders, slower.HolderStep, slower.Advice
+	}
 }
 
 // mergeThreads joins threads that pile up with the leak from the same line, if there is one,
@@ -169,6 +186,13 @@ func mergeThreads(p *observed.Process, leaks []diagnose.Finding, threads diagnos
 			cause.Bytes, cause.BytesPerStep = cause.Bytes+f.Bytes, cause.BytesPerStep+f.BytesPerStep
 		}
 	}
+	// What the threads keep on other lines is in those counters too.
+	for _, f := range others {
+		if cause.Blockless && f.Pool == cause.Pool && !f.Blockless {
+			left := max(cause.BytesPerStep-f.BytesPerStep, min(cause.BytesPerStep, leastThreadBytes))
+			cause.Bytes, cause.BytesPerStep = cause.Bytes/cause.BytesPerStep*left, left
+		}
+	}
 	return append(others, cause)
 }
 
@@ -185,11 +209,27 @@ func mergeKeptHeap(all *explained, kept diagnose.Finding) {
 		}
 		if pinFactor*leak.Bytes >= kept.Bytes || kept.Severity == diagnose.Note {
 			leak.AddEvidence(diagnose.PinsHeapPages{Bytes: kept.Bytes})
+			// The pages that it pins are a part of what it costs.
+			if kept.Grows() {
+				absorb(leak, &kept)
+			}
 			return
 		}
-		kept.Also = append(kept.Also, leak.Part())
+		if kept.Grows() {
+			absorb(&kept, &diagnose.Finding{Pool: leak.Pool, Phase: leak.Phase, Site: leak.Site, Caller: leak.Caller, Bytes: leak.Bytes, BytesPerStep: leak.BytesPerStep})
+		} else {
+			kept.Also = append(kept.Also, leak.Part())
+		}
 		kept.AddEvidence(diagnose.SurvivorsFrom{Place: diagnose.PlaceOf(leak.Site)})
 		all.remove(i)
+	}
+	// Leaked tensors pin the heap's pages too, and the cure is theirs.
+	for _, leak := range all.findings {
+		if kept.Grows() && leak.Kind == diagnose.Leak && leak.Pool.Layer == record.CPUTensor && leak.Severity == diagnose.Problem && pinFactor*leak.BytesPerStep >= kept.BytesPerStep {
+			kept.Severity = diagnose.Note
+			kept.AddEvidence(diagnose.SurvivorsFrom{Place: diagnose.PlaceOf(leak.Site)})
+			break
+		}
 	}
 	all.add(kept)
 }

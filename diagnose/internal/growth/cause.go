@@ -21,14 +21,15 @@ func SameCause(f, slower *diagnose.Finding) bool {
 	// A GPU has a limit of its own, which must not go unmentioned.
 	case slower.Pool.Layer.IsOnDevice() && slower.Pool != f.Pool:
 		return false
+	case f.Part().Key() == slower.Part().Key():
+		return true
 	// Arenas come a MiB at a time, so slow growth seems to jump.
 	case IsGuess(slower):
 		return f.Period == 0 && slower.BytesPerStep <= 2*f.BytesPerStep
 	case f.Period != slower.Period:
 		return false
 	case f.HolderNamed() && slower.HolderNamed():
-		spansPhases := f.Hold() == record.ByCycle || f.Hold() == record.ByGraph
-		return sameContainer(&f.Holders[0], &slower.Holders[0]) && (spansPhases || outerPhase(f) == outerPhase(slower))
+		return sameContainer(&f.Holders[0], &slower.Holders[0])
 	case f.Phase != slower.Phase:
 		return false
 	case diagnose.SamePlace(f.Site, slower.Site):
@@ -39,11 +40,6 @@ func SameCause(f, slower *diagnose.Finding) bool {
 	}
 }
 
-func outerPhase(f *diagnose.Finding) string {
-	name, _, _ := strings.Cut(f.Phase, "/")
-	return name
-}
-
 // sameContainer reports whether two holders keep memory in the same way, by paths that agree up to the first element of a container.
 func sameContainer(a, b *diagnose.Holder) bool {
 	if a.Kind != b.Kind || a.Common != b.Common {
@@ -52,7 +48,14 @@ func sameContainer(a, b *diagnose.Holder) bool {
 	if a.Kind == record.ByCycle {
 		return slices.Equal(a.Cycle, b.Cycle)
 	}
-	return containerPath(a) == containerPath(b) && parameters(a) == parameters(b)
+	return containerPath(a) == containerPath(b) && parameters(a) == parameters(b) || leadsThrough(a, b) || leadsThrough(b, a)
+}
+
+// leadsThrough reports whether the path of one holder goes through the container that grows in another.
+func leadsThrough(h, other *diagnose.Holder) bool {
+	n := other.Container + 1
+	return other.EntriesPerStep > 0 && n <= len(h.Path) && h.Scope == other.Scope &&
+		slices.EqualFunc(h.Path[:n], other.Path[:n], func(a, b record.Link) bool { return a.Text == b.Text })
 }
 
 func containerPath(h *diagnose.Holder) string {

@@ -13,6 +13,9 @@ import (
 // The lines that extend the heap are always known. They are a poor guide to a leak, which can fill the holes
 // that healthy code leaves, and so serve only for growth that a window on malloc would miss.
 
+// leastJump is well above the 128 KiB by which glibc extends a heap that fills steadily.
+const leastJump = 1 << 20
+
 // heapJumps finds growth of the heap that is too rare for a window on malloc: a line
 // extends the heap at regular gaps, and its blocks in use grow by more than other leaks explain.
 func heapJumps(p *observed.Process, all Sites, steps int, known []diagnose.Finding) (findings []diagnose.Finding) {
@@ -35,7 +38,7 @@ func heapJumps(p *observed.Process, all Sites, steps int, known []diagnose.Findi
 	}
 	for _, site := range all.Views[record.HeapExtent] {
 		s := withoutSmallRises(site)
-		if s.Stack == nil || !findGrowth(p, s, steps) || s.trend.period() < minHeapSteps {
+		if s.Stack == nil || !findGrowth(p, s, steps) || s.trend.period() < minHeapSteps || s.trend.rate()*float64(s.trend.period()) < leastJump {
 			continue
 		}
 		f, t := s.Finding, s.trend

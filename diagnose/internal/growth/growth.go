@@ -1,5 +1,6 @@
-// Package growth holds the tests of whether memory keeps growing: by site, across the gaps in
-// which tensors were not watched, on the sampled heap and in Python's arenas.
+// Package growth says whether a process's memory keeps growing, and where. A [Course] judges each measured
+// total. The rest finds the sites that share in that growth: those whose every block was seen,
+// those of tensors across gaps, those on the sampled heap, and those in Python's arenas.
 package growth
 
 import (
@@ -14,6 +15,9 @@ import (
 // A Result is what the tests make of a process. Its readers must not change it.
 type Result struct {
 	Sites Sites
+	// Totals has the host's first. Heap is the course of the heap's small blocks.
+	Totals []Total
+	Heap   Course
 	// Leaks has a finding for each site that keeps growing.
 	Leaks []diagnose.Finding
 }
@@ -28,7 +32,10 @@ func Measure(p *observed.Process) Result {
 			all.Layers[s.Pool.Layer] = append(all.Layers[s.Pool.Layer], s)
 		}
 	}
-	return Result{all, leaks(p, all)}
+	heap := inScans(p, heapScans(p), (*observed.Reading).SmallBlocks)
+	totals, findings := totalsOf(p, heap), leaks(p, all, heap)
+	totals[0].limit(p, findings)
+	return Result{all, totals, heap, findings}
 }
 
 // startUp is how long a guessed loop must have run not to be part of a job's start-up.

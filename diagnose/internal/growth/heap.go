@@ -1,6 +1,7 @@
 package growth
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -44,29 +45,6 @@ func heapRates(p *observed.Process, first, last int) (inUse, pages float64, scan
 	return floorRate(used), floorRate(loose), len(used)
 }
 
-// heapGrown returns by how much the blocks in use grew over all steps but the
-// first, and over the later half of that time.
-func heapGrown(p *observed.Process) (all, lately int64) {
-	s := heapScans(p).Between(p.Steady())
-	if len(s) < 3 {
-		return 0, 0
-	}
-	// The lower of two neighbours has less short-lived memory in it.
-	floor := func(i int) int64 { return min(s[i].SmallBlocks(), s[i+1].SmallBlocks()) }
-	last := floor(len(s) - 2)
-	return last - floor(0), last - floor((len(s)-2)/2)
-}
-
-// UnblamedHeapGrowth returns by how much the heap's blocks have grown, if that is much, they
-// are still growing, and none of the process's findings accounts for it. Otherwise it returns zero.
-func UnblamedHeapGrowth(p *observed.Process, findings []diagnose.Finding) int64 {
-	all, lately := heapGrown(p)
-	if all < muchHeapGrowth || lately < all/4 || heapIsBlamed(p, findings, all) {
-		return 0
-	}
-	return all
-}
-
 // heapIsBlamed reports whether any of the findings accounts for some growth of the heap's blocks.
 func heapIsBlamed(p *observed.Process, findings []diagnose.Finding, grown int64) bool {
 	return slices.ContainsFunc(findings, func(f diagnose.Finding) bool {
@@ -74,14 +52,6 @@ func heapIsBlamed(p *observed.Process, findings []diagnose.Finding, grown int64)
 		sliver := f.Pool.Layer == record.Heap && f.Also == nil && 8*f.Bytes < grown
 		return f.Grows() && f.Touches(record.Heap) && !sliver || f.SwellsHeapLine(&p.Process)
 	})
-}
-
-// HeapPlateau returns by how much the heap's blocks grew after the first step, if they have since stopped. Otherwise it returns zero.
-func HeapPlateau(p *observed.Process) int64 {
-	if all, lately := heapGrown(p); all > 0 && lately < all/10 {
-		return all
-	}
-	return 0
 }
 
 // HeapPageRate returns the growth a step of the heap's pages, from one step to another.
@@ -113,8 +83,80 @@ func HeapGrowth(p *observed.Process, since int) int64 {
 	return int64(math.Ceil(rate))
 }
 
+// A sampledLeak is the growth of some sites in a window on malloc. The first is the fastest.
+type sampledLeak struct {
+	sites []*Site
+	// sum has the changes of all.
+	sum    *Site
+	rate   float64
+	period int
+}
+
+// leastPart divides the growth in a window, to give the least that is a leak by itself.
+const leastPart = 8
+
+// sampledLeaks groups the sites that grew in a window. A line with too little to stand alone joins the fastest line of its
+// phase. The other small lines are one leak together, as a library that builds a structure has many.
+func sampledLeaks(sites []*Site, w series.HeapWindow) (leaks []sampledLeak) {
+	grown := func(s *Site) int64 { return s.Growth(w.First, w.Last).Bytes }
+	sites = slices.DeleteFunc(slices.Clone(sites), func(s *Site) bool { return grown(s) <= 0 })
+	slices.SortStableFunc(sites, func(a, b *Site) int { return cmp.Compare(grown(b), grown(a)) })
+	least := max(grown(Sum(sites))/leastPart, minSamples*w.Period)
+	var groups [][]*Site
+	var small []*Site
+	for _, s := range sites {
+		lasting := s.GrowsThroughout(w.First, w.Last)
+		i := slices.IndexFunc(groups, func(group []*Site) bool { return group[0].Phase == s.Phase })
+		switch {
+		// A few samples cannot be spread over the whole window.
+		case s.Stack == nil || !lasting && grown(s) >= minSamples*w.Period:
+		case grown(s) >= least:
+			groups = append(groups, []*Site{s})
+		case i >= 0:
+			groups[i] = append(groups[i], s)
+		default:
+			small = append(small, s)
+		}
+	}
+	if all := Sum(small); grown(all) >= least && all.GrowsThroughout(w.First, w.Last) {
+		groups = append(groups, small)
+	}
+	for _, group := range groups {
+		l := sampledLeak{sites: group, sum: Sum(group)}
+		l.rate, l.period = l.sum.rateIn(w)
+		leaks = append(leaks, l)
+	}
+	return leaks
+}
+
+// netOfFrees fits the rates of some leaks into the heap's. A window sees no free of an older block, so a full buffer
+// seems to grow, and a backlog to grow faster than it does. The counters say by how much.
+func netOfFrees(leaks []sampledLeak, counted float64, heap Course) []sampledLeak {
+	rateOf := func(leaks []sampledLeak) (rate float64) {
+		for _, l := range leaks {
+			rate += l.rate
+		}
+		return rate
+	}
+	// Lines that the counters bear out are the likelier cause, if they are enough.
+	borneOut := slices.DeleteFunc(slices.Clone(leaks), func(l sampledLeak) bool { return counted < l.rate/2 })
+	if heap.Shape != Steady || heap.Bytes < 2*muchHeapGrowth {
+		return borneOut
+	}
+	if rateOf(borneOut) >= counted/2 {
+		leaks = borneOut
+	}
+	// The samples' own error is about a twentieth.
+	if excess := rateOf(leaks) / counted; counted > 0 && excess > 1.05 {
+		for i := range leaks {
+			leaks[i].rate /= excess
+		}
+	}
+	return leaks
+}
+
 // heapLeaks judges the sampled sites by the latest window that was long enough, which may have come in bursts.
-func heapLeaks(p *observed.Process, sites []*Site, steps int, known []diagnose.Finding) (findings []diagnose.Finding) {
+func heapLeaks(p *observed.Process, sites []*Site, heap Course, steps int, known []diagnose.Finding) (findings []diagnose.Finding) {
 	bursts := p.Timeline.HeapWindows.Judged(steps)
 	if bursts == nil {
 		return nil
@@ -123,65 +165,72 @@ func heapLeaks(p *observed.Process, sites []*Site, steps int, known []diagnose.F
 	span := bursts.Steps()
 	w := series.HeapWindow{First: bursts[0].First, Last: bursts[len(bursts)-1].Last, Period: bursts[0].Period}
 	joined := series.HeapWindow{First: 0, Last: span, Period: w.Period}
-	sites = joinBursts(sites, bursts)
 	// A window can be too short for the counters to move, so they look further back too.
 	counted := max(heapRate(p, w.First, steps), heapRate(p, max(2, w.First-max(span, 2*minHeapSteps)), steps))
-	afterwards := math.Inf(1)
-	if later := (w.Last + steps) / 2; steps-later >= span {
-		afterwards = heapRate(p, later, steps)
+	late, steady := lateHeapGrowth(p, w.First, steps), heap.Shape == Steady && heap.After <= w.Last
+	if steady {
+		counted = heap.PerStep
+	} else {
+		heap = Course{}
 	}
-	late := lateHeapGrowth(p, w.First, steps)
 	for _, f := range known {
 		if f.SwellsHeapLine(&p.Process) {
-			counted, late.rate, afterwards = counted-float64(f.BytesPerStep), late.rate-float64(f.BytesPerStep), afterwards-float64(f.BytesPerStep)
+			counted, late.rate = counted-float64(f.BytesPerStep), late.rate-float64(f.BytesPerStep)
 		}
 	}
-	stopped := func(rate float64) bool { return afterwards < min(counted, rate)/4 || late.rulesOut(rate) }
 
-	var total int64
-	for _, s := range sites {
-		total += max(0, s.Growth(0, span).Bytes)
-	}
-	for _, s := range sites {
-		grown := s.Growth(0, span)
-		rate, period := s.rateIn(joined)
-		if len(bursts) > 1 {
-			period = 0
-		}
-		// What the counters do not bear out only replaces blocks from before the window.
-		if s.Stack == nil || grown.Bytes < minSamples*w.Period || grown.Bytes < total/8 || !s.GrowsThroughout(0, span) || counted < rate/2 || stopped(rate) {
+	for _, l := range netOfFrees(sampledLeaks(joinBursts(sites, bursts), joined), counted, heap) {
+		if counted <= 0 || !steady && late.rulesOut(l.rate) {
 			continue
 		}
-		f := s.Finding
-		f.Pool, f.BytesPerStep, f.Period = record.Heap.OnHost(), int64(math.Ceil(rate)), period
+		f, grown, own := l.sites[0].Finding, l.sum.Growth(0, span), l.sites[0].Growth(0, span)
+		f.Pool, f.BytesPerStep = record.Heap.OnHost(), int64(math.Ceil(l.rate))
 		f.FirstStep = heapOnset(p, w.First, counted)
 		f.Bytes = f.BytesPerStep * int64(steps-f.FirstStep+1)
-		f.Evidence = []diagnose.Fact{diagnose.HeapSampled{
-			Steps: span + len(bursts), First: p.Timeline.NameOf(w.First), Blocks: grown.Blocks, MeanBlockBytes: grown.Bytes / max(grown.Blocks, 1),
-		}}
-		if period > 0 {
-			f.AddEvidence(diagnose.InJumps{Bytes: f.BytesPerStep * int64(period), Period: period})
-		}
-		// Start-up can fill the counters, and a few buffers the samples.
-		if max(f.Bytes, grown.Bytes) < minHeapGrowth/4 || p.Timeline.NoLoop && grown.Bytes < minHeapGrowth/4 {
+		// Start-up can fill the counters, and a few buffers the samples. The heap of a job with many threads swings too.
+		if f.Bytes < minHeapGrowth || p.Timeline.NoLoop && grown.Bytes < minHeapGrowth/4 {
 			continue
 		}
+		f.Evidence = []diagnose.Fact{diagnose.HeapSampled{
+			Steps: span + len(bursts), First: p.Timeline.NameOf(w.First), Blocks: own.Blocks, MeanBlockBytes: own.Bytes / max(own.Blocks, 1),
+		}}
+		if l.period > 0 && len(bursts) == 1 {
+			f.Period = l.period
+			f.AddEvidence(diagnose.InJumps{Bytes: f.BytesPerStep * int64(l.period), Period: l.period})
+		}
+		net := l.rate*float64(span) < float64(grown.Bytes)/2
+		if net {
+			f.AddEvidence(diagnose.NetOfFrees{Sampled: grown.Bytes / int64(span)})
+		}
 		// The window showed every turn of the loop. If other steps are much longer, they are several.
-		if all, _ := heapGrown(p); stepsMergedOutside(p, bursts[0]) && all > f.Bytes {
-			f.Bytes = int64(float64(all) * float64(grown.Bytes) / float64(total))
+		if all := heapGrown(p); stepsMergedOutside(p, bursts[0]) && all > 2*f.Bytes {
+			f.Bytes = int64(float64(all) * float64(grown.Bytes) / float64(max(Sum(joinBursts(sites, bursts)).Growth(0, span).Bytes, grown.Bytes)))
 			if !p.Timeline.NoLoop {
 				f.AddEvidence(diagnose.StepsMerged{})
 			}
 		}
-		// The heap of a job with many threads swings by more than that.
-		if f.Bytes < minHeapGrowth {
-			continue
+		for _, s := range l.sites[1:] {
+			share := float64(s.Growth(0, span).Bytes) / float64(grown.Bytes)
+			part := s.Part()
+			part.Pool, part.Bytes, part.BytesPerStep = f.Pool, int64(share*float64(f.Bytes)), int64(math.Ceil(share*l.rate))
+			f.Also, f.Summed = append(f.Also, part), true
 		}
-		f.Confidence = Confidence(p, span < 5, span < 8, grown.Bytes < 8*minSamples*w.Period)
+		f.Confidence = Confidence(p, span < 5, span < 8, grown.Bytes < 8*minSamples*w.Period || net)
 		f.Advice = Advice(&f, true)
 		findings = append(findings, f)
 	}
 	return findings
+}
+
+// heapGrown returns by how much the blocks in use grew over all steps but the first.
+func heapGrown(p *observed.Process) int64 {
+	s := heapScans(p).Between(p.Steady())
+	if len(s) < 3 {
+		return 0
+	}
+	// The lower of two neighbours has less short-lived memory in it.
+	floor := func(i int) int64 { return min(s[i].SmallBlocks(), s[i+1].SmallBlocks()) }
+	return floor(len(s)-2) - floor(0)
 }
 
 // joinBursts returns the sites with only the growth that some bursts show, in steps that count from 1.

@@ -67,17 +67,6 @@ func (s *Site) GrowsThroughout(first, last int) bool {
 	return true
 }
 
-// Onset returns the step after which a site that only grows began to do so in earnest, which is at least 1. It follows the
-// line through the steps by which the site had a quarter and three quarters of its growth back to where it had none.
-func (s *Site) Onset(last int) int {
-	total := s.Growth(1, last).Bytes
-	reached := func(bytes int64) int {
-		return 1 + sort.Search(last, func(i int) bool { return s.Growth(1, 1+i).Bytes >= bytes })
-	}
-	early, late := reached(total/4), reached(3*total/4)
-	return max(1, early-1-(late-early)/2)
-}
-
 // Sites holds the sites of a process by layer or view.
 type Sites struct {
 	Layers map[record.Layer][]*Site

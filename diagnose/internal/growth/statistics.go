@@ -4,9 +4,6 @@ import (
 	"cmp"
 	"math"
 	"slices"
-	"time"
-
-	"github.com/memphase/memphase/diagnose/observed"
 )
 
 // A point is a level after some step.
@@ -73,51 +70,4 @@ func Median[T int64 | float64](values []T) T {
 		return 0
 	}
 	return slices.Sorted(slices.Values(values))[len(values)/2]
-}
-
-// A Drift is how a counter has moved over the steps after the first.
-type Drift struct {
-	Grown int64
-	// PerStep is zero unless it still grows.
-	PerStep int64
-}
-
-// DriftOf judges a counter by its lowest reading in each quarter of the time.
-func DriftOf(p *observed.Process, s observed.Series, counter func(*observed.Reading) int64) (d Drift) {
-	const quarters = 4
-	from, to := p.Steady()
-	if s = s.Between(from, to); len(s) == 0 {
-		return d
-	}
-	pointOf := func(r *observed.Reading) point { return point{p.Timeline.StepAt(r.Time), counter(r)} }
-	last := pointOf(&s[len(s)-1])
-	d.Grown = min(last.Bytes, counter(&s[max(len(s)-2, 0)])) - counter(&s[0])
-
-	// The second half of the last quarter shows whether it has only just stopped.
-	var floors []point
-	for _, part := range [][2]time.Duration{{0, 2}, {2, 4}, {4, 6}, {6, 8}, {7, 8}} {
-		eighth := to.Sub(from) / (2 * quarters)
-		var points []point
-		for _, r := range s.Between(from.Add(part[0]*eighth), from.Add(part[1]*eighth)) {
-			points = append(points, pointOf(&r))
-		}
-		if points != nil {
-			floors = append(floors, lowest(points))
-		} else if len(floors) < quarters || len(s) > 4*quarters {
-			// Some counters are recorded only when they change. Others are read only now and then.
-			return d
-		}
-	}
-	rise, steps := floors[quarters-1].Bytes-floors[0].Bytes, floors[quarters-1].step-floors[0].step
-	for i := 1; i < len(floors); i++ {
-		// Each has at least a third of its share of a steady rise.
-		share := rise / (quarters - 1) / int64(1+i/quarters)
-		if floors[i] != floors[i-1] && floors[i].Bytes-floors[i-1].Bytes < share/3 {
-			return d
-		}
-	}
-	if rise > 0 && steps > 0 && Judged(p) {
-		d.PerStep = int64(math.Ceil(float64(rise) / float64(steps)))
-	}
-	return d
 }

@@ -6,33 +6,34 @@ import (
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/observed"
-	"github.com/memphase/memphase/diagnose/series"
 	"github.com/memphase/memphase/record"
 )
 
 // heapSurvivors finds steady growth of the heap in a job that calls malloc so often that bursts of samples see too
 // few whole steps for [heapLeaks]. The blocks that outlived their bursts give the line.
-func heapSurvivors(p *observed.Process, all Sites, steps int, known []diagnose.Finding) (findings []diagnose.Finding) {
+func heapSurvivors(p *observed.Process, all Sites, heap Course, steps int, known []diagnose.Finding) (findings []diagnose.Finding) {
 	sites := all.Views[record.HeapSurvivors]
 	if sites == nil || steps < 2*minHeapSteps {
 		return nil
 	}
-	steady := heapScans(p).Between(p.Steady())
-	// The counters show a start or a stop of the growth only if what is missing stands clear of their own swings.
-	onset, noise := 1, 3*float64(heapSwing(steady))
-	// A few scans may all have missed the swings, so the heap's pages then have a say too.
-	fewScans := len(steady) < 24
-	if !fewScans {
-		onset = clearOnset(heapFloor(p.Timeline, steady), steps, noise)
+	onset := 1
+	if heap.Shape == Steady && heap.After > steps/parts {
+		onset = heap.After
 	}
 	counted, pages, scans := heapRates(p, onset, steps)
 	late, most := lateHeapGrowth(p, onset, steps), counted
-	if fewScans || scans < 2 {
+	// A few scans may all have met the heap's swings, so its pages then have a say too.
+	if scans < 3*parts {
 		most, late.rate = max(counted, pages), max(late.rate, HeapPageRate(p, steps-late.steps, steps))
 	}
 	if scans < 2 {
 		counted = pages
 	}
+	if heap.Shape == Steady {
+		counted, most, late = heap.PerStep, max(most, heap.PerStep), lateGrowth{}
+	}
+	// The counters show a stop only if what is missing stands clear of their own swings.
+	noise := 3 * float64(heapSwing(heapScans(p).Between(p.Steady())))
 	if heapIsBlamed(p, known, int64(counted)*int64(steps-onset)) {
 		return nil
 	}
@@ -46,8 +47,8 @@ func heapSurvivors(p *observed.Process, all Sites, steps int, known []diagnose.F
 	}
 	for _, s := range surviving {
 		share, rate := s.rate/total, s.rate
-		// The bursts have seen only part of what a step keeps.
-		if !s.whole && total < counted/2 {
+		// The bursts have seen only part of what a step keeps, or too few of the frees.
+		if !s.whole && total < counted/2 || heap.Shape == Steady && total > counted {
 			rate = share * counted
 		}
 		f := s.Finding
@@ -65,18 +66,6 @@ func heapSurvivors(p *observed.Process, all Sites, steps int, known []diagnose.F
 	return findings
 }
 
-// clearOnset returns the step after which a site began to grow, if the growth that is missing before it is above some noise. Otherwise it returns 1.
-func clearOnset(s *Site, steps int, noise float64) int {
-	if s.GrowsThroughout(1, steps) {
-		return 1
-	}
-	onset := s.Onset(steps)
-	if missing := float64(s.Growth(onset, steps).Bytes) * float64(onset) / float64(max(steps-onset, 1)); missing > noise {
-		return onset
-	}
-	return 1
-}
-
 // heapSwing returns the most by which the heap's blocks have fallen from an earlier high.
 func heapSwing(scans observed.Series) (swing int64) {
 	var high int64
@@ -85,21 +74,6 @@ func heapSwing(scans observed.Series) (swing int64) {
 		swing = max(swing, high-scan.SmallBlocks())
 	}
 	return swing
-}
-
-// heapFloor returns the growth of the level below which the heap's blocks have not fallen since.
-func heapFloor(t *series.Timeline, scans observed.Series) *Site {
-	floor, level := new(Site), int64(math.MaxInt64)
-	var step int
-	for _, scan := range slices.Backward(scans) {
-		if blocks := scan.SmallBlocks(); blocks < level {
-			if step > 0 {
-				floor.Changes = series.MergeGrowth([]series.Growth{{Step: step, Bytes: level - blocks}}, floor.Changes)
-			}
-			level, step = blocks, t.StepAt(scan.Time)
-		}
-	}
-	return floor
 }
 
 // A survivingSite has blocks that outlived their bursts.

@@ -8,21 +8,8 @@ import (
 	"github.com/memphase/memphase/record"
 )
 
-// ownerRemedies are for types that own a container which is not to be emptied by hand.
-var ownerRemedies = map[string]diagnose.Remedy{
-	"_lru_cache_wrapper": diagnose.LimitCache,
-	"Queue":              diagnose.LimitQueue,
-	"SimpleQueue":        diagnose.ReplaceSimpleQueue,
-	"StringIO":           diagnose.TruncateBuffer,
-}
-
-// entryRemedies are for types that keep much alive when they pile up in a container.
-var entryRemedies = map[string]diagnose.Remedy{
-	"Task":      diagnose.EndTasks,
-	"traceback": diagnose.DropTraceback,
-}
-
 // advice says what to do about a leak that the holder keeps. It has no remedy if the holder suggests none.
+// A known cause overrules it.
 func (u *usage) advice(earlier *usage) diagnose.Advice {
 	if u.Kind == record.ByCycle {
 		return diagnose.Advice{Remedy: diagnose.BreakHeldCycle}
@@ -31,15 +18,6 @@ func (u *usage) advice(earlier *usage) diagnose.Advice {
 		return diagnose.Advice{Remedy: remedy, Subject: (&record.Holder{Path: u.Path[:link+1]}).Expression()}
 	}
 	at, _ := u.container(earlier)
-	for i, link := range u.Path {
-		if remedy, ok := ownerRemedies[link.Type]; ok && i == at-1 {
-			return about(remedy, i)
-		}
-		if remedy, ok := entryRemedies[link.Type]; ok && i >= at {
-			return diagnose.Advice{Remedy: remedy}
-		}
-	}
-
 	switch {
 	case at < 0 && u.Kind == record.ByGraph:
 		return about(diagnose.DetachGraph, len(u.Path)-1)
@@ -53,8 +31,6 @@ func (u *usage) advice(earlier *usage) diagnose.Advice {
 		return about(diagnose.DetachGraph, at)
 	case strings.HasSuffix(u.Path[at].Container, " chain"):
 		return about(diagnose.CutChain, at)
-	case strings.HasPrefix(name, "._") && strings.HasSuffix(name, "_hooks"):
-		return diagnose.Advice{Remedy: diagnose.RemoveHook}
 	case at > 0 && !u.Path[at-1].Own && private:
 		return about(diagnose.ReleaseFromLibrary, at-1)
 	case u.Kind == record.ByGradient:

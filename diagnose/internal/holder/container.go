@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/memphase/memphase/diagnose/internal/growth"
 	"github.com/memphase/memphase/record"
 )
 
@@ -46,12 +47,11 @@ func grownContainers(earlier []record.Search, to *record.Search) (grown []usage)
 	return foldSiblings(grown, leastSiblings)
 }
 
-// ofObjects names the container whose growth up to one search explains the growth of Python's arenas.
-func (q query) ofObjects(search int) (answer Answer, ok bool) {
-	f, to := q.finding, &q.process.Searches[search]
+// containerRates returns the containers that have grown up to one search, with their bytes a step. The fastest comes first.
+func (q query) containerRates(search int) (rates []usage) {
+	to := &q.process.Searches[search]
 	// What grew before the leak began is not to blame.
-	earlier := slices.DeleteFunc(slices.Clone(q.process.Searches[:search]), func(s record.Search) bool { return q.stepAt(s.Time) < f.FirstStep })
-	var rates []usage
+	earlier := slices.DeleteFunc(slices.Clone(q.process.Searches[:search]), func(s record.Search) bool { return q.stepAt(s.Time) < q.finding.FirstStep })
 	for _, u := range grownContainers(earlier, to) {
 		// One step more or less must not matter much.
 		if steps := int64(q.stepAt(to.Time) - q.stepAt(u.since.Time)); steps >= leastAge {
@@ -60,15 +60,54 @@ func (q query) ofObjects(search int) (answer Answer, ok bool) {
 		}
 	}
 	slices.SortStableFunc(rates, func(a, b usage) int { return cmp.Compare(b.bytes, a.bytes) })
-	named := leading(rates, f.BytesPerStep)
+	return rates
+}
+
+// ofObjects names the container whose own objects have grown by as much as the finding, up to one search.
+func (q query) ofObjects(search int) (answer Answer, ok bool) {
+	named := leading(q.containerRates(search), q.finding.BytesPerStep)
 	if named == nil {
 		return Answer{}, false
 	}
-	for _, u := range named {
+	return q.naming(named, search), true
+}
+
+// plainTypes own no memory that a search cannot see.
+var plainTypes = []string{
+	"dict", "list", "tuple", "set", "frozenset", "deque", "OrderedDict", "defaultdict", "str", "bytes", "bytearray", "int", "float", "bool", "complex",
+	"NoneType", "ndarray", "float32", "float64", "int32", "int64", "Tensor", "Parameter", "function", "cell", "ReferenceType", "datetime",
+}
+
+// inStep names a container that has grown beside native memory, and whose entries may own that memory.
+func (q query) inStep(search int) (answer Answer, ok bool) {
+	to := &q.process.Searches[search]
+	candidates := slices.DeleteFunc(q.containerRates(search), func(u usage) bool {
+		mayOwn := slices.ContainsFunc(u.types, func(name string) bool { return !slices.Contains(plainTypes, name) })
+		return !mayOwn || u.Kind != record.ByReference || u.isFull() || u.blocks-u.was.blocks < growth.MinRises
+	})
+	if !to.Thorough || len(candidates) == 0 {
+		return Answer{}, false
+	}
+	// The shortest path is the likeliest to be the owner's, of which the others are parts or indexes.
+	best := slices.MinFunc(candidates, func(a, b usage) int { return cmp.Compare(len(a.Path), len(b.Path)) })
+	answer = q.naming([]usage{best}, search)
+	answer.Holders[0].InStep = true
+	for _, other := range candidates {
+		if len(commonPath([]usage{best, other}).Path) < len(best.Path) {
+			answer.Holders[0].Rivals++
+		}
+	}
+	return answer, true
+}
+
+// naming returns the answer that some containers of a search hold the memory.
+func (q query) naming(containers []usage, search int) (answer Answer) {
+	to := &q.process.Searches[search]
+	for _, u := range containers {
 		h, entries := u.describe(u.was)
 		h.EntriesPerStep, h.Approximate = q.pace(entries, u.since, to), true
 		answer.Holders = append(answer.Holders, h)
 	}
-	answer.Step, answer.Advice = completeStepAt(q.process, to.Time), named[0].advice(named[0].was)
-	return answer, true
+	answer.Step, answer.Advice = completeStepAt(q.process, to.Time), containers[0].advice(containers[0].was)
+	return answer
 }

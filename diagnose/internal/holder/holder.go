@@ -43,17 +43,27 @@ func OfLeak(p *observed.Process, f *diagnose.Finding) Answer {
 		return Answer{}
 	}
 	q := query{p, f}
-	answerFrom := q.ofBlocks
-	if f.Pool.Layer == record.Python {
-		answerFrom = q.ofObjects
+	// The surest way comes first.
+	ways := []func(search int) (Answer, bool){q.ofBlocks}
+	switch f.Pool.Layer {
+	case record.Python:
+		ways = append(ways[:0], q.ofObjects)
+	case record.Heap, record.Mmap:
+		ways = append(ways, q.ofObjects, q.inStep)
 	}
-	for i, against := len(p.Searches)-1, 0; i >= 0 && against < refutation; i-- {
-		if p.Searches[i].Failure == "" {
-			if answer, ok := answerFrom(i); ok {
-				return answer
+	// The blocks of a line that only touched the pages first say nothing.
+	if f.IsRemainder() && len(ways) > 1 {
+		ways = ways[1:]
+	}
+	for _, answerFrom := range ways {
+		for i, against := len(p.Searches)-1, 0; i >= 0 && against < refutation; i-- {
+			if p.Searches[i].Failure == "" {
+				if answer, ok := answerFrom(i); ok {
+					return answer
+				}
 			}
+			against += q.weightAgainst(&p.Searches[i])
 		}
-		against += q.weightAgainst(&p.Searches[i])
 	}
 	reason, message := q.whyUnknown()
 	return Answer{Holders: []diagnose.Holder{{Holder: record.Holder{Kind: record.ByUnknown}, Container: -1, Reason: reason, Message: message}}}
@@ -215,7 +225,11 @@ func (q query) bornAtSite(stack *record.Stack) bool {
 	same := func(a, b record.Frame) bool {
 		return a.Line == b.Line && (a.Function == b.Function && a.Position == b.Position || diagnose.SamePlace(a, b))
 	}
-	return same(site, f.Site) && same(caller, f.Caller) && t.Stacks.PhaseOf(stack) == f.Phase
+	isOf := func(part diagnose.Part) bool {
+		return same(site, part.Site) && same(caller, part.Caller) && t.Stacks.PhaseOf(stack) == part.Phase
+	}
+	// The other lines have a say only if they have most of the growth.
+	return isOf(f.Part()) || 2*f.OwnPart().BytesPerStep < f.BytesPerStep && slices.ContainsFunc(f.Also, isOf)
 }
 
 // ofBlocks names the holders that had most of a leak in one search, if any did.
@@ -230,6 +244,8 @@ func (q query) ofBlocks(search int) (answer Answer, ok bool) {
 	if !sampled {
 		whole = max(whole, q.leakedBy(s))
 	}
+	// The samples that are left may be only of the small blocks that go with the leak's.
+	whole = max(whole, min(f.BytesPerStep, f.Bytes))
 	// The finding's rate is also a holder's only if that holder has nine tenths of the blocks.
 	alone := 10*usages[0].bytes >= 9*commonPath(usages).bytes
 	// What a full buffer has from the same line, it took while it filled.

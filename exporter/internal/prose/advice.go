@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/cause"
 )
 
 // This file has the wording for diagnose/advice.go: an entry for each remedy.
@@ -21,6 +22,9 @@ func Advice(f *diagnose.Finding) string {
 		more = append(more, remedies[remedy])
 	}
 	text := remedies[a.Remedy]
+	if known, ok := cause.Named(string(a.Remedy)); ok {
+		text = known.Why + ": " + known.Cure
+	}
 	switch {
 	case a.Remedy == diagnose.FixCauses && f.Postmortem != nil:
 		return when(f.Postmortem.Innocent, "this process is innocent, and only asked last; ") + text + causes(f.Postmortem.Causes)
@@ -78,22 +82,21 @@ var remedies = map[diagnose.Remedy]string{
 	diagnose.CompareSmaps:      "compare /proc/PID/smaps at two times, and see the report's notes for what could not be traced",
 	diagnose.FindDriverObjects: "look for CUDA graphs, compiled kernels, communicators or library handles that are made again and again: the driver allocates for those by itself",
 
+	diagnose.FindPoolHolder: "these pages lie inside a large mapping, such as the pool of an allocator that a library has built in: " +
+		"find what keeps this line's results or buffers, and drop it",
+	diagnose.TraceForLine:   "trace for longer, or with --max-overhead 100%, to see which lines make these tensors",
+	diagnose.CheckBlockSize: "nothing, if there is room for these blocks when they are full; else make them smaller",
+	diagnose.CheckResults:   "nothing, if these are the loop's results; for a longer loop, reduce each as it comes, or write it out",
+
 	diagnose.CollectByHand: "something has called gc.disable(): call gc.collect() in every step or every few, on all ranks at once, " +
 		"which takes some 100 ms a call (less after gc.freeze()); or break the cycle with a weakref, which costs nothing",
 	diagnose.BreakCycle: "break the cycle, with a weakref or a del, which costs nothing: the collector counts objects, not bytes, so large tensors do not hurry it; " +
 		"until then call gc.collect() every few steps, at some 100 ms a call",
 
 	diagnose.BreakHeldCycle:     "break the cycle, as with a weakref, or call gc.collect() every few steps; see whether a library has called gc.disable()",
-	diagnose.LimitCache:         "{} caches its results: give it a smaller maxsize, or call its cache_clear(); a cache on a method keeps each instance too",
-	diagnose.LimitQueue:         "whoever reads {} falls behind: give it a maxsize",
-	diagnose.ReplaceSimpleQueue: "whoever reads {} falls behind: use a Queue with a maxsize",
-	diagnose.TruncateBuffer:     "{} only grows: write it out and truncate it",
-	diagnose.EndTasks:           "these tasks never end: cancel or await them",
-	diagnose.DropTraceback:      "a kept exception keeps the variables of all its frames: keep str(error), or call traceback.clear_frames",
 	diagnose.DetachGraph:        "put .item() or .detach() on what goes into {}, or run this under torch.no_grad() if it needs no backward pass",
 	diagnose.CutChain:           "each link of {} keeps all those before it: cut the chain, or make the link a weakref",
-	diagnose.RemoveHook:         "a hook is registered again and again: register it once, or call remove() on its handle",
-	diagnose.ReleaseFromLibrary: "something is handed to {} in every step, and never taken back: look for the call that releases it",
+	diagnose.ReleaseFromLibrary: "{} keeps what it is given in every step: reset or close it now and then, or make a new one",
 	diagnose.DropOldGradients:   "drop the old entries of {}, or their gradients with zero_grad(set_to_none=True)",
 	diagnose.ClearTensors:       "clear {} once it has been used, or cap it; if one number is enough, keep .item() and not a tensor or a view of one",
 	diagnose.ClearContainer:     "clear {} once it has been used, or cap it",

@@ -74,6 +74,8 @@ func writeDiffVerdict(p *page, problems []diff.Change, matched []*diff.Group) {
 		p.verdict(Caution, "CANNOT TELL", "no process of B is like one of A: are they runs of the same job?")
 	case len(problems) == 0 && !judged:
 		p.verdict(Caution, "CANNOT TELL", "no problem in A or B, but B has only %s", steps(matched[0].Matched[0].B))
+	case len(problems) == 0 && slices.ContainsFunc(matched, func(g *diff.Group) bool { return g.Matched[0].B.RisesSteadily() }):
+		p.verdict(Caution, "CANNOT TELL", "no problem in A or B, but memory is still rising in B; trace for longer")
 	case len(problems) == 0:
 		p.verdict(Good, "NO PROBLEM", "in A or in B")
 	case has(diff.New):
@@ -305,6 +307,8 @@ func Doubt(c diff.Change) string {
 		return fmt.Sprintf("B has not watched %s", c.A.Pool.Layer)
 	case diff.TensorGaps:
 		return "B has gaps in its tensors; trace it with --max-overhead 100%"
+	case diff.StillRising:
+		return "memory is still rising in B; trace for longer"
 	case diff.TooFewSteps:
 		return fmt.Sprintf("B has only %s; trace for longer", english.Plural(c.Doubt.Steps, "step", ""))
 	case diff.EndedBeforeIt:

@@ -82,6 +82,33 @@ func clause(fact diagnose.Fact, unit string) string {
 		}
 		return fmt.Sprintf("%s rose in each quarter of %s, beyond all that the layers account for", total, steps(f.Steps))
 
+	// Growth of a total, and what bounds it.
+	case diagnose.TotalRise:
+		return fmt.Sprintf("%s rose steadily from %s to %d, by %s in all", measures[f.Of], step(f.First), f.Last, amount(f.Bytes)) +
+			when(f.Explained > f.PerStep/20, fmt.Sprintf("; of its %s a %s, %s has other causes", amount(f.PerStep), unit, amount(f.Explained)))
+	case diagnose.InLedgerLine:
+		return "most of this is in the ledger's line " + f.Line
+	case diagnose.FirstTouches:
+		return fmt.Sprintf("this line was the first to touch %.0f%% of a sample of the new pages, though an allocator may since have given them to other code", 100*f.Share)
+	case diagnose.Filling:
+		return "nothing new is allocated: blocks from earlier are being filled, and the growth will stop at their size, " + amount(f.Left) + " from here"
+	case diagnose.MostlyUntouched:
+		return fmt.Sprintf("resident memory has grown by only %.0f%% of that, as most of the pages are never written", 100*f.Share) +
+			when(f.Counted, ", and the rate counts only those that are")
+	case diagnose.InOtherLoop:
+		order := "before"
+		if f.Later {
+			order = "after"
+		}
+		return fmt.Sprintf("these are the steps of %s, which ran %s the loop in the tables", f.Loop, order)
+	case diagnose.Collected:
+		if f.Loop == "" {
+			return "the loop then ended, and the job joined what it had collected"
+		}
+		return "the loop then ended, and the job went on to " + f.Loop
+	case diagnose.TooSlowToMatter:
+		return "at this rate it reaches no limit within a month"
+
 	// Growth of tensors that were not watched in every step.
 	case diagnose.RiseBetweenGaps:
 		return fmt.Sprintf("grew in %d of the %d watched %ss from %s, by %s in all", f.Rises, f.Watched, unit, step(f.First), amount(f.Bytes))
@@ -105,6 +132,8 @@ func clause(fact diagnose.Fact, unit string) string {
 	case diagnose.HeapSurvived:
 		return fmt.Sprintf("malloc was sampled in short bursts, and this line made %.0f%% of the bytes that were still there "+
 			"two %ss later, in %s samples; the heap's counters grow too", 100*f.Share, unit, humanize.Comma(f.Samples))
+	case diagnose.NetOfFrees:
+		return fmt.Sprintf("the samples grew by %s a %s, but older blocks are freed meanwhile, so the rate is the counters'", amount(f.Sampled), unit)
 	case diagnose.StepsMerged:
 		return "outside that time the steps were too short to count"
 	case diagnose.InJumps:
@@ -207,7 +236,7 @@ func clause(fact diagnose.Fact, unit string) string {
 	case diagnose.ExtendedHeap:
 		return fmt.Sprintf("this line extended the heap most (%.0f%%)", 100*f.Share)
 	case diagnose.KeptHeapRises:
-		return "that rose in each quarter of the steps"
+		return "that keeps rising"
 	case diagnose.PinsHeapPages:
 		return fmt.Sprintf("glibc also keeps %s of freed pages, which such blocks pin", amount(f.Bytes))
 	case diagnose.SurvivorsFrom:
@@ -286,6 +315,12 @@ func clause(fact diagnose.Fact, unit string) string {
 	// A process as a whole.
 	case diagnose.MallocProbed:
 		return "the heap grew, so malloc was probed for a while, which slowed the steps of that time"
+	case diagnose.StillRising:
+		outlook := "and may yet level off"
+		if f.Steady {
+			outlook = "and is rising still: trace for longer to tell a leak from a warm-up"
+		}
+		return fmt.Sprintf("%s rose by %s after %s, %s", measures[f.Of], amount(f.Bytes), step(f.Since), outlook)
 	case diagnose.UnblamedHeapGrowth:
 		return fmt.Sprintf("the heap's blocks grew by %s and were still growing, though no line could be blamed: "+
 			"the growth may be too rare for a window on malloc, or the steps too costly to sample", amount(f.Bytes))

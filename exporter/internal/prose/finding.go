@@ -147,7 +147,10 @@ func writeOrigin(p *page, f *diagnose.Finding, process *diagnose.Process) {
 	}
 }
 
-var measures = map[diagnose.Measure]string{diagnose.GPUTensors: "all tensors on GPUs, ", diagnose.AnonymousMemory: "anonymous resident memory, "}
+var measures = map[diagnose.Measure]string{
+	diagnose.GPUTensors: "all tensors on GPUs", diagnose.AnonymousMemory: "anonymous resident memory", diagnose.HeapBlocks: "the heap's blocks",
+	diagnose.MappedPages: "the resident pages of mappings", diagnose.GPUDriver: "the driver's memory on GPUs", diagnose.GPUUntraced: "what NVML sees beyond the layers",
+}
 
 func writeFinding(p *page, merged *cluster.Finding, where string) {
 	f, process := merged.Finding, merged.In
@@ -159,7 +162,7 @@ func writeFinding(p *page, merged *cluster.Finding, where string) {
 	writeOrigin(p, f, process)
 	writeAlso(p, f, process)
 	if s := f.Sketch; s != nil && len(s.Levels) > 0 {
-		p.place("grew", "%s  %s%s to %s, %ss %d to %d", Sparkline(s.Levels), measures[s.Of], Size(s.Levels[0]), Size(s.Levels[len(s.Levels)-1]), StepUnit(process), s.First, s.Last)
+		p.place("grew", "%s  %s%s to %s, %ss %d to %d", Sparkline(s.Levels), when(s.Of != diagnose.OwnSites, measures[s.Of]+", "), Size(s.Levels[0]), Size(s.Levels[len(s.Levels)-1]), StepUnit(process), s.First, s.Last)
 	}
 	p.field("seen", Evidence(f, process))
 	if f.Hold() == record.ByCycle {
@@ -193,8 +196,8 @@ func writeAlso(p *page, f *diagnose.Finding, process *diagnose.Process) {
 	label := "also"
 	for _, part := range f.Also[:min(len(f.Also), most)] {
 		figure := Amount(&diagnose.Finding{Bytes: part.Bytes, BytesPerStep: part.BytesPerStep}, process)
-		if part.Pool == f.Pool {
-			figure += " of that"
+		if f.Includes(part) {
+			figure += " of that" + when(part.Pool != f.Pool, ", in "+PoolName(part.Pool))
 		} else {
 			figure += " in " + PoolName(part.Pool)
 		}

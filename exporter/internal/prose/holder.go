@@ -87,6 +87,11 @@ func holderDetails(h *diagnose.Holder, unit string) (details []string) {
 	if h.Scope != "" {
 		details = append(details, h.Scope)
 	}
+	if h.InStep && h.Rivals == 0 {
+		details = append(details, "likely, as it alone grows in step, though no reference to the memory was found")
+	} else if h.InStep {
+		details = append(details, "a guess, as it grows in step, and so "+english.PluralWord(h.Rivals, "does", "do")+" "+count(int64(h.Rivals), "other container"))
+	}
 	return details
 }
 

@@ -143,16 +143,24 @@ func writeNoFindings(p *page, processes []*diagnose.Process) {
 			layers = append(layers, string(layer))
 		}
 	}
-	if watching := english.WordSeries(layers, "and"); main.Judged {
-		p.verdict(Good, "NO LEAK FOUND", "in %s, watching %s", steps(main), watching)
-	} else {
+	switch watching := english.WordSeries(layers, "and"); {
+	case !main.Judged:
 		p.verdict(Caution, "TOO EARLY TO TELL", "only %s seen, watching %s", steps(main), watching)
+	case slices.ContainsFunc(processes, (*diagnose.Process).RisesSteadily):
+		p.verdict(Caution, "TOO EARLY TO TELL", "memory is still rising after %s, watching %s", steps(main), watching)
+	default:
+		p.verdict(Good, "NO LEAK FOUND", "in %s, watching %s", steps(main), watching)
 	}
 	if !main.Judged && main.Ending == record.Detached {
 		p.remark("trace for longer")
 	}
 	for _, doubt := range main.Doubts {
 		p.field("but", clause(doubt, StepUnit(main)))
+	}
+	if i := slices.IndexFunc(processes[1:], (*diagnose.Process).RisesSteadily); i >= 0 {
+		other := processes[1+i]
+		doubt, _ := other.Rising()
+		p.field("but", fmt.Sprintf("in pid %d, %s", other.PID, clause(doubt, StepUnit(other))))
 	}
 	// A worker that lived for a moment has had no time to leak much.
 	const moment = 3 * time.Second

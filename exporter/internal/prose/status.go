@@ -54,7 +54,7 @@ func Status(jobs []*diagnose.Analysis) string {
 
 // Standing gives the verdict so far in a few words.
 func Standing(reports []*diagnose.Report) (string, Tone) {
-	problems, elsewhere, judged := 0, 0, false
+	problems, elsewhere, judged, rising := 0, 0, false, false
 	for _, r := range reports {
 		for _, f := range r.Findings {
 			if f.Severity == diagnose.Problem {
@@ -63,13 +63,14 @@ func Standing(reports []*diagnose.Report) (string, Tone) {
 		}
 		elsewhere += r.Elsewhere
 		judged = judged || slices.ContainsFunc(r.Processes, func(p diagnose.Process) bool { return p.Judged })
+		rising = rising || slices.ContainsFunc(r.Processes, func(p diagnose.Process) bool { return p.RisesSteadily() })
 	}
 	switch {
 	case problems > 0:
 		return english.Plural(problems, "problem", ""), Bad
 	case elsewhere > 0:
 		return english.Plural(elsewhere, "problem", "") + " elsewhere", Caution
-	case judged:
+	case judged && !rising:
 		return "no leak so far", Good
 	default:
 		return "too early to tell", Caution

@@ -52,7 +52,7 @@ func Observe(p *observed.Process, findings []diagnose.Finding, latest []record.I
 		GrowthSince: func(step int) int64 { return growthSince(p, findings, step) },
 		Sampled:     t.Totals.Boundary().Level(record.HeapSample.OnHost()),
 		Importing:   t.Guessed && mostlyImports(t, latest),
-		LeakFound:   slices.ContainsFunc(findings, func(f diagnose.Finding) bool { return f.Grows() && f.Touches(record.Heap) }),
+		LeakFound:   slices.ContainsFunc(findings, func(f diagnose.Finding) bool { return f.Grows() && f.Touches(record.Heap) && !f.IsRemainder() }),
 	}
 }
 

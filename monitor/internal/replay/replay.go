@@ -195,6 +195,9 @@ func (s *Source) SetDetail(id record.ProcessID, detail record.Detail) error {
 // ResumeAtHigh does nothing.
 func (s *Source) ResumeAtHigh(record.ProcessID, bool) {}
 
+// SampleTouches does nothing.
+func (s *Source) SampleTouches(record.ProcessID, bool) {}
+
 // SuspendHeap is UnwatchHeap, as a replay has no samples.
 func (s *Source) SuspendHeap(id record.ProcessID) { s.UnwatchHeap(id) }
 

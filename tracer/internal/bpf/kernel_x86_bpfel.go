@@ -332,8 +332,9 @@ const (
 	KernelPoolHEAP_POOL   KernelPool = 17
 	KernelPoolEXTENT_POOL KernelPool = 18
 	KernelPoolCOPY_POOL   KernelPool = 19
-	KernelPoolTHREAD_POOL KernelPool = 20
-	KernelPoolPOOLS       KernelPool = 21
+	KernelPoolTOUCH_POOL  KernelPool = 20
+	KernelPoolTHREAD_POOL KernelPool = 21
+	KernelPoolPOOLS       KernelPool = 22
 )
 
 type KernelProcess struct {
@@ -348,9 +349,9 @@ type KernelProcess struct {
 	InPrivatePool  bool
 	HadPrivatePool bool
 	MapsPages      bool
-	_              [1]byte
+	SamplesTouches bool
+	TouchedPages   uint32
 	Detail         uint32
-	_              [4]byte
 	Cost           [3]uint64
 	Blocks         int64
 	Usage          struct {
@@ -359,8 +360,8 @@ type KernelProcess struct {
 		Changes uint32
 		Ring    uint64
 	}
-	Live         [21]int64
-	HighWater    [21]int64
+	Live         [22]int64
+	HighWater    [22]int64
 	HighestBreak uint64
 	CopiedPages  uint64
 	Reserved     [16]uint64
@@ -744,6 +745,7 @@ const (
 	KernelMapTensorSizes          = "tensor_sizes"
 	KernelMapThreadOrigins        = "thread_origins"
 	KernelMapThreads              = "threads"
+	KernelMapTouchedPages         = "touched_pages"
 	KernelMapTurns                = "turns"
 	KernelMapUnwindRules          = "unwind_rules"
 	KernelMapWatchedNames         = "watched_names"
@@ -757,6 +759,7 @@ const (
 	KernelProgProcessExec         = "process_exec"
 	KernelProgProcessExit         = "process_exit"
 	KernelProgProcessFork         = "process_fork"
+	KernelProgSampleTouches       = "sample_touches"
 	KernelProgSendMappings        = "send_mappings"
 	KernelProgSetDetail           = "set_detail"
 	KernelProgSetTotals           = "set_totals"
@@ -859,6 +862,7 @@ type KernelProgramSpecs struct {
 	ProcessExec   *ebpf.ProgramSpec `ebpf:"process_exec"`
 	ProcessExit   *ebpf.ProgramSpec `ebpf:"process_exit"`
 	ProcessFork   *ebpf.ProgramSpec `ebpf:"process_fork"`
+	SampleTouches *ebpf.ProgramSpec `ebpf:"sample_touches"`
 	SendMappings  *ebpf.ProgramSpec `ebpf:"send_mappings"`
 	SetDetail     *ebpf.ProgramSpec `ebpf:"set_detail"`
 	SetTotals     *ebpf.ProgramSpec `ebpf:"set_totals"`
@@ -888,6 +892,7 @@ type KernelMapSpecs struct {
 	TensorSizes    *ebpf.MapSpec `ebpf:"tensor_sizes"`
 	ThreadOrigins  *ebpf.MapSpec `ebpf:"thread_origins"`
 	Threads        *ebpf.MapSpec `ebpf:"threads"`
+	TouchedPages   *ebpf.MapSpec `ebpf:"touched_pages"`
 	Turns          *ebpf.MapSpec `ebpf:"turns"`
 	UnwindRules    *ebpf.MapSpec `ebpf:"unwind_rules"`
 	WatchedNames   *ebpf.MapSpec `ebpf:"watched_names"`
@@ -978,6 +983,7 @@ type KernelMaps struct {
 	TensorSizes    *ebpf.Map `ebpf:"tensor_sizes"`
 	ThreadOrigins  *ebpf.Map `ebpf:"thread_origins"`
 	Threads        *ebpf.Map `ebpf:"threads"`
+	TouchedPages   *ebpf.Map `ebpf:"touched_pages"`
 	Turns          *ebpf.Map `ebpf:"turns"`
 	UnwindRules    *ebpf.Map `ebpf:"unwind_rules"`
 	WatchedNames   *ebpf.Map `ebpf:"watched_names"`
@@ -1002,6 +1008,7 @@ func (m *KernelMaps) Close() error {
 		m.TensorSizes,
 		m.ThreadOrigins,
 		m.Threads,
+		m.TouchedPages,
 		m.Turns,
 		m.UnwindRules,
 		m.WatchedNames,
@@ -1070,6 +1077,7 @@ type KernelPrograms struct {
 	ProcessExec   *ebpf.Program `ebpf:"process_exec"`
 	ProcessExit   *ebpf.Program `ebpf:"process_exit"`
 	ProcessFork   *ebpf.Program `ebpf:"process_fork"`
+	SampleTouches *ebpf.Program `ebpf:"sample_touches"`
 	SendMappings  *ebpf.Program `ebpf:"send_mappings"`
 	SetDetail     *ebpf.Program `ebpf:"set_detail"`
 	SetTotals     *ebpf.Program `ebpf:"set_totals"`
@@ -1090,6 +1098,7 @@ func (p *KernelPrograms) Close() error {
 		p.ProcessExec,
 		p.ProcessExit,
 		p.ProcessFork,
+		p.SampleTouches,
 		p.SendMappings,
 		p.SetDetail,
 		p.SetTotals,

@@ -141,10 +141,33 @@ func (w *walk) isBlock(o objects.Object) bool {
 	return w.blocks.onHeap && w.heap.Large(o) && w.blocks.at(o.Address) != noBlock
 }
 
+// nativeBlocks returns the blocks of the heap that an extension's object points to. Only a thorough search asks.
+func (w *walk) nativeBlocks(o objects.Object) (addresses []uint64) {
+	if !o.Type.Native || !w.Thorough || !w.blocks.onHeap {
+		return nil
+	}
+	w.heap.NativePointers(o, func(address uint64) {
+		id := w.blocks.at(address)
+		if id == noBlock || int(id) >= w.blocks.known {
+			return
+		}
+		// A pointer to the middle of a mapping may be to one of many things in it.
+		const header = 128
+		b := &w.blocks.all[id]
+		if (b.Pool.Layer == record.Heap || b.Pool.View == record.HeapSample) && address-b.Address <= header {
+			addresses = append(addresses, address)
+		}
+	})
+	return addresses
+}
+
 // noteOwner notes the blocks that an object owns.
 func (w *walk) noteOwner(i index, o objects.Object) {
 	if kind := o.Type.Kind; !w.blocks.onHeap && kind != objects.StorageImpl && kind != objects.Array {
 		return
+	}
+	for _, address := range w.nativeBlocks(o) {
+		w.claim(i, o, objects.Data{Address: address})
 	}
 	w.heap.Data(o, func(data objects.Data) {
 		w.claim(i, o, data)

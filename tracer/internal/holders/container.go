@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/objects"
@@ -57,23 +58,54 @@ func (c *containerCounts) countGarbage(i index, o objects.Object) {
 	}
 }
 
-// largest estimates the sizes on the routes with most entries, and has later walks look for the large ones.
-func (c *containerCounts) largest() map[uint32]record.ContainerSize {
+// Lengths remembers the entries of a process's containers, by route, from one search to the next. The zero value has none.
+type Lengths struct {
+	mu      sync.Mutex
+	entries map[uint32]int64
+}
+
+// update takes the tallies of a search, and returns the routes that have gained most entries. l may be nil.
+func (l *Lengths) update(tallies map[uint32]*tally) (grown []uint32) {
+	const leastEntries, mostKept, mostGrown = 4, 1 << 14, 16
+	if l == nil {
+		return nil
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	entries := make(map[uint32]int64)
+	gain := func(route uint32) int64 { return tallies[route].entries - l.entries[route] }
+	for route, t := range tallies {
+		if t.entries < leastEntries || len(entries) == mostKept {
+			continue
+		}
+		if entries[route] = t.entries; l.entries[route] > 0 && gain(route) > 0 {
+			grown = append(grown, route)
+		}
+	}
+	slices.SortFunc(grown, func(a, b uint32) int { return cmp.Or(cmp.Compare(gain(b), gain(a)), cmp.Compare(a, b)) })
+	l.entries = entries
+	return grown[:min(len(grown), mostGrown)]
+}
+
+// largest estimates the sizes on the routes with most entries, and on some that have grown. It has later walks look for the large and the grown ones.
+func (c *containerCounts) largest(grown []uint32) map[uint32]record.ContainerSize {
 	const leastEntries, mostRoutes, leastBytes = 64, 128, 64 << 10
-	routes := slices.DeleteFunc(slices.Collect(maps.Keys(c.byRoute)), func(route uint32) bool { return c.byRoute[route].entries < leastEntries })
+	routes := slices.DeleteFunc(slices.Collect(maps.Keys(c.byRoute)), func(route uint32) bool {
+		return c.byRoute[route].entries < leastEntries || slices.Contains(grown, route)
+	})
 	slices.SortFunc(routes, func(a, b uint32) int {
 		return cmp.Or(cmp.Compare(c.byRoute[b].entries, c.byRoute[a].entries), cmp.Compare(a, b))
 	})
 
 	sizes, retries := make(map[uint32]record.ContainerSize), 4
-	for _, route := range routes[:min(len(routes), mostRoutes)] {
+	for _, route := range slices.Concat(grown, routes[:min(len(routes), mostRoutes)]) {
 		t := c.byRoute[route]
 		size := c.estimate(t)
 		// Its latest entries may lie in memory that has only just been mapped.
 		if size.Types == nil && retries > 0 && c.graph.heap.Remap() == nil {
 			size, retries = c.estimate(t), retries-1
 		}
-		if size.Bytes >= leastBytes {
+		if size.Bytes >= leastBytes || slices.Contains(grown, route) {
 			sizes[route] = size
 			c.graph.nodes[t.example].flags |= wanted
 			c.graph.mark(c.graph.nodes[t.example].parent)
@@ -111,12 +143,17 @@ func (c *containerCounts) estimate(t *tally) record.ContainerSize {
 		s.add(o, c.vocabulary.ClassName(o.Type))
 	default:
 		entries, s.seen[o.Address] = 0, true
+		var newest *objects.Type
 		c.graph.heap.Newest(o, sample, func(r objects.Reference) {
 			s.follow(r, "")
 			if r.Via != objects.Key && r.Type != nil {
-				entries++
+				entries, newest = entries+1, r.Type
 			}
 		})
+		// Entries that other objects share too have no size here, but their type says what is kept.
+		if newest != nil && newest.Module != "" {
+			s.byType[c.vocabulary.ClassName(newest)] += 0
+		}
 		overhead = c.graph.heap.Size(o) / max(c.graph.heap.Length(o), 1)
 	}
 

@@ -95,18 +95,20 @@ func largest[T any](list []T, most int, size func(T) (bytes, blocks int64)) []T 
 	return list
 }
 
-// containerSizes sums up the containers that a later walk found again, by holder.
+// containerSizes sums up the containers that a later walk found again, by holder. It keeps the largest, and the ones that have grown.
 func (a *attempt) containerSizes() []record.ContainerSize {
-	byKey := make(map[string]record.ContainerSize)
+	byKey, grown := make(map[string]record.ContainerSize), make(map[string]bool)
 	for _, route := range slices.Sorted(maps.Keys(a.containers)) {
 		if h := a.containers[route]; h.Kind != "" {
 			other := byKey[h.Key()]
 			h.Entries, h.Bytes = h.Entries+other.Entries, h.Bytes+other.Bytes
+			grown[h.Key()] = grown[h.Key()] || slices.Contains(a.grown, route)
 			byKey[h.Key()] = h
 		}
 	}
 	sizes := slices.SortedFunc(maps.Values(byKey), func(a, b record.ContainerSize) int {
 		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Key(), b.Key()))
 	})
-	return sizes[:min(len(sizes), maxContainers)]
+	kept := min(len(sizes), maxContainers)
+	return append(sizes[:kept], slices.DeleteFunc(sizes[kept:], func(size record.ContainerSize) bool { return !grown[size.Key()] })...)
 }

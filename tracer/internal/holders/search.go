@@ -60,6 +60,8 @@ type Target struct {
 	// Thorough makes the search go through libraries' globals and all the collector's objects, which
 	// are most. Otherwise that is done only if the rest is large as well.
 	Thorough bool
+	// Lengths, if set, lets a search report the small containers that have grown since earlier ones.
+	Lengths *Lengths
 	// Memory is how many bytes the search may take.
 	Memory int
 }
@@ -85,8 +87,9 @@ type attempt struct {
 	// roles and storageRoles label the same tensors, with and without a block.
 	roles        map[blockID]record.Role
 	storageRoles map[objects.Data]record.Role
-	// containers has the sizes of the large containers, by route.
+	// containers has the sizes of the large containers, by route, and of the ones that have grown since the last search.
 	containers map[uint32]record.ContainerSize
+	grown      []uint32
 	// votes holds the routes that have led to each block once, and confirmed the holders of the rest.
 	votes     map[vote]bool
 	confirmed map[blockID]*record.Holder
@@ -172,7 +175,8 @@ func (s *search) run(nodes, capacity int) (result record.Search, err error) {
 		return result, err
 	}
 	s.findRoles(first.trainers)
-	s.containers = first.counts.largest()
+	s.grown = s.Lengths.update(first.counts.byRoute)
+	s.containers = first.counts.largest(s.grown)
 	for id, i := range first.owners {
 		s.votes[vote{id, first.nodes[i].route}] = true
 	}

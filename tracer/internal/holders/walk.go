@@ -193,7 +193,7 @@ func (w *walk) follow(from index, r objects.Reference, extraCost uint32) {
 		// Whatever has taken its place may be of interest.
 		w.mark(from)
 		return
-	case r.Type.Leaf && !w.isBlock(r.Object):
+	case r.Type.Leaf && !w.isBlock(r.Object) && w.nativeBlocks(r.Object) == nil:
 		// One that is shared would count many times.
 		if r.Count == 1 {
 			w.objects++

@@ -87,6 +87,7 @@ var hostPools = map[bpf.KernelPool]record.Pool{
 	bpf.KernelPoolHEAP_POOL:   record.HeapSample.OnHost(),
 	bpf.KernelPoolEXTENT_POOL: record.HeapExtent.OnHost(),
 	bpf.KernelPoolCOPY_POOL:   record.Copied.OnHost(),
+	bpf.KernelPoolTOUCH_POOL:  record.Touched.OnHost(),
 	bpf.KernelPoolTHREAD_POOL: record.StartedThreads.OnHost(),
 }
 
@@ -123,7 +124,7 @@ func (s *Sweeper) SweepIfDue(k *Kernel) error {
 	}
 	ended := func(process uint32) bool { return s.ended[process] }
 	err := errors.Join(Purge[bpf.KernelBlock](k.Blocks, ended), Purge[bpf.KernelSegment](k.Segments, ended),
-		Purge[uint32](k.Generations, ended), Purge[bpf.KernelUnwindRule](k.UnwindRules, ended))
+		Purge[uint32](k.Generations, ended), Purge[bpf.KernelUnwindRule](k.UnwindRules, ended), Purge[uint32](k.TouchedPages, ended))
 	if err != nil {
 		return fmt.Errorf("forget ended processes: %w", err)
 	}

@@ -6,7 +6,10 @@
 package native
 
 import (
+	"debug/elf"
+	"iter"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -52,6 +55,25 @@ func OpenAnonymous(file *os.File, path string) *Module {
 // Path returns the path that Open was given.
 func (m *Module) Path() string {
 	return m.path
+}
+
+// Exports yields the names of the module's dynamic symbols, each cut to a length.
+func (m *Module) Exports(maxLength int) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		table := elffile.NewReader(m.file).SymbolTable(elf.SHT_DYNSYM)
+		var offsets []uint32
+		for _, entry := range table.All() {
+			offsets = append(offsets, entry.Name)
+		}
+		// In this order the string table is read once, from front to back.
+		slices.Sort(offsets)
+		names := table.Names(maxLength, 64<<10)
+		for _, offset := range offsets {
+			if !yield(names.Name(offset)) {
+				return
+			}
+		}
+	}
 }
 
 // Close releases the file, and its debug file.

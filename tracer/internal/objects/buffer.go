@@ -66,6 +66,28 @@ func (h *Heap) Data(o Object, visit func(Data)) {
 	}
 }
 
+// NativePointers visits the words of a [Type.Native] object, and those of the small chunks of glibc's that they point to, such as
+// the C++ object behind a binding. A chunk's header says where it ends, so that no word is a neighbour's.
+func (h *Heap) NativePointers(o Object, visit func(uint64)) {
+	const ownWords, leastChunk, largestChunk, chunkFlags, isMapped = 8, 32, 4096, 7, 2
+	const chunkWords = 64
+	for at := o.Address + objectSize; at < o.Address+min(o.Type.size, objectSize+8*ownWords); at += 8 {
+		to := h.word(at)
+		if to == 0 || to%16 != 0 || h.At(to).Type != nil {
+			continue
+		}
+		visit(to)
+		header := h.word(to - 8)
+		size := header &^ chunkFlags
+		if header&isMapped != 0 || size%16 != 0 || size < leastChunk || size > largestChunk {
+			continue
+		}
+		for inner := to; inner < to+min(size-8, 8*chunkWords); inner += 8 {
+			visit(h.word(inner))
+		}
+	}
+}
+
 // arraySize returns zero for a view. An array that owns its data has no gaps.
 func (h *Heap) arraySize(array uint64) (size int64) {
 	const maxDimensions, maxSize = 64, 1 << 46

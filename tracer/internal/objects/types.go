@@ -73,6 +73,8 @@ type Type struct {
 	Traits       Trait
 	// Leaf is set if its objects refer to no others.
 	Leaf bool
+	// Native is set for a Plain type of an extension, and for its subclasses. Its objects may point to blocks.
+	Native bool
 
 	// fallback is nil if Name is known to be from code. If the code does not have it, fallback names the class.
 	fallback *Type

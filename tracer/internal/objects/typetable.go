@@ -83,12 +83,14 @@ func (tt *typeTable) loadType(address uint64, depth int) *Type {
 		if base == nil {
 			return nil
 		}
-		t.Kind, t.Traits, t.opaque, t.data = base.Kind, base.Traits, base.opaque, base.data
+		t.Kind, t.Traits, t.opaque, t.data, t.Native = base.Kind, base.Traits, base.opaque, base.data, base.Native
 		t.fields = slices.DeleteFunc(slices.Clone(base.fields), func(f field) bool { return f.name == 0 })
 	}
 	if t.flags&heapType == 0 || name != t.Name {
 		tt.recognize(t, name)
 	}
+	// pybind11's classes have no module in their names, but their base is known.
+	t.Native = (t.Native || name != t.Name || name == "pybind11_object") && t.Kind == Plain && !t.opaque && t.size > objectSize
 	tt.addFields(t)
 	tt.fieldCount += len(t.fields)
 	t.Leaf = t.fields == nil && t.dictOffset == 0 && t.flags&managedDict == 0 && (t.Kind <= Bytes || t.Kind == Code)

@@ -16,7 +16,20 @@ const (
 	Interpreter
 	// Malloc is a malloc that replaces glibc's.
 	Malloc
+	// Wrapper stands in for mmap, and maps what its caller asks for.
+	Wrapper
 )
+
+// RoleByExports returns the role of a file that exports a symbol, or AnyCode if the symbol says nothing.
+func RoleByExports(symbol string) Role {
+	switch symbol {
+	case "malloc", "mi_malloc", "tc_malloc", "mallocx", "je_malloc":
+		return Malloc
+	case "mmap", "ucm_mmap":
+		return Wrapper
+	}
+	return AnyCode
+}
 
 // RoleOf goes by the name of a file.
 func RoleOf(name string) Role {

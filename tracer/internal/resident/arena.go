@@ -48,10 +48,7 @@ type glibcHeap struct {
 
 // walkHeaps gives t the lines Heap and HeapKept, and reports whether it walked any heap.
 func (p *Process) walkHeaps(s *pageScan, t *tally, tensors *tensorFinder, foreign bool) bool {
-	mem := newMemory(p.mem, s.runs, func(addr uint64) bool {
-		e, err := p.pagemap.Page(addr)
-		return err == nil && e.Present() && !e.File()
-	})
+	mem := p.memoryOf(s)
 	mem.budget, mem.deadline = maxHeapReads, time.Now().Add(maxHeapTime)
 	heaps := findArenaHeaps(mem, s.mappings)
 	if area := brkArea(s.mappings, p.layout); area.size() > 0 {

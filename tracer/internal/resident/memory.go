@@ -42,6 +42,14 @@ func newMemory(source io.ReaderAt, runs []run, arrived func(uint64) bool) *memor
 	return m
 }
 
+// memoryOf returns a reader of the pages that a scan has found, which has no budget yet.
+func (p *Process) memoryOf(s *pageScan) *memory {
+	return newMemory(p.mem, s.runs, func(addr uint64) bool {
+		e, err := p.pagemap.Page(addr)
+		return err == nil && e.Present() && !e.File()
+	})
+}
+
 // pair returns the two words at addr, which is a multiple of 16.
 func (m *memory) pair(addr uint64) (first, second uint64, ok bool) {
 	if !m.cached.contains(addr) && !m.fill(addr) {

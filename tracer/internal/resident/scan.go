@@ -76,6 +76,8 @@ type Known struct {
 	// Regions holds mappings. Where two overlap the earlier wins, except that
 	// Pinned always wins and BeforeAttach and CopiedSinceFork always lose.
 	Regions []Region
+	// Blocks are the regions that are one block of malloc's, or one tensor.
+	Blocks []Region
 	// Forked says that the process was forked and has not called exec since.
 	Forked bool
 	// ForeignAllocator says that malloc is not glibc's.
@@ -97,8 +99,9 @@ type Scan struct {
 	WalkedHeap bool
 	// TensorList is nil unless the process has PyTorch, and glibc's malloc.
 	TensorList *TensorList
-	// UntouchedHeap is the part of the chunks in use that is not resident.
-	UntouchedHeap int64
+	// UntouchedHeap is the part of the heap's blocks that is not resident. Unfilled adds the
+	// same for the tensors that are regions, and for malloc's mappings from before the attach.
+	UntouchedHeap, Unfilled int64
 	// SharedFiles is sorted by device and inode.
 	SharedFiles []SharedFile
 	// Unsteady says that the counters moved during every try at the scan.
@@ -179,7 +182,8 @@ func (p *Process) measure(known func() Known) (*Scan, error) {
 			t.lines[line] += u.bytes
 		}
 	}
-	result.Lines, result.UntouchedHeap = t.lines, t.untouched
+	ofHeap, ofOthers := pages.untouchedIn(k.Blocks, priorBlocks(p.memoryOf(pages), claims.weak))
+	result.Lines, result.UntouchedHeap, result.Unfilled = t.lines, t.untouched+ofHeap, t.untouched+ofHeap+ofOthers
 
 	result.SharedFiles, result.Descriptors, err = p.sharedFiles(pages.mappings, mounts)
 	return result, err

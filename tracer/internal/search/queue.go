@@ -35,6 +35,8 @@ type Process struct {
 	// Paused reports whether tensors have ever been without probes. It needs the lock of the event loop.
 	Paused func() bool
 
+	lengths holders.Lengths
+
 	mu sync.Mutex
 	// results wait for the next update.
 	results []record.Search
@@ -173,7 +175,7 @@ func (q *Queue) answer(ctx context.Context, r *request) (result record.Search, r
 	blocks := blockSource{q.loop, p}
 	result = q.searchUnlessHung(ctx, lib, holders.Target{
 		PID: p.PID, Late: late, IsOwn: q.isOwn, Thorough: r.Thorough,
-		Blocks: blocks.each, BlockAt: blocks.at, Dates: blocks.dates, Allocator: allocator,
+		Blocks: blocks.each, BlockAt: blocks.at, Dates: blocks.dates, Allocator: allocator, Lengths: &p.lengths,
 	})
 	// The record has the tracer's clock, which the system's may have left.
 	onClock := func(t time.Time) time.Time { return q.loop.Clock.Now().Add(-time.Since(t)) }

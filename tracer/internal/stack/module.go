@@ -1,6 +1,7 @@
 package stack
 
 import (
+	"cmp"
 	"errors"
 	"log/slog"
 	"maps"
@@ -27,6 +28,8 @@ type Module struct {
 	*native.Module
 	file  *os.File
 	inode uint64
+	// role is what the module's exports say that it is.
+	role func() probe.Role
 	// mu guards frames and functions.
 	mu        sync.Mutex
 	frames    map[uint64][]record.Frame
@@ -87,8 +90,22 @@ func (ms *Modules) open(owner asuser.Process, r alloctable.Range) *Module {
 		Module: open(file, strings.TrimSuffix(path, proc.DeletedSuffix)), file: file, inode: stat.Ino,
 		frames: make(map[uint64][]record.Frame), functions: make(map[native.Symbol]*record.Function),
 	}
+	m.role = roleByExports(m.Module)
 	ms.byID[id] = weak.Make(m)
 	return m
+}
+
+// roleByExports reads the symbols at the first call of its result. An allocator may wrap mmap too, as tcmalloc does.
+func roleByExports(m *native.Module) func() probe.Role {
+	return sync.OnceValue(func() (role probe.Role) {
+		const longestName = 16
+		for symbol := range m.Exports(longestName) {
+			if role = cmp.Or(probe.RoleByExports(symbol), role); role == probe.Malloc {
+				break
+			}
+		}
+		return role
+	})
 }
 
 func (ms *Modules) all() (all []*Module) {

@@ -27,7 +27,7 @@ type part struct {
 }
 
 // nativeStack returns the stack of an event that has native frames as well as some of Python's.
-func (t *Table) nativeStack(event *bpf.KernelStackEvent, python []hostedFrame) (_ *record.Stack, serves record.Layer) {
+func (t *Table) nativeStack(event *bpf.KernelStackEvent, python []hostedFrame) knownStack {
 	var host uint64
 	if i := slices.IndexFunc(python, func(f hostedFrame) bool { return f.host != 0 }); i >= 0 {
 		host = python[i].host
@@ -53,7 +53,12 @@ func (t *Table) nativeStack(event *bpf.KernelStackEvent, python []hostedFrame) (
 		p := t.process
 		t.native[key], t.store.unsymbolized[stack] = stack, &unsymbolized{stack, asuser.Process{PID: p.PID, UID: p.Identity.UID}, parts}
 	}
-	return t.native[key], t.store.layerServed(natives)
+	known := knownStack{Stack: t.native[key], hash: event.Hash, native: true, serves: t.store.layerServed(natives), python: unhosted(python)}
+	const deepestWrapper = 12
+	for _, f := range natives[:min(len(natives), deepestWrapper)] {
+		known.returns = append(known.returns, f.base+f.offset+1)
+	}
+	return known
 }
 
 // interleave puts each run of Python's frames in the place of the native frame that

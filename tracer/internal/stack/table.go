@@ -46,6 +46,8 @@ type knownStack struct {
 	native bool
 	// serves is the layer of tensors whose allocator is among the native frames, if any is.
 	serves record.Layer
+	// returns are the return addresses of the innermost native frames.
+	returns []uint64
 	// python has the frames of a native stack that need no symbols.
 	python []record.Frame
 	// inferred is the same stack for blocks that were not seen to come from it. It is made when it is first needed.
@@ -128,8 +130,7 @@ func (t *Table) OnStack(event *bpf.KernelStackEvent) {
 	}
 	id := event.Header.Stack
 	if event.Header.Kind == bpf.KernelEventKindEVENT_NATIVE_STACK {
-		stack, serves := t.nativeStack(event, frames)
-		t.byID[id] = knownStack{Stack: stack, hash: event.Hash, native: true, serves: serves, python: unhosted(frames)}
+		t.byID[id] = t.nativeStack(event, frames)
 	} else {
 		t.byID[id] = knownStack{Stack: t.store.interner.stack(unhosted(frames)), hash: event.Hash}
 		t.applyLabel(id)

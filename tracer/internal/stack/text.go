@@ -65,5 +65,21 @@ func (t *Table) forgetCode(r alloctable.Range) {
 // RoleAt returns the role of the code at an address, and whether any code is known there.
 func (t *Table) RoleAt(address uint64) (probe.Role, bool) {
 	code, ok := t.unwinder.text.At(address)
+	if code.role == probe.AnyCode && code.module != nil {
+		return code.module.role(), ok
+	}
 	return code.role, ok
+}
+
+// BehindWrapper returns the role and the address of the code that has called a [probe.Wrapper] in a stack.
+func (t *Table) BehindWrapper(id uint32) (probe.Role, uint64) {
+	wrapped := false
+	for _, address := range t.byID[id].returns {
+		role, _ := t.RoleAt(address)
+		if wrapped && role != probe.Wrapper {
+			return role, address
+		}
+		wrapped = wrapped || role == probe.Wrapper
+	}
+	return probe.AnyCode, 0
 }

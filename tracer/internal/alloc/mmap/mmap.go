@@ -64,6 +64,10 @@ func (t *Tracker) onMap(event *bpf.KernelMemoryEvent) {
 		use = alloctable.Tensor
 		t.framework.AddMapping(&event.Header, rangeOf(event))
 	}
+	// PyTorch may have an allocator built in, whose mappings hold tensors that are counted already.
+	if use == alloctable.Plain && p.Stacks.Serves(stack) == record.CPUTensor {
+		use = alloctable.AllocatorPool
+	}
 	p.Table.Map(rangeOf(event), isFixed(event), use, p.Stacks.Lookup(stack))
 }
 
@@ -82,8 +86,17 @@ func (t *Tracker) onUnmap(event *bpf.KernelMemoryEvent) {
 	table.Unmap(rangeOf(event))
 }
 
-// caller returns the role and address of the code that wanted a system call. glibc does not count if it has only wrapped the call.
+// caller returns the role and address of the code that wanted a system call.
 func (t *Tracker) caller(event *bpf.KernelMemoryEvent) (probe.Role, uint64) {
+	role, address := t.nearestCaller(event)
+	if role == probe.Wrapper {
+		return t.process.Stacks.BehindWrapper(event.Header.Stack)
+	}
+	return role, address
+}
+
+// nearestCaller needs no stack. glibc does not count if it has only wrapped the call.
+func (t *Tracker) nearestCaller(event *bpf.KernelMemoryEvent) (probe.Role, uint64) {
 	stacks := t.process.Stacks
 	if role, _ := stacks.RoleAt(event.Callers[0]); role != probe.Glibc {
 		return role, event.Callers[0]

@@ -166,7 +166,8 @@ func (r *Poller) scanOnce(p *Process, target *resident.Process) (*scan, error) {
 		r.loop.CatchUp()
 		r.loop.Lock.Lock()
 		defer r.loop.Lock.Unlock()
-		known.Regions, known.ForeignAllocator = p.regions(), p.Heap.HasOwnAllocator()
+		known.Regions, known.Blocks = p.regions()
+		known.ForeignAllocator = p.Heap.HasOwnAllocator()
 		s.mapped = p.Table.Level(record.Pool{Layer: record.Mmap, Device: record.NoDevice})
 		s.mappedBlocks = p.Table.Level(record.Pool{Layer: record.Heap, Device: record.NoDevice})
 		return known

@@ -113,15 +113,20 @@ var lineOfUse = map[alloctable.Use]resident.Line{
 	alloctable.Tensor: resident.Tensor, alloctable.PageLocked: resident.Pinned, alloctable.Prior: resident.BeforeAttach,
 }
 
-func (p *Process) regions() (regions []resident.Region) {
+// regions returns the Regions and the Blocks of a [resident.Known].
+func (p *Process) regions() (regions, blocks []resident.Region) {
 	for _, r := range p.Table.Regions() {
 		line, ok := lineOfUse[r.Use]
 		if line == resident.BeforeAttach && p.Forked {
 			line = resident.CopiedSinceFork
 		}
+		region := resident.Region{Range: resident.Range(r.Range), Line: line}
 		if ok {
-			regions = append(regions, resident.Region{Range: resident.Range(r.Range), Line: line})
+			regions = append(regions, region)
+		}
+		if r.Use == alloctable.MallocBlock || r.Use == alloctable.Tensor {
+			blocks = append(blocks, region)
 		}
 	}
-	return regions
+	return regions, blocks
 }

@@ -63,7 +63,7 @@ func hostReading(c *resident.Scan) record.Reading {
 	r := record.Reading{
 		Scope: record.HostScope, Device: record.NoDevice, Total: c.Anon + c.File + c.Shmem, Lines: make(record.Amounts),
 		Figures: record.Amounts{
-			record.Anonymous: c.Anon, record.Shared: c.Shmem, record.Swapped: c.Swap, record.Untouched: c.UntouchedHeap,
+			record.Anonymous: c.Anon, record.Shared: c.Shmem, record.Swapped: c.Swap, record.Untouched: c.UntouchedHeap, record.Unfilled: c.Unfilled,
 			record.Threads: int64(c.Threads), record.Descriptors: int64(c.Descriptors),
 		},
 	}

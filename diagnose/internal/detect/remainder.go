@@ -1,0 +1,268 @@
+package detect
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/internal/growth"
+	"github.com/memphase/memphase/diagnose/internal/holder"
+	"github.com/memphase/memphase/diagnose/observed"
+	"github.com/memphase/memphase/record"
+)
+
+const (
+	// The findings of a total must explain all but this share of its growth.
+	tolerance = 0.15
+	// From leastRemainder it is worth looking into, and from doubtfulRemainder no clean verdict is given.
+	leastRemainder, doubtfulRemainder = 8 << 20, 16 << 20
+	// leastRemainderTime is longer than a few fast steps take to warm up.
+	leastRemainderTime = 3 * time.Second
+	// For so long, windows on tensors or on malloc may yet find the line.
+	searchTime = 30 * time.Second
+	// leastTouches is where a site's share of the sampled pages stands clear of chance.
+	leastTouches = 8
+)
+
+// A remainder is the steady growth of a total, less what findings explain.
+type remainder struct {
+	*growth.Total
+	// perStep is what is left. kept is the part of the total's rate that is free pages of glibc's.
+	perStep, kept float64
+	// line is the line of the host's ledger that has most of it, if that is known.
+	line string
+	// filling is set if the pages are of blocks that were allocated earlier.
+	filling bool
+}
+
+// remainderOf returns false unless a total is growing, and some findings leave too much of that unexplained.
+func (in *Input) remainderOf(total *growth.Total, findings []diagnose.Finding) (r remainder, ok bool) {
+	if total.Shape != growth.Steady || in.startingUp(total) {
+		return r, false
+	}
+	r = remainder{Total: total, perStep: total.PerStep}
+	var lines map[string]float64
+	if total.Of == diagnose.AnonymousMemory {
+		lines = growth.LedgerRates(in.Process, total.After)
+	}
+	for _, part := range growingParts(total, findings) {
+		r.perStep -= float64(part.BytesPerStep)
+		if lines != nil {
+			lines[string(part.Pool.Layer)] -= float64(part.BytesPerStep)
+		}
+	}
+	if 3*in.stoppedGrowth(total, findings) > r.bytes(r.perStep) {
+		return r, false
+	}
+	r.kept = min(max(lines[record.HeapKept], 0), max(r.perStep, 0))
+	r.perStep -= r.kept
+	r.filling = lines[record.Unfilled] < -r.perStep/2
+	delete(lines, record.HeapKept)
+	delete(lines, record.Unfilled)
+	for _, name := range slices.Sorted(maps.Keys(lines)) {
+		if lines[name] > max(lines[r.line], r.perStep/4) {
+			r.line = name
+		}
+	}
+	return r, r.perStep+r.kept > tolerance*total.PerStep
+}
+
+// stoppedGrowth returns how much of a total's growth is from large sites whose every block was seen, and that are known not to leak.
+// A few of those, one after another, can pass for steady growth.
+func (in *Input) stoppedGrowth(total *growth.Total, findings []diagnose.Finding) (bytes int64) {
+	p, leaking := in.Process, growingParts(total, findings)
+	for _, s := range in.Growth.Sites.Exact() {
+		if !total.Covers(s.Pool) || s.Stack == nil || s.Pool.Layer == record.Mmap || s.Pool.Layer.IsTensors() && p.Timeline.Gaps.First > 0 {
+			continue
+		}
+		grown := s.Growth(total.After, growth.JudgedSteps(p)).Bytes
+		isLeak := func(part diagnose.Part) bool { return part.Key() == s.Part().Key() }
+		if 8*grown >= total.Bytes && !slices.ContainsFunc(leaking, isLeak) && s.CourseOf(p).Shape != growth.Steady {
+			bytes += grown
+		}
+	}
+	return bytes
+}
+
+// growingParts returns the parts of some findings that make a total grow, each with a rate that includes no other's.
+func growingParts(total *growth.Total, findings []diagnose.Finding) (parts []diagnose.Part) {
+	for _, f := range findings {
+		// A fork's copies replace pages that it had already.
+		if _, copies := diagnose.FactIn[diagnose.CopyOnWrite](f.Evidence); copies || !f.Grows() {
+			continue
+		}
+		parts = append(append(parts, f.OwnPart()), f.Also...)
+	}
+	return slices.DeleteFunc(parts, func(part diagnose.Part) bool { return !total.Covers(part.Pool) })
+}
+
+// startingUp reports whether the growth of a total may be no more than a program's start, or a helper's whole short life.
+func (in *Input) startingUp(total *growth.Total) bool {
+	p, t := in.Process, in.Process.Timeline
+	if !t.NoLoop {
+		return !growth.Judged(p)
+	}
+	if isTool := p.Python == "" && p.Parent != 0 && !p.Running() && !p.Failed(); isTool || t.Count-total.After <= growth.MinWindowRises {
+		return true
+	}
+	var imported int64
+	for origin, changes := range t.Origins.Growth {
+		if origin.Pool.Layer == record.Python && origin.Stack != nil && t.Stacks.Imports(origin.Stack) {
+			imported += (&growth.Site{Changes: changes}).Growth(total.After, t.Count).Bytes
+		}
+	}
+	return imported > total.Bytes/16
+}
+
+// bytes returns what a rate has come to while the total grew.
+func (r *remainder) bytes(perStep float64) int64 {
+	return int64(float64(r.Bytes) * perStep / r.PerStep)
+}
+
+// isProblem reports whether the remainder, without the free pages, is too much for a healthy job. That creeps too, but not for long.
+func (r *remainder) isProblem() bool {
+	exceeds := func(bytes int64, lasting time.Duration) bool {
+		return r.bytes(r.perStep) >= bytes && r.Duration >= lasting
+	}
+	return exceeds(4*doubtfulRemainder, leastRemainderTime) || exceeds(2*doubtfulRemainder, 10*time.Second) || exceeds(doubtfulRemainder, time.Minute)
+}
+
+// remainders proposes what the other findings leave of each total's growth.
+func remainders(in *Input) (candidates []candidate) {
+	for i := range in.Growth.Totals {
+		candidates = append(candidates, candidate{remainderPriority, func(known *explained) []diagnose.Finding {
+			r, ok := in.remainderOf(&in.Growth.Totals[i], known.findings)
+			if !ok || r.perStep <= tolerance*r.PerStep || r.bytes(r.perStep) < leastRemainder {
+				return nil
+			}
+			// Beside a leak, a smaller remainder makes the sum come out. Alone it is only a doubt.
+			if !r.isProblem() && growingParts(r.Total, known.findings) == nil {
+				return nil
+			}
+			return []diagnose.Finding{r.finding(in, known.findings)}
+		}})
+	}
+	return candidates
+}
+
+// poolsOfLines has the layers of the lines of a ledger that are not named after one.
+var poolsOfLines = map[string]record.Layer{
+	record.Stacks: record.Mmap, record.ProgramData: record.Mmap, record.BeforeAttach: record.Mmap, record.CopiedSinceFork: record.Mmap,
+}
+
+func (r *remainder) finding(in *Input, known []diagnose.Finding) diagnose.Finding {
+	p, pool := in.Process, r.Pool
+	if r.line != "" {
+		pool = cmp.Or(poolsOfLines[r.line], record.Layer(r.line)).OnHost()
+	}
+	// The counters measure the heap better than samples do, which miss some blocks, and each block's header.
+	if i := slices.IndexFunc(known, func(f diagnose.Finding) bool {
+		return pool.Layer == record.Heap && f.Pool == pool && f.IsSampled() && float64(f.BytesPerStep) >= r.perStep
+	}); i >= 0 && !r.filling {
+		f := known[i]
+		f.Bytes, f.BytesPerStep, f.Also = r.bytes(r.perStep), int64(r.perStep), nil
+		return f
+	}
+	var stack *record.Stack
+	var share float64
+	if !pool.Layer.IsOnDevice() {
+		stack, share = r.firstToucher(in, known)
+	}
+	f := newNote(p, diagnose.UnexplainedGrowth, pool, stack)
+	f.FirstStep, f.Bytes, f.BytesPerStep = r.After+1, r.bytes(r.perStep), int64(math.Ceil(r.perStep))
+	f.Blockless = r.Of == diagnose.GPUUntraced || r.filling
+	f.AddEvidence(r.evidence(p, r.perStep))
+	if r.line != "" {
+		f.AddEvidence(diagnose.InLedgerLine{Line: r.line})
+	}
+	// Only for a mapping are page faults the best that there is to go by.
+	betterToCome := p.Ending == "" && r.Duration < searchTime && (pool.Layer != record.Mmap || stack == nil)
+	f.Confidence = growth.Confidence(p, true, betterToCome)
+	f.Advice.Remedy = cmp.Or(unexplainedRemedies[r.Of], diagnose.CompareSmaps)
+	if stack != nil {
+		f.Kind, f.Advice = diagnose.Leak, growth.Advice(&f, true)
+		f.AddEvidence(diagnose.FirstTouches{Share: share})
+		if pool.Layer == record.Mmap {
+			f.Advice.Remedy = diagnose.FindPoolHolder
+		}
+	}
+	if r.filling {
+		_, last := p.WorkingScans().Ends(p.Steady())
+		f.Kind, f.Advice.Remedy = diagnose.Bounded, diagnose.CheckBlockSize
+		f.AddEvidence(diagnose.Filling{Left: last.Figures[record.Unfilled]})
+	} else if r.isProblem() {
+		f.Severity = diagnose.Problem
+	}
+	holder.OfLeak(p, &f).Apply(&f)
+	return f
+}
+
+var unexplainedRemedies = map[diagnose.Measure]diagnose.Remedy{
+	diagnose.GPUTensors: diagnose.TraceForLine, diagnose.GPUDriver: diagnose.FreeDriverMemory, diagnose.GPUUntraced: diagnose.FindDriverObjects,
+}
+
+// evidence describes the total for a finding that has some part of its rate.
+func (r *remainder) evidence(p *observed.Process, perStep float64) diagnose.TotalRise {
+	t := p.Timeline
+	return diagnose.TotalRise{
+		Of: r.Of, First: t.NameOf(r.After + 1), Last: t.NameOf(growth.JudgedSteps(p)), Bytes: r.Bytes,
+		PerStep: int64(r.PerStep), Explained: int64(r.PerStep - perStep),
+	}
+}
+
+// firstToucher returns the stack whose pages have grown most beyond what known findings explain, and its share of the remainder, or nil.
+func (r *remainder) firstToucher(in *Input, known []diagnose.Finding) (stack *record.Stack, share float64) {
+	sites, last := in.Growth.Sites.Views[record.Touched], growth.JudgedSteps(in.Process)
+	all := growth.Sum(sites)
+	if len(all.Changes) == 0 {
+		return nil, 0
+	}
+	// Memory that comes and goes seems to grow while its pages are first sampled.
+	from := max(all.Changes[0].Step, r.After)
+	from += (last - from) / 4
+	sampled := float64(all.Growth(from, last).Blocks)
+	for _, s := range sites {
+		touches := s.Growth(from, last).Blocks
+		if s.Stack == nil || touches < leastTouches {
+			continue
+		}
+		rate := r.PerStep * float64(touches) / max(sampled, float64(touches))
+		for _, part := range growingParts(r.Total, known) {
+			if part.Phase == s.Phase && diagnose.SamePlace(part.Site, s.Site) {
+				rate -= float64(part.BytesPerStep)
+			}
+		}
+		if own := min(rate/r.perStep, 1); own > max(share, 1.0/8) {
+			stack, share = s.Stack, own
+		}
+	}
+	return stack, share
+}
+
+// rising returns a doubt for each total that is rising by more than the findings say.
+func (in *Input) rising(findings []diagnose.Finding) (doubts []diagnose.Fact) {
+	t := in.Process.Timeline
+	for i := range in.Growth.Totals {
+		total := &in.Growth.Totals[i]
+		doubt := diagnose.StillRising{Of: total.Of, Bytes: total.Bytes, Since: t.NameOf(total.After)}
+		r, open := in.remainderOf(total, findings)
+		switch {
+		case open && r.bytes(r.perStep+r.kept) >= leastRemainder:
+			// glibc's free pages creep for long in a healthy job.
+			doubt.Steady = r.bytes(r.perStep) >= doubtfulRemainder && !r.filling
+		case total.Shape != growth.Slowing || total.Lately < doubtfulRemainder || t.NoLoop || growingParts(total, findings) != nil:
+			continue
+		}
+		doubts = append(doubts, doubt)
+	}
+	return doubts
+}
+
+// wantsTouches reports whether a sample of page faults would say more about the host's growth than the sites do.
+func (in *Input) wantsTouches() bool {
+	r, ok := in.remainderOf(&in.Growth.Totals[0], in.Growth.Leaks)
+	return ok && r.bytes(r.perStep) >= leastRemainder
+}

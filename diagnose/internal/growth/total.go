@@ -1,0 +1,193 @@
+package growth
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/observed"
+	"github.com/memphase/memphase/diagnose/series"
+	"github.com/memphase/memphase/record"
+)
+
+// A Total is memory that is measured whole, with no probe. The findings in its pools share out its growth.
+type Total struct {
+	Course
+	Of diagnose.Measure
+	// Pool stands for the total in a finding, unless a line of the ledger says better.
+	Pool record.Pool
+}
+
+// Covers reports whether the growth of a pool is a part of the total's.
+func (t *Total) Covers(pool record.Pool) bool {
+	switch t.Of {
+	case diagnose.GPUTensors:
+		return pool.Layer == record.CUDATensor
+	case diagnose.GPUDriver:
+		return pool.Layer == record.CUDADriver
+	case diagnose.GPUUntraced:
+		return false
+	}
+	return pool.Layer.IsPrivateToHost()
+}
+
+// totalsOf returns the host's total, and then those of the GPUs.
+func totalsOf(p *observed.Process, heap Course) []Total {
+	// Resident memory stays level while a leak fills the heap's holes, or goes to swap, and leaves out shared mappings.
+	host := slices.MaxFunc([]Total{
+		{atEnds(p, func(end series.StepEnd) int64 { return end.Resident }), diagnose.AnonymousMemory, record.Heap.OnHost()},
+		{lessSure(heap), diagnose.HeapBlocks, record.Heap.OnHost()},
+		{lessSure(inScans(p, p.WorkingScans(), func(r *observed.Reading) int64 { return r.Lines[string(record.Mmap)] })), diagnose.MappedPages, record.Mmap.OnHost()},
+	}, func(a, b Total) int { return cmp.Compare(a.weight(), b.weight()) })
+
+	totals := []Total{
+		host,
+		{atEnds(p, func(end series.StepEnd) int64 { return end.Tensors }), diagnose.GPUTensors, fastestPool(p.Timeline, record.CUDATensor)},
+		{atEnds(p, func(end series.StepEnd) int64 { return end.Driver }), diagnose.GPUDriver, fastestPool(p.Timeline, record.CUDADriver)},
+	}
+	for _, readings := range p.Readings.Of(record.GPUScope) {
+		totals = append(totals, Total{untracedOnGPU(p, readings), diagnose.GPUUntraced, record.CUDADriver.On(readings[0].Device)})
+	}
+	return totals
+}
+
+// limit keeps some leaks within the host's total. A mapping counts only as far as it is resident, if that
+// makes much difference. And a rate that was measured in a few steps must not add up to more than there is.
+func (t *Total) limit(p *observed.Process, leaks []diagnose.Finding) {
+	if t.Shape != Steady || t.Of != diagnose.AnonymousMemory {
+		return
+	}
+	var mapped float64
+	for _, f := range leaks {
+		if f.Pool.Layer == record.Mmap {
+			mapped += float64(f.BytesPerStep)
+		}
+	}
+	residentShare := 1.0
+	if mapped > 0 && t.Bytes >= 8*muchHeapGrowth {
+		if rate, known := LedgerRates(p, t.After)[string(record.Mmap)]; known && rate < mapped/2 {
+			residentShare = max(rate, 0) / mapped
+		}
+	}
+	for i := range leaks {
+		switch f := &leaks[i]; {
+		case f.Pool.Layer == record.Mmap && residentShare < 1:
+			f.AddEvidence(diagnose.MostlyUntouched{Share: residentShare, Counted: true})
+			f.Bytes, f.BytesPerStep = int64(residentShare*float64(f.Bytes)), int64(residentShare*float64(f.BytesPerStep))+1
+		case f.IsSampled() && float64(f.BytesPerStep) < 2*t.PerStep:
+			f.Bytes = min(f.Bytes, t.Bytes+f.BytesPerStep*int64(max(0, t.After+1-f.FirstStep)))
+		}
+	}
+}
+
+// lessSure keeps only steady growth of a course from RSS scans, which come at odd times in a step.
+func lessSure(c Course) Course {
+	if c.Shape != Steady {
+		return Course{}
+	}
+	return c
+}
+
+// weight ranks the measures of the host. The others must be well ahead of resident memory.
+func (t *Total) weight() float64 {
+	if t.Of == diagnose.AnonymousMemory {
+		return 2 * t.PerStep
+	}
+	return t.PerStep
+}
+
+// fastestPool returns a layer's pool on the GPU where it has grown most.
+func fastestPool(t *series.Timeline, layer record.Layer) record.Pool {
+	fastest, most := layer.On(record.NoDevice), int64(0)
+	for _, u := range t.Totals.Layers() {
+		if grown := u.Live - t.Totals.Settled().Level(u.Pool); u.Pool.Layer == layer && grown > most {
+			fastest, most = u.Pool, grown
+		}
+	}
+	return fastest
+}
+
+// atEnds judges a level at the ends of the steps.
+func atEnds(p *observed.Process, level func(series.StepEnd) int64) Course {
+	var all []measurement
+	for _, end := range p.Timeline.Ends.LargeSample() {
+		if end.Step <= JudgedSteps(p) {
+			all = append(all, measurement{end.Step, p.Timeline.EndOf(end.Step), level(end)})
+		}
+	}
+	return courseOf(beforeExit(p, all))
+}
+
+// inScans judges a figure of the RSS scans that came during the steps.
+func inScans(p *observed.Process, scans observed.Series, figure func(*observed.Reading) int64) Course {
+	var all []measurement
+	for _, scan := range scans.Between(p.Steady()) {
+		all = append(all, measurement{p.Timeline.StepAt(scan.Time), scan.Time, figure(&scan)})
+	}
+	return courseOf(beforeExit(p, all))
+}
+
+// untracedOnGPU judges what NVML sees beyond the layers. Its answers are recorded only when they change.
+func untracedOnGPU(p *observed.Process, readings observed.Series) Course {
+	known := slices.DeleteFunc(slices.Clone(readings), func(r observed.Reading) bool {
+		return r.Total == record.Unknown || r.Lines[record.Traced] == record.Unknown
+	})
+	if len(known) == 0 {
+		return Course{}
+	}
+	return atEnds(p, func(end series.StepEnd) int64 { return known.At(p.Timeline.EndOf(end.Step)).Untraced() })
+}
+
+// CourseOf judges the live bytes of a site.
+func (s *Site) CourseOf(p *observed.Process) Course {
+	var level int64
+	changes := s.Changes
+	return atEnds(p, func(end series.StepEnd) int64 {
+		for ; len(changes) > 0 && changes[0].Step <= end.Step; changes = changes[1:] {
+			level += changes[0].Bytes
+		}
+		return level
+	})
+}
+
+// beforeExit drops the fall with which the measurements of an ended process end: the job's clearing up, and the interpreter's.
+func beforeExit(p *observed.Process, all []measurement) []measurement {
+	n := len(all)
+	for !p.Running() && n > 1 && all[n-1].bytes < all[n-2].bytes {
+		n--
+	}
+	return all[:n]
+}
+
+// LedgerRates returns the growth a step, after some step, of each line of the RSS scans that is anonymous
+// memory, and of [record.Unfilled]. It has none if there are too few scans.
+func LedgerRates(p *observed.Process, after int) map[string]float64 {
+	t, scans := p.Timeline, p.WorkingScans()
+	from, to := p.Steady()
+	scans = scans.Between(from, to)
+	// On a busy machine scans are rare, and the last one before the growth stands for its start.
+	first := scans.After(t.EndOf(after))
+	if len(scans)-first < MinRises {
+		first = max(first-1, 0)
+	}
+	points := make(map[string][]point)
+	for _, scan := range scans[first:] {
+		lines := record.Amounts{record.Unfilled: scan.Figures[record.Unfilled]}
+		for _, name := range anonymousLines {
+			lines[name] = scan.Lines[name]
+		}
+		for name, bytes := range lines {
+			points[name] = append(points[name], point{max(t.StepAt(scan.Time), after), bytes})
+		}
+	}
+	rates := make(map[string]float64)
+	for name, line := range points {
+		rates[name] = medianSlope(line)
+	}
+	return rates
+}
+
+var anonymousLines = []string{
+	string(record.CPUTensor), string(record.Pinned), string(record.Heap), record.HeapKept, string(record.Python), string(record.Mmap),
+	record.Stacks, record.ProgramData, record.BeforeAttach, record.CopiedSinceFork,
+}
