@@ -1,4 +1,5 @@
-/* Which line first touches the pages that stay, for growth inside a mapping that no probe sees into.
+/* Which line first touches the pages that stay, for growth inside a mapping that no probe sees
+ * into.
  *
  * The same pages are always sampled. A page that faults again has been given back meanwhile, so its
  * earlier toucher loses it. Memory that comes and goes therefore sums to a constant. */

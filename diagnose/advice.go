@@ -48,6 +48,7 @@ const (
 	CutChain           Remedy = "cut-chain"
 	ReleaseFromLibrary Remedy = "release-from-library"
 	DropOldGradients   Remedy = "drop-old-gradients"
+	DropHolders        Remedy = "drop-holders"
 	ClearTensors       Remedy = "clear-tensors"
 	ClearContainer     Remedy = "clear-container"
 

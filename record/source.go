@@ -1,6 +1,9 @@
 package record
 
-import "slices"
+import (
+	"regexp"
+	"slices"
+)
 
 // A Source is a line of the job's code. Only those that findings point to are kept.
 type Source struct {
@@ -18,3 +21,8 @@ func (p *Process) SourceOf(f Frame) string {
 	}
 	return p.Sources[i].Text
 }
+
+var noGrad = regexp.MustCompile(`^(with |@).*\b(no_grad|inference_mode)\b`)
+
+// TurnsOffGradients reports whether the line begins a block, or decorates a function, that runs without autograd.
+func (s Source) TurnsOffGradients() bool { return noGrad.MatchString(s.Text) }

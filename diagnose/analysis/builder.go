@@ -60,7 +60,24 @@ func (b *Builder) NewSection(p *observed.Process, d Diagnosis) *Section {
 		Inventory: holder.WithStep(d.inventory, p), AtFailures: d.atFailures,
 	}
 	markSampledPeaks(&process)
-	return &Section{diagnose.AnalyzedProcess{Process: &process, Observed: new(*p)}, d.Findings}
+	return &Section{diagnose.AnalyzedProcess{Process: &process, Observed: new(*p)}, withFittingAdvice(d.Findings, p.Sources)}
+}
+
+// withFittingAdvice leaves out the advice to turn autograd off where the code does that already. The
+// lines that show it are cited only once a diagnosis has asked for them.
+func withFittingAdvice(findings []diagnose.Finding, sources []record.Source) []diagnose.Finding {
+	findings = slices.Clone(findings)
+	for i := range findings {
+		f := &findings[i]
+		if f.Advice.Remedy == diagnose.UseNoGrad && slices.ContainsFunc(f.Stack.Frames, func(frame record.Frame) bool {
+			return slices.ContainsFunc(sources, func(s record.Source) bool {
+				return s.File == frame.Function.File && s.Line <= frame.Line && s.TurnsOffGradients()
+			})
+		}) {
+			f.Advice = diagnose.Advice{Remedy: f.Advice.More[0], More: []diagnose.Remedy{diagnose.WorkInChunks}}
+		}
+	}
+	return findings
 }
 
 // Finish adds what takes more than one process to see. It is called once, when all processes have been added.

@@ -99,10 +99,14 @@ func (s *sign) match(seen *Seen) (m Match, ok bool) {
 	if s.Owner != nil {
 		// If a short container holds much, there are many like it, and none of them is at fault.
 		const short = 4
-		if at < 1 || seen.Path[at].Length <= short || seen.Path[at-1].Own || !s.Owner.MatchString(seen.Path[at-1].Type) {
+		owner := at - 1
+		if at < 0 {
+			owner = len(seen.Path) - 2
+		}
+		if owner < 0 || at >= 0 && seen.Path[at].Length <= short || seen.Path[owner].Own || !s.Owner.MatchString(seen.Path[owner].Type) {
 			return m, false
 		}
-		m.Subject = upTo(at - 1)
+		m.Subject = upTo(owner)
 	}
 	if s.Entry != nil {
 		inPath := slices.ContainsFunc(seen.Path[max(at, 0):], func(l record.Link) bool { return s.Entry.MatchString(l.Type) })

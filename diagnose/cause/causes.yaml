@@ -4,7 +4,7 @@
 #   why    One sentence. {} is the path of the object that the sign has matched.
 #   cure   What to do.
 #   signs  Each has one or more of these regular expressions, all of which must match a whole text:
-#     owner  the type of the library's object that has the container which grows
+#     owner  the type of the library's object that has the container, or the one buffer, which grows
 #     entry  a type among that container's entries
 #     path   the start of the holder's path, up to the end of a name
 #     frame  FILE:FUNCTION for a frame of Python's, or a native function

@@ -92,7 +92,7 @@ func lineNames(f *diagnose.Finding, report *diagnose.Report) []string {
 		return f.Subjects()[0]
 	}
 	name := nameOf(*f)
-	if !f.Grows() || slices.ContainsFunc(report.Findings, func(other diagnose.Finding) bool {
+	if !f.Grows() || f.Site.Function == nil || slices.ContainsFunc(report.Findings, func(other diagnose.Finding) bool {
 		return other.Process == f.Process && other.Phase != f.Phase && nameOf(other) == name
 	}) {
 		return nil

@@ -76,3 +76,32 @@ func TestNotesAreBoundedAndProblemsAreNot(t *testing.T) {
 		t.Errorf("%d findings were raised, and the last is of %q", len(got), last.Phase)
 	}
 }
+
+func TestGrowthIsWithdrawnOnlyOnEvidence(t *testing.T) {
+	line := record.Frame{Function: &record.Function{File: "train.py"}, Line: 7}
+	found := diagnose.Finding{Kind: diagnose.Leak, Severity: diagnose.Problem, Confidence: diagnose.High, Process: 1, Phase: "plot", Site: line, BytesPerStep: 1}
+	renamed := found
+	renamed.Phase = "plot/save"
+	remainder := diagnose.Finding{
+		Kind: diagnose.UnexplainedGrowth, Severity: diagnose.Problem, Confidence: diagnose.Low, Process: 1, BytesPerStep: 1, Evidence: []diagnose.Fact{diagnose.TotalRise{}},
+	}
+
+	var announcer changes.Announcer
+	for i, c := range []struct {
+		list   findings
+		doubts []diagnose.Fact
+		want   changes.Kind
+	}{
+		{list: findings{found}, want: changes.Raised},
+		{list: findings{renamed}},
+		{list: findings{remainder}},
+		{doubts: []diagnose.Fact{diagnose.StillRising{}}},
+		{list: findings{found}},
+		{want: changes.Withdrawn},
+	} {
+		got := announcer.Update(&diagnose.Report{Processes: []diagnose.Process{{Process: record.Process{ID: 1}, Doubts: c.doubts}}, Findings: c.list})
+		if len(got) > 1 || (got == nil) != (c.want == changes.Unchanged) || got != nil && got[0].Kind != c.want {
+			t.Errorf("report %d gives %+v, want %q", i, got, c.want)
+		}
+	}
+}

@@ -2,7 +2,7 @@ package testenv
 
 import "testing"
 
-// Frameworks returns a CPU build of PyTorch with the Hugging Face Trainer and Lightning.
+// Frameworks returns a CPU build of PyTorch with the Hugging Face Trainer, Lightning, Matplotlib, Arrow and pandas.
 func Frameworks(t testing.TB) Torch {
 	t.Helper()
 	return Torch{

@@ -50,6 +50,7 @@ const (
 	// TorchCUDA runs on the stand-in, whose GPUs all of the job's processes share.
 	TorchCUDA
 	Ray
+	Frameworks
 )
 
 // A Want is a finding. What is left empty may be anything.
@@ -64,6 +65,10 @@ type Want struct {
 	Ranks []int
 	// Says and Omits are words that the evidence, the holder and the advice together have and lack.
 	Says, Omits []string
+	// SaysOne, if set, are words of which they have at least one.
+	SaysOne []string
+	// PerStep, unless it is zero, is the bytes a step that the program keeps. The findings must add up to it, within 15%.
+	PerStep int64
 	// SaysEarly are more words for Says, such as a step's number, which a late variant does not ask for.
 	SaysEarly []string
 }

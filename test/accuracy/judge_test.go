@@ -33,6 +33,8 @@ func TestJudge(t *testing.T) {
 		"severity":      {func(_ *run, o *outcome) { o.Findings[0].Severity = "note" }, "no problem is"},
 		"rank":          {func(_ *run, o *outcome) { o.Findings[0].Rank = nil }, "rank 1"},
 		"silent":        {func(_ *run, o *outcome) { o.Findings[0].Holder = "" }, `does not say "list"`},
+		"says none":     {func(r *run, _ *outcome) { r.Wants = []Want{{SaysOne: []string{"dict", "set"}}} }, "says none of"},
+		"rate":          {func(r *run, _ *outcome) { r.Wants = []Want{{PerStep: 100}} }, "bytes a step, want 100"},
 		"silent early":  {func(r *run, _ *outcome) { r.Wants = early }, `does not say "step 2"`},
 		"silent late":   {func(r *run, _ *outcome) { r.Wants, r.Late = early, time.Minute }, ""},
 		"post-mortem":   {func(_ *run, o *outcome) { o.Findings[1].Postmortem = &postmortem{Scope: "device"} }, "PyTorch's errors"},

@@ -22,7 +22,7 @@ import (
 )
 
 // shortList names the cases that every run of the tests has.
-var shortList = []string{"incident-gradients", "fault-fragments", "fault-killed-by-kernel"}
+var shortList = []string{"incident-gradients", "fault-fragments", "fault-killed-by-kernel", "growth-backlog", "growth-pool", "growth-filling", "growth-data-set", "growth-later-loop"}
 
 var (
 	casesFlag = flag.String("cases", "", "run the cases that match this `regexp` (default: a short list)")
@@ -53,7 +53,11 @@ func TestMain(m *testing.M) {
 func TestAccuracy(t *testing.T) {
 	pattern, err := regexp.Compile(*casesFlag)
 	check(t, err)
-	cases := slices.DeleteFunc(slices.Clone(allCases), func(c Case) bool {
+	cases := slices.Clone(allCases)
+	if *lateFlag == 0 && *seedsFlag == "0" {
+		cases = slices.Concat(cases, growthCases, libraryCases(t))
+	}
+	cases = slices.DeleteFunc(cases, func(c Case) bool {
 		return !pattern.MatchString(c.Name) || *casesFlag == "" && !slices.Contains(shortList, c.Name)
 	})
 	if len(cases) == 0 {
@@ -78,7 +82,7 @@ func TestAccuracy(t *testing.T) {
 // A case that is badly written should not take a run to show it.
 func TestCases(t *testing.T) {
 	seen := make(map[string]bool)
-	for _, c := range allCases {
+	for _, c := range slices.Concat(allCases, growthCases, libraryCases(t)) {
 		if seen[c.Name] {
 			t.Errorf("two cases are named %s", c.Name)
 		}

@@ -118,6 +118,8 @@ func (r run) commands(t *testing.T, script string) (c commands) {
 		python, c.machine = testenv.TorchCUDA(t), testenv.SharedGPUs(t)
 	case Ray:
 		python = testenv.Ray(t)
+	case Frameworks:
+		python = testenv.Frameworks(t)
 	}
 	c.python = slices.Concat(c.machine, python.Env, r.Env)
 	c.machine = append(c.machine, r.Env...)

@@ -2,6 +2,7 @@ package accuracy_test
 
 import (
 	"fmt"
+	"math"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -15,6 +16,7 @@ type finding struct {
 	Rank                         *int
 	Site, Caller                 frame
 	Bytes                        int64
+	BytesPerStep                 int64 `json:"bytes_per_step"`
 	Evidence, Holder, Advice     string
 	Postmortem                   *postmortem
 }
@@ -169,8 +171,16 @@ func (v *verdict) seek(w Want, severity string, s script, o outcome) {
 		}
 	}
 	var prose string
+	var perStep int64
 	for _, f := range found {
+		perStep += f.BytesPerStep
 		prose += fmt.Sprintf("\n  %s | %s | %s", f.Evidence, f.Holder, f.Advice)
+	}
+	if w.PerStep > 0 && math.Abs(float64(perStep)/float64(w.PerStep)-1) > 0.15 {
+		v.fault("the %s is of %d bytes a step, want %d", a.label, perStep, w.PerStep)
+	}
+	if len(w.SaysOne) > 0 && !slices.ContainsFunc(w.SaysOne, func(word string) bool { return strings.Contains(strings.ToLower(prose), strings.ToLower(word)) }) {
+		v.fault("the %s says none of %q:%s", a.label, w.SaysOne, prose)
 	}
 	for _, word := range slices.Concat(w.Says, w.Omits) {
 		if says, should := strings.Contains(strings.ToLower(prose), strings.ToLower(word)), slices.Contains(w.Says, word); should && !says {

@@ -83,7 +83,7 @@ func TestLeakTakesMemoryThatIsAlsoHeld(t *testing.T) {
 // splitHeap leaks so much a step in small blocks, which pin 4 MiB more of freed pages in each.
 func splitHeap(leak int64) *jobtest.Job {
 	job := jobtest.New()
-	job.Loop(100, func(step int) {
+	job.Loop(200, func(step int) {
 		job.Call("load", 0, 0)
 		job.Call("score", leak, 1)
 		last := lastInterval(job)
@@ -103,7 +103,7 @@ func TestKeptHeapGoesToTheLargerHarm(t *testing.T) {
 			t.Errorf("alone, the detector finds %+v", got)
 		}
 		got := rank(in, detectors)
-		if len(got) != 1 || got[0].Kind != want || (len(got[0].Also) == 1) != (want == diagnose.Fragmented) {
+		if len(got) != 1 || got[0].Kind != want || got[0].BytesPerStep != 4*mib+leak {
 			t.Errorf("with a leak of %d, the findings are %+v", leak, got)
 		}
 	}

@@ -75,7 +75,7 @@ func grewInEach(s *growth.Site, steps int) bool {
 // turnover says what became of the other blocks from a leak's site.
 func turnover(p *observed.Process, f *diagnose.Finding) (facts []diagnose.Fact) {
 	s := lastRoutineSnapshot(p)
-	if s == nil || f.Swells || f.Blockless || f.Estimated || f.Pool.Layer == record.Python {
+	if s == nil || f.Swells || f.Blockless || f.Estimated || f.IsRemainder() || f.Pool.Layer == record.Python {
 		return nil
 	}
 	for _, u := range sitesIn(p, s, inPool(f.Pool)) {

@@ -156,13 +156,21 @@ func absorb(f, slower *diagnose.Finding) {
 	}
 }
 
-// mergeThreads joins threads that pile up with the leak from the same line, if there is one,
+// mergeThreads joins threads that pile up with the leak from the same line, or else from those threads,
 // and with the leaks that have no line of Python's, as native threads allocate for themselves.
 func mergeThreads(p *observed.Process, leaks []diagnose.Finding, threads diagnose.Finding) []diagnose.Finding {
 	cause := threads
-	if i := slices.IndexFunc(leaks, func(f diagnose.Finding) bool {
+	i := slices.IndexFunc(leaks, func(f diagnose.Finding) bool {
 		return !f.Pool.Layer.IsOnDevice() && f.Phase == threads.Phase && diagnose.SamePlace(f.Site, threads.Site)
-	}); i >= 0 {
+	})
+	if i < 0 {
+		i = slices.IndexFunc(leaks, func(f diagnose.Finding) bool {
+			// Each thread keeps a little, so no one container grows.
+			inThreads := f.Site.Function != nil && f.Site.Function.Kind == record.PythonCode && !p.Timeline.Stacks.OnLoopThread(f.Stack)
+			return inThreads && !f.Pool.Layer.IsOnDevice() && f.Pool.Layer != record.Python && (!f.HolderNamed() || f.Holders[0].EntriesPerStep == 0)
+		})
+	}
+	if i >= 0 {
 		cause = leaks[i]
 		cause.Advice = threads.Advice
 		for _, fact := range threads.Evidence {

@@ -158,10 +158,7 @@ func (r *remainder) finding(in *Input, known []diagnose.Finding) diagnose.Findin
 	if r.line != "" {
 		pool = cmp.Or(poolsOfLines[r.line], record.Layer(r.line)).OnHost()
 	}
-	// The counters measure the heap better than samples do, which miss some blocks, and each block's header.
-	if i := slices.IndexFunc(known, func(f diagnose.Finding) bool {
-		return pool.Layer == record.Heap && f.Pool == pool && f.IsSampled() && float64(f.BytesPerStep) >= r.perStep
-	}); i >= 0 && !r.filling {
+	if i := slices.IndexFunc(known, func(f diagnose.Finding) bool { return r.isRestOf(&f, pool) }); i >= 0 {
 		f := known[i]
 		f.Bytes, f.BytesPerStep, f.Also = r.bytes(r.perStep), int64(r.perStep), nil
 		return f
@@ -198,6 +195,15 @@ func (r *remainder) finding(in *Input, known []diagnose.Finding) diagnose.Findin
 	}
 	holder.OfLeak(p, &f).Apply(&f)
 	return f
+}
+
+// isRestOf reports whether the remainder, which is in a pool, is what a finding could not measure of its own growth.
+// Samples miss some blocks, and each block's header. A thread has a stack.
+func (r *remainder) isRestOf(f *diagnose.Finding, pool record.Pool) bool {
+	if _, ofThreads := diagnose.FactIn[diagnose.ThreadsRunning](f.Evidence); ofThreads && r.line == record.Stacks {
+		return true
+	}
+	return pool.Layer == record.Heap && !r.filling && f.IsSampled() && float64(f.BytesPerStep) >= r.perStep
 }
 
 var unexplainedRemedies = map[diagnose.Measure]diagnose.Remedy{
@@ -250,6 +256,8 @@ func (in *Input) rising(findings []diagnose.Finding) (doubts []diagnose.Fact) {
 		doubt := diagnose.StillRising{Of: total.Of, Bytes: total.Bytes, Since: t.NameOf(total.After)}
 		r, open := in.remainderOf(total, findings)
 		switch {
+		case open && total.Of == diagnose.GPUUntraced && r.isProblem():
+			continue
 		case open && r.bytes(r.perStep+r.kept) >= leastRemainder:
 			// glibc's free pages creep for long in a healthy job.
 			doubt.Steady = r.bytes(r.perStep) >= doubtfulRemainder && !r.filling

@@ -141,7 +141,18 @@ func (c *curve) isSteady(length float64) bool {
 	if before := c.floorAt(1-length) - c.floorAt(1-2*length); length < 0.45 && grown < leastSpeedUp*float64(before) {
 		return false
 	}
-	return grown > 2*float64(c.swing(length/parts)) && !c.hasStopped(length)
+	// The last quarter may be a tooth of a saw that has yet to fall.
+	lasting := grown - q[3] + min(q[3], slices.Max(q[:3]))
+	return lasting > float64(max(2*c.swing(length/parts), c.noise(length))) && !c.hasStopped(length)
+}
+
+// noise returns how far the total usually lies above its floor in a stretch. The floor of mere noise rises too, by less than that.
+func (c *curve) noise(length float64) int64 {
+	var above []int64
+	for i := c.indexAt(1 - length); i < len(c.all); i++ {
+		above = append(above, c.all[i].bytes-c.floors[i])
+	}
+	return Median(above)
 }
 
 // swing returns the most by which the total has ever risen and fallen again. It goes by the

@@ -98,6 +98,7 @@ var remedies = map[diagnose.Remedy]string{
 	diagnose.CutChain:           "each link of {} keeps all those before it: cut the chain, or make the link a weakref",
 	diagnose.ReleaseFromLibrary: "{} keeps what it is given in every step: reset or close it now and then, or make a new one",
 	diagnose.DropOldGradients:   "drop the old entries of {}, or their gradients with zero_grad(set_to_none=True)",
+	diagnose.DropHolders:        "no one container grows, so there are ever more of {}: let go of the old ones, or end what keeps them running",
 	diagnose.ClearTensors:       "clear {} once it has been used, or cap it; if one number is enough, keep .item() and not a tensor or a view of one",
 	diagnose.ClearContainer:     "clear {} once it has been used, or cap it",
 

@@ -6,6 +6,7 @@ package sourcecache
 
 import (
 	"log/slog"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -121,13 +122,47 @@ func (c *Cache) Cite(findings []diagnose.Finding) {
 			if frame.Function == nil || frame.Function.Kind != record.PythonCode || len(c.cited) >= maxSourceLines {
 				continue
 			}
-			file := frame.Function.File
-			known := func(line record.Source) bool { return line.Line == frame.Line && line.File == file }
-			if text, ok := c.texts[file]; ok && !slices.ContainsFunc(c.cited, known) {
-				c.cited = append(c.cited, record.Source{File: file, Line: frame.Line, Text: lineOf(text.Value(), frame.Line)})
+			text, ok := c.texts[frame.Function.File]
+			if !ok {
+				continue
+			}
+			c.cite(record.Source{File: frame.Function.File, Line: frame.Line}, text.Value())
+			// The advice must not be what the code does already.
+			if f.Advice.Remedy == diagnose.UseNoGrad {
+				if source, found := noGradAround(frame, text.Value()); found {
+					c.cite(source, text.Value())
+				}
 			}
 		}
 	}
+}
+
+func (c *Cache) cite(source record.Source, text string) {
+	if !slices.ContainsFunc(c.cited, func(known record.Source) bool { return known.Line == source.Line && known.File == source.File }) {
+		source.Text = lineOf(text, source.Line)
+		c.cited = append(c.cited, source)
+	}
+}
+
+// noGradAround returns the with statement or the decorator that turns autograd off for a frame's line, if its function has one.
+func noGradAround(frame record.Frame, text string) (source record.Source, found bool) {
+	lines := strings.Split(text, "\n")
+	depth, inFunction := math.MaxInt, true
+	for number := min(frame.Line, len(lines)); number > 0; number-- {
+		line := lines[number-1]
+		source = record.Source{File: frame.Function.File, Line: number, Text: strings.TrimSpace(line)}
+		indent := len(line) - len(strings.TrimLeft(line, " \t"))
+		switch {
+		case !inFunction && !strings.HasPrefix(source.Text, "@"):
+			return source, false
+		case inFunction && (source.Text == "" || indent >= depth || strings.HasPrefix(source.Text, "#")):
+		case source.TurnsOffGradients():
+			return source, true
+		case inFunction:
+			depth, inFunction = indent, !strings.HasPrefix(strings.TrimPrefix(source.Text, "async "), "def ")
+		}
+	}
+	return source, false
 }
 
 func lineOf(text string, number int) string {

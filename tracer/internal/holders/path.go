@@ -201,7 +201,7 @@ func (p *pathWriter) arrive(i index) {
 	}
 	n, link := &p.nodes[i], &p.Path[len(p.Path)-1]
 	link.Limit = max(link.Limit, p.heap.Limit(o))
-	if link.Type == "" && !o.Type.Kind.IsContainer() {
+	if link.Type == "" && !o.Type.Kind.IsContainer() && o.Type.Kind != objects.Cell {
 		link.Type, link.Own = p.vocabulary.ClassName(o.Type), p.ownModules[o.Type.Module]
 	}
 	// The first walk read its length just after the blocks were listed, and so the two agree.

@@ -1,0 +1,180 @@
+"""Ways to grow that no line's own blocks show, and ways that are no fault. The first argument names one."""
+
+import collections
+import ctypes
+import mmap
+import sys
+import threading
+import time
+
+FIXED = "--fixed" in sys.argv
+MIB = 1 << 20
+STEPS = 300
+
+
+def rest():
+    time.sleep(0.025)
+
+
+def backlog():
+    waiting = collections.deque()
+    for step in range(STEPS):
+        for _ in range(6):
+            waiting.append(b"x" * (60_000 + step % 2))  # backlog
+        for _ in range(6 if FIXED else 4):
+            waiting.popleft()
+        rest()
+
+
+def lines():
+    table = []
+
+    def parse():
+        table.append([b"a" * (2000 + n % 2) for n in range(12)])  # lines
+        table.append([b"b" * (2000 + n % 2) for n in range(12)])  # lines
+        table.append([b"c" * (2000 + n % 2) for n in range(12)])  # lines
+        table.append([b"d" * (2000 + n % 2) for n in range(12)])  # lines
+        table.append([b"e" * (2000 + n % 2) for n in range(12)])  # lines
+
+    def index():
+        table.append([b"f" * (2000 + n % 2) for n in range(12)])  # lines
+        table.append([b"g" * (2000 + n % 2) for n in range(12)])  # lines
+        table.append([b"h" * (2000 + n % 2) for n in range(12)])  # lines
+        table.append([b"i" * (2000 + n % 2) for n in range(12)])  # lines
+        table.append([b"j" * (2000 + n % 2) for n in range(12)])  # lines
+
+    for _ in range(STEPS):
+        parse()
+        index()
+        if FIXED:
+            table.clear()
+        rest()
+
+
+def pool():
+    """Hands out the pages of one mapping, beside a line that touches eight times as many and gives them back."""
+    arena, scratch = (mmap.mmap(-1, size * MIB, flags=mmap.MAP_PRIVATE) for size in (1024, 8))
+    base, spare = (ctypes.addressof(ctypes.c_char.from_buffer(pages)) for pages in (arena, scratch))
+
+    def decode():
+        ctypes.memset(spare, 1, 8 * MIB)
+        scratch.madvise(mmap.MADV_DONTNEED)
+
+    def store(step):
+        ctypes.memset(base + (0 if FIXED else step * MIB), 1, MIB)  # pool
+
+    for step in range(STEPS):
+        decode()
+        store(step)
+        rest()
+
+
+def filling():
+    libc = ctypes.CDLL(None)
+    libc.calloc.restype = ctypes.c_void_p
+    block = libc.calloc(1, 600 * MIB)
+
+    def store(step):
+        ctypes.memset(block + step * MIB, 1, MIB)  # filling
+
+    for step in range(STEPS):
+        store(step)
+        rest()
+
+
+def read():
+    rest()
+    return b"x" * MIB
+
+
+def data_set():
+    shards = []
+    for _ in range(STEPS):
+        shards.append(read())
+        len(shards)
+    for _ in range(40):
+        sum(map(len, shards))
+        rest()
+
+
+def joined():
+    parts = []
+    for _ in range(STEPS // 3):
+        parts.append(read())
+        len(parts)
+    return len(b"".join(parts))
+
+
+def later_loop():
+    import torch
+
+    torch.set_num_threads(1)
+    model = torch.nn.Linear(64, 64)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    answers = collections.deque(maxlen=1 if FIXED else None)
+
+    def serve():
+        answers.append(torch.ones(MIB // 4))  # later_loop
+
+    for _ in range(40):
+        model(torch.ones(8, 64)).sum().backward()
+        optimizer.step()
+        rest()
+    for _ in range(STEPS // 2):
+        serve()
+        rest()
+
+
+def earlier_loop():
+    """A training loop's leak is a problem, though a longer loop follows and its function's return frees it."""
+    import torch
+
+    torch.set_num_threads(1)
+    model = torch.nn.Linear(64, 64)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+
+    def warm_up():
+        samples = collections.deque(maxlen=1 if FIXED else None)
+        for _ in range(60):
+            samples.append(torch.ones(MIB // 4))  # earlier_loop
+            model(torch.ones(8, 64)).sum().backward()
+            optimizer.step()
+            rest()
+
+    warm_up()
+    for _ in range(STEPS // 2):
+        model(torch.ones(8, 64)).sum().backward()
+        optimizer.step()
+        rest()
+
+
+def logged():
+    """Only the line in the log shows where a step ends."""
+    kept = collections.deque(maxlen=1 if FIXED else None)
+
+    def count():
+        deadline = time.perf_counter() + 0.05
+        while time.perf_counter() < deadline:
+            pass
+        kept.extend(b"x" * (4000 + n % 2) for n in range(100))  # logged
+
+    for step in range(STEPS // 2):
+        count()
+        print(step, flush=True)
+
+
+def threads():
+    """Each step abandons a thread, whose loop is longer than the job's."""
+    done = threading.Event()
+
+    def watch():
+        reading = b"x" * MIB  # threads
+        while not done.wait(0.05) and not FIXED:
+            len(reading)
+
+    for _ in range(STEPS // 3):
+        threading.Thread(target=watch, daemon=True).start()  # threads
+        time.sleep(0.06)
+
+
+globals()[sys.argv[1]]()
