@@ -78,9 +78,12 @@ func (in *Input) stoppedGrowth(total *growth.Total, findings []diagnose.Finding)
 		if !total.Covers(s.Pool) || s.Stack == nil || s.Pool.Layer == record.Mmap || s.Pool.Layer.IsTensors() && p.Timeline.Gaps.First > 0 {
 			continue
 		}
-		grown := s.Growth(total.After, growth.JudgedSteps(p)).Bytes
+		grown := s.HighestAfter(total.After)
 		isLeak := func(part diagnose.Part) bool { return part.Key() == s.Part().Key() }
-		if 8*grown >= total.Bytes && !slices.ContainsFunc(leaking, isLeak) && s.CourseOf(p).Shape != growth.Steady {
+		if 8*grown < total.Bytes || slices.ContainsFunc(leaking, isLeak) {
+			continue
+		}
+		if _, full := growth.LevelledOff(p, s); full || s.CourseOf(p).Shape != growth.Steady {
 			bytes += grown
 		}
 	}

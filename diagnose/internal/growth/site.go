@@ -30,6 +30,18 @@ type Site struct {
 // Growth returns a site's net change after one step, up to another.
 func (s *Site) Growth(from, to int) Level { return netGrowth(s.Changes, from, to) }
 
+// HighestAfter returns the most by which a site has been above its level after some step.
+func (s *Site) HighestAfter(step int) (highest int64) {
+	var level int64
+	for _, c := range s.Changes {
+		if c.Step > step {
+			level += c.Bytes
+			highest = max(highest, level)
+		}
+	}
+	return highest
+}
+
 func netGrowth(changes []series.Growth, from, to int) (l Level) {
 	for _, c := range changes {
 		if from < c.Step && c.Step <= to {
