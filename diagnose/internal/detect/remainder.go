@@ -54,7 +54,7 @@ func (in *Input) remainderOf(total *growth.Total, findings []diagnose.Finding) (
 			lines[string(part.Pool.Layer)] -= float64(part.BytesPerStep)
 		}
 	}
-	if 3*in.stoppedGrowth(total, findings) > r.bytes(r.perStep) {
+	if left := r.bytes(r.perStep); left < max(total.Noise, 3*in.stoppedGrowth(total, findings)) {
 		return r, false
 	}
 	r.kept = min(max(lines[record.HeapKept], 0), max(r.perStep, 0))

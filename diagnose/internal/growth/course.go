@@ -22,7 +22,8 @@ type Course struct {
 	// Bytes is by how much the floor has risen since step After.
 	After int
 	Bytes int64
-	// PerStep, PerSecond and Duration are set for growth that is Steady.
+	// PerStep, PerSecond, Duration and Noise are set for growth that is Steady. Noise is by how much Bytes may be wrong.
+	Noise              int64
 	PerStep, PerSecond float64
 	Duration           time.Duration
 	// Lately is set for other shapes. It is the lesser of the floor's rises in the last two quarters of all steps.
@@ -196,20 +197,22 @@ func (c *curve) hasStopped(length float64) bool {
 // measure describes the steady growth of a stretch. It may have begun within the first quarter, which is therefore left out of the rate.
 func (c *curve) measure(length float64) Course {
 	first, from, last := c.indexAt(1-length), c.indexAt(1-length*3/4), len(c.all)-1
-	var floors []point
+	var floors, levels []point
 	for i := from; i <= last; i++ {
-		floors = append(floors, point{c.all[i].step, c.floors[i]})
+		floors, levels = append(floors, point{c.all[i].step, c.floors[i]}), append(levels, point{c.all[i].step, c.all[i].bytes})
 	}
 	start, end := c.all[from], c.all[last]
+	// The floor of noise rises towards the end, where it has had no time to be undercut. The levels have no such bias, but more noise.
 	rate := medianSlope(floors)
+	rate = max(min(rate, medianSlope(levels)), rate/2)
 	// Where most measurements have the floor of the one before, the median says little.
-	if mean := float64(c.floors[last]-c.floors[from]) / float64(max(end.step-start.step, 1)); rate < mean/2 {
-		rate = mean
+	if rate <= 0 {
+		rate = float64(c.floors[last]-c.floors[from]) / float64(max(end.step-start.step, 1))
 	}
 	after := max(c.all[first].step, start.step-int(math.Round(float64(c.floors[from]-c.floors[first])/rate)))
 	began := c.all[sort.Search(last, func(i int) bool { return c.all[i].step >= after })]
 	return Course{
-		Shape: Steady, After: after, Bytes: min(int64(rate*float64(end.step-after)), end.bytes-c.floors[first]),
+		Shape: Steady, After: after, Bytes: min(int64(rate*float64(end.step-after)), end.bytes-c.floors[first]), Noise: 2 * c.noise(length),
 		PerStep: rate, PerSecond: rate * float64(end.step-start.step) / max(end.time.Sub(start.time).Seconds(), 1e-9), Duration: end.time.Sub(began.time),
 	}
 }

@@ -2,12 +2,11 @@
 
 oneDNN builds kernels for each shape and keeps them in native caches. The entries are small, but
 they lie between the large temporaries and fragment the heap, so most of the growth is freed
-memory that malloc cannot reuse or return. The cure is to lower the capacity of those caches.
+memory that malloc cannot reuse or return. The cure is to pad all inputs to one size.
 
 https://github.com/uxlfoundation/oneDNN/issues/489
 """
 
-import os
 import random
 import sys
 import time
@@ -17,9 +16,6 @@ from torch import nn
 
 FIXED = "--fixed" in sys.argv
 torch.set_num_threads(1)
-if FIXED:
-    os.environ["ONEDNN_PRIMITIVE_CACHE_CAPACITY"] = "8"
-    os.environ["LRU_CACHE_CAPACITY"] = "8"
 
 model = nn.Sequential(
     nn.Conv2d(3, 16, kernel_size=3, padding=1),
@@ -31,7 +27,8 @@ model = nn.Sequential(
 
 random.seed(0)
 for _ in range(150):
-    pages = torch.rand(2, 3, random.randint(96, 256), random.randint(96, 256))  # culprit
+    size = (256, 256) if FIXED else (random.randint(96, 256), random.randint(96, 256))
+    pages = torch.rand(2, 3, *size)  # culprit
     with torch.no_grad():
         features = model(pages)  # culprit
     time.sleep(0.085)
