@@ -22,20 +22,22 @@ struct {
 	MAP_TYPE(value, u32);
 } touched_pages SEC(".maps");
 
-/* A thread with no Python, such as one of Arrow's, is taken to work for the main thread if that is
- * asleep. Its frames then hold still. */
+/* A thread that runs no Python, such as one of Arrow's, is taken to work for the main thread if
+ * that is asleep. Its frames then hold still. */
 INLINE u32 toucher_of(struct current *cur)
 {
 	struct thread *thread = cur->thread;
 	struct task_struct *leader = bpf_get_current_task_btf()->group_leader;
 	struct thread *waiting = NULL;
-	if (!top_frame(thread) && !thread->state_slot && thread->has_python && leader->__state)
+	if (!top_frame(thread) && thread->has_python && leader->__state)
 		waiting = bpf_task_storage_get(&threads, leader, NULL, 0);
-	if (waiting)
-		thread->state_slot = waiting->state_slot;
+	if (!waiting)
+		return observe(cur, HINT);
+	u64 own_slot = thread->state_slot, own_state = thread->state;
+	thread->state_slot = waiting->state_slot;
 	u32 stack = observe(cur, HINT);
-	if (waiting)
-		thread->state_slot = thread->state = 0;
+	thread->state_slot = own_slot;
+	thread->state = own_state;
 	return stack;
 }
 

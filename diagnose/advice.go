@@ -35,6 +35,7 @@ const (
 	// For growth that no probe has seen, or that has a bound.
 	FindPoolHolder Remedy = "find-pool-holder"
 	TraceForLine   Remedy = "trace-for-line"
+	FixOthersFirst Remedy = "fix-others-first"
 	CheckBlockSize Remedy = "check-block-size"
 	CheckResults   Remedy = "check-results"
 

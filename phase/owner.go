@@ -25,8 +25,8 @@ var (
 	torchCheckout = regexp.MustCompile(`/torch/(_tensor\.py|functional\.py|serialization\.py|(nn|autograd|optim|utils|cuda|amp|distributed|_dynamo)/)`)
 
 	systemFolder = regexp.MustCompile(`^(/usr)?/lib(64)?/`)
-	// The runtimes of C, C++ and Python, allocators, CUDA and torch.
-	runtimeModule = regexp.MustCompile(`^(ld-|(lib)?python\d|lib(c|m|dl|rt|pthread|stdc\+\+|c\+\+|gcc_s|gomp|omp|ffi|cuda|cudart|c10\w*|torch\w*|(je|tc|mi)malloc\w*)[.-])`)
+	// The runtimes of C, C++ and Python, allocators, UCX's hooks, CUDA and torch.
+	runtimeModule = regexp.MustCompile(`^(ld-|(lib)?python\d|lib(c|m|dl|rt|pthread|stdc\+\+|c\+\+|gcc_s|gomp|omp|ffi|cuda|cudart|c10\w*|torch\w*|ucm|(je|tc|mi)malloc\w*)[.-])`)
 	torchFunction = regexp.MustCompile(`^(torch|at|c10d|dnnl)::`)
 	// What templates, generics and static linking put into the job's own modules.
 	runtimeFunction = regexp.MustCompile(`^(<?(std|core|alloc|hashbrown)::|<.* as (std|alloc)::|__|operator (new|delete)|_start$|_int_|_mid_|sysmalloc|` +

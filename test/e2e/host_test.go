@@ -156,3 +156,18 @@ func TestPythonLeak(t *testing.T) {
 	}
 	byRun(t, plainJob(t, "objects.py", "0", "8192", "30")).wantClean(t)
 }
+
+func TestMappingsAreKnownByWhatMakesThem(t *testing.T) {
+	t.Run("behind a wrapper of mmap", func(t *testing.T) {
+		wrapper := testenv.CompileC(t, "testdata/wrapped.c", "-shared", "-fPIC", "-DWRAPPER")
+		job := plainJob(t, "objects.py", "4096", "0", "30").with("LD_PRELOAD=" + wrapper)
+		byRun(t, job).wantLeak(t, job, "python", "log", "python")
+	})
+	t.Run("under an allocator that PyTorch has built in", func(t *testing.T) {
+		allocator := testenv.CompileC(t, "testdata/wrapped.c", "-shared", "-fPIC")
+		job := torchJob(testenv.TorchCPU(t), "pooled.py").with("LD_PRELOAD="+allocator, "STEP_SECONDS=0.02")
+		if f := byRun(t, job).wantLeak(t, job, "cpu-tensor", "keep", "pooled"); f.BytesPerStep != 2<<20 {
+			t.Errorf("the tensors count twice in %d bytes a step", f.BytesPerStep)
+		}
+	})
+}

@@ -166,9 +166,12 @@ func (r *remainder) finding(in *Input, known []diagnose.Finding) diagnose.Findin
 		f.Bytes, f.BytesPerStep, f.Also = r.bytes(r.perStep), int64(r.perStep), nil
 		return f
 	}
+	// An allocator takes more than it hands out, and any line may be the first to touch that.
+	explained := r.PerStep - r.perStep - r.kept
+	isSlack := pool.Layer == record.Heap && !r.filling && explained > 2*r.perStep
 	var stack *record.Stack
 	var share float64
-	if !pool.Layer.IsOnDevice() {
+	if !pool.Layer.IsOnDevice() && !isSlack {
 		stack, share = r.firstToucher(in, known)
 	}
 	f := newNote(p, diagnose.UnexplainedGrowth, pool, stack)
@@ -189,11 +192,14 @@ func (r *remainder) finding(in *Input, known []diagnose.Finding) diagnose.Findin
 			f.Advice.Remedy = diagnose.FindPoolHolder
 		}
 	}
-	if r.filling {
+	switch {
+	case isSlack || !r.filling && !r.isProblem() && stack == nil:
+		f.Blockless, f.Advice.Remedy = true, diagnose.FixOthersFirst
+	case r.filling:
 		_, last := p.WorkingScans().Ends(p.Steady())
 		f.Kind, f.Advice.Remedy = diagnose.Bounded, diagnose.CheckBlockSize
 		f.AddEvidence(diagnose.Filling{Left: last.Figures[record.Unfilled]})
-	} else if r.isProblem() {
+	case r.isProblem():
 		f.Severity = diagnose.Problem
 	}
 	holder.OfLeak(p, &f).Apply(&f)
@@ -235,7 +241,7 @@ func (r *remainder) firstToucher(in *Input, known []diagnose.Finding) (stack *re
 	sampled := float64(all.Growth(from, last).Blocks)
 	for _, s := range sites {
 		touches := s.Growth(from, last).Blocks
-		if s.Stack == nil || touches < leastTouches {
+		if s.Site.Function == nil || touches < leastTouches {
 			continue
 		}
 		rate := r.PerStep * float64(touches) / max(sampled, float64(touches))

@@ -85,6 +85,7 @@ var remedies = map[diagnose.Remedy]string{
 	diagnose.FindPoolHolder: "these pages lie inside a large mapping, such as the pool of an allocator that a library has built in: " +
 		"find what keeps this line's results or buffers, and drop it",
 	diagnose.TraceForLine:   "trace for longer, or with --max-overhead 100%, to see which lines make these tensors",
+	diagnose.FixOthersFirst: "fix the other growth first, as this may only be what the allocator takes beside it",
 	diagnose.CheckBlockSize: "nothing, if there is room for these blocks when they are full; else make them smaller",
 	diagnose.CheckResults:   "nothing, if these are the loop's results; for a longer loop, reduce each as it comes, or write it out",
 
