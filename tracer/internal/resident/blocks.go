@@ -8,7 +8,7 @@ func (s *pageScan) untouchedIn(blocks []Region, prior []span) (ofHeap, ofOthers 
 	untouched := func(block span) int64 {
 		bytes := int64(block.size()) - all.untaken(block)
 		for _, u := range s.unplaced {
-			if block.start < u.run.end && u.run.start < block.end {
+			if block.start < u.end && u.start < block.end {
 				bytes -= u.bytes
 			}
 		}
