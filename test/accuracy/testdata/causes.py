@@ -1,4 +1,7 @@
-"""A step for each known cause of growth that no rebuilt report shows, on the real library. The first argument names one."""
+"""A step for each known cause of growth that no rebuilt report shows, on the real library.
+
+The arguments are the name of the cause, and the seconds to run for.
+"""
 
 import asyncio
 import concurrent.futures

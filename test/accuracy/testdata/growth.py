@@ -1,4 +1,7 @@
-"""Ways to grow that no line's own blocks show, and ways that are no fault. The first argument names one."""
+"""Ways to grow that no line's own blocks show, and ways that are no fault.
+
+The first argument names one.
+"""
 
 import collections
 import ctypes
@@ -52,7 +55,7 @@ def lines():
 
 
 def pool():
-    """Hands out the pages of one mapping, beside a line that touches eight times as many and gives them back."""
+    """Hands out the pages of one mapping, beside a line that gives back far more."""
     arena, scratch = (mmap.mmap(-1, size * MIB, flags=mmap.MAP_PRIVATE) for size in (1024, 8))
     base, spare = (ctypes.addressof(ctypes.c_char.from_buffer(pages)) for pages in (arena, scratch))
 
@@ -126,7 +129,7 @@ def later_loop():
 
 
 def earlier_loop():
-    """A training loop's leak is a problem, though a longer loop follows and its function's return frees it."""
+    """A training loop leaks until its function returns, and a longer loop follows."""
     import torch
 
     torch.set_num_threads(1)
