@@ -104,7 +104,7 @@ func (j *hostJob) diagnose(t *testing.T, random *rand.Rand) *diagnose.Report {
 		if step%j.scanEvery == 0 {
 			job.Readings = append(job.Readings, record.Reading{
 				Time: last.Start, Scope: record.HostScope, Device: record.NoDevice, Total: resident,
-				Lines:   record.Amounts{string(record.Heap): ledger[string(record.Heap)], string(record.Mmap): ledger[string(record.Mmap)], string(record.CPUTensor): other},
+				Lines:   record.Amounts{string(record.Heap): ledger[string(record.Heap)], string(record.Mmap): ledger[string(record.Mmap)], string(record.CPUTensor): other, record.HeapKept: 1},
 				Figures: record.Amounts{record.MappedBlocks: mapped, record.Anonymous: resident},
 			})
 		}

@@ -56,7 +56,7 @@ func testGaps(t *testing.T, torch testenv.Torch, device string) {
 
 func TestLoaderWorkersShareTheBudget(t *testing.T) {
 	tr := byRun(t, torchJob(testenv.TorchCPU(t), "costly.py", "loader", "6"), "--credit", "0s", "--max-overhead", "1%")
-	trainer := slices.MaxFunc(tr.Processes, func(a, b reportedProcess) int { return a.Steps - b.Steps })
+	trainer := tr.Processes[0]
 	var workers, paused int
 	for _, p := range tr.Processes {
 		if p.PID == trainer.PID {

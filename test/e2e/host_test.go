@@ -81,7 +81,9 @@ func TestHostLedger(t *testing.T) {
 					t.Errorf("480 process groups have left %v", host.Figures)
 				}
 			case "sparse":
-				tr.wantClean(t)
+				if f := tr.problems(); len(f) != 1 || f[0].Layer != "mmap" || f[0].Phase != "sparse" || math.Abs(float64(f[0].BytesPerStep)/(4<<20)-1) > 0.15 {
+					t.Errorf("4 MiB are touched in each step, and the problems are %+v", f)
+				}
 				if mmap.Mapped < 16<<30 || mmap.Live < 100<<20 || mmap.Live > 170<<20 {
 					t.Errorf("160 MiB of 16 GiB were touched, and the layer is %+v", mmap)
 				}

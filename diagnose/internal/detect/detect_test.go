@@ -103,7 +103,12 @@ func TestKeptHeapGoesToTheLargerHarm(t *testing.T) {
 			t.Errorf("alone, the detector finds %+v", got)
 		}
 		got := rank(in, detectors)
-		if len(got) != 1 || got[0].Kind != want || got[0].BytesPerStep != 4*mib+leak {
+		diagnose.SortFindings(got)
+		var perStep int64
+		for _, f := range got {
+			perStep += f.BytesPerStep
+		}
+		if got[0].Kind != want || perStep != 4*mib+leak || len(got) > 1 && got[1].Severity != diagnose.Note {
 			t.Errorf("with a leak of %d, the findings are %+v", leak, got)
 		}
 	}

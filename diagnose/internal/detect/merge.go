@@ -207,36 +207,32 @@ func mergeThreads(p *observed.Process, leaks []diagnose.Finding, threads diagnos
 // pinFactor is how many times its own size a leak must pin, for the freed pages to be the larger harm.
 const pinFactor = 8
 
-// mergeKeptHeap joins the freed pages that glibc keeps with the leaks of small blocks that pin
-// them. The finding goes to the larger part of the harm.
+// mergeKeptHeap sets the freed pages that glibc keeps against the leaks of small blocks that pin
+// them. The problem goes to the larger part of the harm. Pages that grow stay beside a larger leak as a note, so that the findings add up.
 func mergeKeptHeap(all *explained, kept diagnose.Finding) {
 	for i := len(all.findings) - 1; i >= 0; i-- {
 		leak := &all.findings[i]
-		if leak.Kind != diagnose.Leak || leak.Pool != kept.Pool {
+		inHeap := leak.Pool == kept.Pool
+		if leak.Kind != diagnose.Leak || !inHeap && (leak.Pool.Layer != record.CPUTensor || !kept.Grows() || leak.Severity == diagnose.Note) {
 			continue
 		}
-		if pinFactor*leak.Bytes >= kept.Bytes || kept.Severity == diagnose.Note {
+		pinnedBy := diagnose.SurvivorsFrom{Place: diagnose.PlaceOf(leak.Site)}
+		switch {
+		case pinFactor*leak.Bytes >= kept.Bytes || kept.Severity == diagnose.Note:
 			leak.AddEvidence(diagnose.PinsHeapPages{Bytes: kept.Bytes})
-			// The pages that it pins are a part of what it costs.
 			if kept.Grows() {
-				absorb(leak, &kept)
+				kept.Severity, kept.Advice = diagnose.Note, diagnose.Advice{Remedy: diagnose.FixOthersFirst}
+				kept.AddEvidence(pinnedBy)
+				all.add(kept)
 			}
 			return
-		}
-		if kept.Grows() {
-			absorb(&kept, &diagnose.Finding{Pool: leak.Pool, Phase: leak.Phase, Site: leak.Site, Caller: leak.Caller, Bytes: leak.Bytes, BytesPerStep: leak.BytesPerStep})
-		} else {
+		case inHeap:
 			kept.Also = append(kept.Also, leak.Part())
-		}
-		kept.AddEvidence(diagnose.SurvivorsFrom{Place: diagnose.PlaceOf(leak.Site)})
-		all.remove(i)
-	}
-	// Leaked tensors pin the heap's pages too, and the cure is theirs.
-	for _, leak := range all.findings {
-		if kept.Grows() && leak.Kind == diagnose.Leak && leak.Pool.Layer == record.CPUTensor && leak.Severity == diagnose.Problem && pinFactor*leak.BytesPerStep >= kept.BytesPerStep {
-			kept.Severity = diagnose.Note
-			kept.AddEvidence(diagnose.SurvivorsFrom{Place: diagnose.PlaceOf(leak.Site)})
-			break
+			if kept.Grows() {
+				kept.BytesPerStep += leak.BytesPerStep
+			}
+			kept.AddEvidence(pinnedBy)
+			all.remove(i)
 		}
 	}
 	all.add(kept)

@@ -36,6 +36,8 @@ type remainder struct {
 	line string
 	// filling is set if the pages are of blocks that were allocated earlier.
 	filling bool
+	// opaque is set if the heap is not glibc's, so that its line takes in the allocator's free pages.
+	opaque bool
 }
 
 // remainderOf returns false unless a total is growing, and some findings leave too much of that unexplained.
@@ -47,6 +49,8 @@ func (in *Input) remainderOf(total *growth.Total, findings []diagnose.Finding) (
 	var lines map[string]float64
 	if total.Of == diagnose.AnonymousMemory {
 		lines = growth.LedgerRates(in.Process, total.After)
+		scans := in.Process.WorkingScans()
+		r.opaque = len(scans) > 0 && scans.Last().Lines[record.HeapKept] == 0
 	}
 	for _, part := range growingParts(total, findings) {
 		r.perStep -= float64(part.BytesPerStep)
@@ -168,7 +172,7 @@ func (r *remainder) finding(in *Input, known []diagnose.Finding) diagnose.Findin
 	}
 	// An allocator takes more than it hands out, and any line may be the first to touch that.
 	explained := r.PerStep - r.perStep - r.kept
-	isSlack := pool.Layer == record.Heap && !r.filling && explained > 2*r.perStep
+	isSlack := pool.Layer == record.Heap && !r.filling && (explained > 2*r.perStep || r.opaque && pinFactor*explained > r.perStep)
 	var stack *record.Stack
 	var share float64
 	if !pool.Layer.IsOnDevice() && !isSlack {
@@ -212,7 +216,7 @@ func (r *remainder) isRestOf(f *diagnose.Finding, pool record.Pool) bool {
 	if _, ofThreads := diagnose.FactIn[diagnose.ThreadsRunning](f.Evidence); ofThreads && r.line == record.Stacks {
 		return true
 	}
-	return pool.Layer == record.Heap && !r.filling && f.IsSampled() && float64(f.BytesPerStep) >= r.perStep
+	return pool.Layer == record.Heap && !r.filling && !r.opaque && f.IsSampled() && float64(f.BytesPerStep) >= r.perStep
 }
 
 var unexplainedRemedies = map[diagnose.Measure]diagnose.Remedy{
