@@ -83,6 +83,15 @@ func (p *Process) StepNumber(step int) int64 {
 	return p.Timeline.NameOf(step)
 }
 
+// ResidentPeak returns the usage of anonymous resident memory, which is read at every change of phase.
+func (p *Process) ResidentPeak() record.Usage {
+	pool := record.ResidentAnon.OnHost()
+	if i := slices.IndexFunc(p.Resident, func(u record.Usage) bool { return u.Pool == pool }); i >= 0 {
+		return p.Resident[i]
+	}
+	return record.Usage{Pool: pool}
+}
+
 // Rising returns a doubt that says that a total of the process is rising, if it has one.
 func (p *Process) Rising() (StillRising, bool) { return FactIn[StillRising](p.Doubts) }
 

@@ -81,6 +81,28 @@ func (r *Report) HasFindings(p *Process) bool {
 	return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Process == p.ID })
 }
 
+// HighestPeak returns the highest peak of any process's tensors on a GPU, or if there are none, of any process's resident memory.
+func (r *Report) HighestPeak() (process *Process, peak record.Usage) {
+	consider := func(p *Process, u record.Usage) {
+		if u.Peak > peak.Peak {
+			process, peak = p, u
+		}
+	}
+	for i, p := range r.Processes {
+		for _, l := range p.Layers {
+			if l.Pool.Layer == record.CUDATensor {
+				consider(&r.Processes[i], l.Usage)
+			}
+		}
+	}
+	if process == nil {
+		for i, p := range r.Processes {
+			consider(&r.Processes[i], p.ResidentPeak())
+		}
+	}
+	return process, peak
+}
+
 // HasProblem reports whether any finding needs action.
 func (r *Report) HasProblem() bool { return r.problems() > 0 }
 

@@ -102,8 +102,8 @@ func (p *process) add(update *record.Update) {
 
 	if p.Ending == "" {
 		for _, s := range update.Snapshots {
-			if p.searchable() && s.Trigger == record.AtPeak && s.Pool.Layer == record.CUDATensor {
-				p.holders.NewHigh(s.Level(s.Pool), !p.Timeline.NoLoop && p.Timeline.StepAt(s.Time) > governor.FirstSteps)
+			if p.searchable() && s.Trigger == record.AtPeak && (s.Pool.Layer.IsTensors() || s.Pool.Layer == record.Heap) {
+				p.holders.NewHigh(s.Pool, s.Level(s.Pool), !p.Timeline.NoLoop && p.Timeline.StepAt(s.Time) > governor.FirstSteps)
 			}
 		}
 		refused := func(s record.Snapshot) bool {

@@ -14,6 +14,7 @@ import (
 func newDiffCommand() *cobra.Command {
 	var f readingFlags
 	var out outputFlags
+	var failIfWorse string
 	cmd := &cobra.Command{
 		Use:   "diff [flags] A B",
 		Short: "Compare two runs, to see whether a fix has worked",
@@ -21,7 +22,7 @@ func newDiffCommand() *cobra.Command {
 			"changed by layer, phase and line. Each is a recording, or a folder of those of one\n" +
 			"run. It needs no privileges. Filters and rules apply to both.",
 		Example: "  memphase diff before.db after.db\n  memphase diff -o diff.html before.db after.db",
-		RunE: func(_ *cobra.Command, paths []string) error {
+		RunE: func(cmd *cobra.Command, paths []string) error {
 			if len(paths) != 2 {
 				return misuse("diff needs two runs, and has %d: give a recording or a folder for each, as in: memphase diff before.db after.db", len(paths))
 			}
@@ -30,6 +31,11 @@ func newDiffCommand() *cobra.Command {
 					return misuse("%w", err)
 				}
 			}
+			gated := cmd.Flags().Changed("fail-if-worse")
+			allowed, err := parseAllowedRise(failIfWorse)
+			if gated && err != nil {
+				return err
+			}
 			if err := out.checkFree(); err != nil {
 				return err
 			}
@@ -37,7 +43,7 @@ func newDiffCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return out.deliver(func(w io.Writer) error {
+			err = out.deliver(func(w io.Writer) error {
 				switch out.format {
 				case "json":
 					return json.WriteDiff(w, d)
@@ -47,9 +53,14 @@ func newDiffCommand() *cobra.Command {
 					return out.style().WriteDiff(w, d)
 				}
 			})
+			if err != nil || !gated {
+				return err
+			}
+			return judgeDiff(d, allowed)
 		},
 	}
 	out.register(cmd.Flags(), "text", "json", "html")
+	cmd.Flags().StringVar(&failIfWorse, "fail-if-worse", "", "exit with 3 if B has a new problem, or a peak that is higher by over this `percentage`")
 	f.register(cmd.Flags())
 	return cmd
 }

@@ -6,14 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"slices"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/memphase/memphase/diagnose"
-	"github.com/memphase/memphase/diagnose/cluster"
 	"github.com/memphase/memphase/exporter/html"
 	"github.com/memphase/memphase/exporter/json"
 	"github.com/memphase/memphase/exporter/otlp"
@@ -28,6 +25,9 @@ type reportFlags struct {
 	out        outputFlags
 	endpoint   string
 	failOnLeak bool
+	failOnPeak string
+	// peakLimit is failOnPeak in bytes, or zero.
+	peakLimit int64
 }
 
 func newReportCommand() *cobra.Command {
@@ -47,12 +47,19 @@ func newReportCommand() *cobra.Command {
 			if err := f.check(paths); err != nil {
 				return misuse("%w", err)
 			}
+			if cmd.Flags().Changed("fail-on-peak") {
+				var err error
+				if f.peakLimit, err = parseSize("--fail-on-peak", f.failOnPeak, 1, "70GiB"); err != nil {
+					return err
+				}
+			}
 			return f.report(cmd.Context(), paths)
 		},
 	}
 	flags := cmd.Flags()
 	f.out.register(flags, "text", "json", "html", "pprof", "otlp")
 	flags.BoolVar(&f.failOnLeak, "fail-on-leak", false, "exit with 3 if any problem is found")
+	flags.StringVar(&f.failOnPeak, "fail-on-peak", "", "exit with 3 if a GPU's tensors, or with no GPU a process's resident memory, ever took over this `size`")
 	f.registerPickers(flags)
 	f.register(flags)
 	registerEndpoint(flags, &f.endpoint)
@@ -108,7 +115,7 @@ func (f *reportFlags) report(ctx context.Context, paths []string) error {
 	if f.out.format != "otlp" {
 		errs = append(errs, f.out.deliver(func(w io.Writer) error { return f.write(w, set, report) }))
 	}
-	if f.done(); errors.Join(errs...) != nil || !f.failOnLeak {
+	if f.done(); errors.Join(errs...) != nil || !f.failOnLeak && f.peakLimit == 0 {
 		return errors.Join(errs...)
 	}
 	return f.judge(report, set.Skipped)
@@ -136,34 +143,6 @@ func (f *reportFlags) write(w io.Writer, set *recordings.Set, report *diagnose.R
 		return err
 	}
 	return write(w, report, charts)
-}
-
-// judge is the verdict of --fail-on-leak, which never passes in silence over what it has not seen.
-func (f *reportFlags) judge(report *diagnose.Report, skipped []error) error {
-	if report.HasProblem() {
-		return exitError{status: exitProblem}
-	}
-	doubts := slices.Clone(report.Notes)
-	if !slices.ContainsFunc(report.Processes, func(p diagnose.Process) bool { return p.Judged }) {
-		doubts = append(doubts, "no process had enough steps to be judged")
-	}
-	if slices.ContainsFunc(report.Processes, func(p diagnose.Process) bool { return p.RisesSteadily() }) {
-		doubts = append(doubts, "memory was still rising, by too little to tell a leak from a warm-up")
-	}
-	whole := true
-	for _, g := range cluster.New(report).Groups {
-		if g.Missing != nil && f.filter.Ranks == nil && f.filter.PIDs == nil {
-			whole, doubts = false, append(doubts, fmt.Sprintf("it has not seen %v, of %d", g.Missing, g.WorldSize))
-		}
-	}
-	// If all of the job is here, the files that the user may not read are other people's.
-	if slices.ContainsFunc(skipped, func(err error) bool { return f.job == "" || !whole || !errors.Is(err, fs.ErrPermission) }) {
-		return errors.New("--fail-on-leak cannot pass, as a leak may be in what was passed over: name the files to judge, or if those are other people's, your --job")
-	}
-	for _, doubt := range doubts {
-		complain(errors.New("--fail-on-leak passes, but " + doubt))
-	}
-	return nil
 }
 
 // send exports what the back end does not have yet, and notes that in the recording.

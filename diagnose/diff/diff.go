@@ -26,6 +26,8 @@ type Diff struct {
 	Changes []Change
 	// Groups has the groups with findings first.
 	Groups []*Group
+	// PeakRises has the steepest first.
+	PeakRises []PeakRise
 	// A and B say what the comparison leaves out of each run.
 	A, B Caveats
 }
@@ -46,6 +48,7 @@ func Compare(a, b *Run) *Diff {
 	pairs := matchProcesses(a.Report, b.Report)
 	d := &Diff{Changes: compareFindings(a.Report, b.Report, pairs), A: a.caveats(), B: b.caveats()}
 	d.Groups = group(a, b, pairs)
+	d.PeakRises = peakRises(d.Groups)
 	return d
 }
 

@@ -73,3 +73,27 @@ func TestDiff(t *testing.T) {
 		wantText(t, &memphase(t, append([]string{"diff"}, c.args...)...).wantStatus(c.status).stderr, c.says)
 	}
 }
+
+func TestCUDAGatesOnPeaks(t *testing.T) {
+	run := func(mib string) *trace {
+		return byRun(t, torchJob(testenv.TorchCUDA(t), "peak.py", mib).with("STEP_SECONDS=0.02"))
+	}
+	low, high := run("100"), run("172")
+	a, b, peak := low.recording, high.recording, high.truth.Peak
+	wantText(t, &memphase(t, "diff", a, b).wantStatus(0).stdout, "HIGHER PEAK", "from 100 MiB to 172 MiB, by 72%")
+	for _, c := range []struct {
+		args   []string
+		status int
+		says   string
+	}{
+		{[]string{"report", "--fail-on-peak", fmt.Sprint(peak), b}, 0, ""},
+		{[]string{"report", "--fail-on-peak", fmt.Sprint(peak - 1), b}, 3, "cuda-tensor on GPU 0"},
+		{[]string{"report", "--fail-on-peak", "plenty", b}, 2, "70GiB"},
+		{[]string{"diff", "--fail-if-worse", "75%", a, b}, 0, ""},
+		{[]string{"diff", "--fail-if-worse", "70", a, b}, 3, "from 100 MiB to 172 MiB"},
+		{[]string{"diff", "--fail-if-worse", "0", b, a}, 0, ""},
+		{[]string{"diff", "--fail-if-worse", "0.1", a, b}, 2, "as in 10%"},
+	} {
+		wantText(t, &memphase(t, c.args...).wantStatus(c.status).stderr, c.says)
+	}
+}

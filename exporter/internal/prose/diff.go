@@ -29,7 +29,7 @@ func Diff(d *diff.Diff) []Section {
 	p.begin(Section{Topic: Verdict})
 	problems := slices.DeleteFunc(slices.Clone(d.Changes), func(c diff.Change) bool { return c.Severity != diagnose.Problem })
 	matched := slices.DeleteFunc(slices.Clone(d.Groups), func(g *diff.Group) bool { return g.Matched == nil })
-	writeDiffVerdict(p, problems, matched)
+	writeDiffVerdict(p, problems, matched, d.PeakRises)
 	writeDiffChanges(p, problems)
 	if notes := d.Changes[len(problems):]; len(notes) > 0 {
 		p.verdict(Caution, "NOTES", "%s", countStatuses(notes))
@@ -64,7 +64,10 @@ func Diff(d *diff.Diff) []Section {
 	return p.done()
 }
 
-func writeDiffVerdict(p *page, problems []diff.Change, matched []*diff.Group) {
+func writeDiffVerdict(p *page, problems []diff.Change, matched []*diff.Group, rises []diff.PeakRise) {
+	// A smaller rise of a peak shows in the tables.
+	const notableRise = 0.1
+	higher := len(rises) > 0 && rises[0].Share() > notableRise
 	has := func(status diff.Status) bool {
 		return slices.ContainsFunc(problems, func(c diff.Change) bool { return c.Status == status })
 	}
@@ -72,6 +75,8 @@ func writeDiffVerdict(p *page, problems []diff.Change, matched []*diff.Group) {
 	switch counts := countStatuses(problems); {
 	case len(matched) == 0:
 		p.verdict(Caution, "CANNOT TELL", "no process of B is like one of A: are they runs of the same job?")
+	case len(problems) == 0 && higher:
+		p.verdict(Caution, "HIGHER PEAK", "no problem in A or B, but %s", peakRise(&rises[0]))
 	case len(problems) == 0 && !judged:
 		p.verdict(Caution, "CANNOT TELL", "no problem in A or B, but B has only %s", steps(matched[0].Matched[0].B))
 	case len(problems) == 0 && slices.ContainsFunc(matched, func(g *diff.Group) bool { return g.Matched[0].B.RisesSteadily() }):
@@ -88,8 +93,19 @@ func writeDiffVerdict(p *page, problems []diff.Change, matched []*diff.Group) {
 		p.verdict(Caution, "CANNOT TELL", "%s", counts)
 	default:
 		p.verdict(Good, "FIXED", "%s, and none is new", counts)
+		if higher {
+			p.field("but", peakRise(&rises[0]))
+		}
 	}
 	p.space()
+}
+
+func peakRise(r *diff.PeakRise) string {
+	name := PoolName(r.Pool)
+	if r.Pool.View == record.ResidentAnon {
+		name = "resident memory"
+	}
+	return fmt.Sprintf("the peak of %s rose from %s to %s", name, amount(r.A), amount(r.B)) + when(r.A > 0, fmt.Sprintf(", by %.0f%%", 100*r.Share()))
 }
 
 func countStatuses(changes []diff.Change) string {

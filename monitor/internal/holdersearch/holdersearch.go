@@ -64,8 +64,8 @@ type Scheduler struct {
 	// leastRoom is the room at the last search near a limit, and nearLimitAt when the room was last low.
 	leastRoom   int64
 	nearLimitAt time.Time
-	// highest is the peak of the first steps, or at the last search for a new one.
-	highest int64
+	// highest has each pool's peak of the first steps, or at the last search for a new one.
+	highest map[record.Pool]int64
 	// failedAt is the time of the last search at a failure, and failureRest the time until the next.
 	failedAt    time.Time
 	failureRest time.Duration
@@ -73,7 +73,7 @@ type Scheduler struct {
 
 // New returns the Scheduler of a process. Until it is updated, it asks for nothing.
 func New(searcher Searcher, id record.ProcessID, pid int) *Scheduler {
-	return &Scheduler{searcher: searcher, id: id, pid: pid, subjects: make(map[string]bool)}
+	return &Scheduler{searcher: searcher, id: id, pid: pid, subjects: make(map[string]bool), highest: make(map[record.Pool]int64)}
 }
 
 // Pending reports whether a search waits or runs.
@@ -184,15 +184,16 @@ func (s *Scheduler) NearLimit(room int64, isHelper func() bool) {
 	}
 }
 
-// NewHigh says that a GPU's tensors have reached a peak. If that is far above the last that was
-// searched, results may be piling up, and the job may be gone soon after they have filled the GPU.
-func (s *Scheduler) NewHigh(bytes int64, settled bool) {
-	const riseFactor = 2
+// NewHigh says that a pool has reached a peak. If that is far above the last that was
+// searched, results may be piling up, and the job may be gone soon after they have filled its memory.
+func (s *Scheduler) NewHigh(pool record.Pool, bytes int64, settled bool) {
+	// A smaller spike on the host gets no finding.
+	const riseFactor, leastOnHost = 2, 64 << 20
 	switch {
 	case !settled:
-		s.highest = max(s.highest, bytes)
-	case bytes > riseFactor*s.highest && s.canHurry():
-		s.highest = bytes
+		s.highest[pool] = max(s.highest[pool], bytes)
+	case bytes > riseFactor*s.highest[pool] && (pool.Layer.IsOnDevice() || bytes >= leastOnHost) && s.canHurry():
+		s.highest[pool] = bytes
 		s.ask(tracer.Query{Urgent: true}, "a new high")
 	}
 }
