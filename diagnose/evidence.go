@@ -111,8 +111,10 @@ type (
 		Share float64 `cbor:"share"`
 	}
 	// Filling says that the pages are of blocks that were allocated earlier, and have so much left to fill.
+	// If Capped is set, it is a container with a limit on its length that is being filled.
 	Filling struct {
-		Left int64 `cbor:"left"`
+		Capped bool  `cbor:"capped"`
+		Left   int64 `cbor:"left"`
 	}
 	// MostlyUntouched says that only a share of the leaked bytes has become resident. If Counted, the finding's figures are of that share.
 	MostlyUntouched struct {

@@ -191,6 +191,17 @@ func (c *candidate) outermost() *candidate {
 	return c
 }
 
+// orOneLinerAround returns a loop on one line in which this loop, which may be nil, is only a detail. Otherwise it returns this loop.
+func (c *candidate) orOneLinerAround() *candidate {
+	for outer := c; outer != nil; outer = outer.outer {
+		fewTurnsEach := outer.iterations >= minSuccessorJumps && c.iterations <= fewUpdates*outer.iterations
+		if !outer.hasBody && outer.goesRound() && (fewTurnsEach || !c.rivals(outer)) {
+			return outer
+		}
+	}
+	return c
+}
+
 func (c *candidate) totalJumps() (n int) {
 	for _, jumps := range c.jumps {
 		n += jumps

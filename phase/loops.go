@@ -81,7 +81,7 @@ func (t *loopTable) trainingLoop() *candidate {
 func (t *loopTable) mainLoop(mainThread int) *candidate {
 	loop := t.longest(func(c *candidate) bool { return c.repeats() && c.rollouts.count > 0 })
 	if loop == nil {
-		loop = t.busiestLoop(mainThread)
+		loop = t.busiestLoop(mainThread).orOneLinerAround()
 	}
 	if loop == nil {
 		// A job that runs out of memory in step 2 has had no time to repeat itself.

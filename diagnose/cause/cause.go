@@ -24,7 +24,7 @@ type Cause struct {
 
 // A sign has nil for what it does not ask about.
 type sign struct {
-	Owner, Entry, Path, Frame *pattern
+	Owner, Entry, Path, End, Frame *pattern
 }
 
 // A pattern matches a whole text.
@@ -117,7 +117,7 @@ func (s *sign) match(seen *Seen) (m Match, ok bool) {
 	if s.Path != nil {
 		matches := false
 		for i := max(at, 0); i < len(seen.Path) && !matches; i++ {
-			matches = s.Path.MatchString(upTo(i))
+			matches = s.Path.MatchString(upTo(i)) && (s.End == nil || s.End.MatchString(seen.Path[i].Type))
 		}
 		if !matches && (at < 1 || !s.Path.MatchString(upTo(at-1))) {
 			return m, false

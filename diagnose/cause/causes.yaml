@@ -7,6 +7,7 @@
 #     owner  the type of the library's object that has the container, or the one buffer, which grows
 #     entry  a type among that container's entries
 #     path   the start of the holder's path, up to the end of a name
+#     end    the type of the object to which that start leads
 #     frame  FILE:FUNCTION for a frame of Python's, or a native function
 #
 # A sign of the holder wins over one that has only a frame. test/accuracy/testdata/causes.py has a program for each cause.
@@ -75,6 +76,7 @@
   cure: keep a .copy() of the slice
   signs:
     - path: .*\[\*\].*\.base
+      end: ndarray
 
 - name: itertools-cycle
   why: "{} is an itertools.cycle, which keeps all that it yields, to yield it again"

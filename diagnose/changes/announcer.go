@@ -52,7 +52,9 @@ func (a *Announcer) Update(report *diagnose.Report) (changes []Change) {
 		aliases := lineNames(f, report)
 		subjects := append(f.Subjects(), aliases...)
 		noRoom := f.Severity == diagnose.Note && a.tracker.Len() >= maxKnown && !a.tracker.Knows(subjects...)
-		if f.Confidence == diagnose.Low || leftToSummary(f, report) || noRoom {
+		// A container that grows as fast bears a leak out, even if the line is a guess.
+		borneOut := f.Pool.Layer == record.Python && f.HolderNamed()
+		if f.Confidence == diagnose.Low && !borneOut || leftToSummary(f, report) || noRoom {
 			a.tracker.Hold(subjects...)
 			continue
 		}

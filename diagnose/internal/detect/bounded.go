@@ -1,11 +1,13 @@
 package detect
 
 import (
+	"math"
 	"slices"
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/internal/growth"
 	"github.com/memphase/memphase/diagnose/internal/holder"
+	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/record"
 )
 
@@ -26,6 +28,25 @@ func boundedSites(in *Input) []candidate {
 		findings = append(findings, ifNoteworthy(f)...)
 	}
 	return propose(boundedSitePriority, findings...)
+}
+
+// capByHolders makes a leak bounded if all its holders are containers with a limit on their length.
+// The forecast makes it a problem again if there is no room for them to fill.
+func capByHolders(p *observed.Process, f *diagnose.Finding) {
+	if !f.Grows() || !f.HolderNamed() || !f.Failure.IsZero() {
+		return
+	}
+	var stepsLeft float64
+	for _, h := range f.Holders {
+		if h.Container < 0 || h.EntriesPerStep <= 0 || h.Path[h.Container].Limit == 0 {
+			return
+		}
+		container := h.Path[h.Container]
+		stepsLeft = max(stepsLeft, float64(container.Limit-container.Length)/h.EntriesPerStep)
+	}
+	stepsLeft -= float64(p.Timeline.NameOf(p.Timeline.Count) - f.HolderStep)
+	f.Kind, f.Severity, f.Advice = diagnose.Bounded, diagnose.Note, diagnose.Advice{Remedy: diagnose.CheckCap}
+	f.AddEvidence(diagnose.Filling{Capped: true, Left: int64(min(max(stepsLeft, 0)*float64(f.BytesPerStep), math.MaxInt64/2))})
 }
 
 // boundedHeap proposes growth of the heap as a whole that has levelled off, for want of any other finding on the heap.

@@ -31,7 +31,9 @@ func keptHeap(in *Input) []candidate {
 		large := len(recent) >= lastingScans && keptIn(&scan) >= max(scan.Figures[record.Anonymous]/anonymousPart, scan.Lines[string(record.Heap)]/inUsePart)
 		r, open := in.remainderOf(&in.Growth.Totals[0], known.findings)
 		rises := open && r.bytes(r.kept) >= leastKeptRise && r.Duration >= leastRemainderTime
-		if rises {
+		// Beside a leak, a smaller rise makes the sum come out.
+		addsUp := open && r.kept > tolerance/2*r.PerStep && r.bytes(r.kept) >= doubtfulRemainder && growingParts(r.Total, known.findings) != nil
+		if rises || addsUp {
 			scan = *recent.Last()
 		} else if !large {
 			return nil
@@ -39,10 +41,15 @@ func keptHeap(in *Input) []candidate {
 
 		f := keptPages(in, &scan)
 		if rises {
-			f.Severity, f.BytesPerStep, f.FirstStep = diagnose.Problem, int64(r.kept), r.After+1
+			f.Severity = diagnose.Problem
+		}
+		if rises || addsUp {
+			f.BytesPerStep, f.FirstStep = int64(r.kept), r.After+1
 			f.AddEvidence(diagnose.KeptHeapRises{})
 		}
-		in.weigh(&f)
+		if in.weigh(&f); addsUp {
+			return []diagnose.Finding{f}
+		}
 		return ifNoteworthy(f)
 	}}}
 }

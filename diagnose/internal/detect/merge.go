@@ -104,6 +104,7 @@ func mergeGrowth(in *Input, candidates []candidate) []diagnose.Finding {
 	}
 	merged := mergeCauses(growing)
 	for i := range merged {
+		capByHolders(in.Process, &merged[i])
 		in.weigh(&merged[i])
 	}
 	return merged

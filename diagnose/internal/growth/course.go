@@ -28,6 +28,8 @@ type Course struct {
 	Duration           time.Duration
 	// Lately is set for other shapes. It is the lesser of the floor's rises in the last two quarters of all steps.
 	Lately int64
+	// CalmAfter is set for a Plateau that came at once. It is the step of the floor's last notable rise.
+	CalmAfter int
 }
 
 // A Shape is a kind of course.
@@ -79,7 +81,10 @@ func courseOf(all []measurement) Course {
 	}
 	switch laterHalf := c.floorAt(end) - c.floorAt(0.5); {
 	case course.Bytes <= 2*c.swing(1.0/parts):
-	case 10*laterHalf < course.Bytes || c.hasStopped(1):
+	case c.hasStopped(1):
+		risen, _ := c.lastRise(1)
+		course.Shape, course.CalmAfter = Plateau, all[risen].step
+	case 10*laterHalf < course.Bytes:
 		course.Shape = Plateau
 	default:
 		course.Shape = Slowing
@@ -182,16 +187,22 @@ func (c *curve) swing(width float64) (swing int64) {
 // hasStopped reports whether the floor of a stretch has been calm for over twice as long as it ever was before.
 func (c *curve) hasStopped(length float64) bool {
 	const leastCalm = 3
+	risen, longest := c.lastRise(length)
+	calm := 1 - c.positions[risen]
+	return len(c.all)-1-risen >= leastCalm && calm > 2*longest && calm > length/(2*parts)
+}
+
+// lastRise returns the measurement at which the floor of a stretch last rose notably, and the longest calm before it.
+func (c *curve) lastRise(length float64) (risen int, longest float64) {
 	first, last := c.indexAt(1-length), len(c.all)-1
 	notable := max((c.floors[last]-c.floors[first])/(8*parts), 1)
-	risen, longest := first, 0.0
+	risen = first
 	for i := first + 1; i <= last; i++ {
 		if c.floors[i]-c.floors[risen] >= notable {
 			risen, longest = i, max(longest, c.positions[i]-c.positions[risen])
 		}
 	}
-	calm := 1 - c.positions[risen]
-	return last-risen >= leastCalm && calm > 2*longest && calm > length/(2*parts)
+	return risen, longest
 }
 
 // measure describes the steady growth of a stretch. It may have begun within the first quarter, which is therefore left out of the rate.

@@ -32,11 +32,7 @@ func Measure(p *observed.Process) Result {
 			all.Layers[s.Pool.Layer] = append(all.Layers[s.Pool.Layer], s)
 		}
 	}
-	heap := inScans(p, heapScans(p), (*observed.Reading).SmallBlocks)
-	if heap.Shape == Steady {
-		// The heap's pages are counted more often than its blocks, and settle a close call.
-		heap.PerStep = max(heap.PerStep, min(HeapPageRate(p, max(heap.After, 2), JudgedSteps(p)), 1.06*heap.PerStep))
-	}
+	heap := heapCourse(p)
 	totals, findings := totalsOf(p, heap), leaks(p, all, heap)
 	totals[0].limit(p, findings)
 	return Result{all, totals, heap, findings}

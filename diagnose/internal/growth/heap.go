@@ -42,7 +42,51 @@ func heapRates(p *observed.Process, first, last int) (inUse, pages float64, scan
 	for step := first; step <= last; step += 1 + (last-first)/most {
 		loose = append(loose, point{step, t.Ends.Untraced(step)})
 	}
-	return floorRate(used), floorRate(loose), len(used)
+	moved := movedRate(p, first, last)
+	return lessMoved(floorRate(used), moved), lessMoved(floorRate(loose), moved), len(used)
+}
+
+// lessMoved takes a [movedRate] from a rate. A small difference between the two is only their error.
+func lessMoved(rate, moved float64) float64 {
+	if 2*moved > rate {
+		return min(rate, 0)
+	}
+	return rate - moved
+}
+
+// movedRate returns by how much the blocks with mappings of their own have shrunk a step, if they kept shrinking.
+// Once glibc has freed such a block it puts the like in the heap, so a full cache moves there as its entries are replaced.
+func movedRate(p *observed.Process, first, last int) float64 {
+	t := p.Timeline
+	scans := heapScans(p).Between(t.EndOf(first), t.EndOf(last))
+	if len(scans) < 4 {
+		return 0
+	}
+	var thirds []int64
+	for i := range 3 {
+		from, to := &scans[i*(len(scans)-1)/3], &scans[(i+1)*(len(scans)-1)/3]
+		steps := max(t.StepAt(to.Time)-t.StepAt(from.Time), 1)
+		thirds = append(thirds, (from.Figures[record.MappedBlocks]-to.Figures[record.MappedBlocks])/int64(steps))
+	}
+	if slices.Min(thirds) <= 0 {
+		return 0
+	}
+	return float64(Median(thirds))
+}
+
+// heapCourse judges the heap's small blocks, less those that have only moved there.
+func heapCourse(p *observed.Process) Course {
+	heap, last := inScans(p, heapScans(p), (*observed.Reading).SmallBlocks), JudgedSteps(p)
+	if heap.Shape != Steady {
+		return heap
+	}
+	net := lessMoved(heap.PerStep, movedRate(p, heap.After, last))
+	if net == 0 {
+		return inScans(p, heapScans(p), func(r *observed.Reading) int64 { return r.SmallBlocks() + r.Figures[record.MappedBlocks] })
+	}
+	// The heap's pages are counted more often than its blocks, and settle a close call.
+	heap.PerStep = max(net, min(HeapPageRate(p, max(heap.After, 2), last), 1.06*net))
+	return heap
 }
 
 // heapIsBlamed reports whether any of the findings accounts for some growth of the heap's blocks.
@@ -274,6 +318,8 @@ func lateHeapGrowth(p *observed.Process, first, last int) lateGrowth {
 	if s := heapScans(p).Between(t.EndOf(first), t.EndOf(last)); len(s) > enough {
 		from = max(first, min(from, t.StepAt(s[len(s)-enough].Time)-1))
 	}
+	// Resident memory says more exactly when a buffer became full.
+	from = max(from, residentCourse(p).CalmAfter)
 	inUse, pages, scans := heapRates(p, from, last)
 	switch {
 	case scans >= enough:
@@ -323,5 +369,10 @@ func heapOnset(p *observed.Process, seen int, rate float64) int {
 	if share > 0.5 {
 		return 1
 	}
-	return seen - int(max(share, 0)*float64(seen))
+	onset := seen - int(max(share, 0)*float64(seen))
+	// Resident memory is known after every step, and tells best if this growth is most of its own.
+	if c := residentCourse(p); c.Shape == Steady && c.PerStep < 2*rate {
+		return min(onset, c.After+1)
+	}
+	return onset
 }

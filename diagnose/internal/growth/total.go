@@ -35,7 +35,7 @@ func (t *Total) Covers(pool record.Pool) bool {
 func totalsOf(p *observed.Process, heap Course) []Total {
 	// Resident memory stays level while a leak fills the heap's holes, or goes to swap, and leaves out shared mappings.
 	host := slices.MaxFunc([]Total{
-		{atEnds(p, func(end series.StepEnd) int64 { return end.Resident }), diagnose.AnonymousMemory, record.Heap.OnHost()},
+		{residentCourse(p), diagnose.AnonymousMemory, record.Heap.OnHost()},
 		{lessSure(heap), diagnose.HeapBlocks, record.Heap.OnHost()},
 		{lessSure(inScans(p, p.WorkingScans(), func(r *observed.Reading) int64 { return r.Lines[string(record.Mmap)] })), diagnose.MappedPages, record.Mmap.OnHost()},
 	}, func(a, b Total) int { return cmp.Compare(a.weight(), b.weight()) })
@@ -49,6 +49,10 @@ func totalsOf(p *observed.Process, heap Course) []Total {
 		totals = append(totals, Total{untracedOnGPU(p, readings), diagnose.GPUUntraced, record.CUDADriver.On(readings[0].Device)})
 	}
 	return totals
+}
+
+func residentCourse(p *observed.Process) Course {
+	return atEnds(p, func(end series.StepEnd) int64 { return end.Resident })
 }
 
 // limit keeps some leaks within the host's total. A mapping counts only as far as it is resident, if that

@@ -21,6 +21,9 @@ func (u *usage) advice(earlier *usage) diagnose.Advice {
 	switch {
 	case at < 0 && u.Kind == record.ByGraph:
 		return about(diagnose.DetachGraph, len(u.Path)-1)
+	case at < 0 && len(u.Path) > 0 && u.types != nil:
+		// The entries were counted, though the container was not read again, as when it had just moved.
+		return about(diagnose.ClearContainer, len(u.Path)-1)
 	case at < 0 && len(u.Path) > 0:
 		return about(diagnose.DropHolders, len(u.Path)-1)
 	case at < 0:

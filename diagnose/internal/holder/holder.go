@@ -51,9 +51,9 @@ func OfLeak(p *observed.Process, f *diagnose.Finding) Answer {
 	case record.Heap, record.Mmap:
 		ways = append(ways, q.ofObjects, q.inStep)
 	}
-	// The blocks of a line that only touched the pages first say nothing.
-	if f.IsRemainder() && len(ways) > 1 {
-		ways = ways[1:]
+	// The blocks of a line that only touched the pages first say least.
+	if f.IsRemainder() {
+		ways = append(ways[1:], ways[0])
 	}
 	for _, answerFrom := range ways {
 		for i, against := len(p.Searches)-1, 0; i >= 0 && against < refutation; i-- {
@@ -241,7 +241,7 @@ func (q query) ofBlocks(search int) (answer Answer, ok bool) {
 	if len(usages) == 0 || q.stepAt(s.Time) < f.FirstStep+leastAge {
 		return Answer{}, false
 	}
-	if !sampled {
+	if !sampled || f.IsRemainder() {
 		whole = max(whole, q.leakedBy(s))
 	}
 	// The samples that are left may be only of the small blocks that go with the leak's.

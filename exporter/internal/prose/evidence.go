@@ -91,6 +91,9 @@ func clause(fact diagnose.Fact, unit string) string {
 	case diagnose.FirstTouches:
 		return fmt.Sprintf("this line was the first to touch %.0f%% of a sample of the new pages, though an allocator may since have given them to other code", 100*f.Share)
 	case diagnose.Filling:
+		if f.Capped {
+			return "the holder has a limit on its length, at which the growth will stop, about " + amount(f.Left) + " from here"
+		}
 		return "nothing new is allocated: blocks from earlier are being filled, and the growth will stop at their size, " + amount(f.Left) + " from here"
 	case diagnose.MostlyUntouched:
 		return fmt.Sprintf("resident memory has grown by only %.0f%% of that, as most of the pages are never written", 100*f.Share) +

@@ -44,7 +44,8 @@ func Amount(f *diagnose.Finding, process *diagnose.Process) string {
 
 // HolderLine says in one line who holds the memory of a finding whose holder is named.
 func HolderLine(f *diagnose.Finding, process *diagnose.Process) string {
-	return printable.String(fmt.Sprintf("the %s of pid %d from %s is held by %s", f.Pool.Layer, f.PID, ShortPlace(f.Site), HeldBy(f, process)))
+	from := when(f.Site.Function != nil, " from "+ShortPlace(f.Site))
+	return printable.String(fmt.Sprintf("the %s of pid %d%s is held by %s", f.Pool.Layer, f.PID, from, HeldBy(f, process)))
 }
 
 // writeFindings gives the worst in full, and returns those. Of a long list the next few get a

@@ -5,7 +5,9 @@ The first argument names one.
 
 import collections
 import ctypes
+import functools
 import mmap
+import random
 import sys
 import threading
 import time
@@ -106,6 +108,47 @@ def joined():
         parts.append(read())
         len(parts)
     return len(b"".join(parts))
+
+
+def full_cache():
+    """glibc maps the first entries, and puts the ones that replace them in the heap."""
+
+    @functools.lru_cache(maxsize=200)
+    def tile(key):
+        return b"x" * (MIB // 2 + key)
+
+    keys = random.Random(1)
+    for _ in range(STEPS + 150):
+        for _ in range(4):
+            tile(keys.randrange(220))
+        rest()
+
+
+def just_full():
+    replay = []
+    for step in range(STEPS):
+        replay += [b"x" * (50_000 + step % 2) for _ in range(10)]
+        del replay[: -8 * STEPS]
+        rest()
+
+
+def capped():
+    replay = collections.deque(maxlen=20 * STEPS)
+    for step in range(STEPS):
+        replay.extend(b"x" * (50_000 + step % 2) for _ in range(10))  # capped
+        rest()
+
+
+def one_line():
+    """A short loop in the body shows two turns for each of the job's."""
+    kept = collections.deque(maxlen=1 if FIXED else None)
+
+    def step():
+        for _ in range(2):
+            kept.append(bytearray(MIB // 4))  # one_line
+        rest()
+
+    for _ in range(STEPS): step()  # fmt: skip # noqa: E701
 
 
 def later_loop():
