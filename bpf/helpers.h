@@ -64,6 +64,7 @@ HELPER(134, u64, bpf_ringbuf_query, void *ring, u64 what);
 HELPER(156, void *, bpf_task_storage_get, void *map, struct task_struct *task, void *value,
        u64 flags);
 HELPER(158, struct task_struct *, bpf_get_current_task_btf, void);
+HELPER(175, struct pt_regs *, bpf_task_pt_regs, struct task_struct *task);
 HELPER(164, long, bpf_for_each_map_elem, void *map, void *callback, void *context, u64 flags);
 HELPER(174, u64, bpf_get_attach_cookie, void *ctx);
 HELPER(181, long, bpf_loop, u32 turns, void *callback, void *context, u64 flags);

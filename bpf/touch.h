@@ -23,13 +23,14 @@ struct {
 } touched_pages SEC(".maps");
 
 /* A thread that runs no Python, such as one of Arrow's, is taken to work for the main thread if
- * that is asleep. Its frames then hold still. */
+ * that waits for another thread. Its frames then hold still. */
 INLINE u32 toucher_of(struct current *cur)
 {
 	struct thread *thread = cur->thread;
 	struct task_struct *leader = bpf_get_current_task_btf()->group_leader;
 	struct thread *waiting = NULL;
-	if (!top_frame(thread) && thread->has_python && leader->__state)
+	if (!top_frame(thread) && thread->has_python && leader->__state &&
+	    bpf_task_pt_regs(leader)->syscall == SYS_FUTEX)
 		waiting = bpf_task_storage_get(&threads, leader, NULL, 0);
 	if (!waiting)
 		return observe(cur, HINT);

@@ -2,8 +2,10 @@ package detect
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/cause"
 	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/diagnose/series"
 	"github.com/memphase/memphase/phase"
@@ -37,7 +39,7 @@ func Judge(p *observed.Process) (v Verdict) {
 			v.Doubts, v.WantsTouches = in.rising(findings), in.wantsTouches()
 		}
 		for _, f := range findings {
-			if use, ok := useOf(&f, loop, main); ok {
+			if use, ok := useOf(&f, loop, main, !p.Running()); ok {
 				f.Kind, f.Severity, f.Advice = diagnose.Bounded, diagnose.Note, diagnose.Advice{Remedy: diagnose.CheckResults}
 				f.BytesPerStep, f.BytesPerSecond, f.Period = 0, 0, 0
 				f.AddEvidence(use)
@@ -69,7 +71,7 @@ func (v *Verdict) add(f diagnose.Finding) {
 
 // useOf reports whether a leak is only the results of a loop that has ended, with which the job has gone on.
 // What a training loop keeps is no result, and nor is a graph, garbage or a thread.
-func useOf(f *diagnose.Finding, loop, main *series.Timeline) (use diagnose.Collected, ok bool) {
+func useOf(f *diagnose.Finding, loop, main *series.Timeline, ended bool) (use diagnose.Collected, ok bool) {
 	trains := !loop.Guessed || slices.ContainsFunc(loop.Phases(), func(ph series.Phase) bool { return phase.Ends(ph.Path, "backward") })
 	_, nearLimit := diagnose.FactIn[diagnose.NearLimit](f.Evidence)
 	_, ofThreads := diagnose.FactIn[diagnose.ThreadsRunning](f.Evidence)
@@ -80,6 +82,16 @@ func useOf(f *diagnose.Finding, loop, main *series.Timeline) (use diagnose.Colle
 	}
 	if last := main.Latest(); last != loop {
 		return diagnose.Collected{Loop: last.Source}, true
+	}
+	// An evaluation ends with its data set, and its own variables with it.
+	inVariable := f.HolderNamed() && f.Holders[0].Scope != ""
+	if ended && inVariable && strings.HasPrefix(f.Phase, "eval") && f.Bytes < leastRemainder {
+		return use, true
+	}
+	// A library may work on what it has kept too, as a profiler does when it stops.
+	_, knownCause := cause.Named(string(f.Advice.Remedy))
+	if knownCause || len(f.Holders) > 0 && f.Holders[0].Reason == diagnose.NoObjectHoldsAll {
+		return use, false
 	}
 	// To join results takes as much memory again.
 	joinedIn := []record.Pool{f.Pool}

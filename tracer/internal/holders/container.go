@@ -131,6 +131,7 @@ func (c *containerCounts) estimate(t *tally) record.ContainerSize {
 		return record.ContainerSize{}
 	}
 	var overhead int64
+	var class string
 	entries := int64(1)
 	switch {
 	case t.garbage != nil:
@@ -150,9 +151,8 @@ func (c *containerCounts) estimate(t *tally) record.ContainerSize {
 				entries, newest = entries+1, r.Type
 			}
 		})
-		// Entries that other objects share too have no size here, but their type says what is kept.
 		if newest != nil && newest.Module != "" {
-			s.byType[c.vocabulary.ClassName(newest)] += 0
+			class = c.vocabulary.ClassName(newest)
 		}
 		overhead = c.graph.heap.Size(o) / max(c.graph.heap.Length(o), 1)
 	}
@@ -162,7 +162,12 @@ func (c *containerCounts) estimate(t *tally) record.ContainerSize {
 		total += bytes
 	}
 	types := slices.SortedFunc(maps.Keys(s.byType), func(a, b string) int { return cmp.Or(cmp.Compare(s.byType[b], s.byType[a]), cmp.Compare(a, b)) })
-	return record.ContainerSize{Entries: t.entries, Bytes: int64(float64(t.entries) * (float64(total)/float64(max(entries, 1)) + float64(overhead))), Types: types[:min(len(types), named)]}
+	types = types[:min(len(types), named)]
+	// The entries' own class says what is kept, even if they are shared, or small beside their attributes.
+	if class != "" && !slices.Contains(types, class) {
+		types = append(types[:min(len(types), named-1)], class)
+	}
+	return record.ContainerSize{Entries: t.entries, Bytes: int64(float64(t.entries) * (float64(total)/float64(max(entries, 1)) + float64(overhead))), Types: types}
 }
 
 func (s *sizeSample) follow(r objects.Reference, owner string) {
