@@ -22,7 +22,7 @@ import (
 )
 
 // shortList names the cases that every run of the tests has.
-var shortList = []string{"incident-gradients", "fault-fragments", "fault-killed-by-kernel", "growth-backlog", "growth-pool", "growth-filling", "growth-data-set", "growth-later-loop"}
+var shortList = []string{"incident-gradients", "fault-fragments", "fault-killed-by-kernel", "growth-backlog", "growth-pool", "growth-filling", "growth-full-cache"}
 
 var (
 	casesFlag = flag.String("cases", "", "run the cases that match this `regexp` (default: a short list)")
