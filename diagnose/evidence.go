@@ -129,6 +129,8 @@ type (
 	// Collected says that the loop ended, and the job went on to join the results, or to another Loop.
 	Collected struct {
 		Loop string `cbor:"loop"`
+		// Returned is set if the loop's function returned the results instead.
+		Returned bool `cbor:"returned"`
 	}
 	// TooSlowToMatter says that the growth would take over a month to reach a limit.
 	TooSlowToMatter struct{}

@@ -61,6 +61,14 @@ func (p Plan) Guessed() bool {
 	return p.source == fromClock || p.source == fromLoop || p.source == fromCalls && !p.round.updates
 }
 
+// LoopFunction returns the function that has the loop, or nil.
+func (p Plan) LoopFunction() *record.Function {
+	if p.loop == nil {
+		return nil
+	}
+	return p.loop.function
+}
+
 // SameSteps reports whether two plans differ only in how they find and name the parts of a step.
 func (p Plan) SameSteps(q Plan) bool {
 	return p.source == q.source && p.steps == q.steps && p.round == q.round && p.loop == q.loop && p.opener == q.opener

@@ -80,6 +80,9 @@ func (h *Holder) Expression() string {
 	return text.String()
 }
 
+// LocalOf returns the Scope of a path that starts at a local variable of a function.
+func LocalOf(function string) string { return "a local of " + function }
+
 // Key identifies a holder from one search to the next.
 func (h *Holder) Key() string {
 	return strings.Join(append([]string{string(h.Kind), h.Expression(), h.Scope}, h.Cycle...), "\x00")

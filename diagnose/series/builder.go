@@ -99,6 +99,7 @@ func (b *builder) sum(interval *record.Interval) {
 		b.noteSources(at)
 	}
 
+	b.noteReturn(interval.Stack)
 	b.step.Probing.Extend(interval.Probing.After(t.Totals.whole.Probing))
 	b.usage = t.Totals.add(interval, b.usage)
 	b.step.add(interval, b.usage)
@@ -109,6 +110,24 @@ func (b *builder) sum(interval *record.Interval) {
 	// A slice of time ends nowhere in particular, so the latest levels are as good as those at its end.
 	if t.NoLoop && !b.stepper.PastLoop() {
 		t.Totals.moveBoundary()
+	}
+}
+
+// noteReturn keeps the levels of the moment at which the loop's function is first seen to have returned.
+func (b *builder) noteReturn(stack *record.Stack) {
+	t := b.timeline
+	if !b.stepper.PastLoop() {
+		t.atReturn = nil
+		return
+	}
+	if t.atReturn != nil || stack == nil || !t.Stacks.OnLoopThread(stack) {
+		return
+	}
+	function := t.Stacks.Plan().LoopFunction()
+	inPython := slices.ContainsFunc(stack.Frames, func(f record.Frame) bool { return f.Function.Kind == record.PythonCode })
+	if inPython && !slices.ContainsFunc(stack.Frames, func(f record.Frame) bool { return f.Function == function }) {
+		levels := t.Totals.whole.clone()
+		t.atReturn = &levels
 	}
 }
 

@@ -50,7 +50,9 @@ type Timeline struct {
 	OtherLoops []*Timeline
 
 	// afterLoop is nil until the thread has left the loop behind, and then sums up the time since.
-	afterLoop    *Span
+	afterLoop *Span
+	// atReturn has the levels at which the thread was first seen outside the loop's function, or is nil.
+	atReturn     *Span
 	phases       *phaseTable
 	currentPhase string
 	// unsure counts the steps that may each be several.
@@ -121,6 +123,14 @@ func (t *Timeline) AllocatedAfterLoop(pool record.Pool) int64 {
 		return 0
 	}
 	return t.afterLoop.find(pool).Allocated
+}
+
+// GrowthAtReturn returns by how much a pool was above its level after the first step once the loop's function had returned, or zero.
+func (t *Timeline) GrowthAtReturn(pool record.Pool) int64 {
+	if t.atReturn == nil {
+		return 0
+	}
+	return t.atReturn.Level(pool) - t.Totals.Settled().Level(pool)
 }
 
 // Latest returns the timeline of the loop that ran last, which may be this one.

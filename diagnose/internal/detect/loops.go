@@ -93,10 +93,23 @@ func useOf(f *diagnose.Finding, loop, main *series.Timeline, ended bool) (use di
 	if knownCause || len(f.Holders) > 0 && f.Holders[0].Reason == diagnose.NoObjectHoldsAll {
 		return use, false
 	}
+	if isReturned(f, loop) {
+		return diagnose.Collected{Returned: true}, true
+	}
 	// To join results takes as much memory again.
 	joinedIn := []record.Pool{f.Pool}
 	if !f.Pool.Layer.IsTensors() {
 		joinedIn = []record.Pool{record.Heap.OnHost(), record.CPUTensor.OnHost()}
 	}
 	return use, slices.ContainsFunc(joinedIn, func(pool record.Pool) bool { return 2*loop.AllocatedAfterLoop(pool) >= f.Bytes })
+}
+
+// isReturned reports whether the holder is a container in a variable of the loop's function, and has outlived the call.
+func isReturned(f *diagnose.Finding, loop *series.Timeline) bool {
+	function := loop.Stacks.Plan().LoopFunction()
+	if function == nil || !f.HolderNamed() {
+		return false
+	}
+	h := &f.Holders[0]
+	return h.Container == 0 && h.Scope == record.LocalOf(function.Name) && 2*loop.GrowthAtReturn(f.Pool) >= f.Bytes
 }

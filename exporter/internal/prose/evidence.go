@@ -105,6 +105,9 @@ func clause(fact diagnose.Fact, unit string) string {
 		}
 		return fmt.Sprintf("these are the steps of %s, which ran %s the loop in the tables", f.Loop, order)
 	case diagnose.Collected:
+		if f.Returned {
+			return "the loop then ended, and its function returned what it had collected"
+		}
 		if f.Loop == "" {
 			return "the loop then ended, and the job joined what it had collected"
 		}

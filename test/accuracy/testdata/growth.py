@@ -110,6 +110,26 @@ def joined():
     return len(b"".join(parts))
 
 
+def embed(results):
+    for _ in range(STEPS // 3):
+        results.append(bytearray(2 * MIB))  # embed
+        time.sleep(0.07)
+    return results
+
+
+def returned():
+    print(len(embed([])), flush=True)
+
+
+HISTORY = []
+
+
+def passed_in():
+    """What outlives the loop's function because it is a global is no result."""
+    embed(collections.deque(maxlen=1) if FIXED else HISTORY)
+    print("done", flush=True)
+
+
 def full_cache():
     """glibc maps the first entries, and puts the ones that replace them in the heap."""
 

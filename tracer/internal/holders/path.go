@@ -135,7 +135,7 @@ func (p *pathWriter) extend(i index) bool {
 	case n.via == objects.Local && name == "self" && p.typeOf(i).Kind == objects.Plain:
 		text = p.vocabulary.ClassName(p.typeOf(i))
 	case n.via == objects.Local:
-		text, p.Scope = p.variable(n, name), "a local of "+p.function
+		text, p.Scope = p.variable(n, name), record.LocalOf(p.function)
 	case p.function != "":
 		text, p.Scope = strings.TrimPrefix(text, "."), "in use by "+p.function
 	default:
