@@ -27,9 +27,12 @@ func rank(in *Input, detectors []detector) []diagnose.Finding {
 	}
 	for _, c := range candidates[n:] {
 		for _, f := range c.findings(&all) {
-			if c.priority == keptHeapPriority {
+			switch c.priority {
+			case keptHeapPriority:
 				mergeKeptHeap(&all, f)
-			} else {
+			case garbagePriority:
+				mergeGarbage(&all, f)
+			default:
 				all.add(f)
 			}
 		}
@@ -203,6 +206,23 @@ func mergeThreads(p *observed.Process, leaks []diagnose.Finding, threads diagnos
 		}
 	}
 	return append(others, cause)
+}
+
+// mergeGarbage gives the line of a pile of garbage to the growth that has no line, if the pile is most of that growth.
+func mergeGarbage(all *explained, pile diagnose.Finding) {
+	i := slices.IndexFunc(all.findings, func(f diagnose.Finding) bool {
+		return f.Kind == pile.Kind && f.Pool == pile.Pool && f.IsRemainder() && f.Site.Function == nil && 2*pile.Bytes >= f.Bytes
+	})
+	if i >= 0 {
+		rise := all.findings[i]
+		total, _ := diagnose.FactIn[diagnose.TotalRise](rise.Evidence)
+		pile.BytesPerStep, pile.FirstStep, pile.Evidence = rise.BytesPerStep, rise.FirstStep, slices.Concat([]diagnose.Fact{total}, pile.Evidence)
+		if rise.Severity == diagnose.Problem {
+			pile.Severity = rise.Severity
+		}
+		all.remove(i)
+	}
+	all.add(pile)
 }
 
 // pinFactor is how many times its own size a leak must pin, for the freed pages to be the larger harm.
