@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/internal/growth"
 	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/record"
 )
@@ -26,9 +27,7 @@ func keptHeap(in *Input) []candidate {
 		if len(recent) == 0 {
 			return nil
 		}
-		keptIn := func(r *observed.Reading) int64 { return r.Lines[record.HeapKept] }
-		scan := slices.MinFunc(recent[max(0, len(recent)-lastingScans):], func(a, b observed.Reading) int { return cmp.Compare(keptIn(&a), keptIn(&b)) })
-		large := len(recent) >= lastingScans && keptIn(&scan) >= max(scan.Figures[record.Anonymous]/anonymousPart, scan.Lines[string(record.Heap)]/inUsePart)
+		scan, large := lastingKept(p, recent)
 		r, open := in.remainderOf(&in.Growth.Totals[0], known.findings)
 		rises := open && r.bytes(r.kept) >= leastKeptRise && r.Duration >= leastRemainderTime
 		// Beside a leak, a smaller rise makes the sum come out.
@@ -52,6 +51,29 @@ func keptHeap(in *Input) []candidate {
 		}
 		return ifNoteworthy(f)
 	}}}
+}
+
+func keptIn(r *observed.Reading) int64 { return r.Lines[record.HeapKept] }
+
+func keepsMuch(r *observed.Reading) bool {
+	return keptIn(r) >= max(r.Figures[record.Anonymous]/anonymousPart, r.Lines[string(record.Heap)]/inUsePart)
+}
+
+// lastingKept returns the scan whose freed pages have lasted, and whether those are much.
+func lastingKept(p *observed.Process, scans observed.Series) (scan observed.Reading, large bool) {
+	n := len(scans)
+	scan = slices.MinFunc(scans[max(0, n-lastingScans):], func(a, b observed.Reading) int { return cmp.Compare(keptIn(&a), keptIn(&b)) })
+	if n < lastingScans || keepsMuch(&scan) {
+		return scan, n >= lastingScans
+	}
+	// Scans are rare on a busy machine. Two are enough if resident memory shows that the pages were not given back after the last.
+	t, last := p.Timeline, scans.Last()
+	at := t.StepAt(last.Time)
+	stayed := t.Count-at >= growth.MinRises && t.Ends.Of(t.Count).Resident > last.Figures[record.Anonymous]-keptIn(last)/4
+	if stayed && keepsMuch(&scans[n-2]) && keepsMuch(last) {
+		return *last, true
+	}
+	return scan, false
 }
 
 // keptPages describes the freed pages that an RSS scan has found.

@@ -4,6 +4,7 @@
 package growth
 
 import (
+	"slices"
 	"time"
 
 	"github.com/memphase/memphase/diagnose"
@@ -34,6 +35,7 @@ func Measure(p *observed.Process) Result {
 	}
 	heap := heapCourse(p)
 	totals, findings := totalsOf(p, heap), leaks(p, all, heap)
+	findings = slices.DeleteFunc(findings, func(f diagnose.Finding) bool { return totals[0].contradicts(p, &f) })
 	totals[0].limit(p, findings)
 	return Result{all, totals, heap, findings}
 }

@@ -55,6 +55,19 @@ func residentCourse(p *observed.Process) Course {
 	return atEnds(p, func(end series.StepEnd) int64 { return end.Resident })
 }
 
+// contradicts reports whether a leak that rests on a few watched steps would have shown in the host's total, and has not.
+// A full buffer whose old entries die unseen looks like such a leak.
+func (t *Total) contradicts(p *observed.Process, f *diagnose.Finding) bool {
+	scans, ends := p.WorkingScans(), &p.Timeline.Ends
+	if t.Shape == Steady || !t.Covers(f.Pool) || !f.Estimated || f.Confidence != diagnose.Low || f.Bytes < muchHeapGrowth || len(scans) == 0 {
+		return false
+	}
+	risen := ends.Of(JudgedSteps(p)).Resident - ends.Of(f.FirstStep-1).Resident
+	// A leak may fill the heap's free pages first.
+	holes := scans.At(p.Timeline.EndOf(f.FirstStep - 1)).Lines[record.HeapKept]
+	return 4*(risen+holes) < f.Bytes
+}
+
 // limit keeps some leaks within the host's total. A mapping counts only as far as it is resident, if that
 // makes much difference. And a rate that was measured in a few steps must not add up to more than there is.
 func (t *Total) limit(p *observed.Process, leaks []diagnose.Finding) {
