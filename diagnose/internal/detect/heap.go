@@ -32,6 +32,8 @@ func keptHeap(in *Input) []candidate {
 		rises := open && r.bytes(r.kept) >= leastKeptRise && r.Duration >= leastRemainderTime
 		// Beside a leak, a smaller rise makes the sum come out.
 		addsUp := open && r.kept > tolerance/2*r.PerStep && r.bytes(r.kept) >= doubtfulRemainder && growingParts(r.Total, known.findings) != nil
+		// The stretch that counts as steady can shorten, which is no evidence against the rise.
+		rises = rises || addsUp && large && keptIn(&scan) >= leastKeptRise
 		if rises || addsUp {
 			scan = *recent.Last()
 		} else if !large {
