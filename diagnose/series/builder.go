@@ -43,6 +43,8 @@ type builder struct {
 	failing int
 	// forgotAt is the number of steps at which old detail was last dropped.
 	forgotAt int
+	// latestInLoop is the loop's thread's latest stack from before it left the loop.
+	latestInLoop *record.Stack
 	// usage is reused for each interval.
 	usage []Usage
 }
@@ -113,19 +115,27 @@ func (b *builder) sum(interval *record.Interval) {
 	}
 }
 
-// noteReturn keeps the levels of the moment at which the loop's function is first seen to have returned.
+// noteReturn keeps the levels of the moment at which the caller of the loop's function is first seen past the call.
+// Until then the function's variables are still being freed.
 func (b *builder) noteReturn(stack *record.Stack) {
 	t := b.timeline
+	if stack == nil || !t.Stacks.OnLoopThread(stack) {
+		return
+	}
 	if !b.stepper.PastLoop() {
-		t.atReturn = nil
+		b.latestInLoop, t.atReturn = stack, nil
 		return
 	}
-	if t.atReturn != nil || stack == nil || !t.Stacks.OnLoopThread(stack) {
+	if t.atReturn != nil || b.latestInLoop == nil {
 		return
 	}
-	function := t.Stacks.Plan().LoopFunction()
-	inPython := slices.ContainsFunc(stack.Frames, func(f record.Frame) bool { return f.Function.Kind == record.PythonCode })
-	if inPython && !slices.ContainsFunc(stack.Frames, func(f record.Frame) bool { return f.Function == function }) {
+	frames, function := b.latestInLoop.Calls(), t.Stacks.Plan().LoopFunction()
+	i := slices.IndexFunc(frames, func(f record.Frame) bool { return f.Function == function })
+	if i < 0 || i+1 == len(frames) {
+		return
+	}
+	call := frames[i+1]
+	if slices.ContainsFunc(stack.Frames, func(f record.Frame) bool { return f.Function == call.Function && f.Line != call.Line }) {
 		levels := t.Totals.whole.clone()
 		t.atReturn = &levels
 	}

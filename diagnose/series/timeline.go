@@ -51,7 +51,7 @@ type Timeline struct {
 
 	// afterLoop is nil until the thread has left the loop behind, and then sums up the time since.
 	afterLoop *Span
-	// atReturn has the levels at which the thread was first seen outside the loop's function, or is nil.
+	// atReturn has the levels at which the caller of the loop's function was first seen past the call, or is nil.
 	atReturn     *Span
 	phases       *phaseTable
 	currentPhase string

@@ -39,6 +39,7 @@ var growthCases = []Case{
 	growthCase("filling", Plain, nil, []Want{{Kinds: []string{"bounded"}, Line: "filling", Says: []string{"will stop at their size"}}}),
 	growthCase("data_set", Plain, nil, []Want{{Kinds: []string{"bounded"}, Says: []string{"went on to the loop"}}}),
 	growthCase("passed_in", Plain, []Want{{Kinds: leak, Line: "embed", PerStep: 2 * mib}}, nil),
+	growthCase("dropped", Plain, []Want{{Kinds: leak, Line: "embed", PerStep: 2 * mib}}, nil),
 	growthCase("returned", Plain, nil, []Want{{Kinds: []string{"bounded"}, Line: "embed", Says: []string{"returned"}}}),
 	growthCase("joined", Plain, nil, []Want{{Kinds: []string{"bounded"}, Says: []string{"joined"}}}),
 }

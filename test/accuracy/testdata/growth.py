@@ -118,7 +118,14 @@ def embed(results):
 
 
 def returned():
-    print(len(embed([])), flush=True)
+    results = embed([])
+    print(len(results), flush=True)
+
+
+def dropped():
+    """What the caller does not keep is no result."""
+    embed(collections.deque(maxlen=1 if FIXED else None))
+    print("done", flush=True)
 
 
 HISTORY = []
