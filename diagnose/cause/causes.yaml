@@ -73,7 +73,7 @@
 
 - name: views
   why: "{} keeps views, each of which keeps the whole array that it was cut from"
-  cure: keep a .copy() of the slice
+  cure: keep a .copy() if it is only a slice; else keep fewer of them
   signs:
     - path: .*\[\*\].*\.base
       end: ndarray
