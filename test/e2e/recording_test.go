@@ -139,7 +139,9 @@ func TestKilled(t *testing.T) {
 			// The one file is enough, wherever it is taken.
 			moved := filepath.Join(t.TempDir(), "moved.db")
 			check(t, os.Rename(recording, moved))
-			if r := readReport(t, moved); len(r.Findings) != 1 || r.Findings[0].Phase != "score/forward" {
+			// Problems come first. The pages that the leak pins in the heap may follow as a note.
+			r := readReport(t, moved)
+			if all := r.Findings; len(all) == 0 || all[0].Severity != "problem" || all[0].Phase != "score/forward" || len(all) > 1 && all[1].Severity != "note" {
 				t.Errorf("findings are %+v", r.Findings)
 			}
 			if text := memphase(t, "report", moved).wantStatus(0).stdout.String(); strings.Contains(text, "is not closed") != (victim == "memphase") {
