@@ -110,13 +110,8 @@ func garbage(in *Input) []candidate {
 		if s.Stack == nil || freed == 0 {
 			continue
 		}
-		var level, highest int64
-		for _, c := range s.Changes {
-			level += c.Bytes
-			highest = max(highest, level)
-		}
 		// If the memory never outlasts a step, the collector comes soon enough.
-		if height := min(highest, freed); height > 0 {
+		if height := min(s.HighestAfter(0), freed); height > 0 {
 			piles = append(piles, pile{s, height, freed, steps})
 		}
 	}

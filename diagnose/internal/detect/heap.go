@@ -29,26 +29,27 @@ func keptHeap(in *Input) []candidate {
 		}
 		scan, large := lastingKept(p, recent)
 		r, open := in.remainderOf(&in.Growth.Totals[0], known.findings)
-		rises := open && r.bytes(r.kept) >= leastKeptRise && r.Duration >= leastRemainderTime
 		// Beside a leak, a smaller rise makes the sum come out.
 		addsUp := open && r.kept > tolerance/2*r.PerStep && r.bytes(r.kept) >= doubtfulRemainder && growingParts(r.Total, known.findings) != nil
 		// The stretch that counts as steady can shorten, which is no evidence against the rise.
-		rises = rises || addsUp && large && keptIn(&scan) >= leastKeptRise
-		if rises || addsUp {
-			scan = *recent.Last()
-		} else if !large {
-			return nil
-		}
+		isProblem := open && r.bytes(r.kept) >= leastKeptRise && r.Duration >= leastRemainderTime || addsUp && large && keptIn(&scan) >= leastKeptRise
 
-		f := keptPages(in, &scan)
-		if rises {
-			f.Severity = diagnose.Problem
-		}
-		if rises || addsUp {
+		var f diagnose.Finding
+		switch {
+		case isProblem || addsUp:
+			f = keptPages(in, recent.Last())
 			f.BytesPerStep, f.FirstStep = int64(r.kept), r.After+1
 			f.AddEvidence(diagnose.KeptHeapRises{})
+		case large:
+			f = keptPages(in, &scan)
+		default:
+			return nil
 		}
-		if in.weigh(&f); addsUp {
+		if isProblem {
+			f.Severity = diagnose.Problem
+		}
+		in.weigh(&f)
+		if addsUp {
 			return []diagnose.Finding{f}
 		}
 		return ifNoteworthy(f)
@@ -83,7 +84,7 @@ func keptPages(in *Input, scan *observed.Reading) diagnose.Finding {
 	p := in.Process
 	stack, share := fastestStack(in, record.HeapExtent, p.Timeline.Count)
 	f := newNote(p, diagnose.Fragmented, record.Heap.OnHost(), stack)
-	f.Bytes, f.Confidence, f.Blockless, f.Advice.Remedy = scan.Lines[record.HeapKept], confidence(p, share < clearShare), true, diagnose.TrimHeap
+	f.Bytes, f.Confidence, f.Blockless, f.Advice.Remedy = keptIn(scan), confidence(p, share < clearShare), true, diagnose.TrimHeap
 	inThreadArenas := stack != nil && !p.Timeline.Stacks.OnLoopThread(stack)
 	if inThreadArenas {
 		f.Kind, f.Advice.Remedy = diagnose.CachedNotReturned, diagnose.TrimArenas

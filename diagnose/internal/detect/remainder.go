@@ -46,9 +46,8 @@ func (in *Input) remainderOf(total *growth.Total, findings []diagnose.Finding) (
 		return r, false
 	}
 	r = remainder{Total: total, perStep: total.PerStep}
-	var lines map[string]float64
+	lines := maps.Clone(total.LineRates)
 	if total.Of == diagnose.AnonymousMemory {
-		lines = growth.LedgerRates(in.Process, total.After)
 		scans := in.Process.WorkingScans()
 		r.opaque = len(scans) > 0 && scans.Last().Lines[record.HeapKept] == 0
 	}

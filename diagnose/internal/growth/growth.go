@@ -33,11 +33,11 @@ func Measure(p *observed.Process) Result {
 			all.Layers[s.Pool.Layer] = append(all.Layers[s.Pool.Layer], s)
 		}
 	}
-	heap := heapCourse(p)
-	totals, findings := totalsOf(p, heap), leaks(p, all, heap)
+	host := hostCoursesOf(p)
+	totals, findings := totalsOf(p, host), leaks(p, all, host)
 	findings = slices.DeleteFunc(findings, func(f diagnose.Finding) bool { return totals[0].contradicts(p, &f) })
-	totals[0].limit(p, findings)
-	return Result{all, totals, heap, findings}
+	totals[0].limit(findings)
+	return Result{all, totals, host.heap, findings}
 }
 
 // startUp is how long a guessed loop must have run not to be part of a job's start-up.

@@ -200,7 +200,7 @@ func netOfFrees(leaks []sampledLeak, counted float64, heap Course) []sampledLeak
 }
 
 // heapLeaks judges the sampled sites by the latest window that was long enough, which may have come in bursts.
-func heapLeaks(p *observed.Process, sites []*Site, heap Course, steps int, known []diagnose.Finding) (findings []diagnose.Finding) {
+func heapLeaks(p *observed.Process, sites []*Site, host hostCourses, steps int, known []diagnose.Finding) (findings []diagnose.Finding) {
 	bursts := p.Timeline.HeapWindows.Judged(steps)
 	if bursts == nil {
 		return nil
@@ -209,13 +209,11 @@ func heapLeaks(p *observed.Process, sites []*Site, heap Course, steps int, known
 	span := bursts.Steps()
 	w := series.HeapWindow{First: bursts[0].First, Last: bursts[len(bursts)-1].Last, Period: bursts[0].Period}
 	joined := series.HeapWindow{First: 0, Last: span, Period: w.Period}
-	// A window can be too short for the counters to move, so they look further back too.
-	counted := max(heapRate(p, w.First, steps), heapRate(p, max(2, w.First-max(span, 2*minHeapSteps)), steps))
-	late, steady := lateHeapGrowth(p, w.First, steps), heap.Shape == Steady && heap.After <= w.Last
-	if steady {
-		counted = heap.PerStep
-	} else {
-		heap = Course{}
+	heap, late := host.heap, lateHeapGrowth(p, host.resident, w.First, steps)
+	counted, steady := heap.PerStep, heap.Shape == Steady && heap.After <= w.Last
+	if !steady {
+		// A window can be too short for the counters to move, so they look further back too.
+		heap, counted = Course{}, max(heapRate(p, w.First, steps), heapRate(p, max(2, w.First-max(span, 2*minHeapSteps)), steps))
 	}
 	for _, f := range known {
 		if f.SwellsHeapLine(&p.Process) {
@@ -223,13 +221,14 @@ func heapLeaks(p *observed.Process, sites []*Site, heap Course, steps int, known
 		}
 	}
 
-	for _, l := range netOfFrees(sampledLeaks(joinBursts(sites, bursts), joined), counted, heap) {
+	sites = joinBursts(sites, bursts)
+	for _, l := range netOfFrees(sampledLeaks(sites, joined), counted, heap) {
 		if counted <= 0 || !steady && late.rulesOut(l.rate) {
 			continue
 		}
 		f, grown, own := l.sites[0].Finding, l.sum.Growth(0, span), l.sites[0].Growth(0, span)
 		f.Pool, f.BytesPerStep = record.Heap.OnHost(), int64(math.Ceil(l.rate))
-		f.FirstStep = heapOnset(p, w.First, counted)
+		f.FirstStep = heapOnset(p, host.resident, w.First, counted)
 		f.Bytes = f.BytesPerStep * int64(steps-f.FirstStep+1)
 		// Start-up can fill the counters, and a few buffers the samples. The heap of a job with many threads swings too.
 		if f.Bytes < minHeapGrowth || p.Timeline.NoLoop && grown.Bytes < minHeapGrowth/4 {
@@ -248,7 +247,7 @@ func heapLeaks(p *observed.Process, sites []*Site, heap Course, steps int, known
 		}
 		// The window showed every turn of the loop. If other steps are much longer, they are several.
 		if all := heapGrown(p); stepsMergedOutside(p, bursts[0]) && all > 2*f.Bytes {
-			f.Bytes = int64(float64(all) * float64(grown.Bytes) / float64(max(Sum(joinBursts(sites, bursts)).Growth(0, span).Bytes, grown.Bytes)))
+			f.Bytes = int64(float64(all) * float64(grown.Bytes) / float64(max(Sum(sites).Growth(0, span).Bytes, grown.Bytes)))
 			if !p.Timeline.NoLoop {
 				f.AddEvidence(diagnose.StepsMerged{})
 			}
@@ -308,7 +307,7 @@ func (g lateGrowth) rulesOut(rate float64) bool {
 }
 
 // lateHeapGrowth tells a leak from a cache that has filled, which only replaces its older entries.
-func lateHeapGrowth(p *observed.Process, first, last int) lateGrowth {
+func lateHeapGrowth(p *observed.Process, resident Course, first, last int) lateGrowth {
 	const enough = 3
 	t, from := p.Timeline, last-max(last/3, 2*minHeapSteps)
 	if from <= first {
@@ -319,7 +318,7 @@ func lateHeapGrowth(p *observed.Process, first, last int) lateGrowth {
 		from = max(first, min(from, t.StepAt(s[len(s)-enough].Time)-1))
 	}
 	// Resident memory says more exactly when a buffer became full.
-	from = max(from, residentCourse(p).CalmAfter)
+	from = max(from, resident.CalmAfter)
 	inUse, pages, scans := heapRates(p, from, last)
 	switch {
 	case scans >= enough:
@@ -361,7 +360,7 @@ func stepsMergedOutside(p *observed.Process, w series.HeapWindow) bool {
 }
 
 // heapOnset estimates the step in which growth began that went on at some rate from a later step.
-func heapOnset(p *observed.Process, seen int, rate float64) int {
+func heapOnset(p *observed.Process, resident Course, seen int, rate float64) int {
 	if seen < 4 {
 		return 1
 	}
@@ -371,8 +370,8 @@ func heapOnset(p *observed.Process, seen int, rate float64) int {
 	}
 	onset := seen - int(max(share, 0)*float64(seen))
 	// Resident memory is known after every step, and tells best if this growth is most of its own.
-	if c := residentCourse(p); c.Shape == Steady && c.PerStep < 2*rate {
-		return min(onset, c.After+1)
+	if resident.Shape == Steady && resident.PerStep < 2*rate {
+		return min(onset, resident.After+1)
 	}
 	return onset
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/memphase/memphase/record"
 )
 
-func leaks(p *observed.Process, all Sites, heap Course) []diagnose.Finding {
+func leaks(p *observed.Process, all Sites, host hostCourses) []diagnose.Finding {
 	if TooYoung(p) {
 		return nil
 	}
@@ -22,10 +22,10 @@ func leaks(p *observed.Process, all Sites, heap Course) []diagnose.Finding {
 	}
 	findings := exactLeaks(p, exact, steps)
 	if p.Timeline.Gaps.First > 0 {
-		others := slices.Concat(findings, heapLeaks(p, all.Views[record.HeapSample], heap, steps, nil), pythonLeaks(p, all.Layers[record.Python], steps, findings))
+		others := slices.Concat(findings, heapLeaks(p, all.Views[record.HeapSample], host, steps, nil), pythonLeaks(p, all.Layers[record.Python], steps, findings))
 		findings = slices.Concat(leaksAcrossGaps(p, all.Layers[record.CUDATensor], steps, nil), leaksAcrossGaps(p, all.Layers[record.CPUTensor], steps, others), findings)
 	}
-	for _, f := range heapLeaks(p, all.Views[record.HeapSample], heap, steps, findings) {
+	for _, f := range heapLeaks(p, all.Views[record.HeapSample], host, steps, findings) {
 		// glibc gives some of a line's blocks mappings of their own, and not others.
 		if i := slices.IndexFunc(findings, func(other diagnose.Finding) bool { return other.Key() == f.Key() }); i >= 0 {
 			if f.BytesPerStep > findings[i].BytesPerStep {
@@ -42,7 +42,7 @@ func leaks(p *observed.Process, all Sites, heap Course) []diagnose.Finding {
 		}
 	}
 	findings = append(findings, heapJumps(p, all, steps, findings)...)
-	findings = append(findings, heapSurvivors(p, all, heap, steps, findings)...)
+	findings = append(findings, heapSurvivors(p, all, host, steps, findings)...)
 	findings = append(findings, pythonLeaks(p, all.Layers[record.Python], steps, findings)...)
 	return findings
 }

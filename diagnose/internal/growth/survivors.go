@@ -11,17 +11,17 @@ import (
 
 // heapSurvivors finds steady growth of the heap in a job that calls malloc so often that bursts of samples see too
 // few whole steps for [heapLeaks]. The blocks that outlived their bursts give the line.
-func heapSurvivors(p *observed.Process, all Sites, heap Course, steps int, known []diagnose.Finding) (findings []diagnose.Finding) {
+func heapSurvivors(p *observed.Process, all Sites, host hostCourses, steps int, known []diagnose.Finding) (findings []diagnose.Finding) {
 	sites := all.Views[record.HeapSurvivors]
 	if sites == nil || steps < 2*minHeapSteps {
 		return nil
 	}
-	onset := 1
+	heap, onset := host.heap, 1
 	if heap.Shape == Steady && heap.After > steps/parts {
 		onset = heap.After
 	}
 	counted, pages, scans := heapRates(p, onset, steps)
-	late, most := lateHeapGrowth(p, onset, steps), counted
+	late, most := lateHeapGrowth(p, host.resident, onset, steps), counted
 	// A few scans may all have met the heap's swings, so its pages then have a say too.
 	if scans < 3*parts {
 		most, late.rate = max(counted, pages), max(late.rate, HeapPageRate(p, steps-late.steps, steps))

@@ -16,6 +16,15 @@ type Total struct {
 	Of diagnose.Measure
 	// Pool stands for the total in a finding, unless a line of the ledger says better.
 	Pool record.Pool
+	// LineRates is set for anonymous memory whose growth is Steady. See [ledgerRates].
+	LineRates map[string]float64
+}
+
+// hostCourses has the courses of anonymous resident memory, and of the heap's small blocks.
+type hostCourses struct{ resident, heap Course }
+
+func hostCoursesOf(p *observed.Process) hostCourses {
+	return hostCourses{atEnds(p, func(end series.StepEnd) int64 { return end.Resident }), heapCourse(p)}
 }
 
 // Covers reports whether the growth of a pool is a part of the total's.
@@ -32,27 +41,29 @@ func (t *Total) Covers(pool record.Pool) bool {
 }
 
 // totalsOf returns the host's total, and then those of the GPUs.
-func totalsOf(p *observed.Process, heap Course) []Total {
+func totalsOf(p *observed.Process, courses hostCourses) []Total {
+	mapped := inScans(p, p.WorkingScans(), func(r *observed.Reading) int64 { return r.Lines[string(record.Mmap)] })
 	// Resident memory stays level while a leak fills the heap's holes, or goes to swap, and leaves out shared mappings.
 	host := slices.MaxFunc([]Total{
-		{residentCourse(p), diagnose.AnonymousMemory, record.Heap.OnHost()},
-		{lessSure(heap), diagnose.HeapBlocks, record.Heap.OnHost()},
-		{lessSure(inScans(p, p.WorkingScans(), func(r *observed.Reading) int64 { return r.Lines[string(record.Mmap)] })), diagnose.MappedPages, record.Mmap.OnHost()},
+		{Course: courses.resident, Of: diagnose.AnonymousMemory, Pool: record.Heap.OnHost()},
+		{Course: lessSure(courses.heap), Of: diagnose.HeapBlocks, Pool: record.Heap.OnHost()},
+		{Course: lessSure(mapped), Of: diagnose.MappedPages, Pool: record.Mmap.OnHost()},
 	}, func(a, b Total) int { return cmp.Compare(a.weight(), b.weight()) })
+	if host.Of == diagnose.AnonymousMemory && host.Shape == Steady {
+		host.LineRates = ledgerRates(p, host.After)
+	}
 
+	tensors := atEnds(p, func(end series.StepEnd) int64 { return end.Tensors })
+	driver := atEnds(p, func(end series.StepEnd) int64 { return end.Driver })
 	totals := []Total{
 		host,
-		{atEnds(p, func(end series.StepEnd) int64 { return end.Tensors }), diagnose.GPUTensors, fastestPool(p.Timeline, record.CUDATensor)},
-		{atEnds(p, func(end series.StepEnd) int64 { return end.Driver }), diagnose.GPUDriver, fastestPool(p.Timeline, record.CUDADriver)},
+		{Course: tensors, Of: diagnose.GPUTensors, Pool: fastestPool(p.Timeline, record.CUDATensor)},
+		{Course: driver, Of: diagnose.GPUDriver, Pool: fastestPool(p.Timeline, record.CUDADriver)},
 	}
 	for _, readings := range p.Readings.Of(record.GPUScope) {
-		totals = append(totals, Total{untracedOnGPU(p, readings), diagnose.GPUUntraced, record.CUDADriver.On(readings[0].Device)})
+		totals = append(totals, Total{Course: untracedOnGPU(p, readings), Of: diagnose.GPUUntraced, Pool: record.CUDADriver.On(readings[0].Device)})
 	}
 	return totals
-}
-
-func residentCourse(p *observed.Process) Course {
-	return atEnds(p, func(end series.StepEnd) int64 { return end.Resident })
 }
 
 // contradicts reports whether a leak that rests on a few watched steps would have shown in the host's total, and has not.
@@ -70,7 +81,7 @@ func (t *Total) contradicts(p *observed.Process, f *diagnose.Finding) bool {
 
 // limit keeps some leaks within the host's total. A mapping counts only as far as it is resident, if that
 // makes much difference. And a rate that was measured in a few steps must not add up to more than there is.
-func (t *Total) limit(p *observed.Process, leaks []diagnose.Finding) {
+func (t *Total) limit(leaks []diagnose.Finding) {
 	if t.Shape != Steady || t.Of != diagnose.AnonymousMemory {
 		return
 	}
@@ -82,7 +93,7 @@ func (t *Total) limit(p *observed.Process, leaks []diagnose.Finding) {
 	}
 	residentShare := 1.0
 	if mapped > 0 && t.Bytes >= 8*muchHeapGrowth {
-		if rate, known := LedgerRates(p, t.After)[string(record.Mmap)]; known && rate < mapped/2 {
+		if rate, known := t.LineRates[string(record.Mmap)]; known && rate < mapped/2 {
 			residentShare = max(rate, 0) / mapped
 		}
 	}
@@ -176,9 +187,9 @@ func beforeExit(p *observed.Process, all []measurement) []measurement {
 	return all[:n]
 }
 
-// LedgerRates returns the growth a step, after some step, of each line of the RSS scans that is anonymous
+// ledgerRates returns the growth a step, after some step, of each line of the RSS scans that is anonymous
 // memory, and of [record.Unfilled]. It has none if there are too few scans.
-func LedgerRates(p *observed.Process, after int) map[string]float64 {
+func ledgerRates(p *observed.Process, after int) map[string]float64 {
 	t, scans := p.Timeline, p.WorkingScans()
 	from, to := p.Steady()
 	scans = scans.Between(from, to)
