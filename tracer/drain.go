@@ -104,7 +104,7 @@ func (d *drainer) collect(detach bool) (described []record.Process, err error) {
 	for _, p := range processes {
 		if !p.Ended() {
 			p.refresh(now)
-			p.Stacks.Python.Check(d.clock.Wall(now).Sub(p.Start))
+			p.Stacks.Python.Check(now)
 		}
 		for detach && p.Tasks.Blocked() {
 			p.Tasks.GiveUp()

@@ -37,7 +37,7 @@ func (t *Table) nativeStack(event *bpf.KernelStackEvent, python []hostedFrame) k
 		natives = natives[1:]
 	}
 	if python == nil && slices.ContainsFunc(natives, func(f nativeFrame) bool { return f.role == probe.Interpreter }) {
-		t.Python.evidence.blind++
+		t.Python.evidence.addBlind(event.Header.Time)
 	}
 
 	parts := interleave(natives, python)

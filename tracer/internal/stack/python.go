@@ -3,7 +3,6 @@ package stack
 import (
 	"log/slog"
 	"os"
-	"time"
 
 	"github.com/cilium/ebpf"
 
@@ -54,6 +53,7 @@ func (py *Python) Adopt(lib *probe.Library) {
 		if err := py.kernel.Interpreters.Put(p.Key(), py.layout()); err != nil {
 			p.Note("no Python stacks: %v", err)
 		}
+		py.evidence.since = kernel.Now()
 	}
 	if lib.PythonErr != nil {
 		p.Note("%v, %s", lib.PythonErr, NativeInstead)
@@ -111,39 +111,16 @@ func (py *Python) CloseMemory() {
 	}
 }
 
-// A layoutEvidence says whether an interpreter is laid out as its version says.
-type layoutEvidence struct {
-	// sound counts the stacks whose every frame lay in a code object, and unsound the rest.
-	sound, unsound int
-	// blind counts the native stacks that ran the interpreter, and yet had no Python.
-	blind int
-}
-
-func (e *layoutEvidence) add(sound bool) {
-	if sound {
-		e.sound++
-	} else {
-		e.unsound++
-	}
-}
-
-const (
-	// So many stacks, with no sound one among them, show that the layout is wrong.
-	enoughUnsound, enoughBlind = 8, 64
-	// startUp is how long a process that was running already may take to show a first Python frame.
-	startUp = 2 * time.Second
-)
-
-// Check gives up on the process's Python stacks if they make no sense. age is how long the process has been traced.
-func (py *Python) Check(age time.Duration) {
-	p, e := py.process, py.evidence
-	if py.interpreter == nil || e.sound > 0 || p.Tasks.Blocked() || tracee.Exiting(p.PID) {
+// Check gives up on the process's Python stacks if they make no sense. now is on the kernel's clock.
+func (py *Python) Check(now uint64) {
+	p := py.process
+	if py.interpreter == nil || py.evidence.sound > 0 || p.Tasks.Blocked() || tracee.Exiting(p.PID) {
 		return
 	}
 	switch {
-	case e.unsound >= enoughUnsound:
+	case py.evidence.isUnsound():
 		p.Note("this Python %s is not laid out as other builds are, %s", p.Python, NativeInstead)
-	case e.blind > 0 && e.unsound == 0 && age > startUp && p.Late || e.blind >= enoughBlind:
+	case py.evidence.isBlind(now, p.Late):
 		p.Note("the frames of this Python %s cannot be found, as with a C library other than glibc, %s", p.Python, NativeInstead)
 	default:
 		return
