@@ -58,13 +58,18 @@ func Observe(p *observed.Process, findings []diagnose.Finding, latest []record.I
 
 func growthSince(p *observed.Process, findings []diagnose.Finding, step int) int64 {
 	growth := analysis.HeapGrowth(p, step)
-	// Tensors that leak in a pause count as heap.
+	var unseen int64
 	for _, f := range findings {
-		if f.SwellsHeapLine(&p.Process) {
+		switch {
+		// Tensors that leak in a pause count as heap.
+		case f.SwellsHeapLine(&p.Process):
 			growth -= 2 * f.BytesPerStep
+		// Growth that began late in a long run is lost in a rate over all of it.
+		case f.IsRemainder() && f.Touches(record.Heap) && f.Severity == diagnose.Problem:
+			unseen += f.BytesPerStep
 		}
 	}
-	return growth
+	return max(growth, unseen)
 }
 
 func mostlyImports(t *series.Timeline, intervals []record.Interval) bool {
