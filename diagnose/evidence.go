@@ -370,6 +370,12 @@ type (
 		Bytes    int64 `cbor:"bytes"`
 		Since    int64 `cbor:"since"`
 	}
+	// PinnedByUnseen says that blocks with no line pin some segments, and that the finding's holders have gained such blocks.
+	PinnedByUnseen struct {
+		Segments int64 `cbor:"segments"`
+		Blocks   int64 `cbor:"blocks"`
+		Bytes    int64 `cbor:"bytes"`
+	}
 	// HeapKept says that glibc keeps freed pages.
 	HeapKept struct {
 		Kept           int64 `cbor:"kept"`
@@ -625,6 +631,7 @@ var Facts = map[string]Fact{
 	"pinned-cache":    PinnedCache{},
 	"no-piece-fits":   NoPieceFits{},
 	"pins-segments":   PinsSegments{},
+	"pins-unseen":     PinnedByUnseen{},
 	"heap-kept":       HeapKept{},
 	"extended-heap":   ExtendedHeap{},
 	"kept-heap-rises": KeptHeapRises{},

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/internal/holder"
 	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/record"
 )
@@ -137,7 +138,15 @@ func fragmented(p *observed.Process, x *pressure, bytes int64) diagnose.Finding 
 	}
 	f := newNote(p, diagnose.Fragmented, record.Pool{}, nil)
 	f.Confidence = diagnose.Medium
-	if pins := sitesIn(p, x.Snapshot, inPool(record.Pool{View: record.CacheFragments, Device: device})); len(pins) > 0 && pins[0].Stack.Frames != nil {
+	switch pins := sitesIn(p, x.Snapshot, inPool(record.Pool{View: record.CacheFragments, Device: device})); {
+	case len(pins) == 0:
+	case pins[0].Stack.Frames == nil:
+		// With fewer blocks, the new ones cannot be in most of those segments.
+		if gain := holder.OfUnseen(p, record.CUDATensor.On(device), x.Time); 2*gain.Blocks > pins[0].blocks {
+			gain.Apply(&f)
+			facts = append(facts, diagnose.PinnedByUnseen{Segments: pins[0].blocks, Blocks: gain.Blocks, Bytes: gain.Bytes})
+		}
+	default:
 		top := pins[0]
 		f = top.Finding
 		f.Kind, f.Confidence = diagnose.Fragmented, confidence(p, 2*top.Bytes < bytes, top.Stack.Inferred())

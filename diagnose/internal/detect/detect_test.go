@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -150,6 +151,46 @@ func TestOrderOfDetectorsDoesNotMatter(t *testing.T) {
 			if diff := cmp.Diff(want, rank(in, shuffled)); diff != "" {
 				t.Fatal(diff)
 			}
+		}
+	}
+}
+
+func TestPinsWithNoLineGetTheirHolder(t *testing.T) {
+	tensors := record.CUDATensor.On(0)
+	search := func(at time.Time, tables int64) record.Search {
+		part := func(name string, bytes, blocks int64) record.Part {
+			return record.Part{Holder: record.Holder{Kind: record.ByReference, Path: []record.Link{{Text: name}}}, Bytes: bytes, Blocks: blocks, Unseen: bytes}
+		}
+		parts := []record.Part{part("weights", 20*gib, 300), part("tables", tables, 16)}
+		return record.Search{Time: at, Breakdowns: []record.Breakdown{{Allocated: record.Allocated{Pool: tensors, Bytes: 20*gib + tables, Blocks: 316}, Parts: parts}}}
+	}
+	for name, c := range map[string]struct {
+		tables, segments int64
+		want             string
+	}{
+		"the tables have grown":         {gib, 20, "tables"},
+		"nothing has grown":             {mib, 20, ""},
+		"the tables are too few to pin": {gib, 200, ""},
+	} {
+		job := jobtest.New()
+		job.Loop(3, func(int) { job.Call("train", 0, 0) })
+		end, pinned := job.Process.End, record.CacheFragments.On(0)
+		job.Searches = []record.Search{search(job.Process.Start, mib), search(end.Add(-time.Microsecond), c.tables)}
+		job.Snapshots = []record.Snapshot{{
+			Time: end, Trigger: record.AtFailure, Pool: record.CUDACache.On(0),
+			Levels:   []record.Level{{Pool: record.CUDACache.On(0), Bytes: 30 * gib}, {Pool: pinned, Bytes: 30 * gib}},
+			ByOrigin: []record.LiveMemory{{Change: record.Change{Origin: record.Origin{Pool: pinned}, Bytes: 30 * gib, Blocks: c.segments}}},
+			Pressure: &record.PressureEvent{FailureKind: record.Refused, Scope: record.DeviceScope, Used: 70 * gib, Limit: 80 * gib, PID: 9, Wanted: 20 * gib},
+		}}
+		findings, got := alone(inputOf(t, job), idleCache), ""
+		if len(findings) != 1 {
+			t.Fatalf("%s: the findings are %+v", name, findings)
+		}
+		for _, h := range findings[0].Holders {
+			got += h.Expression()
+		}
+		if got != c.want {
+			t.Errorf("%s: the holder is %q, want %q", name, got, c.want)
 		}
 	}
 }

@@ -233,6 +233,9 @@ func clause(fact diagnose.Fact, unit string) string {
 		return "no piece of it could hold " + amount(f.Wanted)
 	case diagnose.PinsSegments:
 		return fmt.Sprintf("this line's blocks are the oldest in %s, and pin %s, the first since %s", count(f.Segments, "segment"), amount(f.Bytes), step(f.Since))
+	case diagnose.PinnedByUnseen:
+		return fmt.Sprintf("the blocks that pin %s have no line; they are likely this holder's %s, of which %s was allocated in a pause of the probes",
+			count(f.Segments, "segment"), count(f.Blocks, "tensor"), amount(f.Bytes))
 	case diagnose.HeapKept:
 		where := "which lie between them"
 		if f.InThreadArenas {

@@ -1,7 +1,7 @@
 // Package holdersearch decides when to search a Python process for the objects that hold its memory.
 //
 // A process is searched once its loop has settled, at each new finding and ever more
-// seldom after it, when it nears a limit, and when an allocation fails.
+// seldom after it, when its GPUs come to keep more between steps, when it nears a limit, and when an allocation fails.
 package holdersearch
 
 import (
@@ -28,6 +28,8 @@ const (
 	maxLoops = 3
 	// A job whose findings come and go is not searched all the time.
 	eagerFindings, maxFindings = 32, 1024
+	// What the GPUs keep between steps is searched again once it has risen by one part in keptRise, and by leastKeptRise.
+	keptRise, leastKeptRise = 8, 16 << 20
 )
 
 // A Searcher is what a Scheduler needs of the tracer, and the clock.
@@ -66,6 +68,8 @@ type Scheduler struct {
 	nearLimitAt time.Time
 	// highest has each pool's peak of the first steps, or at the last search for a new one.
 	highest map[record.Pool]int64
+	// kept is what the GPUs kept between steps at the last search for that, or for a loop.
+	kept int64
 	// failedAt is the time of the last search at a failure, and failureRest the time until the next.
 	failedAt    time.Time
 	failureRest time.Duration
@@ -130,8 +134,12 @@ func (s *Scheduler) Update(o Observation) {
 	case len(targets) > 0 && s.followUpIsDue(lacking):
 		s.followUp(lacking)
 	case o.HasLoop && s.rested(routineSpacing) && len(s.loops) < maxLoops && !slices.Contains(s.loops, o.Loop):
-		s.loops = append(s.loops, o.Loop)
+		s.loops, s.kept = append(s.loops, o.Loop), o.KeptOnGPUs
 		s.ask(tracer.Query{}, "a new loop")
+	// A failure may end the job before any search can say who holds the new blocks. A finding has its own searches.
+	case o.HasLoop && len(o.Targets) == 0 && s.rested(routineSpacing) && o.KeptOnGPUs-s.kept >= max(s.kept/keptRise, leastKeptRise):
+		s.kept = o.KeptOnGPUs
+		s.ask(tracer.Query{}, "more is kept between steps")
 	}
 }
 

@@ -91,6 +91,21 @@ func TestNewSamplesOfTheHeapAreSearched(t *testing.T) {
 	}
 }
 
+func TestSearchesWhenMoreIsKept(t *testing.T) {
+	const mib = 1 << 20
+	levels := map[int]int64{0: 800 * mib, 5: 850 * mib, 10: 910 * mib, 15: 100 * mib, 20: 1000 * mib, 25: 1030 * mib}
+	o := Observation{HasLoop: true}
+	got := new(searcher).run(30, func(second int, s *Scheduler) {
+		if level, changes := levels[second]; changes {
+			o.KeptOnGPUs = level
+		}
+		s.Update(o)
+	})
+	if diff := cmp.Diff([]string{"0", "10", "25"}, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestSearchesNearALimit(t *testing.T) {
 	// The room is low in these seconds only.
 	rooms := map[int]int64{0: 1000, 1: 600, 2: 400, 3: 300, 500: 900, 1200: 900}

@@ -54,6 +54,8 @@ type Observation struct {
 	// HasLoop is set if the process has a settled loop, which Loop names, and is no worker of another.
 	HasLoop bool
 	Loop    string
+	// KeptOnGPUs is the bytes of CUDA tensors at the end of the last step or of the one before, whichever is less.
+	KeptOnGPUs int64
 	// TensorsKnown is set if a search could tie a leak of tensors to its blocks.
 	TensorsKnown bool
 	// HeapSampledSince is zero unless the heap is being sampled. Observe leaves it unset.
@@ -66,6 +68,7 @@ func Observe(p *observed.Process, targets []Target, detail record.Detail) Observ
 	settled := !t.NoLoop && t.Count > 0 && (!t.Guessed || t.Duration >= settledTime)
 	return Observation{
 		Targets: targets, HasLoop: settled && !p.Identity.Worker, Loop: t.Source,
+		KeptOnGPUs:   min(t.Ends.Of(t.Count).Tensors, t.Ends.Of(t.Count-1).Tensors),
 		TensorsKnown: detail == record.Full && (t.Gaps.First == 0 || t.WatchedLately() >= stepsAfterPause),
 	}
 }

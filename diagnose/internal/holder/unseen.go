@@ -1,0 +1,45 @@
+package holder
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/memphase/memphase/diagnose/observed"
+	"github.com/memphase/memphase/record"
+)
+
+// A Gain is the blocks with no line that some holders have come to have since the first search.
+type Gain struct {
+	Answer
+	Bytes, Blocks int64
+}
+
+// OfUnseen answers for a GPU's blocks that were born in a pause and got no line, from the searches before some time.
+// It names no holder unless one or two have most of those.
+func OfUnseen(p *observed.Process, pool record.Pool, before time.Time) (gain Gain) {
+	searches := slices.DeleteFunc(slices.Clone(p.Searches), func(s record.Search) bool { return !s.Time.Before(before) || !hasBreakdown(&s, pool) })
+	if len(searches) < 2 {
+		return gain
+	}
+	last := &searches[len(searches)-1]
+	earlier := heldIn(&searches[0])
+	var grown []usage
+	var all int64
+	for _, u := range heldIn(last) {
+		u.bytes = u.unseen
+		if was := u.sameAs(earlier); was != nil {
+			u.bytes -= was.unseen
+		}
+		if u.pool == pool && u.bytes > 0 && !u.foreign && u.Kind != record.ByUnknown {
+			grown, all = append(grown, u), all+u.bytes
+		}
+	}
+	slices.SortStableFunc(grown, func(a, b usage) int { return cmp.Compare(b.bytes, a.bytes) })
+	for _, u := range leading(grown, all) {
+		h, _ := u.describe(nil)
+		gain.Holders, gain.Step = append(gain.Holders, h), completeStepAt(p, last.Time)
+		gain.Bytes, gain.Blocks = gain.Bytes+u.bytes, gain.Blocks+u.blocks
+	}
+	return gain
+}
