@@ -60,7 +60,7 @@ func newDiffCommand() *cobra.Command {
 		},
 	}
 	out.register(cmd.Flags(), "text", "json", "html")
-	cmd.Flags().StringVar(&failIfWorse, "fail-if-worse", "", "exit with 3 if B has a new problem, or a peak that is higher by over this `percentage`")
+	cmd.Flags().StringVar(&failIfWorse, "fail-if-worse", "", "exit with 3 if B has a new problem, or a peak or a leak that has grown by over this `percentage`")
 	f.register(cmd.Flags())
 	return cmd
 }

@@ -71,6 +71,8 @@ func judgeDiff(d *diff.Diff, allowed float64) error {
 	switch {
 	case slices.ContainsFunc(d.Changes, func(c diff.Change) bool { return c.Status == diff.New && c.Severity == diagnose.Problem }):
 		complain(errors.New("--fail-if-worse: B has a problem that A lacks"))
+	case slices.ContainsFunc(d.Changes, func(c diff.Change) bool { return c.Speedup() > 1+allowed }):
+		complain(fmt.Errorf("--fail-if-worse: a leak of both runs is faster in B, by over %g%%", 100*allowed))
 	case len(d.PeakRises) > 0 && d.PeakRises[0].Share() > allowed:
 		r := d.PeakRises[0]
 		complain(fmt.Errorf("--fail-if-worse: the peak of %s in pid %d rose from %s to %s, by over %g%%", nameOf(r.Pool), r.Process.PID, size(r.A), size(r.B), 100*allowed))

@@ -109,6 +109,14 @@ func TestVerdicts(t *testing.T) {
 	}
 }
 
+func TestALeakThatHasBecomeFaster(t *testing.T) {
+	slow := run(t, job(20, 0, mib))
+	wantText(t, diff.Compare(slow, run(t, job(20, 0, 40*mib))), "NOT FIXED", "it grows 40.0 times as fast in B")
+	if got := diff.Compare(slow, run(t, job(20, 0, mib+mib/10))).Changes[0].Speedup(); got != 0 {
+		t.Errorf("a tenth more is a speedup of %g", got)
+	}
+}
+
 func TestFiguresAreByTheStep(t *testing.T) {
 	d := diff.Compare(run(t, job(20, mib, 3*mib)), run(t, job(50, mib, mib)))
 	c := d.Groups[0].Matched[0]

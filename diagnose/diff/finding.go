@@ -35,6 +35,19 @@ type Change struct {
 	Doubt Doubt
 }
 
+// Speedup returns how many times as fast a problem that remains grows in B, or zero unless it is clearly faster.
+func (c *Change) Speedup() float64 {
+	// A rate that rests on samples can be off by much.
+	const clearly = 2
+	if c.Status != Remains || c.Severity != diagnose.Problem || !c.A.Grows() || c.A.In[0].Timeline.NoLoop != c.B.In[0].Timeline.NoLoop {
+		return 0
+	}
+	if ratio := float64(c.B.BytesPerStep) / float64(c.A.BytesPerStep); ratio >= clearly {
+		return ratio
+	}
+	return 0
+}
+
 // A Doubt says why run B could not have shown a finding of run A.
 type Doubt struct {
 	// Reason is empty if B could have.

@@ -13,6 +13,7 @@ import (
 type diffDocument struct {
 	Schema    int           `json:"schema"`
 	Findings  []diffChange  `json:"findings"`
+	PeakRises []peakRise    `json:"peak_rises"`
 	Processes []comparison  `json:"processes"`
 	OnlyA     []diffProcess `json:"only_in_a"`
 	OnlyB     []diffProcess `json:"only_in_b"`
@@ -31,6 +32,12 @@ type diffChange struct {
 	Severity diagnose.Severity `json:"severity"`
 	Doubt    string            `json:"doubt"`
 	sides[diffFinding]
+}
+
+type peakRise struct {
+	diffPool
+	PID int `json:"pid"`
+	sides[int64]
 }
 
 type diffPool struct {
@@ -103,6 +110,9 @@ func WriteDiff(w io.Writer, d *diff.Diff) error {
 		Schema: schema,
 		Findings: each(d.Changes, func(c diff.Change) diffChange {
 			return diffChange{c.Status, c.Any().Kind, c.Severity, prose.Doubt(c), bothSides(c.Pair, newDiffFinding)}
+		}),
+		PeakRises: each(d.PeakRises, func(r diff.PeakRise) peakRise {
+			return peakRise{newDiffPool(r.Pool), r.Process.PID, sides[int64]{&r.A, &r.B}}
 		}),
 		Processes: each(matched, newComparison),
 		OnlyA:     each(onlyA, newDiffProcess),

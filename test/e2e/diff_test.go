@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/memphase/memphase/internal/testenv"
@@ -81,6 +82,19 @@ func TestCUDAGatesOnPeaks(t *testing.T) {
 	low, high := run("100"), run("172")
 	a, b, peak := low.recording, high.recording, high.truth.Peak
 	wantText(t, &memphase(t, "diff", a, b).wantStatus(0).stdout, "HIGHER PEAK", "from 100 MiB to 172 MiB, by 72%")
+	type rise struct {
+		Layer string
+		A, B  int64
+	}
+	var compared struct {
+		Rises []rise `json:"peak_rises"`
+	}
+	if err := json.Unmarshal([]byte(memphase(t, "diff", "--format", "json", a, b).wantStatus(0).stdout.String()), &compared); err != nil {
+		t.Fatal(err)
+	}
+	if want := (rise{"cuda-tensor", low.truth.Peak, peak}); !slices.Contains(compared.Rises, want) {
+		t.Errorf("the peaks that rose are %v, without %v", compared.Rises, want)
+	}
 	for _, c := range []struct {
 		args   []string
 		status int

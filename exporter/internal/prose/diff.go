@@ -149,6 +149,9 @@ func writeDiffChanges(p *page, changes []diff.Change) {
 		if doubt := Doubt(c); doubt != "" {
 			p.place("", "but %s", doubt)
 		}
+		if speedup := c.Speedup(); speedup > 0 {
+			p.place("", "and it grows %.1f times as fast in B", speedup)
+		}
 		p.space()
 	}
 	if len(changes) > diffChanges {
