@@ -3,6 +3,7 @@
 package chart
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/memphase/memphase/diagnose"
@@ -18,6 +19,9 @@ type Data struct {
 	Overview, Detail []Point
 	// End is when the last point ends.
 	End time.Time
+	// Pools are those that have stacks, and Highest has the peak of each.
+	Pools   []record.Pool
+	Highest []Height
 	// Limits are by device, for the devices that have one.
 	Limits map[int]int64
 	Marks  []Mark
@@ -27,6 +31,9 @@ type Data struct {
 	// Stacks add up to the layers, but for the cache. Those of mmap are mapped bytes, touched or not.
 	Stacks []*StackUsage
 	Peaks  []Peak
+	Blames []Blame
+	// SomePhases is set if a filter has left out the stacks of the others, so that the rest no longer add up.
+	SomePhases bool
 	// Allocated is all that each phase has allocated, however briefly.
 	Allocated map[Birth]int64
 }
@@ -56,7 +63,7 @@ type Subject struct {
 	// Analysis is of a recording, which has the intervals, and Process is one of its own.
 	Analysis *diagnose.Analysis
 	Process  diagnose.AnalyzedProcess
-	// Findings say which memory has leaked.
+	// Findings say which memory is to blame.
 	Findings []diagnose.Finding
 	// Skipped is how many steps a trimmed recording has given up.
 	Skipped int
@@ -82,8 +89,9 @@ func (s *Subject) Build(size Size) *Data {
 			overview.begin(m)
 			detail.begin(m)
 		}
-		g.add(m.Interval)
+		g.add(m.Interval, m.Phase)
 		if !shown {
+			clear(g.highest)
 			continue
 		}
 		overview.add()
@@ -98,9 +106,29 @@ func (s *Subject) Build(size Size) *Data {
 
 	c.Series, c.Limits, c.Marks = g.series, g.limits(), marks.done()
 	c.Overview, c.Detail = overview.done(), detail.done()
-	c.Columns, c.Stacks = stacks.done(size.Changes)
+	g.dropIdleLines(c)
+	c.Pools, c.Highest, c.SomePhases = g.pools, g.highest, s.Filter.Phases != nil
+	c.Columns, c.Stacks, c.Blames = stacks.done(size.Changes)
 	c.Peaks = s.peaks()
+
+	s.findLines(c.Stacks)
+	for _, peak := range c.Peaks {
+		s.findLines(peak.Stacks)
+	}
+	for _, blame := range c.Blames {
+		s.findLines(blame.Stacks)
+		s.findLines(blame.Beside)
+	}
 	return c
+}
+
+func (s *Subject) findLines(usages []*StackUsage) {
+	for _, l := range usages {
+		if l.Stack != nil {
+			site, caller := s.Process.Observed.Timeline.Stacks.Site(l.Stack)
+			l.Line = cmp.Or(caller, site)
+		}
+	}
 }
 
 // name returns the number that reports show for a step.

@@ -31,13 +31,11 @@ func subject(t *testing.T, steps int, part analysis.Steps) *chart.Subject {
 	return &chart.Subject{Analysis: a, Process: a.Of(&a.Processes[0]), Findings: a.Findings}
 }
 
-func sum(usages []*chart.StackUsage) (live, leaked int64) {
-	for _, l := range usages {
-		if live += l.Live(); l.Leaks {
-			leaked += l.Grown()
-		}
+func sum(c *chart.Data) (live, leaked int64) {
+	for _, b := range c.Blames {
+		leaked += chart.Sum(b.Stacks)
 	}
-	return live, leaked
+	return chart.Sum(c.Stacks), leaked
 }
 
 func TestKeepsToItsSizeAndLosesNoPeak(t *testing.T) {
@@ -49,8 +47,8 @@ func TestKeepsToItsSizeAndLosesNoPeak(t *testing.T) {
 		}
 		line := slices.IndexFunc(c.Series, func(s chart.Series) bool { return s.Name == chart.Allocated })
 		for _, points := range [][]chart.Point{c.Overview, c.Detail} {
-			if !slices.ContainsFunc(points, func(p chart.Point) bool { return p.Levels[line] == spike && p.Step >= 77 }) {
-				t.Errorf("of %d steps, the spike is lost", steps)
+			if !slices.ContainsFunc(points, func(p chart.Point) bool { return p.Levels[line] == spike && p.First == 77 && p.Step == 77 }) {
+				t.Errorf("of %d steps, the spike is lost, or shown for other steps too", steps)
 			}
 		}
 		for _, p := range c.Overview {
@@ -59,7 +57,7 @@ func TestKeepsToItsSizeAndLosesNoPeak(t *testing.T) {
 			}
 		}
 		last := c.Columns[len(c.Columns)-1].Last
-		if live, leaked := sum(c.Stacks); leaked != int64(steps)*leak || live != weights+leaked || last != int64(steps) {
+		if live, leaked := sum(c); leaked != int64(steps)*leak || live != weights+leaked || last != int64(steps) {
 			t.Errorf("%d steps leave %d bytes by step %d, of which %d leaked", steps, live, last, leaked)
 		}
 	}
@@ -70,7 +68,7 @@ func TestExcerpt(t *testing.T) {
 	if first, last := c.Overview[0], c.Overview[len(c.Overview)-1]; first.Step != 41 || last.Step != 60 || c.Columns[0].First != 41 {
 		t.Errorf("it runs from %+v to %+v", first, last)
 	}
-	if live, leaked := sum(c.Stacks); live != weights+60*leak || leaked != 20*leak || c.Allocated[chart.Birth{Pool: jobtest.Pool, Phase: "score"}] != 20*leak {
+	if live, leaked := sum(c); live != weights+60*leak || leaked != 20*leak || c.Allocated[chart.Birth{Pool: jobtest.Pool, Phase: "score"}] != 20*leak {
 		t.Errorf("%d bytes are live, %d leaked, and %v were allocated", live, leaked, c.Allocated)
 	}
 }
@@ -80,7 +78,7 @@ func TestEstimate(t *testing.T) {
 	s := subject(t, 100, analysis.Steps{})
 	f := &s.Findings[0]
 	f.Pool, f.FirstStep, f.Bytes = record.Pool{Layer: record.Heap, Device: record.NoDevice}, 51, 50<<20
-	usages := slices.DeleteFunc(s.Build(chart.Size{Columns: 100}).Stacks, func(l *chart.StackUsage) bool { return !l.Leaks })
+	usages := s.Build(chart.Size{Columns: 100}).Blames[0].Stacks
 	if len(usages) != 1 || !usages[0].Estimated || usages[0].Stack != f.Stack || usages[0].Grown() != f.Bytes || usages[0].Changes[0].Column != 50 {
 		t.Errorf("the leaking usages are %+v", usages)
 	}

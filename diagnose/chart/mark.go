@@ -8,13 +8,15 @@ import (
 	"github.com/memphase/memphase/record"
 )
 
-// A Mark is an event, or several that lie close together.
+// A Mark is an event, or several that lie close together. Each failure has its own.
 type Mark struct {
 	Time  time.Time
 	Event Event
 	// Bytes were freed, released or wanted. They are zero if that is not known.
 	Bytes int64
 	Count int
+	// Step is the number of a failure's, as its finding has it.
+	Step int64
 }
 
 // An Event is a kind of mark.
@@ -50,10 +52,10 @@ func (m *marker) add(moment series.Moment) {
 		return
 	}
 	if collected > 0 {
-		m.put(Mark{moment.Start, Collection, collected, 1})
+		m.put(Mark{Time: moment.Start, Event: Collection, Bytes: collected, Count: 1})
 	}
 	if released > 0 {
-		m.put(Mark{moment.Start, Release, released, 1})
+		m.put(Mark{Time: moment.Start, Event: Release, Bytes: released, Count: 1})
 	}
 }
 
@@ -82,14 +84,14 @@ func (m *marker) done() []Mark {
 			runs := r.Collector.FullRuns - before.Collector.FullRuns
 			known := func(k Mark) bool { return k.Event == Collection && k.Time.After(before.Time) && !k.Time.After(r.Time) }
 			if runs > 0 && !slices.ContainsFunc(seen, known) {
-				m.put(Mark{r.Time, Collection, 0, int(runs)})
+				m.put(Mark{Time: r.Time, Event: Collection, Count: int(runs)})
 			}
 		}
 		before = &p.History.Readings[i]
 	}
 	for _, s := range p.Snapshots {
 		if s.Trigger == record.AtFailure && s.Pressure != nil {
-			m.put(Mark{s.Time, Failure, s.Pressure.Wanted, 1})
+			m.marks = append(m.marks, Mark{s.Time, Failure, s.Pressure.Wanted, 1, m.name(p.Timeline.StepAt(s.Time))})
 		}
 	}
 	slices.SortStableFunc(m.marks, func(a, b Mark) int { return a.Time.Compare(b.Time) })

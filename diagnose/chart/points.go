@@ -12,22 +12,25 @@ import (
 // A Point lasts until the next.
 type Point struct {
 	Time time.Time
-	// Step is the number of the last that it covers, and Outside is set if it is in no complete one.
-	Step    int64
-	Outside bool
+	// First and Step are the numbers of the first and the last that it covers. Outside is set if it is in no complete one.
+	First, Step int64
+	Outside     bool
 	// Phase is empty if the point covers whole steps.
 	Phase string
 	// Paused is set if tensors were not watched at some time in it.
 	Paused bool
 	// Levels are by series.
 	Levels []int64
+	// Heights are by pool. They are those of the stacks, so mappings count in full.
+	Heights []Height
 }
 
 // A timeSeries makes points of moments.
 type timeSeries struct {
 	*sampler
-	// stride is how many steps share a point, unless they are detailed.
+	// stride is how many steps share a point, unless they are detailed or one of the jumps parts them.
 	stride   int
+	jumps    []int
 	detailed func(step int) bool
 	// longest is when a point within a step is cut, though its phase goes on.
 	longest time.Duration
@@ -49,8 +52,12 @@ func newTimeSeries(s *Subject, points int, g *sampler) (overview, detail *timeSe
 	stride, longest := 1+t.Count/(points/4+1), s.Process.End.Sub(s.Process.Start)/cuts
 	outside := func(step int) bool { return step == 0 || step > t.Count }
 	chosen := s.chooseSteps(points / 2)
-	return &timeSeries{sampler: g, stride: stride, detailed: outside, longest: longest},
-		&timeSeries{sampler: g, stride: stride, detailed: func(step int) bool { return outside(step) || chosen(step) }, longest: longest, most: 2 * points}
+	var jumps []int
+	if stride > 1 {
+		jumps = s.jumps(points / 8)
+	}
+	return &timeSeries{sampler: g, stride: stride, jumps: jumps, detailed: outside, longest: longest},
+		&timeSeries{sampler: g, stride: stride, jumps: jumps, detailed: func(step int) bool { return outside(step) || chosen(step) }, longest: longest, most: 2 * points}
 }
 
 // chooseSteps returns the test for steps that get detail: all if there is room, and else
@@ -81,7 +88,7 @@ func (t *timeSeries) begin(m series.Moment) {
 	first, fine := t.first, t.detailed(m.Step)
 	switch {
 	case t.points == nil, fine != t.detailed(first.Step):
-	case !fine && (m.Step-1)/t.stride != (first.Step-1)/t.stride:
+	case !fine && m.Step != first.Step && t.runOf(m.Step) != t.runOf(first.Step):
 	case fine && (m.Step != first.Step || m.Start.Sub(first.Start) > t.longest):
 	case fine && m.Phase != first.Phase && len(t.points) < t.most:
 	default:
@@ -95,10 +102,17 @@ func (t *timeSeries) begin(m series.Moment) {
 	if m.Step > 0 {
 		p.Step = t.name(m.Step)
 	}
+	p.First, p.Heights = p.Step, make([]Height, len(t.pools))
 	if fine {
 		p.Phase = cmp.Or(m.Phase, "other")
 	}
 	t.points, t.first, t.tops = append(t.points, p), m, make([]int64, len(t.series))
+}
+
+// runOf returns a number that the steps of one point share.
+func (t *timeSeries) runOf(step int) int {
+	jumps, _ := slices.BinarySearch(t.jumps, step+1)
+	return (step-1)/t.stride + jumps
 }
 
 // add takes in the sampler's latest interval.
@@ -108,6 +122,9 @@ func (t *timeSeries) add() {
 	}
 	p := &t.points[len(t.points)-1]
 	p.Paused = p.Paused || t.paused()
+	for i, height := range t.heights {
+		p.Heights[i].raise(height)
+	}
 	var under int64
 	for i, s := range t.series {
 		if !t.stacks(i) {

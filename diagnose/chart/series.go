@@ -1,7 +1,9 @@
 package chart
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/memphase/memphase/diagnose/observed"
@@ -29,10 +31,15 @@ const (
 	// Allocated and Resident are lines: the peak of a GPU's tensors, and of the host's pages.
 	Allocated = "allocated at the peak"
 	Resident  = "resident at the peak"
+	// inFull follows the name of a layer, in that of a line. Its band has only what is resident.
+	inFull = ", resident or not"
 )
 
 // IsLine reports whether a series stands alone. The others of a chart are stacked.
-func (s Series) IsLine() bool { return s.Name == Allocated || s.Name == Resident }
+func (s Series) IsLine() bool { return s.Name == Allocated || s.Name == Resident || s.InFull() }
+
+// InFull reports whether a series is the line of one of the host's layers, resident or not.
+func (s Series) InFull() bool { return strings.HasSuffix(s.Name, inFull) }
 
 // A sampler knows the levels after each interval.
 type sampler struct {
@@ -43,11 +50,18 @@ type sampler struct {
 	scan   cursor
 	// heapAtScan is the part of the heap that is seen call by call, as it was then.
 	heapAtScan int64
+	// residentAtScan is all that was resident then.
+	residentAtScan int64
 	// own and whole are NVML's answers on the process and on the GPU, by device.
 	own, whole map[int]*cursor
 	cgroup     cursor
 	// ends and peaks are the series at the end of the interval, and at their highest in it.
 	ends, peaks []int64
+	// pools have stacks. heights are theirs in the interval, and highest so far.
+	pools            []record.Pool
+	heights, highest []Height
+	// cuts has the most that each line of a layer in full has been above its band.
+	cuts map[string]int64
 }
 
 // A cursor moves through readings in order, and has the one in force.
@@ -80,12 +94,16 @@ func (f *cursor) last() *observed.Reading {
 
 func newSampler(s *Subject) *sampler {
 	g := &sampler{Subject: s, usage: make(map[record.Pool]record.Usage), own: make(map[int]*cursor), whole: make(map[int]*cursor)}
+	g.cuts = make(map[string]int64)
 	g.findReadings()
 
 	var devices []int
 	var host []Series
 	layers := s.Process.Layers
 	for _, l := range layers {
+		if hasStacks(l.Pool) && s.Filter.HasPool(l.Pool) {
+			g.pools = append(g.pools, l.Pool)
+		}
 		switch {
 		case l.Peak == 0 || !s.Filter.HasPool(l.Pool):
 		case !l.Pool.Layer.IsOnDevice():
@@ -110,12 +128,8 @@ func newSampler(s *Subject) *sampler {
 			add(Allocated)
 		}
 	}
-	if s.Filter.Layers == nil {
-		host = append(host, Series{Files, false, record.NoDevice}, Series{Rest, false, record.NoDevice})
-	}
-	if host != nil {
-		g.series = append(append(g.series, host...), Series{Resident, false, record.NoDevice})
-	}
+	g.series = append(g.series, hostSeries(host, s.Filter.Layers == nil)...)
+	g.heights, g.highest = make([]Height, len(g.pools)), make([]Height, len(g.pools))
 	g.ends, g.peaks = make([]int64, len(g.series)), make([]int64, len(g.series))
 	return g
 }
@@ -168,9 +182,9 @@ func (g *sampler) limits() map[int]int64 {
 	return limits
 }
 
-func (g *sampler) add(interval *record.Interval) {
+func (g *sampler) add(interval *record.Interval, phase string) {
 	if g.scan.advance(interval.Start) {
-		g.heapAtScan = g.usage[record.Heap.OnHost()].Live
+		g.heapAtScan, g.residentAtScan = g.usage[record.Heap.OnHost()].Live, g.resident().Live
 	}
 	for device, f := range g.own {
 		f.advance(interval.Start)
@@ -186,13 +200,14 @@ func (g *sampler) add(interval *record.Interval) {
 		if s.Name == string(record.CUDACache) && i > 0 && g.series[i-1] == (Series{string(record.CUDATensor), true, s.Device}) {
 			peak = g.ends[i-1] + end - g.peaks[i-1]
 		}
-		if s.Name == Rest {
-			end, peak = g.read(g.series[i+1])
-			for j := i - 1; j >= 0 && !g.series[j].OnGPU; j-- {
-				end, peak = end-g.ends[j], peak-g.peaks[j]
-			}
-		}
 		g.ends[i], g.peaks[i] = max(0, end), max(0, peak)
+	}
+	resident := g.resident()
+	g.fitHost(g.ends, resident.Live)
+	g.fitHost(g.peaks, resident.Peak)
+	for i, pool := range g.pools {
+		g.heights[i] = Height{g.level(pool) + g.usage[pool].Peak - g.usage[pool].Live, cmp.Or(phase, "other")}
+		g.highest[i].raise(g.heights[i])
 	}
 	for _, u := range interval.Usage {
 		u.Peak = u.Live
@@ -201,15 +216,12 @@ func (g *sampler) add(interval *record.Interval) {
 }
 
 func (g *sampler) read(s Series) (end, peak int64) {
-	u, offset := g.usage[record.PoolNamed(s.Name, s.Device)], int64(0)
-	switch scan := g.scan.nearest(); s.Name {
+	u, offset := g.usage[record.PoolNamed(strings.TrimSuffix(s.Name, inFull), s.Device)], int64(0)
+	switch s.Name {
 	case Allocated, string(record.CUDATensor):
 		u, offset = g.usage[record.CUDATensor.On(s.Device)], -g.usage[record.Unmapped.On(s.Device)].Live
 	case Resident:
-		for _, view := range record.ResidentViews() {
-			part := g.usage[view.OnHost()]
-			u.Live, u.Peak = u.Live+part.Live, u.Peak+part.Peak
-		}
+		u = g.resident()
 	case Files:
 		u = g.usage[record.ResidentFile.OnHost()]
 	case Context:
@@ -224,9 +236,13 @@ func (g *sampler) read(s Series) (end, peak int64) {
 	case string(record.Heap):
 		offset = g.smallBlocks()
 	case string(record.Mmap):
-		// Only an RSS scan knows which pages have been touched.
-		if scan != nil {
-			offset = min(0, scan.Lines[s.Name]-scan.Figures[record.MappedBytes])
+		resident := g.resident()
+		u.Live, u.Peak = g.touched(u.Live, resident.Live), g.touched(u.Peak, resident.Peak)
+	case string(record.Shm):
+		// A file that is no longer mapped takes memory all the same, but none of the process's pages.
+		if pages := g.usage[record.ResidentShmem.OnHost()]; g.resident().Peak > 0 {
+			g.noteCut(record.Shm, u.Peak-pages.Peak)
+			u.Live, u.Peak = min(u.Live, pages.Live), min(u.Peak, pages.Peak)
 		}
 	}
 	return u.Live + offset, u.Peak + offset

@@ -2,9 +2,7 @@ package chart
 
 import (
 	"cmp"
-	"maps"
 	"slices"
-	"time"
 
 	"github.com/memphase/memphase/diagnose/series"
 	"github.com/memphase/memphase/record"
@@ -23,8 +21,10 @@ type StackUsage struct {
 	Blocks int64
 	// MadeBytes and MadeBlocks leave out what was freed too soon to be recorded by stack.
 	MadeBytes, MadeBlocks int64
-	// Leaks is set if a finding blames its growth, and Estimated if it is drawn from that finding's rate.
-	Leaks, Estimated bool
+	// Blamed is set if a [Blame] accounts for its growth, and Estimated if it is drawn from that finding's figures.
+	Blamed, Estimated bool
+	// Line is the frame that a finding on it would lead with. It has a nil Function if there is none.
+	Line record.Frame
 }
 
 // A Change is the net growth of a usage over a column.
@@ -43,6 +43,14 @@ func (l *StackUsage) Grown() (bytes int64) {
 
 // Live returns the bytes after the last step.
 func (l *StackUsage) Live() int64 { return l.Before + l.Grown() }
+
+// Sum returns the bytes of some usages after the last step.
+func Sum(usages []*StackUsage) (bytes int64) {
+	for _, l := range usages {
+		bytes += l.Live()
+	}
+	return bytes
+}
 
 func (l *StackUsage) highest() int64 {
 	level, highest := l.Before, l.Before
@@ -107,10 +115,8 @@ func newStackTable(s *Subject, columns int, g *sampler) *stackTable {
 	count := s.Process.Observed.Timeline.Count
 	b := &stackTable{sampler: g, stride: 1 + max(0, count-2)/max(columns-1, 1), byOrigin: make(map[record.Origin]*StackUsage), levels: make(map[record.Pool][]int64)}
 	b.columns = b.columnOf(max(count, 1)) + 1
-	for _, l := range s.Process.Layers {
-		if hasStacks(l.Pool) {
-			b.levels[l.Pool] = make([]int64, b.columns+1)
-		}
+	for _, pool := range g.pools {
+		b.levels[pool] = make([]int64, b.columns+1)
 	}
 	return b
 }
@@ -161,7 +167,7 @@ func (b *stackTable) add(m series.Moment) {
 	}
 }
 
-func (b *stackTable) done(changes int) (columns []Column, usages []*StackUsage) {
+func (b *stackTable) done(changes int) (columns []Column, usages []*StackUsage, blames []Blame) {
 	b.closeUpTo(b.columns)
 	for i := range b.columns {
 		first, last, end := 1, b.lastStep(i), b.Process.End
@@ -174,16 +180,9 @@ func (b *stackTable) done(changes int) (columns []Column, usages []*StackUsage) 
 		columns = append(columns, Column{b.name(first), b.name(last), end})
 	}
 
-	b.blame()
-	for _, pool := range slices.SortedFunc(maps.Keys(b.levels), record.Pool.Compare) {
-		for _, l := range b.usages {
-			if l.Pool == pool {
-				l.addTo(b.levels[pool], -1)
-			}
-		}
-		rest := &StackUsage{Birth: Birth{Pool: pool}}
-		rest.setLevels(b.levels[pool])
-		b.usages = append(b.usages, rest)
+	blames = b.blame()
+	for _, pool := range b.pools {
+		b.usages = append(b.usages, b.rest(pool))
 	}
 	usages = slices.DeleteFunc(b.usages, func(l *StackUsage) bool {
 		return !b.Filter.HasPool(l.Pool) || !b.Filter.HasPhase(l.Phase) || l.highest() <= 0 && l.MadeBytes == 0
@@ -191,7 +190,34 @@ func (b *stackTable) done(changes int) (columns []Column, usages []*StackUsage) 
 	if changes > 0 {
 		usages = b.thin(usages, changes)
 	}
-	return columns, usages
+	return columns, usages, blames
+}
+
+// rest returns what the usages leave of a pool. An estimate is cut down to the growth that
+// the pool has to spare, for a finding may be of bytes that are in no layer.
+func (b *stackTable) rest(pool record.Pool) *StackUsage {
+	left := b.levels[pool]
+	for _, l := range b.usages {
+		if l.Pool == pool && !l.Estimated {
+			l.addTo(left, -1)
+		}
+	}
+	for _, l := range b.usages {
+		if l.Pool != pool || !l.Estimated {
+			continue
+		}
+		levels, lowest := make([]int64, len(left)), max(0, slices.Min(left)-l.Before)
+		l.addTo(levels, 1)
+		for i := range levels {
+			levels[i] = max(0, min(levels[i], left[i]-lowest))
+			left[i] -= levels[i]
+		}
+		l.Before, l.Changes = 0, nil
+		l.setLevels(levels)
+	}
+	rest := &StackUsage{Birth: Birth{Pool: pool}}
+	rest.setLevels(left)
+	return rest
 }
 
 // thin sums up, for each phase, the usages that there is no room for.
@@ -201,71 +227,32 @@ func (b *stackTable) thin(usages []*StackUsage, room int) (kept []*StackUsage) {
 	weights := make(map[*StackUsage]int64)
 	for _, l := range usages {
 		weights[l] = l.highest()
-		if l.Leaks {
+		if l.Blamed {
 			weights[l] += 1 << 62
 		}
 	}
 	slices.SortStableFunc(usages, func(a, b *StackUsage) int { return cmp.Compare(weights[b], weights[a]) })
-	sums := make(map[Birth][]int64)
-	var births []Birth
+	type kind struct {
+		Birth
+		blamed bool
+	}
+	sums := make(map[kind][]int64)
+	var kinds []kind
 	for _, l := range usages {
 		room -= stack + len(l.Changes)
-		if weights[l] > 0 && (room >= 0 || l.Phase == "") {
+		if k := (kind{l.Birth, l.Blamed}); weights[l] > 0 && (room >= 0 || l.Phase == "") {
 			kept = append(kept, l)
 		} else if weights[l] > 0 {
-			if sums[l.Birth] == nil {
-				sums[l.Birth], births = make([]int64, b.columns+1), append(births, l.Birth)
+			if sums[k] == nil {
+				sums[k], kinds = make([]int64, b.columns+1), append(kinds, k)
 			}
-			l.addTo(sums[l.Birth], 1)
+			l.addTo(sums[k], 1)
 		}
 	}
-	for _, birth := range births {
-		rest := &StackUsage{Birth: birth}
-		rest.setLevels(sums[birth])
+	for _, k := range kinds {
+		rest := &StackUsage{Birth: k.Birth, Blamed: k.blamed}
+		rest.setLevels(sums[k])
 		kept = append(kept, rest)
 	}
 	return kept
-}
-
-// A Peak is what a pool held at its highest, or at a failure.
-type Peak struct {
-	Time   time.Time
-	Step   int64
-	Pool   record.Pool
-	Failed bool
-	// Stacks have only a level, in Before.
-	Stacks []*StackUsage
-}
-
-func (s *Subject) peaks() (peaks []Peak) {
-	t := s.Process.Observed.Timeline
-	for _, snapshot := range s.Process.Observed.Snapshots {
-		if snapshot.Trigger == record.OnSchedule {
-			continue
-		}
-		for _, level := range snapshot.Levels {
-			if !hasStacks(level.Pool) || !s.Filter.HasPool(level.Pool) || level.Pool.Layer == record.Heap {
-				continue
-			}
-			peak := Peak{Time: snapshot.Time, Step: s.name(t.StepAt(snapshot.Time)), Pool: level.Pool, Failed: snapshot.Trigger == record.AtFailure}
-			rest := &StackUsage{Birth: Birth{Pool: level.Pool}, Before: level.Bytes}
-			for _, k := range snapshot.ByOrigin {
-				if k.Pool == level.Pool && k.Stack != nil {
-					peak.Stacks = append(peak.Stacks, &StackUsage{Birth: Birth{k.Pool, t.Stacks.PhaseOf(k.Stack)}, Stack: k.Stack, Before: k.Bytes, Blocks: k.Blocks})
-					rest.Before -= k.Bytes
-				}
-			}
-			peak.Stacks = slices.DeleteFunc(append(peak.Stacks, rest), func(l *StackUsage) bool { return l.Before <= 0 || !s.Filter.HasPhase(l.Phase) })
-			peaks = append(peaks, peak)
-		}
-	}
-	return peaks
-}
-
-// Bytes returns the sum of the peak's usages.
-func (p *Peak) Bytes() (bytes int64) {
-	for _, l := range p.Stacks {
-		bytes += l.Before
-	}
-	return bytes
 }

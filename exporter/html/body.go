@@ -8,6 +8,7 @@ import (
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/chart"
+	"github.com/memphase/memphase/diagnose/cluster"
 	"github.com/memphase/memphase/exporter/internal/prose"
 	"github.com/memphase/memphase/internal/printable"
 	"github.com/memphase/memphase/record"
@@ -24,14 +25,6 @@ type card struct {
 	Chart int
 }
 
-// evidence is what the charts should select to show a finding.
-type evidence struct {
-	Process                  record.ProcessID
-	Pool, Phase, Mode, Place string
-	// Step is the one to zoom in on, or zero.
-	Step int64
-}
-
 func newCard(s prose.Section) card {
 	c := card{Tone: s.Blocks[0].Tone}
 	for _, b := range s.Blocks {
@@ -42,7 +35,17 @@ func newCard(s prose.Section) card {
 	return c
 }
 
+// processTables are shown while their process is chosen.
+type processTables struct {
+	Process record.ProcessID
+	Cards   []card
+}
+
 type reportBody struct {
+	// Tables are of the processes that have charts, and Ledgers of the others that the text has.
+	Tables []processTables
+	// Uncharted counts the processes that are worth charts, and have none.
+	Uncharted                int
 	Findings, Ranks, Ledgers []card
 	Coverage                 card
 	Charts                   bool
@@ -55,7 +58,7 @@ func newReportBody(report *diagnose.Report, charts map[record.ProcessID]*chart.D
 		switch c := newCard(s); s.Topic {
 		case prose.Finding:
 			if charts[s.Process.ID] != nil {
-				c.Evidence = evidenceOf(s.Finding.Finding, s.Process)
+				c.Evidence = evidenceOf(s.Finding.Finding, s.Process, charts[s.Process.ID])
 			}
 			cards[s.Finding.Finding] = len(body.Findings)
 			body.Findings = append(body.Findings, c)
@@ -71,27 +74,39 @@ func newReportBody(report *diagnose.Report, charts map[record.ProcessID]*chart.D
 		case prose.Ranks:
 			body.Ranks = append(body.Ranks, c)
 		default:
-			body.Ledgers = append(body.Ledgers, c)
+			inTables := s.Topic == prose.Shared && body.Charts || s.Topic == prose.Process && charts[s.Process.ID] != nil
+			if !inTables {
+				body.Ledgers = append(body.Ledgers, c)
+			}
+		}
+	}
+	view := cluster.New(report)
+	for i := range report.Processes {
+		if p := &report.Processes[i]; charts[p.ID] != nil {
+			body.Tables = append(body.Tables, tablesOf(report, p, view))
+		}
+	}
+	for _, p := range prose.Major(report) {
+		if charts[p.ID] == nil {
+			body.Uncharted++
 		}
 	}
 	return body
 }
 
-func evidenceOf(f *diagnose.Finding, p *diagnose.Process) *evidence {
-	e := &evidence{Process: p.ID, Pool: printable.String(prose.PoolName(f.Pool)), Phase: printable.String(f.Phase), Mode: "live"}
-	if own := f.OwnFrame(); own.Function != nil {
-		e.Place = printable.String(prose.ShortPlace(own))
+// tablesOf returns what a report on one process alone has on it, and on the ledgers of its host.
+func tablesOf(report *diagnose.Report, p *diagnose.Process, view *cluster.View) processTables {
+	tables := processTables{Process: p.ID}
+	sections := prose.OfProcess(p, view)
+	for _, s := range prose.Report(report.Only(func(other *diagnose.Process) bool { return other.ID == p.ID })) {
+		if s.Topic == prose.Shared {
+			sections = append(sections, s)
+		}
 	}
-	switch {
-	case f.Grows():
-		e.Mode = "leaked"
-	case f.Kind == diagnose.OutOfMemory || f.Kind == diagnose.CostlyRelease:
-		// Where it happened says nothing of who held the memory.
-		e.Mode, e.Phase, e.Place, e.Step = "peak", "", "", p.StepNumber(f.FirstStep)
-	case f.Kind == diagnose.Spike || f.Kind == diagnose.HeldAcrossPhase:
-		e.Mode, e.Step = "peak", p.StepNumber(f.FirstStep)
+	for _, s := range sections {
+		tables.Cards = append(tables.Cards, newCard(s))
 	}
-	return e
+	return tables
 }
 
 // coverage says, of each process, how well it was seen and what that cost it.

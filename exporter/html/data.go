@@ -2,6 +2,10 @@ package html
 
 import (
 	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/memphase/memphase/diagnose"
@@ -37,19 +41,23 @@ type processData struct {
 	Columns          [][3]int64
 	Stacks           []stackData `json:"Lots"`
 	Peaks            []peakData
+	Blames           []blameData
+	SomePhases       bool `json:",omitempty"`
 	// These are as in [record.Process].
 	AllocatorRead, StoragesListed bool `json:",omitempty"`
 }
 
 type poolData struct {
-	Name   string
-	OnGPU  bool
-	Device int
+	Name, Layer string
+	OnGPU       bool
+	Device      int
+	// Live and Peak are as in the table of layers.
+	Live, Peak int64
 }
 
 type seriesData struct {
 	chart.Series
-	Line bool
+	Line, InFull bool
 }
 
 type frameData struct {
@@ -60,32 +68,42 @@ type frameData struct {
 
 // pointsData has a list for each field. Those of numbers hold differences, which pack well.
 type pointsData struct {
-	Time, Step []int64
+	// Span is by how much the first step of a point is before its last.
+	Time, Step, Span []int64
 	// Phase is -1 for whole steps. Flags has 1 for outside the steps, and 2 for a pause.
 	Phase, Flags []int
-	Levels       [][]int64
+	// Levels are by series, and Heights by pool. The phase of a height is -1 if it is its point's.
+	Levels, Heights [][]int64
+	HeightPhases    [][]int
 }
 
 type markData struct {
 	Time, Bytes int64
 	Event       chart.Event
 	Count       int
+	Step        int64 `json:",omitempty"`
 }
 
 type stackData struct {
-	// Node is the innermost of its stack, or -1.
-	Pool, Phase, Node int
-	Before            int64
+	// Node is the innermost of its stack, and Line the frame that it is listed under. Either may be -1.
+	Pool, Phase, Node, Line int
+	Before                  int64
 	// Changes has each one's distance in columns from the one before, and then its bytes.
-	Changes          []int64 `json:",omitempty"`
-	Leaks, Estimated bool    `json:",omitempty"`
+	Changes           []int64 `json:",omitempty"`
+	Blamed, Estimated bool    `json:",omitempty"`
+}
+
+type blameData struct {
+	Grew, Leaks bool
+	Stacks      []stackData `json:"Lots"`
+	Beside      []stackData
 }
 
 type peakData struct {
-	Time, Step int64
-	Pool       int
-	Failed     bool
-	Stacks     []stackData `json:"Lots"`
+	Time   int64
+	Pool   int
+	Failed bool
+	Stacks []stackData `json:"Lots"`
 }
 
 func newReportData(report *diagnose.Report, charts map[record.ProcessID]*chart.Data) *reportData {
@@ -123,8 +141,12 @@ type packer struct {
 
 func newProcessData(report *diagnose.Report, p *diagnose.Process, c *chart.Data) processData {
 	d := &packer{process: p, pools: table[record.Pool]{}, phases: table[string]{}, frames: table[record.Frame]{}, nodes: table[[2]int]{}}
-	d.ID, d.Name, d.Unit, d.End, d.Limits = p.ID, printable.String(prose.Describe(p)), prose.StepUnit(p), d.time(c.End), c.Limits
+	d.ID, d.Name, d.Unit, d.End, d.Limits = p.ID, listName(report, p), prose.StepUnit(p), d.time(c.End), c.Limits
 	d.AllocatorRead, d.StoragesListed = p.AllocatorRead, p.StoragesListed
+	// The heights of points go by these indexes.
+	for _, pool := range c.Pools {
+		d.pool(pool)
+	}
 	for _, ph := range prose.TreeOrder(p.Timeline.Phases) {
 		d.Ran = append(d.Ran, d.phase(ph.Path))
 	}
@@ -135,27 +157,54 @@ func newProcessData(report *diagnose.Report, p *diagnose.Process, c *chart.Data)
 	}
 	for _, s := range c.Series {
 		s.Name = printable.String(s.Name)
-		d.Series = append(d.Series, seriesData{s, s.IsLine()})
+		d.Series = append(d.Series, seriesData{s, s.IsLine(), s.InFull()})
 	}
-	d.Overview, d.Detail = d.points(c.Overview), d.points(c.Detail)
+	d.Overview, d.Detail = d.points(c.Overview, len(c.Pools)), d.points(c.Detail, len(c.Pools))
+	d.Overview.HeightPhases = nil
 	for _, m := range c.Marks {
-		d.Marks = append(d.Marks, markData{d.time(m.Time), m.Bytes, m.Event, m.Count})
+		d.Marks = append(d.Marks, markData{d.time(m.Time), m.Bytes, m.Event, m.Count, m.Step})
 	}
 	for _, column := range c.Columns {
 		d.Columns = append(d.Columns, [3]int64{column.First, column.Last, d.time(column.End)})
 	}
 	d.Stacks = d.stacks(c.Stacks)
 	for _, peak := range c.Peaks {
-		d.Peaks = append(d.Peaks, peakData{d.time(peak.Time), peak.Step, d.pool(peak.Pool), peak.Failed, d.stacks(peak.Stacks)})
+		d.Peaks = append(d.Peaks, peakData{d.time(peak.Time), d.pool(peak.Pool), peak.Failed, d.stacks(peak.Stacks)})
 	}
+	for _, b := range c.Blames {
+		d.Blames = append(d.Blames, blameData{b.Grew, b.Leaks, d.stacks(b.Stacks), d.stacks(b.Beside)})
+	}
+	d.SomePhases = c.SomePhases
 	return d.processData
+}
+
+// listName begins with what tells a process from the others, for a narrow list cuts off the end.
+func listName(report *diagnose.Report, p *diagnose.Process) string {
+	var parts []string
+	if p.Rank != record.NoRank && p.Identity.Worker {
+		parts = append(parts, fmt.Sprintf("rank %d's worker", p.Rank))
+	} else if p.Rank != record.NoRank {
+		parts = append(parts, fmt.Sprint("rank ", p.Rank))
+	}
+	if role := p.Identity.Role; role != "" {
+		parts = append(parts, role)
+	}
+	name := fmt.Sprint("pid ", p.PID)
+	if len(hostsOf(report)) > 1 {
+		name += " on " + p.Host
+	}
+	return printable.String(fmt.Sprintf("%s (%s)", strings.Join(append(parts, name), ", "), p.Name))
 }
 
 func (d *packer) time(t time.Time) int64 { return t.Sub(d.process.Start).Microseconds() }
 
 func (d *packer) pool(pool record.Pool) int {
 	return d.pools.index(pool, func() {
-		d.Pools = append(d.Pools, poolData{printable.String(prose.PoolName(pool)), pool.Layer.IsOnDevice(), pool.Device})
+		data := poolData{Name: printable.String(prose.PoolName(pool)), Layer: printable.String(pool.Name()), OnGPU: pool.Layer.IsOnDevice(), Device: pool.Device}
+		if i := slices.IndexFunc(d.process.Layers, func(l diagnose.Layer) bool { return l.Pool == pool }); i >= 0 {
+			data.Live, data.Peak = d.process.Layers[i].Live, d.process.Layers[i].Peak
+		}
+		d.Pools = append(d.Pools, data)
 	})
 }
 
@@ -180,6 +229,9 @@ func (d *packer) node(stack *record.Stack) int {
 }
 
 func (d *packer) frame(f record.Frame) int {
+	if f.Function == nil {
+		return -1
+	}
 	key := f
 	if f.Function.File != "" {
 		key.Position = 0
@@ -188,16 +240,23 @@ func (d *packer) frame(f record.Frame) int {
 		kind := "package"
 		if prose.IsGlue(f.Function) {
 			kind = "library"
-		} else if phase.IsOwn(f.Function) {
+		} else if phase.IsOwn(f.Function) && !isPrebuilt(f.Function) {
 			kind = "own"
 		}
 		d.Frames = append(d.Frames, frameData{printable.String(prose.ShortPlace(f)), printable.String(f.Place()), printable.String(d.process.SourceOf(f)), kind})
 	})
 }
 
+// isPrebuilt reports whether a function is in a shared library that came with an environment, wherever
+// that is: one in a folder of libraries, with no lines of source.
+func isPrebuilt(f *record.Function) bool {
+	folders := strings.Split(path.Dir(f.Module), "/")
+	return f.Kind == record.NativeCode && f.File == "" && (slices.Contains(folders, "lib") || slices.Contains(folders, "lib64"))
+}
+
 func (d *packer) stacks(stacks []*chart.StackUsage) (all []stackData) {
 	for _, l := range stacks {
-		stack, column := stackData{d.pool(l.Pool), d.phase(l.Phase), d.node(l.Stack), l.Before, nil, l.Leaks, l.Estimated}, 0
+		stack, column := stackData{d.pool(l.Pool), d.phase(l.Phase), d.node(l.Stack), d.frame(l.Line), l.Before, nil, l.Blamed, l.Estimated}, 0
 		for _, c := range l.Changes {
 			stack.Changes, column = append(stack.Changes, int64(c.Column-column), c.Bytes), c.Column
 		}
@@ -206,9 +265,9 @@ func (d *packer) stacks(stacks []*chart.StackUsage) (all []stackData) {
 	return all
 }
 
-func (d *packer) points(points []chart.Point) (all pointsData) {
-	all.Levels = make([][]int64, len(d.Series))
-	before := chart.Point{Time: d.process.Start, Levels: make([]int64, len(d.Series))}
+func (d *packer) points(points []chart.Point, pools int) (all pointsData) {
+	all.Levels, all.Heights, all.HeightPhases = make([][]int64, len(d.Series)), make([][]int64, pools), make([][]int, pools)
+	before := chart.Point{Time: d.process.Start, Levels: make([]int64, len(d.Series)), Heights: make([]chart.Height, pools)}
 	for _, p := range points {
 		flags := 0
 		if p.Outside {
@@ -225,6 +284,14 @@ func (d *packer) points(points []chart.Point) (all pointsData) {
 		all.Phase, all.Flags = append(all.Phase, d.phase(p.Phase)), append(all.Flags, flags)
 		for i, level := range p.Levels {
 			all.Levels[i] = append(all.Levels[i], level-before.Levels[i])
+		}
+		all.Span = append(all.Span, p.Step-p.First)
+		for i, h := range p.Heights {
+			phase := -1
+			if h.Phase != p.Phase {
+				phase = d.phase(h.Phase)
+			}
+			all.Heights[i], all.HeightPhases[i] = append(all.Heights[i], h.Bytes-before.Heights[i].Bytes), append(all.HeightPhases[i], phase)
 		}
 		before = p
 	}

@@ -92,6 +92,8 @@ func TestFromFindingToLine(t *testing.T) {
 
 	p.Click("#rank-grid .names button")
 	p.Want("#process :checked", "rank 0")
+	p.Want("#flame-note", "No bytes leaked")
+	p.Click("label:has([value=live])")
 	p.Want("#flame-note", "24.0 GiB were live as step 200 ended")
 
 	p.Click(`.evidence a[href="#flame"]`)

@@ -27,6 +27,26 @@ type rankData struct {
 	Host   string
 	Blamed bool
 	levels
+	// Leaks are by the names of the levels.
+	Leaks struct{ GPU, Resident leakData }
+}
+
+// leakData is the growth that findings blame. First is that of the first step, which the levels begin after.
+type leakData struct{ Bytes, First int64 }
+
+func (r *rankData) addLeaks(findings []diagnose.Finding) {
+	for _, f := range findings {
+		if f.Process != r.ID || !f.Grows() || f.Pool.Layer == record.Shm || f.Pool.Layer == record.CUDACache {
+			continue
+		}
+		leak := &r.Leaks.Resident
+		if f.Pool.Layer.IsOnDevice() {
+			leak = &r.Leaks.GPU
+		}
+		if leak.Bytes += f.Bytes; f.FirstStep == 1 {
+			leak.First += f.BytesPerStep
+		}
+	}
 }
 
 // levels are the bytes after some steps, or null for a step that was not seen.
@@ -69,6 +89,7 @@ func groupsOf(report *diagnose.Report) []groupData {
 			t := &r.Timeline
 			rank := rankData{ID: r.ID, Rank: r.Number, Host: printable.String(r.Host)}
 			rank.Blamed = slices.ContainsFunc(report.Findings, func(f diagnose.Finding) bool { return f.Process == r.ID && f.Severity == diagnose.Problem })
+			rank.addLeaks(report.Findings)
 			for _, name := range group.Steps {
 				step := 1 + sort.Search(t.Count, func(i int) bool { return t.NameOf(i+1) >= name })
 				if name < t.NameOf(1) {

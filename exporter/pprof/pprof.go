@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/google/pprof/profile"
@@ -30,6 +31,7 @@ const (
 	inuseSpace
 	leakedSpace
 	peakSpace
+	blamedSpace
 	types
 )
 
@@ -45,6 +47,7 @@ func Write(w io.Writer, report *diagnose.Report, charts map[record.ProcessID]*ch
 		inuseSpace:   {Type: "inuse_space", Unit: "bytes"},
 		leakedSpace:  {Type: "leaked_space", Unit: "bytes"},
 		peakSpace:    {Type: "peak_space", Unit: "bytes"},
+		blamedSpace:  {Type: "blamed_space", Unit: "bytes"},
 	}
 	b.DefaultSampleType, b.PeriodType, b.Period = "inuse_space", &profile.ValueType{Type: "space", Unit: "bytes"}, 1
 	// A mapping that claims to be complete keeps pprof from looking for a binary.
@@ -55,6 +58,8 @@ func Write(w io.Writer, report *diagnose.Report, charts map[record.ProcessID]*ch
 	for i := range report.Processes {
 		if p := &report.Processes[i]; charts[p.ID] != nil {
 			b.process(p, charts[p.ID])
+			b.peaks(p, charts[p.ID])
+			b.blames(p, charts[p.ID], report.Findings)
 		}
 	}
 	const headlines = 8
@@ -81,9 +86,6 @@ func (b *builder) process(p *diagnose.Process, c *chart.Data) {
 	brief := maps.Clone(c.Allocated)
 	for _, l := range c.Stacks {
 		v := values{allocObjects: l.MadeBlocks, allocSpace: l.MadeBytes, inuseObjects: max(0, l.Blocks), inuseSpace: max(0, l.Live())}
-		if l.Leaks && l.Grown() > 0 {
-			v[leakedSpace], b.DefaultSampleType = l.Grown(), "leaked_space"
-		}
 		b.sample(p, l, "[no stack]", v)
 		if !l.Estimated {
 			takeFrom(brief, l.Birth, l.MadeBytes)
@@ -92,16 +94,48 @@ func (b *builder) process(p *diagnose.Process, c *chart.Data) {
 	for _, birth := range sorted(brief) {
 		b.sample(p, &chart.StackUsage{Birth: birth}, "[short-lived]", values{allocSpace: brief[birth]})
 	}
+}
 
-	highest := make(map[record.Pool]chart.Peak)
-	for _, peak := range c.Peaks {
-		if was := highest[peak.Pool]; peak.Bytes() >= was.Bytes() {
-			highest[peak.Pool] = peak
+// peaks has each pool that has a snapshot, at its highest. What the snapshot lacks goes under the phase of the peak.
+func (b *builder) peaks(p *diagnose.Process, c *chart.Data) {
+	for i, pool := range c.Pools {
+		var stacks []*chart.StackUsage
+		for _, peak := range c.Peaks {
+			if peak.Pool == pool && chart.Sum(peak.Stacks) >= chart.Sum(stacks) {
+				stacks = peak.Stacks
+			}
+		}
+		if len(stacks) == 0 {
+			continue
+		}
+		if top := c.Highest[i]; !c.SomePhases {
+			// A snapshot that is further below is of another moment, such as a failure.
+			if 100*chart.Sum(stacks) < 98*top.Bytes {
+				stacks = nil
+			}
+			b.sample(p, &chart.StackUsage{Birth: chart.Birth{Pool: pool, Phase: top.Phase}}, "[no stack]", values{peakSpace: max(0, top.Bytes-chart.Sum(stacks))})
+		}
+		for _, l := range stacks {
+			b.sample(p, l, "[no stack]", values{peakSpace: l.Before})
 		}
 	}
-	for _, pool := range slices.SortedFunc(maps.Keys(highest), record.Pool.Compare) {
-		for _, l := range highest[pool].Stacks {
-			b.sample(p, l, "[no stack]", values{peakSpace: l.Before})
+}
+
+// blames labels the bytes of each finding with its place in the report, from 1.
+func (b *builder) blames(p *diagnose.Process, c *chart.Data, findings []diagnose.Finding) {
+	for _, blame := range c.Blames {
+		number := 1 + slices.IndexFunc(findings, func(f diagnose.Finding) bool { return f.Process == p.ID && f.Key() == blame.Key })
+		for i, l := range slices.Concat(blame.Stacks, blame.Beside) {
+			var v values
+			if i < len(blame.Stacks) {
+				v[blamedSpace] = l.Live()
+			}
+			if blame.Leaks {
+				v[leakedSpace], b.DefaultSampleType = l.Live(), "leaked_space"
+			}
+			if s := b.sample(p, l, "[no stack]", v); s != nil {
+				s.Label["finding"] = []string{strconv.Itoa(number)}
+			}
 		}
 	}
 }
@@ -127,10 +161,10 @@ func sorted(sums map[chart.Birth]int64) []chart.Birth {
 	return slices.SortedFunc(maps.Keys(sums), func(a, b chart.Birth) int { return cmp.Or(a.Pool.Compare(b.Pool), cmp.Compare(a.Phase, b.Phase)) })
 }
 
-// sample gives memory with no stack a frame of some name.
-func (b *builder) sample(p *diagnose.Process, l *chart.StackUsage, name string, v values) {
+// sample gives memory with no stack a frame of some name. It returns nil if there is nothing to add.
+func (b *builder) sample(p *diagnose.Process, l *chart.StackUsage, name string, v values) *profile.Sample {
 	if v == (values{}) {
-		return
+		return nil
 	}
 	s := &profile.Sample{Value: v[:], Label: make(map[string][]string)}
 	label := func(key string, value any, known bool) {
@@ -159,6 +193,7 @@ func (b *builder) sample(p *diagnose.Process, l *chart.StackUsage, name string, 
 		s.Location = append(s.Location, b.location(strings.TrimSpace(name+" "+l.Phase), "", 0))
 	}
 	b.Sample = append(b.Sample, s)
+	return s
 }
 
 func (b *builder) location(name, file string, number int) *profile.Location {

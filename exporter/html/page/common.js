@@ -62,6 +62,16 @@ function bytesAxis() {
   return axis({ size: 76, space: 36, incrs, values: (_, ticks) => ticks.map((bytes) => size(bytes, true)) });
 }
 
+// remember keeps a value for as long as the tab lives, where the browser lets it, and returns what is kept.
+function remember(name, value) {
+  try {
+    if (value) sessionStorage.setItem(`memphase ${name}`, value);
+    return sessionStorage.getItem(`memphase ${name}`);
+  } catch {
+    return null;
+  }
+}
+
 // start gives prepare the data. It calls what that returns, and again whenever the colours or the width change.
 async function start(prepare) {
   const root = document.documentElement;
@@ -71,9 +81,12 @@ async function start(prepare) {
     root.dataset.theme = isDark ? "dark" : "light";
     draw();
   };
-  setTheme(dark.matches);
+  setTheme((remember("theme") ?? (dark.matches ? "dark" : "light")) === "dark");
   dark.addEventListener("change", () => setTheme(dark.matches));
-  byId("theme").onclick = () => setTheme(root.dataset.theme !== "dark");
+  byId("theme").onclick = () => {
+    setTheme(root.dataset.theme !== "dark");
+    remember("theme", root.dataset.theme);
+  };
 
   draw = prepare(await loadData());
   draw();
@@ -82,6 +95,10 @@ async function start(prepare) {
     if (width !== document.body.clientWidth) draw();
     width = document.body.clientWidth;
   });
-  addEventListener("scroll", hideTip);
+  // A chart that the keyboard is in keeps its tip.
+  addEventListener("scroll", () => {
+    hideTip();
+    document.activeElement?.showTip?.();
+  });
   root.dataset.ready = performance.now();
 }

@@ -10,14 +10,10 @@ let plots = [];
 function drawTimeline(view) {
   const { process, range } = view;
   const holder = byId("plots");
-  const visible = ({ Time }) => [
-    Math.max(0, firstIndex(Time.length, (i) => Time[i] > range[0]) - 1),
-    firstIndex(Time.length, (i) => Time[i] >= range[1]),
-  ];
-  const [from, to] = visible(process.Detail);
+  const [from, to] = pointsIn(process.Detail, range);
   const detailed = to - from <= holder.clientWidth / 1.5;
   const points = detailed ? process.Detail : process.Overview;
-  const shown = visible(points);
+  const shown = pointsIn(points, range);
   const whole = points.Phase?.slice(...shown).filter((phase) => phase < 0).length;
   byId("timeline-note").textContent =
     (!whole ? "The highest level in each phase. Drag to zoom in"
@@ -60,15 +56,18 @@ class Chart {
     const order = [...bands, ...this.series.filter((series) => series.Line)];
     const paths = uPlot.paths.stepped({ align: 1 });
     const digits = Math.max(0, Math.ceil(-Math.log10((view.range[1] - view.range[0]) / 20)));
-    const stepAt = (time) => (process.stepAt(time) ? `\n${process.Unit} ${count(process.stepAt(time))}` : "");
+    const stepAt = (time) => {
+      const i = process.pointAt(time);
+      return process.stepsOf(i) && `\n${process.Unit} ${count(process.Detail.Step[i])}`;
+    };
     holder.append(this.legend());
     const plot = new uPlot({
       width: holder.clientWidth, height: 240, padding: [RIBBON + 6, 24, 0, 0], legend: { show: false },
-      cursor: { y: false, points: { show: false }, drag: { setScale: false }, bind: { dblclick: () => () => view.set({ range: null }) } },
+      cursor: { y: false, points: { show: false }, drag: { setScale: false }, bind: { dblclick: () => () => view.zoomOut() } },
       scales: { x: { time: false, range: view.range }, y: { range: [0, this.top] } },
       axes: [axis({ size: 44, space: 110, grid: { show: false }, values: (_, ticks) => ticks.map((time) => clock(time, digits) + stepAt(time)) }), bytesAxis()],
       series: [{}, ...order.map((series) => ({
-        paths, points: { show: false }, ...(series.Line ? { stroke: color("ink"), width: 1.25 } : { fill: fillOf(series), width: 0 }),
+        paths, points: { show: false }, ...(series.Line ? lineOf(series) : { fill: fillOf(series), width: 0 }),
       }))],
       hooks: {
         draw: [(u) => this.decorate(u)],
@@ -78,9 +77,37 @@ class Chart {
         }],
       },
     }, [this.times, ...order.map((series) => series.tops)], holder);
-    plot.over.onmousemove = (event) => showTip(event, this.describe(plot, event.clientX - plot.over.getBoundingClientRect().left));
-    plot.over.onmouseleave = hideTip;
+    plot.over.onmousemove = (event) => {
+      const left = event.clientX - plot.over.getBoundingClientRect().left;
+      const time = plot.posToVal(left, "x");
+      showTip(event, this.describe(plot, firstIndex(this.times.length, (j) => this.times[j] > time) - 1, left));
+    };
+    plot.over.onmouseleave = plot.over.onblur = hideTip;
+    this.listenToKeys(plot);
     return plot;
+  }
+
+  // listenToKeys lets the arrows move from point to point.
+  listenToKeys(plot) {
+    const { over } = plot;
+    const last = this.to - this.from - 1;
+    let at = 0;
+    Object.assign(over, { tabIndex: 0, role: "application", ariaLabel: `${this.side} over time. The arrow keys move through it.` });
+    over.dataset.key = `timeline ${this.side}`;
+    over.onfocus = over.showTip = () => {
+      if (!over.matches(":focus-visible")) return;
+      const box = over.getBoundingClientRect();
+      const left = Math.max(0, Math.min(plot.valToPos((this.times[at] + this.times[at + 1]) / 2, "x"), box.width));
+      plot.setCursor({ left, top: 0 });
+      showTip({ clientX: box.left + left, clientY: box.top }, this.describe(plot, at, left));
+    };
+    over.onkeydown = (event) => {
+      const to = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: last }[event.key];
+      if (to === undefined || event.altKey || event.ctrlKey || event.metaKey) return;
+      event.preventDefault();
+      at = Math.max(0, Math.min(to, last));
+      over.showTip();
+    };
   }
 
   legend() {
@@ -88,14 +115,18 @@ class Chart {
     // They are listed from the bottom up.
     const entries = this.series.map((series) => {
       const swatch = element("i", { className: series.Line ? "line" : series.Name === "cuda-cache" ? "hatched" : "" });
+      if (series.InFull) swatch.style.borderTop = `2px dashed ${colorOf(series)}`;
       if (!series.Line) swatch.style.backgroundColor = colorOf(series);
       return entry(swatch, series.Name + (NOTES[series.Name] ? ` (${NOTES[series.Name]})` : ""));
     });
     const limit = `${this.side === "host" ? "the cgroup's " : ""}limit, ${size(this.limit)}`;
     if (this.limit) entries.push(this.showsLimit ? entry(element("i", { className: "limit" }), limit) : entry("", `${limit}, is far above`));
-    for (const event of new Set(this.marks.map((mark) => mark.Event))) entries.push(entry(`${SYMBOLS[event]} `, EVENTS[event]));
+    const wanted = this.marks.findLast((mark) => mark.Event === "out of memory")?.Bytes;
+    for (const event of new Set(this.marks.map((mark) => mark.Event))) {
+      entries.push(entry(`${SYMBOLS[event]} `, EVENTS[event] + (event === "out of memory" && wanted ? `, last wanting ${size(wanted)}` : "")));
+    }
     if (this.points.Flags.slice(this.from, this.to).some((flags) => flags & PAUSED)) entries.push(entry(element("i", { className: "paused" }), "tensors not watched, to save overhead"));
-    return element("p", { className: "legend" }, element("b", {}, this.side === "host" ? "Host" : this.side), ...entries);
+    return element("p", { className: "legend" }, element("b", {}, this.side === "host" ? "Host, resident" : this.side), ...entries);
   }
 
   // runs calls back with each stretch of points that have the same key, in the canvas's pixels.
@@ -171,18 +202,28 @@ class Chart {
     ctx.restore();
   }
 
-  describe(u, left) {
+  // figure gives a series at a point. A layer has its own peak, for its band is only what it adds to the top of the stack.
+  figure(series, i) {
     const { points, process } = this;
-    const time = u.posToVal(left, "x");
-    const i = Math.min(Math.max(0, firstIndex(this.times.length, (j) => this.times[j] > time) - 1), this.to - this.from - 1);
-    const step = points.Step[this.from + i];
+    const pool = process.Pools.findIndex((p) => p.Layer === series.Name && sideName(p) === this.side);
+    const [level, peak] = [series.levels[i], points.Heights[pool]?.[this.from + i]];
+    if (peak === undefined || size(peak) === size(level)) return size(level);
+    if (series.Name === "mmap") return `${size(level)}, of at most ${size(peak)} mapped`;
+    if (points.Phase[this.from + i] < 0) return `${size(level)}, and ${size(peak)} at its peak`;
+    return size(peak);
+  }
+
+  describe(u, index, left) {
+    const { points, process } = this;
+    const i = Math.min(Math.max(0, index), this.to - this.from - 1);
     const phase = process.Phases[points.Phase[this.from + i]];
-    const where = step === 0 ? `before the first ${process.Unit}` : `${phase ? "" : "end of "}${process.Unit} ${count(step)}`;
+    const steps = process.stepsOf(this.from + i, points);
+    const where = steps ? `${phase ? "" : "end of "}${steps}` : process.when(this.from + i, points);
     const level = (name) => this.series.find((series) => series.Name === name)?.levels[i];
     const reserved = level("cuda-tensor") + level("cuda-cache");
     return [
       phase ? `${where}, ${phase}` : where,
-      ...this.series.toReversed().map((series) => `${series.Name}: ${size(series.levels[i])}`),
+      ...this.series.toReversed().map((series) => `${series.Name}: ${this.figure(series, i)}`),
       reserved > 0 && `reserved by PyTorch: ${size(reserved)}`,
       points.Flags[this.from + i] & PAUSED &&
         (this.process.AllocatorRead && this.series[0]?.OnGPU ? "tensors were not watched: these are readings of PyTorch's counters, and a peak may have been higher"
@@ -194,7 +235,8 @@ class Chart {
   }
 }
 
-const colorOf = (series) => color(series.Name.replace(" ", "-")) || color("muted");
+const colorOf = (series) => color(series.Name.split(",")[0].replace(" ", "-")) || color("muted");
+const lineOf = (series) => (series.InFull ? { stroke: colorOf(series), width: 2, dash: [6, 4] } : { stroke: color("ink"), width: 1.25 });
 
 // fillOf hatches the cache, which is free memory.
 function fillOf(series) {
