@@ -114,7 +114,7 @@ function drawPhaseGrid(view) {
   byId("phases-note").textContent = [
     `What is still alive as each ${process.Unit} ends, of ${view.memory.name === "all" ? "all memory" : view.memory.name}.`,
     all.blamed > 0 && `${view.mode === "finding" ? "The finding accounts" : "Findings account"} for ${size(all.blamed)}.`,
-    `Growth that no finding blames is grey${process.Columns.length > 1 ? `, and counts from the end of ${process.Unit} ${count(process.Columns[0].last)}` : ""}.`,
+    `Growth that no finding blames is grey${first === 0 && process.Columns.length > 1 ? `, and counts from the end of ${process.Unit} ${count(process.Columns[0].last)}` : ""}.`,
     "A thin bar is a loss. Click a row to choose its phase.",
     process.Overview.Flags.some((flags) => flags & PAUSED) && pauseNote(process), coarseNote(view, [first, last]),
   ].filter(Boolean).join(" ");

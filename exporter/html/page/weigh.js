@@ -79,6 +79,7 @@ function weighPeak(view) {
   return {
     weighed: peaks.flatMap((peak) => peak.weighed), what: `were live at the peak${peaks.length ? `: ${peaks.map((peak) => peak.what).join("; ")}` : ""}`,
     notes: [
+      peaks.length > 1 && "Each layer is at its own peak, so they may never have come to this much at once.",
       guessed.length && `No stacks were recorded at the peak of ${guessed.join(", ")}: those shown are from the end of a ${view.process.Unit}.`,
       ...peaks.map((peak) => againstTable(view, peak.pool, peak.weighed, "Peak")),
     ],
