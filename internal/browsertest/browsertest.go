@@ -30,20 +30,54 @@ type Page struct {
 	faults []string
 }
 
-// Open returns once the report in a file has drawn its charts.
-func Open(t testing.TB, path string) *Page {
+// shared is the browser that the tests of a package have in common, if they run under [Main].
+var shared struct {
+	wanted bool
+	ctx    context.Context
+	stop   func()
+}
+
+// Main runs a package's tests with one browser, in which each has a tab. They must not be parallel.
+func Main(m *testing.M) {
+	shared.wanted = true
+	m.Run()
+	if shared.stop != nil {
+		shared.stop()
+	}
+}
+
+func browser(t testing.TB) context.Context {
 	t.Helper()
-	if testing.Short() {
-		t.Skip("a browser is slow to start")
+	if shared.ctx != nil {
+		return shared.ctx
 	}
 	options := append(slices.Clone(chromedp.DefaultExecAllocatorOptions[:]), chromedp.ExecPath(testenv.Chromium(t)),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND"), chromedp.Flag("disable-component-update", true), chromedp.Flag("hide-scrollbars", true))
 	if os.Geteuid() == 0 {
 		options = append(options, chromedp.NoSandbox)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
-	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
+	ctx, free := chromedp.NewExecAllocator(context.Background(), options...)
+	ctx, cancel := chromedp.NewContext(ctx)
+	stop := func() { cancel(); free() }
+	if err := chromedp.Do(ctx); err != nil {
+		stop()
+		t.Fatal(err)
+	}
+	if shared.wanted {
+		shared.ctx, shared.stop = ctx, stop
+	} else {
+		t.Cleanup(stop)
+	}
+	return ctx
+}
+
+// Open returns once the report in a file has drawn its charts.
+func Open(t testing.TB, path string) *Page {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("a browser is slow to start")
+	}
+	ctx, cancel := context.WithTimeout(browser(t), 3*time.Minute)
 	t.Cleanup(cancel)
 	p := &Page{t: t}
 	p.ctx, cancel = chromedp.NewContext(ctx, chromedp.WithListener(p.listen))
@@ -164,4 +198,43 @@ func (p *Page) Drag(selector string, from, to float64) {
 		chromedp.MouseEvent(input.DispatchMouseEventTypeMouseMoved, (start+end)/2, y, chromedp.ButtonLeft),
 		chromedp.MouseEvent(input.DispatchMouseEventTypeMouseMoved, end, y, chromedp.ButtonLeft),
 		chromedp.MouseEvent(input.DispatchMouseEventTypeMouseReleased, end, y, chromedp.ButtonLeft, chromedp.ClickCount(1)))
+}
+
+// Press sends keys to whatever has the focus. Package kb names those that are no characters.
+func (p *Page) Press(keys ...string) {
+	p.t.Helper()
+	p.Do(chromedp.KeyEvent(strings.Join(keys, "")))
+}
+
+// Set gives a list or a field a value, as a user's choice would.
+func (p *Page) Set(selector, value string) {
+	p.t.Helper()
+	if !Eval[bool](p, `(e => (e.value = %q, e.value === %[1]q && e.dispatchEvent(new Event("change", {bubbles: true}))))(document.querySelector(%q))`, value, selector) {
+		p.t.Fatalf("%s cannot be set to %q", selector, value)
+	}
+}
+
+// Reload returns once the charts are drawn again.
+func (p *Page) Reload() {
+	p.t.Helper()
+	p.Do(chromedp.Reload())
+	p.Await(`document.documentElement.dataset.ready`)
+}
+
+// Back goes to the entry before in the page's own history.
+func (p *Page) Back() {
+	p.t.Helper()
+	Eval[bool](p, `window.wentBack = false, addEventListener("popstate", () => wentBack = true, {once: true}), history.back(), true`)
+	p.Await("wentBack")
+}
+
+// Lacks fails the test if Text has any of some parts now.
+func (p *Page) Lacks(selector string, parts ...string) {
+	p.t.Helper()
+	text := p.Text(selector)
+	for _, part := range parts {
+		if strings.Contains(text, part) {
+			p.t.Errorf("%s has %q in:\n%.2000s", selector, part, text)
+		}
+	}
 }
