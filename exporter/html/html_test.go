@@ -24,6 +24,8 @@ import (
 	"github.com/memphase/memphase/record/recfile"
 )
 
+func TestMain(m *testing.M) { browsertest.Main(m) }
+
 func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
