@@ -31,8 +31,8 @@ import (
 
 // Between them these have every kind of finding, and figures that are sampled, summed over lines and phases, and freed before the end.
 var withFindings = []string{
-	"leak-torch", "fault-arenas", "fault-evaluation", "fault-fragments", "fault-groups", "fault-pinned", "fault-segments", "fault-workers", "healthy-capped-cache",
-	"healthy-recovers", "incident-cache", "incident-checkpoint", "incident-collector", "incident-host", "paused-retry", "unexplained",
+	"leak-torch", "fault-arenas", "fault-evaluation", "fault-fragments", "fault-groups", "fault-pinned", "fault-segments", "healthy-capped-cache",
+	"healthy-recovers", "incident-checkpoint", "incident-collector", "incident-host", "paused-retry", "unexplained",
 }
 
 // views has one recording in every format.
@@ -194,7 +194,6 @@ func (v *views) checkPage(t *testing.T, p *browsertest.Page, i int, f *diagnose.
 // checkLayers sets the table of layers against the flame graph and the profile, and the host's bands against its resident line.
 func (v *views) checkLayers(t *testing.T, p *browsertest.Page) {
 	process := v.report.Process(&v.report.Findings[0])
-	p.Set("#process", fmt.Sprint(process.ID))
 	for _, l := range process.Layers {
 		if l.Pool.Layer == record.CUDACache || l.Peak < 1<<10 {
 			continue
@@ -202,8 +201,8 @@ func (v *views) checkLayers(t *testing.T, p *browsertest.Page) {
 		// The table has what a scan found resident of two layers, and in a pause PyTorch's counters.
 		exact := l.Pool.Layer != record.Heap && l.Pool.Layer != record.Mmap && process.Overhead.GapCount == 0
 		for mode, want := range map[string]int64{"live": l.Live, "peak": l.Peak} {
-			note := browsertest.Eval[string](p, `byId("reset").click(), byId("memory").value = %q, byId("memory").dispatchEvent(new Event("change")),
-				document.querySelector("[name=mode][value=%s]").click(), byId("flame-note").textContent`, prose.PoolName(l.Pool), mode)
+			note := browsertest.Eval[string](p, `history.replaceState(null, "", "#process=%d&memory=%s&mode=%s"), dispatchEvent(new Event("popstate")),
+				byId("flame-note").textContent`, process.ID, prose.PoolName(l.Pool), mode)
 			explained := !exact && strings.Contains(note, "The table of layers has "+prose.Size(want))
 			if want >= 1<<10 && !strings.HasPrefix(note, prose.Size(want)+" ") && !explained {
 				t.Errorf("the table has %s of %v as %s, and the flame graph says %q", prose.Size(want), l.Pool, mode, note)

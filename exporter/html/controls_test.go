@@ -96,7 +96,7 @@ func TestBackReloadAndReset(t *testing.T) {
 
 func TestSearch(t *testing.T) {
 	p := browsertest.Open(t, pageOf(t, corpus.Unpack(t, "leak-torch")))
-	for _, query := range []string{"logits.softmax(dim", " PROBS  = logits ", "leak_torch.py:41 ", "decorate_context"} {
+	for _, query := range []string{"max(dim", " BS  = l", "py:41 ", "decorate_"} {
 		p.Click("#reset")
 		p.Click("#search")
 		p.Press(query)
