@@ -24,7 +24,8 @@ var (
 	// A checkout of torch is known by its layout.
 	torchCheckout = regexp.MustCompile(`/torch/(_tensor\.py|functional\.py|serialization\.py|(nn|autograd|optim|utils|cuda|amp|distributed|_dynamo)/)`)
 
-	systemFolder = regexp.MustCompile(`^(/usr)?/lib(64)?/`)
+	systemFolder  = regexp.MustCompile(`^(/usr)?/lib(64)?/`)
+	libraryFolder = regexp.MustCompile(`/lib(64)?/`)
 	// The runtimes of C, C++ and Python, allocators, UCX's hooks, CUDA and torch.
 	runtimeModule = regexp.MustCompile(`^(ld-|(lib)?python\d|lib(c|m|dl|rt|pthread|stdc\+\+|c\+\+|gcc_s|gomp|omp|ffi|cuda|cudart|c10\w*|torch\w*|ucm|(je|tc|mi)malloc\w*)[.-])`)
 	torchFunction = regexp.MustCompile(`^(torch|at|c10d|dnnl)::`)
@@ -61,6 +62,9 @@ func nativeOwnerOf(f *record.Function) owner {
 		return installedPackage
 	case standardFolder.MatchString(f.Module):
 		return library
+	// An environment, such as conda's, can be anywhere. Its libraries come with no lines of source.
+	case f.File == "" && libraryFolder.MatchString(f.Module):
+		return installedPackage
 	default:
 		return ownCode
 	}

@@ -3,7 +3,6 @@ package html
 import (
 	"cmp"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -240,18 +239,11 @@ func (d *packer) frame(f record.Frame) int {
 		kind := "package"
 		if prose.IsGlue(f.Function) {
 			kind = "library"
-		} else if phase.IsOwn(f.Function) && !isPrebuilt(f.Function) {
+		} else if phase.IsOwn(f.Function) {
 			kind = "own"
 		}
 		d.Frames = append(d.Frames, frameData{printable.String(prose.ShortPlace(f)), printable.String(f.Place()), printable.String(d.process.SourceOf(f)), kind})
 	})
-}
-
-// isPrebuilt reports whether a function is in a shared library that came with an environment, wherever
-// that is: one in a folder of libraries, with no lines of source.
-func isPrebuilt(f *record.Function) bool {
-	folders := strings.Split(path.Dir(f.Module), "/")
-	return f.Kind == record.NativeCode && f.File == "" && (slices.Contains(folders, "lib") || slices.Contains(folders, "lib64"))
 }
 
 func (d *packer) stacks(stacks []*chart.StackUsage) (all []stackData) {
