@@ -57,10 +57,12 @@ type Layout struct {
 type Allocator struct {
 	Layout
 	memory Memory
+	// extents has the segments that Map has last found on each GPU.
+	extents map[int]extents
 }
 
 // New returns a reader for a layout that [Find] has returned.
-func New(memory Memory, layout Layout) *Allocator { return &Allocator{layout, memory} }
+func New(memory Memory, layout Layout) *Allocator { return &Allocator{Layout: layout, memory: memory} }
 
 // words reads little-endian words. It reports whether all were there.
 func (a *Allocator) words(address uint64, into []uint64) bool {

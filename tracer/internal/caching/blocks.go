@@ -81,8 +81,8 @@ func (a *Allocator) activePointers(device uint64) ([]uint64, error) {
 	case table.count > MaxBlocks || table.slots > slotsPerBlock*MaxBlocks:
 		return nil, ErrTooMany
 	}
-	pointers, ok := a.lastWords(table, slotWords)
-	if !ok {
+	var pointers []uint64
+	if !a.eachEntry(table, slotWords, func(slot []uint64) { pointers = append(pointers, slot[1]) }) {
 		return nil, ErrDamaged
 	}
 	a.memory.Forget()
@@ -188,7 +188,8 @@ func (a *Allocator) Snapshot(device int) (Snapshot, error) {
 	return s, nil
 }
 
-func (a *Allocator) allBlocks(device uint64) ([]Block, error) {
+// activeBlocks returns the blocks that are allocated or waiting, in no order. It is right only if the job holds still.
+func (a *Allocator) activeBlocks(device uint64) ([]Block, error) {
 	active, err := a.activePointers(device)
 	if err != nil {
 		return nil, err
@@ -198,6 +199,14 @@ func (a *Allocator) allBlocks(device uint64) ([]Block, error) {
 		if blocks[i].State == Free {
 			blocks[i].State = Waiting
 		}
+	}
+	return blocks, nil
+}
+
+func (a *Allocator) allBlocks(device uint64) ([]Block, error) {
+	blocks, err := a.activeBlocks(device)
+	if err != nil {
+		return nil, err
 	}
 	var free []uint64
 	for _, header := range a.freeLists(device) {
@@ -212,37 +221,6 @@ func (a *Allocator) allBlocks(device uint64) ([]Block, error) {
 	blocks = append(blocks, a.blocksAt(device, free)...)
 	slices.SortFunc(blocks, byAddress)
 	return blocks, nil
-}
-
-// freeLists returns the headers of the sets in which the pools of a GPU keep their free blocks.
-func (a *Allocator) freeLists(device uint64) []uint64 {
-	// The table of private pools lies some way past the active blocks. A slot has its distance, a pool's id, and a pointer.
-	const searched, slotWords, mostSlots = 4096, 4, 1 << 14
-	headers := a.treesIn(device+a.ActiveBytes, a.ActiveSet-a.ActiveBytes)
-	if len(headers) == 0 {
-		return nil
-	}
-	// A private pool has as many sets as the two default pools, after a few fields of its own.
-	const fields = 128
-	count, size := len(headers), fields+device+a.ActiveSet-headers[0]
-	// Another GPU's allocator may come next in memory.
-	for at := device + a.ActiveSet + 8; at < device+a.ActiveSet+searched && !slices.Contains(a.Devices, at); at += 8 {
-		table, ok := a.hashTableAt(at)
-		if !ok || table.count == 0 || table.slots > mostSlots {
-			continue
-		}
-		pools, _ := a.lastWords(table, slotWords)
-		if uint64(len(pools)) != table.count {
-			continue
-		}
-		for _, pool := range pools {
-			if sets := a.treesIn(pool, size); len(sets) >= count {
-				headers = append(headers, sets[:count]...)
-			}
-		}
-	}
-	slices.Sort(headers)
-	return slices.Compact(headers)
 }
 
 func (s *Snapshot) addsUp() bool {

@@ -23,23 +23,23 @@ func (a *Allocator) hashTableAt(address uint64) (hashTable, bool) {
 	return table, math.Float32frombits(uint32(w[2]>>32)) == loadFactor && bits.OnesCount64(mask+1) == 1 && table.count <= mask+1
 }
 
-// lastWords returns the last word of each entry of a table whose slots have so many words.
-func (a *Allocator) lastWords(table hashTable, slotWords int) (found []uint64, ok bool) {
+// eachEntry visits the entries of a table whose slots have so many words. It reports whether all could be read.
+func (a *Allocator) eachEntry(table hashTable, slotWords int, visit func(slot []uint64)) bool {
 	const chunkSlots = 256
 	chunk := make([]uint64, chunkSlots*slotWords)
 	for first := uint64(0); first < table.slots; first += chunkSlots {
 		words := chunk[:int(min(chunkSlots, table.slots-first))*slotWords]
 		if !a.words(table.entries+8*first*uint64(slotWords), words) {
-			return nil, false
+			return false
 		}
 		for ; len(words) > 0; words = words[slotWords:] {
 			// A slot starts with its distance from home, which is negative if it is empty.
 			if int8(words[0]) >= 0 {
-				found = append(found, words[slotWords-1])
+				visit(words[:slotWords])
 			}
 		}
 	}
-	return found, true
+	return true
 }
 
 // The words of a node of libstdc++'s std::set. The set's header has the root for its parent, and the size for its value.
@@ -88,4 +88,21 @@ func (a *Allocator) treeValues(header uint64) (values []uint64, err error) {
 		todo = append(todo, edge{e.child, node[nodeLeft]}, edge{e.child, node[nodeRight]})
 	}
 	return values, nil
+}
+
+// movingTreeValues returns what it can reach of a set that may be changing. Some of that may have left the set.
+func (a *Allocator) movingTreeValues(header uint64) (values []uint64) {
+	// The set may grow meanwhile.
+	const more = 64
+	most := 2*min(a.word(header+8*nodeValue), MaxBlocks) + more
+	seen := map[uint64]bool{0: true, header: true}
+	for todo := []uint64{a.word(header + 8*nodeParent)}; len(todo) > 0 && uint64(len(values)) < most; {
+		at := todo[len(todo)-1]
+		todo = todo[:len(todo)-1]
+		var node [nodeWords]uint64
+		if !seen[at] && a.words(at, node[:]) {
+			seen[at], values, todo = true, append(values, node[nodeValue]), append(todo, node[nodeLeft], node[nodeRight])
+		}
+	}
+	return values
 }

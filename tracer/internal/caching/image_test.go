@@ -49,7 +49,10 @@ func newImage(gap uint64) (*image, Layout) {
 	m := &image{data: make([]byte, imageSize)}
 	l := Layout{Devices: []uint64{imageDevice}, Stats: 40 + gap, BlockSize: 48 + gap}
 	l.ActiveBytes = l.Stats + firstArrays*arrayBytes + gap
-	tree := imageDevice + l.ActiveBytes + secondArrays*arrayBytes + 64
+	// The large pool is empty. The flag that tells the two apart follows a pool's set.
+	emptyTree := imageDevice + l.ActiveBytes + secondArrays*arrayBytes + 64
+	tree := emptyTree + 64
+	m.put(emptyTree, 0, 0, emptyTree, emptyTree, 0, 0)
 	l.ActiveSet = tree + 64 - imageDevice
 	m.put(imageBase, imageObject)
 	m.put(imageObject+0x80, imageDevices, imageDevices+8, imageDevices+8)
@@ -72,12 +75,15 @@ func newImage(gap uint64) (*image, Layout) {
 	for i := range uint64(slots + lookups) {
 		m.put(imageSlots+16*i, 0xff)
 	}
-	m.put(tree, 0, imageNodes, imageNodes, imageNodes, 3)
+	m.put(tree, 0, imageNodes, imageNodes, imageNodes, 3, 1)
 	address, parent := uint64(imageSegment), tree
 	for i, size := range imageSizes {
 		n := uint64(i)
 		block := imageBlocks + 0x100*n
-		m.put(block+l.BlockSize, uint64(size), uint64(size), tree, address, 0x100|n%2, min(n, 1)*(block-0x100))
+		m.put(block+l.BlockSize, uint64(size), uint64(size), tree-8, address, 0x100|n%2, min(n, 1)*(block-0x100))
+		if i+1 < len(imageSizes) {
+			m.put(block+l.BlockSize+8*blockNext, block+0x100)
+		}
 		if node := imageNodes + 0x20*n; n%2 == 1 {
 			m.put(imageSlots+16*n, 0, block)
 		} else {
@@ -102,6 +108,10 @@ func TestFindsPartsThatHaveMoved(t *testing.T) {
 		s, err := New(m, layout).Snapshot(0)
 		check(t, err)
 		wantEqual(t, "blocks", len(imageSizes), len(s.Blocks))
+		gpu, err := New(m, layout).Map(0)
+		check(t, err)
+		wantEqual(t, "segments", 1, len(gpu.Segments))
+		wantEqual(t, "blocks of the segment", len(imageSizes), len(gpu.Segments[0].Blocks))
 	}
 }
 
@@ -159,6 +169,14 @@ func FuzzAllocator(f *testing.F) {
 				}
 				wantEqual(t, "sum of the blocks", s.Reserved.Current, sum)
 			}
+			gpu, _ := a.Map(0)
+			for _, s := range gpu.Segments {
+				var sum int64
+				for _, b := range s.Blocks {
+					sum += b.Size
+				}
+				wantEqual(t, "sum of a segment's blocks", s.Size, sum)
+			}
 		}
 		if m.read > mostRead {
 			t.Errorf("read %d bytes of an image of %d", m.read, len(m.data))
@@ -173,4 +191,34 @@ func TestTakesNoOtherTableForASetThatCannotBeRead(t *testing.T) {
 	m.put(imageDevice+layout.ActiveSet, imageBase+imageSize)
 	_, err := Find(m, imageBase)
 	wantError(t, err, ErrUnknownLayout)
+}
+
+func TestMapRefusesSegmentsThatDoNotAddUp(t *testing.T) {
+	for name, damage := range map[string]func(*image, Layout){
+		"a lost block":        func(m *image, _ Layout) { m.put(imageSlots+16, 0xff) },
+		"two streams":         func(m *image, _ Layout) { m.put(imageBlocks+0x100+blockStream, 7) },
+		"a start within":      func(m *image, l Layout) { m.put(imageBlocks+0x100+l.BlockSize+8*blockPrevious, 0) },
+		"an end within":       func(m *image, l Layout) { m.put(imageBlocks+0x100+l.BlockSize+8*blockNext, 0) },
+		"an unknown pool":     func(m *image, l Layout) { m.put(imageBlocks+l.BlockSize+8*blockPool, imageBase) },
+		"another GPU's block": func(m *image, _ Layout) { m.put(imageBlocks, 1) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			m, layout := newImage(0)
+			damage(m, layout)
+			_, err := New(m, layout).Map(0)
+			wantError(t, err, ErrDamaged)
+		})
+	}
+}
+
+// A job holds the mutex for as long as the driver takes, or for good if it hangs there.
+func TestMapOfLockedAllocatorIsNotExact(t *testing.T) {
+	m, layout := newImage(0)
+	want, err := New(m, layout).Map(0)
+	check(t, err)
+	m.put(imageDevice, 1)
+	got, err := New(m, layout).Map(0)
+	check(t, err)
+	wantEqual(t, "exact", [2]bool{true, false}, [2]bool{want.Exact, got.Exact})
+	wantEqual(t, "segments", want.Segments, got.Segments)
 }

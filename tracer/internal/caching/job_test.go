@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/memphase/memphase/internal/testenv"
+	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/objects"
 )
 
@@ -54,7 +55,10 @@ type account struct {
 	Segments []struct {
 		Device          int
 		Address, Stream uint64
-		Pool            [2]int `json:"segment_pool_id"`
+		Size            int64     `json:"total_size"`
+		Pool            [2]uint64 `json:"segment_pool_id"`
+		Type            string    `json:"segment_type"`
+		Expandable      bool      `json:"is_expandable"`
 		Blocks          []struct {
 			Size      int64
 			Requested int64 `json:"requested_size"`
@@ -116,7 +120,7 @@ func (a *account) blocks(device int) []Block {
 	for _, s := range a.Segments {
 		address := s.Address
 		for i, b := range s.Blocks {
-			block := Block{Address: address, Size: b.Size, Stream: s.Stream, State: states[b.State], First: i == 0, Private: s.Pool != [2]int{}}
+			block := Block{Address: address, Size: b.Size, Stream: s.Stream, State: states[b.State], First: i == 0, Private: s.Pool != [2]uint64{}}
 			if block.State == Allocated {
 				block.Requested = b.Requested
 			}
@@ -127,4 +131,25 @@ func (a *account) blocks(device int) []Block {
 	}
 	slices.SortFunc(blocks, byAddress)
 	return blocks
+}
+
+func (a *account) segments(device int) []record.Segment {
+	states := map[string]record.BlockState{"inactive": record.BlockFree, "active_allocated": record.BlockAllocated, "active_pending_free": record.BlockWaiting}
+	segments := []record.Segment{}
+	for _, s := range a.Segments {
+		segment := record.Segment{Address: s.Address, Size: s.Size, Stream: s.Stream, Pool: s.Pool, Small: s.Type == "small", Expandable: s.Expandable}
+		address := s.Address
+		for _, b := range s.Blocks {
+			block := record.Block{Address: address, Size: b.Size, State: states[b.State]}
+			if block.State == record.BlockAllocated {
+				block.Requested = b.Requested
+			}
+			segment.Blocks, address = append(segment.Blocks, block), address+uint64(b.Size)
+		}
+		if s.Device == device {
+			segments = append(segments, segment)
+		}
+	}
+	slices.SortFunc(segments, func(a, b record.Segment) int { return int(a.Address - b.Address) })
+	return segments
 }

@@ -1,11 +1,13 @@
 package caching
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
 
 	"github.com/memphase/memphase/internal/testenv"
+	"github.com/memphase/memphase/record"
 )
 
 func TestAgreesWithPyTorch(t *testing.T) {
@@ -30,6 +32,7 @@ func testAgreement(t *testing.T, torch testenv.Torch) {
 				}
 			}
 			testBusyJob(t, j, symbol)
+			testMapOfBusyJob(t, j, symbol)
 		})
 	}
 }
@@ -40,6 +43,13 @@ func checkAgreement(t *testing.T, a *Allocator, want *account, device int, expan
 	wantEqual(t, order, want.counters(device), s.Counters)
 	live, err := a.Live(device)
 	check(t, err)
+
+	m, err := a.Map(device)
+	check(t, err)
+	wantEqual(t, order, record.GPUMap{
+		Device: device, Time: m.Time, Exact: true, Segments: want.segments(device),
+		PeakAllocated: want.counters(device).Allocated.Peak, PeakReserved: want.counters(device).Reserved.Peak,
+	}, m)
 
 	blocks := want.blocks(device)
 	if expandable {
@@ -77,6 +87,50 @@ func testBusyJob(t *testing.T, j *job, symbol uint64) {
 	}
 }
 
+// testMapOfBusyJob compares maps that were read under testBusyJob's thread with PyTorch's segments before and after.
+func testMapOfBusyJob(t *testing.T, j *job, symbol uint64) {
+	const wanted, perRound = 20, 10
+	outline := func(segments []record.Segment) []record.Segment {
+		for i := range segments {
+			segments[i].Blocks = nil
+		}
+		return segments
+	}
+	layout, compared, tried := j.find(symbol).Layout, 0, 0
+	before := j.do("nothing")
+	testenv.Eventually(t, "enough maps were read", func() bool {
+		var maps []record.GPUMap
+		for range perRound {
+			if m, err := New(j.memory, layout).Map(0); !errors.Is(err, ErrChanged) {
+				check(t, err)
+				maps = append(maps, m)
+			}
+		}
+		tried += perRound
+		after := j.do("nothing")
+		for _, m := range maps {
+			allocated := make(map[uint64]bool)
+			for b := range m.AllocatedBlocks {
+				allocated[b.Address] = true
+			}
+			if i := slices.IndexFunc(after.Kept, func(address uint64) bool { return !allocated[address] }); i >= 0 {
+				t.Fatalf("the block at %#x never moved, but is missing", after.Kept[i])
+			}
+			// The thread releases nothing, so the segments were these if they were as large.
+			for _, account := range []*account{&before, &after} {
+				if want := (record.GPUMap{Segments: account.segments(0)}); want.Reserved() == m.Reserved() {
+					wantEqual(t, "segments", outline(want.Segments), outline(m.Segments))
+					compared++
+					break
+				}
+			}
+		}
+		before = after
+		return compared >= wanted
+	})
+	t.Logf("%d of %d maps were compared", compared, tried)
+}
+
 func BenchmarkRead(b *testing.B) {
 	j, symbol := startJob(b, testenv.TorchCUDA(b), false)
 	j.do("mixed")
@@ -85,6 +139,7 @@ func BenchmarkRead(b *testing.B) {
 	for name, read := range map[string]func() error{
 		"find":     func() error { _, err := Find(j.memory, symbol); return err },
 		"live":     func() error { _, err := a.Live(0); return err },
+		"map":      func() error { _, err := New(j.memory, a.Layout).Map(0); return err },
 		"snapshot": func() error { _, err := a.Snapshot(0); return err },
 	} {
 		b.Run(name, func(b *testing.B) {

@@ -80,7 +80,8 @@ def churn():
 
 def account():
     symbol = ctypes.c_void_p.in_dll(ctypes.CDLL("libc10_cuda.so"), sys.argv[1])
-    keys = ("device", "address", "stream", "segment_pool_id", "blocks")
+    keys = ("device", "address", "total_size", "stream", "blocks")
+    keys += ("segment_pool_id", "segment_type", "is_expandable")
     return {
         "symbol": ctypes.addressof(symbol),
         "segments": [

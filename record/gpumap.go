@@ -1,0 +1,101 @@
+package record
+
+import "time"
+
+// An AllocatorSnapshot is what PyTorch's CUDA allocator holds in a running process. It is never recorded.
+type AllocatorSnapshot struct {
+	PID  int
+	Name string
+	// GPUs has those on which the process has reserved memory.
+	GPUs []GPUMap
+	// Note says why holders are missing, unless the search for them went well.
+	Note string
+}
+
+// A GPUMap is the segments and blocks of one GPU.
+type GPUMap struct {
+	Device int
+	Time   time.Time
+	// Exact is set if the allocator held still while it was read. Otherwise the segments are still
+	// exact, but a block that was allocated or freed meanwhile may be shown in either state.
+	Exact bool
+	// The peaks are PyTorch's, since the job last reset them.
+	PeakAllocated, PeakReserved int64
+	// Segments are ordered by address.
+	Segments []Segment
+}
+
+// A Segment is memory that the allocator has got from the driver. Of an expandable one, each mapped stretch is a Segment.
+type Segment struct {
+	Address uint64
+	Size    int64
+	Stream  uint64
+	// Pool is the id of a private pool, such as a CUDA graph's, or zero.
+	Pool [2]uint64
+	// Small is set if it serves the requests of up to 1 MiB.
+	Small, Expandable bool
+	// Blocks are ordered by address, and fill the segment.
+	Blocks []Block
+}
+
+// A Block is a piece of a segment.
+type Block struct {
+	Address uint64
+	// Requested is what was asked for, before it was rounded up to Size. It is zero unless the block is allocated.
+	Size, Requested int64
+	State           BlockState
+	// Tensor is nil unless a holder was found.
+	Tensor *Tensor
+	// Owner is the tensor's holder as in a [Part], whose path ends at a model or an optimizer.
+	Owner *Holder
+}
+
+// A BlockState says what a block is used for.
+type BlockState string
+
+// The states.
+const (
+	BlockAllocated BlockState = "allocated"
+	// BlockWaiting has been freed, but another stream may still use it.
+	BlockWaiting BlockState = "waiting"
+	BlockFree    BlockState = "free"
+)
+
+// Sum returns the bytes and the number of the blocks in some state.
+func (s *Segment) Sum(state BlockState) (bytes, blocks int64) {
+	for i := range s.Blocks {
+		if b := &s.Blocks[i]; b.State == state {
+			bytes, blocks = bytes+b.Size, blocks+1
+		}
+	}
+	return bytes, blocks
+}
+
+// Sum returns the bytes and the number of the blocks in some state.
+func (m *GPUMap) Sum(state BlockState) (bytes, blocks int64) {
+	for i := range m.Segments {
+		moreBytes, moreBlocks := m.Segments[i].Sum(state)
+		bytes, blocks = bytes+moreBytes, blocks+moreBlocks
+	}
+	return bytes, blocks
+}
+
+// Reserved returns the bytes of all segments.
+func (m *GPUMap) Reserved() (bytes int64) {
+	for i := range m.Segments {
+		bytes += m.Segments[i].Size
+	}
+	return bytes
+}
+
+// AllocatedBlocks yields the allocated blocks, by address.
+func (m *GPUMap) AllocatedBlocks(yield func(*Block) bool) {
+	for i := range m.Segments {
+		blocks := m.Segments[i].Blocks
+		for j := range blocks {
+			if blocks[j].State == BlockAllocated && !yield(&blocks[j]) {
+				return
+			}
+		}
+	}
+}
