@@ -96,7 +96,10 @@ const (
 	Parameter      Role = "parameter"
 	Gradient       Role = "gradient"
 	OptimizerState Role = "optimizer-state"
-	OtherRole      Role = "other"
+	// Activation and Temporary come from a diagnosis, and not from a search.
+	Activation Role = "activation"
+	Temporary  Role = "temporary"
+	OtherRole  Role = "other"
 )
 
 // A Holding is the blocks of one pool and role that have the same holder, and
