@@ -31,6 +31,9 @@ func BootID() ([]byte, error) { return os.ReadFile("/proc/sys/kernel/random/boot
 // PerfEventParanoid returns the sysctl kernel.perf_event_paranoid.
 func PerfEventParanoid() (int, error) { return readInt("/proc/sys/kernel/perf_event_paranoid") }
 
+// PtraceScope returns the sysctl kernel.yama.ptrace_scope, which also limits who may read the memory of a process.
+func PtraceScope() (int, error) { return readInt("/proc/sys/kernel/yama/ptrace_scope") }
+
 const oomScoreAdj = "/proc/self/oom_score_adj"
 
 // OOMScoreAdj returns how much the OOM killer prefers this process, from -1000 (never) to 1000 (first).

@@ -119,6 +119,7 @@ func (c *Catalog) FindVariable(pid int, stem, variable string) (*Library, error)
 	return c.findMapped(pid, mayHold, func(lib *Library) (bool, error) { return lib.Variables[variable] != 0, nil })
 }
 
+// findMapped needs no privileges for a process of the same user.
 func (c *Catalog) findMapped(pid int, mayHold func(name string, isProgram bool) bool, holds func(*Library) (bool, error)) (*Library, error) {
 	mappings, executable, err := tracee.Mappings(pid)
 	if err != nil {
@@ -129,7 +130,14 @@ func (c *Catalog) findMapped(pid int, mayHold func(name string, isProgram bool) 
 		if !m.Perms.Execute || !mayHold(name, m.Path == executable) {
 			continue
 		}
-		lib, err := c.readMapped(pid, m, name)
+		file, err := proc.Of(pid).OpenMapped(m.Start, m.End)
+		if errors.Is(err, os.ErrPermission) {
+			file, err = openByPath(pid, m)
+		}
+		if err != nil {
+			return nil, err
+		}
+		lib, err := c.inspect(file, name)
 		if err != nil {
 			return nil, err
 		}
