@@ -22,14 +22,14 @@ type Subject struct {
 
 // NewSubject returns the reason why a process cannot be searched, if there is one.
 func NewSubject(pid int) (*Subject, error) {
-	pid, err := Resolve(pid)
+	pid, err := resolveReadable(pid)
 	if err != nil {
 		return nil, err
 	}
 	lib, err := catalog.FindInterpreter(pid)
 	switch {
-	case errors.Is(err, os.ErrPermission):
-		return nil, fmt.Errorf("process %d may not be read: run memphase with sudo", pid)
+	case errors.Is(err, os.ErrPermission) || errors.As(err, new(probe.ReplacedError)):
+		return nil, unreadable(pid, err)
 	case err != nil:
 		return nil, fmt.Errorf("process %d cannot be searched: %w", pid, err)
 	case lib == nil:

@@ -19,8 +19,8 @@ func newHoldersCommand() *cobra.Command {
 		Short: "Say which variables hold the memory of a Python process",
 		Long: "Say which variables hold the tensors and arrays of a running Python process, and\n" +
 			"which of its containers grow. Its memory is only read: it gets no probe, and is never\n" +
-			"paused. Names and keys are shown, and no values.",
-		Example: "  sudo memphase holders 4007\n  sudo memphase holders --duration 1m --format json 4007",
+			"paused. Names and keys are shown, and no values. Your own process needs no root.",
+		Example: "  memphase holders 4007\n  memphase holders --duration 1m --format json 4007",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 {
 				return misuse("holders needs one PID: look the job up with ps or pgrep -f")
