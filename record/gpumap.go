@@ -44,7 +44,7 @@ type Block struct {
 	// Requested is what was asked for, before it was rounded up to Size. It is zero unless the block is allocated.
 	Size, Requested int64
 	State           BlockState
-	// Tensor is nil unless a holder was found.
+	// Tensor is nil unless a holder was found. Its role is Activation if only the autograd graph holds it.
 	Tensor *Tensor
 	// Owner is the tensor's holder as in a [Part], whose path ends at a model or an optimizer.
 	Owner *Holder
@@ -60,6 +60,14 @@ const (
 	BlockWaiting BlockState = "waiting"
 	BlockFree    BlockState = "free"
 )
+
+// Type is "small" or "large", as PyTorch says.
+func (s *Segment) Type() string {
+	if s.Small {
+		return "small"
+	}
+	return "large"
+}
 
 // Sum returns the bytes and the number of the blocks in some state.
 func (s *Segment) Sum(state BlockState) (bytes, blocks int64) {

@@ -21,6 +21,8 @@ type Search struct {
 	Containers []ContainerSize
 	// Breakdowns has one for each GPU whose allocator could be read.
 	Breakdowns []Breakdown
+	// Tensors are the largest whose shape could be read. Those of a GPU with a breakdown are of its moment.
+	Tensors []TensorGroup
 }
 
 // KeptSearches is how many of a process's latest searches a recording has.

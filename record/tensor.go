@@ -36,9 +36,13 @@ type Tensor struct {
 	Role   Role
 	// Shape is known only of a tensor that fills the block, and so not of a slice.
 	Shape Shape
+	// SavedBy is the node of the autograd graph that has saved it, such as "SoftmaxBackward0", if the graph is its holder.
+	SavedBy string
+	// Module is the path of a module within which that node ran, such as model.layers[*].mlp, if the graph shows it.
+	Module string
 }
 
-// A TensorGroup is the tensors of one pool that have the same path, role and shape.
+// A TensorGroup is the tensors of one pool that have the same description.
 type TensorGroup struct {
 	Tensor
 	Pool          Pool
@@ -48,16 +52,16 @@ type TensorGroup struct {
 // LargestTensors merges the groups that are alike, and returns up to n, the largest first. It leaves out those with no shape.
 func LargestTensors(groups []TensorGroup, n int) (largest []TensorGroup) {
 	type key struct {
-		holder, shape string
-		role          Role
-		pool          Pool
+		holder, shape, savedBy, module string
+		role                           Role
+		pool                           Pool
 	}
 	places := make(map[key]int)
 	for _, g := range groups {
 		if !g.Shape.Known() {
 			continue
 		}
-		k := key{g.Holder.Key(), g.Shape.String(), g.Role, g.Pool}
+		k := key{g.Holder.Key(), g.Shape.String(), g.SavedBy, g.Module, g.Role, g.Pool}
 		if i, ok := places[k]; ok {
 			largest[i].Bytes, largest[i].Blocks = largest[i].Bytes+g.Bytes, largest[i].Blocks+g.Blocks
 		} else {
@@ -68,7 +72,10 @@ func LargestTensors(groups []TensorGroup, n int) (largest []TensorGroup) {
 		if a.Bytes != b.Bytes {
 			return cmp.Compare(b.Bytes, a.Bytes)
 		}
-		return cmp.Or(a.Pool.Compare(b.Pool), cmp.Compare(a.Holder.Key(), b.Holder.Key()), cmp.Compare(a.Shape.String(), b.Shape.String()))
+		return cmp.Or(
+			a.Pool.Compare(b.Pool), cmp.Compare(a.Holder.Key(), b.Holder.Key()), cmp.Compare(a.Shape.String(), b.Shape.String()),
+			cmp.Compare(a.Module, b.Module), cmp.Compare(a.SavedBy, b.SavedBy),
+		)
 	})
 	return slices.Clone(largest[:min(len(largest), n)])
 }

@@ -90,19 +90,19 @@ func (a *Allocator) treeValues(header uint64) (values []uint64, err error) {
 	return values, nil
 }
 
-// movingTreeValues returns what it can reach of a set that may be changing. Some of that may have left the set.
-func (a *Allocator) movingTreeValues(header uint64) (values []uint64) {
+// eachOfMovingTree visits what it can reach of a set that may be changing. Some of that may have left the set.
+func (a *Allocator) eachOfMovingTree(header uint64, visit func(value uint64)) {
 	// The set may grow meanwhile.
 	const more = 64
 	most := 2*min(a.word(header+8*nodeValue), MaxBlocks) + more
 	seen := map[uint64]bool{0: true, header: true}
-	for todo := []uint64{a.word(header + 8*nodeParent)}; len(todo) > 0 && uint64(len(values)) < most; {
+	for todo := []uint64{a.word(header + 8*nodeParent)}; len(todo) > 0 && uint64(len(seen)) < most; {
 		at := todo[len(todo)-1]
 		todo = todo[:len(todo)-1]
 		var node [nodeWords]uint64
 		if !seen[at] && a.words(at, node[:]) {
-			seen[at], values, todo = true, append(values, node[nodeValue]), append(todo, node[nodeLeft], node[nodeRight])
+			seen[at], todo = true, append(todo, node[nodeLeft], node[nodeRight])
+			visit(node[nodeValue])
 		}
 	}
-	return values
 }

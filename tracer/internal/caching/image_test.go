@@ -196,7 +196,6 @@ func TestTakesNoOtherTableForASetThatCannotBeRead(t *testing.T) {
 func TestMapRefusesSegmentsThatDoNotAddUp(t *testing.T) {
 	for name, damage := range map[string]func(*image, Layout){
 		"a lost block":        func(m *image, _ Layout) { m.put(imageSlots+16, 0xff) },
-		"two streams":         func(m *image, _ Layout) { m.put(imageBlocks+0x100+blockStream, 7) },
 		"a start within":      func(m *image, l Layout) { m.put(imageBlocks+0x100+l.BlockSize+8*blockPrevious, 0) },
 		"an end within":       func(m *image, l Layout) { m.put(imageBlocks+0x100+l.BlockSize+8*blockNext, 0) },
 		"an unknown pool":     func(m *image, l Layout) { m.put(imageBlocks+l.BlockSize+8*blockPool, imageBase) },
@@ -221,4 +220,14 @@ func TestMapOfLockedAllocatorIsNotExact(t *testing.T) {
 	check(t, err)
 	wantEqual(t, "exact", [2]bool{true, false}, [2]bool{want.Exact, got.Exact})
 	wantEqual(t, "segments", want.Segments, got.Segments)
+}
+
+func TestMapOutvotesAnOverwrittenStream(t *testing.T) {
+	for n := range uint64(len(imageSizes)) {
+		m, layout := newImage(0)
+		m.put(imageBlocks+0x100*n+blockStream, 7)
+		gpu, err := New(m, layout).Map(0)
+		check(t, err)
+		wantEqual(t, "stream", 0, gpu.Segments[0].Stream)
+	}
 }

@@ -197,6 +197,9 @@ func (w *walk) claim(i index, o objects.Object, data objects.Data) {
 		return
 	}
 	w.owners[id] = i
+	if w.guide != nil && o.Type.Kind == objects.StorageImpl && data.Size > 0 {
+		w.forms[id] = w.formOf(i, data)
+	}
 	w.mark(i)
 	if int(id) >= w.blocks.known && tensor && w.BlockAt != nil && w.checked < mostChecked {
 		w.checked++

@@ -26,6 +26,7 @@ type sighting struct {
 	route   uint32
 	// objects is a hash of the size, and of the nearest objects on the way to the data.
 	objects uint32
+	form
 }
 
 func (w *walk) storageAt(i index, data objects.Data) storage {
@@ -38,7 +39,7 @@ func (w *walk) storageAt(i index, data objects.Data) storage {
 			hash = mix(hash, uint64(w.nodes[at].name))
 		}
 	}
-	return storage{i, data, sighting{data.Address, w.nodes[i].route, hash}}
+	return storage{i, data, sighting{data.Address, w.nodes[i].route, hash, w.formOf(i, data)}}
 }
 
 // A gpuSurvey finds who held the blocks of each GPU at one moment. Variables are read just before that
@@ -120,27 +121,33 @@ func (g *gpuSurvey) roleOfStorage(data objects.Data) record.Role {
 }
 
 // breakDown picks a moment for each GPU that has been used. again makes one more walk.
-func (g *gpuSurvey) breakDown(again func(use func(*walk, *namer)) error) (breakdowns []record.Breakdown) {
+func (g *gpuSurvey) breakDown(again func(use func(*walk, *namer)) error) (breakdowns []record.Breakdown, tensors []record.TensorGroup) {
 	// One walk can lose its race for a variable.
 	const leastBefore, mostAfter = 2, 3
 	if g == nil || g.blocks.misread || !g.findAllocator() {
-		return nil
+		return nil, nil
 	}
 	for start := time.Now(); g.walks < leastBefore && time.Since(start) < secondWalkTime; {
 		if again(g.note) != nil {
-			return nil
+			return nil, nil
 		}
 	}
 	moments := g.readMoments()
 	for n, start := 0, time.Now(); n < mostAfter && len(moments) > 0 && time.Since(start) < moreWalksTime; n++ {
 		if again(g.confirmStorages) != nil || g.ctx.Err() != nil {
-			return nil
+			return nil, nil
 		}
 	}
 	for _, m := range moments {
-		breakdowns = append(breakdowns, record.Breakdown{Allocated: m.Allocated, Parts: g.partsAt(m)})
+		awards := g.awardsAt(m)
+		breakdowns = append(breakdowns, record.Breakdown{Allocated: m.Allocated, Parts: g.partsOf(awards)})
+		tensors = append(tensors, tensorsOf(awards)...)
+		if m.gpuMap != nil {
+			labelBlocks(m.gpuMap, awards)
+			g.Map(*m.gpuMap)
+		}
 	}
-	return breakdowns
+	return breakdowns, tensors
 }
 
 func (g *gpuSurvey) readMoments() (moments []*moment) {
@@ -171,7 +178,8 @@ func (g *gpuSurvey) confirmStorages(w *walk, names *namer) {
 		role  record.Role
 	}
 	names.current = true
-	named, found := make(map[key]*record.Holder), make(map[uint32][]claim)
+	modules := g.newModuleFinder(names)
+	named, whole, found := make(map[key]*record.Holder), make(map[key]*record.Holder), make(map[uint32][]claim)
 	for _, s := range w.storages {
 		inFirst, seen := g.seen[s.sighting]
 		if inFirst {
@@ -190,11 +198,11 @@ func (g *gpuSurvey) confirmStorages(w *walk, names *namer) {
 		if _, tried := named[k]; !tried {
 			named[k] = nil
 			if h, ok := names.holderOf(s.node, k.role); ok {
-				named[k] = &h
+				named[k], whole[k] = &h, names.wholePath(s.node, k.role, &h)
 			}
 		}
 		if h := named[k]; h != nil {
-			found[s.route] = append(found[s.route], claim{s.data, h, k.role, w.nodes[s.node].cost})
+			found[s.route] = append(found[s.route], claim{s.data, h, k.role, w.nodes[s.node].cost, description{whole[k], s.form, modules.moduleOf(s.node)}})
 		}
 	}
 	// The claims of two walks together could be more than the route ever had.
@@ -213,26 +221,23 @@ func (g *gpuSurvey) wasRead(w *walk, storage index) bool {
 	return ok && v != nil && (!isGradient || v.gradient != nil)
 }
 
-// partsAt gives each block of a moment to its cheapest claim, and sums them up by holder.
-func (g *gpuSurvey) partsAt(m *moment) []record.Part {
-	type key struct {
-		holder  string
-		role    record.Role
-		foreign bool
-	}
+// An award is a claim that has won its block.
+type award struct {
+	claim
+	// bytes is the size of the block, or of the data if that is foreign, as in [record.Part].
+	bytes   int64
+	foreign bool
+}
+
+// awardsAt gives each block of a moment to its cheapest claim.
+func (g *gpuSurvey) awardsAt(m *moment) (awards []award) {
 	claims := slices.Concat(m.claims, slices.Concat(slices.Collect(maps.Values(g.held))...))
-	keys := make(map[*record.Holder]string)
-	for _, c := range claims {
-		if keys[c.holder] == "" {
-			keys[c.holder] = c.holder.Key()
-		}
-	}
+	keys := make(holderKeys)
 	slices.SortFunc(claims, func(a, b claim) int {
-		return cmp.Or(cmp.Compare(a.cost, b.cost), cmp.Compare(keys[a.holder], keys[b.holder]))
+		return cmp.Or(cmp.Compare(a.cost, b.cost), cmp.Compare(keys.of(a.holder), keys.of(b.holder)), cmp.Compare(keys.of(a.path), keys.of(b.path)))
 	})
 
-	var parts []record.Part
-	places, taken, rest := make(map[key]int), make(map[uint64]bool), m.Allocated
+	taken, rest := make(map[uint64]bool), m.Allocated
 	for _, c := range claims {
 		block, bytes := m.blockAround(c.data.Address), c.data.Size
 		switch {
@@ -245,15 +250,38 @@ func (g *gpuSurvey) partsAt(m *moment) []record.Part {
 		default:
 			bytes, rest.Bytes, rest.Blocks = block.Size, rest.Bytes-block.Size, rest.Blocks-1
 		}
-		taken[c.data.Address] = true
-		k := key{keys[c.holder], c.role, block == nil}
+		taken[c.data.Address], awards = true, append(awards, award{c, bytes, block == nil})
+	}
+	return awards
+}
+
+// holderKeys makes the key of each holder once.
+type holderKeys map[*record.Holder]string
+
+func (keys holderKeys) of(h *record.Holder) string {
+	if keys[h] == "" {
+		keys[h] = h.Key()
+	}
+	return keys[h]
+}
+
+// partsOf sums up awards by holder.
+func (g *gpuSurvey) partsOf(awards []award) (parts []record.Part) {
+	type key struct {
+		holder  string
+		role    record.Role
+		foreign bool
+	}
+	keys, places := make(holderKeys), make(map[key]int)
+	for _, a := range awards {
+		k := key{keys.of(a.holder), a.role, a.foreign}
 		if _, ok := places[k]; !ok {
-			places[k], parts = len(parts), append(parts, record.Part{Holder: *c.holder, Role: c.role, Foreign: k.foreign})
+			places[k], parts = len(parts), append(parts, record.Part{Holder: *a.holder, Role: a.role, Foreign: a.foreign})
 		}
 		part := &parts[places[k]]
-		part.Bytes, part.Blocks = part.Bytes+bytes, part.Blocks+1
-		if !k.foreign && g.isUnseen(c.data) {
-			part.Unseen += bytes
+		part.Bytes, part.Blocks = part.Bytes+a.bytes, part.Blocks+1
+		if !a.foreign && g.isUnseen(a.data) {
+			part.Unseen += a.bytes
 		}
 	}
 	return largest(parts, maxHoldings, func(p record.Part) (int64, int64) { return p.Bytes, p.Blocks })

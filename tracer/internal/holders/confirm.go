@@ -69,17 +69,21 @@ func (a *attempt) confirmBlocks(w *walk, names *namer) {
 			a.votes[v] = true
 		}
 	}
-	named := make(map[key]*record.Holder)
+	named, whole := make(map[key]*record.Holder), make(map[key]*record.Holder)
 	for k, i := range nearest {
 		if h, ok := names.holderOf(i, k.role); ok && w.ctx.Err() == nil {
 			named[k] = a.intern(h)
+			whole[k] = names.wholePath(i, k.role, named[k])
 		}
 	}
-	added := make(map[uint32]bool)
+	added, modules := make(map[uint32]bool), a.newModuleFinder(names)
 	for _, id := range agreed {
 		route := w.nodes[w.owners[id]].route
-		if h := named[key{route, a.roleOf(id)}]; h != nil {
-			a.confirmed[id], added[route] = h, true
+		if k := (key{route, a.roleOf(id)}); named[k] != nil {
+			a.confirmed[id], added[route] = named[k], true
+			if f, ok := w.forms[id]; ok {
+				a.tensors[id] = description{whole[k], f, modules.moduleOf(w.owners[id])}
+			}
 			if int(id) >= a.blocks.known {
 				a.routes[id] = route
 			}
@@ -91,6 +95,7 @@ func (a *attempt) confirmBlocks(w *walk, names *namer) {
 		if i, owned := w.owners[id]; added[route] && (!owned || w.nodes[i].route != route) {
 			delete(a.confirmed, id)
 			delete(a.routes, id)
+			delete(a.tensors, id)
 		}
 	}
 }

@@ -9,7 +9,7 @@ import (
 )
 
 // What a search keeps of its results.
-const maxHoldings, maxShares, maxContainers = 256, 1024, 32
+const maxHoldings, maxShares, maxContainers, maxTensors = 256, 1024, 32, 32
 
 type holding struct {
 	record.Holding
@@ -23,7 +23,7 @@ type share struct {
 }
 
 // holdings sums up the blocks that have outlived the search, by holder.
-func (s *search) holdings() []record.Holding {
+func (s *search) holdings(survivors []bool) []record.Holding {
 	type key struct {
 		holder *record.Holder
 		pool   record.Pool
@@ -33,7 +33,7 @@ func (s *search) holdings() []record.Holding {
 	byKey := make(map[key]*holding)
 	var all []*holding
 	var shares []*share
-	for id, survived := range s.blocks.survivors(s.Blocks) {
+	for id, survived := range survivors {
 		b, holder := &s.blocks.all[id], s.confirmed[blockID(id)]
 		if !survived || holder == nil && id >= s.blocks.known {
 			continue

@@ -15,7 +15,9 @@ import (
 type moment struct {
 	record.Allocated
 	// live is ordered by address.
-	live   []caching.Block
+	live []caching.Block
+	// gpuMap is set if the target has asked for maps. Its allocated blocks are the live ones.
+	gpuMap *record.GPUMap
 	claims []claim
 	// blur measures the bytes that were allocated, freed or assigned while it was read. It is zero if the job held still.
 	blur int64
@@ -27,6 +29,7 @@ type claim struct {
 	holder *record.Holder
 	role   record.Role
 	cost   uint32
+	description
 }
 
 // retryPause lets a job go on that has lost its core in the middle of a call of the allocator.
@@ -88,6 +91,35 @@ func (g *gpuSurvey) readMoment(device int, parameters, others []*variable) (*mom
 	}
 	// Parameters are many and take long to read. The other variables change faster, so they are read nearer to the moment.
 	before := slices.Concat(readVariables(g.runtime, parameters), readVariables(g.runtime, others))
+	read := g.readLive
+	if g.Map != nil {
+		read = g.readMap
+	}
+	m, err := read(device)
+	if err != nil {
+		return nil, err
+	}
+	after := readVariables(g.runtime, others)
+	after = append(readVariables(g.runtime, parameters), after...)
+	closing, err := g.allocator.Counters(device)
+	if err != nil {
+		return nil, err
+	}
+
+	// The job may have reset the sums.
+	distance := func(a, b int64) int64 { return max(a-b, b-a) }
+	m.blur = distance(opening.Allocated.Added, closing.Allocated.Added) + distance(opening.Allocated.Removed, closing.Allocated.Removed)
+	for i, v := range slices.Concat(parameters, others) {
+		own := claim{holder: v.holder, role: v.role, cost: v.cost, description: description{path: v.whole}}
+		gradient := claim{holder: v.gradient, role: record.Gradient, cost: v.cost + costs[objects.Gradient], description: description{path: v.wholeGradient}}
+		m.compare(own, before[i].own, after[i].own)
+		m.compare(gradient, before[i].gradient, after[i].gradient)
+	}
+	return m, nil
+}
+
+// readLive begins a moment with PyTorch's total, and the blocks that were allocated just before.
+func (g *gpuSurvey) readLive(device int) (*moment, error) {
 	live, err := g.allocator.Live(device)
 	if err != nil {
 		return nil, err
@@ -100,36 +132,38 @@ func (g *gpuSurvey) readMoment(device int, parameters, others []*variable) (*mom
 	if len(live) == 0 && counters.Allocations.Current > 0 {
 		return nil, caching.ErrDamaged
 	}
-	m := &moment{live: live, Allocated: record.Allocated{
+	return &moment{live: live, Allocated: record.Allocated{
 		Pool: record.CUDATensor.On(device), Time: time.Now(), Bytes: counters.Allocated.Current, Blocks: counters.Allocations.Current,
-	}}
-	after := readVariables(g.runtime, others)
-	after = append(readVariables(g.runtime, parameters), after...)
-	closing, err := g.allocator.Counters(device)
+	}}, nil
+}
+
+// readMap begins a moment with a map, whose blocks give the total.
+func (g *gpuSurvey) readMap(device int) (*moment, error) {
+	gpuMap, err := g.allocator.Map(device)
 	if err != nil {
 		return nil, err
 	}
-
-	// The job may have reset the sums.
-	distance := func(a, b int64) int64 { return max(a-b, b-a) }
-	m.blur = distance(opening.Allocated.Added, closing.Allocated.Added) + distance(opening.Allocated.Removed, closing.Allocated.Removed)
-	for i, v := range slices.Concat(parameters, others) {
-		m.compare(claim{before[i].own, v.holder, v.role, v.cost}, after[i].own)
-		m.compare(claim{before[i].gradient, v.gradient, record.Gradient, v.cost + costs[objects.Gradient]}, after[i].gradient)
+	m := &moment{gpuMap: &gpuMap, Allocated: record.Allocated{Pool: record.CUDATensor.On(device), Time: gpuMap.Time}}
+	m.Bytes, m.Blocks = gpuMap.Sum(record.BlockAllocated)
+	for b := range gpuMap.AllocatedBlocks {
+		m.live = append(m.live, caching.Block{Address: b.Address, Size: b.Size, Requested: b.Requested, State: caching.Allocated})
 	}
 	return m, nil
 }
 
-// compare keeps a claim from before the moment if the holder has the same data after it.
-func (m *moment) compare(c claim, after objects.Data) {
+// compare completes a claim and keeps it, if the holder has the same data before the moment and after it.
+func (m *moment) compare(c claim, before, after content) {
 	// A variable that has changed loses its row, which is worse than the same bytes moving elsewhere.
 	const weight = 8
-	switch {
-	case c.data.Pool != m.Pool && after.Pool != m.Pool:
-	case c.data == after:
+	switch c.data = before.data; {
+	case c.data.Pool != m.Pool && after.data.Pool != m.Pool:
+	case c.data == after.data:
+		if before.shape == after.shape {
+			c.shape = after.shape
+		}
 		m.claims = append(m.claims, c)
 	default:
-		m.blur += weight * max(c.data.Size, after.Size)
+		m.blur += weight * max(c.data.Size, after.data.Size)
 	}
 }
 

@@ -62,6 +62,8 @@ type Target struct {
 	Thorough bool
 	// Lengths, if set, lets a search report the small containers that have grown since earlier ones.
 	Lengths *Lengths
+	// Map, if set, gets the segments and blocks of each GPU at the moment of its breakdown, with their holders.
+	Map func(record.GPUMap)
 	// Memory is how many bytes the search may take.
 	Memory int
 }
@@ -93,12 +95,16 @@ type attempt struct {
 	// votes holds the routes that have led to each block once, and confirmed the holders of the rest.
 	votes     map[vote]bool
 	confirmed map[blockID]*record.Holder
+	// tensors has more of the confirmed blocks that are tensors.
+	tensors map[blockID]description
 	// routes has the route of each confirmed block that a walk has discovered.
 	routes map[blockID]uint32
 	// renewed has nil for a renewal that only one walk has found.
 	renewed map[renewal]*record.Holding
 	// holders has one of each, by its key.
 	holders map[string]*record.Holder
+	// modulesTook is the time spent on finding the modules of activations, which is not taken from the walks.
+	modulesTook time.Duration
 	// gpus is nil unless the process has PyTorch's CUDA allocator.
 	gpus *gpuSurvey
 }
@@ -144,7 +150,7 @@ func (s *search) run(nodes, capacity int) (result record.Search, err error) {
 	s.attempt = attempt{
 		blocks: newBlocks(s.Blocks, capacity/8), roles: make(map[blockID]record.Role), votes: make(map[vote]bool),
 		confirmed: make(map[blockID]*record.Holder), holders: make(map[string]*record.Holder), renewed: make(map[renewal]*record.Holding),
-		storageRoles: make(map[objects.Data]record.Role), routes: make(map[blockID]uint32),
+		storageRoles: make(map[objects.Data]record.Role), routes: make(map[blockID]uint32), tensors: make(map[blockID]description),
 	}
 	s.gpus = s.newGPUSurvey()
 	first, err := s.newWalk(nil, nodes, time.Now().Add(firstWalkTime))
@@ -185,7 +191,7 @@ func (s *search) run(nodes, capacity int) (result record.Search, err error) {
 
 	for n, start := 1, time.Now(); n <= maxWalks; n++ {
 		// A path that changed under the first walk needs two later walks to agree on it.
-		elapsed, allowed := time.Since(start)-s.vocabulary.Took, moreWalksTime
+		elapsed, allowed := time.Since(start)-s.vocabulary.Took-s.modulesTook, moreWalksTime
 		if n == 2 {
 			allowed = secondWalkTime
 		}
@@ -196,9 +202,11 @@ func (s *search) run(nodes, capacity int) (result record.Search, err error) {
 			return result, err
 		}
 	}
-	result = record.Search{Time: listed, Thorough: s.Thorough, Objects: first.objects, Holdings: s.holdings(), Containers: s.containerSizes()}
+	survivors := s.blocks.survivors(s.Blocks)
+	result = record.Search{Time: listed, Thorough: s.Thorough, Objects: first.objects, Holdings: s.holdings(survivors), Containers: s.containerSizes()}
 	result.Note = s.shortfall(first)
-	result.Breakdowns = s.gpus.breakDown(again)
+	result.Breakdowns, result.Tensors = s.gpus.breakDown(again)
+	result.Tensors = record.LargestTensors(append(result.Tensors, s.lastingTensors(survivors, result.Breakdowns)...), maxTensors)
 	return result, nil
 }
 

@@ -20,6 +20,8 @@ type variable struct {
 	role   record.Role
 	// gradient is the holder of the tensor's .grad, if the tensor is a parameter.
 	gradient *record.Holder
+	// whole and wholeGradient are the same two, with their paths in full.
+	whole, wholeGradient *record.Holder
 }
 
 // A link leads to an object of some type, by a name or a position.
@@ -77,9 +79,13 @@ func (w *walk) newVariable(tensor index, role record.Role, names *namer) *variab
 		return nil
 	}
 	v := &variable{cost: w.nodes[tensor].cost, holder: w.intern(h), role: role}
+	v.whole = names.wholePath(tensor, role, v.holder)
 	if isParameter {
 		h.Kind = record.ByGradient
 		v.gradient = w.intern(h)
+		if v.wholeGradient = v.gradient; v.whole != v.holder {
+			v.wholeGradient = gradientOf(*v.whole)
+		}
 	}
 	i := tensor
 	for ; w.nodes[i].parent != none; i = w.nodes[i].parent {
@@ -100,7 +106,13 @@ func (w *walk) newVariable(tensor index, role record.Role, names *namer) *variab
 }
 
 // A value is the memory that a variable has on a GPU. Either part may be zero.
-type value struct{ own, gradient objects.Data }
+type value struct{ own, gradient content }
+
+// A content is the memory of one tensor. Its shape may be nil.
+type content struct {
+	data  objects.Data
+	shape *record.Shape
+}
 
 // readVariables reads the present values of some variables.
 func readVariables(runtime *objects.Runtime, variables []*variable) []value {
@@ -115,9 +127,9 @@ func readVariables(runtime *objects.Runtime, variables []*variable) []value {
 	values := make([]value, len(variables))
 	for i, v := range variables {
 		if tensor := r.follow(v); tensor.Type != nil {
-			values[i].own = r.dataOf(tensor)
+			values[i].own = r.contentOf(tensor)
 			if v.gradient != nil {
-				values[i].gradient = r.dataOf(r.part(r.part(tensor, objects.Inside), objects.Gradient))
+				values[i].gradient = r.contentOf(r.part(r.part(tensor, objects.Inside), objects.Gradient))
 			}
 		}
 	}
@@ -172,15 +184,15 @@ func (r *variableReader) part(o objects.Object, via objects.Via) (part objects.O
 	return part
 }
 
-// dataOf returns the memory of a tensor, or zero unless that is on a GPU.
-func (r *variableReader) dataOf(o objects.Object) (found objects.Data) {
+// contentOf returns the memory of a tensor, or zero unless that is on a GPU.
+func (r *variableReader) contentOf(o objects.Object) (found content) {
 	if o.Type != nil && o.Type.Kind == objects.Tensor {
 		o = r.part(o, objects.Inside)
 	}
-	if o = r.part(o, objects.Inside); o.Type != nil && o.Type.Kind == objects.StorageImpl {
-		r.heap.Data(o, func(data objects.Data) {
+	if storage := r.part(o, objects.Inside); storage.Type != nil && storage.Type.Kind == objects.StorageImpl {
+		r.heap.Data(storage, func(data objects.Data) {
 			if data.Pool.Layer == record.CUDATensor {
-				found = data
+				found = content{data, r.heap.Shape(o.Address, data.Address)}
 			}
 		})
 	}

@@ -63,6 +63,8 @@ type walk struct {
 
 	// owners has, for each block, the first node that owns it.
 	owners map[blockID]index
+	// forms has, in a later walk, those of the owned blocks that are tensors.
+	forms map[blockID]form
 	// storages are those on GPUs, if there is to be a breakdown.
 	storages []storage
 
@@ -83,7 +85,7 @@ func (s *search) newWalk(guide *walk, capacity int, deadline time.Time) (*walk, 
 	}
 	return &walk{
 		search: s, graph: g, guide: guide, deadline: deadline,
-		queue: make(map[uint32][]index), owners: make(map[blockID]index),
+		queue: make(map[uint32][]index), owners: make(map[blockID]index), forms: make(map[blockID]form),
 		entries: entryChecker{graph: g}, counts: containerCounts{g, s.vocabulary, make(map[uint32]*tally)},
 		renewals: make(map[renewal]renewed),
 	}, nil

@@ -90,7 +90,7 @@ func (h *Heap) NativePointers(o Object, visit func(uint64)) {
 
 // arraySize returns zero for a view. An array that owns its data has no gaps.
 func (h *Heap) arraySize(array uint64) (size int64) {
-	const maxDimensions, maxSize = 64, 1 << 46
+	const maxSize = 1 << 46
 	dimensions := h.int32(array + arrayDimensions)
 	if h.int32(array+arrayFlags)&ownsData == 0 || dimensions < 0 || dimensions > maxDimensions {
 		return 0

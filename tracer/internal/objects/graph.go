@@ -32,7 +32,7 @@ func (l *lister) node(node uint64) {
 	if layout == nil {
 		return
 	}
-	l.vector(node+layout.edges, layout.edgeSize, func(edge uint64) { l.native(l.word(edge), GraphNode, Graph) })
+	l.edges(node, layout)
 
 	start := node + layout.edges + vectorSize
 	end := l.endOfNode(node, start)
@@ -48,6 +48,27 @@ func (l *lister) node(node uint64) {
 			l.visit(Reference{Object: o, Via: Graph})
 		}
 	}
+}
+
+func (l *lister) edges(node uint64, layout *nodeLayout) {
+	l.vector(node+layout.edges, layout.edgeSize, func(edge uint64) { l.native(l.word(edge), GraphNode, Graph) })
+}
+
+// Edges visits the nodes that a node of the graph passes gradients to.
+func (h *Heap) Edges(node Object, visit func(next Object)) {
+	if layout := h.classes.of(node.Address).nodes; layout != nil {
+		l := lister{Heap: h, visit: func(r Reference) { visit(r.Object) }}
+		l.edges(node.Address, layout)
+	}
+}
+
+// Leaf returns the address of the TensorImpl whose gradient a node accumulates, or zero if it is another kind of node.
+func (h *Heap) Leaf(node Object) (leaf uint64) {
+	if h.classes.of(node.Address).accumulator {
+		l := lister{Heap: h, visit: func(r Reference) { leaf = r.Address }}
+		l.node(node.Address)
+	}
+	return leaf
 }
 
 // endOfNode goes by glibc's header. Other allocators put blocks of one size side by side.

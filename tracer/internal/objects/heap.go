@@ -5,7 +5,10 @@
 // takes unbounded time or memory.
 package objects
 
-import "github.com/memphase/memphase/tracer/internal/python"
+import (
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/python"
+)
 
 // A Heap reads the objects of one process: what they are, what they refer to, and what memory they own.
 type Heap struct {
@@ -15,12 +18,13 @@ type Heap struct {
 	names   *fieldNames
 	types   *typeTable
 	classes *classTable
+	shapes  map[string]*record.Shape
 }
 
 func newHeap(memory *Memory, in *python.Interpreter) *Heap {
 	raw, names := rawReader{memory, in, layouts[int(in.Layout.Minor)]}, newFieldNames()
 	types := newTypeTable(raw, names)
-	return &Heap{rawReader: raw, Frames: &Frames{raw, types}, names: names, types: types, classes: newClassTable(memory)}
+	return &Heap{rawReader: raw, Frames: &Frames{raw, types}, names: names, types: types, classes: newClassTable(memory), shapes: make(map[string]*record.Shape)}
 }
 
 // An Object is a Python object, a running frame, or a C++ object of PyTorch's.

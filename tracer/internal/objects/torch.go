@@ -1,6 +1,8 @@
 package objects
 
 import (
+	"regexp"
+
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/storage"
 )
@@ -18,7 +20,11 @@ type class struct {
 	kind                                   Kind
 	autograd, hooks, nullType, accumulator bool
 	nodes                                  *nodeLayout
+	// operator is the name of a node's class, if that is one of PyTorch's own operators.
+	operator string
 }
+
+var operatorClass = regexp.MustCompile(`^N5torch8autograd9generated\d+(\w+Backward\w*)E$`)
 
 // A classTable reads the type information of each C++ class once.
 type classTable struct {
@@ -50,6 +56,9 @@ func (ct *classTable) withVtable(vtable uint64) *class {
 		return noClass
 	}
 	c = new(class)
+	if match := operatorClass.FindStringSubmatch(ct.memory.cString(ct.memory.word(info + infoName))); match != nil {
+		c.operator = match[1]
+	}
 	for range maxDepth {
 		name := ct.memory.cString(ct.memory.word(info + infoName))
 		switch name {
