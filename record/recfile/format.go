@@ -23,7 +23,7 @@ const (
 	// applicationID is "MEMP".
 	applicationID = 0x4d454d50
 	// formatVersion rises with any change to what is stored.
-	formatVersion = 8
+	formatVersion = 9
 )
 
 var format = durable.Format{ApplicationID: applicationID, Version: formatVersion}
@@ -76,6 +76,7 @@ func migrations() [formatVersion][]string {
 		5: nil,                                                      // Format 6 has inferred stacks, and more levels in snapshots.
 		6: {slowdownTable.create(), slowdownTable.indexByProcess()}, // And CPU tensors can keep their stacks in a pause.
 		7: nil,                                                      // Format 8 has a sample of page faults, the untouched parts of blocks, and more facts in the digest.
+		8: nil,                                                      // Format 9 has the largest tensors of each search, among its holdings.
 	}
 }
 

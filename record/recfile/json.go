@@ -79,6 +79,15 @@ type storedHolding struct {
 	// An entry that has a Time is a breakdown, with Parts in place of a holder.
 	Time  int64        `json:"time_ns,omitempty"`
 	Parts []storedPart `json:"parts,omitempty"`
+	// An entry that has a Tensor is a group of those, whose holder has the whole path.
+	Tensor *storedTensor `json:"tensor,omitempty"`
+}
+
+type storedTensor struct {
+	Sizes   []int64 `json:"sizes,omitempty"`
+	DType   string  `json:"dtype"`
+	SavedBy string  `json:"saved_by,omitempty"`
+	Module  string  `json:"module,omitempty"`
 }
 
 type storedPart struct {

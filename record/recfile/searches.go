@@ -31,9 +31,12 @@ var searchTable = &table[searchRow]{
 	},
 	add: func(d *decoder, r *searchRow) {
 		for _, h := range r.holdings {
-			if h.Time != 0 {
+			switch {
+			case h.Time != 0:
 				push(&r.Breakdowns, decodeBreakdown(h))
-			} else {
+			case h.Tensor != nil:
+				push(&r.Tensors, decodeTensorGroup(h))
+			default:
 				push(&r.Holdings, decodeHolding(&d.interned, h))
 			}
 		}
@@ -56,6 +59,9 @@ func writeSearches(tx *transaction, process record.ProcessID, searches []record.
 		}
 		for _, b := range s.Breakdowns {
 			push(&row.holdings, encodeBreakdown(b))
+		}
+		for _, g := range s.Tensors {
+			push(&row.holdings, encodeTensorGroup(g))
 		}
 		for _, h := range s.Containers {
 			push(&row.containers, storedContainerSize{encodeHolder(h.Holder), h.Entries, h.Bytes, h.Types})
@@ -125,4 +131,19 @@ func decodeBreakdown(stored storedHolding) record.Breakdown {
 		push(&b.Parts, record.Part{Holder: decodeHolder(p.storedHolder), Role: p.Role, Bytes: p.Bytes, Blocks: p.Blocks, Unseen: p.Unseen, Foreign: p.Foreign})
 	}
 	return b
+}
+
+func encodeTensorGroup(g record.TensorGroup) storedHolding {
+	return storedHolding{
+		storedHolder: encodeHolder(g.Holder), Pool: g.Pool.Name(), Device: g.Pool.Device, Role: g.Role, Bytes: g.Bytes, Blocks: g.Blocks,
+		Tensor: &storedTensor{g.Shape.Sizes, g.Shape.DType, g.SavedBy, g.Module},
+	}
+}
+
+func decodeTensorGroup(stored storedHolding) record.TensorGroup {
+	t := stored.Tensor
+	tensor := record.Tensor{
+		Holder: decodeHolder(stored.storedHolder), Role: stored.Role, Shape: record.Shape{Sizes: t.Sizes, DType: t.DType}, SavedBy: t.SavedBy, Module: t.Module,
+	}
+	return record.TensorGroup{Tensor: tensor, Pool: record.PoolNamed(stored.Pool, stored.Device), Bytes: stored.Bytes, Blocks: stored.Blocks}
 }

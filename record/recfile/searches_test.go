@@ -29,6 +29,13 @@ func searchAt(at time.Time) record.Search {
 			},
 			{Holder: record.Holder{Kind: record.ByUnknown}, Pool: host},
 		},
+		Tensors: []record.TensorGroup{{
+			Tensor: record.Tensor{
+				Holder: record.Holder{Kind: record.ByGraph, Path: []record.Link{{Text: "loss"}}}, Role: record.OtherRole,
+				Shape: record.Shape{Sizes: []int64{8, 4096}, DType: "float32"}, SavedBy: "GeluBackward0", Module: "model.mlp",
+			},
+			Pool: gpu, Bytes: 1 << 18, Blocks: 2,
+		}},
 		Containers: []record.ContainerSize{{Holder: record.Holder{Kind: record.ByCycle, Cycle: []string{"A", "dict"}}, Entries: 9, Bytes: 900, Types: []string{"A"}}},
 	}
 }
