@@ -87,6 +87,7 @@ func (f *Filter) narrowProcess(p *Process) {
 		inv.Items = keep(inv.Items, func(item Item) bool { return f.HasPool(item.Pool) })
 		inv.Roles = keep(inv.Roles, func(role RoleSum) bool { return f.HasPool(role.Pool) })
 		inv.Allocated = keep(inv.Allocated, func(a record.Allocated) bool { return f.HasPool(a.Pool) })
+		inv.Tensors = keep(inv.Tensors, func(g record.TensorGroup) bool { return f.HasPool(g.Pool) })
 		p.Inventory = &inv
 	}
 }

@@ -71,6 +71,8 @@ type Inventory struct {
 	// Roles sums up the tensors. Items are the largest holders, and the holders that grew.
 	Roles []RoleSum
 	Items []Item
+	// Tensors is copied from the search.
+	Tensors []record.TensorGroup
 }
 
 // A RoleSum is all the tensors of one pool and role.

@@ -248,6 +248,7 @@ func encodeInventory(v diagnose.Inventory) inventory {
 	return inventory{
 		Time: v.Time, Step: v.Step, Since: v.Since, Objects: v.Objects, Took: int64(v.Took), Note: v.Note,
 		Roles: each(v.Roles, encodeRoleSum), Items: each(v.Items, encodeItem), Allocated: each(v.Allocated, encodeAllocated),
+		Tensors: each(v.Tensors, encodeTensorGroup),
 	}
 }
 
@@ -255,6 +256,7 @@ func decodeInventory(v inventory) diagnose.Inventory {
 	return diagnose.Inventory{
 		Time: v.Time, Step: v.Step, Since: v.Since, Objects: v.Objects, Took: time.Duration(v.Took), Note: v.Note,
 		Roles: each(v.Roles, decodeRoleSum), Items: each(v.Items, decodeItem), Allocated: each(v.Allocated, decodeAllocated),
+		Tensors: each(v.Tensors, decodeTensorGroup),
 	}
 }
 

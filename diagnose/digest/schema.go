@@ -242,7 +242,8 @@ type inventory struct {
 	Roles   list[roleSum] `cbor:"roles"`
 	Items   list[item]    `cbor:"items"`
 
-	Allocated list[allocated] `cbor:"allocated"`
+	Allocated list[allocated]   `cbor:"allocated"`
+	Tensors   list[tensorGroup] `cbor:"tensors"`
 }
 
 type allocated struct {

@@ -16,7 +16,7 @@ func TakeInventory(searches []record.Search) *diagnose.Inventory {
 		return nil
 	}
 	first, last := &searches[0], &searches[len(searches)-1]
-	inv := &diagnose.Inventory{Time: last.Time, Objects: last.Objects, Took: last.Took, Note: last.Note}
+	inv := &diagnose.Inventory{Time: last.Time, Objects: last.Objects, Took: last.Took, Note: last.Note, Tensors: last.Tensors}
 	for _, b := range last.Breakdowns {
 		inv.Allocated = append(inv.Allocated, b.Allocated)
 	}
