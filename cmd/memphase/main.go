@@ -94,7 +94,8 @@ func newRootCommand() *cobra.Command {
   sudo memphase attach 4007          or one that is running
   sudo memphase top 4007             or watch it live
   memphase report FILE               then read the recording
-  memphase report -o job.html FILE   or see it in a browser`,
+  memphase report -o job.html FILE   or see it in a browser
+  memphase snapshot 4007             see what fills a GPU just now`,
 		Version:       version,
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -103,7 +104,8 @@ func newRootCommand() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root.SetVersionTemplate("memphase {{.Version}}\n")
 	root.AddCommand(
-		newRunCommand(), newAttachCommand(), newTopCommand(), newNodeCommand(), newReportCommand(), newDiffCommand(), newHoldersCommand(), newCheckCommand(), newDemoCommand(),
+		newRunCommand(), newAttachCommand(), newTopCommand(), newNodeCommand(), newReportCommand(), newDiffCommand(),
+		newSnapshotCommand(), newHoldersCommand(), newCheckCommand(), newDemoCommand(),
 		&cobra.Command{
 			Use:     "version",
 			Short:   "Print the version",

@@ -24,7 +24,13 @@ type outputFlags struct {
 	formats      []string
 }
 
-var suffixes = map[string][]string{"html": {".html", ".htm"}, "json": {".json"}, "pprof": {".pprof", ".prof", ".pb.gz"}}
+var suffixes = map[string][]string{"html": {".html", ".htm"}, "json": {".json"}, "pprof": {".pprof", ".prof", ".pb.gz"}, "torch": {".pickle", ".pkl"}}
+
+// hints say what to do with a file of some format.
+var hints = map[string]string{
+	"html": "open it in a browser", "pprof": "read it with go tool pprof -top -lines",
+	"torch": "drop it on pytorch.org/memory_viz, or read it with python -m torch.cuda._memory_viz stats",
+}
 
 func (f *outputFlags) register(flags *pflag.FlagSet, formats ...string) {
 	f.formats, flags.SortFlags = formats, false
@@ -44,7 +50,7 @@ func (f *outputFlags) check() error {
 	switch {
 	case !slices.Contains(f.formats, f.format):
 		return fmt.Errorf("there is no format %q: use %s", f.format, english.WordSeries(f.formats, "or"))
-	case (f.format == "html" || f.format == "pprof") && f.path == "" && terminal.Is(os.Stdout):
+	case (f.format == "html" || f.format == "pprof" || f.format == "torch") && f.path == "" && terminal.Is(os.Stdout):
 		return fmt.Errorf("--format %s is not for a terminal: add -o report%s", f.format, suffixes[f.format][0])
 	}
 	return nil
@@ -114,7 +120,7 @@ func (f *outputFlags) deliver(write func(io.Writer) error) error {
 	if err != nil {
 		return fmt.Errorf("%w: choose another place with -o", err)
 	}
-	if hint := map[string]string{"html": "open it in a browser", "pprof": "read it with go tool pprof -top -lines"}[f.format]; hint != "" && terminal.Is(os.Stderr) {
+	if hint := hints[f.format]; hint != "" && terminal.Is(os.Stderr) {
 		say("wrote " + f.path + "; " + hint)
 	}
 	return nil

@@ -19,7 +19,8 @@ type inventory struct {
 	Roles   []roleSum  `json:"roles"`
 	Items   []heldItem `json:"items"`
 
-	Allocated []allocated `json:"allocated,omitempty"`
+	Allocated []allocated   `json:"allocated,omitempty"`
+	Tensors   []tensorGroup `json:"tensors,omitempty"`
 }
 
 type allocated struct {
@@ -74,6 +75,7 @@ func newInventory(inv *diagnose.Inventory) *inventory {
 	out.Allocated = each(inv.Allocated, func(a record.Allocated) allocated {
 		return allocated{a.Pool.Layer, a.Pool.Device, a.Time.UTC(), a.Bytes, a.Blocks}
 	})
+	out.Tensors = each(inv.Tensors, newTensorGroup)
 	out.Items = each(inv.Items, func(item diagnose.Item) heldItem {
 		held := heldItem{
 			Holder: prose.ItemHolder(&item), Kind: item.Holder.Kind, Path: item.Holder.Expression(), roleSum: newRoleSum(item.RoleSum),

@@ -11,7 +11,7 @@ import (
 	"github.com/memphase/memphase/record"
 )
 
-// How many holders a report shows of each process, and how many when they are all that is asked for.
+// How many holders a report shows of each process, and how many when they are all that is asked for. Half as many tensors are shown.
 const reportedHolders, listedHolders = 9, 24
 
 // Inventory says who holds the memory of a process that is not traced.
@@ -86,6 +86,7 @@ func writeInventory(p *page, inv *diagnose.Inventory, title string, most int, la
 	if inv.Roles != nil || inv.Allocated != nil || inv.Note != "" {
 		p.space()
 	}
+	writeTensors(p, inv.Tensors, most/2, true)
 }
 
 var roleNames = map[record.Role]string{

@@ -1,0 +1,41 @@
+package prose
+
+import (
+	"slices"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/record"
+)
+
+// TensorHolder says who holds a tensor. The result may not be printable.
+func TensorHolder(t *record.Tensor) string {
+	h := diagnose.Holder{Holder: t.Holder, Blocks: 1, Container: -1}
+	if h.Kind != record.ByGraph || t.SavedBy == "" && t.Module == "" {
+		return holder(&h, "")
+	}
+	h.Kind = record.ByReference
+	return "saved" + when(t.Module != "", " in "+t.Module) + when(t.SavedBy != "", " for "+t.SavedBy) + ", behind " + holder(&h, "")
+}
+
+// writeTensors lists up to most groups, but for those that are tiny beside the first. It names their layers if withLayers is set.
+func writeTensors(p *page, groups []record.TensorGroup, most int, withLayers bool) {
+	const leastShare, layerAt = 1000, 2
+	columns := []Column{Figures("size"), Figures("count"), Words("shape"), Words("LARGEST TENSORS")}
+	if withLayers {
+		columns = slices.Insert(columns, layerAt, Words("layer"))
+	}
+	var rows [][]string
+	for _, g := range groups[:min(len(groups), most)] {
+		if g.Bytes < groups[0].Bytes/leastShare {
+			break
+		}
+		row := []string{Size(g.Bytes), humanize.Comma(g.Blocks), g.Shape.String(), TensorHolder(&g.Tensor)}
+		if withLayers {
+			row = slices.Insert(row, layerAt, PoolName(g.Pool))
+		}
+		rows = append(rows, row)
+	}
+	p.table(Grid{columns, rows})
+}
