@@ -2,6 +2,7 @@ package prose
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/dustin/go-humanize"
 
@@ -15,8 +16,13 @@ func TensorHolder(t *record.Tensor) string {
 	if h.Kind != record.ByGraph || t.SavedBy == "" && t.Module == "" {
 		return holder(&h, "")
 	}
-	h.Kind = record.ByReference
-	return "saved" + when(t.Module != "", " in "+t.Module) + when(t.SavedBy != "", " for "+t.SavedBy) + ", behind " + holder(&h, "")
+	// The table of holders has the whole of a long path.
+	const mostLinks = 4
+	entry := h.Expression()
+	if n := len(h.Path); n > mostLinks {
+		entry = h.Path[0].Text + "..." + strings.TrimPrefix(h.Path[n-1].Text, ".")
+	}
+	return "saved" + when(t.Module != "", " in "+t.Module) + when(t.SavedBy != "", " for "+t.SavedBy) + ", behind " + entry
 }
 
 // writeTensors lists up to most groups, but for those that are tiny beside the first. It names their layers if withLayers is set.
