@@ -23,6 +23,8 @@ type Postmortem struct {
 	Users []Line
 	// Missing is by how much the allocation fell short, or zero if that is not known.
 	Missing int64
+	// Tensors are the largest that a search found on the GPU just afterwards, unless the process went on.
+	Tensors []record.TensorGroup
 	// Recovered is set if the process went on with its work.
 	Recovered bool
 	// InPause is set if the process's tensors were not being watched, and could not be listed either.

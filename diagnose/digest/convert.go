@@ -417,6 +417,7 @@ func decodeRelease(v release) diagnose.Release {
 
 func encodePostmortem(e *encoder, v diagnose.Postmortem) postmortem {
 	return postmortem{
+		Tensors:     each(v.Tensors, encodeTensorGroup),
 		FailureKind: string(v.FailureKind), Scope: string(v.Scope), Subject: v.Subject, Used: v.Used, Limit: v.Limit, Wanted: v.Wanted,
 		Count: v.Count, Sender: v.Sender, Program: v.Program, Users: each(v.Users, encodeLine), Missing: v.Missing,
 		Recovered: v.Recovered, InPause: v.InPause, StepsFitted: v.StepsFitted, Held: eachWith(e, v.Held, encodeFailureUsage),
@@ -426,6 +427,7 @@ func encodePostmortem(e *encoder, v diagnose.Postmortem) postmortem {
 
 func decodePostmortem(d *decoder, v postmortem) diagnose.Postmortem {
 	return diagnose.Postmortem{
+		Tensors:     each(v.Tensors, decodeTensorGroup),
 		FailureKind: record.FailureKind(v.FailureKind), Scope: record.Scope(v.Scope), Subject: v.Subject, Used: v.Used, Limit: v.Limit,
 		Wanted: v.Wanted, Count: v.Count, Sender: v.Sender, Program: v.Program, Users: each(v.Users, decodeLine), Missing: v.Missing,
 		Recovered: v.Recovered, InPause: v.InPause, StepsFitted: v.StepsFitted, Held: eachWith(d, v.Held, decodeFailureUsage),

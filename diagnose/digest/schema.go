@@ -243,7 +243,7 @@ type inventory struct {
 	Items   list[item]    `cbor:"items"`
 
 	Allocated list[allocated]   `cbor:"allocated"`
-	Tensors   list[tensorGroup] `cbor:"tensors"`
+	Tensors   list[tensorGroup] `cbor:"tensors,omitempty"`
 }
 
 type allocated struct {
@@ -380,6 +380,7 @@ type release struct {
 }
 
 type postmortem struct {
+	Tensors     list[tensorGroup]  `cbor:"tensors,omitempty"`
 	FailureKind string             `cbor:"trouble"`
 	Scope       string             `cbor:"scope"`
 	Subject     string             `cbor:"subject"`

@@ -64,6 +64,7 @@ type forecast struct {
 }
 
 type postmortem struct {
+	Tensors     []tensorGroup      `json:"tensors,omitempty"`
 	FailureKind record.FailureKind `json:"trouble"`
 	Scope       record.Scope       `json:"scope"`
 	Subject     string             `json:"subject"`
@@ -130,7 +131,7 @@ func newFinding(f diagnose.Finding, p *diagnose.Process) finding {
 		out.FailedAt = new(f.Failure.UTC())
 	}
 	if m := f.Postmortem; m != nil {
-		out.Postmortem = &postmortem{m.FailureKind, m.Scope, m.Subject, m.Wanted, m.Missing, m.Used, m.Limit, m.Count, m.Sender, m.Program, m.Recovered, m.Innocent, each(m.Held, newFailureUsage)}
+		out.Postmortem = &postmortem{each(m.Tensors, newTensorGroup), m.FailureKind, m.Scope, m.Subject, m.Wanted, m.Missing, m.Used, m.Limit, m.Count, m.Sender, m.Program, m.Recovered, m.Innocent, each(m.Held, newFailureUsage)}
 	}
 	if r := f.Release; r != nil {
 		out.Release = &release{r.Freeing.Seconds(), r.Regrowing.Seconds(), r.Share, r.Others, r.Together, r.Limit}

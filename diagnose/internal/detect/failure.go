@@ -44,6 +44,9 @@ func failure(p *observed.Process, s *record.Snapshot) diagnose.Finding {
 		Count: event.Count, Sender: event.Sender, Program: event.Program, Users: usersOf(event),
 		Missing: missing(event), InPause: lacksOrigins(p, s, tensorsOf(s)), Recovered: event.FailureKind == record.Refused && wentOn(p, s),
 	}
+	if !f.Postmortem.Recovered {
+		f.Postmortem.Tensors = tensorsLeft(p, s)
+	}
 	f.Postmortem.StepsFitted = stepsFitted(p, s)
 	f.Evidence = failureEvidence(p, s)
 

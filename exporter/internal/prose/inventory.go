@@ -86,7 +86,7 @@ func writeInventory(p *page, inv *diagnose.Inventory, title string, most int, la
 	if inv.Roles != nil || inv.Allocated != nil || inv.Note != "" {
 		p.space()
 	}
-	writeTensors(p, inv.Tensors, most/2, true)
+	writeTensors(p, largestTensors, inv.Tensors, most/2, true)
 }
 
 var roleNames = map[record.Role]string{

@@ -46,6 +46,7 @@ func compose(report *diagnose.Report, summary bool) []Section {
 	}
 	for _, f := range findings {
 		writePostmortem(p, f)
+		writeTensorsLeft(p, f.Postmortem)
 	}
 	for _, g := range view.Groups {
 		if len(g.Ranks) > 1 || g.Missing != nil && !summary {

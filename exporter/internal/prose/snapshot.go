@@ -34,7 +34,7 @@ func Snapshot(s *record.AllocatorSnapshot) []Section {
 		p.space()
 		writeUses(p, m)
 		writeOwners(p, m)
-		writeTensors(p, tensorsIn(m), snapshotTensors, false)
+		writeTensors(p, largestTensors, tensorsIn(m), snapshotTensors, false)
 		writePools(p, m)
 		writeSegments(p, m)
 	}

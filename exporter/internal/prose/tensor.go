@@ -25,10 +25,20 @@ func TensorHolder(t *record.Tensor) string {
 	return "saved" + when(t.Module != "", " in "+t.Module) + when(t.SavedBy != "", " for "+t.SavedBy) + ", behind " + entry
 }
 
+const largestTensors = "LARGEST TENSORS"
+
+// writeTensorsLeft follows the table of a post-mortem, which may be nil.
+func writeTensorsLeft(p *page, m *diagnose.Postmortem) {
+	const reported, inSummary = 6, 3
+	if m != nil && len(m.Held) > 0 {
+		writeTensors(p, largestTensors+" found just after", m.Tensors, p.limit(reported, inSummary), false)
+	}
+}
+
 // writeTensors lists up to most groups, but for those that are tiny beside the first. It names their layers if withLayers is set.
-func writeTensors(p *page, groups []record.TensorGroup, most int, withLayers bool) {
+func writeTensors(p *page, title string, groups []record.TensorGroup, most int, withLayers bool) {
 	const leastShare, layerAt = 1000, 2
-	columns := []Column{Figures("size"), Figures("count"), Words("shape"), Words("LARGEST TENSORS")}
+	columns := []Column{Figures("size"), Figures("count"), Words("shape"), Words(title)}
 	if withLayers {
 		columns = slices.Insert(columns, layerAt, Words("layer"))
 	}
