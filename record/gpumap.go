@@ -8,8 +8,8 @@ type AllocatorSnapshot struct {
 	Name string
 	// GPUs has those on which the process has reserved memory.
 	GPUs []GPUMap
-	// Note says why holders are missing, unless the search for them went well.
-	Note string
+	// Notes say what is missing or in doubt.
+	Notes []string
 }
 
 // A GPUMap is the segments and blocks of one GPU.

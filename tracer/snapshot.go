@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/memphase/memphase/internal/proc"
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/alloc/torch"
 	"github.com/memphase/memphase/tracer/internal/caching"
@@ -36,8 +37,11 @@ func Snapshot(ctx context.Context, pid int, isOwn func(file string) bool) (*reco
 	if err != nil {
 		return nil, whyNoMaps(s, err)
 	}
+	if parent := forkedFrom(ctx, s, symbol); parent != 0 {
+		s.Notes = append(s.Notes, fmt.Sprintf("this looks like the copy that a fork has of the allocator of pid %d, which owns the memory: take a snapshot of that", parent))
+	}
 	if cause := addHolders(ctx, s, holders.Target{PID: pid, Late: true, IsOwn: isOwn, Allocator: allocator}); cause != "" {
-		s.Note = "holders are missing: " + cause
+		s.Notes = append(s.Notes, "holders are missing: "+cause)
 	}
 	return s, nil
 }
@@ -59,6 +63,27 @@ func whyNoMaps(s *record.AllocatorSnapshot, err error) error {
 		return unreadable(s.PID, err)
 	}
 	return fmt.Errorf("process %d (%s) %s", s.PID, s.Name, problem)
+}
+
+// forkedFrom returns the parent of a process if the two share a segment, as a DataLoader's worker does, and otherwise zero.
+func forkedFrom(ctx context.Context, s *record.AllocatorSnapshot, symbol uint64) int {
+	stat, err := proc.Of(s.PID).Stat()
+	if err != nil || !stat.Forked() {
+		return 0
+	}
+	starts := make(map[[2]uint64]bool)
+	for _, m := range s.GPUs {
+		for _, segment := range m.Segments {
+			starts[[2]uint64{uint64(m.Device), segment.Address}] = true
+		}
+	}
+	theirs, _ := search.ReadMaps(ctx, stat.Parent, symbol) // Most parents have no allocator.
+	for _, m := range theirs {
+		if slices.ContainsFunc(m.Segments, func(segment record.Segment) bool { return starts[[2]uint64{uint64(m.Device), segment.Address}] }) {
+			return stat.Parent
+		}
+	}
+	return 0
 }
 
 // addHolders replaces the maps of a snapshot with later ones, whose blocks have holders. It says why some are missing, if it knows.

@@ -45,9 +45,9 @@ func newSnapshotCommand() *cobra.Command {
 				case "json":
 					return json.WriteSnapshot(w, snapshot)
 				case "torch":
-					// The pickle has no place for it.
-					if snapshot.Note != "" {
-						say(snapshot.Note)
+					// The pickle has no place for them.
+					for _, note := range snapshot.Notes {
+						say(note)
 					}
 					return torch.WriteSnapshot(w, snapshot)
 				default:

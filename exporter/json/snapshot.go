@@ -44,9 +44,9 @@ func WriteSnapshot(w io.Writer, s *record.AllocatorSnapshot) error {
 		Schema int      `json:"schema"`
 		PID    int      `json:"pid"`
 		Name   string   `json:"name"`
-		Note   string   `json:"note"`
+		Notes  []string `json:"notes"`
 		GPUs   []gpuMap `json:"gpus"`
-	}{schema, s.PID, s.Name, s.Note, each(s.GPUs, newGPUMap)})
+	}{schema, s.PID, s.Name, append([]string{}, s.Notes...), each(s.GPUs, newGPUMap)})
 }
 
 func newGPUMap(m record.GPUMap) gpuMap {

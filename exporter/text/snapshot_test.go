@@ -39,7 +39,7 @@ func heldBlock(address uint64, size int64, name string, role record.Role) record
 
 func TestSnapshotAccountsForAllThatIsReserved(t *testing.T) {
 	const mib = 1 << 20
-	out := snapshotText(t, &record.AllocatorSnapshot{PID: 7, Name: "job\x1b[2J", Note: "holders are missing", GPUs: []record.GPUMap{{Segments: []record.Segment{
+	out := snapshotText(t, &record.AllocatorSnapshot{PID: 7, Name: "job\x1b[2J", Notes: []string{"holders are missing"}, GPUs: []record.GPUMap{{Segments: []record.Segment{
 		{Address: 100 * mib, Size: 40 * mib, Blocks: []record.Block{
 			heldBlock(100*mib, 4*mib, "w\x1b[2J", record.Parameter),
 			{Address: 104 * mib, Size: 30 * mib, State: record.BlockFree},

@@ -50,11 +50,13 @@ type allocatorAccount struct {
 	Segments                  []torchSegment
 	Expected                  map[string]tensorFacts
 	Allocated, Reserved, Peak int64
+	// Fork is the PID of a copy.
+	Fork int
 }
 
 type snapshot struct {
 	Schema, PID int
-	Note        string
+	Notes       []string
 	GPUs        []struct {
 		Device    int
 		Exact     bool
@@ -81,8 +83,8 @@ type snapshotBlock struct {
 func parseSnapshot(t *testing.T, p *process) (s snapshot) {
 	t.Helper()
 	check(t, json.Unmarshal([]byte(p.wantStatus(0).stdout.String()), &s))
-	if s.Schema != 1 || s.Note != "" || len(s.GPUs) == 0 {
-		t.Fatalf("the schema is %d, the note %q, and there are %d GPUs", s.Schema, s.Note, len(s.GPUs))
+	if s.Schema != 1 || len(s.Notes) > 0 || len(s.GPUs) == 0 {
+		t.Fatalf("the schema is %d, the notes %q, and there are %d GPUs", s.Schema, s.Notes, len(s.GPUs))
 	}
 	return s
 }
@@ -168,6 +170,7 @@ func TestSnapshot(t *testing.T) {
 	wantText(t, &j.memphase("snapshot").wantStatus(0).stdout,
 		"GPU 0 at", "9        parameters", "the .grad of 9 parameters under model", "freed, but waiting for another stream", "large blocks, stream 0x",
 		"[256, 1024] float32     model.layers[*].down.weight\n", "[8, 96, 1024] float32   saved in model.layers[*] for GeluBackward0, behind loss")
+	wantText(t, &memphase(t, "snapshot", fmt.Sprint(j.Fork)).wantStatus(0).stdout, "a fork has of the allocator of pid "+j.pid())
 	checkHoldersOfUser(t, j)
 	checkBusySnapshot(t, j)
 }

@@ -28,8 +28,8 @@ func Snapshot(s *record.AllocatorSnapshot) []Section {
 		if !m.Exact {
 			p.field("note", "the job was busy, so a block that was allocated or freed during the reading may be shown in either state")
 		}
-		if s.Note != "" {
-			p.field("note", s.Note)
+		for _, note := range s.Notes {
+			p.field("note", note)
 		}
 		p.space()
 		writeUses(p, m)

@@ -4,13 +4,14 @@ After a line of input it trains without a break. An argument adds so many small 
 """
 
 import json
+import os
 import sys
 import warnings
 
 import torch
 from torch import nn
 
-warnings.filterwarnings("ignore", "Attempting to run cuBLAS")
+warnings.filterwarnings("ignore", "Attempting to run cuBLAS|This process .* is multi-threaded")
 WIDTH, LAYERS, BATCH = 256, 3, (8, 96)
 
 
@@ -100,10 +101,18 @@ many = [empty(128) for _ in range(int(sys.argv[1]))]
 on_host = torch.empty(9, 1000, 1000, dtype=torch.bfloat16)
 empty(50, 1 << 18).record_stream(torch.cuda.Stream())
 
+# The fork lives until this process ends, and so closes the pipe.
+reading, writing = os.pipe()
+if not (fork := os.fork()):
+    os.close(writing)
+    os.read(reading, 1)
+    os._exit(0)
+
 stats = torch.cuda.memory_stats()
 truth = {
     "segments": account(),
     "expected": expected,
+    "fork": fork,
     "allocated": stats["allocated_bytes.all.current"],
     "reserved": stats["reserved_bytes.all.current"],
     "peak": stats["allocated_bytes.all.peak"],

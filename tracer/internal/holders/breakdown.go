@@ -133,8 +133,9 @@ func (g *gpuSurvey) breakDown(again func(use func(*walk, *namer)) error) (breakd
 		}
 	}
 	moments := g.readMoments()
+	confirm := func(w *walk, names *namer) { g.confirmStorages(w, names, g.stillSince(moments)) }
 	for n, start := 0, time.Now(); n < mostAfter && len(moments) > 0 && time.Since(start) < moreWalksTime; n++ {
-		if again(g.confirmStorages) != nil || g.ctx.Err() != nil {
+		if again(confirm) != nil || g.ctx.Err() != nil {
 			return nil, nil
 		}
 	}
@@ -171,8 +172,8 @@ func (g *gpuSurvey) readMoments() (moments []*moment) {
 	return moments
 }
 
-// confirmStorages takes in a walk from after the moments.
-func (g *gpuSurvey) confirmStorages(w *walk, names *namer) {
+// confirmStorages takes in a walk from after the moments. In a pool that has held still since, no walk before them need have seen the same.
+func (g *gpuSurvey) confirmStorages(w *walk, names *namer, still map[record.Pool]bool) {
 	type key struct {
 		route uint32
 		role  record.Role
@@ -185,7 +186,7 @@ func (g *gpuSurvey) confirmStorages(w *walk, names *namer) {
 		if inFirst {
 			g.lasting[s.data] = true
 		}
-		if !seen || g.wasRead(w, s.node) {
+		if !seen && !still[s.data.Pool] || g.wasRead(w, s.node) {
 			continue
 		}
 		k := key{s.route, g.roleOfStorage(s.data)}

@@ -21,6 +21,8 @@ type moment struct {
 	claims []claim
 	// blur measures the bytes that were allocated, freed or assigned while it was read. It is zero if the job held still.
 	blur int64
+	// opening has the counters from before it.
+	opening caching.Counters
 }
 
 // A claim says that a holder has some data. Of two claims to one block, the cheaper counts.
@@ -106,6 +108,7 @@ func (g *gpuSurvey) readMoment(device int, parameters, others []*variable) (*mom
 		return nil, err
 	}
 
+	m.opening = opening
 	// The job may have reset the sums.
 	distance := func(a, b int64) int64 { return max(a-b, b-a) }
 	m.blur = distance(opening.Allocated.Added, closing.Allocated.Added) + distance(opening.Allocated.Removed, closing.Allocated.Removed)
@@ -165,6 +168,18 @@ func (m *moment) compare(c claim, before, after content) {
 	default:
 		m.blur += weight * max(c.data.Size, after.data.Size)
 	}
+}
+
+// stillSince returns the pools of the maps whose allocator has not moved since, as when the job waits for its GPU.
+func (g *gpuSurvey) stillSince(moments []*moment) map[record.Pool]bool {
+	still := make(map[record.Pool]bool)
+	for _, m := range moments {
+		if m.gpuMap != nil {
+			now, err := g.allocator.Counters(m.Pool.Device)
+			still[m.Pool] = err == nil && now == m.opening
+		}
+	}
+	return still
 }
 
 // blockAround returns the block that an address lies in, or nil.
