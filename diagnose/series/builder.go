@@ -82,6 +82,7 @@ func (b *builder) advance(interval *record.Interval) phase.Boundary {
 		b.complete(completed)
 	}
 	*b.step = openStep{Span: Span{Start: now, End: now}}
+	t.Outlines.begin(t.skipped+t.Count < detailedSteps && !t.NoLoop)
 	return boundary
 }
 
@@ -106,6 +107,8 @@ func (b *builder) sum(interval *record.Interval) {
 	b.usage = t.Totals.add(interval, b.usage)
 	b.step.add(interval, b.usage)
 	t.Gaps.observe(&b.step.Span)
+	t.Highs.observe(interval, b.usage, t.Count+1, t.currentPhase)
+	t.Outlines.observe(interval, t.currentPhase)
 	if t.afterLoop = nil; b.stepper.PastLoop() {
 		t.afterLoop = &b.step.Span
 	}
@@ -166,6 +169,9 @@ func (b *builder) complete(completed phase.StepInfo) {
 	end := t.Ends.add(name, span, b.process.AllocatorRead)
 	watched := t.Gaps.endStep(span, end)
 	t.HeapWindows.addStep(t.Count, span)
+	if watched && t.Count > 1 {
+		t.Outlines.complete(t.Count)
+	}
 	b.noteFailures(span.Calls)
 	for _, change := range b.step.changes.List() {
 		if t.Origins.add(t.Count, change, watched) || change.Pool.Layer.IsTensors() && b.process.Lists(change.Pool.Layer) {
@@ -257,6 +263,7 @@ func (b *builder) restart() {
 	t.skipped += t.Count
 	t.Count, t.Duration, t.unsure, b.failing = 0, 0, 0, 0
 	t.Steps, t.Ends, t.HeapWindows, t.Failures = nil, StepEnds{}, nil, nil
+	t.Highs, t.Outlines.kept = nil, nil
 	t.Totals.restart()
 	t.Origins.restart()
 	t.Gaps.restart()

@@ -44,6 +44,8 @@ type Timeline struct {
 	Gaps        Gaps
 	HeapWindows HeapWindows
 	Optimizer   Optimizer
+	Highs       Highs
+	Outlines    Outlines
 	// Failures lists the steps from which allocations on a GPU kept failing.
 	Failures []int
 	// OtherLoops has a timeline for each loop that ran before the steps or after them, and is worth judging, in order of time.
@@ -147,7 +149,7 @@ func (t *Timeline) Follows(other *Timeline) bool { return t.Ends.last().End > ot
 // Compact drops the steps and their growth, and keeps the totals. It is for the
 // timeline of a process that has ended, and has been diagnosed.
 func (t *Timeline) Compact() {
-	t.Steps, t.Gaps.Stretches = nil, nil
+	t.Steps, t.Gaps.Stretches, t.Outlines = nil, nil, Outlines{}
 	t.Origins.compact()
 	for _, other := range t.OtherLoops {
 		other.Compact()
