@@ -71,3 +71,20 @@ func TestPeakHasWhatWasLiveThen(t *testing.T) {
 		t.Errorf("a peak is taken twice: %+v", again)
 	}
 }
+
+func TestPeakIsTakenAgainOnceItHasStacks(t *testing.T) {
+	a, site := NewAssembler(kernel.Clock{}, 0), new(record.Stack)
+	whole := bpf.KernelChange{Allocated: 8 * mib, Freed: 8 * mib, Born: 2, Died: 2, Peak: 8 * mib, HighWater: 8 * mib, BytesAtHighWater: 8 * mib, BlocksAtHighWater: 2}
+	for i, step := range []struct {
+		stack     *record.Stack
+		snapshots int
+	}{{nil, 1}, {site, 1}, {site, 0}} {
+		number := uint32(i + 1)
+		open(a, number, 100*uint64(number), site)
+		addTensors(a, number, 0, step.stack, whole)
+		a.Take(100*uint64(number) + 50)
+		if peaks := a.TakePeaks(); len(peaks) != step.snapshots || peaks != nil && peaks[0].ByOrigin[0].Stack != step.stack {
+			t.Errorf("in step %d, the peaks are %+v", number, peaks)
+		}
+	}
+}

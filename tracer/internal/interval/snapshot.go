@@ -53,14 +53,22 @@ type peak struct {
 	byOrigin LiveBytes
 	// listed is set if the origins are from the allocator's blocks, in a pause.
 	listed bool
+	// unseen is the part that has no stack.
+	unseen int64
 }
 
 // notePeak is called before an interval's changes have reached the live bytes.
 func (a *Assembler) notePeak(p *pendingInterval, u *record.Usage) {
 	// A snapshot is not worth taking of a small pool, nor for a rise of less than a fiftieth.
-	const least, riseDivisor = 4 << 20, 50
+	const least, riseDivisor, sameDivisor = 4 << 20, 50, 200
 	layer, highest := u.Pool.Layer, a.peaks[u.Pool].bytes
-	if u.Pool.IsView() || layer == record.CUDACache || layer == record.Mmap || layer == record.Python || u.Peak < least || u.Peak <= highest+highest/riseDivisor {
+	if u.Pool.IsView() || layer == record.CUDACache || layer == record.Mmap || layer == record.Python || u.Peak < least {
+		return
+	}
+	// A peak in the step that an attach lands in lacks stacks, which the next step's has.
+	noStack := record.Origin{Pool: u.Pool}
+	clearer := u.Peak >= highest-highest/sameDivisor && a.byOrigin[noStack].bytes < a.peaks[u.Pool].unseen-highest/riseDivisor
+	if u.Peak <= highest+highest/riseDivisor && !clearer {
 		return
 	}
 	top := peak{bytes: u.Peak, time: p.inside(), byOrigin: maps.Clone(a.byOrigin)}
@@ -86,13 +94,14 @@ func (a *Assembler) notePeak(p *pendingInterval, u *record.Usage) {
 			top.byOrigin.add(entryMovement(&e), e.Time, a.seenAt)
 		}
 	}
+	top.unseen = top.byOrigin[noStack].bytes
 	a.peaks[u.Pool] = top
 }
 
 // AddListedPeak takes the blocks of a pool at a moment of a pause, if they come to a new high.
 func (a *Assembler) AddListedPeak(pool record.Pool, time uint64, stack *record.Stack, byOrigin LiveBytes) {
 	if bytes := byOrigin.Sum(pool); bytes > a.peaks[pool].bytes {
-		a.peaks[pool] = peak{bytes: bytes, time: time, stack: stack, byOrigin: byOrigin, listed: true}
+		a.peaks[pool] = peak{bytes: bytes, time: time, stack: stack, byOrigin: byOrigin, listed: true, unseen: byOrigin[record.Origin{Pool: pool}].bytes}
 	}
 }
 
@@ -108,7 +117,7 @@ func (a *Assembler) TakePeaks() (snapshots []record.Snapshot) {
 				s.Detail, s.Basis = record.Paused, record.FromBlocks
 			}
 			snapshots = append(snapshots, s)
-			a.peaks[pool] = peak{bytes: top.bytes}
+			a.peaks[pool] = peak{bytes: top.bytes, unseen: top.unseen}
 		}
 	}
 	return snapshots
