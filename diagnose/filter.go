@@ -76,6 +76,7 @@ func (r *Report) Narrow(f *Filter) *Report {
 func (f *Filter) narrowProcess(p *Process) {
 	p.Timeline.Phases = f.narrowPhases(p.Timeline.Phases)
 	p.Layers = keep(p.Layers, func(l Layer) bool { return f.HasPool(l.Pool) })
+	p.Peaks = keep(p.Peaks, func(peak Peak) bool { return f.hasPart(Part{Pool: peak.Pool, Phase: peak.Phase}) })
 	p.Segments = keep(p.Segments, func(s SegmentSite) bool {
 		return f.hasPart(Part{Pool: record.Pool{Layer: record.CUDACache, Device: s.Device}, Phase: s.Phase})
 	})

@@ -31,6 +31,9 @@ type Postmortem struct {
 	InPause bool
 	// StepsFitted counts the steps before a failure on a GPU, if they show that the usual work fits. Otherwise it is zero.
 	StepsFitted int
+	// Roles add up to the process's tensors on the GPU, and Savings have the largest first. Both are empty on the host.
+	Roles   []RoleBytes
+	Savings []Saving
 
 	// The rest takes all the processes of a report to see, and is set by [Report.Reconcile].
 

@@ -28,6 +28,8 @@ type Process struct {
 	Resident []record.Usage
 	// Ledgers has one for each GPU of the process, then one for the host.
 	Ledgers []Ledger
+	// Peaks has one for each pool of tensors, those of GPUs first.
+	Peaks []Peak
 	// Segments have the largest first.
 	Segments []SegmentSite
 	// Inventory is from the latest search, or nil.

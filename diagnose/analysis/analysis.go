@@ -11,6 +11,7 @@ import (
 	"github.com/memphase/memphase/diagnose/internal/growth"
 	"github.com/memphase/memphase/diagnose/internal/holder"
 	"github.com/memphase/memphase/diagnose/internal/ledger"
+	"github.com/memphase/memphase/diagnose/internal/peak"
 	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/diagnose/series"
 	"github.com/memphase/memphase/phase"
@@ -27,12 +28,14 @@ type Diagnosis struct {
 	doubts     []diagnose.Fact
 	atFailures []diagnose.FailureUsage
 	inventory  *diagnose.Inventory
+	peaks      []diagnose.Peak
 }
 
 // Diagnose runs the detectors on a process.
 func Diagnose(p *observed.Process) Diagnosis {
 	v := detect.Judge(p)
-	return Diagnosis{v.Findings, v.WantsTouches, v.Doubts, detect.UsageAtFailures(p), holder.Inventory(p)}
+	peak.ExplainFailures(p, v.Findings)
+	return Diagnosis{v.Findings, v.WantsTouches, v.Doubts, detect.UsageAtFailures(p), holder.Inventory(p), peak.OfProcess(p)}
 }
 
 // Analyze returns the report on a recording.

@@ -57,7 +57,7 @@ func (b *Builder) NewSection(p *observed.Process, d Diagnosis) *Section {
 		Judged: growth.Judged(p), Caveats: caveats(p), Doubts: doubts(p, d.doubts), Overhead: overhead(p, job.MaxOverhead),
 		Layers: ledger.Layers(p), Ledgers: ledger.OfProcess(p), Segments: ledger.Segments(p.Timeline),
 		Resident:  slices.DeleteFunc(p.Timeline.Totals.Layers(), func(u record.Usage) bool { return !u.Pool.View.IsResident() }),
-		Inventory: holder.WithStep(d.inventory, p), AtFailures: d.atFailures,
+		Inventory: holder.WithStep(d.inventory, p), AtFailures: d.atFailures, Peaks: d.peaks,
 	}
 	markSampledPeaks(&process)
 	return &Section{diagnose.AnalyzedProcess{Process: &process, Observed: new(*p)}, withFittingAdvice(d.Findings, p.Sources)}

@@ -30,7 +30,7 @@ func encodeProcess(e *encoder, v diagnose.Process) process {
 		Caveats: e.facts(v.Caveats), Doubts: e.facts(v.Doubts), Overhead: encodeOverhead(v.Overhead),
 		Layers: each(v.Layers, encodeLayer), Resident: each(v.Resident, encodeUsage), Ledgers: each(v.Ledgers, encodeLedger),
 		Segments: eachWith(e, v.Segments, encodeSegmentSite), Inventory: optional(v.Inventory, encodeInventory),
-		AtFailures: eachWith(e, v.AtFailures, encodeFailureUsage),
+		AtFailures: eachWith(e, v.AtFailures, encodeFailureUsage), Peaks: eachWith(e, v.Peaks, encodePeak),
 	}
 }
 
@@ -40,7 +40,7 @@ func decodeProcess(d *decoder, v process) diagnose.Process {
 		Caveats: d.facts(v.Caveats), Doubts: d.facts(v.Doubts), Overhead: decodeOverhead(v.Overhead),
 		Layers: each(v.Layers, decodeLayer), Resident: each(v.Resident, decodeUsage), Ledgers: each(v.Ledgers, decodeLedger),
 		Segments: eachWith(d, v.Segments, decodeSegmentSite), Inventory: optional(v.Inventory, decodeInventory),
-		AtFailures: eachWith(d, v.AtFailures, decodeFailureUsage),
+		AtFailures: eachWith(d, v.AtFailures, decodeFailureUsage), Peaks: eachWith(d, v.Peaks, decodePeak),
 	}
 }
 
@@ -421,7 +421,7 @@ func encodePostmortem(e *encoder, v diagnose.Postmortem) postmortem {
 		FailureKind: string(v.FailureKind), Scope: string(v.Scope), Subject: v.Subject, Used: v.Used, Limit: v.Limit, Wanted: v.Wanted,
 		Count: v.Count, Sender: v.Sender, Program: v.Program, Users: each(v.Users, encodeLine), Missing: v.Missing,
 		Recovered: v.Recovered, InPause: v.InPause, StepsFitted: v.StepsFitted, Held: eachWith(e, v.Held, encodeFailureUsage),
-		Causes: eachWith(e, v.Causes, encodeCause), Innocent: v.Innocent,
+		Causes: eachWith(e, v.Causes, encodeCause), Innocent: v.Innocent, Roles: each(v.Roles, encodeRoleBytes), Savings: each(v.Savings, encodeSaving),
 	}
 }
 
@@ -431,7 +431,7 @@ func decodePostmortem(d *decoder, v postmortem) diagnose.Postmortem {
 		FailureKind: record.FailureKind(v.FailureKind), Scope: record.Scope(v.Scope), Subject: v.Subject, Used: v.Used, Limit: v.Limit,
 		Wanted: v.Wanted, Count: v.Count, Sender: v.Sender, Program: v.Program, Users: each(v.Users, decodeLine), Missing: v.Missing,
 		Recovered: v.Recovered, InPause: v.InPause, StepsFitted: v.StepsFitted, Held: eachWith(d, v.Held, decodeFailureUsage),
-		Causes: eachWith(d, v.Causes, decodeCause), Innocent: v.Innocent,
+		Causes: eachWith(d, v.Causes, decodeCause), Innocent: v.Innocent, Roles: each(v.Roles, decodeRoleBytes), Savings: each(v.Savings, decodeSaving),
 	}
 }
 

@@ -178,21 +178,48 @@ func FuzzDigest(f *testing.F) {
 	f.Fuzz(func(t *testing.T, magic string, plain []byte) { show(t, pack(t, magic, plain)) })
 }
 
+// dropAddedFields removes from decoded JSON the fields that an older document lacks.
+func dropAddedFields(newer, older any) {
+	switch newer := newer.(type) {
+	case map[string]any:
+		fields, _ := older.(map[string]any)
+		for name, value := range newer {
+			if old, ok := fields[name]; ok {
+				dropAddedFields(value, old)
+			} else {
+				delete(newer, name)
+			}
+		}
+	case []any:
+		items, _ := older.([]any)
+		for i := range min(len(newer), len(items)) {
+			dropAddedFields(newer[i], items[i])
+		}
+	}
+}
+
 // The JSON is what the release made of its own digest. A restart of a node carries an old digest over into a new one.
 func TestVersion1(t *testing.T) {
-	want, err := os.ReadFile("testdata/version1.json")
+	released, err := os.ReadFile("testdata/version1.json")
 	check(t, err)
+	// A digest of version 1 has the release's sentences, and merging it words a failure's advice anew.
+	reword := strings.NewReplacer(
+		"innocent, and only asked last; mend what took the room", "not the cause, and was only the last to ask; fix what was holding the memory",
+	).Replace
+	var want any
+	check(t, stdjson.Unmarshal([]byte(reword(string(released))), &want))
 	job := record.Job{Host: "n17"}
 	old, err := digest.Decode(job, version1(t))
 	check(t, err)
 	carried, err := digest.Decode(job, digest.Encode(&diagnose.Report{Job: job}, version1(t)))
 	check(t, err)
 	for _, report := range []*diagnose.Report{old, diagnose.Merge(old), carried} {
-		var got bytes.Buffer
-		check(t, json.Write(&got, report))
-		var compact bytes.Buffer
-		check(t, stdjson.Compact(&compact, got.Bytes()))
-		if diff := cmp.Diff(string(want), compact.String()); diff != "" {
+		var written bytes.Buffer
+		check(t, json.Write(&written, report))
+		var got any
+		check(t, stdjson.Unmarshal([]byte(reword(written.String())), &got))
+		dropAddedFields(got, want)
+		if diff := cmp.Diff(want, got); diff != "" {
 			t.Error(diff)
 		}
 	}

@@ -49,6 +49,7 @@ type process struct {
 	Segments    list[segmentSite]  `cbor:"segments"`
 	Inventory   *inventory         `cbor:"inventory"`
 	AtFailures  list[failureUsage] `cbor:"at_failures"`
+	Peaks       list[peak]         `cbor:"peaks,omitempty"`
 }
 
 type description struct {
@@ -395,6 +396,8 @@ type postmortem struct {
 	Recovered   bool               `cbor:"recovered"`
 	InPause     bool               `cbor:"in_pause"`
 	StepsFitted int                `cbor:"steps_fitted,omitempty"`
+	Roles       list[roleBytes]    `cbor:"roles,omitempty"`
+	Savings     list[saving]       `cbor:"savings,omitempty"`
 	Held        list[failureUsage] `cbor:"held"`
 	Causes      list[cause]        `cbor:"causes"`
 	Innocent    bool               `cbor:"innocent"`

@@ -78,6 +78,8 @@ type postmortem struct {
 	Recovered   bool               `json:"recovered"`
 	Innocent    bool               `json:"innocent"`
 	Held        []failureUsage     `json:"held"`
+	Roles       []roleBytes        `json:"roles"`
+	Savings     []saving           `json:"savings"`
 }
 
 type failureUsage struct {
@@ -131,7 +133,10 @@ func newFinding(f diagnose.Finding, p *diagnose.Process) finding {
 		out.FailedAt = new(f.Failure.UTC())
 	}
 	if m := f.Postmortem; m != nil {
-		out.Postmortem = &postmortem{each(m.Tensors, newTensorGroup), m.FailureKind, m.Scope, m.Subject, m.Wanted, m.Missing, m.Used, m.Limit, m.Count, m.Sender, m.Program, m.Recovered, m.Innocent, each(m.Held, newFailureUsage)}
+		out.Postmortem = &postmortem{
+			each(m.Tensors, newTensorGroup), m.FailureKind, m.Scope, m.Subject, m.Wanted, m.Missing, m.Used, m.Limit, m.Count, m.Sender, m.Program, m.Recovered, m.Innocent,
+			each(m.Held, newFailureUsage), each(m.Roles, newRoleBytes), newSavings(m),
+		}
 	}
 	if r := f.Release; r != nil {
 		out.Release = &release{r.Freeing.Seconds(), r.Regrowing.Seconds(), r.Share, r.Others, r.Together, r.Limit}

@@ -44,6 +44,7 @@ type process struct {
 	Coverage     map[record.Layer]record.Coverage `json:"coverage"`
 	Notes        []string                         `json:"notes"`
 	Layers       []layer                          `json:"layers"`
+	Peaks        []peak                           `json:"peaks"`
 	Phases       []phaseTotal                     `json:"phases"`
 	Ledgers      []ledger                         `json:"ledgers"`
 	Segments     []segmentSite                    `json:"segments"`
@@ -164,6 +165,7 @@ func newProcess(p diagnose.Process) process {
 			return layer{newUsage(l.Usage), l.Live, l.Mapped, p.Estimates(l.Pool.Layer)}
 		}),
 		Ledgers:  each(p.Ledgers, func(l diagnose.Ledger) ledger { return newLedger(l, p.Host) }),
+		Peaks:    each(p.Peaks, newPeak),
 		Segments: each(p.Segments, newSegmentSite),
 		Calls:    each(p.Timeline.Calls, newCall),
 		Holders:  newInventory(p.Inventory),

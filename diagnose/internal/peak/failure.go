@@ -1,0 +1,79 @@
+package peak
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/observed"
+	"github.com/memphase/memphase/record"
+)
+
+// ExplainFailures adds the roles and the savings to the post-mortems of a process's failures on a GPU.
+func ExplainFailures(p *observed.Process, findings []diagnose.Finding) {
+	for _, f := range findings {
+		m := f.Postmortem
+		if m == nil || m.Scope != record.DeviceScope || m.InPause {
+			continue
+		}
+		i := slices.IndexFunc(p.Snapshots, func(s record.Snapshot) bool { return s.Trigger == record.AtFailure && s.Time.Equal(f.Failure) })
+		if i < 0 {
+			continue
+		}
+		s := &p.Snapshots[i]
+		t := newTensors(p, record.CUDATensor.On(s.Pool.Device), s.Time)
+		at := t.inSnapshot(s, s.Level(t.pool))
+		roles := t.rolesAt(at)
+		m.Roles, m.Savings = roles.list(), t.savings(at, roles, m.Wanted)
+	}
+}
+
+// savings returns what each change would have freed at an instant, with its request, the largest first.
+func (t *tensors) savings(at *instant, roles *split, wanted int64) (savings []diagnose.Saving) {
+	add := func(change diagnose.JobChange, shards int, bytes int64) {
+		if bytes > at.bytes/negligiblePart {
+			savings = append(savings, diagnose.Saving{Change: change, Ranks: shards, Bytes: bytes})
+		}
+	}
+	now, activations := passOf(at.phase), roles.bytes[record.Activation]
+	if activations > 0 && now != optimizer {
+		add(diagnose.HalfBatch, 0, (activations+roles.bytes[record.Temporary]+wanted)/2)
+		l := findLayers(t.fromForward(at))
+		add(diagnose.Checkpointing, 0, min(l.saving(), activations))
+	}
+	if state := roles.bytes[record.OptimizerState]; t.hasWholeState(state) {
+		var update int64
+		if now == optimizer {
+			update = roles.bytes[record.Temporary] + wanted
+		}
+		add(diagnose.EightBitOptimizer, 0, state-state/eightBitRatio+update)
+		if !t.isFullySharded() {
+			add(diagnose.ShardedOptimizer, t.shards(), scale(state+update, int64(t.shards()-1), int64(t.shards())))
+		}
+	}
+	if now != backward && now != optimizer {
+		add(diagnose.EarlyZeroGrad, 0, min(t.staleGradients(at), roles.bytes[record.Gradient]))
+	}
+	slices.SortStableFunc(savings, func(a, b diagnose.Saving) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	return savings
+}
+
+func (t *tensors) fromForward(at *instant) holdings {
+	made := make(holdings)
+	for _, o := range at.origins {
+		if o.Stack != nil && o.Bytes > 0 && passOf(t.p.Timeline.Stacks.PhaseOf(o.Stack)) == forward && !gathers(o.Stack) {
+			made.add([]record.Change{o.Change})
+		}
+	}
+	return made
+}
+
+// staleGradients returns what backward passes have made before the latest update.
+func (t *tensors) staleGradients(at *instant) (bytes int64) {
+	for _, o := range at.origins {
+		if t.isFromBackward(o.Stack) && t.p.Timeline.Optimizer.UpdatedBetween(o.Latest, at.time) {
+			bytes += o.Bytes
+		}
+	}
+	return bytes
+}

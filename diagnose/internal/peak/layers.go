@@ -1,0 +1,99 @@
+package peak
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/memphase/memphase/record"
+)
+
+// layers is the part of some activations that a model's repeated layers have made.
+type layers struct {
+	stacks map[*record.Stack]bool
+	// bytes is all of it, and inputs what checkpointing each layer would keep in its place.
+	bytes, inputs int64
+	// recomputed is what the backward pass would need to run the largest layer again.
+	recomputed int64
+	// casts is what linear layers have made, if they keep copies of their weights, as under autocast.
+	casts int64
+}
+
+// saving returns what checkpointing would take off the activations, or zero if that is not worth it.
+func (all *layers) saving() int64 {
+	const leastPart = 10
+	if saving := all.bytes - all.inputs - all.recomputed; saving > all.bytes/leastPart {
+		return saving
+	}
+	return 0
+}
+
+// findLayers takes each loop over modules for a stack of like layers. Most of its lines then have one block for each
+// layer, and the middle size of those blocks is that of the hidden state, which is a layer's input.
+func findLayers(activations holdings) layers {
+	loops := make(map[string][]*record.Stack)
+	for stack := range activations {
+		if passesThrough(stack, checkpointFile) {
+			return layers{}
+		}
+		if frames := layerCall(stack); frames != nil {
+			var key strings.Builder
+			for _, f := range frames {
+				fmt.Fprintln(&key, f.Place())
+			}
+			loops[key.String()] = append(loops[key.String()], stack)
+		}
+	}
+	all := layers{stacks: make(map[*record.Stack]bool)}
+	for _, stacks := range loops {
+		all.addLoop(activations, stacks)
+	}
+	return all
+}
+
+func (all *layers) addLoop(activations holdings, stacks []*record.Stack) {
+	count := commonestCount(activations, stacks)
+	if count < 2 {
+		return
+	}
+	var bytes, linear, doubled int64
+	var sizes []int64
+	for _, stack := range stacks {
+		a := activations[stack]
+		// The loop may also call an embedding or a head, once.
+		if 2*a.blocks <= count {
+			continue
+		}
+		all.stacks[stack], bytes, sizes = true, bytes+a.bytes, append(sizes, a.mean())
+		if passesThrough(stack, linearFile) {
+			linear += a.bytes
+			if a.blocks >= 2*count {
+				doubled += a.bytes
+			}
+		}
+	}
+	slices.Sort(sizes)
+	all.bytes += bytes
+	all.inputs += count * sizes[(len(sizes)-1)/2]
+	all.recomputed = max(all.recomputed, bytes/count+workingCopies*slices.Max(sizes))
+	if 2*doubled > linear {
+		all.casts += linear
+	}
+}
+
+// commonestCount returns the number of blocks that most stacks have, or the least of several such.
+func commonestCount(activations holdings, stacks []*record.Stack) (commonest int64) {
+	votes := make(map[int64]int)
+	for _, stack := range stacks {
+		if n := activations[stack].blocks; n > 1 {
+			votes[n]++
+		}
+	}
+	for _, n := range slices.Sorted(maps.Keys(votes)) {
+		if votes[n] > votes[commonest] {
+			commonest = n
+		}
+	}
+	return commonest
+}
