@@ -56,7 +56,7 @@ func TestLeaks(t *testing.T) {
 		"one longer block": {func(step int) (int64, int64) {
 			_, blocks := when(step == 1, 0)
 			return mib, blocks
-		}, mib, "ever larger"},
+		}, mib, "keep getting larger"},
 		"after a large first step": {func(step int) (int64, int64) {
 			workspace, _ := when(step == 1, 900*mib)
 			return workspace + mib, 1

@@ -64,7 +64,7 @@ func (m *model) overview() []string {
 		[]string{title + strings.Repeat(" ", max(2, m.width-ansi.StringWidth(title)-len(m.verdict))) + verdict}, spacing,
 		m.list(processPane, rows[0], "", figures("PID"), figures("RANK"), words("NAME"), figures("STEP"), words("PHASE"), figures("GPU"), figures("RESIDENT")), spacing,
 		m.layers(p, rows[1]), spacing,
-		m.list(riserPane, rows[2], "no line has grown of late", figures("GROWTH/"+p.unit), words("LINE"), words("PHASE"), words("LAYER")), spacing,
+		m.list(riserPane, rows[2], "no line has grown lately", figures("GROWTH/"+p.unit), words("LINE"), words("PHASE"), words("LAYER")), spacing,
 		m.list(findingPane, rows[3], "none so far", words("FINDING"), words(""), words(""), words(""), words("")),
 	)
 }

@@ -37,7 +37,7 @@ func (w Want) saying(words ...string) Want {
 // engineOOM is the failure of an engine as it wakes after the first faulty step of its trainer.
 var engineOOM = Want{
 	Kinds: []string{"oom"}, Layers: []string{"cuda-tensor", "cuda-cache"}, Phase: "wake_up", Line: "fails",
-	Says: []string{"innocent"}, SaysEarly: []string{"step 2"},
+	Says: []string{"is not the cause"}, SaysEarly: []string{"step 2"},
 }
 
 var slowGPUs = gpus(2, 4096, "STANDIN_CALL_US=6000", "STANDIN_GIB_US=20000")
@@ -70,7 +70,7 @@ var gpuCases = []Case{
 		Fails: true,
 		Wants: []Want{
 			engineOOM,
-			gpuWant("cached-not-returned", "cuda-cache", "reference_pass").saying("empty_cache would return", "pin"),
+			gpuWant("cached-not-returned", "cuda-cache", "reference_pass").saying("empty_cache would return", "is fragmented"),
 		},
 	},
 	{

@@ -27,7 +27,7 @@ func Advice(f *diagnose.Finding) string {
 	}
 	switch {
 	case a.Remedy == diagnose.FixCauses && f.Postmortem != nil:
-		return when(f.Postmortem.Innocent, "this process is innocent, and only asked last; ") + text + causes(f.Postmortem.Causes)
+		return when(f.Postmortem.Innocent, "this process is not the cause, and was only the last to ask; ") + text + causes(f.Postmortem.Causes)
 	case a.Remedy == diagnose.WorkDoesNotFit:
 		return text + cmp.Or(strings.Join(more, "; "), "shrink the largest of these, or do this line's work in chunks")
 	case a.Remedy == diagnose.LeaveRoom && f.Postmortem != nil:
@@ -91,7 +91,7 @@ var remedies = map[diagnose.Remedy]string{
 
 	diagnose.CollectByHand: "something has called gc.disable(): call gc.collect() in every step or every few, on all ranks at once, " +
 		"which takes some 100 ms a call (less after gc.freeze()); or break the cycle with a weakref, which costs nothing",
-	diagnose.BreakCycle: "break the cycle, with a weakref or a del, which costs nothing: the collector counts objects, not bytes, so large tensors do not hurry it; " +
+	diagnose.BreakCycle: "break the cycle, with a weakref or a del, which costs nothing: the collector counts objects, not bytes, so large tensors do not make it run sooner; " +
 		"until then call gc.collect() every few steps, at some 100 ms a call",
 
 	diagnose.BreakHeldCycle:     "break the cycle, as with a weakref, or call gc.collect() every few steps; see whether a library has called gc.disable()",
@@ -129,14 +129,14 @@ var remedies = map[diagnose.Remedy]string{
 	diagnose.TrimArenas:        mallocTrim + "or set MALLOC_ARENA_MAX=2, which makes threads contend for the heap",
 	diagnose.TrimHeap:          mallocTrim + "or set MALLOC_MMAP_THRESHOLD_=65536, so that large blocks get mappings of their own, and with many threads MALLOC_ARENA_MAX=2",
 
-	diagnose.ExpandSegments:  "the cache is too broken up for this line: set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or pad to fewer sizes",
+	diagnose.ExpandSegments:  "the reserved memory is too fragmented for this line: set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or pad to fewer sizes",
 	diagnose.ReleaseIfShared: "if nothing else needs the GPU at that time, leave the cache alone",
 	diagnose.KeepRelease:     "keep the release, which is needed; " + smallerCache + " may keep the cache small enough to do without it",
 	diagnose.DropRelease:     "make the release optional and turn it off: here empty_cache is the waste; should room get tight, " + smallerCache + " is the cheaper cure",
 
-	diagnose.FixCauses:          "mend what took the room: ",
+	diagnose.FixCauses:          "fix what was holding the memory: ",
 	diagnose.AskSender:          "look in the sender's log for its reason",
-	diagnose.AcceptRetries:      "nothing, if the job means to probe for room; else each failure costs it the work of that attempt",
+	diagnose.AcceptRetries:      "nothing, if the job tries sizes until one fits; else each failure costs it the work of that attempt",
 	diagnose.EnlargeShm:         "give /dev/shm more room (docker's --shm-size, or a memory emptyDir), or lower the loader's workers or prefetch_factor, which may starve the GPU",
 	diagnose.CheckShapes:        "this one request is larger than all there is: check the shapes on this line, or do its work in chunks",
 	diagnose.FindCap:            "the GPU had room, so look for a cap such as set_per_process_memory_fraction, or a process that memphase does not trace",
@@ -146,9 +146,9 @@ var remedies = map[diagnose.Remedy]string{
 	diagnose.WorkDoesNotFit:     "the work does not fit: ",
 	diagnose.LeaveRoom:          "the usual work fits, as {} did before, but leaves too little room for a step that needs somewhat more: cap the largest batch, or leave more room",
 	diagnose.FindOtherUser:      "another process has much of this GPU: end it or move it, or trace it too",
-	diagnose.CutActivations:     "a smaller micro-batch with gradient accumulation, or activation checkpointing, cuts what is born in forward, at some cost in speed",
+	diagnose.CutActivations:     "a smaller micro-batch with gradient accumulation, or activation checkpointing, cuts the activations, at some cost in speed",
 	diagnose.CutOptimizerState:  "an 8-bit or sharded optimizer cuts its state, at some cost in precision or traffic",
-	diagnose.CutWeights:         "bf16 or sharding cuts what is born in setup",
+	diagnose.CutWeights:         "bf16 or sharding cuts the weights",
 
 	diagnose.UnlinkEarly:       "unlink each segment as soon as its users have opened it, or in a finally block; remove these from /dev/shm by hand",
 	diagnose.ProtectShm:        "stop that program from clearing /dev/shm while jobs run (for systemd-logind, set RemoveIPC=no), or give the job a /dev/shm of its own",

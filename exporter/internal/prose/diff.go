@@ -325,7 +325,7 @@ func Doubt(c diff.Change) string {
 	case diff.LayerUnwatched:
 		return fmt.Sprintf("B has not watched %s", c.A.Pool.Layer)
 	case diff.TensorGaps:
-		return "B has gaps in its tensors; trace it with --max-overhead 100%"
+		return "B's tensors were not traced in every step; trace it with --max-overhead 100%"
 	case diff.StillRising:
 		return "memory is still rising in B; trace for longer"
 	case diff.TooFewSteps:

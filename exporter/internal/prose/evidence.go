@@ -52,7 +52,7 @@ func clause(fact diagnose.Fact, unit string) string {
 
 	// Growth.
 	case diagnose.Rise:
-		blocks := "the blocks are no more in number, but ever larger"
+		blocks := "the number of blocks stays the same, but they keep getting larger"
 		if f.Blocks > 0 {
 			blocks = fmt.Sprintf("%d blocks, of %s on average, were live by then", f.Blocks, amount(f.MeanBlockBytes))
 		}
@@ -123,23 +123,23 @@ func clause(fact diagnose.Fact, unit string) string {
 	case diagnose.StillLive:
 		return "those blocks are still live"
 	case diagnose.CountersGrowToo:
-		return "the counters grow too"
+		return "the process's totals grow too"
 	case diagnose.RivalSite:
-		return lineName(f.Place) + " seems to grow as fast, and the counters cannot tell which of the two does"
+		return lineName(f.Place) + " seems to grow as fast, and the totals cannot tell which of the two does"
 	case diagnose.TooSlowToConfirm:
-		return "it is too slow for the counters to show whether a gap has undone it"
+		return "it is too slow for the totals to show whether it was freed while tracing was paused"
 	case diagnose.PartlyWatched:
 		return fmt.Sprintf("tensors were watched in %d of %s, so the total is an estimate", f.Watched, steps(f.Steps))
 
 	// Growth of the heap, of Python's arenas, of threads and of forks.
 	case diagnose.HeapSampled:
-		return fmt.Sprintf("malloc was sampled for %d %ss from %s, in which this line kept about %s more blocks, of %s on average; the heap's counters grow too",
+		return fmt.Sprintf("malloc was sampled for %d %ss from %s, in which this line kept about %s more blocks, of %s on average; the heap's total grows too",
 			f.Steps, unit, step(f.First), humanize.Comma(f.Blocks), amount(f.MeanBlockBytes))
 	case diagnose.HeapSurvived:
 		return fmt.Sprintf("malloc was sampled in short bursts, and this line made %.0f%% of the bytes that were still there "+
-			"two %ss later, in %s samples; the heap's counters grow too", 100*f.Share, unit, humanize.Comma(f.Samples))
+			"two %ss later, in %s samples; the heap's total grows too", 100*f.Share, unit, humanize.Comma(f.Samples))
 	case diagnose.NetOfFrees:
-		return fmt.Sprintf("the samples grew by %s a %s, but older blocks are freed meanwhile, so the rate is the counters'", amount(f.Sampled), unit)
+		return fmt.Sprintf("the samples grew by %s a %s, but older blocks are freed meanwhile, so the rate is that of the heap's total", amount(f.Sampled), unit)
 	case diagnose.StepsMerged:
 		return "outside that time the steps were too short to count"
 	case diagnose.InJumps:
@@ -154,7 +154,7 @@ func clause(fact diagnose.Fact, unit string) string {
 	case diagnose.ArenaRise:
 		text := fmt.Sprintf("Python's arenas of small objects %s; this line asked for %d%% of them", trend(f.Trend, unit), f.Percent)
 		if f.Churn {
-			return text + ", but short-lived objects fill and empty arenas too, so it may be innocent"
+			return text + ", but short-lived objects fill and empty arenas too, so it may not be the cause"
 		}
 		return text + when(f.Slow, ", but at this rate whichever line finds the arenas full is blamed")
 	case diagnose.LikelierSite:
@@ -174,13 +174,13 @@ func clause(fact diagnose.Fact, unit string) string {
 	case diagnose.Collector:
 		return collector(f)
 	case diagnose.DiedInCollector:
-		return amount(f.Bytes) + " more from this line died inside the collector"
+		return amount(f.Bytes) + " more from this line was freed by the garbage collector"
 	case diagnose.ProbablyGarbage:
 		return fmt.Sprintf("it is probably garbage, as %s; neither a collection nor a search has proved that", collector(f.Collector))
 	case diagnose.OutlivedCollections:
 		return "it outlived " + count(f.Count, "full collection")
 	case diagnose.Sawtooth:
-		return fmt.Sprintf("a sawtooth: up to %s piles up between collections; over %s, %s died inside the collector, in %d of them",
+		return fmt.Sprintf("a sawtooth: up to %s piles up between collections; over %s, the collector freed %s, in %d of them",
 			amount(f.Height), steps(f.Steps), amount(f.Freed), f.StepsWithFrees)
 
 	// Memory that is held, and peaks.
@@ -203,14 +203,14 @@ func clause(fact diagnose.Fact, unit string) string {
 	case diagnose.FromFailedCall:
 		return fmt.Sprintf("the call at %s ran out of memory in %s, and %s made in it stayed while the job tried again", lineName(f.Call), step(f.Step), count(f.Tensors, "tensor"))
 	case diagnose.LineInferred:
-		return "the line is inferred, from the driver's calls or the blocks' sizes, as tensors had no probes just then"
+		return "the line is inferred, from the driver's calls or the blocks' sizes, as tracing of tensors was paused just then"
 	case diagnose.ShareOfPeak:
 		return fmt.Sprintf("that is %d%% of the peak", f.Percent)
 	case diagnose.OnOtherGPU:
 		return fmt.Sprintf("%s on GPU %d, a device that this process does not train on: it works on GPU %d; they were still there in %s",
 			count(f.Tensors, "tensor"), f.Device, f.Home, step(f.Step))
 	case diagnose.ShortPeak:
-		return fmt.Sprintf("in %s %s reached %s, of which %s was passing, against %s in ordinary work; the peak holds %s in %s from this line",
+		return fmt.Sprintf("in %s %s reached %s, of which %s was temporary, against %s in a usual step; the peak holds %s in %s from this line",
 			step(f.Step), f.Layer, amount(f.Peak), amount(f.Temporary), amount(f.Usual), amount(f.SiteBytes), count(f.SiteBlocks, "block"))
 	case diagnose.NewPinnedBuffer:
 		return fmt.Sprintf("in %s this line needed a new pinned buffer while the earlier ones lived or were too small, and now has %s; it is no leak, "+
@@ -219,16 +219,16 @@ func clause(fact diagnose.Fact, unit string) string {
 
 	// Free memory that an allocator keeps.
 	case diagnose.IdleCache:
-		return fmt.Sprintf("in %s it had %s of live tensors and %s of free cache: empty_cache would return %s, and live blocks pin %s",
+		return fmt.Sprintf("in %s it had %s allocated, and %s reserved but unallocated: empty_cache would return %s, and %s is fragmented",
 			step(f.Step), amount(f.Live), amount(f.Cache), amount(f.Returnable), amount(f.Pinned))
 	case diagnose.CacheUnusable:
-		return fmt.Sprintf("in %s PyTorch had %s of free cache %s", step(f.Step), amount(f.Bytes), cacheObstacles[f.Obstacle])
+		return fmt.Sprintf("in %s PyTorch had %s reserved but unallocated, %s", step(f.Step), amount(f.Bytes), cacheObstacles[f.Obstacle])
 	case diagnose.CacheUndecided:
-		return fmt.Sprintf("of %s in older or private segments it is not known which", amount(f.Bytes))
+		return fmt.Sprintf("for %s in older or private segments it is not known whether empty_cache would return it", amount(f.Bytes))
 	case diagnose.GrewCache:
 		return fmt.Sprintf("this line grew the cache most, by %s in %s; it is no leak", amount(f.Bytes), count(f.Segments, "segment"))
 	case diagnose.PinnedCache:
-		return fmt.Sprintf("in %s PyTorch had %s of free cache, but in segments that live blocks pin, so empty_cache cannot return it", step(f.Step), amount(f.Bytes))
+		return fmt.Sprintf("in %s PyTorch had %s reserved but unallocated, in segments that tensors still use a part of, so empty_cache cannot return it", step(f.Step), amount(f.Bytes))
 	case diagnose.NoPieceFits:
 		return "no piece of it could hold " + amount(f.Wanted)
 	case diagnose.PinsSegments:
@@ -288,7 +288,7 @@ func clause(fact diagnose.Fact, unit string) string {
 	case diagnose.PeakBefore:
 		return fmt.Sprintf("its own %s came to %s, and in the step before to at most %s", f.Layer, amount(f.Bytes), amount(f.Before))
 	case diagnose.AllocatorTotals:
-		return fmt.Sprintf("PyTorch had %s allocated and %s of free cache", amount(f.Allocated), amount(f.Cache))
+		return fmt.Sprintf("PyTorch had %s allocated, and %s reserved but unallocated", amount(f.Allocated), amount(f.Cache))
 	case diagnose.FailedInPause:
 		return "its tensors were not being watched just then, to keep to --max-overhead, so they have no lines here"
 	case diagnose.LateOptimizerState:
@@ -332,9 +332,9 @@ func clause(fact diagnose.Fact, unit string) string {
 		return fmt.Sprintf("%s rose by %s after %s, %s", measures[f.Of], amount(f.Bytes), step(f.Since), outlook)
 	case diagnose.UnblamedHeapGrowth:
 		return fmt.Sprintf("the heap's blocks grew by %s and were still growing, though no line could be blamed: "+
-			"the growth may be too rare for a window on malloc, or the steps too costly to sample", amount(f.Bytes))
+			"the growth may be too rare to show while malloc was sampled, or the steps too costly to sample", amount(f.Bytes))
 	case diagnose.CPUTensorsAsHeap:
-		return "a CPU tensor whose birth was not seen, or that lived into a pause, counts as heap"
+		return "a CPU tensor that was allocated before or during a pause in tracing counts as heap"
 	case diagnose.CPUTensorsEstimated:
 		return "from the first pause on, the level of cpu-tensor is an estimate, from lists of the live tensors that may be some seconds old"
 	case diagnose.CUDATensorsStale:

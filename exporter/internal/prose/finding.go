@@ -14,9 +14,16 @@ import (
 	"github.com/memphase/memphase/record"
 )
 
+// afterKind leads from a kind that is no noun to the finding's amount.
+var afterKind = map[diagnose.Kind]string{
+	diagnose.Bounded: "growth of", diagnose.UnexplainedGrowth: "growth of", diagnose.CostlyRelease: "taking",
+	diagnose.HeldAcrossPhase: "memory of", diagnose.WaitingForGC: "garbage of", diagnose.CachedNotReturned: "memory of",
+	diagnose.Fragmented: "memory of", diagnose.Orphaned: "shared memory of", diagnose.RemovedByOther: "shared memory of",
+}
+
 // Headline returns a finding as one line, which starts with its kind.
 func Headline(f *diagnose.Finding, process *diagnose.Process) string {
-	what := fmt.Sprintf("of %s in %s", Amount(f, process), PoolName(f.Pool))
+	what := fmt.Sprintf("%s %s in %s", cmp.Or(afterKind[f.Kind], "of"), Amount(f, process), PoolName(f.Pool))
 	if f.Kind == diagnose.OutOfMemory {
 		if what = fmt.Sprintf("on %s (%s)", limitOf(f), request(f)); f.Postmortem.Count > 1 {
 			what += fmt.Sprintf(", %d times", f.Postmortem.Count)
@@ -89,7 +96,10 @@ func writeFindings(p *page, view *cluster.View) []*cluster.Finding {
 	return view.Findings[:shown]
 }
 
-var titles = map[diagnose.Kind]string{diagnose.OutOfMemory: "out of memory", diagnose.HeldAcrossPhase: "held across phases"}
+var titles = map[diagnose.Kind]string{
+	diagnose.OutOfMemory: "out of memory", diagnose.HeldAcrossPhase: "held across phases",
+	diagnose.Bounded: "bounded growth", diagnose.UnexplainedGrowth: "unexplained growth",
+}
 
 // TitleOf returns the kind of a finding as a verdict.
 func TitleOf(f *diagnose.Finding) (string, Tone) {

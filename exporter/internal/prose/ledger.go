@@ -26,14 +26,14 @@ var remarks = map[string]string{
 	record.CopiedSinceFork:  "the parent's pages, copied when written to",
 	record.Inherited:        "still shared with the parent",
 	string(record.Shm):      "only the pages that were touched",
-	diagnose.SinceScan:      "not yet told apart",
+	diagnose.SinceScan:      "the change since its memory was last scanned",
 	record.Files:            "the kernel can take these back",
 }
 
 func writeLedger(p *page, l *diagnose.Ledger, title string) {
 	columns := []Column{Words(title), Figures(""), Figures(""), Words("")}
 	if !l.Since.IsZero() {
-		columns[2].Header = "in " + span(l.Time.Sub(l.Since))
+		columns[2].Header = "growth in " + span(l.Time.Sub(l.Since))
 	}
 	var rows [][]string
 	var hidden []diagnose.Line
@@ -56,7 +56,7 @@ func LedgerNote(l *diagnose.Ledger) string {
 	case l.Age == 0:
 		return l.Note
 	case l.Scope == record.HostScope:
-		return fmt.Sprintf("the last census was taken %v before the last step ended", age)
+		return fmt.Sprintf("its memory was last scanned %v before the last step ended", age)
 	default:
 		return fmt.Sprintf("taken %v before the last step ended", age) + when(l.Note != "", "; "+l.Note)
 	}
@@ -81,6 +81,8 @@ func lineRow(l *diagnose.Ledger, line diagnose.Line) []string {
 		return row
 	}
 	switch line.Name {
+	case diagnose.SinceScan:
+		row[0], row[3] = "not scanned yet", remarks[line.Name]
 	case string(record.CUDACache):
 		row[3] = cacheRemark(l.Figures)
 	case l.Total.Name:
@@ -98,7 +100,7 @@ func cacheRemark(f record.Amounts) string {
 		}
 		return Size(least) + " to " + Size(least+f[diagnose.Undecided])
 	}
-	return fmt.Sprintf("empty_cache would return %s; live blocks pin %s", between(f[diagnose.Returnable]), between(f[diagnose.Fragments]))
+	return fmt.Sprintf("reserved but unallocated: empty_cache would return %s, and %s is fragmented", between(f[diagnose.Returnable]), between(f[diagnose.Fragments]))
 }
 
 func totalRemark(l *diagnose.Ledger) string {
@@ -158,7 +160,7 @@ func writeSharedLedgers(p *page, ledgers []diagnose.SharedLedger) {
 }
 
 func segmentTable(process *diagnose.Process) Grid {
-	columns := []Column{Words("SEGMENTS made in"), Words("at"), Figures("GPU"), Figures("count"), Figures("size")}
+	columns := []Column{Words("SEGMENTS reserved in"), Words("at"), Figures("GPU"), Figures("count"), Figures("size")}
 	var rows [][]string
 	sites := process.Segments
 	for _, s := range sites[:min(len(sites), segmentSites)] {
