@@ -49,8 +49,8 @@ func TestFindingsAreToldOnceThenRevisedOrWithdrawn(t *testing.T) {
 	want := `step 1: leak a
 step 1: leak b
 step 1: leak c
-window 1: revised: waiting-for-gc a
-step 1: revised: note: bounded c
+window 1: revised: waiting-for-gc garbage a
+step 1: revised: note: bounded growth c
 withdrawn, on more evidence: leak b
 `
 	if diff := cmp.Diff(want, got); diff != "" {
