@@ -50,7 +50,7 @@ func TestNeverCleanWhileBlind(t *testing.T) {
 	job := jobtest.New()
 	job.Process.Lost = map[record.Loss]int64{record.LostBlock: 12}
 	got := render(t, job, 20, "score", 0)
-	for _, want := range []string{"12 events were lost", "12 blocks found no room", "unseen"} {
+	for _, want := range []string{"12 events were lost", "12 blocks found no room", "not traced: "} {
 		if !strings.Contains(got, want) {
 			t.Errorf("no %q in:\n%s", want, got)
 		}

@@ -26,7 +26,7 @@ const (
 )
 
 // Tones are the pens for verdicts.
-var Tones = map[prose.Tone]Pen{prose.Good: "1;32", prose.Caution: "1;33", prose.Bad: "1;31"}
+var Tones = map[prose.Tone]Pen{prose.Plain: Bold, prose.Good: "1;32", prose.Caution: "1;33", prose.Bad: "1;31"}
 
 // Paint returns text as it is, unless color is set.
 func (p Pen) Paint(text string, color bool) string {

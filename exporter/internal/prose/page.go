@@ -3,6 +3,7 @@ package prose
 import (
 	"fmt"
 
+	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/internal/printable"
 )
 
@@ -11,6 +12,10 @@ type page struct {
 	sections []Section
 	// summary is set if lists are to be cut short.
 	summary bool
+	// brief is set for the summary of a report with no problem, which keeps to one screen.
+	brief bool
+	// shownPeak is the peak that has had a section of its own, or nil.
+	shownPeak *diagnose.Peak
 }
 
 func (p *page) begin(s Section) {
@@ -56,6 +61,17 @@ func (p *page) table(g Grid, notes ...string) {
 	if len(g.Rows) == 0 {
 		return
 	}
+	p.grid(g)
+	for _, note := range notes {
+		if note != "" {
+			p.field("note", note)
+		}
+	}
+	p.space()
+}
+
+// grid adds a table with no space after it.
+func (p *page) grid(g Grid) {
 	for i := range g.Columns {
 		g.Columns[i].Header = printable.String(g.Columns[i].Header)
 	}
@@ -65,12 +81,6 @@ func (p *page) table(g Grid, notes ...string) {
 		}
 	}
 	p.add(Block{Kind: Table, Grid: g})
-	for _, note := range notes {
-		if note != "" {
-			p.field("note", note)
-		}
-	}
-	p.space()
 }
 
 // limit returns how many of n items to show.

@@ -59,7 +59,7 @@ func writePostmortem(p *page, failure *cluster.Finding) {
 		if name, ok := ledgerUsers[k.User.Name]; ok && !k.User.IsProcess {
 			row[0] = name
 		} else if k.Layer == "" && (k.User.IsProcess || k.User.Name != record.Kernel && k.User.Name != record.Self) {
-			row[1] = "all else"
+			row[1] = "other"
 		}
 		if k.Layer == record.CUDATensor && k.Phase == "" {
 			row[3] = "not known"
@@ -76,4 +76,5 @@ func writePostmortem(p *page, failure *cluster.Finding) {
 		rows = append(rows, []string{english.Plural(left, "smaller part", ""), "", "", "", Size(rest), ""})
 	}
 	p.table(Grid{columns, rows})
+	writeSavings(p, m)
 }

@@ -36,6 +36,14 @@ func writeProcess(p *page, process *diagnose.Process, view *cluster.View) {
 		p.remark("phases from %s", english.OxfordWordSeries(sources, "and"))
 	}
 	writeOverhead(p, process)
+	if p.brief {
+		if p.shownPeak == nil {
+			p.space()
+			p.table(layerTable(process))
+		}
+		writeBlindSpots(p, process)
+		return
+	}
 	p.space()
 	p.table(phaseTable(process, view))
 	if !p.summary || len(process.Ledgers) == 0 {
@@ -43,6 +51,7 @@ func writeProcess(p *page, process *diagnose.Process, view *cluster.View) {
 	}
 	writeLedgers(p, process)
 	if !p.summary {
+		writeOtherPeaks(p, process)
 		if inv := process.Inventory; inv != nil {
 			writeInventory(p, inv, fmt.Sprintf("HELD, in %s %d, by", StepUnit(process), inv.Step), reportedHolders, process.Late)
 		}
@@ -84,7 +93,7 @@ func writeOverhead(p *page, process *diagnose.Process) {
 		gaps = append(gaps, fmt.Sprint("and ", o.GapCount-latest, " before those"))
 	}
 	if gaps != nil {
-		p.field("gaps", fmt.Sprintf("in its tensors, by %s: %s", StepUnit(process), strings.Join(gaps, ", ")))
+		p.field("gaps", fmt.Sprintf("to save overhead, tensors were not traced in full in %ss %s", StepUnit(process), strings.Join(gaps, ", ")))
 	}
 }
 
@@ -247,12 +256,12 @@ func writeBlindSpots(p *page, process *diagnose.Process) {
 	}
 
 	if off != nil {
-		p.field("unseen", strings.Join(off, ", "))
+		p.field("note", "not traced: "+strings.Join(off, ", "))
 	}
 	for _, note := range notes {
 		p.field("note", note)
 	}
-	if off != nil || notes != nil {
+	if off != nil || notes != nil || p.brief && p.shownPeak != nil {
 		p.space()
 	}
 }

@@ -11,7 +11,7 @@ import (
 // A Section is the blocks on one subject.
 type Section struct {
 	Topic Topic
-	// Finding is set for a Finding and its Detail, and Process for those and for a Process.
+	// Finding is set for a Finding and its Detail, and Process for those, a Peak and a Process.
 	Finding *cluster.Finding
 	Process *diagnose.Process
 	Blocks  []Block
@@ -25,6 +25,8 @@ const (
 	// Verdict is on the whole: that nothing was found, or what has been left out.
 	Verdict Topic = "verdict"
 	Finding Topic = "finding"
+	// Peak is what the highest peak holds, and what would make it fit.
+	Peak Topic = "peak"
 	// Detail is what is too long for the first screen: a post-mortem, or a whole stack.
 	Detail  Topic = "detail"
 	Ranks   Topic = "ranks"
@@ -67,6 +69,7 @@ type Tone string
 
 // The tones. Most blocks have none.
 const (
+	Plain   Tone = "plain"
 	Good    Tone = "good"
 	Caution Tone = "caution"
 	Bad     Tone = "bad"

@@ -21,15 +21,15 @@ const (
 // How many findings a report on many ranks shows in full, and how many more in a line.
 const clusterFindings, headlines = 4, 12
 
-// Report is a whole one: findings, then how ranks differ, then phases, layers and
-// what could not be seen, and last the findings' stacks.
+// Report is a whole one: problems, the peak, how ranks differ, then phases, layers and what
+// could not be seen, and last the findings' stacks. With no problem, the peak comes before the notes.
 func Report(report *diagnose.Report) []Section { return compose(report, false) }
 
 // Summary is as much of a report as suits the end of a trace.
 func Summary(report *diagnose.Report) []Section { return compose(report, true) }
 
 func compose(report *diagnose.Report, summary bool) []Section {
-	p := &page{summary: summary}
+	p := &page{summary: summary, brief: summary && !report.HasProblem()}
 	view, major := cluster.New(report), Major(report)
 
 	p.begin(Section{Topic: Verdict})
@@ -39,6 +39,9 @@ func compose(report *diagnose.Report, summary bool) []Section {
 	} else if !report.HasProblem() {
 		writeNoFindings(p, major)
 	}
+	if !report.HasProblem() {
+		writeLeadingPeak(p, report, major)
+	}
 	findings := writeFindings(p, view)
 	for _, note := range report.Notes {
 		p.field("note", note)
@@ -47,6 +50,9 @@ func compose(report *diagnose.Report, summary bool) []Section {
 	for _, f := range findings {
 		writePostmortem(p, f)
 		writeTensorsLeft(p, f.Postmortem)
+	}
+	if report.HasProblem() && !summary && !slices.ContainsFunc(view.Groups, func(g *cluster.Group) bool { return len(g.Ranks) > fewRanks }) {
+		writeLeadingPeak(p, report, major)
 	}
 	for _, g := range view.Groups {
 		if len(g.Ranks) > 1 || g.Missing != nil && !summary {
@@ -67,7 +73,9 @@ func compose(report *diagnose.Report, summary bool) []Section {
 		writeProcess(p, process, view)
 	}
 	p.begin(Section{Topic: Shared})
-	writeSharedLedgers(p, ledgers)
+	if !p.brief {
+		writeSharedLedgers(p, ledgers)
+	}
 	writeSharedFiles(p, report)
 	if !summary {
 		writeStacks(p, findings)
@@ -179,7 +187,7 @@ func writeNoFindings(p *page, processes []*diagnose.Process) {
 		}
 	}
 	if unsure != nil {
-		p.field("but", fmt.Sprintf("%v lost events or left a doubt; --rank N has the notes", cluster.SpansOf(unsure)))
+		p.field("but", fmt.Sprintf("%v lost events or may hide a leak; --rank N has the notes", cluster.SpansOf(unsure)))
 	}
 	p.space()
 }
