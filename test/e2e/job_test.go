@@ -161,6 +161,7 @@ type reportedProcess struct {
 	Lost         int
 	Coverage     map[string]string
 	Layers       []layer
+	Peaks        []peak
 	Phases       []struct{ Name string }
 	StepSource   string   `json:"step_source"`
 	PhaseSources []string `json:"phase_sources"`

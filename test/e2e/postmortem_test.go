@@ -15,6 +15,12 @@ type postmortem struct {
 		Site  frame
 		Bytes int64
 	}
+	Roles   roles
+	Savings []struct {
+		Change    string
+		Bytes     int64
+		MakesRoom bool `json:"makes_room"`
+	}
 }
 
 // The evidence of both the peak and the failure is freed within microseconds.
