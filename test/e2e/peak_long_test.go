@@ -98,9 +98,9 @@ func TestEstimatesAgainstChangedJobs(t *testing.T) {
 				if _, fits := changed(t, j, slices.Concat(args, batch(e.LargestBatch))...); !fits {
 					t.Errorf("%s: the largest batch does not fit", change)
 				}
-				// Reports give the second figure only if it is further from the first than the tolerance.
+				// Reports give the second figure only if it is further from the first than half the tolerance.
 				shown, allocator := e.LargestBatch, j
-				if e.LargestBatch < (1-tolerance)*e.Unfragmented {
+				if e.LargestBatch < (1-tolerance/2)*e.Unfragmented {
 					shown, allocator = e.Unfragmented, j.with("PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True")
 					if _, fits := changed(t, allocator, slices.Concat(args, batch(shown))...); !fits {
 						t.Errorf("%s: the largest batch with expandable segments does not fit", change)

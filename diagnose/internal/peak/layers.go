@@ -57,7 +57,7 @@ func (all *layers) addLoop(activations holdings, stacks []*record.Stack) {
 	if count < 2 {
 		return
 	}
-	var bytes, linear, doubled int64
+	var bytes, largest, linear, doubled int64
 	var sizes []int64
 	for _, stack := range stacks {
 		a := activations[stack]
@@ -65,18 +65,25 @@ func (all *layers) addLoop(activations holdings, stacks []*record.Stack) {
 		if 2*a.blocks <= count {
 			continue
 		}
-		all.stacks[stack], bytes, sizes = true, bytes+a.bytes, append(sizes, a.mean())
-		if passesThrough(stack, linearFile) {
+		all.stacks[stack], bytes, largest = true, bytes+a.bytes, max(largest, a.mean())
+		isLinear := passesThrough(stack, linearFile)
+		if isLinear {
 			linear += a.bytes
-			if a.blocks >= 2*count {
-				doubled += a.bytes
-			}
+		}
+		// A linear layer that keeps more than its output has cast its weight and its input, whose sizes say nothing of the hidden state.
+		if isLinear && a.blocks >= 2*count {
+			doubled += a.bytes
+		} else {
+			sizes = append(sizes, a.mean())
 		}
 	}
-	slices.Sort(sizes)
+	input := largest
+	if slices.Sort(sizes); sizes != nil {
+		input = sizes[(len(sizes)-1)/2]
+	}
 	all.bytes += bytes
-	all.inputs += count * sizes[(len(sizes)-1)/2]
-	all.recomputed = max(all.recomputed, bytes/count+workingCopies*slices.Max(sizes))
+	all.inputs += count * input
+	all.recomputed = max(all.recomputed, bytes/count+workingCopies*largest)
 	if 2*doubled > linear {
 		all.casts += linear
 	}

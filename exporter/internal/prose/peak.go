@@ -183,9 +183,9 @@ func estimateTable(peak *diagnose.Peak) Grid {
 	return g
 }
 
-// fragmentsMuch reports whether fragmentation may cost over a tenth of the largest batch.
+// fragmentsMuch reports whether fragmentation may cost over a twentieth of the largest batch.
 func fragmentsMuch(e diagnose.Estimate) bool {
-	return e.LargestBatch > 0 && e.LargestBatch < 0.9*e.UnfragmentedBatch
+	return e.LargestBatch > 0 && e.LargestBatch < 0.95*e.UnfragmentedBatch
 }
 
 // multiple rounds down, so that the batch that it names fits.
