@@ -19,8 +19,6 @@ const (
 	// A healthy heap drifts too, so the more a window would cost, the more growth it takes to
 	// open one: so many bytes for each second of overhead, up to a limit.
 	growthPerSecond, mostGrowth = 8 << 20, 64 << 20
-	// A fast leak that begins late shows in so many recentSteps long before it does in the whole run.
-	recentSteps, leastRecentGrowth = 16, 32 << 20
 	// mallocsPerTensor gives the overhead of the first window from the overhead of the probes on
 	// tensors. It is the ratio of the two in a small transformer.
 	mallocsPerTensor = 6
@@ -214,12 +212,8 @@ func (s *Sampler) openIfWorthwhile(o Observation) {
 	if resting || starting || !o.Allowance.Affordable {
 		return
 	}
-	worth := s.growthWorthWindow(o)
-	growth := o.growthOver(firstStep, worth)
-	if recent := o.Steps - recentSteps; growth == 0 && recent > firstStep {
-		growth = o.growthOver(recent, max(worth, leastRecentGrowth))
-	}
-	if growth == 0 {
+	growth := o.GrowthSince(firstStep)
+	if growth <= 0 || growth*int64(o.Steps-firstStep) < s.growthWorthWindow(o) {
 		return
 	}
 	if s.waits = o.barsBurst(); s.waits {

@@ -106,24 +106,6 @@ func TestWindows(t *testing.T) {
 	}
 }
 
-func TestALateLeakGetsAWindowSoon(t *testing.T) {
-	const onset, mib = 1000, 1 << 20
-	for rate, want := range map[int64][]int{4 * mib: {onset + recentSteps}, mib: nil} {
-		j := job{adjust: func(j *job, o *Observation) {
-			// The rate over a span is a robust one, which a rise at its end does not move.
-			o.GrowthSince = func(step int) int64 {
-				if step < onset {
-					return 0
-				}
-				return rate
-			}
-		}}
-		if j.run(onset + 20); !cmp.Equal(j.opens, want) {
-			t.Errorf("at %d a step, windows open after the steps %v, want %v", rate, j.opens, want)
-		}
-	}
-}
-
 func TestWindowWaits(t *testing.T) {
 	for name, adjust := range map[string]func(*job, *Observation){
 		"for tensors":     func(_ *job, o *Observation) { o.TensorsPaused = true },

@@ -41,14 +41,6 @@ type Observation struct {
 	SearchPending bool
 }
 
-// growthOver returns the heap's growth a step since some step, or zero unless that has come to some bytes.
-func (o *Observation) growthOver(step int, least int64) int64 {
-	if growth := o.GrowthSince(step); growth > 0 && growth*int64(o.Steps-step) >= least {
-		return growth
-	}
-	return 0
-}
-
 func (o *Observation) barsBurst() bool { return !o.Allowance.Rested || o.TensorsPaused }
 
 // Observe describes a process, whose last update had the latest intervals.
