@@ -107,8 +107,10 @@ type (
 		Line string `cbor:"line"`
 	}
 	// FirstTouches says that the site was the first to touch a share of the sampled pages that stayed.
+	// If Line is set, the site extended the heap, and that line of its function touched the pages.
 	FirstTouches struct {
 		Share float64 `cbor:"share"`
+		Line  int     `cbor:"line,omitempty"`
 	}
 	// Filling says that the pages are of blocks that were allocated earlier, and have so much left to fill.
 	// If Capped is set, it is a container with a limit on its length that is being filled.

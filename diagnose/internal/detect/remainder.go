@@ -23,8 +23,6 @@ const (
 	leastRemainderTime = 3 * time.Second
 	// For so long, windows on tensors or on malloc may yet find the line.
 	searchTime = 30 * time.Second
-	// leastTouches is where a site's share of the sampled pages stands clear of chance.
-	leastTouches = 8
 )
 
 // A remainder is the steady growth of a total, less what findings explain.
@@ -173,9 +171,9 @@ func (r *remainder) finding(in *Input, known []diagnose.Finding) diagnose.Findin
 	explained := r.PerStep - r.perStep - r.kept
 	isSlack := pool.Layer == record.Heap && !r.filling && (explained > 2*r.perStep || r.opaque && pinFactor*explained > r.perStep)
 	var stack *record.Stack
-	var share float64
+	var touches diagnose.FirstTouches
 	if !pool.Layer.IsOnDevice() && !isSlack {
-		stack, share = r.firstToucher(in, known)
+		stack, touches = r.lineByTouches(in, known, pool)
 	}
 	f := newNote(p, diagnose.UnexplainedGrowth, pool, stack)
 	f.FirstStep, f.Bytes, f.BytesPerStep = r.After+1, r.bytes(r.perStep), int64(math.Ceil(r.perStep))
@@ -190,7 +188,7 @@ func (r *remainder) finding(in *Input, known []diagnose.Finding) diagnose.Findin
 	f.Advice.Remedy = cmp.Or(unexplainedRemedies[r.Of], diagnose.CompareSmaps)
 	if stack != nil {
 		f.Kind, f.Advice = diagnose.Leak, growth.Advice(&f, true)
-		f.AddEvidence(diagnose.FirstTouches{Share: share})
+		f.AddEvidence(touches)
 		if pool.Layer == record.Mmap {
 			f.Advice.Remedy = diagnose.FindPoolHolder
 		}
@@ -229,35 +227,6 @@ func (r *remainder) evidence(p *observed.Process, perStep float64) diagnose.Tota
 		Of: r.Of, First: t.NameOf(r.After + 1), Last: t.NameOf(growth.JudgedSteps(p)), Bytes: r.Bytes,
 		PerStep: int64(r.PerStep), Explained: int64(r.PerStep - perStep),
 	}
-}
-
-// firstToucher returns the stack whose pages have grown most beyond what known findings explain, and its share of the remainder, or nil.
-func (r *remainder) firstToucher(in *Input, known []diagnose.Finding) (stack *record.Stack, share float64) {
-	sites, last := in.Growth.Sites.Views[record.Touched], growth.JudgedSteps(in.Process)
-	all := growth.Sum(sites)
-	if len(all.Changes) == 0 {
-		return nil, 0
-	}
-	// Memory that comes and goes seems to grow while its pages are first sampled.
-	from := max(all.Changes[0].Step, r.After)
-	from += (last - from) / 4
-	sampled := float64(all.Growth(from, last).Blocks)
-	for _, s := range sites {
-		touches := s.Growth(from, last).Blocks
-		if s.Site.Function == nil || touches < leastTouches {
-			continue
-		}
-		rate := r.PerStep * float64(touches) / max(sampled, float64(touches))
-		for _, part := range growingParts(r.Total, known) {
-			if part.Phase == s.Phase && diagnose.SamePlace(part.Site, s.Site) {
-				rate -= float64(part.BytesPerStep)
-			}
-		}
-		if own := min(rate/r.perStep, 1); own > max(share, 1.0/8) {
-			stack, share = s.Stack, own
-		}
-	}
-	return stack, share
 }
 
 // rising returns a doubt for each total that is rising by more than the findings say.

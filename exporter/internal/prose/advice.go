@@ -41,7 +41,11 @@ func Advice(f *diagnose.Finding) string {
 func causes(all []diagnose.Cause) string {
 	var names []string
 	for _, c := range all {
-		if name := fmt.Sprintf("%s at %s", c.Kind, lineName(diagnose.PlaceOf(c.Site))); !slices.Contains(names, name) {
+		name := fmt.Sprintf("see the finding %s", c.Kind)
+		if place := diagnose.PlaceOf(c.Site); place != "" {
+			name = fmt.Sprintf("%s at %s", c.Kind, lineName(place))
+		}
+		if !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}
@@ -54,7 +58,7 @@ func causes(all []diagnose.Cause) string {
 // Parts that several remedies share.
 const (
 	reduceResults = "if results pile up until the phase ends, reduce each to what you need as it comes (the metric, or the argmax)"
-	allocateEarly = "allocate what this line keeps once, before the large blocks, or keep it on the CPU"
+	allocateEarly = "allocate the tensors that stay before the large blocks, or keep them on the CPU"
 	mallocTrim    = "call ctypes.CDLL(None).malloc_trim(0) after this phase, which takes milliseconds and makes the pages fault in again; "
 	smallerCache  = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True or garbage_collection_threshold:0.8"
 )

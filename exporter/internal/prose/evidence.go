@@ -89,6 +89,9 @@ func clause(fact diagnose.Fact, unit string) string {
 	case diagnose.InLedgerLine:
 		return "most of this is in the ledger's line " + f.Line
 	case diagnose.FirstTouches:
+		if f.Line != 0 {
+			return fmt.Sprintf("this line extended the heap by most of that, and line %d was the first to touch %.0f%% of a sample of the new pages", f.Line, 100*f.Share)
+		}
 		return fmt.Sprintf("this line was the first to touch %.0f%% of a sample of the new pages, though an allocator may since have given them to other code", 100*f.Share)
 	case diagnose.Filling:
 		if f.Capped {

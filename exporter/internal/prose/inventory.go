@@ -35,7 +35,7 @@ func Inventory(process *record.Process, inv *diagnose.Inventory) []Section {
 func writeInventory(p *page, inv *diagnose.Inventory, title string, most int, late bool) {
 	columns := []Column{Figures("size"), Figures("blocks"), Words("layer"), Words(title)}
 	if !inv.Since.IsZero() {
-		columns = slices.Insert(columns, 1, Figures(fmt.Sprint("in ", span(inv.Time.Sub(inv.Since)))))
+		columns = slices.Insert(columns, 1, Figures(fmt.Sprint("growth in ", span(inv.Time.Sub(inv.Since)))))
 	}
 	var rows [][]string
 	// Libraries keep a few bytes here and there.
