@@ -1,5 +1,5 @@
-/* Lists the blocks of PyTorch's CUDA allocator as an allocation fails, or reaches a new high in a
- * pause. The thread holds the allocator's mutex then, so the list is whole. By the time user space
+/* Lists the blocks of PyTorch's CUDA allocator as an allocation fails, or at a high. The thread
+ * holds the allocator's mutex then, or nobody does, so the list is whole. By the time user space
  * woke, much would be freed. */
 #pragma once
 
@@ -22,6 +22,9 @@ struct hash_slot {
 	s8 distance;
 	u64 value;
 };
+
+/* The offset of a Block's stream. */
+#define BLOCK_STREAM 8
 
 /* A Block of the allocator's, from allocator_layout.block_size on. */
 struct torch_block {
@@ -90,11 +93,14 @@ __attribute__((noinline)) int list_block(struct process *process, struct thread 
 	*listed = (struct listed_block){
 		.address = block->address,
 		.size = block->size,
+		.rounding = block->size - block->requested,
 		.active = active,
 		.allocated = block->allocated,
 		.first = !block->previous,
 		.private = block->pool - walk->allocator >= walk->active_set - walk->allocator,
 	};
+	if (active)
+		bpf_probe_read_user(&listed->stream, sizeof(listed->stream), at + BLOCK_STREAM);
 	struct block_key key = {block->address, process->id, walk->device};
 	struct block *known = block->allocated ? bpf_map_lookup_elem(&blocks, &key) : NULL;
 	if (known && known->size == block->size) {
@@ -136,10 +142,16 @@ static long list_slot(u32 turn, struct current *cur)
 LOOP_BODY(list_slot, MAX_SLOTS)
 
 /* Lists may take one part in LIST_SPACING of a process's time, and some credit at once. Peaks leave
- * half of that for a failure. */
+ * half of that for a failure, and maps nearly all. */
 #define LIST_SPACING 200
 #define FAILURE_CREDIT (60 * MILLISECOND)
 #define PEAK_CREDIT (FAILURE_CREDIT / 2)
+#define MAP_CREDIT (FAILURE_CREDIT / 12)
+
+INLINE bool may_list(struct process *process, u64 now, u64 credit)
+{
+	return process->lists_paid_until <= now + credit * LIST_SPACING;
+}
 
 /* Sends the blocks of a GPU, and returns whether it has sent them all. */
 __attribute__((noinline)) int list_blocks(struct process *process, struct thread *thread, u32 index,
@@ -150,7 +162,7 @@ __attribute__((noinline)) int list_blocks(struct process *process, struct thread
 	if (!process || !thread || device >= MAX_DEVICES)
 		return false;
 	struct allocator_layout *layout = allocator_of(process);
-	if (!layout || process->lists_paid_until > start + credit * LIST_SPACING)
+	if (!layout || !may_list(process, start, credit))
 		return false;
 
 	struct block_walk *walk = block_walk_of(thread);
@@ -189,6 +201,8 @@ INLINE void list_if_high(struct current *cur, struct allocator_layout *layout, u
 		return;
 	process->high_water[device] = allocated + wanted;
 	bool listed = list_blocks(process, cur->thread, device, PEAK_CREDIT);
+	if (listed)
+		process->listed_high[device] = allocated;
 	struct peak_event *event = BEGIN_EVENT(struct peak_event, process, EVENT_PEAK, stack);
 	if (event) {
 		event->list = (struct block_list){allocated, device, listed};
@@ -219,5 +233,76 @@ __attribute__((noinline)) int list_new_high(struct process *process, struct thre
 	OPAQUE(device);
 	if (device < MAX_DEVICES && layout->devices[device])
 		list_if_high(&(struct current){process, thread}, layout, device, stack, size);
+	return 0;
+}
+
+/* Whether a level is worth a list, for the map of the peak. */
+INLINE bool passes_lists(struct process *process, u64 device, u64 level)
+{
+	u64 listed = process->listed_high[device];
+	return level > listed + listed / 100;
+}
+
+/* Lists the blocks of a GPU for the map of its peak, unless that has to wait for credit. */
+__attribute__((noinline)) int list_for_map(struct process *process, struct thread *thread,
+					   u32 index, u32 stack)
+{
+	u64 device = index;
+	OPAQUE(device);
+	if (!process || !thread || device >= MAX_DEVICES)
+		return 0;
+	struct allocator_layout *layout = allocator_of(process);
+	if (!layout || !layout->devices[device] ||
+	    !may_list(process, bpf_ktime_get_ns(), MAP_CREDIT))
+		return 0;
+	u64 stats = layout->devices[device] + layout->stats;
+	/* A map must cost no event its place in the ring. Each block may bring two free ones. */
+	u64 bytes = 3 * sizeof(struct listed_block) * user_word(stats + ALLOCATIONS);
+	if (bytes + bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) > RING_SIZE / 2)
+		return 0;
+	s64 allocated = user_word(stats + ALLOCATED_BYTES);
+	process->listed_high[device] = allocated;
+	bool listed = list_blocks(process, thread, device, MAP_CREDIT);
+	struct peak_event *event = BEGIN_EVENT(struct peak_event, process, EVENT_GPU_MAP, stack);
+	if (event) {
+		event->list = (struct block_list){allocated, device, listed};
+		send(event);
+	}
+	return 0;
+}
+
+/* A peak is known only once it is over. But a loop comes back to it, and then it is listed. This
+ * follows a tensor's birth or free on a GPU, under the allocator's mutex. */
+__attribute__((noinline)) int map_repeated_peak(struct process *process, struct thread *thread,
+						u64 c10_device, s64 size)
+{
+	u64 device = (u8)(c10_device >> 8);
+	OPAQUE(device);
+	if (!process || !thread || (u8)c10_device != C10_CUDA || device >= MAX_DEVICES)
+		return 0;
+	u64 live = process->live[device], highest = process->high_water[device];
+	u64 past = process->past_high[device];
+	if (live < highest - highest / 50)
+		process->past_high[device] = highest;
+	else if (size > 0 && live >= past - past / 200 && passes_lists(process, device, past))
+		list_for_map(process, thread, device, 0);
+	return 0;
+}
+
+/* A peak that comes only once, as a long batch's does, is at the start of a backward pass or soon
+ * after it. */
+__attribute__((noinline)) int map_backward_start(struct process *process, struct thread *thread)
+{
+	if (!process || !thread)
+		return 0;
+	struct allocator_layout *layout = allocator_of(process);
+	if (!layout)
+		return 0;
+	for (u64 device = 0; device < MAX_DEVICES && layout->devices[device]; device++) {
+		/* No other thread may hold the mutex. */
+		if (passes_lists(process, device, process->live[device]) &&
+		    !(u32)user_word(layout->devices[device]))
+			list_for_map(process, thread, device, process->backward_stack);
+	}
 	return 0;
 }

@@ -23,6 +23,7 @@ INLINE struct allocator_layout *allocator_of(struct process *process)
 /* Each counter comes first in an array of three, whose others are for PyTorch's two pools. */
 #define STAT_ARRAY (3 * sizeof(struct torch_stat))
 /* From allocator_layout.stats on. */
+#define ALLOCATIONS (0 * STAT_ARRAY)
 #define SEGMENTS (1 * STAT_ARRAY)
 #define ALLOCATED_BYTES (4 * STAT_ARRAY)
 #define RESERVED_BYTES (5 * STAT_ARRAY)

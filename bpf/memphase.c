@@ -23,6 +23,7 @@ INLINE void on_entry(struct current *cur, u64 cookie)
 		break;
 	case HOOK_CUDA_USAGE:
 		on_cuda_usage(cur, ARG(1), ARG(2), ARG(3), ARG(4), ARG(5));
+		map_repeated_peak(cur->process, cur->thread, ARG(5), ARG(2));
 		break;
 	case HOOK_CUDA_FAILURE:
 		on_cuda_failure(cur, ARG(1), ARG(2), ARG(3), ARG(4));
@@ -66,6 +67,7 @@ INLINE void on_entry(struct current *cur, u64 cookie)
 		cur->process->backward_stack = observe(cur, MARKER);
 		/* The activations are at their most. */
 		list_new_high(cur->process, cur->thread, cur->process->backward_stack, 0);
+		map_backward_start(cur->process, cur->thread);
 		break;
 	case HOOK_POOL_BEGIN:
 	case HOOK_POOL_END:

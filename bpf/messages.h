@@ -35,6 +35,7 @@ enum event_kind : u32 {
 	/* Running out of memory. */
 	EVENT_BLOCKS,
 	EVENT_PEAK,
+	EVENT_GPU_MAP,
 	EVENT_FAILURE,
 	EVENT_OOM_VICTIM,
 };
@@ -236,6 +237,9 @@ struct file_event {
 struct listed_block {
 	u64 address;
 	s64 size;
+	u64 stream;
+	/* By how much its request was rounded up, if it is allocated. */
+	u32 rounding;
 	/* These are from the table of live tensors, or zero. */
 	u32 stack;
 	u32 interval;
@@ -246,7 +250,7 @@ struct listed_block {
 	bool private;
 };
 
-/* A part of the list that comes before a thread's FAILED_TENSOR or EVENT_PEAK. */
+/* A part of the list that comes before a thread's FAILED_TENSOR, EVENT_PEAK or EVENT_GPU_MAP. */
 struct blocks_event {
 	struct event_header header;
 	u32 count;
@@ -262,7 +266,7 @@ struct block_list {
 	bool whole;
 };
 
-/* A new high of a GPU's tensors in a pause. */
+/* A new high of a GPU's tensors in a pause. An EVENT_GPU_MAP has only the list. */
 struct peak_event {
 	struct event_header header;
 	struct block_list list;

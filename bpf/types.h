@@ -247,6 +247,10 @@ struct process {
 	struct torch_stat allocated;
 	/* Its blocks may be listed while this is not far in the future. */
 	u64 lists_paid_until;
+	/* A GPU's high_water when its tensors were last well below that, and their most in a list.
+	 */
+	u64 past_high[MAX_DEVICES];
+	u64 listed_high[MAX_DEVICES];
 	u64 contexts[MAX_DEVICES];
 	u64 lost[LOSS_KINDS];
 	/* When it last opened an interval for want of Python. */

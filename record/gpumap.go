@@ -1,6 +1,9 @@
 package record
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // An AllocatorSnapshot is what PyTorch's CUDA allocator holds in a running process. It is never recorded.
 type AllocatorSnapshot struct {
@@ -25,6 +28,30 @@ type GPUMap struct {
 	Segments []Segment
 }
 
+// A RecordedMap is the map of a GPU of a traced process, at a high or at a failure. Its blocks have stacks, and no holders.
+type RecordedMap struct {
+	// GPUMap lacks PyTorch's peaks.
+	GPUMap
+	// Trigger is AtFailure, or AtPeak for the highest that was listed, which can be far below the peak.
+	Trigger Trigger
+	// Wanted is the request that failed.
+	Wanted int64
+	// Missing is what was reserved beyond the segments: wholly free ones, whose addresses are not known.
+	Missing int64
+}
+
+// AddMaps adds later maps to a list. Each takes the place of the one with the same GPU and trigger.
+func AddMaps(list []RecordedMap, later ...RecordedMap) []RecordedMap {
+	for _, m := range later {
+		replaced := func(old RecordedMap) bool { return old.Device == m.Device && old.Trigger == m.Trigger }
+		list = append(slices.DeleteFunc(slices.Clone(list), replaced), m)
+	}
+	return list
+}
+
+// SomePrivatePool stands for the id of any private pool in a [RecordedMap].
+var SomePrivatePool = [2]uint64{0, 1}
+
 // A Segment is memory that the allocator has got from the driver. Of an expandable one, each mapped stretch is a Segment.
 type Segment struct {
 	Address uint64
@@ -48,7 +75,12 @@ type Block struct {
 	Tensor *Tensor
 	// Owner is the tensor's holder as in a [Part], whose path ends at a model or an optimizer.
 	Owner *Holder
+	// Stack is where an allocated block of a [RecordedMap] was born, or nil.
+	Stack *Stack
 }
+
+// LargestBlock is more than any GPU has.
+const LargestBlock = 1 << 43
 
 // A BlockState says what a block is used for.
 type BlockState string
@@ -60,6 +92,15 @@ const (
 	BlockWaiting BlockState = "waiting"
 	BlockFree    BlockState = "free"
 )
+
+// Append adds a block after the segment's last, and makes the segment that much longer.
+func (s *Segment) Append(b Block) {
+	b.Address = s.End()
+	s.Blocks, s.Size = append(s.Blocks, b), s.Size+b.Size
+}
+
+// End returns the first address past the segment.
+func (s *Segment) End() uint64 { return s.Address + uint64(s.Size) }
 
 // Type is "small" or "large", as PyTorch says.
 func (s *Segment) Type() string {

@@ -53,6 +53,8 @@ type History struct {
 	Searches []Search
 	// Snapshots are the latest few of each kind, in the order in which they were written.
 	Snapshots []Snapshot
+	// Maps has the latest for each GPU and trigger.
+	Maps []RecordedMap
 }
 
 // An Update brings the history of a process up to date.
@@ -71,6 +73,7 @@ type Update struct {
 	SharedFiles []SharedFile
 	Searches    []Search
 	Snapshots   []Snapshot
+	Maps        []RecordedMap
 }
 
 // Extend makes u stand for itself and the next update of the same process, as far as
@@ -86,6 +89,7 @@ func (u *Update) Extend(next Update) {
 		append(u.SharedFiles, next.SharedFiles...),
 		searches[max(0, len(searches)-KeptSearches):],
 		AddSnapshots(u.Snapshots, next.Snapshots...),
+		AddMaps(u.Maps, next.Maps...),
 	}
 }
 

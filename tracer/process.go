@@ -258,7 +258,7 @@ func (p *process) takeUpdate(now uint64) record.Update {
 		snapshots = append(snapshots, p.Intervals.RoutineSnapshot(p.Start, now)...)
 	}
 	update := record.Update{
-		Process: p.describe(), Intervals: intervals, Snapshots: snapshots,
+		Process: p.describe(), Intervals: intervals, Snapshots: snapshots, Maps: p.torch.TakeMaps(),
 		Readings: p.Readings, SharedFiles: p.shm.TakeFiles(), Searches: p.search.TakeResults(),
 	}
 	p.Readings = nil

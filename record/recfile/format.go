@@ -76,7 +76,7 @@ func migrations() [formatVersion][]string {
 		5: nil,                                                      // Format 6 has inferred stacks, and more levels in snapshots.
 		6: {slowdownTable.create(), slowdownTable.indexByProcess()}, // And CPU tensors can keep their stacks in a pause.
 		7: nil,                                                      // Format 8 has a sample of page faults, the untouched parts of blocks, and more facts in the digest.
-		8: nil,                                                      // Format 9 has the largest tensors of each search, among its holdings.
+		8: {mapTable.create(), mapTable.indexByProcess()},           // And a search has its largest tensors among its holdings.
 	}
 }
 

@@ -65,7 +65,7 @@ func rewrite(t *testing.T, rec *record.Recording) string {
 	var updates []record.Update
 	for _, h := range rec.Processes {
 		updates = append(updates, record.Update{
-			Process: h.Process, Intervals: h.Intervals, Readings: h.Readings, SharedFiles: h.SharedFiles, Searches: h.Searches, Snapshots: h.Snapshots,
+			Process: h.Process, Intervals: h.Intervals, Readings: h.Readings, SharedFiles: h.SharedFiles, Searches: h.Searches, Snapshots: h.Snapshots, Maps: h.Maps,
 		})
 	}
 	must(t, w.Write(updates, rec.Sent))
@@ -75,7 +75,9 @@ func rewrite(t *testing.T, rec *record.Recording) string {
 
 func TestSchemaExtendsThatOfFormat4(t *testing.T) {
 	_, path := create(t, t.TempDir())
-	since := func(statement string) bool { return strings.Contains(statement, "slowdowns") }
+	since := func(statement string) bool {
+		return strings.Contains(statement, "slowdowns") || strings.Contains(statement, " maps")
+	}
 	if diff := cmp.Diff(schemaOf(t, sample(t, 4)), slices.DeleteFunc(schemaOf(t, path), since)); diff != "" {
 		t.Error(diff)
 	}
@@ -188,6 +190,7 @@ func everyField() *record.Recording {
 			}},
 			Searches:  []record.Search{search},
 			Snapshots: []record.Snapshot{snapshotAt(at(6), record.AtFailure, gpu)},
+			Maps:      []record.RecordedMap{mapAt(at(6), record.AtFailure, stack)},
 		}},
 	}
 }

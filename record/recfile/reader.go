@@ -67,8 +67,8 @@ type reader struct {
 	db database
 	*decoder
 	// These are the last ids in that state.
-	end                      cut
-	lastSearch, lastSnapshot int64
+	end                               cut
+	lastSearch, lastSnapshot, lastMap int64
 }
 
 func newReader(db database) *reader {
@@ -99,6 +99,9 @@ func (r *reader) readAll() error {
 	if err := r.readSparseTable(snapshotTable, r.lastSnapshot, smallBatch); err != nil {
 		return err
 	}
+	if err := r.readSparseTable(mapTable, r.lastMap, 1); err != nil {
+		return err
+	}
 	return r.readFolds()
 }
 
@@ -123,6 +126,9 @@ func (r *reader) readHead(depth depth) error {
 			return err
 		}
 		if r.lastSnapshot, err = snapshotTable.lastID(db); err != nil {
+			return err
+		}
+		if r.lastMap, err = mapTable.lastID(db); err != nil {
 			return err
 		}
 		older = r.end[endingLog] - mediumBatch

@@ -177,6 +177,7 @@ func (w *Writer) writeUpdates(tx *transaction, updates []record.Update) {
 		w.logs.writeSharedFiles(tx, id, u.SharedFiles)
 		writeSearches(tx, id, u.Searches)
 		writeSnapshots(tx, id, u.Snapshots)
+		writeMaps(tx, id, u.Maps)
 		busy[id] = busy[id] || w.logs.end != before
 		// A new process takes its place in the order of appearance at once.
 		if i == last[id] {

@@ -121,7 +121,7 @@ func encode(recording *record.Recording) ([]byte, error) {
 	for _, h := range recording.Processes {
 		updates = append(updates, record.Update{
 			Process: h.Process, Intervals: h.Intervals, Readings: h.Readings,
-			SharedFiles: h.SharedFiles, Searches: h.Searches, Snapshots: h.Snapshots,
+			SharedFiles: h.SharedFiles, Searches: h.Searches, Snapshots: h.Snapshots, Maps: h.Maps,
 		})
 	}
 	if err := errors.Join(writer.Write(updates, nil), writer.Close(recording.Job.End)); err != nil {

@@ -66,6 +66,16 @@ func (c *Cache) Claim(device int, r Range) {
 	}
 }
 
+// Segments returns, by address, the driver's blocks that are known to be the allocator's on a GPU. An expandable segment has many.
+func (c *Cache) Segments(device int) (ranges []Range) {
+	for _, p := range slices.Backward(*c.blocks) {
+		if p.of.segment && p.of.device == device {
+			ranges = append(ranges, p.Range)
+		}
+	}
+	return ranges
+}
+
 // claim takes a block out of cuda-driver for the allocator, and reports whether it was there.
 func (c *Cache) claim(b *deviceBlock, device int) bool {
 	if b.segment || b.kind == ImportedMemory || b.onHost {

@@ -154,8 +154,9 @@ const (
 	KernelEventKindEVENT_RESERVED       KernelEventKind = 23
 	KernelEventKindEVENT_BLOCKS         KernelEventKind = 24
 	KernelEventKindEVENT_PEAK           KernelEventKind = 25
-	KernelEventKindEVENT_FAILURE        KernelEventKind = 26
-	KernelEventKindEVENT_OOM_VICTIM     KernelEventKind = 27
+	KernelEventKindEVENT_GPU_MAP        KernelEventKind = 26
+	KernelEventKindEVENT_FAILURE        KernelEventKind = 27
+	KernelEventKindEVENT_OOM_VICTIM     KernelEventKind = 28
 )
 
 type KernelFailure uint32
@@ -275,13 +276,14 @@ type KernelListedBlock struct {
 	_         structs.HostLayout
 	Address   uint64
 	Size      int64
+	Stream    uint64
+	Rounding  uint32
 	Stack     uint32
 	Interval  uint32
 	Active    bool
 	Allocated bool
 	First     bool
 	Private   bool
-	_         [4]byte
 }
 
 type KernelLoss uint32
@@ -394,6 +396,8 @@ type KernelProcess struct {
 		Removed int64
 	}
 	ListsPaidUntil uint64
+	PastHigh       [16]uint64
+	ListedHigh     [16]uint64
 	Contexts       [16]uint64
 	Lost           [5]uint64
 	TickedAt       uint64

@@ -68,7 +68,6 @@ func (a *Allocator) blocksInUse(device int) (blocks []Block, exact bool, err err
 // filled puts blocks that are in use into their segments. What lies between them is one free block, as the allocator
 // merges free neighbours. Of two blocks that overlap, which have lived one after the other, the first is kept.
 func filled(list []extent, blocks []Block) []record.Segment {
-	states := [...]record.BlockState{Allocated: record.BlockAllocated, Waiting: record.BlockWaiting}
 	segments := make([]record.Segment, len(list))
 	for i, e := range list {
 		s := record.Segment{Address: e.start, Size: int64(e.end - e.start), Stream: e.stream, Pool: e.id, Small: e.small, Expandable: !e.last}
@@ -81,7 +80,7 @@ func filled(list []extent, blocks []Block) []record.Segment {
 		for ; len(blocks) > 0 && blocks[0].Address < e.end; blocks = blocks[1:] {
 			if b := &blocks[0]; b.Address >= next && b.End() <= e.end {
 				freeUpTo(b.Address)
-				s.Blocks = append(s.Blocks, record.Block{Address: b.Address, Size: b.Size, Requested: b.Requested, State: states[b.State]})
+				s.Blocks = append(s.Blocks, record.Block{Address: b.Address, Size: b.Size, Requested: b.Requested, State: b.State.Recorded()})
 				next = b.End()
 			}
 		}
@@ -89,4 +88,9 @@ func filled(list []extent, blocks []Block) []record.Segment {
 		segments[i] = s
 	}
 	return segments
+}
+
+// Recorded returns the state as a map has it.
+func (s State) Recorded() record.BlockState {
+	return [...]record.BlockState{Free: record.BlockFree, Allocated: record.BlockAllocated, Waiting: record.BlockWaiting}[s]
 }

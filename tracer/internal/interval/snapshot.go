@@ -44,6 +44,9 @@ func (a *Assembler) LiveAt(when Cutoff) (all LiveBytes, at *record.Stack) {
 	return all, at
 }
 
+// Wall returns the time of day at a time of the kernel's.
+func (a *Assembler) Wall(kernelTime uint64) time.Time { return a.clock.Wall(kernelTime) }
+
 // A peak is the highest that a pool has been, or nearly.
 type peak struct {
 	bytes int64

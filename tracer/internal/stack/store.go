@@ -102,6 +102,11 @@ func stacksIn(update *record.Update) iter.Seq[*record.Stack] {
 			stacks = append(stacks, stock.Stack)
 		}
 	}
+	for _, m := range update.Maps {
+		for b := range m.AllocatedBlocks {
+			stacks = append(stacks, b.Stack)
+		}
+	}
 	for _, search := range update.Searches {
 		for _, holding := range search.Holdings {
 			for _, share := range holding.Shares {

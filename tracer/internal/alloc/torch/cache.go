@@ -26,8 +26,6 @@ type pin struct {
 // divideCache goes through the blocks of a GPU, which are ordered by address. What they lack of all that is reserved
 // is wholly free and yet has not been given back, which at a failure only a private pool's segments are.
 func divideCache(blocks []caching.Block, births []attribution.Birth, reserved, wanted int64) cacheDivision {
-	// A segment for small blocks is this large, and no request that is larger can have its free part.
-	const smallSegment = 2 << 20
 	c := cacheDivision{private: reserved}
 	for first, end := 0, 1; first < len(blocks); first, end = end, end+1 {
 		for end < len(blocks) && !blocks[end].First && blocks[end].Address == blocks[end-1].End() {
@@ -42,6 +40,7 @@ func divideCache(blocks []caching.Block, births []attribution.Birth, reserved, w
 				continue
 			case b.State == caching.Free:
 				oldest.bytes += b.Size
+				// No request that is larger than a small segment can have its free part.
 				if wanted > smallSegment && b.Size >= wanted {
 					c.fitting += b.Size
 				}

@@ -51,9 +51,10 @@ func (l kernelLists) take(thread uint32, end *bpf.KernelBlockList) (blocks []cac
 		}
 		switch last := &blocks[len(blocks)-1]; {
 		case b.Allocated:
-			last.State, allocated = caching.Allocated, allocated+b.Size
+			last.State, last.Stream, last.Requested = caching.Allocated, b.Stream, max(0, b.Size-int64(b.Rounding))
+			allocated += b.Size
 		case b.Active:
-			last.State = caching.Waiting
+			last.State, last.Stream = caching.Waiting, b.Stream
 		}
 	}
 	return blocks, births, end.Whole && allocated == end.Allocated && end.Device < bpf.MaxDevices
@@ -73,6 +74,7 @@ func (t *Tracker) StateAtFailure(event *bpf.KernelFailureEvent) State {
 		blocks, births = t.mappedBlocks(blocks, births)
 		t.addTensors(&s, device, blocks, births)
 		t.addCache(&s, device, blocks, births, event.Reserved, int64(event.Wanted))
+		t.addFailureMap(event, blocks, births)
 	}
 	return s
 }
@@ -93,6 +95,7 @@ func (t *Tracker) onPeak(event *bpf.KernelPeakEvent) {
 		if resumes {
 			table.Commit(blocks, births, blockStore{t.process, device, h.Interval})
 		}
+		t.addPeakMap(event, blocks, births)
 	}
 	if resumes {
 		slog.Debug("a pause ends, as a GPU's tensors are at a new high", "pid", t.process.PID, "bytes", event.List.Allocated)

@@ -26,6 +26,9 @@ type Tracker struct {
 	Follower *Follower
 	Host     *HostFollower
 	lists    kernelLists
+	// maps wait for the next update, and highestMap has the allocated bytes of each GPU's highest so far.
+	maps       []record.RecordedMap
+	highestMap [bpf.MaxDevices]int64
 	// eventDetail is the detail that the events so far were sent under.
 	eventDetail record.Detail
 	usesCache   bool
@@ -76,6 +79,8 @@ func (t *Tracker) Handle(kind bpf.KernelEventKind, event []byte) bool {
 		t.lists.add(bpf.View[bpf.KernelBlocksEvent](event))
 	case bpf.KernelEventKindEVENT_PEAK:
 		t.onPeak(bpf.View[bpf.KernelPeakEvent](event))
+	case bpf.KernelEventKindEVENT_GPU_MAP:
+		t.onMap(bpf.View[bpf.KernelPeakEvent](event))
 	case bpf.KernelEventKindEVENT_MAPPED_TENSOR:
 		table.ClaimForTensor(bpf.View[bpf.KernelMemoryEvent](event).Address)
 	default:
