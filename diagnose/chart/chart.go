@@ -32,6 +32,8 @@ type Data struct {
 	Stacks []*StackUsage
 	Peaks  []Peak
 	Blames []Blame
+	// Maps are by GPU, with that of a failure before that of the peak.
+	Maps []Map
 	// SomePhases is set if a filter has left out the stacks of the others, so that the rest no longer add up.
 	SomePhases bool
 	// Allocated is all that each phase has allocated, however briefly.
@@ -109,7 +111,7 @@ func (s *Subject) Build(size Size) *Data {
 	g.dropIdleLines(c)
 	c.Pools, c.Highest, c.SomePhases = g.pools, g.highest, s.Filter.Phases != nil
 	c.Columns, c.Stacks, c.Blames = stacks.done(size.Changes)
-	c.Peaks = s.peaks()
+	c.Peaks, c.Maps = s.peaks(), s.maps()
 
 	s.findLines(c.Stacks)
 	for _, peak := range c.Peaks {
