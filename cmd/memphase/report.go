@@ -34,13 +34,14 @@ func newReportCommand() *cobra.Command {
 	var f reportFlags
 	cmd := &cobra.Command{
 		Use:   "report [flags] FILE...",
-		Short: "Diagnose recordings: as text, JSON, a web page, a profile or spans",
+		Short: "Diagnose recordings: as text, JSON, a web page, a profile, spans or PyTorch's snapshot",
 		Long: "Diagnose recordings, finished or still growing. A FILE may be a folder of them, and\n" +
 			"the ranks of each job are compared. It needs no privileges. --phase NAME=FUNCTION,\n" +
 			"--step and --rules replace the rules that a recording was made with.",
 		Example: `  memphase report job.db
   memphase report -o job.html job.db
   memphase report -o job.pprof job.db && go tool pprof -top -lines job.pprof
+  memphase report -o job.pickle job.db
   memphase report --rank 3 --phase forward --steps 100-200 --format json job.db
   memphase report --job 8812 /shared/recordings`,
 		RunE: func(cmd *cobra.Command, paths []string) error {
@@ -57,7 +58,7 @@ func newReportCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	f.out.register(flags, "text", "json", "html", "pprof", "otlp")
+	f.out.register(flags, "text", "json", "html", "pprof", "otlp", "torch")
 	flags.BoolVar(&f.failOnLeak, "fail-on-leak", false, "exit with 3 if any problem is found")
 	flags.StringVar(&f.failOnPeak, "fail-on-peak", "", "exit with 3 if a GPU's tensors, or with no GPU a process's resident memory, ever took over this `size`")
 	f.registerPickers(flags)
@@ -130,6 +131,8 @@ func (f *reportFlags) write(w io.Writer, set *recordings.Set, report *diagnose.R
 		return f.out.style().Write(w, report)
 	case "json":
 		return json.Write(w, report)
+	case "torch":
+		return f.writePickle(w, set, report)
 	case "html":
 		write = html.Write
 		wanted, size = html.Charted(report)

@@ -16,28 +16,32 @@ var states = map[record.BlockState]string{
 
 // WriteSnapshot writes a snapshot with no history. In the place of a stack, a block has its shape, its holder and its role.
 func WriteSnapshot(w io.Writer, s *record.AllocatorSnapshot) error {
-	var segments, traces pickle.List
 	frames := make(framesByTensor)
-	for _, gpu := range s.GPUs {
+	return write(w, s.GPUs, func(b *record.Block) any { return frames.of(b.Tensor) })
+}
+
+func write(w io.Writer, gpus []record.GPUMap, framesOf func(*record.Block) any) error {
+	var segments, traces pickle.List
+	for _, gpu := range gpus {
 		// The viewer finds the GPUs by their traces.
 		for len(traces) <= gpu.Device {
 			traces = append(traces, pickle.List{})
 		}
 		for i := range gpu.Segments {
-			segments = append(segments, segment(gpu.Device, &gpu.Segments[i], frames))
+			segments = append(segments, segment(gpu.Device, &gpu.Segments[i], framesOf))
 		}
 	}
 	_, err := w.Write(pickle.Marshal(pickle.Dict{"segments", segments, "device_traces", traces}))
 	return err
 }
 
-func segment(device int, s *record.Segment, frames framesByTensor) pickle.Dict {
+func segment(device int, s *record.Segment, framesOf func(*record.Block) any) pickle.Dict {
 	var blocks pickle.List
 	var requested int64
 	for _, b := range s.Blocks {
 		requested += b.Requested
 		blocks = append(blocks, pickle.Dict{
-			"address", b.Address, "size", b.Size, "requested_size", b.Requested, "state", states[b.State], "frames", frames.of(b.Tensor),
+			"address", b.Address, "size", b.Size, "requested_size", b.Requested, "state", states[b.State], "frames", framesOf(&b),
 		})
 	}
 	allocated, _ := s.Sum(record.BlockAllocated)

@@ -8,6 +8,7 @@ import (
 	"github.com/memphase/memphase/diagnose/analysis"
 	"github.com/memphase/memphase/diagnose/chart"
 	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/record/recfile"
 )
 
 // Charts returns the chart data of some processes of the set's report, by their IDs in it. It reads
@@ -40,4 +41,15 @@ func (s *Set) Charts(rules Rules, report *diagnose.Report, wanted []*diagnose.Pr
 		return nil
 	})
 	return charts, err
+}
+
+// PredatesMaps reports whether the recording of a process of the set's report is known to be of a format that has no maps of GPUs.
+func (s *Set) PredatesMaps(p *diagnose.Process) bool {
+	return slices.ContainsFunc(s.files, func(f *file) bool {
+		if f.Job.ID != p.Recording {
+			return false
+		}
+		old, err := recfile.PredatesMaps(f.path)
+		return err == nil && old
+	})
 }

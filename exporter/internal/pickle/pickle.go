@@ -21,6 +21,9 @@ type (
 	Tuple []any
 )
 
+// A Shared list is written once, however often its address occurs.
+type Shared struct{ List List }
+
 // The opcodes, under the names that pickletools gives them.
 const (
 	opProto, opStop, opMark           = 0x80, '.', '('
@@ -37,14 +40,14 @@ const batch = 1000
 
 type encoder struct {
 	data []byte
-	// memo has the number of each string that has been written.
-	memo map[string]int
+	// memo has the number of each string and *Shared that has been written.
+	memo map[any]int
 }
 
 // Marshal returns the pickle of a bool, an int, an int64, a uint64, a string, or a container of those. It panics on any other type.
 func Marshal(value any) []byte {
 	const protocol = 4
-	e := encoder{data: []byte{opProto, protocol}, memo: make(map[string]int)}
+	e := encoder{data: []byte{opProto, protocol}, memo: make(map[any]int)}
 	e.value(value)
 	return append(e.data, opStop)
 }
@@ -74,6 +77,8 @@ func (e *encoder) value(value any) {
 		e.marked(v, opTuple)
 	case List:
 		e.container(opEmptyList, v, opAppends)
+	case *Shared:
+		e.once(v, func() { e.value(v.List) })
 	case Dict:
 		e.container(opEmptyDict, v, opSetItems)
 	default:
@@ -93,12 +98,20 @@ func (e *encoder) integer(n int64) {
 }
 
 func (e *encoder) text(s string) {
-	switch number, known := e.memo[s]; {
+	e.once(s, func() {
+		valid := strings.ToValidUTF8(s, "?")
+		e.data = binary.LittleEndian.AppendUint32(append(e.data, opBinUnicode), uint32(len(valid)))
+		e.data = append(e.data, valid...)
+	})
+}
+
+// once writes a value the first time, and after that its number.
+func (e *encoder) once(key any, write func()) {
+	switch number, known := e.memo[key]; {
 	case !known:
-		e.memo[s] = len(e.memo)
-		s = strings.ToValidUTF8(s, "?")
-		e.data = binary.LittleEndian.AppendUint32(append(e.data, opBinUnicode), uint32(len(s)))
-		e.data = append(append(e.data, s...), opMemoize)
+		write()
+		e.memo[key] = len(e.memo)
+		e.data = append(e.data, opMemoize)
 	case number <= math.MaxUint8:
 		e.data = append(e.data, opBinGet, byte(number))
 	default:
