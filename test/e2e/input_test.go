@@ -68,7 +68,7 @@ func TestBadInput(t *testing.T) {
 		{[]string{"report"}, 2, "needs a recording"},
 		{[]string{"report", "missing.db"}, 1, "missing.db"},
 		{[]string{"report", precious}, 1, "not a memphase recording"},
-		{[]string{"report", "--format", "yaml", recording}, 2, "text, json, html, pprof or otlp"},
+		{[]string{"report", "--format", "yaml", recording}, 2, "text, json, html, pprof, otlp or torch"},
 		{[]string{"report", "--format", "otlp", recording}, 2, "--otlp-endpoint"},
 		{[]string{"report", "-o", precious, recording}, 1, "already exists"},
 		{[]string{"report", "-o", pipe, recording}, 1, "nothing reads from"},
