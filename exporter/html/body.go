@@ -39,6 +39,13 @@ func newCard(s prose.Section) card {
 type processTables struct {
 	Process record.ProcessID
 	Cards   []card
+	Peaks   []peakBar
+}
+
+// A peakBar is a peak by role.
+type peakBar struct {
+	Heading string
+	Shares  []prose.PeakShare
 }
 
 type reportBody struct {
@@ -69,7 +76,7 @@ func newReportBody(report *diagnose.Report, charts map[record.ProcessID]*chart.D
 			}
 			of := &body.Findings[cards[s.Finding.Finding]]
 			of.Details = append(of.Details, c)
-		case prose.Verdict:
+		case prose.Verdict, prose.Peak:
 			body.Findings = append(body.Findings, c)
 		case prose.Ranks:
 			body.Ranks = append(body.Ranks, c)
@@ -105,6 +112,11 @@ func tablesOf(report *diagnose.Report, p *diagnose.Process, view *cluster.View) 
 	}
 	for _, s := range sections {
 		tables.Cards = append(tables.Cards, newCard(s))
+	}
+	for i := range p.Peaks {
+		if heading, shares := prose.PeakShares(p, &p.Peaks[i]); shares != nil {
+			tables.Peaks = append(tables.Peaks, peakBar{heading, shares})
+		}
 	}
 	return tables
 }

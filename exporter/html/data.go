@@ -41,6 +41,7 @@ type processData struct {
 	Stacks           []stackData `json:"Lots"`
 	Peaks            []peakData
 	Blames           []blameData
+	Maps             []mapData
 	SomePhases       bool `json:",omitempty"`
 	// These are as in [record.Process].
 	AllocatorRead, StoragesListed bool `json:",omitempty"`
@@ -172,6 +173,9 @@ func newProcessData(report *diagnose.Report, p *diagnose.Process, c *chart.Data)
 	}
 	for _, b := range c.Blames {
 		d.Blames = append(d.Blames, blameData{b.Grew, b.Leaks, d.stacks(b.Stacks), d.stacks(b.Beside)})
+	}
+	for i := range c.Maps {
+		d.Maps = append(d.Maps, d.gpuMap(&c.Maps[i]))
 	}
 	d.SomePhases = c.SomePhases
 	return d.processData

@@ -72,7 +72,7 @@ func Write(w io.Writer, report *diagnose.Report, charts map[record.ProcessID]*ch
 	body := newReportBody(report, charts)
 	return write(w, "report.html", job.Name, strings.Join(about, " · "), body, data,
 		"third_party/d3-selection.min.js", "third_party/d3-flamegraph.min.js",
-		"page/process.js", "page/choices.js", "page/timeline.js", "page/grid.js", "page/weigh.js", "page/flame.js", "page/report.js")
+		"page/process.js", "page/choices.js", "page/timeline.js", "page/grid.js", "page/weigh.js", "page/flame.js", "page/gpumap.js", "page/report.js")
 }
 
 // WriteDiff writes a comparison of two runs. about names them.

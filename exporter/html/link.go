@@ -21,10 +21,16 @@ type evidence struct {
 	Grew  bool
 	// Step is the one to zoom in on, or zero. Failure is the time of one that must be in sight, or -1.
 	Step, Failure int64
+	// Map is the index of the process's that is of the finding's failure, or -1.
+	Map int
 }
 
 func evidenceOf(f *diagnose.Finding, p *diagnose.Process, c *chart.Data) *evidence {
 	e := &evidence{Process: p.ID, Pool: printable.String(prose.PoolName(f.Pool)), Failure: -1}
+	e.Map = slices.IndexFunc(c.Maps, func(m chart.Map) bool {
+		shown := f.Kind == diagnose.OutOfMemory || f.Kind == diagnose.Fragmented
+		return shown && m.Device == f.Pool.Device && m.Trigger == record.AtFailure && m.Time.Equal(f.Failure)
+	})
 	e.Blame = slices.IndexFunc(c.Blames, func(b chart.Blame) bool { return b.Key == f.Key() && b.Stacks != nil })
 	if e.Blame >= 0 {
 		e.Mode, e.Grew = "finding", c.Blames[e.Blame].Grew

@@ -12,7 +12,7 @@ function addUp(differences, scale = 1) {
 
 class Process {
   constructor(data) {
-    for (const list of ["Pools", "Phases", "Frames", "Nodes", "Ran", "Blamed", "Series", "Marks", "Lots", "Peaks", "Blames"]) data[list] ??= [];
+    for (const list of ["Pools", "Phases", "Frames", "Nodes", "Ran", "Blamed", "Series", "Marks", "Lots", "Peaks", "Blames", "Maps"]) data[list] ??= [];
     Object.assign(this, data);
     this.End = Math.max(this.End / 1e6, 1e-3);
     for (const points of [this.Overview, this.Detail]) {

@@ -8,7 +8,7 @@ class View {
     const first = this.load();
     const mode = first.Blames.some((blame) => blame.Leaks) ? "leaked" : first.failures.length ? "failure" : "live";
     // At most one of steps and time is set. A frame is the one that the flame graph is zoomed in on.
-    const defaults = { process: String(first.ID), memory: "all", phase: "", steps: "", time: "", sum: "total", mode, finding: "", fold: "true", search: "", frame: "" };
+    const defaults = { process: String(first.ID), memory: "all", phase: "", steps: "", time: "", sum: "total", mode, finding: "", fold: "true", search: "", frame: "", map: "0" };
     this.choices = new Choices(defaults, () => this.draw());
     byId("process").append(...data.Processes.map((process) => new Option(process.Name, process.ID)));
     this.listen();
@@ -31,6 +31,7 @@ class View {
     this.modes = ["leaked", "live", "peak", ...(process.failures.length ? ["failure"] : []), ...(this.blame ? ["finding"] : [])];
     this.mode = this.modes.includes(now.mode) ? now.mode : now.mode === "failure" ? "peak" : "live";
     Object.assign(this, { sum: now.sum === "each" ? "each" : "total", fold: now.fold !== "false", frame: now.frame });
+    this.map = /^\d+$/.test(now.map) && now.map < process.Maps.length ? Number(now.map) : 0;
     this.query = searchable(now.search);
 
     const pair = (text) => /^([\d.]+)-([\d.]+)$/.exec(text)?.slice(1).map(Number);
@@ -40,9 +41,9 @@ class View {
     this.steps = process.stepsIn(this.range);
   }
 
-  // set draws anew. Any choice but that of the grids' colours changes the flame graph's frames.
+  // set draws anew. Any choice but those of the grids' colours and of the map changes the flame graph's frames.
   set(choices) {
-    this.choices.set("sum" in choices && Object.keys(choices).length === 1 ? choices : { frame: "", ...choices });
+    this.choices.set(["sum", "map"].includes(Object.keys(choices).join()) ? choices : { frame: "", ...choices });
     this.draw();
   }
 
@@ -73,7 +74,7 @@ class View {
   }
 
   // show selects what bears a finding out.
-  show({ process: id, pool, mode, place, blame, step, failure }) {
+  show({ process: id, pool, mode, place, blame, step, failure, map }) {
     const process = this.load(id);
     const lots = process.Blames[blame]?.Lots ?? [];
     const phases = new Set(lots.map((lot) => process.phaseOf(lot)));
@@ -82,7 +83,7 @@ class View {
     const memory = (pools.length ? process.memories.findLast((m) => pools.every(m.has)) : process.memories.find((m) => m.name === `GPU ${pool.split(":")[1]}`));
     this.set({
       ...this.choices.defaults, process: id, memory: memory?.name ?? "all", phase: phases.size === 1 ? [...phases][0] : "",
-      mode: mode || "peak", finding: lots.length ? blame : "", search: place, fold: this.fold,
+      mode: mode || "peak", finding: lots.length ? blame : "", search: place, fold: this.fold, map: Math.max(0, map),
       time: Number(step) ? timeChoice(process.rangeAround(Number(step), failure / 1e6)) : "",
     });
   }
@@ -101,6 +102,7 @@ class View {
     on("process", "change", ({ value }) => this.choose(value));
     on("memory", "change", ({ value }) => this.set({ memory: value }));
     on("phase", "change", ({ value }) => this.set({ phase: value }));
+    on("map-choice", "change", ({ value }) => this.set({ map: value }));
     on("first", "change", typed);
     on("last", "change", typed);
     on("earlier", "click", move(-1 / 2, -1 / 2));
@@ -141,7 +143,7 @@ class View {
       radio.checked = this[radio.name] === radio.value;
       radio.parentNode.hidden = radio.name === "mode" && !this.modes.includes(radio.value);
     }
-    for (const tables of document.querySelectorAll("#ledgers [data-process]")) tables.hidden = tables.dataset.process !== String(process.ID);
+    for (const tables of document.querySelectorAll(":is(#ledgers, #roles) [data-process]")) tables.hidden = tables.dataset.process !== String(process.ID);
   }
 
   draw() {
@@ -154,6 +156,7 @@ class View {
     drawPhaseGrid(this);
     drawRankGrid(this, this.groups, this.packed);
     drawFlame(this);
+    drawMap(this);
     if (key) [...document.querySelectorAll("[data-key]")].find((node) => node.dataset.key === key)?.focus({ preventScroll: true });
   }
 }
