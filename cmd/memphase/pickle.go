@@ -53,7 +53,7 @@ func onlyGPUProcess(report *diagnose.Report) (*diagnose.Process, error) {
 	}
 	switch len(names) {
 	case 0:
-		return nil, errors.New("PyTorch's snapshot is of CUDA tensors, and this report has none: use --format html or pprof") //nolint:staticcheck // It is a name.
+		return nil, errors.New("PyTorch's snapshot is of CUDA tensors, and this report has none: use --format html or pprof")
 	case 1:
 		return found, nil
 	}
