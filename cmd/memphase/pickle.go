@@ -67,5 +67,5 @@ func (f *reportFlags) whyNoMap(p *diagnose.Process) error {
 	case !p.AllocatorRead:
 		return fmt.Errorf("the allocator of pid %d was not read, so its blocks were never listed: trace it for longer, or call torch.cuda.memory._dump_snapshot in the job", p.PID)
 	}
-	return fmt.Errorf("the blocks of pid %d were not listed at a failure or a peak: trace more of its steps, or use memphase snapshot while it runs", p.PID)
+	return fmt.Errorf("the blocks of pid %d were not listed at a failure or a peak, as too few steps were seen or it has over 65,000: use memphase snapshot while it runs", p.PID)
 }

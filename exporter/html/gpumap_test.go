@@ -90,6 +90,19 @@ func TestMap(t *testing.T) {
 	p.Want("#map-note", "GPU 0 at the failure")
 }
 
+func TestMapShowsFreeBlocksThinnerThanAPixel(t *testing.T) {
+	p := browsertest.Open(t, pageOf(t, withMaps(t)))
+	green := browsertest.Eval[float64](p, `(() => {
+		const segment = unpackSegment({Blocks: Array.from({length: 2000}, (_, i) => [512, i %% 2 ? FREE : NO_LINE]).flat()});
+		const {canvas} = new Strip(byId("map-strips"), {id: "thin", title: "", segments: [segment]}, 200 / segment.size, []);
+		return canvas.getContext("2d").getImageData(100, 10, 1, 1).data[1];
+	})()`)
+	// Allocated blocks have a green of 74, and free ones of 169.
+	if green < 100 || green > 145 {
+		t.Errorf("a stretch that is half free has a green of %v", green)
+	}
+}
+
 func TestPeakByRoleIsAsInTheText(t *testing.T) {
 	path := corpus.Unpack(t, "peak-llama")
 	recording, err := recfile.Read(path)

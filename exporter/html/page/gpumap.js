@@ -62,7 +62,7 @@ class Strip {
     return block.segment.place + block.offset * this.scale;
   }
 
-  // rectangles has one for each row that a block lies in. None is too thin to see.
+  // rectangles has one for each row that a block lies in. least is a width to make up to.
   *rectangles(block, least) {
     const from = this.placeOf(block);
     const to = from + Math.max(least, block.size * this.scale);
@@ -82,11 +82,17 @@ class Strip {
       ctx.fillStyle = style;
       for (const box of this.rectangles(block, least)) ctx.fillRect(...box);
     };
-    // What is in use goes on top, for the smallest block can pin a segment.
-    for (const block of this.blocks) if (block.kind === FREE) fill(block, block.segment.free < block.segment.size ? split : idle, 0);
-    for (const block of this.blocks) {
-      if (block.kind !== FREE) fill(block, block.wanted ? wanted : block.kind === WAITING ? waiting : allocated, Math.min(2, (block.segment.size * this.scale) / 4));
-    }
+    const styleOf = (block) =>
+      block.wanted ? wanted : block.kind === WAITING ? waiting : block.kind !== FREE ? allocated : block.size < block.segment.size ? split : idle;
+    // Blocks that share a pixel each add their part of its colour.
+    ctx.globalCompositeOperation = "lighter";
+    for (const block of this.blocks) fill(block, styleOf(block), 0);
+    // The smallest block can pin a segment, so one that stands beside a wide free block is drawn wider.
+    ctx.globalCompositeOperation = "source-over";
+    const isWideGap = (other, block) => other?.segment === block.segment && other.kind === FREE && other.size * this.scale > 6;
+    this.blocks.forEach((block, i) => {
+      if (isWideGap(this.blocks[i - 1], block) || isWideGap(this.blocks[i + 1], block)) fill(block, styleOf(block), 2);
+    });
     ctx.fillStyle = card;
     for (const block of this.blocks) {
       const [x, y] = block.offset && block.kind !== FREE && block.size * this.scale > 5 ? this.rectangles(block, 0).next().value : [];
