@@ -66,12 +66,28 @@ func OfGPU(p *observed.Process, own []diagnose.Ledger, readings observed.Series)
 				last = &readings[i]
 			}
 		}
+		// Tracing can end before NVML is asked again.
+		if !readings.Last().Time.After(to) {
+			last = withShare(last, p.PID, own[mine].Total.Bytes)
+		}
 	}
 	first := readings.At(from.Add(lag))
 	if first.Time.After(last.Time) {
 		first = last
 	}
 	return compare(first, last)
+}
+
+// withShare brings a reading up to date with what one of its processes has come to hold.
+func withShare(r *observed.Reading, pid int, bytes int64) *observed.Reading {
+	i := slices.IndexFunc(r.Processes, func(s observed.Share) bool { return s.PID == pid })
+	if i < 0 || r.Processes[i].Bytes == bytes || r.Processes[i].Bytes == record.Unknown || r.Total == record.Unknown {
+		return r
+	}
+	later := *r
+	later.Total, later.Processes = r.Total+bytes-r.Processes[i].Bytes, slices.Clone(r.Processes)
+	later.Processes[i].Bytes = bytes
+	return &later
 }
 
 // OfCgroup returns the ledger of a cgroup, over the steps of one of its processes.
