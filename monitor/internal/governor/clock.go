@@ -21,6 +21,8 @@ type clock struct {
 	recent, all evidence
 	// stepTime is that of the last change of detail.
 	stepTime float64
+	// disturbed is the length of the last step, if that was left out.
+	disturbed float64
 }
 
 // An evidence sums, over changes of detail, the estimated difference times the measured one, and the square of the estimated.
@@ -35,11 +37,22 @@ type run struct {
 	detail     record.Detail
 	steps      int
 	time, cost float64
+	// extended is set if the run has waited for one more step.
+	extended bool
+}
+
+// isShifted reports whether two later steps look like two of the run's, of which the first has been given much of the second.
+func (r run) isShifted(first, second float64) bool {
+	steps := float64(r.steps)
+	return first*steps > (1+largeShift)*r.time && second*steps < (1-largeShift)*r.time
 }
 
 const (
 	// A run is complete once it has so many steps, and so many seconds.
 	runSteps, runTime = 3, 0.2
+	// In a pause the end of a step can be dated late, which makes that step long and the next short. A run must have
+	// both or neither. So it does not end on a longStep, nor begin with one that a large shift has cut short.
+	longStep, largeShift = 1.05, 0.25
 	// minPairs of like runs tell the noise, of which the latest maxPairs count. No job is taken to be steadier than minNoise.
 	minPairs, maxPairs, minNoise = 3, 64, 0.003
 	// estimateError is the standard deviation of the true cost over the estimate, before any measurement.
@@ -51,6 +64,10 @@ const (
 
 // add takes a step, and the share of the time that probes were estimated to take meanwhile.
 func (c *clock) add(step *StepEnd, share float64) {
+	seconds, disturbed := step.Duration.Seconds(), c.disturbed
+	if c.disturbed = 0; step.Disturbed {
+		c.disturbed = seconds
+	}
 	switch {
 	case step.Disturbed && step.Detail == c.run.detail:
 		c.run, c.last = run{detail: step.Detail}, run{}
@@ -58,12 +75,19 @@ func (c *clock) add(step *StepEnd, share float64) {
 	case step.Disturbed:
 		c.run = run{detail: step.Detail}
 		return
+	case c.last.isShifted(disturbed, seconds):
+		return
 	case step.Detail != c.run.detail:
 		c.run = run{detail: step.Detail}
 	}
-	seconds := step.Duration.Seconds()
+	// Where all steps vary, to wait for one more would only lose runs to the ends of windows.
+	long := seconds*float64(c.run.steps) > max(longStep, 1+3*math.Sqrt(c.noise))*c.run.time
 	c.run.steps, c.run.time, c.run.cost = c.run.steps+1, c.run.time+seconds, c.run.cost+share*seconds
-	if c.run.steps >= runSteps && c.run.time >= runTime {
+	switch {
+	case c.run.steps < runSteps || c.run.time < runTime:
+	case long && !c.run.extended:
+		c.run.extended = true
+	default:
 		if c.last.steps > 0 {
 			c.compare(c.last, c.run)
 		}
