@@ -52,7 +52,12 @@ func faultInPause(t *testing.T, j job, budget, sign string, status int, truth an
 	recording = filepath.Join(t.TempDir(), "job.db")
 	flags := []string{"run", "-o", recording, "--verbose", "--credit", "0s", "--max-overhead", budget, "--"}
 	p := start(t, command(t, j.Env, append(flags, j.argv(t)...)...))
-	p.await("a pause has begun", func() bool { return strings.Contains(p.stderr.String(), sign) })
+	p.await("a pause has begun", func() bool {
+		// An inner loop can pass for the steps until the first true one ends, and a pause for it does not last.
+		_, settled, _ := strings.Cut(p.stderr.String(), `reason="a new loop"`)
+		_, paused, _ := strings.Cut(settled, "to=paused")
+		return strings.Contains(paused, sign)
+	})
 	p.resume()
 	check(t, json.Unmarshal([]byte(p.wantStatus(status).lastLine()), truth))
 	return recording
