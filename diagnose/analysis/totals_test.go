@@ -237,3 +237,39 @@ func TestSlowGrowthIsANote(t *testing.T) {
 		}
 	}
 }
+
+// After compiling, say, the heap has many free pages. A leak that fills them is no slower for that.
+func TestLeakThatFillsFreePagesKeepsItsPace(t *testing.T) {
+	const steps, perStep, creep = 200, mib, 512
+	pool := record.CPUTensor.OnHost()
+	for _, creepsIn := range []string{"small blocks", "resident memory"} {
+		r := analyze(t, steps, steadily(perStep), func(job *jobtest.Job) {
+			job.Process.Coverage = map[record.Layer]record.Coverage{pool.Layer: record.Exact}
+			for i := range job.Intervals {
+				in, resident := &job.Intervals[i], int64(gib)
+				if creepsIn == "resident memory" {
+					resident += int64(i) * creep
+				}
+				for j := range in.Changes {
+					in.Changes[j].Pool = pool
+				}
+				for j := range in.Usage {
+					in.Usage[j].Pool = pool
+				}
+				in.Usage = append(in.Usage, record.Usage{Pool: record.ResidentAnon.OnHost(), Peak: resident, Live: resident})
+			}
+			for step := int64(5); step <= steps; step += 5 {
+				job.Readings = append(job.Readings, record.Reading{
+					Time: endOf(job, int(step)), Scope: record.HostScope, Device: record.NoDevice, Total: gib,
+					Lines: record.Amounts{string(pool.Layer): step * perStep, string(record.Heap): 100*mib + step*creep, record.HeapKept: (steps + 1 - step) * perStep},
+				})
+			}
+		})
+		if len(r.Findings) != 1 {
+			t.Fatalf("with growth in %s, the findings are %q", creepsIn, verdicts(r))
+		}
+		if got, want := r.Findings[0].BytesPerSecond, perStep/(2*jobtest.Pause).Seconds(); math.Abs(got-want) > want/10 {
+			t.Errorf("with growth in %s, the leak is of %.0f bytes a second, want %.0f", creepsIn, got, want)
+		}
+	}
+}

@@ -24,8 +24,8 @@ func (in *Input) setPaces(findings []diagnose.Finding) {
 			continue
 		}
 		_, merged := diagnose.FactIn[diagnose.StepsMerged](f.Evidence)
-		// A small leak can hide in pages that were resident already.
-		measured := host.Shape == growth.Steady && (host.PerStep > claimed/2 || f.Bytes >= noteworthy)
+		// A small leak can hide in pages that were resident already. A total that is too slow for a large one must be sure to show it.
+		measured := host.Shape == growth.Steady && (host.PerStep > claimed/2 || f.Bytes >= noteworthy && host.WouldShow(f))
 		switch {
 		case measured && merged:
 			f.BytesPerSecond = host.PerSecond * float64(f.BytesPerStep) / claimed

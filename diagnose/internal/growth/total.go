@@ -40,6 +40,15 @@ func (t *Total) Covers(pool record.Pool) bool {
 	return pool.Layer.IsPrivateToHost()
 }
 
+// WouldShow reports whether the host's total rises with every page that a leak takes. It does not if it
+// measures other blocks than the leak's, or while the leak fills free pages that the heap has kept.
+func (t *Total) WouldShow(leak *diagnose.Finding) bool {
+	if t.Of != diagnose.AnonymousMemory {
+		return t.Of == diagnose.MappedPages && leak.Pool.Layer == record.Mmap
+	}
+	return leak.Pool.Layer == record.Mmap || -t.LineRates[record.HeapKept] < float64(leak.BytesPerStep)/4
+}
+
 // totalsOf returns the host's total, and then those of the GPUs.
 func totalsOf(p *observed.Process, courses hostCourses) []Total {
 	mapped := inScans(p, p.WorkingScans(), func(r *observed.Reading) int64 { return r.Lines[string(record.Mmap)] })
