@@ -164,7 +164,7 @@ func waysToShrink(held []FailureUsage) (ways []Remedy) {
 		all += u.Bytes
 		switch {
 		case u.Layer != record.CUDATensor:
-		case phase.Ends(u.Phase, "forward", "backward"):
+		case phase.IsPass(u.Phase):
 			saves[CutActivations] += u.Bytes
 		case phase.Ends(u.Phase, "optimizer"):
 			saves[CutOptimizerState] += u.Bytes

@@ -86,10 +86,10 @@ func (j *job) update() sink.Update {
 // summary would show. A loader can start new workers in every epoch, for weeks.
 func (j *job) forgetEnded(report *diagnose.Report, now time.Time) {
 	const mostWithProblems, mostOthers = 256, 32
-	notable := make(map[record.ProcessID]bool)
+	notable, tools := make(map[record.ProcessID]bool), report.Tools()
 	for i := range report.Processes {
 		p := &report.Processes[i]
-		notable[p.ID] = p.Ending != "" && !p.Minor()
+		notable[p.ID] = p.Ending != "" && !p.Minor() && (!tools[p] || report.HasFindings(p))
 	}
 	var kept []*process
 	var withProblems, others int

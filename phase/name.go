@@ -121,6 +121,10 @@ func (p Plan) overrules(pl *Place, declared []pathPart) bool {
 // joinPath returns the path that some parts make, with no name twice, and the sources of its names.
 func joinPath(parts []pathPart) (path string, sources []string) {
 	isTraining := func(part pathPart) bool { return part.name == train || part.name == forward || part.name == backward }
+	// Compiling is no part of the phase that it interrupts, and the passes that it traces do no work.
+	if i := slices.IndexFunc(parts, func(part pathPart) bool { return part.name == compile && part.set == rules.Base() }); i >= 0 {
+		parts = parts[i : i+1]
+	}
 	var names []string
 	for i, part := range parts {
 		// An optimizer may run the whole step, as a closure.
@@ -128,6 +132,9 @@ func joinPath(parts []pathPart) (path string, sources []string) {
 			continue
 		}
 		for name := range strings.SplitSeq(part.name, "/") {
+			if name == forward && part.set != nil && (slices.Contains(names, backward) || slices.Contains(names, recompute)) {
+				name = recompute
+			}
 			// A reference pass is made by the same function as any other.
 			if !slices.Contains(names, name) && !slices.Contains(names, "ref_"+name) {
 				names = append(names, name)

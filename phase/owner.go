@@ -22,7 +22,9 @@ const (
 var (
 	standardFolder = regexp.MustCompile(`/lib(64)?/python3\.\d+t?/`)
 	// A checkout of torch is known by its layout.
-	torchCheckout = regexp.MustCompile(`/torch/(_tensor\.py|functional\.py|serialization\.py|(nn|autograd|optim|utils|cuda|amp|distributed|_dynamo)/)`)
+	torchCheckout = regexp.MustCompile(`/torch/(_tensor\.py|functional\.py|serialization\.py|(nn|autograd|optim|utils|cuda|amp|distributed|_dynamo|_inductor|_functorch|fx)/)`)
+	// What torch.fx and torch.compile write. Inductor names a file by its hash, in a cache that can be anywhere.
+	generatedFile = regexp.MustCompile(`^<eval_with_key>|/[a-z2-7]{2}/c[a-z2-7]{51}\.`)
 
 	systemFolder  = regexp.MustCompile(`^(/usr)?/lib(64)?/`)
 	libraryFolder = regexp.MustCompile(`/lib(64)?/`)
@@ -45,7 +47,7 @@ func ownerOf(f *record.Function) owner {
 		return installedPackage
 	}
 	if f.Name == record.UnknownFunction || f.Name == record.OmittedFrames || strings.HasPrefix(f.File, "<frozen ") ||
-		standardFolder.MatchString(f.File) || torchCheckout.MatchString(f.File) {
+		standardFolder.MatchString(f.File) || torchCheckout.MatchString(f.File) || generatedFile.MatchString(f.File) {
 		return library
 	}
 	return ownCode
@@ -56,7 +58,7 @@ func nativeOwnerOf(f *record.Function) owner {
 	switch {
 	case f.Module == "" || runtimeModule.MatchString(path.Base(f.Module)) || runtimeFunction.MatchString(f.Name):
 		return library
-	case strings.HasPrefix(f.File, "/rustc/") || strings.Contains(f.File, "/include/c++/"):
+	case strings.HasPrefix(f.File, "/rustc/") || strings.Contains(f.File, "/include/c++/") || generatedFile.MatchString(f.Module):
 		return library
 	case installed || systemFolder.MatchString(f.Module):
 		return installedPackage

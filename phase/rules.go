@@ -18,6 +18,8 @@ const (
 	train     = "train"
 	forward   = "forward"
 	backward  = "backward"
+	recompute = "recompute"
+	compile   = "compile"
 	optimizer = "optimizer"
 	data      = "data"
 )

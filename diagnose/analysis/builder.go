@@ -87,6 +87,11 @@ func (b *Builder) Finish() *diagnose.Analysis {
 	for p := range a.All() {
 		processes = append(processes, p.Observed)
 	}
+	tools := a.Tools()
+	a.Findings = slices.DeleteFunc(a.Findings, func(f diagnose.Finding) bool { return tools[a.Process(&f)] && f.Failure.IsZero() })
+	for tool := range tools {
+		tool.Doubts = nil
+	}
 	a.Ledgers, a.SharedFiles = sharedLedgers(a), sharedFiles(a.Job.Host, processes)
 	a.Findings = append(a.Findings, detect.SharedMemory(&detect.Job{Processes: processes, Files: a.SharedFiles, Findings: a.Findings})...)
 	forecast.Annotate(a)

@@ -2,7 +2,11 @@
 
 package e2e_test
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/memphase/memphase/internal/testenv"
+)
 
 func TestAttachToHuggingFaceTrainer(t *testing.T) { huggingFaceJob(t).wantLeaks(t, byAttach) }
 func TestAttachToLightning(t *testing.T)          { lightningJob(t).wantLeaks(t, byAttach) }
@@ -35,3 +39,11 @@ func TestHealthyFrameworks(t *testing.T) {
 func TestTorchrun(t *testing.T)  { torchrunJob(t).wantLeaks(t, byRun) }
 func TestLightning(t *testing.T) { lightningJob(t).wantLeaks(t, byRun) }
 func TestRayActors(t *testing.T) { rayJob(t).wantLeaks(t, byRun) }
+
+// With an empty cache the compiler runs, whose processes grow and must get no finding.
+func TestCompiledAndCheckpointed(t *testing.T) {
+	frameworkJob{
+		torchJob(isolated(t, testenv.Frameworks(t)), "frameworks/compiled.py").with("TORCHINDUCTOR_CACHE_DIR=" + t.TempDir()),
+		map[string]plantedLeaks{"": {"compiled": "forward", "recompute": "backward/recompute"}},
+	}.wantLeaks(t, byRun)
+}

@@ -41,7 +41,7 @@ func copiesIn(p *observed.Process, s *record.Snapshot, pool record.Pool) (findin
 	}
 	var model int64
 	for _, k := range s.ByOrigin {
-		if fromSetUp(&k) && copierOf(k.Stack) == notCopied && !phase.Ends(p.Timeline.Stacks.PhaseOf(k.Stack), "forward", "backward") {
+		if fromSetUp(&k) && copierOf(k.Stack) == notCopied && !phase.IsPass(p.Timeline.Stacks.PhaseOf(k.Stack)) {
 			model += k.Bytes
 		}
 	}

@@ -142,7 +142,7 @@ func spikeAdvice(t *series.Timeline, f *diagnose.Finding, blocks int64) diagnose
 	switch inForward := phase.Ends(f.Phase, "forward"); {
 	case f.Pool.Layer == record.Pinned:
 		return diagnose.Advice{Remedy: diagnose.PinOnce}
-	case phase.Ends(f.Phase, "backward") || inForward && hasBackward(t, f.Phase):
+	case phase.Ends(f.Phase, "backward", "recompute") || inForward && hasBackward(t, f.Phase):
 		return diagnose.Advice{Remedy: diagnose.CapBatch}
 	case inForward:
 		return diagnose.Advice{Remedy: diagnose.UseNoGrad, More: []diagnose.Remedy{reduce}}

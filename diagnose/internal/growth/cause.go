@@ -36,7 +36,7 @@ func SameCause(f, slower *diagnose.Finding) bool {
 		return true
 	default:
 		// The lines of a model's layers are all one call.
-		return phase.Ends(f.Phase, "forward", "backward") && f.Kind == slower.Kind
+		return phase.IsPass(f.Phase) && f.Kind == slower.Kind
 	}
 }
 

@@ -13,7 +13,6 @@ import (
 	"github.com/memphase/memphase/diagnose/internal/ledger"
 	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/diagnose/series"
-	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 )
 
@@ -76,7 +75,7 @@ func linesAt(p *observed.Process, at *instant) []diagnose.PeakLine {
 			continue
 		}
 		line := diagnose.PeakLine{Phase: p.Timeline.Stacks.PhaseOf(o.Stack)}
-		if line.Site, line.Caller = siteOf(o.Stack, p.Timeline.Stacks); line.Site.Function == nil {
+		if line.Site, line.Caller = p.Timeline.Stacks.Site(o.Stack); line.Site.Function == nil {
 			continue
 		}
 		k := key{diagnose.PlaceOf(line.Site), diagnose.PlaceOf(line.Caller), line.Phase}
@@ -92,20 +91,6 @@ func linesAt(p *observed.Process, at *instant) []diagnose.PeakLine {
 			cmp.Compare(diagnose.PlaceOf(a.Caller), diagnose.PlaceOf(b.Caller)), cmp.Compare(a.Phase, b.Phase))
 	})
 	return lines[:min(len(lines), keptLines)]
-}
-
-// siteOf is [phase.Classifier.Site], but passes over the code that torch.compile has written, which the user has never seen.
-func siteOf(stack *record.Stack, stacks *phase.Classifier) (site, caller record.Frame) {
-	if site, caller = stacks.Site(stack); site.Function == nil || !isGenerated(site) {
-		return site, caller
-	}
-	own := func(f record.Frame) bool {
-		return f.Function.Kind == record.PythonCode && phase.IsOwn(f.Function) && !isGenerated(f)
-	}
-	if i := slices.IndexFunc(stack.Frames, own); i >= 0 {
-		return stack.Frames[i], record.Frame{}
-	}
-	return site, caller
 }
 
 // restOfGPU takes the cache from the moment of the peak, what the process has outside PyTorch

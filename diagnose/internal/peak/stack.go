@@ -63,11 +63,6 @@ func gathers(stack *record.Stack) bool {
 	})
 }
 
-// isGenerated reports whether a frame is in code that torch.compile has written.
-func isGenerated(f record.Frame) bool {
-	return strings.HasPrefix(f.Function.File, "<eval_with_key>") || inFile(f, "/torchinductor_")
-}
-
 // layerCall returns the frames that lead to the outermost loop in a model's forward pass, if a stack
 // is in a module that such a loop calls. The first of them has the loop.
 func layerCall(stack *record.Stack) []record.Frame {

@@ -89,7 +89,8 @@ func compose(report *diagnose.Report, summary bool) []Section {
 		p.title("Not shown: %s. --rank N shows those of one rank, and --format json all.", more)
 	}
 	if minor := len(report.Processes) - len(major); minor > 0 && !summary {
-		p.title("Not shown: %s with no loop and little memory.", english.Plural(minor, "process", "processes"))
+		p.title("Not shown: %s with no loop and little memory%s.", english.Plural(minor, "process", "processes"),
+			when(len(report.Tools()) > 0, ", or with one task such as compiling"))
 	}
 	return p.done()
 }
@@ -98,10 +99,10 @@ func compose(report *diagnose.Report, summary bool) []Section {
 // problems, then those with steps.
 func Major(report *diagnose.Report) []*diagnose.Process {
 	var major []*diagnose.Process
-	added := make(map[*diagnose.Process]bool)
+	added, tools := make(map[*diagnose.Process]bool), report.Tools()
 	add := func(wanted func(*diagnose.Process) bool) {
 		for i := range report.Processes {
-			if p := &report.Processes[i]; !added[p] && wanted(p) {
+			if p := &report.Processes[i]; !added[p] && wanted(p) && (!tools[p] || report.HasFindings(p)) {
 				major, added[p] = append(major, p), true
 			}
 		}

@@ -26,7 +26,8 @@ func TestBuiltinsAreNamed(t *testing.T) {
 
 // With one vocabulary, a report reads the same whatever the framework.
 func TestBuiltinVocabulary(t *testing.T) {
-	vocabulary := strings.Fields("rollout logprob ref_logprob train forward backward optimizer sync offload checkpoint eval data log")
+	vocabulary := strings.Fields("rollout logprob ref_logprob train forward backward optimizer sync offload checkpoint eval data log " +
+		"generate reward recompute compile compile_worker")
 	for _, set := range builtins() {
 		for _, rule := range set.Rules {
 			if rule.Kind == rules.Phase && !slices.Contains(vocabulary, rule.Phase) {
