@@ -92,7 +92,7 @@ const (
 
 	// HeapExtent is by how much each stack has pushed glibc's heaps to a new high.
 	HeapExtent View = "heap-extent"
-	// Copied is a sample of the pages that each stack has made a fork copy.
+	// Copied is a sample, one in 64, of the pages that each stack has made a fork copy.
 	Copied View = "copied"
 	// Released is the device memory that each stack has given back to the driver.
 	Released View = "cuda-released"

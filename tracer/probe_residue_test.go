@@ -26,7 +26,7 @@ func visibleState(t *testing.T, pid int) (lines []string) {
 	return append(lines, fmt.Sprint(len(descriptors), " descriptors"))
 }
 
-// docs/safety.md lists the ways in which a traced job differs. This looks for one that it lacks.
+// docs/limits.md lists the ways in which a traced job differs. This looks for one that it lacks.
 func TestProbeLeavesOnlyTheKernelsPage(t *testing.T) {
 	p, driver := startPuppet(t), smallDriver(t)
 	p.do("dlopen", driver)

@@ -1,5 +1,5 @@
 # An OpenTelemetry Collector that takes OTLP from every node, forwards the traces
-# and shows the metrics to Prometheus. docs/deploy.md says how to run it.
+# and shows the metrics to Prometheus. docs/telemetry.md says how to run it.
 #
 #   TRACES_ENDPOINT  the back end's OTLP/HTTP URL, such as http://jaeger:4318
 #   LISTEN_HOST      an address that the nodes and Prometheus can reach; loopback by default

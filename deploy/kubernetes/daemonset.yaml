@@ -1,4 +1,4 @@
-# Traces the training jobs on every node. docs/deploy.md says what to adapt.
+# Traces the training jobs on every node. docs/cluster.md says what to adapt.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -1,4 +1,4 @@
-# Alert rules for memphase. docs/metrics.md describes them and the metrics.
+# Alert rules for memphase. docs/telemetry.md lists them and the metrics.
 groups:
   - name: memphase-jobs
     rules:

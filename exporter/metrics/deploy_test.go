@@ -32,7 +32,7 @@ func TestAlertRules(t *testing.T) {
 			t.Errorf("promtool %s: %v\n%s", arguments, err, out)
 		}
 	}
-	tests, manual := read(t, "deploy/prometheus/alerts_test.yml"), read(t, "docs/metrics.md")
+	tests, manual := read(t, "deploy/prometheus/alerts_test.yml"), read(t, "docs/telemetry.md")
 	for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(read(t, "deploy/prometheus/alerts.yml"), -1) {
 		if !strings.Contains(tests, "alertname: "+alert[1]+"\n") || !strings.Contains(manual, "`"+alert[1]+"`") {
 			t.Errorf("%s lacks a test, or a line in the manual", alert[1])
@@ -66,7 +66,7 @@ func TestPrometheus(t *testing.T) {
 	})
 
 	t.Run("manual", func(t *testing.T) {
-		manual := read(t, "docs/metrics.md")
+		manual := read(t, "docs/telemetry.md")
 		names := prometheus.LabelValues(t, `{__name__=~"memphase_.*"}`, "__name__")
 		equal(t, "metrics", len(names), len(instruments))
 		for _, i := range instruments {
@@ -74,7 +74,7 @@ func TestPrometheus(t *testing.T) {
 		}
 		for _, name := range names {
 			if !strings.Contains(manual, "`"+name+"`") {
-				t.Errorf("docs/metrics.md lacks %s", name)
+				t.Errorf("docs/telemetry.md lacks %s", name)
 			}
 		}
 	})

@@ -5,6 +5,53 @@
 // a format that creates it to [migrations], and list it where the reader should load it.
 //
 // No stored name comes from the name of a Go field: columns and JSON members are spelt out here.
+//
+// # Tables
+//
+// The file has the application_id 0x4d454d50, and its format as user_version. Times are nanoseconds
+// since 1970, and sizes are bytes. Names come from the job, and may hold any bytes.
+//
+//	job, budget, phase_rules, rule_files  the recording, and the flags that it was made with
+//	processes, coverage, notes, losses    each program traced, its layers, remarks and lost data
+//	slowdowns, sources                    what the probes have cost it; its lines that findings cite
+//	functions, loops, frames              code, and the tree of all stacks
+//	pools                                 a layer on a device, or a [record.View], which must not be added to the layers
+//	intervals                             stretches of a process's time in which no phase changed
+//	usage, changes, calls                 by interval: each pool's traffic, each stack's net change, and CUDA's calls
+//	unsettled                             changes that no interval carries yet
+//	readings, shared_files                RSS scans, and what NVML and cgroups say; the lives of shared files
+//	searches, snapshots, maps             the latest holders, memory by stack, and segments and blocks
+//	sent, sent_findings                   what each OTLP endpoint has acknowledged
+//	digest                                a stored report, which readers can do without
+//	cuts, folded_*                        where the file can be trimmed, and the sums of trimmed rows
+//
+// This query gives the lines that hold the most memory:
+//
+//	SELECT layer, file, line, sum(bytes) AS live
+//	FROM (SELECT pool, stack, bytes FROM changes
+//	      UNION ALL SELECT pool, stack, bytes FROM folded_changes
+//	      UNION ALL SELECT pool, stack, bytes FROM unsettled)
+//	JOIN pools ON pools.id = pool
+//	JOIN frames ON frames.id = stack
+//	JOIN functions ON functions.id = function
+//	WHERE layer IN ('cuda-tensor', 'cuda-driver', 'pinned', 'cpu-tensor', 'heap', 'python', 'mmap', 'shm')
+//	GROUP BY layer, file, line ORDER BY live DESC LIMIT 10;
+//
+// A function of kind 4 tops a stack that was inferred. A snapshot's level "basis" is its [record.Basis].
+//
+// # Other readers
+//
+// No other program can write to a growing file. A copy or a query of one can overlap a commit, and
+// must then be repeated. sqlite3 does not know the undo record of package durable, so it can find a
+// file damaged whose writer was killed inside a commit. There are no checksums.
+//
+// The file is synced only when it is closed, so that memphase does not wait behind a job's checkpoints.
+//
+// # Trimming
+//
+// A file is trimmed in place, since a second copy would need room just when the disk is short of it.
+// Functions, frames, running processes and the folded tables stay whatever the limit. So the file still
+// grows if a job keeps making new code, or leaving shared files behind.
 package recfile
 
 import (

@@ -27,7 +27,7 @@ var mapTable = &table[mapRow]{
 			integer("wanted", &r.Wanted),
 			integer("missing", &r.Missing).commented("reserved, and in none of the segments"),
 			{
-				name: "segments", declaration: "BLOB NOT NULL", comment: "varints; see docs/recording.md",
+				name: "segments", declaration: "BLOB NOT NULL", comment: "varints; see encodeSegments in record/recfile",
 				encode: func(tx *transaction) any { return encodeSegments(tx, r.Segments) },
 				decode: func(d *decoder, value any) { r.Segments = decodeSegments(d, as[[]byte](d, value)) },
 			},
@@ -73,7 +73,12 @@ const (
 	privateFlag
 )
 
-// encodeSegments takes some 6 bytes for a block, where JSON would take 50.
+// encodeSegments takes some 6 bytes for a block, where JSON would take 50. It writes unsigned varints:
+//
+//   - the number of segments;
+//   - for each segment: its address, its stream, its flags, and the number of blocks, which fill it;
+//   - for each block: its size, and its state by storedStates;
+//   - for an allocated block also: its size less the request, and its stack plus 1, or 0 if that is unknown.
 func encodeSegments(tx *transaction, segments []record.Segment) []byte {
 	data := binary.AppendUvarint(nil, uint64(len(segments)))
 	put := func(numbers ...uint64) {

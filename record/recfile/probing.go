@@ -2,7 +2,8 @@ package recfile
 
 import "github.com/memphase/memphase/record"
 
-// The file has no columns for a [record.Probing]. It stores each gauge as the usage of a pool.
+// The file has no columns for a [record.Probing]. It stores each gauge as the usage of a pool, which is no memory:
+// the [record.Detail] (0 full, 1 thinned, 2 paused), the bytes that a sample of malloc stands for, and nanoseconds.
 var (
 	detailPool     = record.PoolNamed("tensor-detail", record.NoDevice)
 	heapPeriodPool = record.PoolNamed("heap-period", record.NoDevice)

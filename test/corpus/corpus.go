@@ -1,4 +1,15 @@
 // Package corpus has small recordings of the examples, for tests that need no root and no PyTorch.
+//
+// test/corpus/jobs has the programs that are no examples, but for these:
+//
+//   - late-aligned is the late variant of fault-aligned, in which no window on the heap opened.
+//   - paused-gradients is the late variant of incident-gradients, under a budget of 1%.
+//   - The other paused-* are test/e2e/testdata/paused.py, with fewer and slower steps.
+//   - heap-bursts is "heap.py 1000 8" from the same folder.
+//   - format4-trimmed is as the release bcb9682 left it, with a digest of version 1.
+//
+// Never make those anew: paused-gradients and heap-bursts are also the kept recordings of format 7.
+// peak-llama is a late attach to test/e2e/testdata/language_model.py --model llama.
 package corpus
 
 import (

@@ -10,7 +10,7 @@ import (
 )
 
 // TestArenaBlame measures how often the line that asks for Python's arenas is
-// the one that leaks. docs/layers.md has the result.
+// the one that leaks. The comment on growth.pythonLeak has the result.
 func TestArenaBlame(t *testing.T) {
 	type score struct{ right, all int }
 	scores := make(map[string]score)

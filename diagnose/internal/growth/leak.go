@@ -130,6 +130,7 @@ func findGrowth(p *observed.Process, s *Site, steps int) bool {
 func finding(p *observed.Process, s *Site) diagnose.Finding {
 	f, t := s.Finding, s.trend
 	f.FirstStep, f.BytesPerStep = t.base.step+1, int64(math.Ceil(t.rate()))
+	// With no other doubt, confidence is medium from 5 rises and high from 8.
 	f.Confidence = Confidence(p, len(t.rises) < 5, len(t.rises) < 8, !t.addsBlocks())
 	f.Swells, f.Period = !t.addsBlocks(), t.period()
 	// Batches that are sorted by length look the same for a while.

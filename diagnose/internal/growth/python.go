@@ -31,7 +31,9 @@ func pythonLeaks(p *observed.Process, sites []*Site, steps int, others []diagnos
 //
 // That line may only have found the arenas full. It is the leaking one if no
 // other code makes many short-lived objects, which shows as arenas that are given
-// back. docs/layers.md has the measurements behind the confidence.
+// back. So confidence is medium if hardly any are, the leak is hiddenChurn a step or more,
+// and one line asked for 80% of it. Otherwise it is low. In TestArenaBlame, on whose jobs
+// these thresholds were set, the line was right in 18 of 18 jobs at medium, and 29 of 57 at low.
 func pythonLeak(p *observed.Process, sites []*Site, steps int, others []diagnose.Finding) []diagnose.Finding {
 	all := Sum(sites)
 	if !findGrowth(p, all, steps) {

@@ -55,6 +55,7 @@ func heapSurvivors(p *observed.Process, all Sites, host hostCourses, steps int, 
 		f.Pool, f.BytesPerStep, f.FirstStep = record.Heap.OnHost(), int64(math.Ceil(rate)), onset+int(oneIf(onset > 1))
 		f.Bytes = f.BytesPerStep * int64(steps-f.FirstStep+1)
 		stopped := late.rulesOut(rate) && rate*float64(late.steps) > noise
+		// A line is blamed for a quarter of what survives, or more. A leaked block that the job keeps writing to is missed.
 		if s.Stack == nil || share < 0.25 || s.samples < minSamples && s.times < MinRises || f.Bytes < muchHeapGrowth || stopped {
 			continue
 		}

@@ -2,6 +2,14 @@
 //
 // It compares lists of blocks. A block that is in each list, at the same address and with the same size,
 // keeps the stack that it had. A new block gets an inferred one, or none if the evidence is split.
+//
+// The clues for a new block are, strongest first:
+//
+//  1. It has been in two lists, and a window has seen a line pile up blocks of its size.
+//  2. It is the block for which the driver was called, or malloc made a mapping. Those calls are always probed.
+//  3. At a failure or a peak, it has the size of such a block, or of the request that failed.
+//  4. One stack made most blocks of its size in the last window, or one of its size needed the driver in this pause.
+//  5. It has become long-lived just as a line's long-lived blocks died, as when a buffer is made anew at another size.
 package attribution
 
 import (

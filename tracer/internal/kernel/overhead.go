@@ -15,7 +15,7 @@ import (
 
 const (
 	// inRealCode is how many times more a trap costs a job than it costs a tight loop,
-	// which has nothing in the caches and predictors to lose. See docs/budget.md.
+	// which has nothing in the caches and predictors to lose. The job's own steps correct the estimate.
 	inRealCode = 3
 	// These are usual in a virtual machine, and serve if memphase cannot probe itself.
 	usualTrap, usualSingleStep = time.Microsecond, 12 * time.Microsecond

@@ -2,6 +2,14 @@
 //
 // Names are recorded, and data is not. Two tests tell them apart: a name is written in the
 // job's code, and it is made of words, which a token, a URL or a prompt is not.
+//
+// In a line of source, only keys that are words, devices and the empty string stay. An argument such
+// as mode="train" is masked, since password="hunter" has the same shape. Code that was compiled from
+// a string is not the job's code, since namedtuple and dataclasses fill their templates with data.
+//
+// Some data passes all the same: a secret that the code has as a key of plain words, data that equals
+// a name in the code with up to two digits after it, and the interned strings that an imported
+// module's globals hold. Paths and the names of functions are never masked.
 package redact
 
 import (
