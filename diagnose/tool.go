@@ -33,9 +33,11 @@ func (r *Report) Tools() map[*Process]bool {
 	return tools
 }
 
-// runsOneTask is false for a process that was running at the attach, whose age is not known.
+// runsOneTask is false for a process that was running at the attach, whose age is not known, and for one
+// with GPU or shared memory, which has a part in the job itself.
 func (p *Process) runsOneTask() bool {
-	return p.Python == "" && p.Timeline.NoLoop && !p.Late && p.End.Sub(p.Start) < longestTask
+	takesPart := slices.ContainsFunc(p.Layers, func(l Layer) bool { return l.Peak > 0 && l.Pool.Layer != record.Heap && l.Pool.Layer != record.Mmap })
+	return p.Python == "" && p.Timeline.NoLoop && !p.Late && !takesPart && p.End.Sub(p.Start) < longestTask
 }
 
 func (p *Process) isCompileWorker() bool {
