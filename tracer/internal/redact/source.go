@@ -17,11 +17,7 @@ const (
 var errSyntax = errors.New("a string does not end, so it is not valid Python")
 
 var (
-	// This is PEP 263's declaration, on either of the first two lines.
-	encodingPattern = regexp.MustCompile(`\A(?:[ \t\f]*(?:#.*)?\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)`)
-	// In these encodings a byte below 128 is always itself. In Shift JIS or GBK, half a character can look like a backslash.
-	asciiSupersets = regexp.MustCompile(`^(?i)(utf[-_]?8|(us[-_])?ascii|(iso[-_])?latin|iso[-_]?8859|(cp|windows[-_])125\d|koi8|euc[-_]?(jp|cn)|gb2312)`)
-	devicePattern  = regexp.MustCompile(`^(cpu|cuda|meta|mps|xpu)(:\d{1,2})?$`)
+	devicePattern = regexp.MustCompile(`^(cpu|cuda|meta|mps|xpu)(:\d{1,2})?$`)
 
 	stringPrefixes = []string{"r", "u", "b", "br", "rb", "f", "fr", "rf", "t", "tr", "rt"}
 	// After one of these, a bracket opens a list or a pattern, and is no subscript.
@@ -34,9 +30,9 @@ var (
 // A string stays if it is empty, names a device, or is a key that passes [IsKey], as in
 // row["loss"] or {"loss": x}. The place matters, for a password has the shape of a name too.
 func Source(file []byte) (string, error) {
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(string(file), "\ufeff"))
-	if match := encodingPattern.FindStringSubmatch(text); match != nil && !asciiSupersets.MatchString(match[1]) {
-		return "", errors.New("its encoding is not one that memphase reads")
+	text, err := decode(file)
+	if err != nil {
+		return "", err
 	}
 	m := masker{scanner: scanner{text: text}}
 	for m.more() {
@@ -44,7 +40,7 @@ func Source(file []byte) (string, error) {
 			return "", fmt.Errorf("line %d: %w", 1+strings.Count(text[:m.at], "\n"), err)
 		}
 	}
-	return strings.ToValidUTF8(m.out.String(), "?"), nil
+	return m.out.String(), nil
 }
 
 // A masker copies code token by token.

@@ -37,7 +37,15 @@ var maskings = []struct{ source, want string }{
 	{`f(ssn=987654321, pin=1234_5678, at=48.8583701, key=0xDEADBEEF, z=987654321j, card=4111111111110000)`, `f(ssn=..., pin=..., at=..., key=..., z=..., card=...)`},
 	{`f(9999999, 50_000_000, 16777216, 10000000.0, 0x40000000, 0b11110001, 1.23456789e-5, 0.00000001)`, `f(9999999, 50_000_000, 16777216, 10000000.0, 0x40000000, 0b11110001, 1.23456789e-5, 0.00000001)`},
 	{"\ufeffx = 'one\\\r\ntwo'  # a\r\ny = 1  # b\rz = 'c'", "x = \"...\"\n\"...\"  \ny = 1  \nz = \"...\""},
-	{"# coding: latin-1\nx = 'caf\xe9'; caf\xe9 = 1", "\nx = \"...\"; caf? = 1"},
+	{"# coding: latin-1\nx = 'caf\xe9'; caf\xe9 = 1", "\nx = \"...\"; café = 1"},
+	// The second byte of this character is that of a backslash.
+	{"#!/usr/bin/python\n# -*- coding: shift_jis -*-\n\x95\x5c = '\x95\x5c' + 'hunter' # '", "\n\n表 = \"...\" + \"...\" "},
+	{"# vim: set fileencoding=CP936 :\n\xcb\xf0\xca\xa7 = '\x81\x5c' + 'hunter' # '", "\n损失 = \"...\" + \"...\" "},
+	{"# coding=koi8_r\n\xdb\xc1\xc7 = 1", "\nшаг = 1"},
+	{"# coding: cp1251\n\xf8\xe0\xe3 = 1", "\nшаг = 1"},
+	{"# coding: iso8859_15\n\xbduvre = 1", "\nœuvre = 1"},
+	{"# -*- coding: utf-8-unix -*-\né = 1", "\né = 1"},
+	{"x = 1\n# coding: latin-1\né = 1", "x = 1\n\né = 1"},
 	{"données = 'été'", `données = "..."`},
 }
 
@@ -52,8 +60,6 @@ func TestSource(t *testing.T) {
 func TestSourceRefusesWhatItCannotTellApart(t *testing.T) {
 	for _, source := range []string{
 		"x = 'hunter\ny = 1", `x = """hunter`, `x = f"{hunter`, `x = f"{a:hunter" + y`, `x = "hunter\`,
-		// The second byte of this character is that of a backslash.
-		"#!/usr/bin/python\n# -*- coding: shift_jis -*-\nx = '\x95\x5c' + 'hunter' # '",
 		"# coding: utf-7\nx = +ACI-hunter+ACI-",
 		strings.Repeat(`f"{`, 1<<18),
 	} {
@@ -103,7 +109,7 @@ func TestSourceAgreesWithPython(t *testing.T) {
 			t.Errorf("%s: %v", file.Path, err)
 		}
 		for i, line := range strings.Split(strings.TrimSuffix(masked, "\n"), "\n") {
-			if want := file.Lines[i]; noCode.ReplaceAllString(line, "") != want && !bytes.Contains(data, []byte("caf\xe9")) {
+			if want := file.Lines[i]; noCode.ReplaceAllString(line, "") != want {
 				t.Fatalf("%s:%d is %q, and its code is %q", file.Path, i+1, line, want)
 			}
 		}
