@@ -39,7 +39,7 @@ func CheckRules(r *Rules, history *record.History) *RuleCheck {
 	for _, set := range r.sets() {
 		match := Match{Origin: r.describe(set)}
 		for _, rule := range set.Rules {
-			if d.matches.matched[rule] && (rule.Kind != rules.Library || set == &r.user) {
+			if d.matches.matched[rule] && (set == &r.user || d.matches.showsFramework(rule)) {
 				match.Rules = append(match.Rules, rule.String())
 			}
 		}

@@ -62,6 +62,15 @@ func (m *ruleMatches) stepSet(set *rules.Set) *stepSet {
 	return added
 }
 
+// showsFramework reports whether a match of a built-in rule shows that its framework is at work. An
+// update is often another package's function, such as PyTorch's optimizer, and counts only within the framework's steps.
+func (m *ruleMatches) showsFramework(rule *rules.Rule) bool {
+	if rule.Kind == rules.Update && rule.Set != rules.Base() {
+		return slices.ContainsFunc(m.stepSets, func(s *stepSet) bool { return s.set == rule.Set })
+	}
+	return rule.Kind != rules.Library
+}
+
 // stepRules returns the set of rules that marks the steps, or nil. The user's set
 // comes first. If one framework drives another, the outer one counts.
 func (m *ruleMatches) stepRules(user *rules.Set) *rules.Set {
