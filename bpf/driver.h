@@ -28,6 +28,20 @@ INLINE struct driver_event *begin_driver_event(struct current *cur, enum event_k
 	return event;
 }
 
+/* A context that is not known changes nothing yet. It is from before the attach, or still to be
+ * retained: the runtime sets a context first. */
+INLINE void on_set_context(struct current *cur, u64 context)
+{
+	cur->thread->unknown_context = context;
+	for (u32 device = 0; context && device < MAX_DEVICES; device++) {
+		if (cur->process->contexts[device] == context) {
+			cur->thread->chosen_device = device + 1;
+			cur->thread->unknown_context = 0;
+			return;
+		}
+	}
+}
+
 /* A release is sent on entry, before another thread can be given the same address. */
 INLINE void on_release(struct current *cur, enum hook hook, u64 address, u64 size)
 {
@@ -62,6 +76,7 @@ INLINE void on_driver_call(struct current *cur, u64 cookie)
 	if (releases(cookie) && !sent && thread->call.args[0])
 		on_release(cur, cookie, thread->call.args[0], thread->call.args[1]);
 	thread->call.start = bpf_ktime_get_ns();
+	on_set_context(cur, thread->unknown_context);
 }
 
 INLINE void note_fresh(struct thread *thread, u64 address, u64 size, bool continues)
@@ -117,15 +132,4 @@ INLINE void on_context_retained(struct current *cur, u32 error)
 	OPAQUE(device);
 	if (!error && device < MAX_DEVICES)
 		cur->process->contexts[device] = user_word(cur->thread->context_result);
-}
-
-/* A context from before the attach is not known, and changes nothing. */
-INLINE void on_set_context(struct current *cur, u64 context)
-{
-	for (u32 device = 0; context && device < MAX_DEVICES; device++) {
-		if (cur->process->contexts[device] == context) {
-			cur->thread->chosen_device = device + 1;
-			return;
-		}
-	}
 }

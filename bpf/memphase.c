@@ -89,9 +89,11 @@ INLINE void on_entry(struct current *cur, u64 cookie)
 		break;
 	case HOOK_POP_CONTEXT:
 		cur->thread->chosen_device = cur->thread->pushed_device;
+		cur->thread->unknown_context = cur->thread->pushed_context;
 		break;
 	case HOOK_PUSH_CONTEXT:
 		cur->thread->pushed_device = cur->thread->chosen_device;
+		cur->thread->pushed_context = cur->thread->unknown_context;
 		[[fallthrough]];
 	case HOOK_SET_CONTEXT:
 		on_set_context(cur, ARG(1));

@@ -157,6 +157,9 @@ struct thread {
 	} call;
 	/* Where cuDevicePrimaryCtxRetain will put the context of a device. */
 	u64 context_result;
+	/* The thread's context, if its device was not known when it was set, and that before a push. */
+	u64 unknown_context;
+	u64 pushed_context;
 	u32 context_device;
 	/* One more than the GPU that the thread has chosen, and than that of its last tensor. */
 	u32 chosen_device;

@@ -276,3 +276,23 @@ func testChoiceOfDevice(tr *trace, p *puppet) {
 		p.do("cuda", "cudaFree", block)
 	}
 }
+
+// A runtime that is linked statically shows only its calls to the driver. It has a device's
+// context from a private interface, and sets it before it retains it.
+func testStaticRuntime(t *testing.T, shared *trace) {
+	tr, p := shared.in(t), startOnTwoGPUs(t)
+	defer p.exit(0)
+	p.loadStandIn()
+	first, second := p.result("cuDevicePrimaryCtxRetain", 0), p.result("cuDevicePrimaryCtxRetain", 1)
+	tr.attach(p)
+
+	p.do("cuda", "cuCtxSetCurrent", second)
+	p.do("thread", "cuda", "cuCtxSetCurrent", second)
+	p.result("cuDevicePrimaryCtxRetain", 1)
+	p.do("device_alloc", "cuMemAlloc_v2", mib)
+	p.do("thread", "device_alloc", "cuMemAlloc_v2", 2*mib)
+	p.do("cuda", "cuCtxSetCurrent", first)
+	p.result("cuDevicePrimaryCtxRetain", 0)
+	p.do("device_alloc", "cuMemAlloc_v2", 4*mib)
+	tr.expectLevels(p.pid, levels{onGPU(0): 4 * mib, onGPU(1): 3 * mib})
+}

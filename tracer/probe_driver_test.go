@@ -17,6 +17,9 @@ func TestProbeDriver(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			shared := newTrace(t, opts)
 			testCUDAFamily(t, shared)
+			if !opts.PerfUprobes {
+				testStaticRuntime(t, shared)
+			}
 			testDriverLife(t, shared)
 		})
 	}
