@@ -155,3 +155,20 @@ func TestWithoutNVML(t *testing.T) {
 		t.Errorf("the ledger has %d bytes of tensors, want %d", got, tr.truth.Live)
 	}
 }
+
+func TestRenumberedGPUs(t *testing.T) {
+	shareGPUs(t)
+	setenv(t, "STANDIN_GPUS=4")
+	job := torchJob(testenv.TorchCUDA(t), "renumbered.py")
+	tr := byRun(t, job)
+	tr.wantLeak(t, job, "cuda-tensor", "remember", "keeps")
+	// The stand-in's UUIDs are in the order of its GPUs.
+	gpus := slices.DeleteFunc(tr.main(t).Ledgers, func(l ledger) bool { return l.Scope != "gpu" })
+	slices.SortFunc(gpus, func(a, b ledger) int { return strings.Compare(a.Subject, b.Subject) })
+	if len(gpus) != 2 {
+		t.Fatalf("the GPUs are %+v", gpus)
+	}
+	for i, tensors := range []int64{100 << 20, 2000<<20 + int64(tr.truth.Steps)*tr.truth.BytesPerStep} {
+		gpus[i].want(t, map[string]int64{"cuda-tensor": tensors, "context": contextBytes, "unexplained": 0})
+	}
+}

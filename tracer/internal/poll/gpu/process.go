@@ -117,7 +117,7 @@ func (u user) locate(gpus []nvml.GPU) (found []placement) {
 		return []placement{{devices[0], listed[0], traced}}
 	}
 
-	uuids := u.numberings.uuids(gpus)
+	uuids := u.renumber(gpus, devices, u.numberings.uuids(gpus))
 	var elsewhere int64
 	for _, device := range devices {
 		on := placement{device: device, traced: u.traced[device]}
