@@ -16,6 +16,9 @@ import (
 // Resolve returns the process that a PID or thread id belongs to, or the
 // reason why it cannot be traced.
 func Resolve(pid int) (int, error) {
+	if err := proc.CheckOwn(); err != nil {
+		return 0, err
+	}
 	p := proc.Of(pid)
 	if _, err := os.Stat(p.Path("")); err != nil {
 		return 0, fmt.Errorf("no process has PID %d: look it up with ps, in the PID namespace where memphase runs", pid)

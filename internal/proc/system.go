@@ -2,9 +2,11 @@ package proc
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/prometheus/procfs"
 )
@@ -50,4 +52,20 @@ func readInt(path string) (int, error) {
 		return 0, err
 	}
 	return strconv.Atoi(strings.TrimSpace(string(text)))
+}
+
+// CheckOwn returns an error unless /proc is that of this process's PID namespace. In another's, a PID names some other process.
+func CheckOwn() error {
+	if status, err := Self().Status(); err != nil || len(status.NamespacePIDs) > 1 {
+		return errors.New("/proc is not that of memphase's PID namespace: mount a new one, as with unshare --mount-proc, or run memphase on the host")
+	}
+	return nil
+}
+
+// MonotonicOffset returns by how much this process's time namespace puts CLOCK_MONOTONIC ahead of the kernel's.
+func MonotonicOffset() time.Duration {
+	text, _ := os.ReadFile("/proc/self/timens_offsets") // A kernel without the file has no such namespaces.
+	var seconds, nanoseconds time.Duration
+	_, _ = fmt.Sscanf(string(text), "monotonic %d %d", &seconds, &nanoseconds)
+	return seconds*time.Second + nanoseconds
 }

@@ -1,13 +1,19 @@
 package kernel
 
 import (
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/memphase/memphase/internal/proc"
 )
 
 // Now reads the clock that the kernel side uses, in nanoseconds.
-func Now() uint64 { return ReadClock(unix.CLOCK_MONOTONIC) }
+func Now() uint64 { return ReadClock(unix.CLOCK_MONOTONIC) - uint64(namespaceOffset()) }
+
+// namespaceOffset is that of a time namespace, which BPF's clock knows nothing of.
+var namespaceOffset = sync.OnceValue(proc.MonotonicOffset)
 
 // ReadClock reads one of the clocks of clock_gettime, in nanoseconds.
 func ReadClock(clock int32) uint64 {

@@ -19,6 +19,9 @@ import (
 // errPrivilege starts each message about missing privileges.
 var errPrivilege = errors.New("tracing needs root")
 
+// ErrNeedsSudo ends each message about something that sudo would cure.
+var ErrNeedsSudo = errors.New("run memphase with sudo")
+
 // CheckPrivileges says what this process lacks to trace. Call it before any use of BPF, whose errors would mislead.
 func CheckPrivileges() error {
 	held, err := effectiveCapabilities()
@@ -28,9 +31,9 @@ func CheckPrivileges() error {
 	root := os.Geteuid() == 0
 	switch missing := english.WordSeries(held.missing(root), "and"); {
 	case missing != "" && !root && held == 0:
-		return fmt.Errorf("%w: run this command with sudo", errPrivilege)
+		return fmt.Errorf("%w: %w", errPrivilege, ErrNeedsSudo)
 	case missing != "" && !root:
-		return fmt.Errorf("%w, or %s as well: run this command with sudo", errPrivilege, missing)
+		return fmt.Errorf("%w, or %s as well: %w", errPrivilege, missing, ErrNeedsSudo)
 	case inUserNamespace():
 		return fmt.Errorf("%w on the host, not in a user namespace: run memphase outside the container", errPrivilege)
 	case missing != "":
@@ -116,6 +119,9 @@ func inUserNamespace() bool {
 
 // CheckSupport looks for what the programs cannot do without.
 func CheckSupport() error {
+	if err := proc.CheckOwn(); err != nil {
+		return err
+	}
 	if _, err := os.Stat("/sys/kernel/btf/vmlinux"); err != nil {
 		return errors.New("this kernel has no BTF: mount /sys, or boot a kernel built with CONFIG_DEBUG_INFO_BTF")
 	}
