@@ -278,7 +278,7 @@ __attribute__((noinline)) int map_repeated_peak(struct process *process, struct 
 {
 	u64 device = (u8)(c10_device >> 8);
 	OPAQUE(device);
-	if (!process || !thread || (u8)c10_device != C10_CUDA || device >= MAX_DEVICES)
+	if (!process || !thread || !is_gpu(c10_device) || device >= MAX_DEVICES)
 		return 0;
 	u64 live = process->live[device], highest = process->high_water[device];
 	u64 past = process->past_high[device];

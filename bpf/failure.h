@@ -37,7 +37,7 @@ INLINE void on_cuda_failure(struct current *cur, u64 wanted, s64 allocated, u64 
 {
 	struct process *process = cur->process;
 	u64 index = (u8)(device >> 8);
-	if ((u8)device != C10_CUDA)
+	if (!is_gpu(device))
 		return;
 	u32 stack = observe(cur, ALLOCATION);
 	read_counters(process, 0);

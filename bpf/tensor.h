@@ -140,7 +140,12 @@ INLINE void on_cpu_delete(struct current *cur, u64 address)
 		tensor_freed(cur, HOST_POOL, address, 0);
 }
 
-#define C10_CUDA 1
+/* Takes a c10::Device. Some builds for ROCm report HIP's type, and later ones CUDA's. */
+INLINE bool is_gpu(u64 device)
+{
+	const u8 cuda = 1, hip = 6;
+	return (u8)device == cuda || (u8)device == hip;
+}
 
 /* c10::reportMemoryUsageToProfiler(address, size, allocated, reserved, device).
  * It runs under the allocator's lock, and its totals include this change. */
@@ -149,7 +154,7 @@ INLINE void on_cuda_usage(struct current *cur, u64 address, s64 size, s64 alloca
 {
 	struct process *process = cur->process;
 	u64 index = (u8)(device >> 8);
-	if ((u8)device != C10_CUDA)
+	if (!is_gpu(device))
 		return;
 	OPAQUE(index);
 	if (index >= MAX_DEVICES) {

@@ -103,6 +103,15 @@ func (r *Report) HighestPeak() (process *Process, peak record.Usage) {
 	return process, peak
 }
 
+// Unseen returns the blind spots of all processes, each once.
+func (r *Report) Unseen() (spots []record.Blindspot) {
+	for i := range r.Processes {
+		spots = append(spots, r.Processes[i].Unseen...)
+	}
+	slices.Sort(spots)
+	return slices.Compact(spots)
+}
+
 // HasProblem reports whether any finding needs action.
 func (r *Report) HasProblem() bool { return r.problems() > 0 }
 

@@ -43,6 +43,8 @@ type Process struct {
 	AllocatorRead bool
 	// StoragesListed is set if RSS scans list the CPU tensors in pauses, so that those keep their stacks and their level is an estimate.
 	StoragesListed bool
+	// Unseen is nil in a recording from before format 10.
+	Unseen []Blindspot
 	// Slowdown is zero in a recording from before format 7.
 	Slowdown Slowdown
 	// Notes say, in words, what could not be seen and why.

@@ -1,7 +1,6 @@
 package tracer
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -26,6 +25,8 @@ const (
 	Works Verdict = "ok"
 	// Lacking is something that memphase runs without.
 	Lacking Verdict = "no"
+	// Partial is a [record.Blindspot], which the user must hear of first.
+	Partial Verdict = "PART"
 	// Broken keeps memphase from running at all.
 	Broken Verdict = "FAIL"
 )
@@ -44,6 +45,9 @@ func check(subject string, err error, detail string) Check {
 	}
 	return Check{subject, Works, detail}
 }
+
+// ErrNeedsSudo is in each error that sudo would cure.
+var ErrNeedsSudo = kernel.ErrNeedsSudo
 
 // Privileged reports whether this process has the capabilities that tracing needs.
 func Privileged() bool { return kernel.CheckPrivileges() == nil }
@@ -100,9 +104,10 @@ func CheckProcess(pid int) []Check {
 	space, err := cache.MappedBy(pid)
 	libs := space.Libraries
 	if err != nil && !Privileged() {
-		err = errors.New("its libraries can be read only by root: run this command with sudo")
+		err = fmt.Errorf("its libraries can be read only by root: %w", ErrNeedsSudo)
 	}
-	if err != nil && len(libs) == 0 {
+	refused := isRefusal(pid, err)
+	if err != nil && len(libs) == 0 && !refused {
 		return []Check{check("process", err, "")}
 	}
 
@@ -113,14 +118,20 @@ func CheckProcess(pid int) []Check {
 	defer memory.Close()
 	plans := libraryPlans(space.Plans(pid, memory))
 
-	const noCUDA = "neither libcuda nor libcudart is loaded; they are probed as soon as they are"
+	noCUDA := "neither libcuda nor libcudart is loaded; they are probed as soon as they are"
+	if torch.HasROCm(libs) {
+		noCUDA = "ROCm's runtime and driver are not probed"
+	}
 	driver := plans.check(record.CUDADriver, bpf.KernelHookHOOK_DEVICE_ALLOC, noCUDA)
 	tensors := plans.checkTensors(record.CUDATensor, libs, bpf.KernelHookHOOK_CUDA_USAGE)
-	if tensors.Verdict == Works && !torch.HasCUDA(libs) {
+	if tensors.Verdict == Works && !torch.HasCUDA(libs) && !torch.HasROCm(libs) {
 		tensors.Verdict, tensors.Detail = Lacking, "this is a CPU build of PyTorch"
 	}
 	heap := plans.check(record.Heap, bpf.KernelHookHOOK_MALLOC, "totals only, as no library of its exports malloc")
 	stacks := checkPython(libs)
+	if refused && !slices.ContainsFunc(libs, func(lib *probe.Library) bool { return lib.Role() == probe.Interpreter }) {
+		stacks = Check{stacks.Subject, Lacking, "native, as no library that can be read has a Python"}
+	}
 	arenas := Check{string(record.Python), Works, "the interpreter's arenas"}
 	if !slices.ContainsFunc(libs, func(lib *probe.Library) bool { return lib.Python != nil }) {
 		arenas.Verdict = Lacking
@@ -138,6 +149,12 @@ func CheckProcess(pid int) []Check {
 		{string(record.Mmap), Works, "system calls"},
 		{string(record.Shm), Works, "system calls"},
 		checkCgroup(pid),
+	}
+	if refused {
+		checks = append(checks, Check{string(record.RefusedLibraries), Partial, record.RefusedLibraries.Explain()})
+	}
+	if torch.HasROCm(libs) {
+		checks = append(checks, Check{string(record.BeneathROCm), Partial, record.BeneathROCm.Explain()})
 	}
 	if err != nil {
 		checks = append(checks, Check{"libraries", Lacking, err.Error()})

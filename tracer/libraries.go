@@ -2,8 +2,10 @@ package tracer
 
 import (
 	"errors"
+	"os"
 	"slices"
 
+	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/alloc"
 	"github.com/memphase/memphase/tracer/internal/alloctable"
 	"github.com/memphase/memphase/tracer/internal/bpf"
@@ -34,6 +36,9 @@ func (p *process) scan(first bool) {
 	if err != nil && !tracee.Gone(err) {
 		p.Note("cannot read what the process has mapped: %v", err)
 	}
+	if isRefusal(pid, err) && !slices.Contains(p.Unseen, record.RefusedLibraries) {
+		p.Unseen = append(p.Unseen, record.RefusedLibraries)
+	}
 	p.Probes.NeedsScan = false
 	if space.Mappings == nil {
 		return
@@ -58,6 +63,11 @@ func (p *process) scan(first bool) {
 	if step := p.parts.opts.Step; step.Match != nil && program != nil && p.Python == "" && p.wantsProbes() {
 		p.Probes.LinkSteps(program.File(), &space, func() []uint64 { return program.FunctionsWith(step.Word, step.Match) })
 	}
+}
+
+// isRefusal reports whether an error says that a library may not be read. The files of a process that is ending become root's.
+func isRefusal(pid int, err error) bool {
+	return errors.Is(err, os.ErrPermission) && !tracee.Exiting(pid)
 }
 
 func (p *process) wantsProbes() bool { return !p.parts.opts.NoUprobes && !p.Light }

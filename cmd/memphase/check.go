@@ -46,6 +46,9 @@ func newCheckCommand() *cobra.Command {
 			if err := writeChecks(cmd.OutOrStdout(), checks); err != nil {
 				return err
 			}
+			if needsSudo() {
+				return fmt.Errorf("run and attach call sudo themselves; to check what they can do, %w", tracer.ErrNeedsSudo)
+			}
 			if slices.ContainsFunc(checks, func(c tracer.Check) bool { return c.Verdict == tracer.Broken }) {
 				return exitError{status: exitFailure}
 			}
@@ -67,7 +70,9 @@ func newCheckCommand() *cobra.Command {
 
 func writeChecks(w io.Writer, checks []tracer.Check) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	for _, check := range checks {
+	isPartial := func(c tracer.Check) bool { return c.Verdict == tracer.Partial }
+	first := slices.DeleteFunc(slices.Clone(checks), func(c tracer.Check) bool { return !isPartial(c) })
+	for _, check := range append(first, slices.DeleteFunc(slices.Clone(checks), isPartial)...) {
 		fmt.Fprintf(table, "%s\t%s\t%s\n", check.Verdict, check.Subject, printable.String(check.Detail))
 	}
 	return table.Flush()

@@ -50,6 +50,9 @@ func doubtsOfGrowth(report *diagnose.Report) (doubts []string) {
 	if slices.ContainsFunc(report.Processes, func(p diagnose.Process) bool { return p.RisesSteadily() }) {
 		doubts = append(doubts, "memory was still rising, by too little to tell a leak from a warm-up")
 	}
+	for _, spot := range report.Unseen() {
+		doubts = append(doubts, spot.Explain())
+	}
 	return doubts
 }
 

@@ -50,7 +50,7 @@ func encodeDescription(v record.Process) description {
 		Python: v.Python, Late: v.Late, AllocatorRead: v.AllocatorRead, StoragesListed: v.StoragesListed,
 		Slowdown: slowdown(v.Slowdown), TrimmedBefore: v.TrimmedBefore, Start: v.Start, End: v.End, Ending: string(v.Ending),
 		Status: v.Status, Coverage: encodeCoverage(v.Coverage), Notes: v.Notes, Lost: withKeys[string](v.Lost),
-		Sources: each(v.Sources, encodeSource),
+		Sources: each(v.Sources, encodeSource), Unseen: each(v.Unseen, func(b record.Blindspot) string { return string(b) }),
 	}
 }
 
@@ -61,6 +61,7 @@ func decodeDescription(v description) record.Process {
 		Slowdown: record.Slowdown(v.Slowdown), TrimmedBefore: v.TrimmedBefore, Start: v.Start,
 		End: v.End, Ending: record.Ending(v.Ending), Status: v.Status, Coverage: decodeCoverage(v.Coverage), Notes: v.Notes,
 		Lost: withKeys[record.Loss](v.Lost), Sources: each(v.Sources, decodeSource),
+		Unseen: each(v.Unseen, func(name string) record.Blindspot { return record.Blindspot(name) }),
 	}
 }
 

@@ -64,6 +64,7 @@ type description struct {
 	AllocatorRead  bool              `cbor:"allocator_read,omitempty"`
 	Slowdown       slowdown          `cbor:"slowdown,omitzero"`
 	StoragesListed bool              `cbor:"storages_listed,omitempty"`
+	Unseen         list[string]      `cbor:"unseen,omitempty"`
 	TrimmedBefore  time.Time         `cbor:"trimmed_before"`
 	Start          time.Time         `cbor:"start"`
 	End            time.Time         `cbor:"end"`

@@ -42,6 +42,7 @@ type process struct {
 	Lost         int64                            `json:"lost"`
 	Losses       map[record.Loss]int64            `json:"losses"`
 	Coverage     map[record.Layer]record.Coverage `json:"coverage"`
+	Unseen       []record.Blindspot               `json:"unseen,omitempty"`
 	Notes        []string                         `json:"notes"`
 	Layers       []layer                          `json:"layers"`
 	Peaks        []peak                           `json:"peaks"`
@@ -159,6 +160,7 @@ func newProcess(p diagnose.Process) process {
 		PhaseSources: append([]string{}, p.Timeline.PhaseSources...),
 		Lost:         p.TotalLost(),
 		Losses:       p.Lost,
+		Unseen:       p.Unseen,
 		Coverage:     make(map[record.Layer]record.Coverage),
 		Notes:        append([]string{}, prose.Notes(&p)...),
 		Layers: each(p.Layers, func(l diagnose.Layer) layer {

@@ -70,7 +70,7 @@ const (
 	// applicationID is "MEMP".
 	applicationID = 0x4d454d50
 	// formatVersion rises with any change to what is stored.
-	formatVersion = 9
+	formatVersion = 10
 )
 
 var format = durable.Format{ApplicationID: applicationID, Version: formatVersion}
@@ -119,11 +119,12 @@ func migrations() [formatVersion][]string {
 		1: {searchTable.create(), searchTable.indexByProcess()},
 		2: {snapshotTable.create(), snapshotTable.indexByProcess()},
 		3: {sourceTable.create(), sourceTable.indexByProcess(), budgetTable.create()},
-		4: nil,                                                      // Format 5 has the same tables, a new encoding of the digest, and no changes of detailPool.
-		5: nil,                                                      // Format 6 has inferred stacks, and more levels in snapshots.
-		6: {slowdownTable.create(), slowdownTable.indexByProcess()}, // And CPU tensors can keep their stacks in a pause.
-		7: nil,                                                      // Format 8 has a sample of page faults, the untouched parts of blocks, and more facts in the digest.
-		8: {mapTable.create(), mapTable.indexByProcess()},           // And a search has its largest tensors among its holdings.
+		4: nil,                                                        // Format 5 has the same tables, a new encoding of the digest, and no changes of detailPool.
+		5: nil,                                                        // Format 6 has inferred stacks, and more levels in snapshots.
+		6: {slowdownTable.create(), slowdownTable.indexByProcess()},   // And CPU tensors can keep their stacks in a pause.
+		7: nil,                                                        // Format 8 has a sample of page faults, the untouched parts of blocks, and more facts in the digest.
+		8: {mapTable.create(), mapTable.indexByProcess()},             // And a search has its largest tensors among its holdings.
+		9: {blindspotTable.create(), blindspotTable.indexByProcess()}, // And readings know of managed and unified memory.
 	}
 }
 

@@ -76,7 +76,7 @@ func rewrite(t *testing.T, rec *record.Recording) string {
 func TestSchemaExtendsThatOfFormat4(t *testing.T) {
 	_, path := create(t, t.TempDir())
 	since := func(statement string) bool {
-		return strings.Contains(statement, "slowdowns") || strings.Contains(statement, " maps")
+		return strings.Contains(statement, "slowdowns") || strings.Contains(statement, " maps") || strings.Contains(statement, "blindspots")
 	}
 	if diff := cmp.Diff(schemaOf(t, sample(t, 4)), slices.DeleteFunc(schemaOf(t, path), since)); diff != "" {
 		t.Error(diff)
@@ -169,6 +169,7 @@ func everyField() *record.Recording {
 				Coverage:       map[record.Layer]record.Coverage{record.Heap: record.Windows},
 				StoragesListed: true, Slowdown: record.Slowdown{Lost: time.Second, Measured: true, Helpers: 2, HelperLosses: 3, Leader: 4},
 				Notes:   []string{"note"},
+				Unseen:  []record.Blindspot{record.BeneathROCm},
 				Lost:    map[record.Loss]int64{record.LostStack: 3},
 				Sources: []record.Source{{File: "job.py", Line: 4, Text: "x = 1"}},
 			},

@@ -51,7 +51,7 @@ type ofProcess[T any] struct {
 }
 
 // descriptionTables are read together with the rows of their processes.
-var descriptionTables = []readable{coverageTable, noteTable, lossTable, sentTable, sentFindingTable, sourceTable, slowdownTable}
+var descriptionTables = []readable{coverageTable, noteTable, lossTable, sentTable, sentFindingTable, sourceTable, slowdownTable, blindspotTable}
 
 type coverageRow struct {
 	process record.ProcessID
@@ -132,6 +132,14 @@ var slowdownTable = &table[ofProcess[record.Slowdown]]{
 	add: func(d *decoder, r *ofProcess[record.Slowdown]) { d.history(r.process).Process.Slowdown = r.value },
 }
 
+var blindspotTable = &table[ofProcess[record.Blindspot]]{
+	name: "blindspots", since: 10, comment: "memory that a process uses, and that no layer shows",
+	columns: func(r *ofProcess[record.Blindspot]) []column {
+		return []column{processRef(&r.process), text("name", &r.value)}
+	},
+	add: func(d *decoder, r *ofProcess[record.Blindspot]) { push(&d.history(r.process).Process.Unseen, r.value) },
+}
+
 var unsettledTable = &table[ofProcess[record.Change]]{
 	name: "unsettled", comment: "changes that no interval carries yet",
 	columns: func(r *ofProcess[record.Change]) []column {
@@ -151,6 +159,7 @@ type description struct {
 	values    []any
 	coverage  map[record.Layer]record.Coverage
 	notes     []string
+	unseen    []record.Blindspot
 	sources   []record.Source
 	lost      map[record.Loss]int64
 	slowdown  record.Slowdown
@@ -208,6 +217,13 @@ func (d *description) writeLists(tx *transaction, p *record.Process, unsettled [
 		d.notes = slices.Clone(p.Notes)
 		for _, note := range p.Notes {
 			noteTable.insertNow(tx, ofProcess[string]{p.ID, note})
+		}
+	}
+	if all || !slices.Equal(d.unseen, p.Unseen) {
+		deleteRows(blindspotTable.name)
+		d.unseen = slices.Clone(p.Unseen)
+		for _, spot := range p.Unseen {
+			blindspotTable.insertNow(tx, ofProcess[record.Blindspot]{p.ID, spot})
 		}
 	}
 	if all || !slices.Equal(d.sources, p.Sources) {

@@ -124,7 +124,7 @@ func forgetSearches(tx *durable.Tx) {
 
 // processTables have rows that go when their process does.
 var processTables = []readable{
-	coverageTable, noteTable, sourceTable, slowdownTable, lossTable, unsettledTable, sentTable, sentFindingTable, searchTable, snapshotTable, mapTable,
+	coverageTable, noteTable, sourceTable, slowdownTable, blindspotTable, lossTable, unsettledTable, sentTable, sentFindingTable, searchTable, snapshotTable, mapTable,
 	foldedUsageTable, foldedChangeTable, foldedCallTable, foldedReadingTable,
 }
 

@@ -29,6 +29,11 @@ func Diff(d *diff.Diff) []Section {
 	p.begin(Section{Topic: Verdict})
 	problems := slices.DeleteFunc(slices.Clone(d.Changes), func(c diff.Change) bool { return c.Severity != diagnose.Problem })
 	matched := slices.DeleteFunc(slices.Clone(d.Groups), func(g *diff.Group) bool { return g.Matched == nil })
+	var after diagnose.Report
+	for _, g := range matched {
+		after.Processes = append(after.Processes, *g.Matched[0].B)
+	}
+	writeUnseen(p, after.Unseen())
 	writeDiffVerdict(p, problems, matched, d.PeakRises)
 	writeDiffChanges(p, problems)
 	if notes := d.Changes[len(problems):]; len(notes) > 0 {
@@ -81,6 +86,8 @@ func writeDiffVerdict(p *page, problems []diff.Change, matched []*diff.Group, ri
 		p.verdict(Caution, "CANNOT TELL", "no problem in A or B, but B has only %s", steps(matched[0].Matched[0].B))
 	case len(problems) == 0 && slices.ContainsFunc(matched, func(g *diff.Group) bool { return g.Matched[0].B.RisesSteadily() }):
 		p.verdict(Caution, "CANNOT TELL", "no problem in A or B, but memory is still rising in B; trace for longer")
+	case len(problems) == 0 && slices.ContainsFunc(matched, func(g *diff.Group) bool { return g.Matched[0].B.Unseen != nil }):
+		p.verdict(Caution, "CANNOT TELL", "no problem in what was seen of A and B")
 	case len(problems) == 0:
 		p.verdict(Good, "NO PROBLEM", "in A or in B")
 	case has(diff.New):

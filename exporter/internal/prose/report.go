@@ -33,11 +33,12 @@ func compose(report *diagnose.Report, summary bool) []Section {
 	view, major := cluster.New(report), Major(report)
 
 	p.begin(Section{Topic: Verdict})
+	writeUnseen(p, report.Unseen())
 	if !report.HasProblem() && report.Elsewhere > 0 {
 		p.verdict(Caution, "NOT HERE", "%s outside what the filters pick", english.Plural(report.Elsewhere, "problem lies", "problems lie"))
 		p.space()
 	} else if !report.HasProblem() {
-		writeNoFindings(p, major)
+		writeNoFindings(p, major, report.Unseen() != nil)
 	}
 	if !report.HasProblem() {
 		writeLeadingPeak(p, report, major)
@@ -141,7 +142,15 @@ func withoutRepeats(processes []*diagnose.Process, report *diagnose.Report) []*d
 	})
 }
 
-func writeNoFindings(p *page, processes []*diagnose.Process) {
+// writeUnseen comes before any other verdict.
+func writeUnseen(p *page, spots []record.Blindspot) {
+	for _, spot := range spots {
+		p.verdict(Caution, "PARTLY SEEN", "%s", spot.Explain())
+		p.space()
+	}
+}
+
+func writeNoFindings(p *page, processes []*diagnose.Process, partlySeen bool) {
 	if len(processes) == 0 {
 		p.verdict(Caution, "NOTHING SEEN", "no process ran for long enough to be traced")
 		return
@@ -158,6 +167,8 @@ func writeNoFindings(p *page, processes []*diagnose.Process) {
 		p.verdict(Caution, "TOO EARLY TO TELL", "only %s seen, watching %s", steps(main), watching)
 	case slices.ContainsFunc(processes, (*diagnose.Process).RisesSteadily):
 		p.verdict(Caution, "TOO EARLY TO TELL", "memory is still rising after %s, watching %s", steps(main), watching)
+	case partlySeen:
+		p.verdict(Caution, "CANNOT TELL", "no leak in %s, watching only %s", steps(main), watching)
 	default:
 		p.verdict(Good, "NO LEAK FOUND", "in %s, watching %s", steps(main), watching)
 	}

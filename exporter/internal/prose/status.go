@@ -70,6 +70,8 @@ func Standing(reports []*diagnose.Report) (string, Tone) {
 		return english.Plural(problems, "problem", ""), Bad
 	case elsewhere > 0:
 		return english.Plural(elsewhere, "problem", "") + " elsewhere", Caution
+	case judged && !rising && slices.ContainsFunc(reports, func(r *diagnose.Report) bool { return r.Unseen() != nil }):
+		return "no leak in the part that is seen", Caution
 	case judged && !rising:
 		return "no leak so far", Good
 	default:

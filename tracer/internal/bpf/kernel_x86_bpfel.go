@@ -583,14 +583,16 @@ type KernelThread struct {
 		Args   [4]uint64
 		Start  uint64
 	}
-	ContextResult uint64
-	ContextDevice uint32
-	ChosenDevice  uint32
-	TensorDevice  uint32
-	AskedDevice   uint32
-	PushedDevice  uint32
-	_             [4]byte
-	Fresh         struct {
+	ContextResult  uint64
+	UnknownContext uint64
+	PushedContext  uint64
+	ContextDevice  uint32
+	ChosenDevice   uint32
+	TensorDevice   uint32
+	AskedDevice    uint32
+	PushedDevice   uint32
+	_              [4]byte
+	Fresh          struct {
 		_     structs.HostLayout
 		First uint64
 		Last  uint64

@@ -37,7 +37,7 @@ func (p *Process) Key() uint32 { return uint32(p.ID) }
 // Record returns a copy of the process's description.
 func (p *Process) Record() record.Process {
 	d := p.Process
-	d.Notes = slices.Clone(d.Notes)
+	d.Notes, d.Unseen = slices.Clone(d.Notes), slices.Clone(d.Unseen)
 	return d
 }
 

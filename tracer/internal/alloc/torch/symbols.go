@@ -16,13 +16,17 @@ const (
 	coreLibrary = "libc10"
 	// cudaLibrary has no hot probes of its own, but shows that CUDA tensors are to be expected.
 	cudaLibrary = "libc10_cuda"
+	// rocmLibrary takes its place in a build for ROCm, whose tensors PyTorch calls CUDA's too.
+	rocmLibrary = "libc10_hip"
 )
 
 // Symbols are the functions of PyTorch that are probed.
-var Symbols = probe.Symbols{Libraries: []string{coreLibrary, cudaLibrary, "libtorch_cpu"}, Variables: []string{caching.Symbol}, Targets: targets}
+var Symbols = probe.Symbols{Libraries: []string{coreLibrary, cudaLibrary, rocmLibrary, "libtorch_cpu"}, Variables: []string{caching.Symbol}, Targets: targets}
 
-// TensorLibraries hold PyTorch's allocators. The CUDA one comes first, as its stacks pass through the other too.
-var TensorLibraries = []stack.TensorLibrary{{Stem: cudaLibrary, Layer: record.CUDATensor}, {Stem: coreLibrary, Layer: record.CPUTensor}}
+// TensorLibraries hold PyTorch's allocators. The CPU's comes last, as the stacks of the others pass through it too.
+var TensorLibraries = []stack.TensorLibrary{
+	{Stem: cudaLibrary, Layer: record.CUDATensor}, {Stem: rocmLibrary, Layer: record.CUDATensor}, {Stem: coreLibrary, Layer: record.CPUTensor},
+}
 
 var (
 	cpuProbes  = &probe.Group{Name: "CPU tensors", Duty: probe.Budgeted, Category: bpf.KernelCostCOST_TENSORS}
@@ -92,6 +96,11 @@ func HasCUDA(libs []*probe.Library) bool {
 	return slices.ContainsFunc(libs, func(lib *probe.Library) bool { return strings.HasPrefix(lib.Name, cudaLibrary) })
 }
 
+// HasROCm reports whether some libraries are of a build of PyTorch for ROCm.
+func HasROCm(libs []*probe.Library) bool {
+	return slices.ContainsFunc(libs, func(lib *probe.Library) bool { return probe.Stem(lib.Name) == rocmLibrary })
+}
+
 // FindAllocator returns the library that has the CUDA allocator of a process that is not traced, or nil.
 func FindAllocator(catalog *probe.Catalog, pid int) (*probe.Library, error) {
 	return catalog.FindVariable(pid, cudaLibrary, caching.Symbol)
@@ -104,7 +113,7 @@ const Unprobable = "this build of PyTorch lacks the functions that report its te
 func Lacks(libs []*probe.Library, layer record.Layer) bool {
 	hook := bpf.KernelHookHOOK_CPU_NEW
 	if layer == record.CUDATensor {
-		if !HasCUDA(libs) {
+		if !HasCUDA(libs) && !HasROCm(libs) {
 			return false
 		}
 		hook = bpf.KernelHookHOOK_CUDA_USAGE

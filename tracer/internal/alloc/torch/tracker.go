@@ -105,6 +105,9 @@ func (t *Tracker) Describe(d *record.Process) {
 			d.Notes = append(d.Notes, string(layer)+" is off: "+Unprobable)
 		}
 	}
+	if HasROCm(libs) {
+		d.Unseen = append(d.Unseen, record.BeneathROCm)
+	}
 	d.AllocatorRead, d.StoragesListed = t.Follower.found(), t.Host.follows
 	// The probe is no proof: PyTorch's other allocators never call it.
 	switch {

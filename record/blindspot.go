@@ -1,0 +1,26 @@
+package record
+
+// A Blindspot is memory that a process uses, and that no layer shows. No verdict on such a process is clean.
+type Blindspot string
+
+// The blind spots.
+const (
+	// RefusedLibraries is the memory of libraries whose file system has refused memphase.
+	RefusedLibraries Blindspot = "libraries"
+	// BeneathROCm is all that a build of PyTorch for ROCm has on a GPU, but for its tensors and its cache.
+	BeneathROCm Blindspot = "rocm"
+)
+
+// Explain says what is unseen, and why.
+func (b Blindspot) Explain() string {
+	switch b {
+	case RefusedLibraries:
+		return "memphase may not read some of the job's libraries, so tensors, CUDA's calls and Python's stacks may be missing; " +
+			"if they are on a user's FUSE mount, which refuses root, run memphase as that user and without sudo"
+	case BeneathROCm:
+		return "this PyTorch is built for ROCm, and memphase has never met a real one: it traces the tensors, as cuda-tensor, " +
+			"and cannot see what HIP, RCCL and other libraries allocate, pinned memory, the GPU's totals, or tensors in a pause of the probes"
+	default:
+		return "memphase cannot see the memory of " + string(b)
+	}
+}
