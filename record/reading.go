@@ -73,6 +73,10 @@ const (
 	BeforeAttach    = "before-attach"
 	Inherited       = "inherited"
 	CopiedSinceFork = "copied-since-fork"
+	// ManagedPages is the part of CUDA's managed memory that is on the host.
+	ManagedPages = "managed"
+	// RestOfHost is what the host has in use beside a GPU that shares its memory.
+	RestOfHost = "host"
 	// Traced is what the calls that were seen account for.
 	Traced = "traced"
 	Kernel = "kernel"

@@ -10,6 +10,7 @@ import (
 type postmortem struct {
 	Wanted  int64 `json:"wanted_bytes"`
 	Missing int64 `json:"missing_bytes"`
+	Limit   int64 `json:"limit_bytes"`
 	Held    []struct {
 		Layer string
 		Site  frame

@@ -30,6 +30,12 @@ static inline size_t device_capacity(void)
 	return setting("STANDIN_MB", 8192) << 20;
 }
 
+/* Whether NVML says that the devices have no memory of their own. */
+static inline int is_unified(void)
+{
+	return setting("STANDIN_UNIFIED", 0) != 0;
+}
+
 /* What a context takes from its device, through no allocation call. */
 static inline size_t context_size(void)
 {

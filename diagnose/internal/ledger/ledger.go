@@ -103,7 +103,7 @@ func OfCgroup(p *observed.Process, readings observed.Series) diagnose.Ledger {
 // lineOrder puts the lines that it lacks, such as processes, first.
 var lineOrder = []string{
 	string(record.CUDATensor), string(record.CUDACache), string(record.CUDADriver), string(record.Managed), string(record.Unmapped), diagnose.Context,
-	string(record.CPUTensor), string(record.Pinned), string(record.Heap), record.HeapKept, string(record.Python), string(record.Mmap),
+	string(record.CPUTensor), string(record.Pinned), record.ManagedPages, string(record.Heap), record.HeapKept, string(record.Python), string(record.Mmap),
 	record.Stacks, record.ProgramData, record.CopiedSinceFork, record.Inherited, record.BeforeAttach, record.Self,
 	string(record.Shm), record.Files, record.Kernel, diagnose.SinceScan,
 }

@@ -22,6 +22,7 @@ var remarks = map[string]string{
 	string(record.Managed):  "part of cuda-driver, which NVML leaves out",
 	string(record.Unmapped): "given back to the driver, though PyTorch counts it",
 	diagnose.Context:        "CUDA's context, kernels and libraries",
+	record.ManagedPages:     "CUDA's managed memory, as far as it is on the host",
 	record.HeapKept:         "freed, and kept by glibc",
 	record.CopiedSinceFork:  "the parent's pages, copied when written to",
 	record.Inherited:        "still shared with the parent",

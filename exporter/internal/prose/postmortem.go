@@ -34,7 +34,7 @@ func request(failure *diagnose.Finding) string {
 }
 
 // ledgerUsers are the users that are no processes.
-var ledgerUsers = map[string]string{record.Files: "file cache", string(record.Shm): "shared memory"}
+var ledgerUsers = map[string]string{record.Files: "file cache", string(record.Shm): "shared memory", record.RestOfHost: "the rest of the host"}
 
 func writePostmortem(p *page, failure *cluster.Finding) {
 	m := failure.Postmortem

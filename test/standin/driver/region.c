@@ -1,6 +1,9 @@
 /* The address space behind device and pinned memory, and the table of it. */
+#include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <search.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -43,15 +46,40 @@ static void *map_pinned(size_t size)
 		    -1, 0);
 }
 
+/* The real driver maps its device, whose pages the kernel counts as a file's. */
+static void *map_managed(size_t size)
+{
+	char path[PATH_MAX];
+	void *mapped = MAP_FAILED;
+
+	if (!state_folder())
+		return map_device(size, true);
+	snprintf(path, sizeof(path) - NAME_MAX, "%s/managed-XXXXXX", state_folder());
+
+	int file = mkdtemp(path) ? open(strcat(path, "/nvidia-uvm"), O_RDWR | O_CREAT, 0600) : -1;
+
+	if (file < 0)
+		return MAP_FAILED;
+	if (!ftruncate(file, size))
+		mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+	close(file);
+	return mapped;
+}
+
+static void *map_kind(enum region_kind kind, size_t size)
+{
+	if (kind == REGION_MANAGED)
+		return map_managed(size);
+	return kind == REGION_PINNED ? map_pinned(size) : map_device(size, real_copy_limit());
+}
+
 CUresult region_map(CUdeviceptr *start, struct region region)
 {
 	if (!region.size)
 		return CUDA_ERROR_INVALID_VALUE;
 
 	size_t length = round_up(region.size, getpagesize());
-	bool accessible = region.kind == REGION_MANAGED || real_copy_limit();
-	void *mapped =
-		region.kind == REGION_PINNED ? map_pinned(length) : map_device(length, accessible);
+	void *mapped = map_kind(region.kind, length);
 
 	if (mapped == MAP_FAILED)
 		return CUDA_ERROR_OUT_OF_MEMORY;

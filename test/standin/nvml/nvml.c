@@ -20,6 +20,7 @@ enum result {
 	UNINITIALIZED = 1,
 	INVALID_ARGUMENT = 2,
 	UNAVAILABLE = 3,
+	NO_PERMISSION = 4,
 	INSUFFICIENT_SIZE = 7,
 	DRIVER_NOT_LOADED = 9,
 	VERSION_MISMATCH = 25
@@ -110,6 +111,8 @@ int nvmlDeviceGetUUID(char *device, char *text, unsigned int size)
 int nvmlDeviceGetMemoryInfo(char *device, struct memory_v1 *memory)
 {
 	if (!state_folder())
+		return NO_PERMISSION;
+	if (is_unified())
 		return UNAVAILABLE;
 	memory->total = device_capacity() + RESERVED;
 	memory->used = claims_total(device - devices) + RESERVED;

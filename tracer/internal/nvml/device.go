@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	gonvml "github.com/NVIDIA/go-nvml/pkg/nvml"
+
+	"github.com/memphase/memphase/internal/proc"
 )
 
 type identity struct{ uuid, name string }
@@ -85,6 +87,10 @@ func (g *GPU) readMemory(device gonvml.Device) {
 		g.Total, g.Used, g.Reserved = figure(memory.Total), figure(memory.Used), figure(memory.Reserved)
 	} else if memory, ret := device.GetMemoryInfo(); ret == gonvml.SUCCESS {
 		g.Total, g.Used = figure(memory.Total), figure(memory.Used)
+	} else if total, _, err := proc.MachineMemory(); ret == gonvml.ERROR_NOT_SUPPORTED && err == nil {
+		g.Total, g.Unified = total, true
+		g.note("this GPU has no memory of its own, and shares the host's")
+		return
 	} else {
 		g.note("memory unknown: " + explain(ret))
 		return

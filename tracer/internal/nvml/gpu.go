@@ -21,6 +21,8 @@ type GPU struct {
 	Note string
 	// MIG is set for an instance, and for a divided device that shows none.
 	MIG bool
+	// Unified is set for a GPU with no memory of its own, such as a GB10. Its Total is the host's, and Used is Unknown.
+	Unified bool
 	// MPS is set while an MPS server has clients on the device.
 	MPS bool
 }

@@ -5,6 +5,7 @@ type claims struct {
 	forked bool
 
 	tensors, pinned []claim
+	managed         []claim
 	specific        []claim // regions that may lie inside a chunk
 	general         []claim // regions that may hold one of glibc's heaps
 	evident         []claim // what the list of mappings shows
@@ -34,6 +35,11 @@ func newClaims(k Known, mappings []mapping, l layout) *claims {
 		}
 	}
 
+	for _, m := range mappings {
+		if m.managed() {
+			c.managed = append(c.managed, claim{m.span, Managed})
+		}
+	}
 	c.evident = evidentClaims(mappings, l)
 	if k.ForeignAllocator {
 		c.evident = sortClaims(append(c.evident, claim{brkArea(mappings, l), Heap}))
@@ -79,6 +85,7 @@ func (c *claims) beforeHeaps(t *tally) {
 	}
 	t.take(allPages, c.tensors...)
 	t.take(allPages, c.pinned...)
+	t.take(allPages, c.managed...)
 	t.take(filePage, claim{everywhere, Files})
 	t.take(shmPage, claim{everywhere, Shm})
 	t.take(allPages, c.specific...)

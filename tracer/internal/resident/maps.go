@@ -25,6 +25,9 @@ func (m *mapping) anonymousShared() bool {
 	return m.name == "/dev/zero"+proc.DeletedSuffix || strings.HasPrefix(m.name, "[anon_shmem:")
 }
 
+// managed reports whether m is of the device through which NVIDIA's driver maps managed memory.
+func (m *mapping) managed() bool { return m.perms.Shared && strings.HasSuffix(m.name, "/nvidia-uvm") }
+
 // eachMapping visits the mappings in order, without overlap, until visit returns false.
 func (p *Process) eachMapping(visit func(mapping) bool) error {
 	var end uint64

@@ -30,6 +30,7 @@ const (
 	BeforeAttach                // mappings that are older than the attach
 	Inherited                   // anonymous pages that a forked process still shares
 	CopiedSinceFork             // its own pages, in mappings that are older than the fork
+	Managed                     // CUDA's managed memory, which the kernel counts as file pages
 
 	// NumLines is the number of lines.
 	NumLines
@@ -37,7 +38,7 @@ const (
 
 var lineNames = [NumLines]string{
 	"tensor", "pinned", "heap", "heap-kept", "python", "mmap", "stacks", "shm",
-	"program-data", "files", "before-attach", "inherited", "copied-since-fork",
+	"program-data", "files", "before-attach", "inherited", "copied-since-fork", "managed",
 }
 
 func (l Line) String() string {
@@ -62,7 +63,7 @@ type Region struct {
 //
 //  1. Inherited, if Forked is set and the page is anonymous and shared
 //  2. Tensors, then Pinned regions
-//  3. Files and Shm
+//  3. Managed, then Files and Shm
 //  4. Tensor, Python and Stacks regions
 //  5. the tensors whose storages are on glibc's heaps, then those heaps
 //  6. Heap and Mmap regions

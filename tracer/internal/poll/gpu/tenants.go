@@ -3,6 +3,7 @@ package gpu
 import (
 	"slices"
 
+	"github.com/memphase/memphase/internal/proc"
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/nvml"
 )
@@ -33,12 +34,14 @@ func (r *Poller) AtFailure(s *record.PressureEvent, failed *Process, index int) 
 	return tenantsByIndex(failed, index, users)
 }
 
-// tenantsByIndex does without NVML. Processes that number their GPUs alike mean the same by an index.
+// tenantsByIndex does without NVML. Processes that number their GPUs alike mean the same by an index,
+// unless a container or a scheduler has given them different GPUs.
 func tenantsByIndex(failed *Process, index int, users []user) (tenants []Tenant) {
 	numbering := failed.numberings.numbering
 	for _, u := range users {
 		traced, _ := u.Table.OnDevice()
-		if u.Process != failed && traced[index] > 0 && numbering.known && u.numberings.numbering == numbering {
+		sameGPUs := u.Identity.ContainerID == failed.Identity.ContainerID && u.Identity.Allocation == failed.Identity.Allocation
+		if u.Process != failed && sameGPUs && traced[index] > 0 && numbering.known && u.numberings.numbering == numbering {
 			tenants = append(tenants, Tenant{u.ID, index})
 		}
 	}
@@ -78,6 +81,23 @@ func (r *Poller) apportion(s *record.PressureEvent, gpu *nvml.GPU, users []user)
 			tenants = append(tenants, Tenant{u.ID, on.device})
 		}
 	}
+	if gpu.Unified {
+		addHost(s)
+	}
 	s.Used = min(max(s.Used, 0), s.Limit)
 	return tenants
+}
+
+// addHost makes the host's memory the limit, as it is for a GPU that has none of its own.
+func addHost(s *record.PressureEvent) {
+	total, available, err := proc.MachineMemory()
+	if err != nil {
+		return
+	}
+	var onGPU int64
+	for _, bytes := range s.Users {
+		onGPU += bytes
+	}
+	s.Used, s.Limit = max(total-available, onGPU), total
+	s.Users[record.RestOfHost] = s.Used - onGPU
 }

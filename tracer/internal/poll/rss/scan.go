@@ -56,7 +56,7 @@ var lineNames = [resident.NumLines]string{
 	resident.Python: string(record.Python), resident.Mmap: string(record.Mmap), resident.Shm: string(record.Shm),
 	resident.HeapKept: record.HeapKept, resident.Stacks: record.Stacks, resident.ProgramData: record.ProgramData,
 	resident.Files: record.Files, resident.BeforeAttach: record.BeforeAttach,
-	resident.Inherited: record.Inherited, resident.CopiedSinceFork: record.CopiedSinceFork,
+	resident.Inherited: record.Inherited, resident.CopiedSinceFork: record.CopiedSinceFork, resident.Managed: record.ManagedPages,
 }
 
 func hostReading(c *resident.Scan) record.Reading {
