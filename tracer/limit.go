@@ -27,6 +27,6 @@ func LeaveJobLimit(job []int, output *os.File) { headroom.LeaveJobLimit(job, out
 // A shell or sudo that started memphase under a limit of its own is no job.
 func (s *Selector) LeaveJobLimit() {
 	if UnderMemoryLimit() {
-		LeaveJobLimit(slices.DeleteFunc(s.Picked(), isAncestor), nil)
+		LeaveJobLimit(slices.DeleteFunc(s.Picked(), s.startedMemphase), nil)
 	}
 }

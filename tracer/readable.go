@@ -21,7 +21,7 @@ func resolveReadable(pid int) (int, error) {
 		status, _ := proc.Of(pid).Status()
 		// A kernel without Yama has no scope.
 		scope, _ := proc.PtraceScope()
-		return 0, fmt.Errorf("process %d may not be read%s", pid, whyDenied(os.Geteuid(), status.UID, scope))
+		return 0, fmt.Errorf("process %d may not be read, %w", pid, whyDenied(os.Geteuid(), status.UID, scope))
 	} else if err != nil {
 		return 0, unreadable(pid, err)
 	}
@@ -29,19 +29,19 @@ func resolveReadable(pid int) (int, error) {
 }
 
 // whyDenied gives the cause and the cure, when one user may not read the memory of a process of another or the same.
-func whyDenied(reader, owner, ptraceScope int) string {
+func whyDenied(reader, owner, ptraceScope int) error {
 	const nobodyMayTrace = 3
 	switch {
 	case ptraceScope == nobodyMayTrace:
-		return ", as kernel.yama.ptrace_scope is 3, which binds root too: boot the machine with a lower value"
+		return errors.New("as kernel.yama.ptrace_scope is 3, which binds root too: boot the machine with a lower value")
 	case reader == 0:
-		return ", though memphase runs as root: give it CAP_SYS_PTRACE, as with docker run --cap-add SYS_PTRACE"
+		return errors.New("though memphase runs as root: give it CAP_SYS_PTRACE, as with docker run --cap-add SYS_PTRACE")
 	case reader != owner:
-		return ", as it is another user's: run memphase with sudo"
+		return fmt.Errorf("as it is another user's: %w", ErrNeedsSudo)
 	case ptraceScope > 0:
-		return fmt.Sprintf(", as kernel.yama.ptrace_scope is %d: run memphase with sudo", ptraceScope)
+		return fmt.Errorf("as kernel.yama.ptrace_scope is %d: %w", ptraceScope, ErrNeedsSudo)
 	default:
-		return ", as it has other groups or privileges than you, or has forbidden it: run memphase with sudo"
+		return fmt.Errorf("as it has other groups or privileges than you, or has forbidden it: %w", ErrNeedsSudo)
 	}
 }
 
@@ -51,9 +51,9 @@ func unreadable(pid int, err error) error {
 	case !tracee.WillExit(pid):
 		return fmt.Errorf("process %d has ended: name one that is running", pid)
 	case isReplaced:
-		return fmt.Errorf("process %d has loaded a %s that is no longer at its path, so only root can read it: run memphase with sudo", pid, replaced.Name)
+		return fmt.Errorf("process %d has loaded a %s that is no longer at its path, so only root can read it: %w", pid, replaced.Name, ErrNeedsSudo)
 	case errors.Is(err, os.ErrPermission):
-		return fmt.Errorf("process %d may not be read (%w): run memphase with sudo", pid, err)
+		return fmt.Errorf("process %d may not be read (%w): %w", pid, err, ErrNeedsSudo)
 	default:
 		return fmt.Errorf("process %d cannot be read: %w", pid, err)
 	}

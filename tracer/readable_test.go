@@ -18,7 +18,7 @@ func TestWhyDenied(t *testing.T) {
 		{0, 0, 3, "binds root too"},
 		{1000, 1001, 3, "binds root too"},
 	} {
-		if got := whyDenied(c.reader, c.owner, c.scope); !strings.Contains(got, c.want) {
+		if got := whyDenied(c.reader, c.owner, c.scope); !strings.Contains(got.Error(), c.want) {
 			t.Errorf("%+v: got %q", c, got)
 		}
 	}

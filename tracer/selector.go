@@ -1,6 +1,7 @@
 package tracer
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path"
@@ -26,6 +27,8 @@ type Selector struct {
 	// All picks every process that meets the conditions, but puts no probe into
 	// one until it loads CUDA or PyTorch.
 	All bool
+	// Caller is the memphase that the user started, if this one traces for it. It is never picked.
+	Caller int
 }
 
 // String says in words which processes are picked.
@@ -84,6 +87,9 @@ func (s *Selector) candidates() (pids []int) {
 
 // picks tries the other conditions.
 func (s *Selector) picks(pid int) bool {
+	if pid == s.Caller {
+		return false
+	}
 	if s.byLibrary() {
 		return hasFramework(pid)
 	}
@@ -99,11 +105,11 @@ func (s *Selector) picks(pid int) bool {
 	line := strings.Join(arguments, " ")
 	matches := slices.ContainsFunc(s.Matches, func(m *regexp.Regexp) bool { return m.MatchString(line) })
 	// The pattern is on the command line of the sudo or shell that started memphase.
-	return err == nil && matches && !isAncestor(pid)
+	return err == nil && matches && !s.startedMemphase(pid)
 }
 
-func isAncestor(pid int) bool {
-	for ancestor := os.Getppid(); ancestor != 0; ancestor = tracee.ParentOf(ancestor) {
+func (s *Selector) startedMemphase(pid int) bool {
+	for ancestor := cmp.Or(s.Caller, os.Getppid()); ancestor != 0; ancestor = tracee.ParentOf(ancestor) {
 		if ancestor == pid {
 			return true
 		}

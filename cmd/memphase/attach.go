@@ -2,11 +2,16 @@ package main
 
 import (
 	"context"
+	"os"
 	"os/signal"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/memphase/memphase/internal/launch"
+	"github.com/memphase/memphase/internal/terminal"
+	"github.com/memphase/memphase/tracer"
 )
 
 const recordingUsage = "the `file` to record to, which must not exist (default: a new name in this folder)"
@@ -18,9 +23,10 @@ func newAttachCommand() *cobra.Command {
 		Use:   "attach [flags] [PID...]",
 		Short: "Trace running processes and their children",
 		Long: "Trace running processes and their children until they end, --duration has passed,\n" +
-			"or you press Ctrl-C. They are never paused, and run on afterwards.\n\n" +
+			"or you press Ctrl-C. They are never paused, and run on afterwards. Without\n" +
+			"privileges, memphase calls sudo for its tracer.\n\n" +
 			"Selectors add the processes that they pick, now or later, such as Ray's workers.",
-		Example: "  sudo memphase attach --duration 5m $(pgrep -f train.py)\n  sudo memphase attach --match '^ray::' 4007",
+		Example: "  memphase attach --duration 5m $(pgrep -f train.py)\n  memphase attach --match '^ray::' 4007",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			selector, err := selectors.selector()
 			if err != nil {
@@ -35,9 +41,15 @@ func newAttachCommand() *cobra.Command {
 					return err
 				}
 			}
-			m, _, err := flags.monitor()
+			m, user, err := flags.monitor()
 			if err != nil {
 				return err
+			}
+			if needsSudo() {
+				return attachThroughSudo(cmd.Context(), request{
+					Settings: m.Settings, Owner: user.Owner(), Parent: os.Getpid(), Verbose: isVerbose(),
+					Attach: &attachRequest{PIDs: pids, Selectors: selectors, ShowStatus: terminal.CanDraw(os.Stderr)},
+				})
 			}
 			hideStatus := showStatus(m)
 			defer hideStatus()
@@ -47,6 +59,23 @@ func newAttachCommand() *cobra.Command {
 	selectors.register(cmd.Flags())
 	flags.register(cmd.Flags(), recordingUsage, jobOverhead)
 	return cmd
+}
+
+// attachThroughSudo stays the user's own process, so that the user's signals reach it.
+func attachThroughSudo(ctx context.Context, r request) error {
+	// A wrong PID is not worth a password.
+	for _, pid := range r.Attach.PIDs {
+		if _, err := tracer.Resolve(pid); err != nil {
+			return err
+		}
+	}
+	status := stderr.NewStatus()
+	defer status.Close()
+	apart, err := r.send(launch.Elevate, status)
+	if err != nil {
+		return err
+	}
+	return apart.Wait(untilInterrupted(ctx), status.Set)
 }
 
 // untilInterrupted ends a context at the first signal. Another ends the program,

@@ -12,6 +12,7 @@ import (
 
 	"github.com/memphase/memphase/internal/launch"
 	"github.com/memphase/memphase/internal/printable"
+	"github.com/memphase/memphase/tracer"
 )
 
 // version is set by the Makefile.
@@ -68,11 +69,27 @@ func execute(args []string) int {
 	if exit.err == nil {
 		return exit.status
 	}
+	if errors.Is(exit.err, tracer.ErrNeedsSudo) {
+		exit.err = fmt.Errorf("%w, as in: %s", exit.err, withSudo(args))
+	}
 	complain(exit.err)
 	if cmd.Name() == "run" && exit.status <= exitMisuse {
 		return exitRun
 	}
 	return exit.status
+}
+
+// withSudo returns a command for the user to type. It has the full path, as sudo's PATH lacks a virtualenv.
+func withSudo(args []string) string {
+	executable, err := os.Executable()
+	if err != nil {
+		executable = os.Args[0]
+	}
+	words := []string{"sudo", printable.ShellWord(executable)}
+	for _, arg := range args {
+		words = append(words, printable.ShellWord(arg))
+	}
+	return strings.Join(words, " ")
 }
 
 func complain(err error) { sayTo(stderr, err.Error()) }
@@ -91,7 +108,7 @@ func newRootCommand() *cobra.Command {
 		Use:   "memphase",
 		Short: "Find the phase and line at which a training job leaks memory",
 		Example: `  memphase run -- python train.py    trace a job from its start
-  sudo memphase attach 4007          or one that is running
+  memphase attach 4007               or one that is running
   sudo memphase top 4007             or watch it live
   memphase report FILE               then read the recording
   memphase report -o job.html FILE   or see it in a browser

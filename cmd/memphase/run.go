@@ -1,9 +1,7 @@
 package main
 
 import (
-	"bytes"
 	"context"
-	"encoding/gob"
 	"errors"
 	"io"
 	"log/slog"
@@ -50,7 +48,7 @@ func runJob(m *monitor.Monitor, user *launch.User, argv []string) error {
 	var stop func() error
 	r := request{Settings: m.Settings, Owner: user.Owner(), Parent: os.Getpid(), Program: job.Path(), Argv: argv, Verbose: isVerbose()}
 	switch {
-	case !tracer.Privileged() && os.Geteuid() != 0:
+	case needsSudo():
 		slog.Debug("starting the tracer through sudo")
 		stop, err = traceApart(launch.Elevate, r, m.Log, job.Start)
 	case tracer.UnderMemoryLimit():
@@ -95,23 +93,9 @@ func traceHere(m *monitor.Monitor, r request, start func() error) (stop func() e
 	return stop, nil
 }
 
-// A request is what a tracer is asked to do.
-type request struct {
-	Settings monitor.Settings
-	Owner    launch.Owner
-	Parent   int
-	Program  string
-	Argv     []string
-	Verbose  bool
-}
-
 // traceApart starts a job under a tracer that has a process of its own.
-func traceApart(spawn func([]byte, io.Writer) (*launch.Tracer, error), r request, log io.Writer, start func() error) (stop func() error, err error) {
-	var encoded bytes.Buffer
-	if err := gob.NewEncoder(&encoded).Encode(r); err != nil {
-		return nil, err
-	}
-	apart, err := spawn(encoded.Bytes(), log)
+func traceApart(spawn spawner, r request, log io.Writer, start func() error) (stop func() error, err error) {
+	apart, err := r.send(spawn, log)
 	if err != nil {
 		return nil, err
 	}
@@ -119,21 +103,4 @@ func traceApart(spawn func([]byte, io.Writer) (*launch.Tracer, error), r request
 		return nil, errors.Join(err, apart.Stop())
 	}
 	return apart.Stop, nil
-}
-
-// prepareTracer has the tracer start outside the memory limit that the job will have.
-func prepareTracer(front int, output *os.File) {
-	tracer.LeaveJobLimit([]int{front}, output)
-}
-
-func serveTracer(ctx context.Context, encoded []byte, ready func()) error {
-	var r request
-	if err := gob.NewDecoder(bytes.NewReader(encoded)).Decode(&r); err != nil {
-		return err
-	}
-	defer flushStderr()
-	setUpLog(r.Verbose)
-	slog.Debug("the tracer's own process starts", "pid", os.Getpid(), "euid", os.Geteuid())
-	m := &monitor.Monitor{Settings: r.Settings, Log: stderr, Own: r.Owner.Own}
-	return m.Follow(ctx, r.Parent, r.Program, r.Argv, ready)
 }

@@ -12,24 +12,24 @@ import (
 
 // selectorFlags are those with which node and attach pick processes.
 type selectorFlags struct {
-	cgroups, matches, users []string
-	all                     bool
+	Cgroups, Matches, Users []string
+	All                     bool
 }
 
 func (f *selectorFlags) register(flags *pflag.FlagSet) {
-	flags.StringArrayVar(&f.cgroups, "cgroup", nil, "pick the processes in a cgroup: a `path` under /sys/fs/cgroup, or from /proc/PID/cgroup")
-	flags.StringArrayVar(&f.matches, "match", nil, "pick those whose command line matches a `regexp`, as pgrep -f does")
-	flags.StringArrayVar(&f.users, "user", nil, "pick those of a user, by `name` or number")
-	flags.BoolVar(&f.all, "all", false, "pick every process that the other selectors leave, with no probe until it loads CUDA or PyTorch")
+	flags.StringArrayVar(&f.Cgroups, "cgroup", nil, "pick the processes in a cgroup: a `path` under /sys/fs/cgroup, or from /proc/PID/cgroup")
+	flags.StringArrayVar(&f.Matches, "match", nil, "pick those whose command line matches a `regexp`, as pgrep -f does")
+	flags.StringArrayVar(&f.Users, "user", nil, "pick those of a user, by `name` or number")
+	flags.BoolVar(&f.All, "all", false, "pick every process that the other selectors leave, with no probe until it loads CUDA or PyTorch")
 }
 
 // selector returns nil if no flag is given.
 func (f *selectorFlags) selector() (*tracer.Selector, error) {
-	if f.cgroups == nil && f.matches == nil && f.users == nil && !f.all {
+	if f.Cgroups == nil && f.Matches == nil && f.Users == nil && !f.All {
 		return nil, nil
 	}
-	s := &tracer.Selector{All: f.all}
-	for _, path := range f.cgroups {
+	s := &tracer.Selector{All: f.All}
+	for _, path := range f.Cgroups {
 		// An unset variable in a script must not select the whole machine.
 		if path == "" {
 			return nil, misuse("--cgroup is empty: name a folder under /sys/fs/cgroup, or leave it out")
@@ -40,7 +40,7 @@ func (f *selectorFlags) selector() (*tracer.Selector, error) {
 		}
 		s.Cgroups = append(s.Cgroups, group)
 	}
-	for _, pattern := range f.matches {
+	for _, pattern := range f.Matches {
 		if pattern == "" {
 			return nil, misuse("--match is empty: give a regular expression, such as 'train\\.py', or use --all")
 		}
@@ -50,7 +50,7 @@ func (f *selectorFlags) selector() (*tracer.Selector, error) {
 		}
 		s.Matches = append(s.Matches, match)
 	}
-	for _, name := range f.users {
+	for _, name := range f.Users {
 		uid, ok := lookUpUser(name)
 		if !ok {
 			return nil, misuse("--user %q is not a user of this machine: give a name that id knows, or a number", name)

@@ -9,6 +9,9 @@
 //	                 │             └─ memphase (user with capabilities): the tracer
 //	                 └─ job (user)
 //
+// A plain "memphase attach" has the same tracer, and no job of its own. sudo is given the
+// executable's full path, as its PATH lacks a virtualenv.
+//
 // Under a memory limit, a privileged memphase has [Spawn] do the same without sudo. The tracer
 // can then be in another cgroup than the job, and end before it.
 package launch

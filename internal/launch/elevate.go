@@ -2,6 +2,7 @@ package launch
 
 import (
 	"bytes"
+	"context"
 	"encoding/gob"
 	"errors"
 	"fmt"
@@ -56,8 +57,8 @@ func startThrough(run func(argv []string) error, request []byte, stderr io.Write
 
 	// The write fails only if the tracer is gone, which the status explains.
 	_ = gob.NewEncoder(t.pipes[controlPipe]).Encode(order{tracerEnv(), umask(), request})
-	done, err := t.next()
-	if !done {
+	s, err := t.next()
+	if !s.Done {
 		return t, nil
 	}
 	t.close()
@@ -70,14 +71,30 @@ func startThrough(run func(argv []string) error, request []byte, stderr io.Write
 // Stop asks the tracer to finish, waits for the last of its output, and returns
 // its handler's error. Call it once.
 func (t *Tracer) Stop() error {
-	defer t.close()
 	_ = t.pipes[controlPipe].Close()
-	_, err := t.next()
-	return err
+	return t.Wait(context.Background(), func(string) {})
+}
+
+// Wait is Stop for a tracer that may finish by itself, and is asked to only when ctx
+// is cancelled. Meanwhile show gets the lines of [Front.Show].
+func (t *Tracer) Wait(ctx context.Context, show func(line string)) error {
+	defer t.close()
+	defer context.AfterFunc(ctx, func() { _ = t.pipes[controlPipe].Close() })()
+	for {
+		s, err := t.next()
+		if s.Done {
+			return err
+		}
+		show(s.Line)
+	}
 }
 
 // spawn makes the pipes, and runs the root stage to start a tracer on them.
 func (t *Tracer) spawn(run func(argv []string) error) error {
+	// The root stage finds the pipes, and the user, by this process's PID.
+	if err := proc.CheckOwn(); err != nil {
+		return err
+	}
 	exe, err := os.Executable()
 	if err != nil {
 		return fmt.Errorf("find own executable: %w", err)
@@ -100,15 +117,14 @@ func (t *Tracer) spawn(run func(argv []string) error) error {
 }
 
 // next waits for the tracer's next status.
-func (t *Tracer) next() (done bool, err error) {
-	var s status
+func (t *Tracer) next() (s status, err error) {
 	if err := t.status.Decode(&s); err != nil {
-		return true, errors.New("the tracer was killed or crashed")
+		return status{Done: true}, errors.New("the tracer was killed or crashed")
 	}
 	if s.Err != "" {
-		return true, errors.New(s.Err)
+		return s, errors.New(s.Err)
 	}
-	return s.Done, nil
+	return s, nil
 }
 
 func (t *Tracer) close() {

@@ -49,7 +49,8 @@ func TestElevate(t *testing.T) {
 	_, field, _ := strings.Cut(readFile(t, "/proc", strconv.Itoa(pid), "status"), "CapEff:")
 	_, err = fmt.Sscanf(field, "%x", &caps)
 	must(t, err)
-	const want = 1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_BPF | 1<<unix.CAP_PERFMON | 1<<unix.CAP_SYS_PTRACE
+	const want = 1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_BPF | 1<<unix.CAP_PERFMON | 1<<unix.CAP_SYS_PTRACE |
+		1<<unix.CAP_DAC_READ_SEARCH | 1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID
 	if caps&^(1<<unix.CAP_SYS_RESOURCE) != want {
 		t.Errorf("capabilities are %#x, want %#x", caps, want)
 	}

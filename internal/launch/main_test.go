@@ -66,7 +66,7 @@ func fakeMain(command string, args []string) (code int, err error) {
 	return job.Wait(), nil
 }
 
-func fakeTracer(ctx context.Context, request []byte, ready func()) error {
+func fakeTracer(ctx context.Context, request []byte, front *Front) error {
 	switch string(request) {
 	case "refuse":
 		return errors.New("no BTF")
@@ -79,7 +79,7 @@ func fakeTracer(ctx context.Context, request []byte, ready func()) error {
 	if err := os.WriteFile("tracer.env", []byte(strings.Join(os.Environ(), " ")), 0o666); err != nil {
 		return err
 	}
-	ready()
+	front.Ready()
 	<-ctx.Done()
 	fmt.Fprintln(os.Stderr, "summary")
 	if string(request) == "fail late" {

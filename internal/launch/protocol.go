@@ -11,7 +11,7 @@ const (
 // that is not UTF-8 intact.
 const (
 	controlPipe = iota // one order; closing it stops the tracer
-	statusPipe         // a status when ready, and a last one when done
+	statusPipe         // a status when ready, one for each line to show, and a last one when done
 	stderrPipe
 	pipeCount
 )
@@ -25,6 +25,7 @@ type order struct {
 }
 
 type status struct {
+	Line string
 	Done bool
 	Err  string
 }

@@ -12,15 +12,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-// A Handler does the tracer's work for [Elevate]. It calls ready when the job
-// may start, and finishes when ctx is cancelled.
-type Handler func(ctx context.Context, request []byte, ready func()) error
+// A Handler does the tracer's work for [Elevate], and finishes when ctx is cancelled, if not before.
+type Handler func(ctx context.Context, request []byte, front *Front) error
 
 // A Preparer runs with full privileges, in the process that is about to start the
 // tracer. front is the process that will start the job. [Tracer.Stop] waits
@@ -108,6 +106,8 @@ func openPipe(path string, read bool) (*os.File, error) {
 // container withholds: the tracer can best say which of them it misses.
 func tracerCaps() []uintptr {
 	caps := []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_BPF, unix.CAP_PERFMON, unix.CAP_SYS_PTRACE, unix.CAP_SYS_RESOURCE}
+	// A job in a container is often another user's, and its files are read with that user's rights.
+	caps = append(caps, unix.CAP_DAC_READ_SEARCH, unix.CAP_SETUID, unix.CAP_SETGID)
 	return slices.DeleteFunc(caps, func(c uintptr) bool {
 		held, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, c, 0, 0, 0)
 		return err != nil || held == 0
@@ -139,12 +139,11 @@ func serveTracer(handle Handler) error {
 		stop()
 	}()
 
-	front := gob.NewEncoder(os.Stdout)
+	front := &Front{statuses: gob.NewEncoder(os.Stdout)}
 	os.Stdout = os.Stderr // a stray print would corrupt the status
-	ready := sync.OnceFunc(func() { _ = front.Encode(status{}) })
 	last := status{Done: true}
-	if err := handle(ctx, o.Request, ready); err != nil {
+	if err := handle(ctx, o.Request, front); err != nil {
 		last.Err = err.Error()
 	}
-	return front.Encode(last)
+	return front.statuses.Encode(last)
 }

@@ -93,7 +93,11 @@ func TestWithoutPrivilege(t *testing.T) {
 
 	wantOneLine(t, start(t, user.Command(installed, "attach", pid)), 1, "sudo")
 	wantOneLine(t, start(t, user.Command(installed, "run", "echo", "ran")), 125, "tracing needs root")
-	wantText(t, &start(t, user.Command(installed, "check", pid)).wantStatus(1).stdout, "FAIL", "sudo")
+	wantOneLine(t, start(t, user.Command(installed, "attach", "4194303")), 1, "no process has PID")
+	wantOneLine(t, start(t, user.Command(installed, "node")), 1, "as in: sudo "+installed+" node")
+	checked := start(t, user.Command(installed, "check", pid)).wantStatus(1)
+	wantText(t, &checked.stdout, "FAIL", "sudo")
+	wantText(t, &checked.stderr, "as in: sudo "+installed+" check "+pid)
 }
 
 func TestNotPython(t *testing.T) {

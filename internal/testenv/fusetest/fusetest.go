@@ -3,6 +3,7 @@ package fusetest
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"sync"
@@ -30,21 +31,34 @@ type File struct {
 
 // Mount serves a file until the test ends.
 func Mount(t *testing.T, name string, contents []byte) *File {
+	return MountAs(t, 0, 0, t.TempDir(), name, contents)
+}
+
+// MountAs is Mount for a user, at a folder. The kernel lets nobody else use the file, not even root.
+func MountAs(t *testing.T, uid, gid int, folder, name string, contents []byte) *File {
 	testenv.NeedRoot(t)
-	folder := t.TempDir()
 	f := &File{Path: filepath.Join(folder, name)}
 	root := new(fs.Inode)
-	server, err := fs.Mount(folder, root, &fs.Options{
-		MountOptions: fuse.MountOptions{DirectMountStrict: true, MaxBackground: 64},
+	owner := []string{fmt.Sprint("user_id=", uid), fmt.Sprint("group_id=", gid)}
+	options := &fs.Options{
+		MountOptions: fuse.MountOptions{DirectMountStrict: true, MaxBackground: 64, Options: owner},
 		OnAdd: func(ctx context.Context) {
 			file := &node{MemRegularFile: fs.MemRegularFile{Data: contents, Attr: fuse.Attr{Mode: 0o755}}, file: f}
 			root.AddChild(name, root.NewPersistentInode(ctx, file, fs.StableAttr{}), false)
 		},
-	})
+	}
+	server, err := fuse.NewServer(fs.NewNodeFS(root, options), folder, &options.MountOptions)
 	if os.IsNotExist(err) || os.IsPermission(err) {
 		testenv.Missing(t, "needs FUSE: %v", err)
 	} else if err != nil {
 		t.Fatal(err)
+	}
+	go server.Serve()
+	// This opens a file there, which only the owner may.
+	if uid == os.Geteuid() {
+		if err := server.WaitMount(); err != nil {
+			t.Fatal(err)
+		}
 	}
 	t.Cleanup(func() {
 		if server.Unmount() != nil {

@@ -39,7 +39,8 @@ func (u user) do(f func() error) (err error) {
 	}
 	defer func() {
 		// A thread that cannot get its rights back must serve no other goroutine.
-		if stuck := errors.Join(unix.Capset(&header, &caps[0]), own.become()); stuck != nil {
+		// To become our own user takes capabilities, and to cease to be root costs some.
+		if stuck := errors.Join(unix.Capset(&header, &caps[0]), own.become(), unix.Capset(&header, &caps[0])); stuck != nil {
 			err = stuck
 		} else {
 			runtime.UnlockOSThread()

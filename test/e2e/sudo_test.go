@@ -1,0 +1,83 @@
+package e2e_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/memphase/memphase/internal/testenv"
+	"github.com/memphase/memphase/internal/testenv/fusetest"
+	"github.com/memphase/memphase/internal/testenv/sudotest"
+)
+
+// The job is root's, as one in a container is, and memphase is not on sudo's PATH.
+func TestAttachElevatesItself(t *testing.T) {
+	job := plainJob(t, "native.py", "mmap", "leaky")
+	running := job.start(t, "5")
+	running.awaitOutput("paused")
+	user := sudotest.New(t, sudotest.Passwordless)
+	user.Install(binary)
+
+	tracer := start(t, user.Command("sh", "-c", "exec memphase attach -o job.db --ready-file ready "+running.pid()))
+	tracer.await("it was ready", func() bool { return exists(filepath.Join(user.Home, "ready")) })
+	running.resume()
+	tr := conclude(t, running, tracer, filepath.Join(user.Home, "job.db"))
+	if problems := tr.problems(); len(problems) != 1 || problems[0].Site.Line != job.line(t, "mmap") {
+		t.Errorf("the problems are %+v", problems)
+	}
+	info, err := os.Stat(tr.recording)
+	check(t, err)
+	if owner := info.Sys().(*syscall.Stat_t).Uid; int(owner) != user.UID {
+		t.Errorf("the recording belongs to user %d, want %d", owner, user.UID)
+	}
+}
+
+// The pattern is on the command lines of memphase and of its shell too.
+func TestElevatedAttachPicksOnlyTheJob(t *testing.T) {
+	user := sudotest.New(t, sudotest.Passwordless)
+	user.Install(binary)
+	name := filepath.Base(filepath.Dir(user.Home))
+	job := start(t, user.Command("sh", "-c", "read line", name))
+
+	const script = `memphase attach -o job.db --ready-file ready --user "$USER" --match "$0" & read line; kill $!; wait $!`
+	shell := start(t, user.Command("sh", "-c", script, name))
+	shell.await("memphase was ready", func() bool { return exists(filepath.Join(user.Home, "ready")) })
+	shell.resume()
+	wantText(t, &shell.wantStatus(0).stderr, "memphase report job.db")
+	if got := readReport(t, filepath.Join(user.Home, "job.db")).Processes; len(got) != 1 || got[0].PID != job.cmd.Process.Pid || got[0].Ending != "detached" {
+		t.Errorf("the job is pid %s, and the report has %+v", job.pid(), got)
+	}
+}
+
+func TestLibraryOnUsersFUSEMount(t *testing.T) {
+	driver, err := os.ReadFile(testenv.CompileC(t, "../../tracer/testdata/driver.c", "-Wall", "-Werror", "-shared", "-fPIC"))
+	check(t, err)
+	python, cache := testenv.Python(t, "3.11"), testenv.Cache(t)
+	user := sudotest.New(t, sudotest.Passwordless)
+	installed, folder := user.Install(binary), filepath.Join(user.Home, "image")
+	user.Expose(cache)
+	check(t, os.Mkdir(folder, 0o755))
+	library := fusetest.MountAs(t, user.UID, user.GID, folder, "libcuda.so.1", driver)
+
+	const script = `import ctypes, sys
+driver = ctypes.CDLL(sys.argv[1])
+print("loaded", flush=True)
+input()
+driver.cuMemAlloc_v2(ctypes.byref(ctypes.c_size_t()), 3 << 20)`
+	job := start(t, user.Command(python, "-c", script, library.Path))
+	job.awaitOutput("loaded")
+	wantFirstLine(t, &start(t, user.Command("sudo", installed, "check", "--duration", "0", job.pid())).wantStatus(0).stdout, "FUSE", "without sudo")
+	wantText(t, &start(t, user.Command("sudo", installed, "attach", "--duration", "10ms", job.pid())).wantStatus(0).stderr, "PARTLY SEEN")
+
+	tracer := start(t, user.Command(installed, "attach", "-o", "job.db", "--ready-file", "ready", job.pid()))
+	tracer.await("it was ready", func() bool { return exists(filepath.Join(user.Home, "ready")) })
+	job.resume()
+	if said := tracer.wantStatus(0).stderr.String(); strings.Contains(said, "PARTLY SEEN") {
+		t.Error(said)
+	}
+	if got := readReport(t, filepath.Join(user.Home, "job.db")).main(t).layer("cuda-driver").Peak; got != 3<<20 {
+		t.Errorf("the driver's peak is %d", got)
+	}
+}
