@@ -154,6 +154,8 @@ type report struct {
 type reportedProcess struct {
 	PID          int
 	Host         string
+	Container    string
+	InnerPID     int `json:"inner_pid"`
 	Rank         *int
 	Ending       string
 	Steps        int
