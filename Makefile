@@ -25,7 +25,7 @@ SHELL_FILES = $(call sources,'*.sh' .ci/run deploy/slurm/memphase-slurm)
 TYPED_PYTHON_FILES = $(call sources,'*.py' ':!test/' ':!*/testdata/*')
 GENERATED := 'tracer/internal/bpf/*.o' 'tracer/internal/bpf/*_bpfe[lb].go'
 
-.PHONY: help build dist fuzz demo jaeger check test test-long accuracy gpu-check bench lint format generate check-generated provision tools
+.PHONY: help build dist wheel fuzz demo jaeger check test test-long accuracy gpu-check bench lint format generate check-generated provision tools
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -36,9 +36,13 @@ build: ## Build bin/memphase; needs Go, and a C compiler for NVML
 
 DIST ?= bin/dist
 
-dist: ## Build tarballs, .debs and .rpms in DIST; needs micromamba, mamba or conda
+dist: ## Build tarballs, .debs, .rpms and wheels in DIST; needs micromamba, mamba or conda
 	test/provision.sh dist
-	dist/build.sh '$(DIST)' '$(VERSION)'
+	dist/build.sh all '$(DIST)' '$(VERSION)'
+
+wheel: ## Build this machine's wheel in DIST, for pip or uv; needs micromamba, mamba or conda
+	test/provision.sh dist
+	dist/build.sh wheel '$(DIST)' '$(VERSION)'
 
 demo: build ## Diagnose a bundled job that leaks
 	bin/memphase demo

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/memphase/memphase/internal/testenv"
+	"github.com/memphase/memphase/internal/testenv/sudotest"
 )
 
 func run(t *testing.T, dir, script string, wants ...string) {
@@ -57,8 +58,45 @@ func TestPackages(t *testing.T) {
 
 	wantPortable(t, filepath.Join(dir, "tar/bin/memphase"), elf.EM_X86_64)
 
-	run(t, dir, "dpkg-deb --extract *arm64.deb arm64 && dpkg-deb --field *arm64.deb Architecture && ls *.aarch64.rpm *arm64.tar.gz", "arm64\n")
+	run(t, dir, "dpkg-deb --extract *arm64.deb arm64 && dpkg-deb --field *arm64.deb Architecture && ls *.aarch64.rpm *arm64.tar.gz *manylinux_2_28_{x86_64,aarch64}.whl", "arm64\n")
 	wantPortable(t, filepath.Join(dir, "arm64/usr/bin/memphase"), elf.EM_AARCH64)
+}
+
+// The user's sudo has a PATH of its own, which lacks the virtualenv.
+func TestWheel(t *testing.T) {
+	testenv.NeedRoot(t)
+	dir, cache, python := t.TempDir(), testenv.Cache(t), testenv.Python(t, "3.10")
+	run(t, testenv.Root(t), "make wheel DIST="+dir)
+	wheels, _ := filepath.Glob(dir + "/memphase-*-py3-none-manylinux_2_28_*.whl") // The pattern is valid.
+	if len(wheels) != 1 {
+		t.Fatalf("the wheels are %q", wheels)
+	}
+
+	for installer, install := range map[string]string{
+		"pip": `"$1" -m venv env && env/bin/pip install --no-index "$2"`,
+		"uv":  `"$3" venv --offline --python "$1" env && "$3" pip install --offline --python env "$2"`,
+	} {
+		t.Run(installer, func(t *testing.T) {
+			user := sudotest.New(t, sudotest.Passwordless)
+			wheel := user.Install(wheels[0])
+			user.Expose(cache)
+			out, err := user.Command("sh", "-euc", install+`
+				. env/bin/activate
+				export TMPDIR=$HOME
+				if sudo memphase version; then exit 1; fi
+				memphase demo
+				memphase run -- python -c 'import memphase; memphase.step(); print("imported", memphase.__file__)'
+				memphase attach --duration 1s -o attached.db $$`, "sh", python, wheel, filepath.Join(cache, "dist/bin/uv")).CombinedOutput()
+			if err != nil {
+				t.Fatalf("%v\n%s", err, out)
+			}
+			for _, want := range []string{"born   transform   leak_stdlib.py", "imported " + user.Home + "/env/", "memphase report attached.db"} {
+				if !bytes.Contains(out, []byte(want)) {
+					t.Errorf("no %q in:\n%s", want, out)
+				}
+			}
+		})
+	}
 }
 
 func wantPortable(t *testing.T, binary string, machine elf.Machine) {
