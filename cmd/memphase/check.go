@@ -68,11 +68,18 @@ func newCheckCommand() *cobra.Command {
 	return cmd
 }
 
+// writeChecks puts first what cannot be seen.
 func writeChecks(w io.Writer, checks []tracer.Check) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	isPartial := func(c tracer.Check) bool { return c.Verdict == tracer.Partial }
-	first := slices.DeleteFunc(slices.Clone(checks), func(c tracer.Check) bool { return !isPartial(c) })
-	for _, check := range append(first, slices.DeleteFunc(slices.Clone(checks), isPartial)...) {
+	var partial, rest []tracer.Check
+	for _, check := range checks {
+		if check.Verdict == tracer.Partial {
+			partial = append(partial, check)
+		} else {
+			rest = append(rest, check)
+		}
+	}
+	for _, check := range slices.Concat(partial, rest) {
 		fmt.Fprintf(table, "%s\t%s\t%s\n", check.Verdict, check.Subject, printable.String(check.Detail))
 	}
 	return table.Flush()
