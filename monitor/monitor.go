@@ -35,6 +35,8 @@ type Monitor struct {
 	Own func(path string) error
 	// Watch, if set, is shown the analysis of each job twice a second. It must not wait, or keep them.
 	Watch func([]*diagnose.Analysis)
+	// Caller is as in [tracer.Options].
+	Caller int
 }
 
 // Attach traces running processes and their descendants as one job, until they

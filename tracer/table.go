@@ -146,7 +146,7 @@ func (t *processTable) attach(pids []int) error {
 		for _, parent := range slices.Collect(maps.Values(t.byID)) {
 			for _, child := range children[parent.PID] {
 				before := len(t.byID)
-				if !parent.Ended() && child != os.Getpid() {
+				if !parent.Ended() && child != os.Getpid() && child != t.parts.opts.Caller {
 					if err := t.attachOne(child, parent.ID); err != nil {
 						parent.Note("its child %d is not traced: %v", child, err)
 					}

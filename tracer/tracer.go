@@ -57,6 +57,9 @@ type Options struct {
 	Live bool
 	// Budget is a share of a process's time. Zero is no limit.
 	Budget float64
+	// Caller is the memphase that the user started, if this one traces for it. It waits for the
+	// end of tracing, so it is not traced even if it is a child of the job.
+	Caller int
 }
 
 // Functions picks native functions by their demangled names.

@@ -74,6 +74,7 @@ func serveTracer(ctx context.Context, encoded []byte, front *launch.Front) error
 	if err != nil {
 		return err
 	}
+	m.Caller = r.Parent
 	if selector != nil {
 		selector.Caller = r.Parent
 	}

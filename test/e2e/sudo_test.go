@@ -51,6 +51,19 @@ func TestElevatedAttachPicksOnlyTheJob(t *testing.T) {
 	}
 }
 
+// A notebook starts memphase so. Were memphase traced as the job's child, it would wait for its own end.
+func TestElevatedAttachToItsParent(t *testing.T) {
+	user := sudotest.New(t, sudotest.Passwordless)
+	user.Install(binary)
+	job := start(t, user.Command("sh", "-c", "memphase attach -o job.db --ready-file ready $$ & read line"))
+	job.await("memphase was ready", func() bool { return exists(filepath.Join(user.Home, "ready")) })
+	job.resume()
+	job.await("memphase had finished", func() bool { return strings.Contains(job.stderr.String(), "memphase report job.db") })
+	if got := readReport(t, filepath.Join(user.Home, "job.db")).Processes; len(got) != 1 || got[0].Ending != "exited" {
+		t.Errorf("the report has %+v", got)
+	}
+}
+
 func TestLibraryOnUsersFUSEMount(t *testing.T) {
 	driver, err := os.ReadFile(testenv.CompileC(t, "../../tracer/testdata/driver.c", "-Wall", "-Werror", "-shared", "-fPIC"))
 	check(t, err)
