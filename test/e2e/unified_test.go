@@ -39,7 +39,7 @@ func TestManagedMemory(t *testing.T) {
 	const touched = 16 << 20
 	shareGPUs(t)
 	job := plainJob(t, "managed.py", fmt.Sprint(touched))
-	tr := byRun(t, job)
+	tr := byAttach(t, job)
 	tr.wantLeak(t, job, "cuda-driver", "remember", "keeps")
 	managed := 4*touched + int64(tr.truth.Steps)*tr.truth.BytesPerStep
 	only(t, tr.main(t).Ledgers, "gpu").want(t, map[string]int64{"cuda-driver": managed, "cuda-managed": -managed, "unexplained": 0})

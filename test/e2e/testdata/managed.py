@@ -1,4 +1,4 @@
-"""Keeps a block of managed memory in each step. The host writes to the bytes that it is told."""
+"""Keeps a block of managed memory in each step. After an attach, it also writes to a quarter of one."""
 
 import ctypes
 import sys
@@ -7,6 +7,7 @@ import harness
 
 STEPS = 20
 SIZE = 4 << 20
+TOUCHED = int(sys.argv[1])
 
 cudart = ctypes.CDLL("libcudart.so.12")
 
@@ -25,8 +26,11 @@ def remember():
     allocate(SIZE)
 
 
-ctypes.memset(allocate(4 * int(sys.argv[1])), 1, int(sys.argv[1]))
-for _ in harness.steps(STEPS):
+def touch_a_quarter():
+    ctypes.memset(allocate(4 * TOUCHED), 1, TOUCHED)
+
+
+for _ in harness.steps(STEPS, on_attach=touch_a_quarter):
     work()
     remember()
 harness.finish(STEPS, bytes_per_step=SIZE)
