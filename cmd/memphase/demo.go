@@ -77,7 +77,7 @@ func pointToJaeger(sent bool) {
 		return
 	}
 	fmt.Fprintf(stderr, `
-To see the leak in Jaeger, run make jaeger in another terminal, and then:
+To see the leak in Jaeger, run make jaeger in a clone of memphase, and then:
   %s demo --otlp-endpoint http://localhost:4318
 Open http://localhost:16686, %s.
 `, os.Args[0], search)
@@ -93,7 +93,7 @@ sys.exit(0 if importlib.util.find_spec("torch") else 3)
 
 // choosePython returns the user's best interpreter, and the example that it can run.
 func choosePython(user *launch.User) (python, example string, err error) {
-	for _, name := range []string{"python", "python3", "python3.14", "python3.13", "python3.12", "python3.11", "python3.10"} {
+	for _, name := range append([]string{"python", "python3", "python3.14", "python3.13", "python3.12", "python3.11", "python3.10"}, ownPython()...) {
 		switch status := user.Try(name, "-c", probe); {
 		case status == 0:
 			return name, "leak_torch.py", nil
@@ -105,6 +105,15 @@ func choosePython(user *launch.User) (python, example string, err error) {
 		return "", "", errors.New("the demo needs CPython 3.10 to 3.14: install one, and put it on PATH as python3")
 	}
 	return python, "leak_stdlib.py", nil
+}
+
+// ownPython returns that of the virtualenv that memphase is installed in, which need not be active.
+func ownPython() []string {
+	executable, err := os.Executable()
+	if err != nil {
+		return nil
+	}
+	return []string{filepath.Join(filepath.Dir(executable), "python")}
 }
 
 // unpack copies an example into a new folder of the user's, and returns its path.

@@ -62,7 +62,7 @@ func TestPackages(t *testing.T) {
 	wantPortable(t, filepath.Join(dir, "arm64/usr/bin/memphase"), elf.EM_AARCH64)
 }
 
-// The user's sudo has a PATH of its own, which lacks the virtualenv.
+// The user's sudo has a PATH of its own, which lacks the virtualenv. The demo runs with no Python on PATH.
 func TestWheel(t *testing.T) {
 	testenv.NeedRoot(t)
 	dir, cache, python := t.TempDir(), testenv.Cache(t), testenv.Python(t, "3.10")
@@ -81,10 +81,10 @@ func TestWheel(t *testing.T) {
 			wheel := user.Install(wheels[0])
 			user.Expose(cache)
 			out, err := user.Command("sh", "-euc", install+`
+				ln -s "$(command -v sudo)" bin
+				PATH=$HOME/bin TMPDIR=$HOME env/bin/memphase demo
 				. env/bin/activate
-				export TMPDIR=$HOME
 				if sudo memphase version; then exit 1; fi
-				memphase demo
 				memphase run -- python -c 'import memphase; memphase.step(); print("imported", memphase.__file__)'
 				memphase attach --duration 1s -o attached.db $$`, "sh", python, wheel, filepath.Join(cache, "dist/bin/uv")).CombinedOutput()
 			if err != nil {
