@@ -13,7 +13,7 @@ var (
 	codingLine = regexp.MustCompile(`\A(?:[ \t\f]*(?:#.*)?\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+?)(?:-unix|-dos|-mac|[-_]sig)?(?:[^-\w.]|\z)`)
 	// webSpelling turns Python's names for encodings into the web's.
 	webSpelling = strings.NewReplacer(
-		"_", "-", "latin-", "latin", "latin_", "latin", "eucjp", "euc-jp", "euckr", "euc-kr", "euc-cn", "gbk", "euc_cn", "gbk",
+		"_", "-", "iso-latin-", "latin", "latin-", "latin", "latin_", "latin", "eucjp", "euc-jp", "euckr", "euc-kr", "euc-cn", "gbk", "euc_cn", "gbk",
 		"cp932", "shift-jis", "cp936", "gbk", "cp949", "euc-kr", "cp950", "big5")
 	lineBreaks = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 )

@@ -41,6 +41,7 @@ var maskings = []struct{ source, want string }{
 	// The second byte of this character is that of a backslash.
 	{"#!/usr/bin/python\n# -*- coding: shift_jis -*-\n\x95\x5c = '\x95\x5c' + 'hunter' # '", "\n\n表 = \"...\" + \"...\" "},
 	{"# vim: set fileencoding=CP936 :\n\xcb\xf0\xca\xa7 = '\x81\x5c' + 'hunter' # '", "\n损失 = \"...\" + \"...\" "},
+	{"# -*- coding: iso-latin-1-dos -*-\ncaf\xe9 = 1", "\ncafé = 1"},
 	{"# coding=koi8_r\n\xdb\xc1\xc7 = 1", "\nшаг = 1"},
 	{"# coding: cp1251\n\xf8\xe0\xe3 = 1", "\nшаг = 1"},
 	{"# coding: iso8859_15\n\xbduvre = 1", "\nœuvre = 1"},
