@@ -157,7 +157,7 @@ struct thread {
 	} call;
 	/* Where cuDevicePrimaryCtxRetain will put the context of a device. */
 	u64 context_result;
-	/* The thread's context, if its device was not known when it was set, and that before a push. */
+	/* The thread's context while its device is not known, and that before a push. */
 	u64 unknown_context;
 	u64 pushed_context;
 	u32 context_device;

@@ -1,4 +1,4 @@
-"""Keeps a block of managed memory in each step. After an attach, it also writes to a quarter of one."""
+"""Keeps a block of managed memory in each step. On an attach, it writes to a part of another."""
 
 import ctypes
 import sys
