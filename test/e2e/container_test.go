@@ -74,7 +74,7 @@ func (c *container) start(argv ...string) *process {
 	check(c.t, err)
 	check(c.t, os.WriteFile(filepath.Join(c.bundle, "config.json"), config, 0o600))
 
-	runc := []string{testenv.Program(c.t, "runc"), "--root", filepath.Join(c.bundle, "state")}
+	runc := []string{testenv.Program(c.t, "runc", "/usr/sbin/runc"), "--root", filepath.Join(c.bundle, "state")}
 	// A container that has ended is deleted already.
 	c.t.Cleanup(func() { _ = commandOf(runc, "delete", "--force", c.id).Run() })
 	return start(c.t, commandOf(runc, "run", "--bundle", c.bundle, "--pid-file", filepath.Join(c.bundle, "pid"), c.id))
