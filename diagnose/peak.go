@@ -113,5 +113,24 @@ type Saving struct {
 	Bytes int64
 }
 
-// MakesRoom reports whether a saving would have been enough for the allocation that failed.
-func (m *Postmortem) MakesRoom(s Saving) bool { return m.Missing > 0 && s.Bytes >= m.Missing }
+// Needed returns what the process's tensors on the GPU would have come to, had the allocation not failed.
+func (m *Postmortem) Needed() int64 {
+	bytes := m.Wanted
+	for _, r := range m.Roles {
+		bytes += r.Bytes
+	}
+	return bytes
+}
+
+// MakesRoom reports whether a saving would have been enough for the step that failed, or if that is not known, for the allocation.
+func (m *Postmortem) MakesRoom(s Saving) bool {
+	for _, e := range m.Estimates {
+		switch {
+		case e.Change == s.Change:
+			return e.LargestBatch >= 1
+		case e.Change == Unchanged && s.Change == HalfBatch:
+			return e.LargestBatch >= 0.5
+		}
+	}
+	return m.Missing > 0 && s.Bytes >= m.Missing
+}

@@ -34,6 +34,8 @@ type Postmortem struct {
 	// Roles add up to the process's tensors on the GPU, and Savings have the largest first. Both are empty on the host.
 	Roles   []RoleBytes
 	Savings []Saving
+	// Estimates are of the whole step that failed, if its batch was larger than earlier ones. The first is Unchanged.
+	Estimates []Estimate
 
 	// The rest takes all the processes of a report to see, and is set by [Report.Reconcile].
 

@@ -56,8 +56,14 @@ func doubtsOfGrowth(report *diagnose.Report) (doubts []string) {
 	return doubts
 }
 
-// exceedsPeak reports whether the highest peak is above a limit, and then says so.
+// exceedsPeak reports whether the highest peak is above a limit, and then says so. A request that a GPU has refused counts.
 func exceedsPeak(report *diagnose.Report, limit int64) bool {
+	for _, f := range report.Findings {
+		if m := f.Postmortem; m != nil && f.Severity == diagnose.Problem && m.Roles != nil && m.Needed() > limit {
+			complain(fmt.Errorf("--fail-on-peak: pid %d ran out of memory as it asked for %s in all, which is over %s", f.PID, size(m.Needed()), size(limit)))
+			return true
+		}
+	}
 	p, peak := report.HighestPeak()
 	if peak.Peak <= limit {
 		return false

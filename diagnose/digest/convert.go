@@ -423,6 +423,7 @@ func encodePostmortem(e *encoder, v diagnose.Postmortem) postmortem {
 		Count: v.Count, Sender: v.Sender, Program: v.Program, Users: each(v.Users, encodeLine), Missing: v.Missing,
 		Recovered: v.Recovered, InPause: v.InPause, StepsFitted: v.StepsFitted, Held: eachWith(e, v.Held, encodeFailureUsage),
 		Causes: eachWith(e, v.Causes, encodeCause), Innocent: v.Innocent, Roles: each(v.Roles, encodeRoleBytes), Savings: each(v.Savings, encodeSaving),
+		Estimates: each(v.Estimates, encodeEstimate),
 	}
 }
 
@@ -433,6 +434,7 @@ func decodePostmortem(d *decoder, v postmortem) diagnose.Postmortem {
 		Wanted: v.Wanted, Count: v.Count, Sender: v.Sender, Program: v.Program, Users: each(v.Users, decodeLine), Missing: v.Missing,
 		Recovered: v.Recovered, InPause: v.InPause, StepsFitted: v.StepsFitted, Held: eachWith(d, v.Held, decodeFailureUsage),
 		Causes: eachWith(d, v.Causes, decodeCause), Innocent: v.Innocent, Roles: each(v.Roles, decodeRoleBytes), Savings: each(v.Savings, decodeSaving),
+		Estimates: each(v.Estimates, decodeEstimate),
 	}
 }
 

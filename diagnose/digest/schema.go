@@ -399,6 +399,7 @@ type postmortem struct {
 	StepsFitted int                `cbor:"steps_fitted,omitempty"`
 	Roles       list[roleBytes]    `cbor:"roles,omitempty"`
 	Savings     list[saving]       `cbor:"savings,omitempty"`
+	Estimates   list[estimate]     `cbor:"estimates,omitempty"`
 	Held        list[failureUsage] `cbor:"held"`
 	Causes      list[cause]        `cbor:"causes"`
 	Innocent    bool               `cbor:"innocent"`

@@ -80,6 +80,7 @@ type postmortem struct {
 	Held        []failureUsage     `json:"held"`
 	Roles       []roleBytes        `json:"roles"`
 	Savings     []saving           `json:"savings"`
+	Estimates   []estimate         `json:"estimates"`
 }
 
 type failureUsage struct {
@@ -135,7 +136,7 @@ func newFinding(f diagnose.Finding, p *diagnose.Process) finding {
 	if m := f.Postmortem; m != nil {
 		out.Postmortem = &postmortem{
 			each(m.Tensors, newTensorGroup), m.FailureKind, m.Scope, m.Subject, m.Wanted, m.Missing, m.Used, m.Limit, m.Count, m.Sender, m.Program, m.Recovered, m.Innocent,
-			each(m.Held, newFailureUsage), each(m.Roles, newRoleBytes), newSavings(m),
+			each(m.Held, newFailureUsage), each(m.Roles, newRoleBytes), newSavings(m), each(m.Estimates, newEstimate),
 		}
 	}
 	if r := f.Release; r != nil {

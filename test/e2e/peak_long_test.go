@@ -29,7 +29,11 @@ func transformer(t *testing.T, args ...string) job {
 // changed runs a job by itself with more arguments, and reports whether it fits.
 func changed(t *testing.T, j job, args ...string) (truth modelTruth, fits bool) {
 	t.Helper()
-	j.args = slices.Concat(j.args, args, []string{"--steps", "3"})
+	steps := "3"
+	if slices.Contains(j.args, "--vary") {
+		steps = "60"
+	}
+	j.args = slices.Concat(j.args, args, []string{"--steps", steps})
 	p := j.start(t, "")
 	if p.wait() != 0 {
 		wantText(t, &p.stderr, "OutOfMemoryError")
@@ -71,6 +75,8 @@ func TestEstimatesAgainstChangedJobs(t *testing.T) {
 		{"--model llama --micro-batches 2", 8, all[:2]},
 		{"--model llama --checkpointing", 8, all[:1]},
 		{"--model gpt2 --optimizer fused", 8, all[:3]},
+		{"--model gpt2 --length 1024", 2, all[:2]},
+		{"--model llama --vary --steps 30", 8, all[:1]},
 		{"--wrap fsdp", 8, all[:2]},
 		{"--wrap compile", 8, all[:1]},
 	} {
@@ -138,6 +144,44 @@ func TestPostmortemRanksChanges(t *testing.T) {
 			t.Errorf("the job fits: %v, with a peak of %d, against %d for the change before %+v", fits, truth.Peak, before, s)
 		}
 		before = truth.Peak
+	}
+}
+
+// The failure comes early in a long batch's forward pass, so what is missing by then says little.
+func TestPostmortemOfLongBatch(t *testing.T) {
+	if testenv.RealGPU() {
+		t.Skip("it needs a small GPU")
+	}
+	testenv.NeedRoot(t)
+	shareGPUs(t)
+	t.Setenv("STANDIN_MB", "2300")
+	j := transformer(t, "--model", "llama")
+	failing := transformer(t, "--model", "llama", "--longer-at-step", "8")
+	p := start(t, command(t, j.Env, append([]string{"run", "-o", "job.db", "--"}, failing.argv(t)...)...)).wantStatus(1)
+	wantText(t, &p.stderr, "the whole of the step that failed")
+	m := readReport(t, filepath.Join(p.cmd.Dir, "job.db")).problems()[0].Postmortem
+	var held int64
+	for _, r := range m.Roles {
+		held += r.Bytes
+	}
+	wantText(t, &memphase(t, "report", "--fail-on-peak", fmt.Sprint(held+m.Wanted-1), filepath.Join(p.cmd.Dir, "job.db")).wantStatus(3).stderr, "ran out of memory")
+
+	j.args = append(j.args, "--length", "1024")
+	args := maps.Clone(changeArgs)
+	args["half-batch"] = []string{"--batch", "4"}
+	for _, s := range m.Savings {
+		if _, fits := changed(t, j, args[s.Change]...); fits != s.MakesRoom {
+			t.Errorf("the job fits: %v, against %+v", fits, s)
+		}
+	}
+	if len(m.Estimates) < 3 {
+		t.Fatalf("the estimates are %+v", m.Estimates)
+	}
+	shareGPUs(t)
+	t.Setenv("STANDIN_MB", "8192")
+	for _, e := range m.Estimates {
+		truth, _ := changed(t, j, args[e.Change]...)
+		wantWithin(t, e.Change, e.Bytes, truth.Peak, tolerance)
 	}
 }
 

@@ -16,8 +16,9 @@ type postmortem struct {
 		Site  frame
 		Bytes int64
 	}
-	Roles   roles
-	Savings []struct {
+	Roles     roles
+	Estimates []estimate
+	Savings   []struct {
 		Change    string
 		Bytes     int64
 		MakesRoom bool `json:"makes_room"`

@@ -27,9 +27,7 @@ func (t *tensors) estimates(peak *diagnose.Peak, high series.High, roles *split)
 	if t.step == nil || t.failedIn(high.Step) {
 		return nil
 	}
-	end := t.withUncounted(t.step.endOf(len(t.step.stages) - 1))
-	end.bytes += t.uncounted
-	state := t.rolesAt(end).bytes[record.OptimizerState]
+	state := t.rolesAfterStep().bytes[record.OptimizerState]
 	pr := t.newProfile(state)
 	pr.reach(t, high, peak.Bytes, roles.bytes[record.Activation]+roles.bytes[record.Temporary])
 
@@ -40,10 +38,28 @@ func (t *tensors) estimates(peak *diagnose.Peak, high series.High, roles *split)
 	unchanged := pr.estimate(diagnose.Unchanged, 0, room)
 	unchanged.Bytes, unchanged.Phase = peak.Bytes, peak.Phase
 	estimates := []diagnose.Estimate{unchanged, pr.estimate(diagnose.DoubleBatch, 0, record.Unknown)}
+	estimates = append(estimates, t.estimateChanges(pr, state, peak.Bytes, room)...)
+	for i := range estimates {
+		// The present batch has been seen to fit.
+		if e := &estimates[i]; e.LargestBatch != record.Unknown && float64(e.Bytes) <= room {
+			e.LargestBatch, e.UnfragmentedBatch = max(e.LargestBatch, 1), max(e.UnfragmentedBatch, 1)
+		}
+	}
+	return estimates
+}
+
+func (t *tensors) rolesAfterStep() *split {
+	end := t.withUncounted(t.step.endOf(len(t.step.stages) - 1))
+	end.bytes += t.uncounted
+	return t.rolesAt(end)
+}
+
+// estimateChanges applies each change that saves memory, and suits a job with so many bytes of optimizer state and at its peak.
+func (t *tensors) estimateChanges(pr *profile, state, bytes int64, room float64) (estimates []diagnose.Estimate) {
 	if pr.layers.saving() > 0 {
 		estimates = append(estimates, pr.estimate(diagnose.Checkpointing, 0, room))
 	}
-	if t.hasWholeState(state) && state > peak.Bytes/negligiblePart {
+	if t.hasWholeState(state) && state > bytes/negligiblePart {
 		estimates = append(estimates, pr.estimate(diagnose.EightBitOptimizer, 0, room))
 		if !t.isFullySharded() {
 			estimates = append(estimates, pr.estimate(diagnose.ShardedOptimizer, t.shards(), room))
@@ -53,6 +69,32 @@ func (t *tensors) estimates(peak *diagnose.Peak, high series.High, roles *split)
 		estimates = append(estimates, pr.estimate(diagnose.EarlyZeroGrad, 0, room))
 	}
 	return estimates
+}
+
+// batchesVary reports whether the latest steps' backward passes have needed unlike amounts of memory.
+func (t *tensors) batchesVary() bool {
+	var rises []int64
+	for _, step := range t.p.WatchedSteps() {
+		var end, peak int64
+		for _, u := range step.Usage {
+			if u.Pool == t.pool {
+				end = u.Live
+			}
+		}
+		for _, ph := range step.Phases {
+			for _, u := range ph.Usage {
+				if u.Pool == t.pool && passOf(ph.Path) == backward {
+					peak = max(peak, u.Peak)
+				}
+			}
+		}
+		if peak > end {
+			rises = append(rises, peak-end)
+		}
+	}
+	// The quartiles pass over the first step, and the short batch that ends an epoch.
+	slices.Sort(rises)
+	return len(rises) >= 4 && 10*rises[len(rises)/4] < 9*rises[3*len(rises)/4]
 }
 
 // failedIn reports whether an allocation on the pool's GPU failed in a step, which then has not shown all that it needs.
@@ -105,12 +147,21 @@ func (pr *profile) estimate(change diagnose.JobChange, shards int, room float64)
 		return e
 	}
 	e.UnfragmentedBatch = largestBatch(points, usableShare*room, 0)
-	e.LargestBatch = min(e.UnfragmentedBatch, largestBatch(points, usableBesideLargest*room, pr.largest))
-	// The present batch has been seen to fit.
-	if float64(e.Bytes) <= room {
-		e.LargestBatch, e.UnfragmentedBatch = max(e.LargestBatch, 1), max(e.UnfragmentedBatch, 1)
-	}
+	e.LargestBatch = min(e.UnfragmentedBatch, largestBatch(points, usableBesideLargest*room, pr.hole(change)))
 	return e
+}
+
+// hole returns how much of the cache may be of no use, in segments that cannot expand. The factors bound what was measured on the stand-in.
+func (pr *profile) hole(change diagnose.JobChange) int64 {
+	switch {
+	case pr.batchesVary:
+		// A longer batch cannot use the segments that a shorter one has left partly in use.
+		return 2 * pr.largest
+	case change == diagnose.Checkpointing:
+		// The layers' inputs come to lie in the segments that their activations have left.
+		return pr.largest + pr.largest/4
+	}
+	return pr.largest
 }
 
 // largestBatch returns the multiple of the batch at which a point fills some room, rounded down. Each point
@@ -133,7 +184,7 @@ func (pr *profile) apply(change diagnose.JobChange, shards int, pt point) point 
 		l := &pr.layers
 		more := scale(l.inputs, pt.layers, l.bytes) - pt.layers
 		if pt.recomputes {
-			more += l.recomputed
+			more += l.recomputed + l.working
 		}
 		copies := scale(pr.weightCopies, pt.layers, l.bytes)
 		pt.bytes, pt.batch = pt.bytes+more, pt.batch+more+copies

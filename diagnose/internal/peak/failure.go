@@ -25,7 +25,42 @@ func ExplainFailures(p *observed.Process, findings []diagnose.Finding) {
 		at := t.inSnapshot(s, s.Level(t.pool))
 		roles := t.rolesAt(at)
 		m.Roles, m.Savings = roles.list(), t.savings(at, roles, m.Wanted)
+		m.Estimates = t.estimateFailedStep(at, roles, s.Level(record.CUDACache.On(s.Pool.Device)), m)
 	}
+}
+
+// estimateFailedStep is for a failure in a batch that is larger than those of earlier steps. It scales an earlier
+// step up, to tell what the whole of the failed one would have needed, as it is and after each change.
+func (t *tensors) estimateFailedStep(at *instant, roles *split, cache int64, m *diagnose.Postmortem) []diagnose.Estimate {
+	if t.step == nil || m.Limit == 0 {
+		return nil
+	}
+	var now, usual int64
+	for _, o := range at.origins {
+		if saved, ok := t.step.saved[o.Stack]; ok {
+			now, usual = now+o.Bytes, usual+o.Blocks*saved.mean()
+		}
+	}
+	if usual == 0 || 10*now < 11*usual || 2*now < roles.bytes[record.Activation] {
+		return nil
+	}
+	before := t.rolesAfterStep()
+	state := before.bytes[record.OptimizerState]
+	pr := t.newProfile(state)
+	pr.enlarge(now, usual)
+	for i := range pr.points {
+		pr.points[i].bytes += max(0, roles.bytes[record.OtherRole]-before.bytes[record.OtherRole])
+	}
+	// The tensors can have what they hold, the cache and the GPU's free memory.
+	room := float64(at.bytes + cache + m.Limit - m.Used)
+	unchanged := pr.estimate(diagnose.Unchanged, 0, room)
+	if unchanged.LargestBatch >= 1 {
+		// Something else was in the way, such as fragmentation.
+		return nil
+	}
+	changes := t.estimateChanges(pr, state, unchanged.Bytes, room)
+	slices.SortStableFunc(changes, func(a, b diagnose.Estimate) int { return cmp.Compare(a.Bytes, b.Bytes) })
+	return append([]diagnose.Estimate{unchanged}, changes...)
 }
 
 // savings returns what each change would have freed at an instant, with its request, the largest first.

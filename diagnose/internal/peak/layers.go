@@ -14,8 +14,10 @@ type layers struct {
 	stacks map[*record.Stack]bool
 	// bytes is all of it, and inputs what checkpointing each layer would keep in its place.
 	bytes, inputs int64
-	// recomputed is what the backward pass would need to run the largest layer again.
-	recomputed int64
+	// recomputed is the activations of the largest layer, and working the temporaries of its backward pass.
+	recomputed, working int64
+	// largest is the size of the largest activation.
+	largest int64
 	// casts is what linear layers have made, if they keep copies of their weights, as under autocast.
 	casts int64
 }
@@ -23,7 +25,7 @@ type layers struct {
 // saving returns what checkpointing would take off the activations, or zero if that is not worth it.
 func (all *layers) saving() int64 {
 	const leastPart = 10
-	if saving := all.bytes - all.inputs - all.recomputed; saving > all.bytes/leastPart {
+	if saving := all.bytes - all.inputs - all.recomputed - all.working; saving > all.bytes/leastPart {
 		return saving
 	}
 	return 0
@@ -83,7 +85,8 @@ func (all *layers) addLoop(activations holdings, stacks []*record.Stack) {
 	}
 	all.bytes += bytes
 	all.inputs += count * input
-	all.recomputed = max(all.recomputed, bytes/count+workingCopies*largest)
+	all.recomputed, all.largest = max(all.recomputed, bytes/count), max(all.largest, largest)
+	all.working = workingCopies * all.largest
 	if 2*doubled > linear {
 		all.casts += linear
 	}

@@ -38,14 +38,14 @@ type profile struct {
 	// weightCopies is the part of the activations that does not grow with the batch.
 	weightCopies int64
 	// largest is the size of the largest activation.
-	largest      int64
-	checkpointed bool
+	largest                   int64
+	checkpointed, batchesVary bool
 }
 
 // newProfile follows the training step from stage to stage. state is the optimizer's.
 func (t *tensors) newProfile(state int64) *profile {
 	step := t.step
-	pr := &profile{layers: findLayers(step.saved)}
+	pr := &profile{layers: findLayers(step.saved), batchesVary: t.batchesVary()}
 	var saved int64
 	for stack, a := range step.saved {
 		saved, pr.largest = saved+a.bytes, max(pr.largest, a.mean())
@@ -143,6 +143,10 @@ func (pr *profile) addBackward(first, last point, peak int64) {
 		}
 	}
 	pr.points = append(pr.points, early, late)
+	// If a layer has the largest activation, the temporaries that were measured are a layer's.
+	if pr.layers.largest == pr.largest {
+		pr.layers.working = max(pr.layers.working, early.batch-first.batch)
+	}
 
 	// Once the loss and the head are done with, the last layer is run again. The first is at the end.
 	first.bytes -= max(0, first.batch+pr.weightCopies-first.layers-last.batch)
@@ -209,7 +213,7 @@ func (pr *profile) enlarge(numerator, denominator int64) {
 	}
 	l := &pr.layers
 	pr.largest = times(pr.largest)
-	l.bytes, l.inputs, l.recomputed = times(l.bytes), times(l.inputs), times(l.recomputed)
+	l.bytes, l.inputs, l.recomputed, l.working = times(l.bytes), times(l.inputs), times(l.recomputed), times(l.working)
 }
 
 // scale returns bytes times a fraction.

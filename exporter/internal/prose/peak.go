@@ -111,7 +111,7 @@ func writePeak(p *page, peak *diagnose.Peak, host string) {
 		p.field("host", host)
 	}
 	p.space()
-	p.table(estimateTable(peak), when(slices.ContainsFunc(peak.Estimates, fragmentsMuch), "the higher figure needs expandable_segments:True"))
+	p.table(estimateTable(peak.Estimates), when(slices.ContainsFunc(peak.Estimates, fragmentsMuch), needsExpandable))
 }
 
 var peakRoles = map[record.Role]string{
@@ -164,17 +164,17 @@ func changeName(change diagnose.JobChange, ranks int) string {
 }
 
 // estimateTable has the largest batch where the size of the GPU is known, and otherwise the peak of twice the batch.
-func estimateTable(peak *diagnose.Peak) Grid {
+func estimateTable(estimates []diagnose.Estimate) Grid {
 	g := Grid{Columns: []Column{Words("ESTIMATES, with"), Figures("peak"), Words("in")}}
-	bounded := len(peak.Estimates) > 0 && peak.Estimates[0].LargestBatch != record.Unknown
+	bounded := len(estimates) > 0 && estimates[0].LargestBatch != record.Unknown
 	if bounded {
 		g.Columns = append(g.Columns, Words("largest batch"))
 	}
-	for _, e := range peak.Estimates {
+	for _, e := range estimates {
 		if bounded && e.Change == diagnose.DoubleBatch || !bounded && e.Change == diagnose.Unchanged {
 			continue
 		}
-		row := []string{changeName(e.Change, e.Ranks), About(e.Change != diagnose.Unchanged) + Size(e.Bytes), e.Phase}
+		row := []string{changeName(e.Change, e.Ranks), About(e.Change != diagnose.Unchanged || e.LargestBatch < 1) + Size(e.Bytes), e.Phase}
 		if bounded {
 			row = append(row, multiple(e.LargestBatch)+when(fragmentsMuch(e), " to "+multiple(e.UnfragmentedBatch))+" x this one")
 		}
@@ -182,6 +182,8 @@ func estimateTable(peak *diagnose.Peak) Grid {
 	}
 	return g
 }
+
+const needsExpandable = "the higher figure needs expandable_segments:True"
 
 // fragmentsMuch reports whether fragmentation may cost over a twentieth of the largest batch.
 func fragmentsMuch(e diagnose.Estimate) bool {
@@ -193,13 +195,16 @@ func multiple(times float64) string {
 	if times >= 100 {
 		return fmt.Sprintf("%.0f", math.Floor(times))
 	}
+	if times < 1 {
+		return fmt.Sprintf("%.2f", times)
+	}
 	return fmt.Sprintf("%.1f", math.Floor(10*times)/10)
 }
 
 // writeSavings says what a failed process's tensors were for, and which changes would have made room.
 func writeSavings(p *page, m *diagnose.Postmortem) {
 	// A finding that explains the failure has the better advice.
-	if len(m.Roles) == 0 || p.summary && len(m.Causes) > 0 {
+	if len(m.Roles) == 0 || p.summary && len(m.Causes) > 0 && len(m.Estimates) == 0 {
 		return
 	}
 	var roles []string
@@ -208,6 +213,11 @@ func writeSavings(p *page, m *diagnose.Postmortem) {
 	}
 	p.field("roles", "its tensors were "+strings.Join(roles, ", "))
 	p.space()
+	if len(m.Estimates) > 0 {
+		p.table(estimateTable(m.Estimates), "these are for the whole of the step that failed, whose batch was larger than usual",
+			when(slices.ContainsFunc(m.Estimates, fragmentsMuch), needsExpandable))
+		return
+	}
 
 	g := Grid{Columns: []Column{Words("ESTIMATES, with"), Figures("freed by then"), Words(when(m.Missing > 0, "of "+Size(m.Missing)+" missing"))}}
 	for _, s := range m.Savings {

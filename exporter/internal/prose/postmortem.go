@@ -62,7 +62,7 @@ func writePostmortem(p *page, failure *cluster.Finding) {
 			row[1] = "other"
 		}
 		if k.Layer == record.CUDATensor && k.Phase == "" {
-			row[3] = "not known"
+			row[3] = when(failure.In.Late, "before the attach, or ") + "not known"
 		}
 		if k.Site.Function != nil {
 			row[3] = ShortPlace(k.Site) + when(2*k.Inferred > k.Bytes, " (inferred)")

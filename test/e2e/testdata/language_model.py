@@ -4,6 +4,7 @@ Its last line has what PyTorch itself says of the peak, and of the tensors of ea
 """
 
 import argparse
+import random
 import re
 import select
 import sys
@@ -28,6 +29,8 @@ parser.add_argument("--autocast", action="store_true")
 parser.add_argument("--keep-gradients", action=argparse.BooleanOptionalAction, help="zero them")
 parser.add_argument("--keep-output", action="store_true", help="until the next one replaces it")
 parser.add_argument("--longer-at-input", action="store_true", help="then take a last, long batch")
+parser.add_argument("--longer-at-step", type=int, help="take batches four times as long from then")
+parser.add_argument("--vary", action="store_true", help="the lengths, up to --length")
 parser.add_argument("--wrap", choices=["fsdp", "compile"])
 parser.add_argument("--libraries", help="a site-packages folder that has Transformers")
 args = parser.parse_args()
@@ -145,7 +148,8 @@ def make_optimizer(parameters):
 
 
 def loss_of_batch():
-    tokens = torch.zeros(args.batch, args.length, dtype=torch.long, device=args.device)
+    length = args.length * lengths.randint(2, 8) // 8 if args.vary else args.length
+    tokens = torch.zeros(args.batch, length, dtype=torch.long, device=args.device)
     with torch.autocast(args.device, torch.bfloat16, enabled=args.autocast):
         output = model(input_ids=tokens, labels=tokens)
     if args.keep_output:
@@ -170,12 +174,12 @@ def saved_for_backward():
 
 
 torch.set_num_threads(1)
-latest = {}
+latest, lengths = {}, random.Random(0)
 model = wrap(make_model().to(args.device))
 optimizer = make_optimizer(list(model.parameters()))
-for _ in harness.steps(args.steps):
+for step in harness.steps(args.steps):
     is_last = args.longer_at_input and select.select([sys.stdin], [], [], 0)[0]
-    if is_last:
+    if is_last or step == args.longer_at_step:
         args.length *= 4
     for _ in range(args.micro_batches):
         loss_of_batch().backward()
