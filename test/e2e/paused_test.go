@@ -52,9 +52,10 @@ func faultInPause(t *testing.T, j job, budget, sign string, status int, truth an
 	recording = filepath.Join(t.TempDir(), "job.db")
 	flags := []string{"run", "-o", recording, "--verbose", "--credit", "0s", "--max-overhead", budget, "--"}
 	p := start(t, command(t, j.Env, append(flags, j.argv(t)...)...))
+	loop := fmt.Sprintf(`steps_from="the loop at %s:%d"`, j.script, j.line(t, "steps"))
 	p.await("a pause has begun", func() bool {
 		// An inner loop can pass for the steps until the first true one ends, and a pause for it does not last.
-		_, settled, _ := strings.Cut(p.stderr.String(), `reason="a new loop"`)
+		_, settled, _ := strings.Cut(p.stderr.String(), loop)
 		_, paused, _ := strings.Cut(settled, "to=paused")
 		return strings.Contains(paused, sign)
 	})

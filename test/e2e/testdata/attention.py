@@ -59,7 +59,7 @@ torch.set_num_threads(1)
 model = nn.Sequential(*[Layer() for _ in range(LAYERS)])
 optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
 torch._C._cuda_attach_out_of_memory_observer(note_failure)
-for step in harness.steps(1 << 30):
+for step in harness.steps(1 << 30):  # steps
     is_long = bool(select.select([sys.stdin], [], [], 0)[0])
     if is_long:
         torch.cuda.memory._record_memory_history(stacks="python")

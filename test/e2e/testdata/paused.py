@@ -114,7 +114,7 @@ def main():
     optimizer = torch.optim.SGD(torch.nn.ModuleList(model).parameters(), lr=0.0, momentum=0.9)
     torch._C._cuda_attach_out_of_memory_observer(note_failure)
     late, kept = 0, []
-    for step in harness.steps(1 << 30):
+    for step in harness.steps(1 << 30):  # steps
         churn()
         learn(model, optimizer, 3000 if FAULT == "none" and late == 20 else 1000)
         if FAULT not in ("gradients", "none"):

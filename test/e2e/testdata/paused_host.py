@@ -22,7 +22,7 @@ def remember():
     kept.append(torch.ones(SIZE, dtype=torch.uint8))  # leaks
 
 
-for step in harness.steps(1 << 30):
+for step in harness.steps(1 << 30):  # steps
     for _ in range(3000):
         torch.empty(512, dtype=torch.uint8)
     if kept or select.select([sys.stdin], [], [], 0)[0]:

@@ -15,7 +15,7 @@ class Block(nn.Module):
         super().__init__()
         self.up, self.down = nn.Linear(128, 512), nn.Linear(512, 128)
 
-    def forward(self, x):
+    def forward(self, x):  # compiled
         return x + self.down(nn.functional.gelu(self.up(x)))
 
 
@@ -29,7 +29,7 @@ checkpointed.up.register_forward_hook(watch_recomputation)
 optimizer = torch.optim.SGD([*compiled.parameters(), *checkpointed.parameters()], lr=1e-3)
 for _ in harness.steps(STEPS):
     in_backward = False
-    hidden = compiled(torch.rand(256, 128))  # compiled
+    hidden = compiled(torch.rand(256, 128))
     keep("compiled", hidden.detach())
     loss = checkpoint(checkpointed, hidden, use_reentrant=False).square().mean()
     in_backward = True
