@@ -49,9 +49,9 @@ pack_wheel() (
 	mkdir "$work/$1"
 	cp -r dist/pyproject.toml python/memphase.py "$tree/bin" "$docs"/{README.md,LICENSE,NOTICES} "$work/$1"
 	cd "$work/$1"
-	VERSION=$wheel_number "$tools/python" -m hatchling build --target wheel --directory untagged >/dev/null
-	# auditwheel refuses the tag if the binary needs more of the system than the tag promises.
-	PATH=$tools:$PATH auditwheel repair --plat "manylinux_2_28_$1" --only-plat --wheel-dir "$out" untagged/*.whl
+	VERSION=$wheel_number "$tools/python" -m hatchling build --target wheel --directory wheels
+	"$tools/python" -m wheel tags --remove --platform-tag "manylinux_2_28_$1" wheels/*.whl
+	mv wheels/*.whl "$out"
 )
 
 # pack_for_system MACHINE

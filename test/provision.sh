@@ -256,7 +256,7 @@ provision_with_conda() {
 	jaeger-ui) ensure "$1" jaeger/ui save_jaeger_ui jaeger-all-in-one=1.31 ;;
 	arm64) ensure "$1" "$1" unpack_arm64 ;;
 	dist) ensure "$1" "$1" conda_and_go github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0 gcc_impl_linux-{64,aarch64}=14 sysroot_linux-{64,aarch64}=2.28 libarchive \
-		python=3.13 hatchling auditwheel patchelf uv ;;
+		python=3.13 hatchling wheel uv ;;
 	tools)
 		ensure "$1" "$1" conda_env {clang,clang-format,llvm-tools}=$clang \
 			golangci-lint=$golangci_lint mypy=$mypy ruff=$ruff shellcheck=$shellcheck
