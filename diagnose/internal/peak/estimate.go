@@ -151,15 +151,11 @@ func (pr *profile) estimate(change diagnose.JobChange, shards int, room float64)
 	return e
 }
 
-// hole returns how much of the cache may be of no use, in segments that cannot expand. The factors bound what was measured on the stand-in.
+// hole returns how much of the cache may be of no use, in segments that cannot expand. It is more where blocks that last come to lie
+// in large segments: the activations of a shorter batch, or the inputs of checkpointed layers.
 func (pr *profile) hole(change diagnose.JobChange) int64 {
-	switch {
-	case pr.batchesVary:
-		// A longer batch cannot use the segments that a shorter one has left partly in use.
+	if pr.batchesVary || pr.checkpointed || change == diagnose.Checkpointing {
 		return 2 * pr.largest
-	case change == diagnose.Checkpointing:
-		// The layers' inputs come to lie in the segments that their activations have left.
-		return pr.largest + pr.largest/4
 	}
 	return pr.largest
 }
@@ -184,7 +180,7 @@ func (pr *profile) apply(change diagnose.JobChange, shards int, pt point) point 
 		l := &pr.layers
 		more := scale(l.inputs, pt.layers, l.bytes) - pt.layers
 		if pt.recomputes {
-			more += l.recomputed + l.working
+			more += l.recomputed
 		}
 		copies := scale(pr.weightCopies, pt.layers, l.bytes)
 		pt.bytes, pt.batch = pt.bytes+more, pt.batch+more+copies

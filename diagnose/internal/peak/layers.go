@@ -1,6 +1,7 @@
 package peak
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,10 +15,8 @@ type layers struct {
 	stacks map[*record.Stack]bool
 	// bytes is all of it, and inputs what checkpointing each layer would keep in its place.
 	bytes, inputs int64
-	// recomputed is the activations of the largest layer, and working the temporaries of its backward pass.
-	recomputed, working int64
-	// largest is the size of the largest activation.
-	largest int64
+	// recomputed is what the backward pass would need to run the largest layer again.
+	recomputed int64
 	// casts is what linear layers have made, if they keep copies of their weights, as under autocast.
 	casts int64
 }
@@ -25,7 +24,7 @@ type layers struct {
 // saving returns what checkpointing would take off the activations, or zero if that is not worth it.
 func (all *layers) saving() int64 {
 	const leastPart = 10
-	if saving := all.bytes - all.inputs - all.recomputed - all.working; saving > all.bytes/leastPart {
+	if saving := all.bytes - all.inputs - all.recomputed; saving > all.bytes/leastPart {
 		return saving
 	}
 	return 0
@@ -61,6 +60,7 @@ func (all *layers) addLoop(activations holdings, stacks []*record.Stack) {
 	}
 	var bytes, largest, linear, doubled int64
 	var sizes []int64
+	slices.SortFunc(stacks, byOrderOfCalls)
 	for _, stack := range stacks {
 		a := activations[stack]
 		// The loop may also call an embedding or a head, once.
@@ -68,6 +68,8 @@ func (all *layers) addLoop(activations holdings, stacks []*record.Stack) {
 			continue
 		}
 		all.stacks[stack], bytes, largest = true, bytes+a.bytes, max(largest, a.mean())
+		// By the time that the backward pass reaches an operation, it has freed what the later ones saved.
+		all.recomputed = max(all.recomputed, bytes/count+mostCopies*a.mean())
 		isLinear := passesThrough(stack, linearFile)
 		if isLinear {
 			linear += a.bytes
@@ -85,11 +87,24 @@ func (all *layers) addLoop(activations holdings, stacks []*record.Stack) {
 	}
 	all.bytes += bytes
 	all.inputs += count * input
-	all.recomputed, all.largest = max(all.recomputed, bytes/count), max(all.largest, largest)
-	all.working = workingCopies * all.largest
 	if 2*doubled > linear {
 		all.casts += linear
 	}
+}
+
+// mostCopies is [workingCopies] for an operation such as softmax, whose backward pass has a temporary of its own.
+const mostCopies = workingCopies + 1
+
+// byOrderOfCalls orders stacks as straight code would reach them.
+func byOrderOfCalls(a, b *record.Stack) int {
+	outermostFirst := func(s *record.Stack) []record.Frame {
+		frames := slices.Clone(s.Frames)
+		slices.Reverse(frames)
+		return frames
+	}
+	return slices.CompareFunc(outermostFirst(a), outermostFirst(b), func(x, y record.Frame) int {
+		return cmp.Or(cmp.Compare(x.Function.Name, y.Function.Name), cmp.Compare(x.Position, y.Position))
+	})
 }
 
 // commonestCount returns the number of blocks that most stacks have, or the least of several such.

@@ -143,10 +143,6 @@ func (pr *profile) addBackward(first, last point, peak int64) {
 		}
 	}
 	pr.points = append(pr.points, early, late)
-	// If a layer has the largest activation, the temporaries that were measured are a layer's.
-	if pr.layers.largest == pr.largest {
-		pr.layers.working = max(pr.layers.working, early.batch-first.batch)
-	}
 
 	// Once the loss and the head are done with, the last layer is run again. The first is at the end.
 	first.bytes -= max(0, first.batch+pr.weightCopies-first.layers-last.batch)
@@ -213,7 +209,7 @@ func (pr *profile) enlarge(numerator, denominator int64) {
 	}
 	l := &pr.layers
 	pr.largest = times(pr.largest)
-	l.bytes, l.inputs, l.recomputed, l.working = times(l.bytes), times(l.inputs), times(l.recomputed), times(l.working)
+	l.bytes, l.inputs, l.recomputed = times(l.bytes), times(l.inputs), times(l.recomputed)
 }
 
 // scale returns bytes times a fraction.
