@@ -78,6 +78,10 @@ func addBlocks(inv *diagnose.Inventory, first, last *record.Search) {
 func addItem(inv *diagnose.Inventory, u, earlier *usage, item diagnose.Item) {
 	h, entries := u.describe(earlier)
 	h.NewEntries = entries
+	// A partial search says nothing against what it has not found.
+	if h.Kind == record.ByUnknown && !item.Rest && inv.Note != "" {
+		h.Reason, h.Message = diagnose.SearchFailed, inv.Note
+	}
 	item.Holder = h
 	inv.Items = append(inv.Items, item)
 }

@@ -21,7 +21,7 @@ func Inventory(process *record.Process, inv *diagnose.Inventory) []Section {
 	p.title("pid %d (%s), Python %s: %s objects read in %s", process.PID, process.Name, process.Python, humanize.Comma(inv.Objects), duration(inv.Took))
 	p.space()
 	switch {
-	case len(inv.Items) > 0:
+	case len(inv.Items) > 0 || inv.Note != "":
 	case inv.Since.IsZero():
 		p.remark("No tensor or array was found.")
 	default:

@@ -212,15 +212,17 @@ func (s *search) run(nodes, capacity int) (result record.Search, err error) {
 
 func (s *search) shortfall(first *walk) string {
 	objects := humanize.Comma(first.objects)
-	switch {
+	switch tensors, graphs := s.runtime.Heap.Unrecognized(); {
+	case tensors || s.blocks.misread:
+		return "the holders of tensors are unseen, as this PyTorch does not lay out its tensors as the known releases do"
+	case graphs:
+		return "what autograd graphs hold is unseen, as this PyTorch does not lay them out as the known releases do"
 	case first.late || s.ctx.Err() != nil:
 		return fmt.Sprintf("the search ran out of time after %s objects", objects)
 	case first.overflowed:
 		return fmt.Sprintf("the search had room for only %s objects", objects)
 	case s.blocks.partial || len(s.blocks.all) == s.blocks.most:
 		return fmt.Sprintf("the search had room for only %s blocks", humanize.Comma(int64(s.blocks.most)))
-	case s.blocks.misread:
-		return "this PyTorch does not lay out its tensors as the known releases do"
 	}
 	return ""
 }

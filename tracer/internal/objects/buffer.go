@@ -41,10 +41,11 @@ func (h *Heap) Data(o Object, visit func(Data)) {
 		block(at)
 	case TensorImpl:
 		block(at)
-		block(h.word(at + tensorAutograd))
+		_, autograd := h.partsOf(at)
+		block(autograd)
 	case GraphNode:
 		block(at)
-		block(h.word(at + h.classes.of(at).nodes.edges))
+		block(h.word(h.edgesOf(at)))
 	case Array:
 		if size := h.arraySize(at); size > 0 {
 			visit(Data{h.word(at + arrayData), size, record.Pool{Layer: record.Heap, Device: record.NoDevice}})

@@ -1,64 +1,70 @@
 package objects
 
-// A nodeLayout holds the offsets in the autograd graph. They depend on the kind of
-// smart pointer that holds its nodes together.
-type nodeLayout struct {
-	// In a node.
-	sequence, edges uint64
-	edgeSize        uint64
-	// In a saved tensor.
-	flags, hooks, savedSize uint64
-}
-
-var (
-	sharedNodes    = nodeLayout{sequence: 24, edges: 96, edgeSize: 24, flags: 48, hooks: 56, savedSize: 104}
-	intrusiveNodes = nodeLayout{sequence: 16, edges: 88, edgeSize: 16, flags: 40, hooks: 48, savedSize: 80}
-)
+// A node's fields follow what its smart pointer needs: a weak pointer to itself, or in later releases two counts.
+const afterWeakPointer, afterCounts = 24, 16
 
 const vectorSize = 24
 
-// vector visits the items of a std::vector, if one with items of that size is at an address.
-func (l *lister) vector(address, size uint64, visit func(item uint64)) {
-	const most = 1 << 16
-	begin, end, capacity := l.word(address), l.word(address+8), l.word(address+16)
-	if begin < end && end <= capacity && (end-begin)%size == 0 && (capacity-begin)%size == 0 && (end-begin)/size <= most {
-		l.each(begin, 0, (end-begin)/size, size, func(_, item uint64) { visit(item) })
+// vectorAt returns the bounds of a std::vector's items and of its room, if one that is not empty is at an address.
+func (h *Heap) vectorAt(address uint64) (begin, size, room uint64, ok bool) {
+	const most = 1 << 23
+	begin, end, capacity := h.word(address), h.word(address+8), h.word(address+16)
+	ok = begin < end && end <= capacity && (begin|end|capacity)%8 == 0 && end-begin <= most && h.holds(begin, capacity-begin, 1)
+	return begin, end - begin, capacity - begin, ok
+}
+
+// edgesOf returns the address of a node's edges, which are its first vector. Before them are some
+// numbers, and a mutex whose size depends on the machine. If there are none, it returns the usual place.
+func (h *Heap) edgesOf(node uint64) uint64 {
+	const nearest, usual, furthest = 56, 72, 88
+	first := node + h.classes.of(node).sequence
+	for at := first + nearest; at <= first+furthest; at += 8 {
+		if _, _, _, ok := h.vectorAt(at); ok {
+			return at
+		}
 	}
+	return first + usual
 }
 
 // node follows a node's edges. Each operator has a class of its own, so what it has saved is searched for.
 func (l *lister) node(node uint64) {
-	layout := l.classes.of(node).nodes
-	if layout == nil {
+	class := l.classes.of(node)
+	if class.kind != GraphNode {
 		return
 	}
-	l.edges(node, layout)
+	edges := l.edgesOf(node)
+	l.edges(edges)
 
-	start := node + layout.edges + vectorSize
+	start := edges + vectorSize
 	end := l.endOfNode(node, start)
-	if l.classes.of(node).accumulator {
+	if class.accumulator {
 		l.leafOf(node, start, end)
 		return
 	}
-	l.savedLists(start, end-start, layout)
+	l.savedLists(start, end-start)
 	for at := start; at < end; at += 8 {
-		if at+layout.savedSize <= end && l.saved(at, layout) {
-			at += layout.savedSize - 8
+		if size := l.savedWithin(at, end); size > 0 {
+			at += size - 8
+		} else if class.operator != "" && l.classes.of(l.word(at)).kind == TensorImpl {
+			l.recognition.note(savedPart, false)
 		} else if o := l.At(l.word(at) &^ 1); o.Type != nil && o.Type.Kind == Context && l.pointsAt(o.Address, o.Type.size, node) {
 			l.visit(Reference{Object: o, Via: Graph})
 		}
 	}
 }
 
-func (l *lister) edges(node uint64, layout *nodeLayout) {
-	l.vector(node+layout.edges, layout.edgeSize, func(edge uint64) { l.native(l.word(edge), GraphNode, Graph) })
+// edges visits the nodes in a vector of edges. Nothing else in an edge is a pointer to a node.
+func (l *lister) edges(vector uint64) {
+	if begin, size, _, ok := l.vectorAt(vector); ok {
+		l.each(begin, 0, size/8, 8, func(_, at uint64) { l.native(l.word(at), GraphNode, Graph) })
+	}
 }
 
 // Edges visits the nodes that a node of the graph passes gradients to.
 func (h *Heap) Edges(node Object, visit func(next Object)) {
-	if layout := h.classes.of(node.Address).nodes; layout != nil {
+	if h.classes.of(node.Address).kind == GraphNode {
 		l := lister{Heap: h, visit: func(r Reference) { visit(r.Object) }}
-		l.edges(node.Address, layout)
+		l.edges(h.edgesOf(node.Address))
 	}
 }
 
@@ -87,7 +93,11 @@ func (l *lister) endOfNode(node, from uint64) uint64 {
 func (l *lister) leafOf(node, start, end uint64) {
 	const autogradHead = 80
 	for at := start; at < end; at += 8 {
-		if leaf := l.word(at); l.classes.of(leaf).kind == TensorImpl && l.pointsAt(l.word(leaf+tensorAutograd), autogradHead, node) {
+		leaf := l.word(at)
+		if l.classes.of(leaf).kind != TensorImpl {
+			continue
+		}
+		if _, autograd := l.partsOf(leaf); l.pointsAt(autograd, autogradHead, node) {
 			l.native(leaf, TensorImpl, Graph)
 			return
 		}
@@ -103,41 +113,77 @@ func (l *lister) pointsAt(object, size, target uint64) bool {
 	return false
 }
 
-func (l *lister) savedLists(start, size uint64, layouts ...*nodeLayout) {
+// A SavedVariable begins with its tensor and two null words. Its flags come at one of these offsets, and then its hooks.
+const nearestFlags, furthestFlags = 32, 64
+
+// The bounds of its size.
+const leastSaved, mostSaved = 64, 160
+
+// beginsSaved reports whether a SavedVariable may be at an address.
+func (h *Heap) beginsSaved(address uint64) bool {
+	if h.word(address+8) != 0 || h.word(address+16) != 0 {
+		return false
+	}
+	class := h.classes.of(h.word(address))
+	return class.kind == TensorImpl || class.nullType
+}
+
+// savedLists finds the vectors of SavedVariables in a part of an object.
+func (l *lister) savedLists(start, size uint64) {
 	for at := start; at+vectorSize <= start+size; at += 8 {
-		// The end of one vector and the start of the next can pass for a third, which spans other nodes' memory.
-		first := l.word(at)
-		if class := l.classes.of(l.word(first)); class.kind != TensorImpl && !class.nullType || l.word(first+8) != 0 || l.word(first+16) != 0 {
+		begin, used, room, ok := l.vectorAt(at)
+		if !ok || !l.beginsSaved(begin) {
 			continue
 		}
-		for _, layout := range layouts {
-			l.vector(at, layout.savedSize, func(item uint64) { l.saved(item, layout) })
+		// The end of one vector and the start of the next can pass for a third, which spans other nodes' memory.
+		for stride := uint64(leastSaved); stride <= mostSaved; stride += 8 {
+			if used%stride == 0 && room%stride == 0 && l.allBeginSaved(begin, used, stride) {
+				l.each(begin, 0, used/stride, stride, func(_, item uint64) { l.savedWithin(item, item+stride) })
+				break
+			}
 		}
 	}
 }
 
-// saved reports whether a SavedVariable is at an address. A stale pointer in a
-// node's padding lacks the flags.
-func (l *lister) saved(address uint64, layout *nodeLayout) bool {
+func (h *Heap) allBeginSaved(begin, size, stride uint64) bool {
+	for at := begin; at < begin+size; at += stride {
+		if !h.beginsSaved(at) {
+			return false
+		}
+	}
+	return true
+}
+
+// savedWithin visits what a SavedVariable keeps, if one is at an address and ends by another. It returns its
+// size as far as its hooks, or else zero. A stale pointer in a node's padding lacks the flags.
+func (l *lister) savedWithin(address, end uint64) (size uint64) {
 	// Of five booleans, the first is false once anything has been saved. Without
 	// hooks, the third or the last says how.
 	const all, possible, how = 0xff_ff_ff_ff_ff, 0x01_01_01_01_00, 0x01_00_01_00_00
+	if !l.beginsSaved(address) {
+		return 0
+	}
 	data := l.word(address)
-	if data == 0 || l.word(address+8) != 0 || l.word(address+16) != 0 {
-		return false
-	}
-	flags, hooks := l.word(address+layout.flags)&all, l.word(address+layout.hooks)
-	if flags&^possible != 0 {
-		return false
-	}
-	if l.classes.of(data).nullType && l.classes.of(hooks).hooks {
-		// The two hooks, and what the first has returned.
-		for at := hooks + 8; at <= hooks+24; at += 8 {
-			if o := l.At(l.word(at)); o.Type != nil {
-				l.visit(Reference{Object: o, Via: Graph})
-			}
+	for at := address + nearestFlags; at <= address+furthestFlags && at+16 <= end; at += 8 {
+		switch flags, hooks := l.word(at)&all, l.word(at+8); {
+		case flags&^possible != 0:
+			continue
+		case l.classes.of(data).nullType && l.classes.of(hooks).hooks:
+			l.packed(hooks)
+		case hooks != 0 || flags&how == 0 || !l.native(data, TensorImpl, Graph):
+			continue
 		}
-		return true
+		l.recognition.note(savedPart, true)
+		return at + 16 - address
 	}
-	return hooks == 0 && flags&how != 0 && l.native(data, TensorImpl, Graph)
+	return 0
+}
+
+// packed visits the two hooks of a saved tensor, and what the first has returned.
+func (l *lister) packed(hooks uint64) {
+	for at := hooks + 8; at <= hooks+24; at += 8 {
+		if o := l.At(l.word(at)); o.Type != nil {
+			l.visit(Reference{Object: o, Via: Graph})
+		}
+	}
 }

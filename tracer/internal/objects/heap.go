@@ -19,6 +19,8 @@ type Heap struct {
 	types   *typeTable
 	classes *classTable
 	shapes  map[string]*record.Shape
+
+	recognition recognition
 }
 
 func newHeap(memory *Memory, in *python.Interpreter) *Heap {

@@ -7,8 +7,8 @@ import (
 	"github.com/memphase/memphase/tracer/internal/storage"
 )
 
-// shapeOffsets are where a TensorImpl may have its sizes. The link to its Python object, which comes first, is one word or two.
-var shapeOffsets = [...]uint64{56, 64}
+// A TensorImpl has its sizes from so many bytes after its first field on. They are searched for, as what lies between changes.
+const nearestShape, furthestShape = 32, 64
 
 // Offsets from there on. Up to inlineDimensions sizes and then as many strides follow the
 // count. For more there is a pointer, to all the sizes and then all the strides.
@@ -43,7 +43,7 @@ func (h *Heap) Shape(tensor, address uint64) *record.Shape {
 	if h.classes.of(tensor).kind != TensorImpl {
 		return nil
 	}
-	at := h.word(tensor + tensorStorage)
+	at, _ := h.partsOf(tensor)
 	if h.classes.of(at).kind != StorageImpl {
 		return nil
 	}
@@ -51,9 +51,9 @@ func (h *Heap) Shape(tensor, address uint64) *record.Shape {
 	if !ok || data.Address != address {
 		return nil
 	}
-	device := uint16(h.word(at + storage.Device))
-	for _, offset := range shapeOffsets {
-		if shape := h.shapeAt(tensor+offset, uint64(data.Size), device); shape != nil {
+	device, fields := uint16(h.word(h.fieldsOf(at)+storage.Device)), h.fieldsOf(tensor)
+	for offset := uint64(nearestShape); offset <= furthestShape; offset += 8 {
+		if shape := h.shapeAt(fields+offset, uint64(data.Size), device); shape != nil {
 			return shape
 		}
 	}

@@ -7,19 +7,16 @@ import (
 	"github.com/memphase/memphase/tracer/internal/storage"
 )
 
-// PyTorch's offsets are no interface. So a pointer is followed only if the type
-// information of C++ names the class that is expected there.
-const (
-	tensorStorage  = 16
-	tensorAutograd = 24
-)
+// PyTorch's offsets are no interface. So its objects are searched for what has the right shape, and a pointer
+// is followed only if the type information of C++ names the class that is expected there.
 
 // A class is what the type information of a C++ object says.
 type class struct {
 	// kind is Plain if the class is of no interest as an object.
 	kind                                   Kind
 	autograd, hooks, nullType, accumulator bool
-	nodes                                  *nodeLayout
+	// sequence is the offset of a node's number, which is its first field.
+	sequence uint64
 	// operator is the name of a node's class, if that is one of PyTorch's own operators.
 	operator string
 }
@@ -77,10 +74,10 @@ func (ct *classTable) withVtable(vtable uint64) *class {
 		case "N5torch8autograd14AccumulateGradE":
 			c.accumulator = true
 		case "N5torch8autograd4NodeE":
-			c.kind, c.nodes = GraphNode, &sharedNodes
+			c.kind, c.sequence = GraphNode, afterWeakPointer
 		case "N3c1020intrusive_ptr_targetE":
 			if c.kind == GraphNode {
-				c.nodes = &intrusiveNodes
+				c.sequence = afterCounts
 			}
 		}
 		if name == "" {
@@ -103,7 +100,7 @@ func (h *Heap) nativeAt(address uint64) Object {
 	}
 	o := Object{Address: address, Type: h.types.builtInType(c.kind)}
 	if c.kind == GraphNode {
-		o.Count = uint32(h.word(address + c.nodes.sequence))
+		o.Count = uint32(h.word(address + c.sequence))
 	}
 	return o
 }
@@ -125,21 +122,38 @@ func (l *lister) torch(o Object) {
 			kind = StorageImpl
 		}
 		// Older releases have a flag first.
-		if !l.native(l.word(at+objectSize), kind, Inside) {
-			l.native(l.word(at+objectSize+8), kind, Inside)
-		}
+		l.recognition.note(tensorPart, l.native(l.word(at+objectSize), kind, Inside) || l.native(l.word(at+objectSize+8), kind, Inside))
 	case TensorImpl:
-		l.native(l.word(at+tensorStorage), StorageImpl, Inside)
-		l.autograd(l.word(at + tensorAutograd))
+		data, autograd := l.partsOf(at)
+		l.recognition.note(storagePart, l.native(data, StorageImpl, Inside))
+		l.autograd(autograd)
 	case Context:
-		l.savedLists(at, o.Type.size, &sharedNodes, &intrusiveNodes)
+		l.savedLists(at, o.Type.size)
 	case SavedTensor:
-		if !l.saved(l.word(at+objectSize), &sharedNodes) {
-			l.saved(l.word(at+objectSize), &intrusiveNodes)
-		}
+		l.savedWithin(l.word(at+objectSize), l.word(at+objectSize)+mostSaved)
 	default:
 		l.node(at)
 	}
+}
+
+// fieldsOf returns the address of the first field of a TensorImpl or a StorageImpl.
+func (h *Heap) fieldsOf(object uint64) uint64 {
+	return object + storage.Fields(func(offset uint64) uint64 { return h.word(object + offset) })
+}
+
+// partsOf returns the StorageImpl of a TensorImpl, and what autograd keeps on it, which comes next. Either may be zero.
+func (h *Heap) partsOf(tensor uint64) (data, autograd uint64) {
+	const reach = 4 * 8
+	first := h.fieldsOf(tensor)
+	for at := first; at < first+reach; at += 8 {
+		switch to := h.word(at); {
+		case h.classes.of(to).kind == StorageImpl:
+			return to, h.word(at + 8)
+		case h.classes.of(to).autograd:
+			return 0, to
+		}
+	}
+	return 0, 0
 }
 
 // autograd finds the gradient, which is never null, and the node that follows it.
@@ -150,16 +164,25 @@ func (l *lister) autograd(record uint64) {
 	// A string comes first, whose size differs between the two ABIs of libstdc++.
 	for _, gradient := range []uint64{record + 40, record + 16} {
 		if to := l.word(gradient); l.classes.of(to).nullType || l.native(to, TensorImpl, Gradient) {
-			l.native(l.word(gradient+8), GraphNode, Graph)
+			l.recognition.note(gradientPart, true)
+			if node := l.word(gradient + 8); node != 0 {
+				l.recognition.note(nodePart, l.native(node, GraphNode, Graph))
+			}
 			return
 		}
 	}
+	l.recognition.note(gradientPart, false)
 }
 
-func (h *Heap) storageData(at uint64) (Data, bool) {
+func (h *Heap) storageData(object uint64) (Data, bool) {
+	at := h.fieldsOf(object)
 	data := Data{Address: h.word(at + storage.Data), Size: int64(h.word(at + storage.Size)), Pool: record.Pool{Device: record.NoDevice}}
+	sized := 0 < data.Size && data.Size <= storage.MaxSize
+	if data.Address != 0 && data.Size != 0 {
+		h.recognition.note(dataPart, sized && data.Address >= pageSize && h.word(at+storage.Deleter) >= pageSize)
+	}
 	switch device := h.byte(at + storage.Device); {
-	case data.Address == 0 || data.Size <= 0 || data.Size > storage.MaxSize:
+	case data.Address == 0 || !sized:
 		return data, false
 	case device == storage.CUDA:
 		data.Pool = record.Pool{Layer: record.CUDATensor, Device: int(int8(h.byte(at + storage.Device + 1)))}

@@ -64,7 +64,7 @@ func (f *tensorFinder) tensorAt(mem *memory, chunk uint64) Range {
 	if !anyContains(f.libraries, word(0)) {
 		return Range{}
 	}
-	if address, size, owns := storage.OwnHostData(word); owns && anyContains(f.core, word(storage.Deleter)) {
+	if address, size, owns := storage.OwnHostData(word); owns && anyContains(f.core, word(storage.Fields(word)+storage.Deleter)) {
 		return Range{address, size}
 	}
 	return Range{}

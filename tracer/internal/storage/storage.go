@@ -1,18 +1,29 @@
 // Package storage has the layout of c10::StorageImpl, the object that owns the data of PyTorch's tensors.
-// It is no interface of PyTorch's, and has been the same from release 2.1 on.
+// It is no interface of PyTorch's, and its fields have been the same from release 2.1 on.
 package storage
 
-// The offsets of its fields, which follow a vtable.
+// references is the offset of an object's count of references, which follows its vtable.
+const references = 8
+
+// Fields returns the offset of the first field of a live storage or tensor, which it reads word by word. Two
+// counts of references come first. They share a word, or up to PyTorch 2.2 have one each, and neither is zero.
+func Fields(word func(offset uint64) uint64) uint64 {
+	const lowestPointer = 4096
+	if second := word(references + 8); word(references)>>32 == 0 && 0 < second && second < lowestPointer {
+		return references + 16
+	}
+	return references + 8
+}
+
+// The offsets of a storage's fields, from the first.
 const (
-	// References is the first half of a word.
-	References = 8
-	Data       = 16
+	Data = 0
 	// Deleter is the function that frees Context.
-	Deleter = 24
-	Context = 32
+	Deleter = 8
+	Context = 16
 	// Device is a byte for the type, and one for the index.
-	Device = 40
-	Size   = 48
+	Device = 24
+	Size   = 32
 )
 
 // The bounds of the object's own size.
@@ -30,9 +41,9 @@ const MaxSize = 1 << 46
 // OwnHostData reads a storage word by word, and returns its data. owns is set if the storage is live and has got the
 // data from an allocator of host memory. One that wraps another's memory, such as an array of NumPy's, has another context.
 func OwnHostData(word func(offset uint64) uint64) (address, size uint64, owns bool) {
-	live := uint32(word(References)) > 0
-	address = word(Data)
-	owns = live && address != 0 && address == word(Context) && uint8(word(Device)) == CPU
-	size = word(Size)
+	live, fields := uint32(word(references)) > 0, Fields(word)
+	address = word(fields + Data)
+	owns = live && address != 0 && address == word(fields+Context) && uint8(word(fields+Device)) == CPU
+	size = word(fields + Size)
 	return address, size, owns && 0 < size && size <= MaxSize
 }
