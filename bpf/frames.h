@@ -40,10 +40,12 @@ INLINE struct frame *frame_at(struct stack_event *event, u64 depth, u64 room)
 	return &event->frames[index & (room - 1)];
 }
 
-/* Each call from C keeps a CFrame on the native stack, or from 3.12 an entry frame. */
+/* Each call from C keeps a CFrame on the native stack, or from 3.12 an entry frame.
+ * 3.9 keeps neither, so user space finds its calls among the native frames. */
 INLINE u64 first_cframe(struct thread *thread)
 {
-	return thread->python.minor < 12 ? user_word(thread->state + thread->python.cframe) : 0;
+	bool has_cframes = thread->python.cframe && thread->python.minor < 12;
+	return has_cframes ? user_word(thread->state + thread->python.cframe) : 0;
 }
 
 INLINE long copy_frame(struct copying *context, u64 room)
@@ -119,7 +121,7 @@ LOOP_BODY(find_entry_frame, MAX_DEPTH)
 INLINE u64 innermost_host(struct thread *thread)
 {
 	struct walk *walk = &thread->walk;
-	if (!walk->top)
+	if (!walk->top || thread->python.minor < 10)
 		return 0;
 	if (thread->python.cframe)
 		return user_word(thread->state + thread->python.cframe);
@@ -156,8 +158,9 @@ INLINE void set_anchor(struct thread *thread, u32 calls)
 
 /* The size of a chunk of CPython's data stack. */
 #define CHUNK_SIZE 16384
-/* f_state of a frame object, which is zero while it runs. */
+/* f_state of a frame object, which is zero while it runs, and 3.9's f_executing, which is not. */
 #define FRAME_OBJECT_STATE 108
+#define FRAME_OBJECT_EXECUTING 116
 
 /* Tells, with one read at most, whether the thread is back in its anchor or past it. */
 INLINE bool back_at_anchor(struct thread *thread, u64 top)
@@ -167,6 +170,8 @@ INLINE bool back_at_anchor(struct thread *thread, u64 top)
 		return anchor - top < CHUNK_SIZE;
 	if (top == anchor)
 		return true;
+	if (thread->python.minor < 10)
+		return !(u8)user_word(anchor + FRAME_OBJECT_EXECUTING);
 	if (has_frame_objects(thread))
 		return (u8)user_word(anchor + FRAME_OBJECT_STATE);
 	/* A coroutine that is not running has no caller. */

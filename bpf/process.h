@@ -23,6 +23,8 @@ struct {
 
 /* The part of an interpreter frame that the walk reads. */
 #define FRAME_SIZE 80
+/* The same for a frame object, from its FRAME_OBJECT_HEAD on. */
+#define FRAME_OBJECT_SIZE 88
 #define SHORTCUTS 256
 
 /* Where a walk of the stack has got to. On the BPF stack the verifier would
@@ -199,7 +201,7 @@ struct thread {
 	struct range_search range_search;
 	struct segment_walk segment_walk;
 	u8 buffer[SMALL_PAGE + FRAME_SIZE];
-	u8 lone_frame[FRAME_SIZE];
+	u8 lone_frame[FRAME_OBJECT_SIZE];
 };
 
 struct {

@@ -172,11 +172,13 @@ INLINE void decode_frame(const struct python_layout *layout, const u8 *bytes,
 INLINE void decode_frame_object(const struct python_layout *layout, const u8 *bytes,
 				struct python_frame *frame)
 {
+	/* f_gen comes just before f_lasti. */
+	const u8 *last = bytes + (layout->minor < 10 ? 80 : 72);
 	*frame = (struct python_frame){
 		.code = word_at(bytes, layout->code - FRAME_OBJECT_HEAD),
 		.previous = word_at(bytes, layout->previous - FRAME_OBJECT_HEAD),
-		.instruction = *(const u32 *)(bytes + FRAME_SIZE - 8),
-		.owner = *(const u64 *)(bytes + 64) ? OWNER_GENERATOR : OWNER_FRAME_OBJECT,
+		.instruction = *(const u32 *)last,
+		.owner = *(const u64 *)(last - 8) ? OWNER_GENERATOR : OWNER_FRAME_OBJECT,
 		.from_c = true,
 	};
 }
@@ -184,7 +186,7 @@ INLINE void decode_frame_object(const struct python_layout *layout, const u8 *by
 INLINE bool read_lone_frame(struct thread *thread, u64 address, struct python_frame *frame)
 {
 	bool object = has_frame_objects(thread);
-	if (bpf_probe_read_user(thread->lone_frame, FRAME_SIZE,
+	if (bpf_probe_read_user(thread->lone_frame, object ? FRAME_OBJECT_SIZE : FRAME_SIZE,
 				address + (object ? FRAME_OBJECT_HEAD : 0)))
 		return false;
 	if (object)

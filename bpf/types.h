@@ -269,12 +269,12 @@ struct process {
 struct python_layout {
 	/* The 12 of 3.12. */
 	u8 minor;
-	/* In PyThreadState. cframe is zero from 3.13. */
+	/* In PyThreadState. cframe is zero in 3.9, and from 3.13. */
 	u8 thread_id;
 	u8 cframe;
 	/* In _PyCFrame for 3.11 and 3.12, and otherwise in PyThreadState. */
 	u8 current_frame;
-	/* In the frame. For 3.10, instruction is f_lasti and there is no owner. */
+	/* In the frame. Before 3.11, instruction is f_lasti and there is no owner. */
 	u8 code;
 	u8 previous;
 	u8 instruction;

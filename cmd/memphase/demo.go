@@ -86,14 +86,14 @@ Open http://localhost:16686, %s.
 // probe exits with 0 if its Python has torch, with 3 if not, and with 1 if it cannot be traced.
 const probe = `
 import importlib.util, sys, sysconfig
-if not (3, 10) <= sys.version_info[:2] <= (3, 14) or sysconfig.get_config_var("Py_GIL_DISABLED"):
+if not (3, 9) <= sys.version_info[:2] <= (3, 15) or sysconfig.get_config_var("Py_GIL_DISABLED"):
     sys.exit(1)
 sys.exit(0 if importlib.util.find_spec("torch") else 3)
 `
 
 // choosePython returns the user's best interpreter, and the example that it can run.
 func choosePython(user *launch.User) (python, example string, err error) {
-	for _, name := range []string{"python", "python3", "python3.14", "python3.13", "python3.12", "python3.11", "python3.10"} {
+	for _, name := range []string{"python", "python3", "python3.15", "python3.14", "python3.13", "python3.12", "python3.11", "python3.10", "python3.9"} {
 		switch status := user.Try(name, "-c", probe); {
 		case status == 0:
 			return name, "leak_torch.py", nil
@@ -102,7 +102,7 @@ func choosePython(user *launch.User) (python, example string, err error) {
 		}
 	}
 	if python == "" {
-		return "", "", errors.New("the demo needs CPython 3.10 to 3.14: install one, and put it on PATH as python3")
+		return "", "", errors.New("the demo needs CPython 3.9 to 3.15: install one, and put it on PATH as python3")
 	}
 	return python, "leak_stdlib.py", nil
 }

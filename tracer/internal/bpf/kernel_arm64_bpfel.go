@@ -694,7 +694,7 @@ type KernelThread struct {
 		_       [7]byte
 	}
 	Buffer    [4176]uint8
-	LoneFrame [80]uint8
+	LoneFrame [88]uint8
 }
 
 type KernelTrigger uint32

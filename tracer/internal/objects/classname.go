@@ -39,6 +39,6 @@ func (v *Vocabulary) hasClass(t *Type) bool {
 func (v *Vocabulary) hasWrittenMethod(t *Type) bool {
 	h := v.heap
 	return slices.ContainsFunc(h.types.methodsOf(t), func(method uint64) bool {
-		return h.Frames.isWritten(h.word(method+functionCode)) && h.Text(Name(h.lookUp(h.word(method+functionGlobals), "__name__"))) == t.Module
+		return h.Frames.isWritten(h.word(method+h.layout.inFunction().code)) && h.Text(Name(h.lookUp(h.word(method+h.layout.inFunction().globals), "__name__"))) == t.Module
 	})
 }

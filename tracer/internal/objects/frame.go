@@ -3,11 +3,6 @@ package objects
 import "github.com/memphase/memphase/tracer/internal/redact"
 
 const (
-	functionGlobals = 16
-	functionName    = 40 // __qualname__
-	functionCode    = 48
-	functionClosure = 72
-
 	// From 3.11, a frame object is a view of a running frame, until the call returns.
 	frameObjectBack  = 16
 	frameObjectFrame = 24
@@ -26,7 +21,7 @@ type Frames struct {
 // frameIn returns the address of the frame whose variables an object keeps, or zero.
 func (f *Frames) frameIn(o Object) uint64 {
 	switch at := o.Address; {
-	case o.Type.Kind == RunningFrame || o.Type.Kind == Frame && f.layout.minor == 10:
+	case o.Type.Kind == RunningFrame || o.Type.Kind == Frame && f.layout.minor < 11:
 		return at
 	case o.Type.Kind == Frame:
 		if frame := f.word(at + frameObjectFrame); f.byte(frame+uint64(f.python.Layout.Owner)) == ownedByObject {
@@ -61,9 +56,9 @@ func untagged(reference uint64) uint64 {
 // CodeIn returns the address of the code of a function, frame or generator, or zero.
 func (f *Frames) CodeIn(o Object) uint64 {
 	if o.Type.Kind == Function {
-		return f.word(o.Address + functionCode)
+		return f.word(o.Address + f.layout.inFunction().code)
 	}
-	if o.Type.Kind == Generator && f.layout.minor == 10 {
+	if o.Type.Kind == Generator && f.layout.minor < 11 {
 		return f.codeOf(f.word(o.Address + f.layout.generatorFrame))
 	}
 	return f.codeOf(f.frameIn(o))
@@ -96,7 +91,7 @@ func (f *Frames) localNames(code uint64) (names []Name) {
 }
 
 func (l *lister) frameOf(o Object) {
-	switch old := l.layout.minor == 10; {
+	switch old := l.layout.minor < 11; {
 	case old && o.Type.Kind == Generator:
 		l.refer(l.word(o.Address+l.layout.generatorFrame), Inside, 0)
 	case old:
@@ -139,7 +134,7 @@ func (f *Frames) valuesIn(frame, variables uint64) uint64 {
 	switch at := frame + f.layout.stack; {
 	case f.layout.minor == 10:
 		count = int64(variables) + int64(f.int32(at))
-	case f.layout.minor < 14:
+	case 10 < f.layout.minor && f.layout.minor < 14:
 		count = int64(f.int32(at))
 	default:
 		count = int64(f.word(at)-frame-f.layout.locals) / 8
@@ -151,15 +146,15 @@ func (f *Frames) valuesIn(frame, variables uint64) uint64 {
 }
 
 func (l *lister) function(address uint64) {
-	if globals := l.At(l.word(address + functionGlobals)); globals.Type != nil {
+	if globals := l.At(l.word(address + l.layout.inFunction().globals)); globals.Type != nil {
 		l.visit(Reference{Object: globals, Via: Field, Name: l.names.intern("__globals__")})
 	}
-	closure := l.word(address + functionClosure)
+	closure := l.word(address + l.layout.inFunction().closure)
 	if !l.guess(closure) {
 		return
 	}
 	// The tuple has the counted references. These have the names.
-	names, count := l.Frames.localNames(l.word(address+functionCode)), l.word(closure+objectSize)
+	names, count := l.Frames.localNames(l.word(address+l.layout.inFunction().code)), l.word(closure+objectSize)
 	if count <= uint64(len(names)) {
 		l.each(closure+l.layout.items, 0, count, 8, func(i, at uint64) {
 			l.visit(Reference{l.At(l.word(at)), Closure, names[uint64(len(names))-count+i], true})

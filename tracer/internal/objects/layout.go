@@ -5,12 +5,12 @@ type layout struct {
 	minor int
 	// In a heap type: the keys that its instances share.
 	sharedKeys uint64
-	// In a frame. In 3.10 stack counts the values after the locals, up to 3.13 it
-	// counts both, and then it points past them.
+	// In a frame. In 3.10 stack counts the values after the locals, from 3.11 to 3.13 it
+	// counts both, and otherwise it points past them.
 	function, globals, localsDict, frameObject, stack, locals uint64
 	// In a code object: a tuple of the locals' names, or three.
 	localNames []uint64
-	// In a generator. The frame lies in it, but for 3.10.
+	// In a generator. The frame lies in it, from 3.11.
 	generatorFrame, generatorState uint64
 	// In an exception: the traceback, which the context and the cause follow.
 	traceback uint64
@@ -18,7 +18,21 @@ type layout struct {
 	items uint64
 }
 
+// A functionLayout holds the offsets in a function. name is its __qualname__, and __kwdefaults__ follows defaults.
+type functionLayout struct{ globals, name, code, defaults, closure uint64 }
+
+func (l *layout) inFunction() functionLayout {
+	if l.minor == 9 {
+		return functionLayout{code: 16, globals: 24, defaults: 32, closure: 48, name: 104}
+	}
+	return functionLayout{globals: 16, name: 40, code: 48, defaults: 56, closure: 72}
+}
+
 var layouts = map[int]*layout{
+	9: {
+		minor: 9, sharedKeys: 864, globals: 48, localsDict: 56, stack: 72, locals: 360,
+		localNames: []uint64{72, 88, 80}, generatorFrame: 16, traceback: 32, items: 24,
+	},
 	10: {
 		minor: 10, sharedKeys: 872, globals: 48, localsDict: 56, stack: 80, locals: 352,
 		localNames: []uint64{72, 88, 80}, generatorFrame: 16, traceback: 32, items: 24,

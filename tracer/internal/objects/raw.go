@@ -16,7 +16,7 @@ func (r *rawReader) entries(keys, values, newest uint64, visit func(key, value u
 	const maxIndexBits = 36
 	var first, count uint64
 	size, keyAt := uint64(24), uint64(8)
-	if r.layout.minor == 10 {
+	if r.layout.minor < 11 {
 		slots, width := r.word(keys+8), uint64(1)
 		for width < 8 && slots >= 1<<(8*width) {
 			width *= 2

@@ -147,7 +147,7 @@ func (r *Runtime) readStack(thread uint64) (calls []Call, whole bool) {
 	frame := h.word(thread + uint64(at.CurrentFrame))
 	for n := 0; frame != 0; n, frame = n+1, h.word(frame+uint64(at.Previous)) {
 		o := Object{Address: frame, Type: h.types.builtInType(RunningFrame)}
-		if h.layout.minor == 10 {
+		if h.layout.minor < 11 {
 			o = h.At(frame)
 		}
 		switch owner := h.byte(frame + uint64(at.Owner)); {

@@ -134,7 +134,6 @@ var builtIns = map[string]builtIn{
 	"set": {kind: Set, size: 48}, "frozenset": {kind: Set, size: 48}, "collections.deque": {kind: Deque, size: 72},
 	"cell": {kind: Cell, size: 24}, "frame": {kind: Frame},
 	"generator": {kind: Generator}, "coroutine": {kind: Generator}, "async_generator": {kind: Generator},
-	"function": {kind: Function, size: 80, fields: map[uint64]string{56: "__defaults__", 64: "__kwdefaults__"}},
 
 	"bytearray": {kind: Buffer, size: 40, data: 32}, "array.array": {kind: Buffer, size: 32, data: 24}, "mmap.mmap": {kind: Buffer, size: 24, data: 16},
 	"numpy.ndarray":        {kind: Array, size: 72, fields: map[uint64]string{48: "base"}},

@@ -107,7 +107,11 @@ func (tt *typeTable) loadType(address uint64, depth int) *Type {
 
 func (tt *typeTable) recognize(t *Type, name string) {
 	known, ok := builtIns[name]
-	if name == "BaseException" {
+	switch name {
+	case "function":
+		at := tt.layout.inFunction().defaults
+		known, ok = builtIn{kind: Function, size: 112, fields: map[uint64]string{at: "__defaults__", at + 8: "__kwdefaults__"}}, true
+	case "BaseException":
 		at := tt.layout.traceback
 		known, ok = builtIn{size: at + 24, fields: map[uint64]string{24: "args", at: "__traceback__", at + 8: "__context__", at + 16: "__cause__"}}, true
 	}
@@ -185,7 +189,7 @@ func (tt *typeTable) methodsOf(t *Type) (methods []uint64) {
 	tt.entries(tt.word(tt.word(t.address+typeDict)+dictKeys), 0, most, func(_, value uint64) {
 		// No type is loaded, for this is part of loading one.
 		isFunction := tt.cString(tt.word(tt.word(value+objectType)+typeName)) == "function"
-		if isFunction && strings.Contains("."+tt.stringAt(tt.word(value+functionName)), "."+t.Name+".") {
+		if isFunction && strings.Contains("."+tt.stringAt(tt.word(value+tt.layout.inFunction().name)), "."+t.Name+".") {
 			methods = append(methods, value)
 		}
 	})

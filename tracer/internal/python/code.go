@@ -40,9 +40,10 @@ type Code struct {
 	Function record.Function
 	// Hidden is set for code of the interpreter's own, which no traceback shows.
 	Hidden bool
-	// start is the address of the first instruction. It is zero in 3.10, whose
+	// start is the address of the first instruction. It is zero before 3.11, whose
 	// frames hold an index.
-	start uint64
+	start     uint64
+	byteShift int
 	// length counts units of two bytes, as an index does.
 	length int
 	lines  lineTable
@@ -87,7 +88,7 @@ func (in *Interpreter) ReadCode(memory io.ReaderAt, address, fingerprint uint64)
 		Function: record.Function{
 			File:        redact.FileName(file),
 			Name:        redact.FunctionName(name),
-			Unqualified: in.Layout.Minor == 10,
+			Unqualified: in.Layout.Minor < 11,
 			Wrapper:     flags&wrapper == wrapper,
 			Resumable:   flags&(generator|coroutine|asyncGenerator) != 0,
 		},
@@ -96,9 +97,12 @@ func (in *Interpreter) ReadCode(memory io.ReaderAt, address, fingerprint uint64)
 		length:  len(bytecode) / 2,
 		address: address, fingerprint: fingerprint,
 	}
-	if in.Layout.Minor == 10 {
+	switch in.Layout.Minor {
+	case 9:
+		code.byteShift, code.lines = in.byteShift, parseLineStarts(locations, firstLine)
+	case 10:
 		code.lines = parseLineDeltas(locations, firstLine)
-	} else {
+	default:
 		code.start, code.lines = address+uint64(in.codeSize), parseLineTable(locations, firstLine)
 	}
 	flow := in.readFlow(bytecode, parseExceptionTable(exceptions))
@@ -137,7 +141,7 @@ func (in *Interpreter) reject(memory io.ReaderAt, address, fingerprint uint64, r
 }
 
 func (in *Interpreter) readBytecode(memory io.ReaderAt, address uint64, header codeHeader) (bytecode, exceptions []byte, err error) {
-	if in.Layout.Minor == 10 {
+	if in.Layout.Minor < 11 {
 		bytecode, err = readBytes(memory, header.word(in.bytecode))
 		return bytecode, nil, err
 	}
@@ -155,7 +159,7 @@ func (c *Code) index(instruction uint64) int {
 	case instruction == math.MaxUint32:
 		return -1
 	default:
-		return int(min(instruction, math.MaxInt32))
+		return int(min(instruction, math.MaxInt32)) >> c.byteShift
 	}
 }
 
@@ -167,7 +171,7 @@ func (c *Code) Holds(instruction uint64) bool {
 }
 
 // Locate returns the line and position of a frame's instruction: a pointer, or
-// in 3.10 its f_lasti.
+// before 3.11 its f_lasti.
 func (c *Code) Locate(instruction uint64) (line, position int) {
 	index := max(0, min(c.index(instruction), c.length-1))
 	if c.start == 0 && c.index(instruction) < 0 {

@@ -69,7 +69,10 @@ func (r *release) typeClaims(file *elffile.File) []claim {
 		return claim{"the offset of " + name, found, want}
 	}
 
-	code := members(file, "PyCode_Type")
+	code, lineTable := members(file, "PyCode_Type"), "co_linetable"
+	if r.Layout.Minor == 9 {
+		lineTable = "co_lnotab"
+	}
 	claims := []claim{
 		size("Code", r.codeSize),
 		// Bytes end with a NUL, and a string that is not compact with a pointer.
@@ -80,7 +83,7 @@ func (r *release) typeClaims(file *elffile.File) []claim {
 		offset(code, "co_names", r.names[0]),
 		offset(code, "co_firstlineno", int(r.Layout.FirstLine)),
 		offset(code, "co_filename", int(r.Layout.File)),
-		offset(code, "co_linetable", int(r.Layout.LineTable)),
+		offset(code, lineTable, int(r.Layout.LineTable)),
 	}
 	if r.frameSize != 0 {
 		claims = append(claims, size("Frame", r.frameSize))

@@ -57,8 +57,8 @@ func (r *release) readFlow(bytecode []byte, guards []guard) *flow {
 			f.asyncEnds[start] = true
 		case slices.Contains(r.forIter, op):
 			forHeads[start] = true
-		case slices.Contains(r.absoluteJumps, op) && argument <= index:
-			f.jumps = append(f.jumps, back(index, argument))
+		case slices.Contains(r.absoluteJumps, op) && argument>>r.byteShift <= index:
+			f.jumps = append(f.jumps, back(index, argument>>r.byteShift))
 		case slices.Contains(r.backwardJumps, op) && target >= 0:
 			f.jumps = append(f.jumps, back(next-1, target))
 		case slices.Contains(r.quietJumps, op) && target >= 0 && (index < f.cold || target >= f.cold):

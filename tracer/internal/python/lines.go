@@ -58,6 +58,18 @@ func parseLineDeltas(data []byte, line int) lineTable {
 	return table
 }
 
+// parseLineStarts is parseLineTable for 3.9's co_lnotab, whose entries are two bytes each: how far
+// it is to the next start of a line, and how far the line moves there.
+func parseLineStarts(data []byte, line int) lineTable {
+	table := lineTable{{0, int32(line)}}
+	offset := 0
+	for ; len(data) >= 2; data = data[2:] {
+		offset, line = offset+int(data[0]), line+int(int8(data[1]))
+		table = append(table, lineStart{int32(offset / 2), int32(line)})
+	}
+	return table
+}
+
 func signedVarint(data []byte) int {
 	value := 0
 	for i, b := range data[:min(len(data), 5)] {

@@ -12,7 +12,7 @@ type release struct {
 	Layout bpf.KernelPythonLayout
 	// codeSize is the size of a PyCodeObject. From 3.11 its instructions follow.
 	codeSize int
-	// Offsets in PyCodeObject. Only 3.10 has bytecode (co_code), and it has no exceptions.
+	// Offsets in PyCodeObject. Before 3.11 it has bytecode (co_code), and no exceptions.
 	flags, bytecode, exceptions int
 	// More offsets in it: co_consts, and the tuples of identifiers, of which co_names is the first.
 	constants int
@@ -28,6 +28,8 @@ type release struct {
 	// caches gives, for each opcode, the number of cache entries after it, in hex.
 	caches      string
 	extendedArg []byte
+	// byteShift turns a jump's target or an f_lasti into an index. 3.9 counts them in bytes.
+	byteShift int
 	// The jumps that can close a loop.
 	absoluteJumps, backwardJumps []byte
 	// quietJumps go back to repeat an await, or to resume after a handler.
@@ -35,7 +37,7 @@ type release struct {
 	// forIter heads a for loop, in releases where a while loop has two heads: its
 	// test, and its body, to which a copy of the test leads back.
 	forIter []byte
-	// yieldFrom is the whole of an await in 3.10.
+	// yieldFrom is the whole of an await before 3.11.
 	yieldFrom []byte
 	// handlers start exception handlers, in releases that move handlers to the code's end.
 	// So does endAsyncFor, with all that follows the statement.
@@ -70,6 +72,20 @@ const (
 )
 
 var releases = map[int]*release{
+	9: {
+		Layout: bpf.KernelPythonLayout{
+			Minor: 9, ThreadId: 176, CurrentFrame: 24,
+			Code: 32, Previous: 24, Instruction: 104,
+			FirstLine: 40, File: 104, Name: 112, LineTable: 120,
+		},
+		codeSize: 176, flags: 36, bytecode: 48, frameSize: 368, asciiData: 48, wideData: 72,
+		constants: 56, names: []int{64, 72, 80, 88}, tupleItems: 24,
+		caches:        strings.Repeat("0", 256),
+		extendedArg:   []byte{144},
+		absoluteJumps: []byte{111, 112, 113, 114, 115, 121},
+		yieldFrom:     []byte{72},
+		byteShift:     1,
+	},
 	10: {
 		Layout: bpf.KernelPythonLayout{
 			Minor: 10, ThreadId: 176, Cframe: 48, CurrentFrame: 24,

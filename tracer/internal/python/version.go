@@ -23,6 +23,9 @@ type Interpreter struct {
 	// Dealloc is the function that frees a code object, its one argument. It is
 	// zero if it was not found.
 	Dealloc elffile.Symbol
+	// Evaluator is the function of which each call runs one frame. It is only set for 3.9, whose
+	// frames do not say where on the native stack they run.
+	Evaluator elffile.Symbol
 	// Runtime is how far _PyRuntime lies from the start of the loaded file, or zero.
 	Runtime uint64
 	*release
@@ -31,7 +34,7 @@ type Interpreter struct {
 // Identify tells which CPython a file holds. The error for one that is not
 // supported says so in words for the user.
 func Identify(file *elffile.File) (*Interpreter, error) {
-	const supported = "memphase reads the stacks of CPython 3.10 to 3.14"
+	const supported = "memphase reads the stacks of CPython 3.9 to 3.15"
 	if _, ok := file.Lookup("PyEval_EvalCode"); !ok {
 		return nil, ErrNotPython
 	}
@@ -51,6 +54,9 @@ func Identify(file *elffile.File) (*Interpreter, error) {
 	if err := in.confirm(file); err != nil {
 		return nil, fmt.Errorf("this Python %s is a debug or patched build (%w), and %s as released", version, err, supported)
 	}
+	if minor == 9 {
+		in.Evaluator, _ = file.Lookup("_PyEval_EvalFrameDefault")
+	}
 	in.Dealloc, _ = file.FunctionAt("code_dealloc", file.Pointer(addressOf(file, "PyCode_Type")+typeDealloc))
 	return in, nil
 }
@@ -66,11 +72,14 @@ func readVersion(file *elffile.File) (string, error) {
 	if version := formattedVersion(file); version != "" {
 		return version, nil
 	}
-	// This came with 3.10, as Py_Version did with 3.11.
+	// These came with 3.10 and 3.9, as Py_Version did with 3.11.
 	if _, ok := file.Lookup("PyIter_Send"); ok {
 		return "3.10", nil
 	}
-	return "", errors.New("this Python is older than 3.10")
+	if _, ok := file.Lookup("PyCMethod_New"); ok {
+		return "3.9", nil
+	}
+	return "", errors.New("this Python is older than 3.9")
 }
 
 var versionPattern = regexp.MustCompile(`^[23]\.\d+\.\d+`)

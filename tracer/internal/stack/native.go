@@ -32,7 +32,17 @@ func (t *Table) nativeStack(event *bpf.KernelStackEvent, python []hostedFrame) k
 	if i := slices.IndexFunc(python, func(f hostedFrame) bool { return f.host != 0 }); i >= 0 {
 		host = python[i].host
 	}
-	natives := t.unwinder.unwind(event.Header.Thread, &event.Registers, host)
+	natives := t.unwinder.unwind(event.Header.Thread, &event.Registers, host, t.Python.evaluates)
+	// Each call of the evaluator runs one frame.
+	unplaced := python
+	for _, f := range natives {
+		if !t.Python.evaluates(f) {
+			continue
+		}
+		if i := slices.IndexFunc(unplaced, func(f hostedFrame) bool { return f.Function.Kind == record.PythonCode }); i >= 0 {
+			unplaced[i].host, unplaced = f.end-1, unplaced[i+1:]
+		}
+	}
 	if event.Registers.Returning && len(natives) > 1 {
 		natives = natives[1:]
 	}

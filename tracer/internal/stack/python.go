@@ -44,6 +44,11 @@ type Python struct {
 // Running reports whether the process has an interpreter whose frames can be read.
 func (py *Python) Running() bool { return py.interpreter != nil }
 
+// evaluates reports whether a native frame is a call of the interpreter's [python.Interpreter.Evaluator].
+func (py *Python) evaluates(f nativeFrame) bool {
+	return py.interpreter != nil && f.role == probe.Interpreter && f.offset-py.interpreter.Evaluator.Offset < py.interpreter.Evaluator.Size
+}
+
 // Adopt takes the interpreter of a library that the process has loaded, if that is its first.
 func (py *Python) Adopt(lib *probe.Library) {
 	p := py.process

@@ -81,8 +81,8 @@ type nativeFrame struct {
 
 // unwind returns the frames of the stack that a thread has sent, as unwind_frame
 // of bpf/native.h finds them. The kernel gets the rules of the frames up to host, or
-// of all if host is zero.
-func (u *unwinder) unwind(thread uint32, registers *bpf.KernelRegisters, host uint64) (frames []nativeFrame) {
+// of all if host is zero. It is told that the stack ends at a frame that evaluates Python's.
+func (u *unwinder) unwind(thread uint32, registers *bpf.KernelRegisters, host uint64, evaluates func(nativeFrame) bool) (frames []nativeFrame) {
 	stack := u.copies[thread]
 	delete(u.copies, thread)
 
@@ -106,10 +106,12 @@ func (u *unwinder) unwind(thread uint32, registers *bpf.KernelRegisters, host ui
 			rule.Rule = native.FramePointer
 		}
 		if !rule.inKernel && (host == 0 || sp <= host) {
+			sent := bpf.KernelUnwindRule{Base: kernelBase(rule.Base), Offset: rule.Offset, SavedBp: rule.SavedBP, SavedIp: rule.SavedIP}
+			if evaluates(frame) {
+				sent.Base = bpf.KernelUnwindBaseBASE_END
+			}
 			// Without it, the stack is only sent a few more times.
-			_ = u.kernel.UnwindRules.Put(u.ruleKey(ip), bpf.KernelUnwindRule{
-				Base: kernelBase(rule.Base), Offset: rule.Offset, SavedBp: rule.SavedBP, SavedIp: rule.SavedIP,
-			})
+			_ = u.kernel.UnwindRules.Put(u.ruleKey(ip), sent)
 			rule.inKernel = true
 		}
 		u.rules[ip] = rule
