@@ -52,6 +52,8 @@ const (
 	DropHolders        Remedy = "drop-holders"
 	ClearTensors       Remedy = "clear-tensors"
 	ClearContainer     Remedy = "clear-container"
+	ResetOutputs       Remedy = "reset-outputs"
+	ClearTraceback     Remedy = "clear-traceback"
 
 	// For memory that is held, and for peaks.
 	ZeroGradEarly       Remedy = "zero-grad-early"

@@ -40,6 +40,17 @@ type Holder struct {
 	Recorded string
 }
 
+// HiddenRemedy returns how to let go of what a notebook or a prompt keeps by itself, or "" for any other holder.
+func HiddenRemedy(h *record.Holder) Remedy {
+	switch {
+	case h.IsCellOutput():
+		return ResetOutputs
+	case h.InLastTraceback():
+		return ClearTraceback
+	}
+	return ""
+}
+
 // A Reason says why searches found no holder.
 type Reason string
 

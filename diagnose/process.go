@@ -113,7 +113,7 @@ func (p *Process) RisesSteadily() bool {
 // loop, that holds a little host memory at most.
 func (p *Process) Minor() bool {
 	const little = 64 << 20
-	return p.Timeline.NoLoop && !slices.ContainsFunc(p.Layers, func(l Layer) bool {
+	return p.Timeline.NoLoop && !p.Timeline.Cells && !slices.ContainsFunc(p.Layers, func(l Layer) bool {
 		// Any program has these layers, and a fork on its way to exec has only what it inherited.
 		ordinary := p.Ending == record.Replaced || l.Pool.Layer == record.Mmap || l.Pool.Layer == record.Heap || l.Pool.Layer == record.Python
 		return !ordinary && l.Peak > 0 || l.Peak > little

@@ -15,8 +15,8 @@ type Timeline struct {
 	// Count is the number of complete steps, and Duration their total length.
 	Count    int
 	Duration time.Duration
-	// NoLoop is set if no loop was found, so that the steps are windows of time.
-	NoLoop bool
+	// NoLoop is set if no loop was found, so that the steps are windows of time, or if Cells is set the cells of a notebook.
+	NoLoop, Cells bool
 	// Guessed is set unless an optimizer or the user vouches for the steps.
 	Guessed bool
 	// Numbered is set if the job gives its steps numbers of its own.

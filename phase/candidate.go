@@ -60,6 +60,8 @@ type candidate struct {
 	// startedThreads counts the threads that the loop has started.
 	startedThreads int
 	isScheduler    bool
+	// inCell is set for a loop under a notebook's cell.
+	inCell bool
 	// callsMethods is set for a framework's loop that calls the job's methods, and
 	// runsTorch if the loop runs PyTorch outside any such method.
 	callsMethods, runsTorch bool
@@ -123,7 +125,7 @@ func (c *candidate) spins() bool { return c.shortTurns == spinningTurns && c.rol
 func (c *candidate) noteContents(s *callStack, depth int) {
 	f := s.frames[depth]
 	c.hasBody = c.hasBody || f.Line != c.Line && f.Function.PlainName() != "<listcomp>"
-	c.hasBackward = c.hasBackward || s.inBackward
+	c.hasBackward, c.inCell = c.hasBackward || s.inBackward, c.inCell || s.shell == inCell
 	c.hasOptimizer = c.hasOptimizer || s.optimizer >= 0
 	c.isScheduler = c.isScheduler || s.inTick && f.owner != ownCode
 	if s.entry > depth {

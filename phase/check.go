@@ -14,7 +14,7 @@ const maxSuggestions = 16
 // A RuleCheck says what the rules make of a process, and what more they could.
 type RuleCheck struct {
 	Process record.Process
-	// NoLoop and Source are those of the process's [Plan], and Notes are from [Detector.Notes].
+	// NoLoop is set if it has no steps but windows of time. Source is that of the process's [Plan], and Notes are from [Detector.Notes].
 	NoLoop bool
 	Source string
 	Notes  []string
@@ -35,7 +35,7 @@ type Match struct {
 func CheckRules(r *Rules, history *record.History) *RuleCheck {
 	d := Detect(r, history)
 	p := d.Plan()
-	c := &RuleCheck{Process: history.Process, NoLoop: p.NoLoop(), Source: p.Source(), Notes: d.Notes(p)}
+	c := &RuleCheck{Process: history.Process, NoLoop: p.NoLoop() && !p.Cells(), Source: p.Source(), Notes: d.Notes(p)}
 	for _, set := range r.sets() {
 		match := Match{Origin: r.describe(set)}
 		for _, rule := range set.Rules {

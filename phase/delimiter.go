@@ -20,6 +20,7 @@ type move struct {
 // A delimiter divides a thread's moves into steps.
 type delimiter interface {
 	// advance says what a move does to the step under way. At a boundary, next has the name of the step that follows.
+	// If that step gets its name only later, next has it then.
 	advance(m move) (boundary Boundary, next StepInfo)
 	// end is told that the process has ended, with its thread last seen at a place. It
 	// reports whether that completes the step under way.
@@ -31,6 +32,8 @@ func newDelimiter(source stepSource, process *record.Process) delimiter {
 	switch source {
 	case fromClock:
 		return &timeSlices{}
+	case fromCells:
+		return &cellSteps{}
 	case fromRule, fromCalls:
 		signal = callSignal{}
 	case fromMarks:

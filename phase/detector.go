@@ -24,9 +24,10 @@ type Detector struct {
 	rules      *Rules
 	mainThread int
 
-	loops   loopTable
-	matches ruleMatches
-	methods methodTable
+	loops    loopTable
+	matches  ruleMatches
+	methods  methodTable
+	notebook notebook
 
 	stacks  map[*record.Stack]*loopStack
 	threads map[int]*threadState
@@ -72,6 +73,7 @@ func NewDetector(r *Rules, process *record.Process) *Detector {
 		loops:      newLoopTable(),
 		matches:    newRuleMatches(),
 		methods:    newMethodTable(),
+		notebook:   newNotebook(process),
 		stacks:     make(map[*record.Stack]*loopStack),
 		threads:    make(map[int]*threadState),
 	}
@@ -102,6 +104,7 @@ func (d *Detector) observeStack(interval *record.Interval) {
 	d.python = d.python || language(interval.Stack) == record.PythonCode
 	s := d.lookUp(interval.Stack)
 	d.latest = s
+	d.notebook.observe(s.callStack)
 	if announcesStep(interval) {
 		d.announced = true
 		if len(s.loops) > 0 {
@@ -220,9 +223,12 @@ func (d *Detector) Plan() Plan {
 	case d.announced:
 		p.source = fromMarks
 		p.loop = d.loops.longest(func(c *candidate) bool { return c.nextToMark })
+	case d.notebook.exists():
+		p = d.inferInNotebook()
 	default:
 		p = d.infer()
 	}
+	p.notebook = d.notebook.exists()
 	return d.describeLoop(p)
 }
 
@@ -260,8 +266,12 @@ func (d *Detector) infer() Plan {
 
 // OtherLoops returns a plan for each loop outside the steps of a plan that is worth judging, in order of time.
 func (d *Detector) OtherLoops(p Plan) (plans []Plan) {
-	for _, loop := range d.loops.others(p.loop) {
-		other := Plan{rules: d.rules, python: d.python, source: fromTrainingLoop, loop: loop, thread: loop.thread}
+	loops := d.loops.others(p.loop)
+	if p.source == fromCells {
+		loops = d.loops.inNotebook()
+	}
+	for _, loop := range loops {
+		other := Plan{rules: d.rules, python: d.python, notebook: p.notebook, source: fromTrainingLoop, loop: loop, thread: loop.thread}
 		if !loop.hasOptimizer {
 			other.source, other.opener = fromLoop, loop.opener()
 		}

@@ -29,6 +29,8 @@ type functionInfo struct {
 	startsChild    bool
 	imports        bool
 	inEventLoop    bool
+	shell          shellState
+	runsStatement  bool
 }
 
 // newFunctionInfo applies sets of rules, strongest first, to a function.
@@ -39,6 +41,8 @@ func newFunctionInfo(f *record.Function, sets []*rules.Set) *functionInfo {
 		isHousekeeping: isHousekeeping(f),
 		imports:        strings.HasPrefix(f.File, "<frozen importlib") || initializes(f),
 		inEventLoop:    strings.Contains(f.File, "/asyncio/"),
+		shell:          shellStateOf(f),
+		runsStatement:  runsStatement(f),
 	}
 	for _, set := range sets {
 		for _, rule := range set.Rules {

@@ -17,7 +17,7 @@ func (p Plan) Label(stack *record.Stack) (label uint32, slack int) {
 	var hash maphash.Hash
 	hash.SetSeed(labelSeed)
 	maphash.WriteComparable(&hash, pl.phase)
-	maphash.WriteComparable(&hash, [...]bool{pl.InOptimizer(), pl.works, pl.awaiting, pl.outside})
+	maphash.WriteComparable(&hash, [...]bool{pl.InOptimizer(), pl.works, pl.awaiting, pl.outside, pl.RunsCell()})
 
 	// innermost is the index of the last frame that matters.
 	innermost, call := 0, p.countedCall(pl)

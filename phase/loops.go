@@ -65,6 +65,11 @@ func (t *loopTable) longest(eligible func(*candidate) bool) *candidate {
 	return best
 }
 
+// where returns a table of the eligible loops, which only serves to choose among them.
+func (t *loopTable) where(eligible func(*candidate) bool) *loopTable {
+	return &loopTable{all: slices.DeleteFunc(slices.Clone(t.all), func(c *candidate) bool { return !eligible(c) })}
+}
+
 // trainingLoop starts from the loop next to the optimizer, and moves outwards
 // for as long as the loop is only a part of a step.
 func (t *loopTable) trainingLoop() *candidate {
@@ -132,16 +137,15 @@ func (t *loopTable) successor(loop *candidate) *candidate {
 // others returns the loops that the thread ran apart from one, which may be nil, in order of time: any that came
 // later, and earlier ones that train. What an earlier loop of any other kind has collected is the job's set-up.
 func (t *loopTable) others(main *candidate) (others []*candidate) {
-	const leastTime, most = 500 * time.Millisecond, 3
 	if main == nil {
 		return nil
 	}
 	for _, outermost := range t.all {
-		if outermost.outer != nil || outermost == main.outermost() || outermost.time < leastTime {
+		if outermost.outer != nil || outermost == main.outermost() || outermost.time < leastOtherTime {
 			continue
 		}
 		eligible := func(c *candidate) bool {
-			return c.outermost() == outermost && c.thread == main.thread && c.repeats() && !c.spins() && c.totalJumps() >= minSuccessorJumps && c.time >= leastTime
+			return c.outermost() == outermost && c.thread == main.thread && c.isWorthJudging()
 		}
 		loop := t.longest(func(c *candidate) bool { return c.nextToOptimizer && eligible(c) })
 		if loop == nil && outermost.lastSeen.After(main.lastSeen) {
@@ -151,8 +155,34 @@ func (t *loopTable) others(main *candidate) (others []*candidate) {
 			others = append(others, loop)
 		}
 	}
-	slices.SortStableFunc(others, func(a, b *candidate) int { return a.lastSeen.Compare(b.lastSeen) })
-	return others[max(0, len(others)-most):]
+	return latestLoops(others)
+}
+
+// inNotebook is others for a process whose steps are cells.
+func (t *loopTable) inNotebook() (others []*candidate) {
+	for _, outermost := range t.all {
+		if outermost.outer != nil || outermost.time < leastOtherTime {
+			continue
+		}
+		if loop := t.longest(func(c *candidate) bool { return c.outermost() == outermost && c.isInNotebook() && c.isWorthJudging() }); loop != nil {
+			others = append(others, loop)
+		}
+	}
+	return latestLoops(others)
+}
+
+// leastOtherTime is how long a loop that does not have the steps must have run to be judged.
+const leastOtherTime = 500 * time.Millisecond
+
+func (c *candidate) isWorthJudging() bool {
+	return c.repeats() && !c.spins() && c.totalJumps() >= minSuccessorJumps && c.time >= leastOtherTime
+}
+
+// latestLoops returns the last few of some loops, in order of time.
+func latestLoops(loops []*candidate) []*candidate {
+	const most = 3
+	slices.SortStableFunc(loops, func(a, b *candidate) int { return a.lastSeen.Compare(b.lastSeen) })
+	return loops[max(0, len(loops)-most):]
 }
 
 // forget drops the shorter loops if there are too many, and reports whether it did.

@@ -75,7 +75,7 @@ func declaredParts(r *Rules, s *callStack) (parts []pathPart) {
 func (p Plan) pathParts(pl *Place, inferred string) []pathPart {
 	declared := declaredParts(p.rules, pl.callStack)
 	switch {
-	case inferred != "" && !p.overrules(pl, declared):
+	case inferred != "" && (p.source == fromCells || !p.overrules(pl, declared)):
 		outermost := pathPart{name: inferred}
 		if pl.nameFrame >= 0 {
 			outermost.source = byFunctions

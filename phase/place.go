@@ -64,6 +64,8 @@ func (pl *Place) NameSources() []string {
 func (p Plan) place(stack *record.Stack) *Place {
 	pl := &Place{callStack: newCallStack(p.rules, stack), nameFrame: -1, stepFrame: -1}
 	switch {
+	case p.source == fromCells:
+		pl.works = pl.shell == inCell
 	case p.source == fromRule:
 		pl.stepFrame = pl.firstMatch(rules.Step, p.steps)
 		pl.works = pl.firstMatch(rules.Update, p.steps) >= 0 || pl.stepFrame >= 0 && !hasUpdates(p.steps)
@@ -86,7 +88,7 @@ func (p Plan) place(stack *record.Stack) *Place {
 
 // idles reports whether a place is an event loop that waits for calls, and is not within a step's loop.
 func (p Plan) idles(pl *Place) bool {
-	return pl.awaiting && p.loop == nil && (p.source == fromCalls || p.source == fromRule)
+	return pl.AwaitsCell() && p.source == fromCells || pl.awaiting && p.loop == nil && (p.source == fromCalls || p.source == fromRule)
 }
 
 // locate sets the region of a place, and returns the phase that the job's own
@@ -94,6 +96,12 @@ func (p Plan) idles(pl *Place) bool {
 func (p Plan) locate(pl *Place) (inferred string) {
 	inStepFunction := p.source == fromRule && p.loop == nil && pl.stepFrame >= 0
 	switch {
+	case pl.cell() > 0 && (p.source == fromCells || pl.outside && pl.stepFrame < 0):
+		return record.CellName(pl.cell())
+	case pl.AwaitsCell():
+		return idle
+	case pl.shell != noShell && !slices.ContainsFunc(pl.frames, func(f frame) bool { return f.owner == ownCode }):
+		return ""
 	case pl.awaiting || pl.native && p.python:
 		return ""
 	case p.source == fromCalls && pl.entry < 0 && pl.torchPhase == "":

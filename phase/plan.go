@@ -23,6 +23,8 @@ const (
 	fromMarks
 	// fromCalls is the rounds of calls to an actor or a server.
 	fromCalls
+	// fromCells is the cells of a notebook.
+	fromCells
 )
 
 // A Plan says how to read the stacks of one process. Two plans that are equal read them alike.
@@ -30,7 +32,9 @@ type Plan struct {
 	rules *Rules
 	// python is set for a process whose phases are in Python. Its native threads only help.
 	python bool
-	source stepSource
+	// notebook is set for a process that runs cells, whether or not they are the steps.
+	notebook bool
+	source   stepSource
 	// steps holds the rules that mark the steps, and round the methods that do.
 	steps *rules.Set
 	round round
@@ -51,14 +55,20 @@ type Plan struct {
 	recurs bool
 }
 
-// NoLoop reports whether nothing was found to mark steps, so that slices of time stand in for them.
+// NoLoop reports whether no work was found that repeats, so that slices of time or a notebook's cells stand in for steps.
 func (p Plan) NoLoop() bool {
-	return p.source == fromClock
+	return p.source == fromClock || p.source == fromCells
 }
+
+// Cells reports whether the steps are the cells of a notebook.
+func (p Plan) Cells() bool { return p.source == fromCells }
+
+// Notebook reports whether the process runs cells, whether or not they are the steps.
+func (p Plan) Notebook() bool { return p.notebook }
 
 // Guessed reports whether neither an optimizer, a rule nor the job vouches for the steps.
 func (p Plan) Guessed() bool {
-	return p.source == fromClock || p.source == fromLoop || p.source == fromCalls && !p.round.updates
+	return p.NoLoop() || p.source == fromLoop || p.source == fromCalls && !p.round.updates
 }
 
 // LoopFunction returns the function that has the loop, or nil.
@@ -97,6 +107,8 @@ func (p Plan) Source() string {
 			return p.loop.outer.String()
 		}
 		return p.loop.String()
+	case fromCells:
+		return "the notebook's cells"
 	case fromOptimizer:
 		return "the optimizer's steps"
 	default:

@@ -34,6 +34,8 @@ type callStack struct {
 	importing  bool
 	// awaiting is set for an event loop that is running none of the job's code.
 	awaiting bool
+	// shell is inCell if the frames begin with a statement of a notebook's cell. Those of IPython are then left out.
+	shell shellState
 }
 
 type frame struct {
@@ -63,8 +65,11 @@ func newCallStack(r *Rules, stack *record.Stack) *callStack {
 			info := r.infoOf(f.Function)
 			if info.startsChild {
 				// The frames so far are where the parent forked.
-				s.frames, s.ranges = nil, nil
+				s.frames, s.ranges, s.shell = nil, nil, noShell
+			} else if s.beginsCell(f.Function, info) {
+				s.frames, s.ranges, s.shell = nil, nil, inCell
 			}
+			s.shell = max(s.shell, info.shell)
 			s.frames = append(s.frames, frame{f, info})
 		}
 	}

@@ -103,6 +103,8 @@ func (s *Stepper) Advance(interval *record.Interval) (boundary Boundary, complet
 	}
 	if boundary != Continues {
 		s.step, s.start, s.evidence = next, s.now, 0
+	} else if next.Named && !s.step.Named {
+		s.step = next
 	}
 	switch {
 	case seen == nil || interval.Cause == record.ByTimer:
@@ -139,7 +141,8 @@ func (s *Stepper) follow(interval *record.Interval) *Place {
 	}
 	// Another task of an event loop says nothing of where the loop has got to.
 	otherTask := plan.byIterations() && pl.region == elsewhere && !pl.outside
-	if interval.Thread != s.thread || otherTask {
+	// What IPython does between two statements belongs to their cell.
+	if interval.Thread != s.thread || otherTask || plan.source == fromCells && pl.shell == aroundCell {
 		return nil
 	}
 	return pl

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// A Source is a line of the job's code. Only those that findings point to are kept.
+// A Source is a line of the job's code. Only those that findings point to are kept, and the first of a notebook's cells.
 type Source struct {
 	File string
 	Line int

@@ -9,6 +9,7 @@
 #   torch-cuda             CUDA PyTorch on CPython 3.13 (10 GB)
 #   frameworks             torch-cpu with Accelerate, Lightning, Matplotlib, Arrow and pandas
 #   ray                    Ray and CPU PyTorch on CPython 3.13
+#   jupyter                torch-cpu's PyTorch with ipykernel
 #   cuda-headers           what test/standin compiles against
 #   nvidia-libraries       NVIDIA's own libcuda and libcudart, to place probes on
 #   allocators             jemalloc and tcmalloc
@@ -22,8 +23,10 @@
 #   ucx                    UCX, which hooks NVIDIA's libcuda
 #   bench, linux-headers   torch-cpu with memray, and what bcc compiles against
 #   torch-cuda-2.5         an older CUDA build of PyTorch (10 GB)
+#   python39, python315    the oldest and the newest CPython
+#   torch-2.1, torch-2.4   older CPU builds of PyTorch, on CPython 3.9 and 3.11
 #
-# The default is all but the last seven. The cache is $MEMPHASE_CACHE, or else memphase
+# The default is those before tools. The cache is $MEMPHASE_CACHE, or else memphase
 # in $XDG_CACHE_HOME or ~/.cache. Packages come from conda-forge if micromamba,
 # mamba or conda is on PATH, and otherwise from pip.
 set -euo pipefail
@@ -238,10 +241,15 @@ unpack_arm64() (
 
 provision_with_conda() {
 	case $1 in
+	python39) ensure "$1" "$1" conda_env python=3.9 ;;
 	python310) ensure "$1" "$1" conda_env python=3.10 ;;
 	python311) ensure "$1" "$1" conda_env python=3.11 greenlet ;;
 	python314) ensure "$1" "$1" conda_env 'python=3.14.*=*_cp314' ;;
 	python314t) ensure "$1" "$1" conda_env 'python=3.14.*=*_cp314t' ;;
+	python315) ensure "$1" "$1" conda_env 'python=3.15.*=*_cp315' ;;
+	torch-2.1) ensure "$1" "$1" conda_env python=3.9 'pytorch=2.1.*=cpu_generic*' 'numpy<2' ;;
+	torch-2.4) ensure "$1" "$1" conda_env python=3.11 'pytorch=2.4.*=cpu_generic*' numpy ;;
+	jupyter) ensure "$1" "$1" conda_env python=3.12 'pytorch=2.13.0=cpu*' numpy ipykernel ;;
 	torch-cpu) ensure "$1" "$1" conda_env python=3.12 'pytorch=2.13.0=cpu*' numpy transformers ;;
 	torch-cuda) ensure "$1" "$1" conda_env python=3.13 'pytorch=2.10.0=cuda129*' numpy ;;
 	torch-cuda-2.5) ensure "$1" "$1" conda_env python=3.11 'pytorch=2.5.1=cuda126*' numpy ;;
@@ -267,6 +275,9 @@ provision_with_pip() {
 	case $1 in
 	python311) ensure "$1" "$1" pip_env python3.11 greenlet ;;
 	python3*) ensure "$1" "$1" pip_env "python3.${1#python3}" ;;
+	torch-2.1) ensure "$1" "$1" pip_env python3.9 'torch==2.1.*' 'numpy<2' ;;
+	torch-2.4) ensure "$1" "$1" pip_env python3.11 'torch==2.4.*' numpy ;;
+	jupyter) ensure "$1" "$1" pip_env python3.12 torch==2.13.0 numpy ipykernel ;;
 	torch-cpu) ensure "$1" "$1" pip_env python3.12 torch==2.13.0 numpy transformers ;;
 	torch-cuda) ensure "$1" "$1" pip_env python3.13 torch==2.10.0 numpy ;;
 	torch-cuda-2.5) ensure "$1" "$1" pip_env python3.11 torch==2.5.1 numpy ;;
@@ -287,7 +298,7 @@ provision_with_pip() {
 
 provision() {
 	case $1 in
-	python31[014] | python314t | torch-cpu | torch-cuda | torch-cuda-2.5 | frameworks | bench | ray | cuda-headers | nvidia-libraries | allocators | jaeger-ui | arm64 | dist | ucx | tools)
+	python39 | python31[0145] | python314t | torch-2.[14] | jupyter | torch-cpu | torch-cuda | torch-cuda-2.5 | frameworks | bench | ray | cuda-headers | nvidia-libraries | allocators | jaeger-ui | arm64 | dist | ucx | tools)
 		if [[ $conda ]]; then
 			provision_with_conda "$1"
 		else
@@ -340,7 +351,7 @@ exec {lock}>"$cache/lock"
 flock "$lock"
 
 (($#)) || set -- python3{10,11,14,14t} torch-cpu torch-cuda cuda-headers nvidia-libraries allocators mimalloc \
-	frameworks ray jaeger jaeger-ui prometheus linux-6.1 linux-6.12
+	frameworks ray jupyter jaeger jaeger-ui prometheus linux-6.1 linux-6.12
 for part; do
 	provision "$part"
 done

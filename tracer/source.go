@@ -10,11 +10,14 @@ import (
 	"github.com/memphase/memphase/tracer/internal/redact"
 )
 
-// ReadSource returns a Python file of a running process, with its literals masked and its
+// ReadSource returns a Python file or a cell of a running process, with its literals masked and its
 // comments dropped. The process's user must be allowed to read the file, and the file must
 // not have changed since the process began. ReadSource waits for the file system.
 func ReadSource(p *record.Process, file string) (string, error) {
 	const largest = 1 << 20
+	if number := record.CellNumber(file); number > 0 {
+		return readCell(p.PID, number)
+	}
 	if !strings.HasSuffix(file, ".py") {
 		return "", fmt.Errorf("%s is no Python file", file)
 	}

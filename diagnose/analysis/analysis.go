@@ -71,7 +71,7 @@ func LedgersAfter(p *observed.Process, step *series.Step) []diagnose.Ledger {
 
 // Minor is [diagnose.Process.Minor] for a process that is in no report yet.
 func Minor(p *observed.Process) bool {
-	if !p.Timeline.NoLoop {
+	if !p.Timeline.NoLoop || p.Timeline.Cells {
 		return false
 	}
 	summary := diagnose.Process{Process: p.Process, Timeline: diagnose.Timeline{NoLoop: true}, Layers: ledger.Layers(p)}

@@ -100,7 +100,7 @@ func (b *Builder) Finish() *diagnose.Analysis {
 
 func summarize(t *series.Timeline) diagnose.Timeline {
 	summary := diagnose.Timeline{
-		Count: t.Count, Duration: t.Duration, NoLoop: t.NoLoop, Guessed: t.Guessed, Numbered: t.Numbered, Unsure: t.Unsure(),
+		Count: t.Count, Duration: t.Duration, NoLoop: t.NoLoop, Cells: t.Cells, Guessed: t.Guessed, Numbered: t.Numbered, Unsure: t.Unsure(),
 		Source: t.Source, PhaseSources: t.PhaseSources, Phases: t.Phases(), Calls: slices.Clone(t.Totals.Calls()),
 	}
 	for _, m := range t.Ends.Sample() {

@@ -90,7 +90,7 @@ func decodeSource(v source) record.Source {
 
 func encodeTimeline(v diagnose.Timeline) timeline {
 	return timeline{
-		Count: v.Count, Duration: int64(v.Duration), NoLoop: v.NoLoop, Guessed: v.Guessed, Numbered: v.Numbered, Unsure: v.Unsure,
+		Count: v.Count, Duration: int64(v.Duration), NoLoop: v.NoLoop, Cells: v.Cells, Guessed: v.Guessed, Numbered: v.Numbered, Unsure: v.Unsure,
 		Source: v.Source, PhaseSources: v.PhaseSources, Phases: each(v.Phases, encodePhaseTotal), Calls: each(v.Calls, encodeCall),
 		Ends: each(v.Ends, encodeStepEnd), Onsets: each(v.Onsets, encodeStepEnd),
 	}
@@ -98,7 +98,7 @@ func encodeTimeline(v diagnose.Timeline) timeline {
 
 func decodeTimeline(v timeline) diagnose.Timeline {
 	return diagnose.Timeline{
-		Count: v.Count, Duration: time.Duration(v.Duration), NoLoop: v.NoLoop, Guessed: v.Guessed, Numbered: v.Numbered,
+		Count: v.Count, Duration: time.Duration(v.Duration), NoLoop: v.NoLoop, Cells: v.Cells, Guessed: v.Guessed, Numbered: v.Numbered,
 		Unsure: v.Unsure, Source: v.Source, PhaseSources: v.PhaseSources, Phases: each(v.Phases, decodePhaseTotal),
 		Calls: each(v.Calls, decodeCall), Ends: each(v.Ends, decodeStepEnd), Onsets: each(v.Onsets, decodeStepEnd),
 	}

@@ -53,7 +53,7 @@ func newBuilder(plan phase.Plan, process *record.Process) *builder {
 	stacks := phase.NewClassifier(plan)
 	return &builder{
 		process:  process,
-		timeline: &Timeline{NoLoop: plan.NoLoop(), Guessed: plan.Guessed(), Source: plan.Source(), Stacks: stacks, Origins: newOrigins()},
+		timeline: &Timeline{NoLoop: plan.NoLoop(), Cells: plan.Cells(), Guessed: plan.Guessed(), Source: plan.Source(), Stacks: stacks, Origins: newOrigins()},
 		stepper:  phase.NewStepper(stacks, process),
 		step:     &openStep{},
 	}
@@ -94,7 +94,12 @@ func (b *builder) sum(interval *record.Interval) {
 		t.phases = &b.step.phases
 	}
 	if interval.Stack != nil {
-		t.Optimizer.observe(interval.Start, t.Stacks.Place(interval.Stack).InOptimizer())
+		at := t.Stacks.Place(interval.Stack)
+		t.Optimizer.observe(interval.Start, at.InOptimizer())
+		if at.RunsCell() && !t.InCell {
+			t.CellRuns++
+		}
+		t.InCell = at.RunsCell() || t.InCell && !at.AwaitsCell()
 	}
 	if at := b.stepper.Place(); at != nil {
 		t.currentPhase = at.Phase()
@@ -183,7 +188,7 @@ func (b *builder) complete(completed phase.StepInfo) {
 	if t.Count == 1 {
 		t.phases = &phaseTable{}
 	}
-	t.phases.addStep(phases, t.Count == 1, watched, b.process.AllocatorRead && span.Detail() == record.Paused)
+	t.phases.addStep(phases, t.Count == 1 && !t.Cells, watched, b.process.AllocatorRead && span.Detail() == record.Paused)
 	slices.SortStableFunc(phases, func(a, b Phase) int { return a.Start.Compare(b.Start) })
 	t.Steps = append(t.Steps, &Step{Number: t.Count, Name: name, Span: *span, Phases: phases})
 }

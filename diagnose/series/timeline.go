@@ -24,8 +24,11 @@ type Timeline struct {
 	Count    int
 	Duration time.Duration
 
-	// NoLoop is set if no loop was found, so that the steps are slices of time.
-	NoLoop bool
+	// NoLoop is set if no loop was found, so that the steps are slices of time, or if Cells is set the cells of a notebook.
+	NoLoop, Cells bool
+	// CellRuns counts the times that a notebook was seen to begin a cell. InCell is set until it waits again.
+	CellRuns int
+	InCell   bool
 	// Guessed is set unless an optimizer or the user vouches for the steps.
 	Guessed bool
 	// Numbered is set if the job gives its steps numbers of its own.

@@ -48,6 +48,7 @@ type heldItem struct {
 	Unseen  int64  `json:"unseen_bytes"`
 	Rest    bool   `json:"rest,omitempty"`
 	Foreign bool   `json:"foreign,omitempty"`
+	Advice  string `json:"advice,omitempty"`
 }
 
 // WriteInventory says who holds the memory of a process that is not traced.
@@ -79,7 +80,7 @@ func newInventory(inv *diagnose.Inventory) *inventory {
 	out.Items = each(inv.Items, func(item diagnose.Item) heldItem {
 		held := heldItem{
 			Holder: prose.ItemHolder(&item), Kind: item.Holder.Kind, Path: item.Holder.Expression(), roleSum: newRoleSum(item.RoleSum),
-			Unseen: item.Unseen, Rest: item.Rest, Foreign: item.Foreign,
+			Unseen: item.Unseen, Rest: item.Rest, Foreign: item.Foreign, Advice: prose.ItemAdvice(&item),
 		}
 		if out.Since != nil && !item.New {
 			held.Growth = &item.Growth

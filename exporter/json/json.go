@@ -155,7 +155,7 @@ func known(n int) *int {
 func newProcess(p diagnose.Process) process {
 	out := process{
 		PID: p.PID, Host: p.Host, Rank: known(p.Rank), Name: p.Name, Python: p.Python, Ending: p.Ending, identity: newIdentity(p.Identity),
-		Steps: p.Timeline.Count, StepSource: p.Timeline.Source, Windows: p.Timeline.NoLoop, Judged: p.Judged,
+		Steps: p.Timeline.Count, StepSource: p.Timeline.Source, Windows: p.Timeline.NoLoop && !p.Timeline.Cells, Judged: p.Judged,
 		PhaseSources: append([]string{}, p.Timeline.PhaseSources...),
 		Lost:         p.TotalLost(),
 		Losses:       p.Lost,

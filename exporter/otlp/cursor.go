@@ -257,7 +257,7 @@ func (c *cursor) describe(job *record.Job, p diagnose.AnalyzedProcess, steps []*
 	s := &subject{
 		job:      record.Job{ID: job.ID, Name: job.Name, Host: job.Host, Version: job.Version},
 		process:  record.Process{ID: p.ID, PID: p.PID, Name: p.Name, Rank: p.Rank, Identity: p.Identity, Python: p.Python},
-		windows:  p.Observed.Timeline.NoLoop,
+		windows:  p.Observed.Timeline.NoLoop && !p.Observed.Timeline.Cells,
 		multiGPU: len(c.devices) > 1,
 	}
 	for _, f := range findings {

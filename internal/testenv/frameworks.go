@@ -11,6 +11,12 @@ func Frameworks(t testing.TB) Torch {
 	}
 }
 
+// Jupyter returns a CPU build of PyTorch with ipykernel and jupyter_client.
+func Jupyter(t testing.TB) Torch {
+	t.Helper()
+	return Torch{Python: provisioned(t, "jupyter", "jupyter/bin/python")}
+}
+
 // Ray returns a CPU build of PyTorch with Ray. Ray may listen on every interface,
 // so run it in a network namespace of its own.
 func Ray(t testing.TB) Torch {

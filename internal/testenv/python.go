@@ -11,26 +11,37 @@ import (
 
 // pythons names the environment that brings each version of Python.
 var pythons = map[string]string{
+	"3.9":   "python39",
 	"3.10":  "python310",
 	"3.11":  "python311",
 	"3.12":  "torch-cpu",
 	"3.13":  "torch-cuda",
 	"3.14":  "python314",
 	"3.14t": "python314t",
+	"3.15":  "python315",
 }
 
 // ShortPythonVersions has one for each way in which the kernel walks frames.
 var ShortPythonVersions = []string{"3.10", "3.14"}
 
-// PythonVersions lists those whose stacks can be read, or under -short a few.
+// PythonVersions lists those whose stacks can be read, or under -short a few. The oldest and the newest need the long tag.
 func PythonVersions() []string {
 	if testing.Short() {
 		return ShortPythonVersions
 	}
-	return []string{"3.10", "3.11", "3.12", "3.13", "3.14"}
+	return AllPythonVersions()
 }
 
-// Python returns the path of a CPython interpreter: "3.10" to "3.14", or the
+// AllPythonVersions is PythonVersions, whether or not -short is set.
+func AllPythonVersions() []string {
+	versions := []string{"3.10", "3.11", "3.12", "3.13", "3.14"}
+	if long {
+		return append(versions, "3.9", "3.15")
+	}
+	return versions
+}
+
+// Python returns the path of a CPython interpreter: "3.9" to "3.15", or the
 // free-threaded "3.14t". Only its standard library can be relied on.
 func Python(t testing.TB, version string) string {
 	t.Helper()
@@ -53,6 +64,21 @@ type Torch struct {
 func TorchCPU(t testing.TB) Torch {
 	t.Helper()
 	return Torch{Python: provisioned(t, "torch-cpu", "torch-cpu/bin/python")}
+}
+
+// OlderTorchReleases lists the releases for [OlderTorchCPU], which need the long tag.
+func OlderTorchReleases() []string {
+	if long {
+		return []string{"2.1", "2.4"}
+	}
+	return nil
+}
+
+// OlderTorchCPU returns a CPU build of an older release of PyTorch, with NumPy.
+func OlderTorchCPU(t testing.TB, release string) Torch {
+	t.Helper()
+	part := "torch-" + release
+	return Torch{Python: provisioned(t, part, part+"/bin/python")}
 }
 
 // TorchCUDA returns a CUDA build of PyTorch that runs on the stand-in.

@@ -109,6 +109,7 @@ type inventory struct {
 
 type item struct {
 	Holder, Path, Layer, Role string
+	Advice                    string
 	Bytes, Blocks             int64
 	Growth                    int64 `json:"growth_bytes"`
 	Unseen                    int64 `json:"unseen_bytes"`

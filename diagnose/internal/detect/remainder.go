@@ -106,6 +106,10 @@ func growingParts(total *growth.Total, findings []diagnose.Finding) (parts []dia
 // startingUp reports whether the growth of a total may be no more than a program's start, or a helper's whole short life.
 func (in *Input) startingUp(total *growth.Total) bool {
 	p, t := in.Process, in.Process.Timeline
+	// Each cell of a notebook does other work, and keeps what it makes.
+	if t.Cells {
+		return true
+	}
 	if !t.NoLoop {
 		return !growth.Judged(p)
 	}

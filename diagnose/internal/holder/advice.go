@@ -14,6 +14,9 @@ func (u *usage) advice(earlier *usage) diagnose.Advice {
 	if u.Kind == record.ByCycle {
 		return diagnose.Advice{Remedy: diagnose.BreakHeldCycle}
 	}
+	if remedy := diagnose.HiddenRemedy(&u.Holder); remedy != "" {
+		return diagnose.Advice{Remedy: remedy}
+	}
 	about := func(remedy diagnose.Remedy, link int) diagnose.Advice {
 		return diagnose.Advice{Remedy: remedy, Subject: (&record.Holder{Path: u.Path[:link+1]}).Expression()}
 	}

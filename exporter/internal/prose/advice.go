@@ -67,6 +67,9 @@ const (
 var remedies = map[diagnose.Remedy]string{
 	diagnose.RecordedAdvice: "{}",
 
+	diagnose.ResetOutputs:   "the notebook keeps what each cell has shown, even after del: run %reset -f out, and end such a cell with a semicolon",
+	diagnose.ClearTraceback: "the last error keeps the variables of every call that failed: run import sys, traceback; traceback.clear_frames(sys.last_traceback)",
+
 	diagnose.CapSwellingBuffer: "this line builds a larger buffer each time, as concatenating onto an old result does: cap it, or write it out and start afresh",
 	diagnose.FindMissingFree:   "look for a missing free or delete of what this native function allocates, or for the container or object that keeps it",
 	diagnose.FindMissingMunmap: "look for a missing munmap of what this native function maps, or for the object that keeps it",

@@ -115,7 +115,7 @@ func writeHeading(p *page, f *diagnose.Finding, process *diagnose.Process) {
 	b := Block{Kind: Title, Tone: tone, Label: title, Aside: "confidence: " + string(f.Confidence)}
 	switch {
 	case f.Kind == diagnose.OutOfMemory:
-		b.Text, b.Aside = fmt.Sprintf("%s, %s %d, %s: %s", limitOf(f), StepUnit(process), process.StepNumber(f.FirstStep), Describe(process), request(f)), ""
+		b.Text, b.Aside = fmt.Sprintf("%s, %s, %s: %s", limitOf(f), stepName(process, process.StepNumber(f.FirstStep)), Describe(process), request(f)), ""
 	case f.Grows() && f.Estimated:
 		b.Text = fmt.Sprintf("%s in %s, about %s since %s %d, %s", Amount(f, process), PoolName(f.Pool), Size(f.Bytes), StepUnit(process), process.StepNumber(f.FirstStep), Describe(process))
 	case f.Grows():

@@ -44,7 +44,8 @@ func writeInventory(p *page, inv *diagnose.Inventory, title string, most int, la
 	if slices.ContainsFunc(inv.Items, func(item diagnose.Item) bool { return item.Bytes > trifle*trifle }) {
 		least = trifle
 	}
-	for _, item := range inv.Largest(most, least) {
+	items := inv.Largest(most, least)
+	for _, item := range items {
 		if item.Rest && item.Bytes == 0 {
 			continue
 		}
@@ -80,13 +81,30 @@ func writeInventory(p *page, inv *diagnose.Inventory, title string, most int, la
 		}
 		p.field("roles", PoolName(pool)+": "+strings.Join(parts, ", "))
 	}
+	for _, advice := range hiddenAdvice(items) {
+		p.field("try", advice)
+	}
 	if inv.Note != "" {
 		p.field("note", inv.Note)
 	}
-	if inv.Roles != nil || inv.Allocated != nil || inv.Note != "" {
+	if inv.Roles != nil || inv.Allocated != nil || inv.Note != "" || hiddenAdvice(items) != nil {
 		p.space()
 	}
 	writeTensors(p, largestTensors, inv.Tensors, most/2, true)
+}
+
+// ItemAdvice says how to let go of an item that no variable of the user's holds. It is empty for others.
+func ItemAdvice(item *diagnose.Item) string {
+	return remedies[diagnose.HiddenRemedy(&item.Holder.Holder)]
+}
+
+func hiddenAdvice(items []diagnose.Item) (all []string) {
+	for i := range items {
+		if advice := ItemAdvice(&items[i]); advice != "" && !slices.Contains(all, advice) {
+			all = append(all, advice)
+		}
+	}
+	return all
 }
 
 var roleNames = map[record.Role]string{

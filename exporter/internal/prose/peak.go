@@ -79,7 +79,10 @@ func peakHeading(process *diagnose.Process, peak *diagnose.Peak) string {
 	if room := peak.Headroom(); room != record.Unknown {
 		text += ", with room for " + Size(room) + " more"
 	}
-	return fmt.Sprintf("%s, in %s %d", text, StepUnit(process), peak.Step) + when(peak.Phase != "", ", "+peak.Phase)
+	if process.Timeline.Cells && peak.Phase != "" {
+		return text + ", in " + peak.Phase
+	}
+	return fmt.Sprintf("%s, in %s", text, stepName(process, peak.Step)) + when(peak.Phase != "", ", "+peak.Phase)
 }
 
 func hostPeak(process *diagnose.Process, report *diagnose.Report) string {

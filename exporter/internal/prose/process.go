@@ -27,7 +27,9 @@ func writeProcess(p *page, process *diagnose.Process, view *cluster.View) {
 	p.begin(Section{Topic: Process, Process: process})
 	p.title("%s on %s, %s", Describe(process), process.Host, ending(process))
 	writeIdentity(p, process, view)
-	if process.Timeline.NoLoop {
+	if t := &process.Timeline; t.Cells {
+		p.remark("%s of a notebook%s", steps(process), when(t.Count > 0, fmt.Sprintf(", %s to %s", stepName(process, t.NameOf(1)), stepName(process, t.NameOf(t.Count)))))
+	} else if t.NoLoop {
 		p.remark("%s of time, as no loop was found; --step can name the function of a step", steps(process))
 	} else {
 		p.remark("%s%s, from %s", steps(process), ownNumbers(&process.Timeline), process.Timeline.Source)
@@ -41,6 +43,7 @@ func writeProcess(p *page, process *diagnose.Process, view *cluster.View) {
 			p.space()
 			p.table(layerTable(process))
 		}
+		writeNotebookHolders(p, process)
 		writeBlindSpots(p, process)
 		return
 	}
@@ -52,13 +55,33 @@ func writeProcess(p *page, process *diagnose.Process, view *cluster.View) {
 	writeLedgers(p, process)
 	if !p.summary {
 		writeOtherPeaks(p, process)
-		if inv := process.Inventory; inv != nil {
-			writeInventory(p, inv, fmt.Sprintf("HELD, in %s %d, by", StepUnit(process), inv.Step), reportedHolders, process.Late)
-		}
+		writeHolders(p, process)
 		p.table(segmentTable(process))
 		p.table(callTable(process))
+	} else {
+		writeNotebookHolders(p, process)
 	}
 	writeBlindSpots(p, process)
+}
+
+func writeHolders(p *page, process *diagnose.Process) {
+	inv := process.Inventory
+	if inv == nil {
+		return
+	}
+	title := "HELD, in " + stepName(process, inv.Step) + ", by"
+	if process.Timeline.Cells {
+		title = "HELD" + when(inv.Step > 0, ", after "+stepName(process, inv.Step)+",") + " by"
+	}
+	writeInventory(p, inv, title, reportedHolders, process.Late)
+}
+
+// writeNotebookHolders is for a summary. What holds its memory is the first thing to know of a notebook.
+func writeNotebookHolders(p *page, process *diagnose.Process) {
+	if inv := process.Inventory; inv != nil && (process.Timeline.Cells || hiddenAdvice(inv.Items) != nil) {
+		p.space()
+		writeHolders(p, process)
+	}
 }
 
 func writeOverhead(p *page, process *diagnose.Process) {
@@ -118,10 +141,15 @@ func ending(process *diagnose.Process) string {
 
 // phaseTable gives each phase a row for each layer in which it did something.
 func phaseTable(process *diagnose.Process, view *cluster.View) Grid {
-	per := "/" + StepUnit(process)
+	cells := process.Timeline.Cells
+	per := when(!cells, "/"+StepUnit(process))
 	columns := []Column{Words("PHASE"), Figures("time" + per), Figures("RSS" + per), Words("layer"), Figures("allocated" + per), Figures("peak"), Figures("retained" + per)}
 	var rows [][]string
 	steps := int64(max(process.Timeline.Count, 1))
+	// Each cell is a phase, and has run once.
+	if cells {
+		steps, columns = 1, append(columns, Words("source"))
+	}
 	untimed := "other thread"
 	if process.Python == "" {
 		untimed = "not timed"
@@ -166,10 +194,22 @@ func phaseTable(process *diagnose.Process, view *cluster.View) Grid {
 			layers = [][]string{{"", "", "", ""}}
 		}
 		for _, layer := range layers {
-			rows, first = append(rows, append(first, layer...)), []string{"", "", ""}
+			row := append(first, layer...)
+			if cells {
+				row = append(row, firstLine(process, first[0]))
+			}
+			rows, first = append(rows, row), []string{"", "", ""}
 		}
 	}
 	return Grid{columns, rows}
+}
+
+// firstLine returns the line that a cell begins with, or "" if it was not saved.
+func firstLine(process *diagnose.Process, cell string) string {
+	if i := slices.IndexFunc(process.Sources, func(s record.Source) bool { return s.File == cell }); i >= 0 {
+		return process.Sources[i].Text
+	}
+	return ""
 }
 
 // sampledLeak returns what findings say a phase retains of the heap in a step, beyond what is seen call by call.

@@ -110,7 +110,7 @@ func Major(report *diagnose.Report) []*diagnose.Process {
 		add(func(p *diagnose.Process) bool { return p.ID == f.Process && f.Severity == diagnose.Problem })
 	}
 	add(func(p *diagnose.Process) bool {
-		return !p.Timeline.NoLoop && !p.Identity.Worker && p.CoverageOf(record.CPUTensor) != record.Off
+		return p.Timeline.Cells || !p.Timeline.NoLoop && !p.Identity.Worker && p.CoverageOf(record.CPUTensor) != record.Off
 	})
 	add(func(p *diagnose.Process) bool { return !p.Timeline.NoLoop && !p.Identity.Worker })
 	add(func(p *diagnose.Process) bool { return !p.Timeline.NoLoop })
@@ -153,6 +153,8 @@ func writeNoFindings(p *page, processes []*diagnose.Process) {
 		}
 	}
 	switch watching := english.WordSeries(layers, "and"); {
+	case main.Timeline.Cells:
+		p.verdict(Caution, "NOTEBOOK", "%s seen, watching %s; cells do not repeat, so see what holds its memory", steps(main), watching)
 	case !main.Judged:
 		p.verdict(Caution, "TOO EARLY TO TELL", "only %s seen, watching %s", steps(main), watching)
 	case slices.ContainsFunc(processes, (*diagnose.Process).RisesSteadily):
@@ -160,7 +162,7 @@ func writeNoFindings(p *page, processes []*diagnose.Process) {
 	default:
 		p.verdict(Good, "NO LEAK FOUND", "in %s, watching %s", steps(main), watching)
 	}
-	if !main.Judged && main.Ending == record.Detached {
+	if !main.Judged && main.Ending == record.Detached && !main.Timeline.Cells {
 		p.remark("trace for longer")
 	}
 	for _, doubt := range main.Doubts {

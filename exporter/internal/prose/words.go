@@ -16,15 +16,26 @@ import (
 )
 
 func steps(process *diagnose.Process) string {
+	if process.Timeline.Cells {
+		return english.Plural(process.Timeline.Count, "cell", "")
+	}
 	return english.Plural(process.Timeline.Count, StepUnit(process), "")
 }
 
-// StepUnit is "step", or "window" for a process with no loop.
+// StepUnit is "step", or "window" for a process that has neither a loop nor cells.
 func StepUnit(process *diagnose.Process) string {
-	if process.Timeline.NoLoop {
+	if process.Timeline.NoLoop && !process.Timeline.Cells {
 		return "window"
 	}
 	return "step"
+}
+
+// stepName returns "step 4" or the like, or "In[4]" for a cell.
+func stepName(process *diagnose.Process, number int64) string {
+	if process.Timeline.Cells {
+		return record.CellName(int(number))
+	}
+	return fmt.Sprint(StepUnit(process), " ", number)
 }
 
 // Describe names a process. The result may not be printable.

@@ -2,6 +2,7 @@
 //
 // A process is searched once its loop has settled, at each new finding and ever more
 // seldom after it, when its GPUs come to keep more between steps, when it nears a limit, and when an allocation fails.
+// A notebook is searched whenever it has become idle.
 package holdersearch
 
 import (
@@ -63,6 +64,8 @@ type Scheduler struct {
 	// The loops and the subjects of findings that have had their search.
 	loops    []string
 	subjects map[string]bool
+	// cellRuns is a notebook's count of them at its last search, or -1.
+	cellRuns int
 	// leastRoom is the room at the last search near a limit, and nearLimitAt when the room was last low.
 	leastRoom   int64
 	nearLimitAt time.Time
@@ -77,7 +80,7 @@ type Scheduler struct {
 
 // New returns the Scheduler of a process. Until it is updated, it asks for nothing.
 func New(searcher Searcher, id record.ProcessID, pid int) *Scheduler {
-	return &Scheduler{searcher: searcher, id: id, pid: pid, subjects: make(map[string]bool), highest: make(map[record.Pool]int64)}
+	return &Scheduler{searcher: searcher, id: id, pid: pid, cellRuns: -1, subjects: make(map[string]bool), highest: make(map[record.Pool]int64)}
 }
 
 // Pending reports whether a search waits or runs.
@@ -133,6 +136,9 @@ func (s *Scheduler) Update(o Observation) {
 		s.ask(tracer.Query{Urgent: lacking, Thorough: true}, "a quick search left tensors unexplained")
 	case len(targets) > 0 && s.followUpIsDue(lacking):
 		s.followUp(lacking)
+	case o.AwaitsCell && o.CellRuns != s.cellRuns && s.rested(urgentSpacing):
+		s.cellRuns = o.CellRuns
+		s.ask(tracer.Query{}, "a notebook is idle")
 	case o.HasLoop && s.rested(routineSpacing) && len(s.loops) < maxLoops && !slices.Contains(s.loops, o.Loop):
 		s.loops, s.kept = append(s.loops, o.Loop), o.KeptOnGPUs
 		s.ask(tracer.Query{}, "a new loop")

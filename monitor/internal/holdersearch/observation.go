@@ -54,6 +54,9 @@ type Observation struct {
 	// HasLoop is set if the process has a settled loop, which Loop names, and is no worker of another.
 	HasLoop bool
 	Loop    string
+	// AwaitsCell is set for a notebook that is idle, after CellRuns runs of cells.
+	AwaitsCell bool
+	CellRuns   int
 	// KeptOnGPUs is the bytes of CUDA tensors at the end of the last step or of the one before, whichever is less.
 	KeptOnGPUs int64
 	// TensorsKnown is set if a search could tie a leak of tensors to its blocks.
@@ -68,6 +71,7 @@ func Observe(p *observed.Process, targets []Target, detail record.Detail) Observ
 	settled := !t.NoLoop && t.Count > 0 && (!t.Guessed || t.Duration >= settledTime)
 	return Observation{
 		Targets: targets, HasLoop: settled && !p.Identity.Worker, Loop: t.Source,
+		AwaitsCell: t.Stacks.Plan().Notebook() && !t.InCell, CellRuns: t.CellRuns,
 		KeptOnGPUs:   min(t.Ends.Of(t.Count).Tensors, t.Ends.Of(t.Count-1).Tensors),
 		TensorsKnown: detail == record.Full && (t.Gaps.First == 0 || t.WatchedLately() >= stepsAfterPause),
 	}

@@ -51,6 +51,10 @@ func prefixOf(change changes.Change, p diagnose.AnalyzedProcess) string {
 		step = p.Observed.Timeline.StepAt(f.Failure)
 	}
 	prefix := fmt.Sprintf("%s %d: ", unit, p.StepNumber(step))
+	if p.Timeline.Cells {
+		// The number of the cell under way is not known until it is complete.
+		prefix = ""
+	}
 	if change.Kind == changes.Revised {
 		prefix += "revised: "
 	}

@@ -42,6 +42,8 @@ type Cache struct {
 	// Ranks run the same code, and share one copy.
 	texts map[string]unique.Handle[string]
 	size  int
+	// newCells are the cells among the texts that have not been cited.
+	newCells []string
 }
 
 // New returns an empty Cache, which stays so if read is nil.
@@ -104,15 +106,19 @@ func (c *Cache) read(p *record.Process, file string) {
 		c.texts = make(map[string]unique.Handle[string])
 	}
 	c.texts[file], c.size = unique.Make(text), c.size+len(text)
+	if record.CellNumber(file) > 0 {
+		c.newCells = append(c.newCells, file)
+	}
 }
 
 // Cited returns the lines that findings have pointed to so far.
 func (c *Cache) Cited() []record.Source { return c.cited }
 
-// Cite adds the lines that some findings point to.
+// Cite adds the lines that some findings point to, and those that a notebook's cells begin with.
 func (c *Cache) Cite(findings []diagnose.Finding) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.citeCells()
 	for _, f := range findings {
 		frames := slices.Concat([]record.Frame{f.Site, f.Caller}, f.Stack.Frames)
 		for _, part := range f.Also {
@@ -135,6 +141,18 @@ func (c *Cache) Cite(findings []diagnose.Finding) {
 			}
 		}
 	}
+}
+
+// citeCells adds the first line of code of each new cell of a notebook, and leaves room for the findings.
+func (c *Cache) citeCells() {
+	for _, file := range c.newCells {
+		text := c.texts[file].Value()
+		blank := text[:len(text)-len(strings.TrimLeft(text, " \t\n"))]
+		if len(c.cited) < maxSourceLines/2 {
+			c.cite(record.Source{File: file, Line: 1 + strings.Count(blank, "\n")}, text)
+		}
+	}
+	c.newCells = nil
 }
 
 func (c *Cache) cite(source record.Source, text string) {
@@ -182,5 +200,5 @@ func lineOf(text string, number int) string {
 func (c *Cache) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.stacks, c.asked, c.texts, c.size = nil, nil, nil, maxSourceBytes
+	c.stacks, c.asked, c.texts, c.newCells, c.size = nil, nil, nil, nil, maxSourceBytes
 }

@@ -88,6 +88,8 @@ type pathWriter struct {
 	own bool
 	// function is the one whose variable comes next, if any.
 	function string
+	// notebook is set if a notebook's variable comes next.
+	notebook bool
 }
 
 func (p *pathWriter) start(i index) {
@@ -95,10 +97,14 @@ func (p *pathWriter) start(i index) {
 	if r.kind == globals {
 		p.vocabulary.Suggest(p.object(i))
 	}
-	p.own = r.own
+	p.own, p.notebook = r.own, r.notebook
 	switch {
 	case r.kind == call:
 		p.function = r.name
+	case r.kind == failedCall:
+		p.function = r.name + ", " + record.LastTraceback
+	case r.kind == lastError:
+		p.Path, p.Scope = []record.Link{{Text: r.name}}, record.LastTraceback
 	case r.kind == globals && r.name != "":
 		p.Path = []record.Link{{Text: dotted(r.name)}}
 	case r.kind == stray:
@@ -129,10 +135,15 @@ func (p *pathWriter) extend(i index) bool {
 		return false
 	}
 
+	if output := outputPath(name); p.notebook && len(p.Path) == 0 && output != nil {
+		p.Path = output
+		p.arrive(i)
+		return true
+	}
 	text := p.linkText(i, name)
 	switch {
 	case len(p.Path) > 0:
-	case n.via == objects.Local && name == "self" && p.typeOf(i).Kind == objects.Plain:
+	case n.via == objects.Local && name == "self" && p.typeOf(i).Kind == objects.Plain && !strings.HasSuffix(p.function, record.LastTraceback):
 		text = p.vocabulary.ClassName(p.typeOf(i))
 	case n.via == objects.Local:
 		text, p.Scope = p.variable(n, name), record.LocalOf(p.function)

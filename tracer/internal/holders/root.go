@@ -19,6 +19,8 @@ type root struct {
 	cycle    []string
 	// own is set for the user's code.
 	own bool
+	// notebook is set for the globals in which IPython runs cells.
+	notebook bool
 }
 
 type rootKind uint8
@@ -29,6 +31,9 @@ const (
 	// A stray is alive, though no variable leads to it.
 	stray
 	cycle
+	// A failedCall is a frame in the traceback of the lastError that a notebook or a prompt has shown.
+	failedCall
+	lastError
 )
 
 // An outer frame lasts longer than an inner one, and the user's names say more than a library's.
@@ -74,7 +79,7 @@ func (s *search) findModules() {
 		if name == "__main__" || name == "__mp_main__" {
 			name = ""
 		}
-		s.modules = append(s.modules, module{root{kind: globals, name: name, own: own}, m.Globals})
+		s.modules = append(s.modules, module{root{kind: globals, name: name, own: own, notebook: name == "" && s.isNotebook(m.Globals)}, m.Globals})
 		s.imported[m.Module.Address], s.imported[m.Globals.Address], s.ownModules[name] = true, true, own && name != ""
 	}
 }
@@ -119,6 +124,7 @@ func (w *walk) seedVariables() {
 			}
 		}
 	}
+	w.seedLastError()
 }
 
 func (w *walk) seedStray(o objects.Object) {

@@ -41,6 +41,8 @@ func (g *graph) reach(from index, r objects.Reference) node {
 			n.flags, n.cost = n.flags|namespace, n.cost+dunderCost
 		} else if strings.HasPrefix(name, "__") {
 			n.cost += dunderCost
+		} else if name == "f_back" {
+			n.cost += libraryCall
 		}
 	case r.Via == objects.Attribute && parent.flags&ofTorchModule != 0 && r.Type.Kind == objects.Dict:
 		if name := g.heap.Text(r.Name); name == "_modules" || name == "_parameters" || name == "_buffers" {

@@ -170,8 +170,19 @@ func TestBusyJobHasNoWrongHolder(t *testing.T) {
 	})
 }
 
+// cpuBuilds has the older releases of PyTorch too, under the long tag.
+func cpuBuilds() map[string]func(testing.TB) testenv.Torch {
+	builds := map[string]func(testing.TB) testenv.Torch{"cpu": testenv.TorchCPU}
+	for _, release := range testenv.OlderTorchReleases() {
+		builds[release] = func(t testing.TB) testenv.Torch { return testenv.OlderTorchCPU(t, release) }
+	}
+	return builds
+}
+
 func TestTensorForms(t *testing.T) {
-	for name, torch := range map[string]func(testing.TB) testenv.Torch{"cpu": testenv.TorchCPU, "CUDA": testenv.TorchCUDA} {
+	builds := cpuBuilds()
+	builds["CUDA"] = testenv.TorchCUDA
+	for name, torch := range builds {
 		t.Run(name, func(t *testing.T) {
 			s := start(t, torch(t), "tensors.py")
 			result := s.search(t)

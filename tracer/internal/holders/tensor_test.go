@@ -9,7 +9,13 @@ import (
 )
 
 func TestShapesAndModules(t *testing.T) {
-	s := start(t, testenv.TorchCPU(t), "modules.py")
+	for name, torch := range cpuBuilds() {
+		t.Run(name, func(t *testing.T) { testShapesAndModules(t, torch(t)) })
+	}
+}
+
+func testShapesAndModules(t *testing.T, torch testenv.Torch) {
+	s := start(t, torch, "modules.py")
 	s.target.Blocks, s.target.Late, s.target.Thorough = nil, true, false
 	got := make(map[string]int64)
 	for _, g := range s.search(t).Tensors {

@@ -157,10 +157,13 @@ func (w *walk) expand(i index) {
 	if w.heap.Limit(o) > 0 {
 		extraCost = boundedCost
 	}
+	inNotebook := n.parent == none && w.roots[n.name].notebook
 	w.heap.References(o, func(r objects.Reference) {
 		switch {
 		case r.Via == objects.Entry && n.flags&namespace != 0:
-			r.Via = objects.Attribute
+			if r.Via = objects.Attribute; inNotebook {
+				extraCost = shellCost(w.heap.Text(r.Name))
+			}
 		case r.Via == objects.Entry && length > objects.SmallDict:
 			r.Via, r.Name = objects.Element, 0
 		}

@@ -21,7 +21,7 @@ func (s *subject) testNames(t *testing.T) {
 		got.Loops = nil
 		want := record.Function{
 			File: d.File, Name: d.Name, Wrapper: d.Wrapper, Resumable: d.Resumable,
-			Unqualified: strings.HasPrefix(s.Version, "3.10."),
+			Unqualified: strings.HasPrefix(s.Version, "3.9.") || strings.HasPrefix(s.Version, "3.10."),
 		}
 		if !reflect.DeepEqual(got, want) || code.Hidden {
 			t.Errorf("%+v is read as %+v (hidden: %t)", want, got, code.Hidden)
@@ -66,7 +66,7 @@ func (s *subject) testStack(t *testing.T) {
 	hidden := 0
 	for frame := field(holder, layout.CurrentFrame); frame != 0; frame = field(frame, layout.Previous) {
 		address, instruction := field(frame, layout.Code)&^3, field(frame, layout.Instruction)
-		if layout.Minor == 10 {
+		if layout.Minor < 11 {
 			instruction = uint64(uint32(instruction))
 		} else if uint8(field(frame, layout.Owner)) == entryFrame {
 			continue
@@ -159,7 +159,7 @@ func (m *damaged) ReadAt(data []byte, address int64) (int, error) {
 func (s *subject) testDamage(t *testing.T) {
 	code := s.Codes[0].Address
 	bytecode := code
-	if s.in.Layout.Minor == 10 {
+	if s.in.Layout.Minor < 11 {
 		bytecode = wordAt(t, s.memory, code+uint64(s.in.bytecode))
 	}
 	name, lines := wordAt(t, s.memory, code+uint64(s.in.Layout.Name)), wordAt(t, s.memory, code+uint64(s.in.Layout.LineTable))

@@ -69,7 +69,7 @@ type statement struct {
 	Certain bool
 }
 
-var versions = []string{"3.10", "3.11", "3.12", "3.13", "3.14"}
+var versions = testenv.AllPythonVersions()
 
 func TestInterpreters(t *testing.T) {
 	for _, version := range versions {
@@ -107,9 +107,9 @@ func testInterpreter(t *testing.T, program, name string) {
 // systemPython returns the distribution's build. Debian's is stripped, and has a fixed address.
 func systemPython(t *testing.T) string {
 	const path = "/usr/bin/python3"
-	const supported = "import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 15))"
+	const supported = "import sys; sys.exit(not (3, 9) <= sys.version_info < (3, 16))"
 	if err := exec.CommandContext(t.Context(), path, "-I", "-S", "-c", supported).Run(); err != nil {
-		testenv.Missing(t, "%s is not Python 3.10 to 3.14: %v", path, err)
+		testenv.Missing(t, "%s is not Python 3.9 to 3.15: %v", path, err)
 	}
 	return path
 }
@@ -200,7 +200,10 @@ func (s *subject) read(t *testing.T, d described) *Code {
 
 // instruction returns what a frame holds while it is at an index.
 func (s *subject) instruction(d described, index int) uint64 {
-	if s.in.Layout.Minor == 10 {
+	if s.in.Layout.Minor == 9 && index != -1 {
+		index *= 2
+	}
+	if s.in.Layout.Minor < 11 {
 		return uint64(uint32(index))
 	}
 	return d.Address + uint64(s.in.codeSize+2*index)

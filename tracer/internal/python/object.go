@@ -27,23 +27,28 @@ func readBytes(memory io.ReaderAt, address uint64) ([]byte, error) {
 
 // ReadString returns the start of the string object at an address.
 func (in *Interpreter) ReadString(memory io.ReaderAt, address uint64) (string, error) {
+	return in.ReadText(memory, address, maxName)
+}
+
+// ReadText returns up to so many characters of the string object at an address.
+func (in *Interpreter) ReadText(memory io.ReaderAt, address, most uint64) (string, error) {
 	header, err := read(memory, address, stringState+1, maxName)
 	if err != nil {
 		return "", err
 	}
 	const compact, ascii = 1 << 5, 1 << 6
-	length := min(binary.LittleEndian.Uint64(header[objectSize:]), maxName)
+	length := min(binary.LittleEndian.Uint64(header[objectSize:]), most)
 	state := header[stringState]
 	width := uint64(state >> 2 & 7)
 	if state&compact == 0 || width != 1 && width != 2 && width != 4 {
 		return "", fmt.Errorf("no compact string at %#x", address)
 	}
 	if state&ascii != 0 {
-		data, err := read(memory, address+uint64(in.asciiData), length, maxName)
+		data, err := read(memory, address+uint64(in.asciiData), length, most)
 		return string(data), err
 	}
 
-	data, err := read(memory, address+uint64(in.wideData), length*width, 4*maxName)
+	data, err := read(memory, address+uint64(in.wideData), length*width, 4*most)
 	if err != nil {
 		return "", err
 	}

@@ -123,10 +123,10 @@ func TestPatchedFiles(t *testing.T) {
 		{"moved owner", "3.14", setWord("_PyRuntime", releases[14].debug.owner, 78), "a frame's owner is 78, not 74"},
 		{"no table", "3.14", setWord("_PyRuntime", 0, 0), "no table of offsets"},
 		{"free-threaded flag", "3.13", setWord("_PyRuntime", debugFreeThreaded, 1), "is free-threaded"},
-		{"newer", "3.14", setWord("Py_Version", 0, 0x030f01f0), "this is Python 3.15.1, and memphase reads"},
-		{"older", "3.10", replace("3.10.", "3.9.1"), "this is Python 3.9.1"},
+		{"newer", "3.14", setWord("Py_Version", 0, 0x031001f0), "this is Python 3.16.1, and memphase reads"},
+		{"older", "3.10", replace("3.10.", "3.8.1"), "this is Python 3.8.1"},
 		{"version by symbol", "3.10", replace("3.10.", "three"), "3.10"},
-		{"older by symbol", "3.10", replace("3.10.", "three", "PyIter_Send", "PyIter_Lend"), "older than 3.10"},
+		{"older by symbol", "3.10", replace("3.10.", "three", "PyIter_Send", "PyIter_Lend", "PyCMethod_New", "PyCMethod_Old"), "older than 3.9"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			original := interpreterFile(t, test.version)

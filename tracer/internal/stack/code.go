@@ -2,11 +2,13 @@ package stack
 
 import (
 	"errors"
+	"log/slog"
 	"slices"
 
 	"github.com/memphase/memphase/internal/proc"
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/bpf"
+	"github.com/memphase/memphase/tracer/internal/notebook"
 	"github.com/memphase/memphase/tracer/internal/python"
 	"github.com/memphase/memphase/tracer/internal/stall"
 	"github.com/memphase/memphase/tracer/internal/tracee"
@@ -114,9 +116,26 @@ func (py *Python) codeOf(raw bpf.KernelFrame) (*code, error) {
 	if err != nil {
 		return nil, err
 	}
+	if notebook.IsCellFile(read.Function.File) {
+		read.Function.File = py.cellName(read.Function.File)
+	}
 	firstLine, _ := read.Locate(0)
 	py.code[raw.Code] = &code{Code: read, function: py.interner.function(read.Function, firstLine), fingerprint: raw.Fingerprint, generation: raw.Generation}
 	return py.code[raw.Code], nil
+}
+
+// cellName returns what a notebook calls the cell whose code has a file name, or else the file name.
+func (py *Python) cellName(file string) string {
+	if py.cells == nil {
+		py.cells = notebook.NewReader(py.process.PID, py.library)
+	}
+	cells := py.cells
+	number, err := stall.Wait(py.process.Tasks, func() (int, error) { return cells.NumberOf(file) })
+	if number == 0 {
+		slog.Debug("a cell has no number", "pid", py.process.PID, "file", file, "error", err)
+		return file
+	}
+	return record.CellName(number)
 }
 
 func (py *Python) readCode(address, fingerprint uint64) (*python.Code, error) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/memphase/memphase/tracer/internal/bpf"
 	"github.com/memphase/memphase/tracer/internal/kernel"
+	"github.com/memphase/memphase/tracer/internal/notebook"
 	"github.com/memphase/memphase/tracer/internal/objects"
 	"github.com/memphase/memphase/tracer/internal/probe"
 	"github.com/memphase/memphase/tracer/internal/python"
@@ -26,6 +27,7 @@ type Python struct {
 
 	// interpreter is nil until one is found, and after it has been given up on.
 	interpreter  *python.Interpreter
+	library      *probe.Library
 	programInode uint64
 	// chunkCaller is the code that maps the chunks of the data stack. knowsChunks is set once the kernel has been told of it.
 	chunkCaller uint64
@@ -34,6 +36,8 @@ type Python struct {
 	collector *objects.Collector
 	evidence  layoutEvidence
 
+	// cells is opened for the first code of a notebook's.
+	cells *notebook.Reader
 	// memory is opened for the first code object.
 	memory *os.File
 	// code is by address. inheritedCode counts the entries that came from the parent, and so are not in the kernel's table.
@@ -54,6 +58,7 @@ func (py *Python) Adopt(lib *probe.Library) {
 	p := py.process
 	if lib.Python != nil && p.Python == "" {
 		py.interpreter, p.Python = lib.Python, lib.Python.Version
+		py.library = lib
 		slog.Debug("Python found", "pid", p.PID, "version", p.Python, "library", lib.Name)
 		if err := py.kernel.Interpreters.Put(p.Key(), py.layout()); err != nil {
 			p.Note("no Python stacks: %v", err)
@@ -113,6 +118,10 @@ func (py *Python) CloseMemory() {
 	if py.memory != nil {
 		_ = py.memory.Close() // It was only read.
 		py.memory = nil
+	}
+	if py.cells != nil {
+		py.cells.Close()
+		py.cells = nil
 	}
 }
 

@@ -34,7 +34,7 @@ class Worker:
     def __init__(self):
         deep = nn.Sequential(nn.Sequential(nn.Sequential(nn.Linear(16, 16))))
         self.model = nn.Sequential(nn.Linear(16, 16), deep, nn.Linear(16, 1)).to(DEVICE)
-        self.optimizer = torch.optim.SGD(self.model.parameters(), momentum=0.9)
+        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=0.1, momentum=0.9)
 
 
 class Meter:

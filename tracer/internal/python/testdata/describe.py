@@ -81,6 +81,13 @@ def qualified(code):
     return getattr(code, "co_qualname", code.co_name)
 
 
+def lines(code):
+    if hasattr(code, "co_lines"):
+        return code.co_lines()
+    starts = [*dis.findlinestarts(code), (len(code.co_code), None)]
+    return [(start, starts[i + 1][0], line) for i, (start, line) in enumerate(starts[:-1])]
+
+
 def describe(code):
     return {
         "Address": id(code),
@@ -88,14 +95,14 @@ def describe(code):
         "Name": qualified(code),
         "Resumable": code.co_flags & RESUMABLE != 0,
         "Wrapper": code.co_flags & WRAPPER == WRAPPER,
-        "Lines": [{"Start": s // 2, "End": e // 2, "Line": n} for s, e, n in code.co_lines() if n],
+        "Lines": [{"Start": s // 2, "End": e // 2, "Line": n} for s, e, n in lines(code) if n],
         **flow(code),
     }
 
 
 def statements(node, copied=False):
     """Yields the loops under a node of the syntax tree."""
-    if isinstance(node, ast.For | ast.AsyncFor | ast.While):
+    if isinstance(node, (ast.For, ast.AsyncFor, ast.While)):
         head = node.test if isinstance(node, ast.While) else node.iter
         certain = falls_through(node.body)
         yield {"First": node.lineno, "Head": head.end_lineno, "Many": copied, "Certain": certain}
@@ -108,19 +115,17 @@ def statements(node, copied=False):
 
 def falls_through(body):
     """Tells whether a block can reach its end."""
-    match body[-1] if body else None:
-        case ast.Break() | ast.Return() | ast.Raise():
-            return False
-        case ast.If() as last:
-            return falls_through(last.body) or falls_through(last.orelse)
-        case ast.Try() as last:
-            blocks = [last.body + last.orelse, *(handler.body for handler in last.handlers)]
-            return any(map(falls_through, blocks))
-        case ast.While(test=ast.Constant()) as last:
-            return any(isinstance(node, ast.Break) for node in ast.walk(last))
-        case ast.With() as last:
-            return falls_through(last.body)
-    return True
+    last = body[-1] if body else None
+    if isinstance(last, (ast.Break, ast.Return, ast.Raise)):
+        return False
+    if isinstance(last, ast.If):
+        return falls_through(last.body) or falls_through(last.orelse)
+    if isinstance(last, ast.Try):
+        blocks = [last.body + last.orelse, *(handler.body for handler in last.handlers)]
+        return any(map(falls_through, blocks))
+    if isinstance(last, ast.While) and isinstance(last.test, ast.Constant):
+        return any(isinstance(node, ast.Break) for node in ast.walk(last))
+    return not isinstance(last, ast.With) or falls_through(last.body)
 
 
 def caches():
