@@ -62,6 +62,8 @@ enum syscall {
 
 /* Where a thread's descriptor keeps the values of the first pthread keys. */
 #define PTHREAD_SLOTS_OFFSET 0x310
+/* Where a word of thread-local storage lies from the descriptor, counting from the nearest. */
+#define THREAD_LOCAL(index) (-8 - 8 * (s64)(index))
 
 /* Returns what pthread_self would. */
 INLINE u64 thread_descriptor(struct task_struct *task)
@@ -133,6 +135,7 @@ enum syscall {
 #define ACCESS_MODE(regs) SYSCALL_ARG(regs, 3)
 
 #define PTHREAD_SLOTS_OFFSET 0x110
+#define THREAD_LOCAL(index) (0x700 + 8 * (s64)(index))
 
 /* The thread pointer is past the descriptor's end, and its size changes with glibc. The place of
  * its thread id, which the kernel is asked to clear, does not. */

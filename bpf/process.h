@@ -141,6 +141,8 @@ struct thread {
 	/* The pthread slot that holds the PyThreadState, and what it last held. */
 	u64 state_slot;
 	u64 state;
+	/* From 3.15, a second slot that has held it, until it is known which of the two lasts. */
+	u64 rival_slot;
 
 	struct open_range ranges[MAX_RANGES];
 	/* Their hash, and the task that it holds for. */

@@ -75,9 +75,42 @@ static long try_slot(u32 index, struct slot_search *search)
 }
 LOOP_BODY(try_slot, PTHREAD_SLOTS)
 
+/* glibc always has room for the first so many words of thread-local storage. The stack may follow.
+ */
+#define SURE_LOCALS 192
+#define MAX_LOCALS 512
+/* Both of CPython's variables lie within so many bytes. */
+#define LOCALS_APART 64
+#define LOCALS_AT_ONCE 64
+
+static long try_local(u32 index, struct slot_search *search)
+{
+	struct thread *thread = search->thread;
+	u64 address = search->descriptor + THREAD_LOCAL(index), size = 8 * LOCALS_AT_ONCE;
+	if (!index || address / size != (search->descriptor + THREAD_LOCAL(index - 1)) / size)
+		bpf_probe_read_user(thread->buffer, size, address & -size);
+	u64 offset = address;
+	OPAQUE(offset);
+	u64 state = *(u64 *)(thread->buffer + (offset & (size - 8)));
+	if (state < SMALL_PAGE || user_word(state + thread->python.thread_id) != search->descriptor)
+		return LOOP_CONTINUE;
+	if (address - thread->rival_slot + LOCALS_APART <= 2 * LOCALS_APART) {
+		thread->state_slot = address;
+		return LOOP_BREAK;
+	}
+	if (thread->state_slot)
+		return LOOP_BREAK;
+	thread->rival_slot = address;
+	if (index < SURE_LOCALS)
+		thread->state_slot = address;
+	return LOOP_CONTINUE;
+}
+LOOP_BODY(try_local, MAX_LOCALS)
+
 /* Finds the pthread key under which CPython keeps the thread's state: the one
  * whose value points back at this thread. Unlike the interpreter's thread-local
- * variable, it stays set while torch has released the GIL. */
+ * variable, it stays set while torch has released the GIL. From 3.15 a second
+ * such variable has taken the key's place. */
 INLINE bool find_state_slot(struct thread *thread)
 {
 	if (!thread->has_python) {
@@ -89,6 +122,11 @@ INLINE bool find_state_slot(struct thread *thread)
 		thread->has_python = true;
 	}
 	struct slot_search search = {thread, thread_descriptor(bpf_get_current_task_btf())};
+	thread->rival_slot = 0;
+	if (thread->python.minor >= 15) {
+		LOOP(try_local, &search);
+		return thread->state_slot;
+	}
 	if (bpf_probe_read_user(thread->buffer, PTHREAD_SLOTS * sizeof(struct pthread_slot),
 				search.descriptor + PTHREAD_SLOTS_OFFSET))
 		return false;
@@ -119,21 +157,36 @@ INLINE bool collector_runs(struct process *process)
 	return layout && layout->collecting && (u32)user_word(layout->collecting);
 }
 
-/* Returns the innermost frame of the thread state that was last seen, or zero. */
-INLINE u64 top_frame_of_state(struct thread *thread)
+/* From 3.15, a thread that runs no code has base_frame, which lies just after its state. */
+#define THREAD_BASE_FRAME 80
+
+/* Returns the innermost frame of the thread state that was last seen, or zero. Like
+ * top_frame, it is not inlined, as its callers have no stack to spare on Linux 6.1. */
+__attribute__((noinline)) u64 top_frame_of_state(struct thread *thread)
 {
+	if (!thread)
+		return 0;
 	u64 holder = thread->state;
 	if (holder && thread->python.cframe && !has_frame_objects(thread))
 		holder = user_word(holder + thread->python.cframe);
-	return holder ? user_word(holder + thread->python.current_frame) : 0;
+	u64 top = holder ? user_word(holder + thread->python.current_frame) : 0;
+	bool may_be_base = thread->python.minor >= 15 && top - holder < SMALL_PAGE;
+	return may_be_base && top == user_word(holder + THREAD_BASE_FRAME) ? 0 : top;
 }
 
 /* Returns the current thread's innermost frame, or zero. */
-INLINE u64 top_frame(struct thread *thread)
+__attribute__((noinline)) u64 top_frame(struct thread *thread)
 {
-	if (!thread->state_slot && !find_state_slot(thread))
+	if (!thread || (!thread->state_slot && !find_state_slot(thread)))
 		return 0;
 	thread->state = user_word(thread->state_slot);
+	if (!thread->state && thread->rival_slot) {
+		thread->state = user_word(thread->rival_slot);
+		if (thread->state) {
+			thread->state_slot = thread->rival_slot;
+			thread->rival_slot = 0;
+		}
+	}
 	return top_frame_of_state(thread);
 }
 
@@ -388,8 +441,9 @@ failed:
 }
 LOOP_BODY(hash_frame, MAX_DEPTH)
 
-/* exc_info in 3.14's PyThreadState. It points into the innermost generator that runs. */
-#define THREAD_EXCEPTION_INFO 120
+/* From 3.14, exc_info lies so far before thread_id in PyThreadState. It points into the innermost
+ * generator that runs. */
+#define EXCEPTION_INFO_BEFORE_ID 32
 
 /* Hashes the stack below a frame into the thread's walk. */
 INLINE void hash_frames(struct current *cur, u64 top, u32 outer)
@@ -402,7 +456,8 @@ INLINE void hash_frames(struct current *cur, u64 top, u32 outer)
 		.hash = mix(cur->process->id, (u64)outer << 32),
 	};
 	if (top && thread->python.minor >= 14)
-		thread->walk.generator = user_word(thread->state + THREAD_EXCEPTION_INFO);
+		thread->walk.generator = user_word(thread->state + thread->python.thread_id -
+						   EXCEPTION_INFO_BEFORE_ID);
 	if (!has_frame_objects(thread)) {
 		LOOP_IF(top, hash_frame, cur);
 		/* Else clang makes one call of the two, which the kernel cannot inline. */

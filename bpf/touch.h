@@ -34,10 +34,13 @@ INLINE u32 toucher_of(struct current *cur)
 		waiting = bpf_task_storage_get(&threads, leader, NULL, 0);
 	if (!waiting)
 		return observe(cur, HINT);
-	u64 own_slot = thread->state_slot, own_state = thread->state;
+	u64 own_slot = thread->state_slot, own_rival = thread->rival_slot,
+	    own_state = thread->state;
 	thread->state_slot = waiting->state_slot;
+	thread->rival_slot = waiting->rival_slot;
 	u32 stack = observe(cur, HINT);
 	thread->state_slot = own_slot;
+	thread->rival_slot = own_rival;
 	thread->state = own_state;
 	return stack;
 }

@@ -81,3 +81,15 @@ func TestCUDAHoldersWhenRoomGetsLow(t *testing.T) {
 	check(t, json.Unmarshal([]byte(memphase(t, "holders", "--duration", "0", "--format", "json", job.pid()).wantStatus(0).stdout.String()), &asked))
 	wantSumOfRows(t, &asked.Holders)
 }
+
+func TestHoldersOnOlderTorch(t *testing.T) {
+	for _, release := range testenv.OlderTorchReleases() {
+		t.Run(release, func(t *testing.T) {
+			j := torchJob(testenv.OlderTorchCPU(t, release), "holders.py", "cpu", "10")
+			tr := byRun(t, j)
+			if named := checkHolders(t, j, tr.Findings, "cpu-tensor"); len(named) != len(trueHolders) {
+				t.Errorf("only %v are named, in %+v", named, tr.Findings)
+			}
+		})
+	}
+}

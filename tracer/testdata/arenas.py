@@ -23,12 +23,14 @@ def grow(slots: list[bytes]) -> None:
 
 def main() -> None:
     slots = [b""] * 20_000
-    before = arena_bytes()
     print(os.getpid(), flush=True)
     for command in sys.stdin:
         if command == "line\n":
             print(grow.__code__.co_firstlineno + 2, flush=True)
         else:
+            # Reading the statistics can take an arena itself, the first time.
+            arena_bytes()
+            before = arena_bytes()
             grow(slots)
             print(arena_bytes() - before, flush=True)
 

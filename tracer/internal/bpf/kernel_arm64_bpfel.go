@@ -565,6 +565,7 @@ type KernelThread struct {
 	_                  [6]byte
 	StateSlot          uint64
 	State              uint64
+	RivalSlot          uint64
 	Ranges             [16]struct {
 		_     structs.HostLayout
 		Id    uint32

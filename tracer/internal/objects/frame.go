@@ -28,7 +28,7 @@ func (f *Frames) frameIn(o Object) uint64 {
 			return frame
 		}
 	case o.Type.Kind == Generator && f.layout.minor > 10:
-		if finished := int8(f.byte(at+f.layout.generatorState)) > 0; !finished {
+		if finished := int8(f.byte(at+f.layout.generatorState)) > f.layout.running; !finished {
 			return at + f.layout.generatorFrame
 		}
 	}

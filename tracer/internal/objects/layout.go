@@ -12,6 +12,8 @@ type layout struct {
 	localNames []uint64
 	// In a generator. The frame lies in it, from 3.11.
 	generatorFrame, generatorState uint64
+	// running is the state of a generator that runs. One that has finished has a higher one.
+	running int8
 	// In an exception: the traceback, which the context and the cause follow.
 	traceback uint64
 	// In a tuple.
@@ -52,5 +54,9 @@ var layouts = map[int]*layout{
 	14: {
 		minor: 14, sharedKeys: 880, function: 16, globals: 24, localsDict: 40, frameObject: 48, stack: 64, locals: 80,
 		localNames: []uint64{96}, generatorFrame: 72, generatorState: 67, traceback: 40, items: 32,
+	},
+	15: {
+		minor: 15, sharedKeys: 888, function: 16, globals: 24, localsDict: 40, frameObject: 48, stack: 64, locals: 80,
+		localNames: []uint64{96}, generatorFrame: 72, generatorState: 67, running: 4, traceback: 40, items: 32,
 	},
 }

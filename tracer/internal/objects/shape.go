@@ -16,7 +16,7 @@ const (
 	shapeSizes = 8
 	shapeStart = 88
 	shapeCount = 96
-	// The index of the dtype takes two bytes. The device's type and index follow.
+	// The index of the dtype takes two bytes. The device's type and index follow, in PyTorch 2.1 after a flag.
 	shapeType = 104
 
 	inlineDimensions, maxDimensions = 5, 64
@@ -63,7 +63,8 @@ func (h *Heap) Shape(tensor, address uint64) *record.Shape {
 func (h *Heap) shapeAt(at, bytes uint64, device uint16) *record.Shape {
 	dimensions, count, types := h.word(at), h.word(at+shapeCount), h.word(at+shapeType)
 	element, known := dtypes[uint16(types)]
-	if !known || dimensions > maxDimensions || uint16(types>>16) != device || h.word(at+shapeStart) != 0 || count > bytes || count*element.size != bytes {
+	onDevice := uint16(types>>16) == device || uint8(types>>16) == 1 && uint16(types>>24) == device
+	if !known || dimensions > maxDimensions || !onDevice || h.word(at+shapeStart) != 0 || count > bytes || count*element.size != bytes {
 		return nil
 	}
 	sizes, strides := at+shapeSizes, at+shapeSizes+8*inlineDimensions

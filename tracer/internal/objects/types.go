@@ -127,6 +127,8 @@ type builtIn struct {
 	opaque     bool
 }
 
+const cacheEntry = "functools._lru_list_elem"
+
 // builtIns are by tp_name, in which a Python class has no dot.
 var builtIns = map[string]builtIn{
 	"str": {kind: String}, "bytes": {kind: Bytes}, "code": {kind: Code}, "type": {kind: Class}, "module": {kind: Module},
@@ -144,7 +146,7 @@ var builtIns = map[string]builtIn{
 
 	"builtin_function_or_method": {size: 32, opaque: true, fields: map[uint64]string{24: "__self__"}},
 	"traceback":                  {size: 32, opaque: true, fields: map[uint64]string{16: "tb_next"}},
-	"functools._lru_list_elem":   {size: 56, opaque: true, fields: map[uint64]string{40: "key", 48: "result"}},
+	cacheEntry:                   {size: 56, opaque: true, fields: map[uint64]string{40: "key", 48: "result"}},
 	// What these point to, they do not keep.
 	"weakref": {opaque: true}, "weakproxy": {opaque: true}, "weakcallableproxy": {opaque: true},
 	"weakref.ReferenceType": {opaque: true}, "weakref.ProxyType": {opaque: true}, "weakref.CallableProxyType": {opaque: true},

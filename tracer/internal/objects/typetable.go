@@ -73,12 +73,14 @@ func (tt *typeTable) loadType(address uint64, depth int) *Type {
 		itemSize: tt.word(address + typeItemSize), dictOffset: int64(tt.word(address + typeDictAt)),
 	}
 	name := tt.cString(tt.word(address + typeName))
-	if t.flags&ready == 0 || t.size < objectSize || t.size > maxSize || t.itemSize > maxSize || name == "" {
+	// 3.9 uses this type without ever making it ready, so it has no base either.
+	unready := t.flags&ready == 0 && name == cacheEntry
+	if t.flags&ready == 0 && !unready || t.size < objectSize || t.size > maxSize || t.itemSize > maxSize || name == "" {
 		return nil
 	}
 	t.Name = name[strings.LastIndexByte(name, '.')+1:]
 	var base *Type
-	if name != "object" || t.flags&heapType != 0 {
+	if name != "object" && !unready || t.flags&heapType != 0 {
 		base = tt.loadType(tt.word(address+typeBase), depth+1)
 		if base == nil {
 			return nil
@@ -111,6 +113,11 @@ func (tt *typeTable) recognize(t *Type, name string) {
 	case "function":
 		at := tt.layout.inFunction().defaults
 		known, ok = builtIn{kind: Function, size: 112, fields: map[uint64]string{at: "__defaults__", at + 8: "__kwdefaults__"}}, true
+	case "bytearray":
+		// From 3.15 its block is a bytes object.
+		if tt.layout.minor >= 15 {
+			known.size, known.data = 64, 56
+		}
 	case "BaseException":
 		at := tt.layout.traceback
 		known, ok = builtIn{size: at + 24, fields: map[uint64]string{24: "args", at: "__traceback__", at + 8: "__context__", at + 16: "__cause__"}}, true

@@ -51,12 +51,16 @@ func (s *subject) testStack(t *testing.T) {
 
 	var holder uint64
 	for key := range uint64(32) {
-		if state := readWord(s.memory, s.Thread+pthreadSlots+16*key+8); field(state, layout.ThreadId) == s.Thread {
+		slot := s.Thread + pthreadSlots + 16*key + 8
+		if layout.Minor >= 15 {
+			slot = s.Thread - 8 - 8*key
+		}
+		if state := readWord(s.memory, slot); field(state, layout.ThreadId) == s.Thread {
 			holder = state
 		}
 	}
 	if holder == 0 {
-		t.Fatal("no pthread key holds the thread's state")
+		t.Fatal("no pthread key or thread-local variable holds the thread's state")
 	}
 	if layout.Minor == 11 || layout.Minor == 12 {
 		holder = field(holder, layout.Cframe)

@@ -16,8 +16,8 @@ func FuzzCode(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, minor uint8, bytecode, locations, exceptions []byte) {
 		testenv.Bounded(t, func() {
-			flow := releases[10+int(minor)%len(releases)].readFlow(bytecode, parseExceptionTable(exceptions))
-			for _, lines := range []lineTable{parseLineTable(locations, 1), parseLineDeltas(locations, 1)} {
+			flow := releases[9+int(minor)%len(releases)].readFlow(bytecode, parseExceptionTable(exceptions))
+			for _, lines := range []lineTable{parseLineTable(locations, 1), parseLineDeltas(locations, 1), parseLineStarts(locations, 1)} {
 				for _, loop := range flow.loops(flow.order(), lines) {
 					if loop.First > loop.Last {
 						t.Errorf("a loop is %+v", loop)

@@ -181,4 +181,26 @@ var releases = map[int]*release{
 			file: 320, name: 336, lineTable: 344, firstLine: 352, bytecode: 384, stringState: 624, asciiData: 640,
 		},
 	},
+	15: {
+		Layout: bpf.KernelPythonLayout{
+			Minor: 15, ThreadId: 176, CurrentFrame: 72,
+			Code: 0, Previous: 8, Instruction: 56, Owner: 74,
+			FirstLine: 68, File: 112, Name: 128, LineTable: 136,
+		},
+		codeSize: 208, flags: 48, exceptions: 40, asciiData: 40, wideData: 56,
+		constants: 24, names: []int{32, 96}, tupleItems: 32,
+		caches: "0005100000000000000000000000000000001300005000000030031100000000" +
+			"0000101000100009000000000004000100011110010004000000001000000000" +
+			"1555555555555555333333311333333333333333311111111111111999999999" +
+			"9999441111111444113333331110000000000000000010001111100013311000",
+		extendedArg:   []byte{67},
+		backwardJumps: []byte{74, 181, 182, 252},
+		quietJumps:    []byte{75},
+		handlers:      []byte{30, 7},
+		endAsyncFor:   []byte{66, 247},
+		debug: &debugOffsets{
+			currentFrame: 208, threadID: 240, previous: 320, code: 328, instruction: 336, owner: 352,
+			file: 384, name: 400, lineTable: 408, firstLine: 416, bytecode: 448, stringState: 720, asciiData: 736,
+		},
+	},
 }

@@ -3,6 +3,8 @@
 package mmap
 
 import (
+	"strings"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/memphase/memphase/record"
@@ -55,7 +57,7 @@ func isFixed(event *bpf.KernelMemoryEvent) bool { return event.Flags&unix.MAP_FI
 func (t *Tracker) onMap(event *bpf.KernelMemoryEvent) {
 	p, stack := t.process, event.Header.Stack
 	role, address := t.caller(event)
-	use := useOf(event, role)
+	use := useOf(event, role, p.Python)
 	if use == alloctable.PythonArena && event.Size == pythonChunk {
 		p.Stacks.Python.SkipChunks(address)
 	}
@@ -111,11 +113,19 @@ func (t *Tracker) nearestCaller(event *bpf.KernelMemoryEvent) (probe.Role, uint6
 	return probe.AnyCode, 0
 }
 
-// The sizes of CPython's arenas, and of the chunks of its stack of frames.
-var pythonArena, pythonChunk uint64 = 1 << 20, max(16<<10, uint64(kernel.PageSize))
+// pythonChunk is the size of the chunks of CPython's stack of frames.
+var pythonChunk = max(16<<10, uint64(kernel.PageSize))
 
-// useOf says what a new mapping is for, given the role of the code that wanted it.
-func useOf(event *bpf.KernelMemoryEvent, caller probe.Role) alloctable.Use {
+// pythonArena returns the size of the arenas of a version of CPython.
+func pythonArena(version string) uint64 {
+	if strings.HasPrefix(version, "3.9") {
+		return 256 << 10
+	}
+	return 1 << 20
+}
+
+// useOf says what a new mapping is for, given the role of the code that wanted it and the process's version of Python.
+func useOf(event *bpf.KernelMemoryEvent, caller probe.Role, python string) alloctable.Use {
 	private := event.Flags&unix.MAP_SHARED == 0
 	switch {
 	case event.Flags&unix.MAP_ANONYMOUS == 0:
@@ -132,7 +142,7 @@ func useOf(event *bpf.KernelMemoryEvent, caller probe.Role) alloctable.Use {
 		return alloctable.MallocBlock
 	case event.InDriver || event.Protection == unix.PROT_NONE:
 		return alloctable.Reservation
-	case caller == probe.Interpreter && private && (event.Size == pythonArena || event.Size == pythonChunk):
+	case caller == probe.Interpreter && private && (event.Size == pythonArena(python) || event.Size == pythonChunk):
 		return alloctable.PythonArena
 	default:
 		return alloctable.Plain

@@ -24,13 +24,13 @@ func TestUseOfMapping(t *testing.T) {
 		{"a large block", probe.Glibc, bpf.KernelMemoryEvent{Flags: anonymous, Protection: writable}, alloctable.MallocBlock},
 		{"jemalloc's", probe.Malloc, bpf.KernelMemoryEvent{Flags: anonymous, Protection: writable}, alloctable.AllocatorPool},
 		{"the driver's", probe.AnyCode, bpf.KernelMemoryEvent{Flags: anonymous, Protection: writable, InDriver: true}, alloctable.Reservation},
-		{"an arena of Python's", probe.Interpreter, bpf.KernelMemoryEvent{Flags: anonymous, Protection: writable, Size: pythonArena}, alloctable.PythonArena},
+		{"an arena of Python's", probe.Interpreter, bpf.KernelMemoryEvent{Flags: anonymous, Protection: writable, Size: 1 << 20}, alloctable.PythonArena},
 		{
 			"Python's module mmap", probe.Interpreter,
-			bpf.KernelMemoryEvent{Flags: unix.MAP_ANONYMOUS | unix.MAP_SHARED, Protection: writable, Size: pythonArena}, alloctable.Plain,
+			bpf.KernelMemoryEvent{Flags: unix.MAP_ANONYMOUS | unix.MAP_SHARED, Protection: writable, Size: 1 << 20}, alloctable.Plain,
 		},
 	} {
-		if got := useOf(&c.event, c.caller); got != c.want {
+		if got := useOf(&c.event, c.caller, "3.12.1"); got != c.want {
 			t.Errorf("%s has use %d, want %d", c.name, got, c.want)
 		}
 	}

@@ -105,7 +105,13 @@ def statements(node, copied=False):
     if isinstance(node, (ast.For, ast.AsyncFor, ast.While)):
         head = node.test if isinstance(node, ast.While) else node.iter
         certain = falls_through(node.body)
-        yield {"First": node.lineno, "Head": head.end_lineno, "Many": copied, "Certain": certain}
+        if sys.version_info < (3, 10) and isinstance(head, ast.Constant):
+            # The statement has no instruction, and so no line. Its body's first stands in.
+            head = node.body[0]
+        # If that is a while loop too, the two start at one instruction, and so are one.
+        if not isinstance(head, ast.While):
+            last = head.end_lineno
+            yield {"First": node.lineno, "Head": last, "Many": copied, "Certain": certain}
     elif isinstance(node, COMPREHENSIONS):
         yield {"First": node.lineno, "Head": node.end_lineno, "Many": True}
     for child in ast.iter_child_nodes(node):
@@ -133,8 +139,9 @@ def caches():
     entries = getattr(opcode, "_inline_cache_entries", None)
     if entries is None:
         return dict.fromkeys(dis.opmap.values(), 0)
+    by_name = hasattr(entries, "get")
     return {
-        number: entries.get(base, 0) if isinstance(entries, dict) else entries[dis.opmap[base]]
+        number: entries.get(base, 0) if by_name else entries[dis.opmap[base]]
         for name, number in dis._all_opmap.items()
         if number < 256 and not name.startswith("INSTRUMENTED")
         for base in [dis.deoptmap.get(name, name)]
