@@ -27,7 +27,8 @@ const LastTraceback = "in the last traceback"
 
 // IsCellOutput reports whether the holder is a result that a notebook has kept.
 func (h *Holder) IsCellOutput() bool {
-	return len(h.Path) > 1 && h.Path[0].Text == CellOutputs && h.Scope == ""
+	// IPython has the last three once more, where %reset leaves them.
+	return len(h.Path) > 1 && h.Path[0].Text == CellOutputs && h.Scope == "" || strings.Contains(h.Expression(), `.user_ns_hidden["_`)
 }
 
 // InLastTraceback reports whether the holder is kept by the last error.

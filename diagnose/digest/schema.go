@@ -105,7 +105,7 @@ type timeline struct {
 	NoLoop       bool             `cbor:"no_loop"`
 	Guessed      bool             `cbor:"guessed"`
 	Numbered     bool             `cbor:"numbered"`
-	Cells        bool             `cbor:"cells,omitempty"`
+	Cells        bool             `cbor:"cells"`
 	Unsure       bool             `cbor:"unsure"`
 	Source       string           `cbor:"source"`
 	PhaseSources []string         `cbor:"phase_sources"`

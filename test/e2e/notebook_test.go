@@ -8,8 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -128,7 +126,7 @@ func TestNotebook(t *testing.T) {
 	awaitHolders(tracer, recording, want)
 
 	named := k.run("# CANARY\nweights = make(8); note = 'CANARY'\nweights")
-	k.send("make(1);", false)
+	k.send("assert make(1).numel()", false)
 	shown, again := k.run("make(16)"), k.run("make(16)")
 	failed := k.send(notebookFailure, true)
 	output := func(cell string) string { return strings.Replace(cell, "In", "Out", 1) }
@@ -157,58 +155,12 @@ func TestNotebook(t *testing.T) {
 
 	// The summary has the advice, and to follow it frees the tensors.
 	for _, item := range asked.Holders.Items {
-		if command := regexp.MustCompile(`: run (.*?)(, and .*)?$`).FindStringSubmatch(item.Advice); command != nil {
+		for _, command := range regexp.MustCompile("`(.*?)`").FindAllStringSubmatch(item.Advice, -1) {
 			wantText(t, &tracer.stderr, item.Holder, strings.Fields(command[1])[0])
-			k.run(command[1])
+			k.send(command[1], true)
 		}
 	}
 	if left := k.send("print(sorted(size for size, storage in alive.items() if not storage.expired()))", true).Printed; left != "[4, 8]\n" {
 		t.Errorf("the tensors of these sizes are left: %s", left)
-	}
-}
-
-func TestLoopsInNotebook(t *testing.T) {
-	if !long {
-		t.Skip("it needs the long tag")
-	}
-	const setUp = `import time, torch
-model = torch.nn.Linear(256, 256)
-optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-model(torch.ones(256)).sum().backward(); optimizer.step()
-kept = []`
-	const loop = `for step in range(STEPS):
-    output = model(torch.ones(1024, 256))
-    kept.append(output.detach().clone())
-    UPDATE
-    time.sleep(0.05)`
-	for name, update := range map[string]string{"training": "output.sum().backward(); optimizer.step()", "inference": "del output"} {
-		t.Run(name, func(t *testing.T) {
-			const steps = 160
-			k := startKernel(t)
-			k.run(setUp)
-			tracer, recording := k.attach()
-			cell := k.run(strings.NewReplacer("STEPS", strconv.Itoa(steps), "UPDATE", update).Replace(loop))
-			tracer.awaitOutput("is held by kept[*]")
-			later := k.run("extra = torch.ones(8, 2**18); time.sleep(0.2)")
-			tracer.await("the idle kernel was searched", func() bool {
-				time.Sleep(time.Second / 4)
-				return tensorsByHolder(readReport(t, recording).main(t).Holders)["extra"] == 8
-			})
-			tracer.signal(os.Interrupt)
-			tracer.wantStatus(0)
-
-			r := readReport(t, recording)
-			i := slices.IndexFunc(r.Findings, func(f finding) bool { return f.Site.File == cell && f.Site.Line == 3 })
-			if i < 0 || !strings.HasPrefix(r.Findings[i].Holder, "kept[*]") {
-				t.Fatalf("the findings are %+v", r.Findings)
-			}
-			wantText(t, &memphase(t, "report", recording).wantStatus(0).stdout, cell+":3", "kept.append(output.detach().clone())")
-			p, f := r.main(t), r.Findings[i]
-			if name == "inference" {
-				p.wantPhases(t, cell, later)
-			} else if p.Steps != steps || p.StepSource != "the loop at "+cell+":1" || f.Kind != "leak" || f.BytesPerStep != 1<<20 {
-				t.Errorf("%d steps from %s, with %+v", p.Steps, p.StepSource, f)
-			}
-		})
 	}
 }

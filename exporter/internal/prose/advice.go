@@ -67,8 +67,9 @@ const (
 var remedies = map[diagnose.Remedy]string{
 	diagnose.RecordedAdvice: "{}",
 
-	diagnose.ResetOutputs:   "the notebook keeps what each cell has shown, even after del: run %reset -f out, and end such a cell with a semicolon",
-	diagnose.ClearTraceback: "the last error keeps the variables of every call that failed: run import sys, traceback; traceback.clear_frames(sys.last_traceback)",
+	diagnose.ResetOutputs: "the notebook keeps what each cell has shown, even after del: run `%reset -f out` and then " +
+		"`get_ipython().user_ns_hidden.update(_=0, __=0, ___=0)`, and end such a cell with a semicolon",
+	diagnose.ClearTraceback: "the last error keeps the variables of every call that failed: replace it by running `1/0`, and then run `import gc; gc.collect()`",
 
 	diagnose.CapSwellingBuffer: "this line builds a larger buffer each time, as concatenating onto an old result does: cap it, or write it out and start afresh",
 	diagnose.FindMissingFree:   "look for a missing free or delete of what this native function allocates, or for the container or object that keeps it",
