@@ -42,7 +42,8 @@ enum {
 	ENOMEM = 12,
 	EEXIST = 17,
 	EINVAL = 22,
-	ENOSPC = 28
+	ENOSPC = 28,
+	ETIMEDOUT = 110
 };
 
 #define HELPER(number, result, name, ...) static result (*const name)(__VA_ARGS__) = (void *)number

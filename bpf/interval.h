@@ -80,6 +80,7 @@ INLINE u32 add_sized_stack(struct current *cur, u64 hash, struct stack_info info
 		return 0;
 	event->hash = hash;
 	event->outer = thread->walk.outer;
+	event->handed = thread->walk.handed;
 	event->registers = thread->registers;
 	LOOP(copy_range, (&(struct copying){thread, event}));
 	copy_frames(thread, event, few);

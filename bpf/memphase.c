@@ -4,6 +4,7 @@
 
 #include "detail.h"
 #include "driver.h"
+#include "handoff.h"
 #include "lifecycle.h"
 #include "meter.h"
 #include "new_process.h"
@@ -180,6 +181,19 @@ int function_exit(struct pt_regs *regs)
 	return 0;
 }
 
+SEC("tp_btf/sys_enter")
+int syscall_entry(u64 *args)
+{
+	struct pt_regs *regs = (struct pt_regs *)args[0];
+	struct current cur;
+	if (args[1] != SYS_FUTEX || !wakes_threads(regs) || !find_thread(&cur, true))
+		return 0;
+	start_meter(cur.thread, COST_OTHER);
+	on_wake(&cur, SYSCALL_ARG(regs, 1));
+	stop_meter(&cur, COST_OTHER, 0);
+	return 0;
+}
+
 SEC("tp_btf/sys_exit")
 int syscall_exit(u64 *args)
 {
@@ -216,6 +230,8 @@ int syscall_exit(u64 *args)
 		observe_waking(&cur, WAKING, 3 * MILLISECOND);
 	else
 		observe_waking(&cur, kind == PYTHON_SLEEP ? SLEPT : WAKING, MILLISECOND / 2);
+	if (kind >= SLEEP)
+		on_wait_end(&cur, regs, result);
 	stop_meter(&cur, COST_OTHER, SYSCALL_OVERHEAD);
 	return 0;
 }

@@ -122,6 +122,8 @@ struct stack_event {
 	u64 hash;
 	/* The stack that continues this one outwards, or zero. */
 	u32 outer;
+	/* Set if that stack is only known to have woken this thread. */
+	bool handed;
 	/* Past MAX_FRAMES, frames go round and round the upper half of the array. */
 	u32 depth;
 	/* The ids of the open ranges, outermost first, with gaps. The top bit is set

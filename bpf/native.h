@@ -182,5 +182,12 @@ __attribute__((noinline)) u32 unwind_thread(struct process *process, struct thre
 /* Returns the id of an allocation's stack, with native frames. Call note_registers first. */
 INLINE u32 observe_native(struct current *cur)
 {
-	return unwind_thread(cur->process, cur->thread, observe(cur, ALLOCATION));
+	struct thread *thread = cur->thread;
+	u32 stack = observe(cur, ALLOCATION);
+	if (stack != STACK_UNKNOWN && thread->works_for && !thread->walk.top &&
+	    !thread->walk.outer) {
+		stack = thread->walk.outer = thread->works_for;
+		thread->walk.handed = true;
+	}
+	return unwind_thread(cur->process, thread, stack);
 }

@@ -33,6 +33,8 @@ struct walk {
 	/* The innermost frame, and the stack that continues this one outwards. */
 	u64 top;
 	u32 outer;
+	/* Set if that is the thread's works_for. */
+	bool handed;
 	u64 next;
 	/* The frames that start from buffer_page to buffer_last are in the buffer. */
 	u64 buffer_page;
@@ -143,6 +145,8 @@ struct thread {
 	u64 state;
 	/* From 3.15, a second slot that has held it, until it is known which of the two lasts. */
 	u64 rival_slot;
+	/* The stack that has handed it its work, or zero; see handoff.h. */
+	u32 works_for;
 
 	struct open_range ranges[MAX_RANGES];
 	/* Their hash, and the task that it holds for. */

@@ -201,6 +201,7 @@ enum syscall_kind {
 	ARENA,
 	UNLINK,
 	MARK,
+	/* The rest have waited. */
 	SLEEP,
 	PYTHON_SLEEP,
 	WAIT

@@ -52,6 +52,8 @@ const (
 	UnknownFunction = "<unknown>"
 	// OmittedFrames is the middle of a stack that was too deep.
 	OmittedFrames = "<frames omitted>"
+	// WokenBy is a native frame between those of a thread that runs no Python, and those of the line that last woke it.
+	WokenBy = "<on a thread woken by>"
 )
 
 // A Kind says what a frame stands for.

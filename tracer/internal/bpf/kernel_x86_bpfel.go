@@ -211,6 +211,12 @@ type KernelFrame struct {
 	_           [4]byte
 }
 
+type KernelHandoff struct {
+	_         structs.HostLayout
+	Stack     uint32
+	WalksLeft int32
+}
+
 type KernelHeapWindow struct {
 	_       structs.HostLayout
 	Period  uint64
@@ -530,8 +536,11 @@ type KernelStackEvent struct {
 	Header    KernelEventHeader
 	Hash      uint64
 	Outer     uint32
+	Handed    bool
+	_         [3]byte
 	Depth     uint32
 	Ranges    [16]uint32
+	_         [4]byte
 	Registers KernelRegisters
 	Frames    [256]KernelFrame
 }
@@ -566,6 +575,7 @@ type KernelThread struct {
 	StateSlot          uint64
 	State              uint64
 	RivalSlot          uint64
+	WorksFor           uint32
 	Ranges             [16]struct {
 		_     structs.HostLayout
 		Id    uint32
@@ -574,6 +584,7 @@ type KernelThread struct {
 		Count uint16
 		Kind  uint16
 	}
+	_            [4]byte
 	RangesHash   uint64
 	RangesTask   uint32
 	UnkeptRanges uint32
@@ -631,7 +642,8 @@ type KernelThread struct {
 		_           structs.HostLayout
 		Top         uint64
 		Outer       uint32
-		_           [4]byte
+		Handed      bool
+		_           [3]byte
 		Next        uint64
 		BufferPage  uint64
 		BufferLast  uint64
@@ -739,6 +751,7 @@ const (
 	KernelMapDescriptors          = "descriptors"
 	KernelMapEvents               = "events"
 	KernelMapGenerations          = "generations"
+	KernelMapHandoffs             = "handoffs"
 	KernelMapHeapWindows          = "heap_windows"
 	KernelMapInterpreters         = "interpreters"
 	KernelMapOverStackQuota       = "over_stack_quota"
@@ -769,6 +782,7 @@ const (
 	KernelProgSetDetail           = "set_detail"
 	KernelProgSetTotals           = "set_totals"
 	KernelProgSignalSent          = "signal_sent"
+	KernelProgSyscallEntry        = "syscall_entry"
 	KernelProgSyscallExit         = "syscall_exit"
 	KernelProgTimerTick           = "timer_tick"
 	KernelVarAnnounceNewProcesses = "announce_new_processes"
@@ -872,6 +886,7 @@ type KernelProgramSpecs struct {
 	SetDetail     *ebpf.ProgramSpec `ebpf:"set_detail"`
 	SetTotals     *ebpf.ProgramSpec `ebpf:"set_totals"`
 	SignalSent    *ebpf.ProgramSpec `ebpf:"signal_sent"`
+	SyscallEntry  *ebpf.ProgramSpec `ebpf:"syscall_entry"`
 	SyscallExit   *ebpf.ProgramSpec `ebpf:"syscall_exit"`
 	TimerTick     *ebpf.ProgramSpec `ebpf:"timer_tick"`
 }
@@ -886,6 +901,7 @@ type KernelMapSpecs struct {
 	Descriptors    *ebpf.MapSpec `ebpf:"descriptors"`
 	Events         *ebpf.MapSpec `ebpf:"events"`
 	Generations    *ebpf.MapSpec `ebpf:"generations"`
+	Handoffs       *ebpf.MapSpec `ebpf:"handoffs"`
 	HeapWindows    *ebpf.MapSpec `ebpf:"heap_windows"`
 	Interpreters   *ebpf.MapSpec `ebpf:"interpreters"`
 	OverStackQuota *ebpf.MapSpec `ebpf:"over_stack_quota"`
@@ -977,6 +993,7 @@ type KernelMaps struct {
 	Descriptors    *ebpf.Map `ebpf:"descriptors"`
 	Events         *ebpf.Map `ebpf:"events"`
 	Generations    *ebpf.Map `ebpf:"generations"`
+	Handoffs       *ebpf.Map `ebpf:"handoffs"`
 	HeapWindows    *ebpf.Map `ebpf:"heap_windows"`
 	Interpreters   *ebpf.Map `ebpf:"interpreters"`
 	OverStackQuota *ebpf.Map `ebpf:"over_stack_quota"`
@@ -1002,6 +1019,7 @@ func (m *KernelMaps) Close() error {
 		m.Descriptors,
 		m.Events,
 		m.Generations,
+		m.Handoffs,
 		m.HeapWindows,
 		m.Interpreters,
 		m.OverStackQuota,
@@ -1087,6 +1105,7 @@ type KernelPrograms struct {
 	SetDetail     *ebpf.Program `ebpf:"set_detail"`
 	SetTotals     *ebpf.Program `ebpf:"set_totals"`
 	SignalSent    *ebpf.Program `ebpf:"signal_sent"`
+	SyscallEntry  *ebpf.Program `ebpf:"syscall_entry"`
 	SyscallExit   *ebpf.Program `ebpf:"syscall_exit"`
 	TimerTick     *ebpf.Program `ebpf:"timer_tick"`
 }
@@ -1108,6 +1127,7 @@ func (p *KernelPrograms) Close() error {
 		p.SetDetail,
 		p.SetTotals,
 		p.SignalSent,
+		p.SyscallEntry,
 		p.SyscallExit,
 		p.TimerTick,
 	)

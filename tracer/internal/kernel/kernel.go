@@ -154,7 +154,7 @@ func pidNamespace() (uint32, error) {
 }
 
 func (k *Kernel) attachHooks() error {
-	for _, program := range append(k.FaultHooks(), k.ProcessExit, k.ProcessExec, k.ProcessFork, k.OomVictim, k.SignalSent, k.SyscallExit) {
+	for _, program := range append(k.FaultHooks(), k.ProcessExit, k.ProcessExec, k.ProcessFork, k.OomVictim, k.SignalSent, k.SyscallEntry, k.SyscallExit) {
 		hook, err := link.AttachTracing(link.TracingOptions{Program: program})
 		if err != nil {
 			return fmt.Errorf("attach %v: %w", program, err)

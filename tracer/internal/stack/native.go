@@ -2,6 +2,7 @@ package stack
 
 import (
 	"hash/maphash"
+	"path"
 	"slices"
 
 	"github.com/memphase/memphase/record"
@@ -50,6 +51,11 @@ func (t *Table) nativeStack(event *bpf.KernelStackEvent, python []hostedFrame) k
 		t.Python.evidence.addBlind(event.Header.Time)
 	}
 
+	if event.Handed && !slices.ContainsFunc(natives, nativeFrame.inOpenMP) {
+		marker := t.store.interner.function(record.Function{Kind: record.NativeCode, Name: record.WokenBy}, 0)
+		python = t.continued(append(python, hostedFrame{Frame: record.Frame{Function: marker}}), event.Outer)
+	}
+
 	parts := interleave(natives, python)
 	var hash maphash.Hash
 	hash.SetSeed(t.store.interner.seed)
@@ -69,6 +75,11 @@ func (t *Table) nativeStack(event *bpf.KernelStackEvent, python []hostedFrame) k
 		known.returns = append(known.returns, f.base+f.offset+1)
 	}
 	return known
+}
+
+// inOpenMP reports whether a frame is OpenMP's, whose threads spin from one task to the next, whoever woke them.
+func (f nativeFrame) inOpenMP() bool {
+	return f.module != nil && slices.Contains([]string{"libgomp", "libomp", "libiomp5"}, probe.Stem(path.Base(f.module.Path())))
 }
 
 // interleave puts each run of Python's frames in the place of the native frame that

@@ -123,10 +123,8 @@ func (t *Table) OnRange(event *bpf.KernelRangeEvent) {
 // OnStack reads the frames of a new stack.
 func (t *Table) OnStack(event *bpf.KernelStackEvent) {
 	frames := t.ranges.insert(t.Python.frames(event), event.Ranges[:])
-	if outer, ok := t.byID[event.Outer]; ok {
-		for _, f := range outer.Frames {
-			frames = append(frames, hostedFrame{Frame: f})
-		}
+	if !event.Handed {
+		frames = t.continued(frames, event.Outer)
 	}
 	id := event.Header.Stack
 	if event.Header.Kind == bpf.KernelEventKindEVENT_NATIVE_STACK {
@@ -138,6 +136,16 @@ func (t *Table) OnStack(event *bpf.KernelStackEvent) {
 	if t.process.Tasks.Stuck() {
 		t.unread = append(t.unread, event.Hash)
 	}
+}
+
+// continued adds the frames of another thread's stack, which may be unknown, to a thread's own.
+func (t *Table) continued(frames []hostedFrame, outer uint32) []hostedFrame {
+	if stack := t.byID[outer].Stack; stack != nil {
+		for _, f := range stack.Frames {
+			frames = append(frames, hostedFrame{Frame: f})
+		}
+	}
+	return frames
 }
 
 // Relabel sets the labeler, for the known stacks as well.
