@@ -28,6 +28,7 @@ type Detector struct {
 	matches  ruleMatches
 	methods  methodTable
 	notebook notebook
+	compiled *compiledCalls
 
 	stacks  map[*record.Stack]*loopStack
 	threads map[int]*threadState
@@ -193,7 +194,7 @@ func (d *Detector) lookUp(stack *record.Stack) *loopStack {
 	}
 	s := &loopStack{callStack: newCallStack(d.rules, stack)}
 	d.stacks[stack] = s
-	s.stepSets = d.matches.note(s.callStack)
+	s.stepSets, d.compiled = d.matches.note(s.callStack), d.compiled.with(s.callStack)
 	if !s.showsProgress() {
 		return s
 	}
@@ -232,8 +233,9 @@ func (d *Detector) Plan() Plan {
 	return d.describeLoop(p)
 }
 
-// describeLoop completes a plan with what is known of its loop.
+// describeLoop completes a plan with what is known of its loop, and of the calls in that.
 func (d *Detector) describeLoop(p Plan) Plan {
+	p.compiled = d.compiled
 	if loop := p.loop; loop != nil {
 		p.lookDepth, p.soleCallee, p.byLine = loop.lookDepth(), loop.soleCallee(), loop.callsNothing()
 		p.recurs = d.methods.around(loop) != nil

@@ -171,11 +171,24 @@ func (p Plan) inferName(pl *Place, from int) string {
 	for i >= 0 && p.byFramework() && !isOutsideFramework(pl.frames[i], p.steps) {
 		i = pl.callee(i + 1)
 	}
-	if i < 0 {
-		return ""
+	if i < 0 || slices.ContainsFunc(pl.frames[from:i], frame.compiles) {
+		if name := p.compiledName(pl, from-1); name != "" || i < 0 {
+			return name
+		}
 	}
 	pl.nameFrame = i
 	return phaseName(pl.frames[i].Function)
+}
+
+// compiledName is inferName for the compiled function that a frame calls. The name comes from that frame.
+func (p Plan) compiledName(pl *Place, caller int) (name string) {
+	if caller >= 0 && caller < pl.control {
+		name = p.compiled.calledBy(pl.frames[caller])
+	}
+	if name != "" {
+		pl.nameFrame = caller
+	}
+	return name
 }
 
 // isOutsideFramework reports whether a frame is the job's, and not a framework's. A framework

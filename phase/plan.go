@@ -40,6 +40,8 @@ type Plan struct {
 	round round
 	// thread runs the steps. If it is zero, any thread may.
 	thread int
+	// compiled names the calls that have no frame.
+	compiled *compiledCalls
 
 	// loop is nil if the steps have none in sight. The fields that follow describe it.
 	loop *candidate

@@ -20,6 +20,7 @@ const (
 	backward  = "backward"
 	optimizer = "optimizer"
 	data      = "data"
+	compile   = "compile"
 )
 
 // Rules say which functions are phases, and which are steps: the user's rules,

@@ -85,6 +85,9 @@ func (h *Holder) Expression() string {
 // LocalOf returns the Scope of a path that starts at a local variable of a function.
 func LocalOf(function string) string { return "a local of " + function }
 
+// NoVariable is the Scope of a path that starts at an object to which no variable leads.
+const NoVariable = "no variable leads to it, so native code may hold it"
+
 // Key identifies a holder from one search to the next.
 func (h *Holder) Key() string {
 	return strings.Join(append([]string{string(h.Kind), h.Expression(), h.Scope}, h.Cycle...), "\x00")

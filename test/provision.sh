@@ -10,6 +10,7 @@
 #   frameworks             torch-cpu with Accelerate, Lightning, Matplotlib, Arrow and pandas
 #   ray                    Ray and CPU PyTorch on CPython 3.13
 #   jupyter                torch-cpu's PyTorch with ipykernel
+#   jax                    JAX for the CPU, on CPython 3.13
 #   cuda-headers           what test/standin compiles against
 #   nvidia-libraries       NVIDIA's own libcuda and libcudart, to place probes on
 #   allocators             jemalloc and tcmalloc
@@ -250,6 +251,7 @@ provision_with_conda() {
 	torch-2.1) ensure "$1" "$1" conda_env python=3.9 'pytorch=2.1.*=cpu_generic*' 'numpy<2' ;;
 	torch-2.4) ensure "$1" "$1" conda_env python=3.11 'pytorch=2.4.*=cpu_generic*' numpy ;;
 	jupyter) ensure "$1" "$1" conda_env python=3.12 'pytorch=2.13.0=cpu*' numpy ipykernel ;;
+	jax) ensure "$1" "$1" conda_env python=3.13 jax=0.9.0 'jaxlib=0.9.0=cpu*' optax ;;
 	torch-cpu) ensure "$1" "$1" conda_env python=3.12 'pytorch=2.13.0=cpu*' numpy transformers ;;
 	torch-cuda) ensure "$1" "$1" conda_env python=3.13 'pytorch=2.10.0=cuda129*' numpy ;;
 	torch-cuda-2.5) ensure "$1" "$1" conda_env python=3.11 'pytorch=2.5.1=cuda126*' numpy ;;
@@ -278,6 +280,7 @@ provision_with_pip() {
 	torch-2.1) ensure "$1" "$1" pip_env python3.9 'torch==2.1.*' 'numpy<2' ;;
 	torch-2.4) ensure "$1" "$1" pip_env python3.11 'torch==2.4.*' numpy ;;
 	jupyter) ensure "$1" "$1" pip_env python3.12 torch==2.13.0 numpy ipykernel ;;
+	jax) ensure "$1" "$1" pip_env python3.13 jax==0.9.0 optax ;;
 	torch-cpu) ensure "$1" "$1" pip_env python3.12 torch==2.13.0 numpy transformers ;;
 	torch-cuda) ensure "$1" "$1" pip_env python3.13 torch==2.10.0 numpy ;;
 	torch-cuda-2.5) ensure "$1" "$1" pip_env python3.11 torch==2.5.1 numpy ;;
@@ -298,7 +301,7 @@ provision_with_pip() {
 
 provision() {
 	case $1 in
-	python39 | python31[0145] | python314t | torch-2.[14] | jupyter | torch-cpu | torch-cuda | torch-cuda-2.5 | frameworks | bench | ray | cuda-headers | nvidia-libraries | allocators | jaeger-ui | arm64 | dist | ucx | tools)
+	python39 | python31[0145] | python314t | torch-2.[14] | jupyter | jax | torch-cpu | torch-cuda | torch-cuda-2.5 | frameworks | bench | ray | cuda-headers | nvidia-libraries | allocators | jaeger-ui | arm64 | dist | ucx | tools)
 		if [[ $conda ]]; then
 			provision_with_conda "$1"
 		else
@@ -351,7 +354,7 @@ exec {lock}>"$cache/lock"
 flock "$lock"
 
 (($#)) || set -- python3{10,11,14,14t} torch-cpu torch-cuda cuda-headers nvidia-libraries allocators mimalloc \
-	frameworks ray jupyter jaeger jaeger-ui prometheus linux-6.1 linux-6.12
+	frameworks ray jupyter jax jaeger jaeger-ui prometheus linux-6.1 linux-6.12
 for part; do
 	provision "$part"
 done

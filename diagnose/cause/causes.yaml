@@ -53,6 +53,12 @@
   signs:
     - frame: .*/torch/_dynamo/convert_frame\.py:.*
 
+- name: jax-recompilation
+  why: JAX is recompiling again and again, as it does for each new shape or new function, and keeps every result
+  cure: pad the inputs to a few shapes, and call jax.jit once, outside the loop; JAX_EXPLAIN_CACHE_MISSES=1 says what has changed
+  signs:
+    - frame: .*/jax/_src/(compiler\.py:.*|pjit\.py:(_trace_for_jit|_pjit_lower)|interpreters/pxla\.py:MeshComputation\.compile)
+
 - name: onednn-cache
   why: oneDNN compiles kernels for each new shape of input, and keeps up to 1,024 of them
   cure: pad the inputs to fewer shapes, or set ONEDNN_PRIMITIVE_CACHE_CAPACITY and LRU_CACHE_CAPACITY to a small number

@@ -17,6 +17,12 @@ func Jupyter(t testing.TB) Torch {
 	return Torch{Python: provisioned(t, "jupyter", "jupyter/bin/python")}
 }
 
+// JAX returns a Python with JAX for the CPU, and no PyTorch.
+func JAX(t testing.TB) Torch {
+	t.Helper()
+	return Torch{Python: provisioned(t, "jax", "jax/bin/python")}
+}
+
 // Ray returns a CPU build of PyTorch with Ray. Ray may listen on every interface,
 // so run it in a network namespace of its own.
 func Ray(t testing.TB) Torch {

@@ -51,6 +51,7 @@ const (
 	TorchCUDA
 	Ray
 	Frameworks
+	JAX
 )
 
 // A Want is a finding. What is left empty may be anything.

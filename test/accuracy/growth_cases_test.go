@@ -68,9 +68,13 @@ func libraryCases(t *testing.T) (cases []Case) {
 		cases = append(cases, Case{Name: "report-" + name, Script: testdata + "reports/" + name + ".py", Python: Frameworks, Wants: []Want{want}})
 	}
 	for _, known := range cause.All() {
+		python := Frameworks
+		if strings.HasPrefix(known.Name, "jax-") {
+			python = JAX
+		}
 		if !slices.Contains(shown, known.Name) {
 			cases = append(cases, Case{
-				Name: "cause-" + known.Name, Script: testdata + "causes.py", Args: []string{known.Name, "12"}, Python: Frameworks,
+				Name: "cause-" + known.Name, Script: testdata + "causes.py", Args: []string{known.Name, "12"}, Python: python,
 				Wants: []Want{{Says: []string{known.Cure}}},
 			})
 		}

@@ -120,6 +120,8 @@ func (r run) commands(t *testing.T, script string) (c commands) {
 		python = testenv.Ray(t)
 	case Frameworks:
 		python = testenv.Frameworks(t)
+	case JAX:
+		python = testenv.JAX(t)
 	}
 	c.python = slices.Concat(c.machine, python.Env, r.Env)
 	c.machine = append(c.machine, r.Env...)

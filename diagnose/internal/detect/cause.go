@@ -42,7 +42,8 @@ func sameKnownCause(f, slower *diagnose.Finding) bool {
 	return known && oneLimit && f.Advice.Remedy == slower.Advice.Remedy && sameObject
 }
 
-// belongsToLibrary reports whether a holder's container is in an object of a class that is not the user's, or under a library's module.
+// belongsToLibrary reports whether a holder's container is in an object of a class that is not the user's, or under a library's module,
+// or out of the reach of every variable.
 func belongsToLibrary(h *diagnose.Holder) bool {
-	return slices.ContainsFunc(h.Path[:max(h.Container, 0)], func(l record.Link) bool { return l.Type != "" && !l.Own })
+	return h.Scope == record.NoVariable || slices.ContainsFunc(h.Path[:max(h.Container, 0)], func(l record.Link) bool { return l.Type != "" && !l.Own })
 }

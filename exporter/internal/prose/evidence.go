@@ -136,6 +136,11 @@ func clause(fact diagnose.Fact, unit string) string {
 
 	// Growth of the heap, of Python's arenas, of threads and of forks.
 	case diagnose.HeapSampled:
+		// A few samples of small blocks that come and go can outnumber the large ones that stay.
+		if f.Blocks < 1 {
+			return fmt.Sprintf("malloc was sampled for %d %ss from %s, in which this line kept about %s more; the heap's total grows too",
+				f.Steps, unit, step(f.First), amount(f.MeanBlockBytes))
+		}
 		return fmt.Sprintf("malloc was sampled for %d %ss from %s, in which this line kept about %s more blocks, of %s on average; the heap's total grows too",
 			f.Steps, unit, step(f.First), humanize.Comma(f.Blocks), amount(f.MeanBlockBytes))
 	case diagnose.HeapSurvived:

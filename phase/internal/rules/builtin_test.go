@@ -26,7 +26,7 @@ func TestBuiltinsAreNamed(t *testing.T) {
 
 // With one vocabulary, a report reads the same whatever the framework.
 func TestBuiltinVocabulary(t *testing.T) {
-	vocabulary := strings.Fields("rollout logprob ref_logprob train forward backward optimizer sync offload checkpoint eval data log")
+	vocabulary := strings.Fields("rollout logprob ref_logprob train forward backward optimizer sync offload checkpoint eval data log compile wait")
 	for _, set := range builtins() {
 		for _, rule := range set.Rules {
 			if rule.Kind == rules.Phase && !slices.Contains(vocabulary, rule.Phase) {

@@ -71,6 +71,18 @@ def recompilation():
     return lambda: model(torch.ones(next(lengths), 8))
 
 
+def jax_recompilation():
+    import jax
+    import numpy as np
+
+    @jax.jit
+    def normalize(rows):
+        return jax.nn.softmax(rows @ rows.T).sum()
+
+    lengths = itertools.repeat(2) if FIXED else itertools.count(2)
+    return lambda: float(normalize(np.ones((next(lengths), 8), "float32")))
+
+
 def onednn_cache():
     import torch
 

@@ -163,7 +163,7 @@ func (w *walk) nativeBlocks(o objects.Object) (addresses []uint64) {
 
 // noteOwner notes the blocks that an object owns.
 func (w *walk) noteOwner(i index, o objects.Object) {
-	if kind := o.Type.Kind; !w.blocks.onHeap && kind != objects.StorageImpl && kind != objects.Array {
+	if kind := o.Type.Kind; !w.blocks.onHeap && kind != objects.StorageImpl && kind != objects.Array && kind != objects.JAXArray {
 		return
 	}
 	for _, address := range w.nativeBlocks(o) {

@@ -109,7 +109,7 @@ func (p *pathWriter) start(i index) {
 		p.Path = []record.Link{{Text: dotted(r.name)}}
 	case r.kind == stray:
 		name := strings.TrimSpace(p.vocabulary.ClassName(r.class) + " " + r.function)
-		p.Path, p.Scope = []record.Link{{Text: "<" + name + ">"}}, "no variable leads to it, so native code may hold it"
+		p.Path, p.Scope = []record.Link{{Text: "<" + name + ">"}}, record.NoVariable
 		if p.typeOf(i).Kind == objects.Class {
 			p.Path, p.Scope = []record.Link{{Text: name}}, ""
 		}

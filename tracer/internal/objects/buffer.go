@@ -51,6 +51,8 @@ func (h *Heap) Data(o Object, visit func(Data)) {
 			visit(Data{h.word(at + arrayData), size, record.Pool{Layer: record.Heap, Device: record.NoDevice}})
 		}
 		block(h.word(at + arrayShape))
+	case JAXArray:
+		h.jaxData(o, visit)
 	case Buffer:
 		block(h.word(at + o.Type.data))
 	case List:

@@ -1,5 +1,5 @@
 // Package objects reads the objects of a running CPython from outside, and the
-// C and C++ objects of PyTorch and NumPy behind them.
+// C and C++ objects of PyTorch, NumPy and JAX behind them.
 //
 // The job does not stop meanwhile. So any answer can be stale or torn, but none
 // takes unbounded time or memory.

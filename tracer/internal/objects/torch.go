@@ -19,6 +19,7 @@ type class struct {
 	sequence uint64
 	// operator is the name of a node's class, if that is one of PyTorch's own operators.
 	operator string
+	xla      xlaPart
 }
 
 var operatorClass = regexp.MustCompile(`^N5torch8autograd9generated\d+(\w+Backward\w*)E$`)
@@ -52,8 +53,9 @@ func (ct *classTable) withVtable(vtable uint64) *class {
 	if info == 0 || ct.memory.word(vtable-16) != 0 || len(ct.byVtable) > maxClasses {
 		return noClass
 	}
-	c = new(class)
-	if match := operatorClass.FindStringSubmatch(ct.memory.cString(ct.memory.word(info + infoName))); match != nil {
+	ownName := ct.memory.cString(ct.memory.word(info + infoName))
+	c = &class{xla: xlaPartNamed(ownName)}
+	if match := operatorClass.FindStringSubmatch(ownName); match != nil {
 		c.operator = match[1]
 	}
 	for range maxDepth {

@@ -25,6 +25,7 @@ const (
 	Buffer
 	// An Array is NumPy's.
 	Array
+	JAXArray
 	Tensor
 	Storage
 	// A Context belongs to a node of the autograd graph that is written in Python.
@@ -138,10 +139,11 @@ var builtIns = map[string]builtIn{
 	"generator": {kind: Generator}, "coroutine": {kind: Generator}, "async_generator": {kind: Generator},
 
 	"bytearray": {kind: Buffer, size: 40, data: 32}, "array.array": {kind: Buffer, size: 32, data: 24}, "mmap.mmap": {kind: Buffer, size: 24, data: 16},
-	"numpy.ndarray":        {kind: Array, size: 72, fields: map[uint64]string{48: "base"}},
-	"torch._C.TensorBase":  {kind: Tensor, size: 24},
-	"torch._C._TensorBase": {kind: Tensor, size: 32},
-	"torch._C.StorageBase": {kind: Storage, size: 24}, "torch._C._FunctionBase": {kind: Context},
+	"numpy.ndarray":         {kind: Array, size: 72, fields: map[uint64]string{48: "base"}},
+	"jaxlib._jax.ArrayImpl": {kind: JAXArray, size: 64},
+	"torch._C.TensorBase":   {kind: Tensor, size: 24},
+	"torch._C._TensorBase":  {kind: Tensor, size: 32},
+	"torch._C.StorageBase":  {kind: Storage, size: 24}, "torch._C._FunctionBase": {kind: Context},
 	"torch._C._autograd.SavedTensor": {kind: SavedTensor, size: 24},
 
 	"builtin_function_or_method": {size: 32, opaque: true, fields: map[uint64]string{24: "__self__"}},

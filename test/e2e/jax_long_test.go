@@ -1,0 +1,29 @@
+//go:build long
+
+package e2e_test
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestJAXHealthy(t *testing.T) {
+	eachMode(t, func(t *testing.T, trace mode) {
+		tr := trace(t, jitted(t, "healthy", "150"))
+		tr.wantClean(t)
+		tr.wantAllSteps(t)
+	})
+}
+
+func TestJAXRecompiles(t *testing.T) {
+	j := jitted(t, "recompile", "80")
+	tr := byRun(t, j)
+	if len(tr.problems()) == 0 {
+		t.Fatalf("no problem among %+v", tr.Findings)
+	}
+	for _, f := range tr.problems() {
+		if f.Site.Line != j.line(t, "trains") || f.Phase != "train_step/compile" || !strings.Contains(f.Advice, "JAX is recompiling") {
+			t.Errorf("found %+v", f)
+		}
+	}
+}
