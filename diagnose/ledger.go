@@ -26,6 +26,9 @@ const (
 	ImportedBytes = "imported_bytes"
 )
 
+// XLAPool is the figure for the part of cuda-driver that JAX's allocator has reserved. What lies in it is unseen.
+const XLAPool = "xla_pool_bytes"
+
 // A Ledger explains a total from the kernel or from NVML.
 type Ledger struct {
 	Scope record.Scope

@@ -94,6 +94,14 @@ func (p *Process) ResidentPeak() record.Usage {
 	return record.Usage{Pool: pool}
 }
 
+// XLAPool returns what JAX's allocator has reserved on all GPUs.
+func (p *Process) XLAPool() (bytes int64) {
+	for _, l := range p.Ledgers {
+		bytes += l.Figures[XLAPool]
+	}
+	return bytes
+}
+
 // Rising returns a doubt that says that a total of the process is rising, if it has one.
 func (p *Process) Rising() (StillRising, bool) { return FactIn[StillRising](p.Doubts) }
 

@@ -2,6 +2,7 @@ package series
 
 import (
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/memphase/memphase/phase"
@@ -39,6 +40,28 @@ func (o *Origins) LiveAfter(origin record.Origin, step int) int64 {
 	for _, g := range slices.Concat(o.Growth[origin], o.InGaps[origin]) {
 		if g.Step <= step {
 			bytes += g.Bytes
+		}
+	}
+	return bytes
+}
+
+// SumAfter adds up [Origins.LiveAfter] for some origins.
+func (o *Origins) SumAfter(step int, wanted func(record.Origin) bool) (bytes int64) {
+	for origin, initial := range o.initial {
+		if wanted(origin) {
+			bytes += initial
+		}
+	}
+	for _, changes := range []map[record.Origin][]Growth{o.Growth, o.InGaps} {
+		for origin, list := range changes {
+			if !wanted(origin) {
+				continue
+			}
+			for _, g := range list {
+				if g.Step <= step {
+					bytes += g.Bytes
+				}
+			}
 		}
 	}
 	return bytes
@@ -95,9 +118,15 @@ func (o *Origins) restart() {
 	}
 }
 
-// compact drops all origins.
+// compact drops all origins, but for the sums of the few from which a GPU's ledger is made.
 func (o *Origins) compact() {
-	o.Growth, o.initial, o.InGaps = nil, nil, nil
+	sums := make(map[record.Origin]int64)
+	for _, origin := range slices.Concat(slices.Collect(maps.Keys(o.initial)), slices.Collect(maps.Keys(o.Growth))) {
+		if origin.Pool.Layer == record.CUDADriver {
+			sums[origin] = o.LiveAfter(origin, math.MaxInt)
+		}
+	}
+	o.Growth, o.initial, o.InGaps = nil, sums, nil
 }
 
 // needsPruning reports whether there are so many origins that the empty ones should be dropped.

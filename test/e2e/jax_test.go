@@ -3,6 +3,8 @@ package e2e_test
 import (
 	"encoding/json"
 	"maps"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -46,5 +48,28 @@ func TestJAXHolders(t *testing.T) {
 	}
 	if want := map[string]int64{"computed": 3 << 20, "copied": 5 << 20, "heir": 7 << 20, "sharded": 8 << 20}; !maps.Equal(got, want) {
 		t.Errorf("the holders are %v, want %v", got, want)
+	}
+}
+
+func TestXLAPool(t *testing.T) {
+	for name, flag := range map[string]string{"with symbols": "-O0", "stripped": "-s"} {
+		t.Run(name, func(t *testing.T) {
+			code, err := os.ReadFile(testenv.CompileC(t, "testdata/xla_plugin.cc", "-shared", "-fPIC", "-fvisibility=hidden", flag))
+			check(t, err)
+			plugin := filepath.Join(t.TempDir(), "xla_cuda_plugin.so")
+			check(t, os.WriteFile(plugin, code, 0o755))
+			setenv(t, testenv.SharedGPUs(t)...)
+			tr := byRun(t, plainJob(t, "preallocates.py", plugin))
+
+			gpu := only(t, tr.main(t).Ledgers, "gpu")
+			if gpu.Figures["xla_pool_bytes"] != tr.truth.Reserved || gpu.line("cuda-driver").Bytes != tr.truth.Driver {
+				t.Errorf("the ledger is %+v, and the job says %+v", gpu, tr.truth)
+			}
+			wantText(t, &tr.memphase.stderr, "PARTLY SEEN", "768 MiB")
+			if strings.Contains(tr.memphase.stderr.String(), "NO LEAK FOUND") {
+				t.Error("the verdict is clean")
+			}
+			wantText(t, &memphase(t, "report", tr.recording).wantStatus(0).stdout, "768 MiB of it is XLA's pool")
+		})
 	}
 }

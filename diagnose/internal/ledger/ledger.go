@@ -16,6 +16,11 @@ import (
 // OfProcess returns the ledgers of a process after its last step: one for each of its GPUs, then one for the host.
 func OfProcess(p *observed.Process) []diagnose.Ledger {
 	ledgers := gpuLedgers(p, p.Timeline.Totals.Settled(), p.Timeline.Totals.Boundary())
+	for _, l := range ledgers {
+		if pool := xlaPool(p.Timeline, l.Device); pool > 0 {
+			l.Figures[diagnose.XLAPool] = pool
+		}
+	}
 	if scans := p.WorkingScans(); scans != nil {
 		ledgers = append(ledgers, hostLedger(p, scans))
 	}

@@ -85,6 +85,9 @@ func lineRow(l *diagnose.Ledger, line diagnose.Line) []string {
 		row[0], row[3] = "not scanned yet", remarks[line.Name]
 	case string(record.CUDACache):
 		row[3] = cacheRemark(l.Figures)
+	case string(record.CUDADriver):
+		pool := l.Figures[diagnose.XLAPool]
+		row[3] = when(pool > 0, Size(pool)+" of it is XLA's pool, preallocated for JAX: the arrays in it are unseen")
 	case l.Total.Name:
 		row[3] = totalRemark(l)
 	default:

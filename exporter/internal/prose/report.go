@@ -153,6 +153,9 @@ func writeNoFindings(p *page, processes []*diagnose.Process) {
 		}
 	}
 	switch watching := english.WordSeries(layers, "and"); {
+	case main.XLAPool() > 0:
+		p.verdict(Caution, "PARTLY SEEN", "JAX's arrays on the GPU are unseen, as they lie in XLA's preallocated pool of %s; no leak was found outside it in %s",
+			Size(main.XLAPool()), steps(main))
 	case main.Timeline.Cells:
 		p.verdict(Caution, "NOTEBOOK", "%s seen, watching %s; cells do not repeat, so see what holds its memory", steps(main), watching)
 	case !main.Judged:
