@@ -34,6 +34,9 @@ INLINE u32 toucher_of(struct current *cur)
 		waiting = bpf_task_storage_get(&threads, leader, NULL, 0);
 	if (!waiting)
 		return observe(cur, HINT);
+	/* The line that waits for a result may come long after the one that asked for it. */
+	if (thread->works_for)
+		return thread->works_for;
 	u64 own_slot = thread->state_slot, own_rival = thread->rival_slot,
 	    own_state = thread->state;
 	thread->state_slot = waiting->state_slot;

@@ -37,7 +37,11 @@ func (c *compiledCalls) with(s *callStack) *compiledCalls {
 	if caller < 0 || caller == compiler || traced < 0 || c.calledBy(s.frames[caller]) != "" {
 		return c
 	}
+	// A library's own compiled functions may use any package, which does not name them.
 	f := s.frames[caller]
+	if s.frames[traced].owner > f.owner {
+		return c
+	}
 	more := &compiledCalls{map[sourceLine]string{{f.Function, f.Line}: phaseName(s.frames[traced].Function)}}
 	if c != nil {
 		maps.Copy(more.names, c.names)
