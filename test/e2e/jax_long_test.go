@@ -16,7 +16,7 @@ func TestJAXHealthy(t *testing.T) {
 }
 
 func TestJAXRecompiles(t *testing.T) {
-	j := jitted(t, "recompile", "80")
+	j := jitted(t, "recompile", "40")
 	tr := byRun(t, j)
 	if len(tr.problems()) == 0 {
 		t.Fatalf("no problem among %+v", tr.Findings)

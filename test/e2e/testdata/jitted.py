@@ -9,27 +9,32 @@ import harness
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 MODE = sys.argv[1]
 ROWS, WIDTH = 2048, 256
+# A call gets its name from a sample of the stack as it is traced, which for one layer is too brief.
+LAYERS = 24
+OPTIMIZER = optax.adam(1e-3)
 
 
 def loss_of(weights, batch):
+    hidden = batch[:, : len(weights[0])]
     for layer in weights:
-        batch = jnp.tanh(batch @ layer)
-    return (batch**2).mean(), batch
+        hidden = jnp.tanh(hidden @ layer)
+    return (hidden**2).mean(), batch * hidden.mean()
 
 
 @jax.jit
-def train_step(weights, batch):
+def train_step(weights, state, batch):
     (loss, features), gradients = jax.value_and_grad(loss_of, has_aux=True)(weights, batch)
-    weights = jax.tree.map(lambda layer, gradient: layer - 0.01 * gradient, weights, gradients)
-    return weights, {"loss": loss, "features": features}
+    updates, state = OPTIMIZER.update(gradients, state)
+    return optax.apply_updates(weights, updates), state, {"loss": loss, "features": features}
 
 
 @jax.jit
 def evaluate(weights, batch):
-    return jax.grad(lambda batch: loss_of(weights, batch)[0])(batch)
+    return loss_of(weights, batch)[1]
 
 
 def get_batch(step):
@@ -37,12 +42,13 @@ def get_batch(step):
 
 
 def main():
-    weights = [jnp.eye(WIDTH) for _ in range(2)]
+    weights = [jnp.eye(16) for _ in range(LAYERS)]
+    state = OPTIMIZER.init(weights)
     held_out, history = jnp.asarray(get_batch(0)), []
     count = int(sys.argv[2])
     for step in harness.steps(count):
         batch = get_batch(step)
-        weights, metrics = train_step(weights, batch)  # trains
+        weights, state, metrics = train_step(weights, state, batch)  # trains
         if MODE == "keep":
             history.append(metrics)
         float(metrics["loss"])
