@@ -23,6 +23,8 @@ struct {
 
 /* The part of an interpreter frame that the walk reads. */
 #define FRAME_SIZE 80
+/* The same for a frame object, from its FRAME_OBJECT_HEAD on. */
+#define FRAME_OBJECT_SIZE 88
 #define SHORTCUTS 256
 
 /* Where a walk of the stack has got to. On the BPF stack the verifier would
@@ -31,6 +33,8 @@ struct walk {
 	/* The innermost frame, and the stack that continues this one outwards. */
 	u64 top;
 	u32 outer;
+	/* Set if that is the thread's works_for. */
+	bool handed;
 	u64 next;
 	/* The frames that start from buffer_page to buffer_last are in the buffer. */
 	u64 buffer_page;
@@ -139,6 +143,10 @@ struct thread {
 	/* The pthread slot that holds the PyThreadState, and what it last held. */
 	u64 state_slot;
 	u64 state;
+	/* From 3.15, a second slot that has held it, until it is known which of the two lasts. */
+	u64 rival_slot;
+	/* The stack that has handed it its work, or zero; see handoff.h. */
+	u32 works_for;
 
 	struct open_range ranges[MAX_RANGES];
 	/* Their hash, and the task that it holds for. */
@@ -202,7 +210,7 @@ struct thread {
 	struct range_search range_search;
 	struct segment_walk segment_walk;
 	u8 buffer[SMALL_PAGE + FRAME_SIZE];
-	u8 lone_frame[FRAME_SIZE];
+	u8 lone_frame[FRAME_OBJECT_SIZE];
 };
 
 struct {

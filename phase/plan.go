@@ -23,6 +23,8 @@ const (
 	fromMarks
 	// fromCalls is the rounds of calls to an actor or a server.
 	fromCalls
+	// fromCells is the cells of a notebook.
+	fromCells
 )
 
 // A Plan says how to read the stacks of one process. Two plans that are equal read them alike.
@@ -30,12 +32,16 @@ type Plan struct {
 	rules *Rules
 	// python is set for a process whose phases are in Python. Its native threads only help.
 	python bool
-	source stepSource
+	// notebook is set for a process that runs cells, whether or not they are the steps.
+	notebook bool
+	source   stepSource
 	// steps holds the rules that mark the steps, and round the methods that do.
 	steps *rules.Set
 	round round
 	// thread runs the steps. If it is zero, any thread may.
 	thread int
+	// compiled names the calls that have no frame.
+	compiled *compiledCalls
 
 	// loop is nil if the steps have none in sight. The fields that follow describe it.
 	loop *candidate
@@ -51,14 +57,20 @@ type Plan struct {
 	recurs bool
 }
 
-// NoLoop reports whether nothing was found to mark steps, so that slices of time stand in for them.
+// NoLoop reports whether no work was found that repeats, so that slices of time or a notebook's cells stand in for steps.
 func (p Plan) NoLoop() bool {
-	return p.source == fromClock
+	return p.source == fromClock || p.source == fromCells
 }
+
+// Cells reports whether the steps are the cells of a notebook.
+func (p Plan) Cells() bool { return p.source == fromCells }
+
+// Notebook reports whether the process runs cells, whether or not they are the steps.
+func (p Plan) Notebook() bool { return p.notebook }
 
 // Guessed reports whether neither an optimizer, a rule nor the job vouches for the steps.
 func (p Plan) Guessed() bool {
-	return p.source == fromClock || p.source == fromLoop || p.source == fromCalls && !p.round.updates
+	return p.NoLoop() || p.source == fromLoop || p.source == fromCalls && !p.round.updates
 }
 
 // LoopFunction returns the function that has the loop, or nil.
@@ -97,6 +109,8 @@ func (p Plan) Source() string {
 			return p.loop.outer.String()
 		}
 		return p.loop.String()
+	case fromCells:
+		return "the notebook's cells"
 	case fromOptimizer:
 		return "the optimizer's steps"
 	default:

@@ -9,6 +9,8 @@ const (
 	RefusedLibraries Blindspot = "libraries"
 	// BeneathROCm is all that a build of PyTorch for ROCm has on a GPU, but for its tensors and its cache.
 	BeneathROCm Blindspot = "rocm"
+	// InXLAPool is JAX's arrays on a GPU.
+	InXLAPool Blindspot = "xla"
 )
 
 // Explain says what is unseen, and why.
@@ -20,6 +22,8 @@ func (b Blindspot) Explain() string {
 	case BeneathROCm:
 		return "this PyTorch is built for ROCm, and memphase has never met a real one: it traces the tensors, as cuda-tensor, " +
 			"and cannot see what HIP, RCCL and other libraries allocate, pinned memory, the GPU's totals, or tensors in a pause of the probes"
+	case InXLAPool:
+		return "JAX's arrays on a GPU lie in a pool that XLA takes in advance, and memphase cannot see inside it"
 	default:
 		return "memphase cannot see the memory of " + string(b)
 	}

@@ -156,6 +156,12 @@ func CheckProcess(pid int) []Check {
 	if torch.HasROCm(libs) {
 		checks = append(checks, Check{string(record.BeneathROCm), Partial, record.BeneathROCm.Explain()})
 	}
+	for _, m := range space.Mappings {
+		if isXLAForGPUs(m.Path) {
+			checks = append(checks, Check{string(record.InXLAPool), Partial, record.InXLAPool.Explain()})
+			break
+		}
+	}
 	if err != nil {
 		checks = append(checks, Check{"libraries", Lacking, err.Error()})
 	}

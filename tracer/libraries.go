@@ -19,6 +19,7 @@ import (
 
 func (p *process) onLibrary(event *bpf.KernelFileEvent) {
 	name := bpf.String(event.Name[:])
+	p.noteXLA(name)
 	module := p.Stacks.MapCode(alloctable.Range{Start: event.Address, Size: event.Size}, event.Inode, event.Offset, probe.RoleOf(name))
 	// There is no module if the loader has cut the mapping up already.
 	if catalog.Searches(name) || module == nil {
@@ -53,6 +54,7 @@ func (p *process) scan(first bool) {
 		if !m.Perms.Execute {
 			continue
 		}
+		p.noteXLA(m.Path)
 		isProgram := m.Path == space.Executable
 		if module := p.Stacks.NoteCode(m, isProgram); module != nil && isProgram {
 			program = module

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -39,8 +40,13 @@ func query(t *testing.T, path, statement string, args ...any) (values []string) 
 	return values
 }
 
+// schemaOf leaves out the comments, which a table keeps from the release that made it.
 func schemaOf(t *testing.T, path string) []string {
-	return query(t, path, "SELECT sql FROM sqlite_schema WHERE sql NOT NULL ORDER BY rowid")
+	statements := query(t, path, "SELECT sql FROM sqlite_schema WHERE sql NOT NULL ORDER BY rowid")
+	for i, statement := range statements {
+		statements[i] = regexp.MustCompile(` *--.*`).ReplaceAllString(statement, "")
+	}
+	return statements
 }
 
 // dump returns all rows of a file as SQL literals, a line each. It uses none of the tables' descriptions.

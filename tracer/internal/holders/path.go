@@ -88,6 +88,8 @@ type pathWriter struct {
 	own bool
 	// function is the one whose variable comes next, if any.
 	function string
+	// notebook is set if a notebook's variable comes next.
+	notebook bool
 }
 
 func (p *pathWriter) start(i index) {
@@ -95,15 +97,19 @@ func (p *pathWriter) start(i index) {
 	if r.kind == globals {
 		p.vocabulary.Suggest(p.object(i))
 	}
-	p.own = r.own
+	p.own, p.notebook = r.own, r.notebook
 	switch {
 	case r.kind == call:
 		p.function = r.name
+	case r.kind == failedCall:
+		p.function = r.name + ", " + record.LastTraceback
+	case r.kind == lastError:
+		p.Path, p.Scope = []record.Link{{Text: r.name}}, record.LastTraceback
 	case r.kind == globals && r.name != "":
 		p.Path = []record.Link{{Text: dotted(r.name)}}
 	case r.kind == stray:
 		name := strings.TrimSpace(p.vocabulary.ClassName(r.class) + " " + r.function)
-		p.Path, p.Scope = []record.Link{{Text: "<" + name + ">"}}, "no variable leads to it, so native code may hold it"
+		p.Path, p.Scope = []record.Link{{Text: "<" + name + ">"}}, record.NoVariable
 		if p.typeOf(i).Kind == objects.Class {
 			p.Path, p.Scope = []record.Link{{Text: name}}, ""
 		}
@@ -129,10 +135,15 @@ func (p *pathWriter) extend(i index) bool {
 		return false
 	}
 
+	if output := outputPath(name); p.notebook && len(p.Path) == 0 && output != nil {
+		p.Path = output
+		p.arrive(i)
+		return true
+	}
 	text := p.linkText(i, name)
 	switch {
 	case len(p.Path) > 0:
-	case n.via == objects.Local && name == "self" && p.typeOf(i).Kind == objects.Plain:
+	case n.via == objects.Local && name == "self" && p.typeOf(i).Kind == objects.Plain && !strings.HasSuffix(p.function, record.LastTraceback):
 		text = p.vocabulary.ClassName(p.typeOf(i))
 	case n.via == objects.Local:
 		text, p.Scope = p.variable(n, name), record.LocalOf(p.function)

@@ -56,9 +56,10 @@ type Kernel struct {
 	changesTaken uint64
 	drains       uint32
 	// entryBytes estimates what the entries of the largest tables take, as of the last drain.
-	entryBytes atomic.Int64
-	hooks      []io.Closer
-	closing    sync.WaitGroup
+	entryBytes      atomic.Int64
+	hooks           []io.Closer
+	followsHandoffs bool
+	closing         sync.WaitGroup
 }
 
 // Load loads the programs, and attaches the hooks that are not uprobes.
@@ -172,6 +173,20 @@ func (k *Kernel) attachHooks() error {
 			return fmt.Errorf("start the sampling clock on CPU %d: %w", cpu, err)
 		}
 	}
+	return nil
+}
+
+// FollowHandoffs has the threads of native pools work for the line that wakes them, from now on. Every system
+// call on the machine then takes about 50 ns longer, so it waits for a process that needs it.
+func (k *Kernel) FollowHandoffs() error {
+	if k.followsHandoffs {
+		return nil
+	}
+	hook, err := link.AttachTracing(link.TracingOptions{Program: k.SyscallEntry})
+	if err != nil {
+		return fmt.Errorf("attach %v: %w", k.SyscallEntry, err)
+	}
+	k.hooks, k.followsHandoffs = append(k.hooks, hook), true
 	return nil
 }
 

@@ -7,8 +7,8 @@ import (
 	"github.com/memphase/memphase/tracer/internal/storage"
 )
 
-// shapeOffsets are where a TensorImpl may have its sizes. The link to its Python object, which comes first, is one word or two.
-var shapeOffsets = [...]uint64{56, 64}
+// A TensorImpl has its sizes from so many bytes after its first field on. They are searched for, as what lies between changes.
+const nearestShape, furthestShape = 32, 64
 
 // Offsets from there on. Up to inlineDimensions sizes and then as many strides follow the
 // count. For more there is a pointer, to all the sizes and then all the strides.
@@ -16,7 +16,7 @@ const (
 	shapeSizes = 8
 	shapeStart = 88
 	shapeCount = 96
-	// The index of the dtype takes two bytes. The device's type and index follow.
+	// The index of the dtype takes two bytes. The device's type and index follow, in PyTorch 2.1 after a flag.
 	shapeType = 104
 
 	inlineDimensions, maxDimensions = 5, 64
@@ -43,7 +43,7 @@ func (h *Heap) Shape(tensor, address uint64) *record.Shape {
 	if h.classes.of(tensor).kind != TensorImpl {
 		return nil
 	}
-	at := h.word(tensor + tensorStorage)
+	at, _ := h.partsOf(tensor)
 	if h.classes.of(at).kind != StorageImpl {
 		return nil
 	}
@@ -51,9 +51,9 @@ func (h *Heap) Shape(tensor, address uint64) *record.Shape {
 	if !ok || data.Address != address {
 		return nil
 	}
-	device := uint16(h.word(at + storage.Device))
-	for _, offset := range shapeOffsets {
-		if shape := h.shapeAt(tensor+offset, uint64(data.Size), device); shape != nil {
+	device, fields := uint16(h.word(h.fieldsOf(at)+storage.Device)), h.fieldsOf(tensor)
+	for offset := uint64(nearestShape); offset <= furthestShape; offset += 8 {
+		if shape := h.shapeAt(fields+offset, uint64(data.Size), device); shape != nil {
 			return shape
 		}
 	}
@@ -63,7 +63,8 @@ func (h *Heap) Shape(tensor, address uint64) *record.Shape {
 func (h *Heap) shapeAt(at, bytes uint64, device uint16) *record.Shape {
 	dimensions, count, types := h.word(at), h.word(at+shapeCount), h.word(at+shapeType)
 	element, known := dtypes[uint16(types)]
-	if !known || dimensions > maxDimensions || uint16(types>>16) != device || h.word(at+shapeStart) != 0 || count > bytes || count*element.size != bytes {
+	onDevice := uint16(types>>16) == device || uint8(types>>16) == 1 && uint16(types>>24) == device
+	if !known || dimensions > maxDimensions || !onDevice || h.word(at+shapeStart) != 0 || count > bytes || count*element.size != bytes {
 		return nil
 	}
 	sizes, strides := at+shapeSizes, at+shapeSizes+8*inlineDimensions

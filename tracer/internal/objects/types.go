@@ -25,6 +25,7 @@ const (
 	Buffer
 	// An Array is NumPy's.
 	Array
+	JAXArray
 	Tensor
 	Storage
 	// A Context belongs to a node of the autograd graph that is written in Python.
@@ -127,6 +128,8 @@ type builtIn struct {
 	opaque     bool
 }
 
+const cacheEntry = "functools._lru_list_elem"
+
 // builtIns are by tp_name, in which a Python class has no dot.
 var builtIns = map[string]builtIn{
 	"str": {kind: String}, "bytes": {kind: Bytes}, "code": {kind: Code}, "type": {kind: Class}, "module": {kind: Module},
@@ -134,18 +137,18 @@ var builtIns = map[string]builtIn{
 	"set": {kind: Set, size: 48}, "frozenset": {kind: Set, size: 48}, "collections.deque": {kind: Deque, size: 72},
 	"cell": {kind: Cell, size: 24}, "frame": {kind: Frame},
 	"generator": {kind: Generator}, "coroutine": {kind: Generator}, "async_generator": {kind: Generator},
-	"function": {kind: Function, size: 80, fields: map[uint64]string{56: "__defaults__", 64: "__kwdefaults__"}},
 
 	"bytearray": {kind: Buffer, size: 40, data: 32}, "array.array": {kind: Buffer, size: 32, data: 24}, "mmap.mmap": {kind: Buffer, size: 24, data: 16},
-	"numpy.ndarray":        {kind: Array, size: 72, fields: map[uint64]string{48: "base"}},
-	"torch._C.TensorBase":  {kind: Tensor, size: 24},
-	"torch._C._TensorBase": {kind: Tensor, size: 32},
-	"torch._C.StorageBase": {kind: Storage, size: 24}, "torch._C._FunctionBase": {kind: Context},
+	"numpy.ndarray":         {kind: Array, size: 72, fields: map[uint64]string{48: "base"}},
+	"jaxlib._jax.ArrayImpl": {kind: JAXArray, size: 64},
+	"torch._C.TensorBase":   {kind: Tensor, size: 24},
+	"torch._C._TensorBase":  {kind: Tensor, size: 32},
+	"torch._C.StorageBase":  {kind: Storage, size: 24}, "torch._C._FunctionBase": {kind: Context},
 	"torch._C._autograd.SavedTensor": {kind: SavedTensor, size: 24},
 
 	"builtin_function_or_method": {size: 32, opaque: true, fields: map[uint64]string{24: "__self__"}},
 	"traceback":                  {size: 32, opaque: true, fields: map[uint64]string{16: "tb_next"}},
-	"functools._lru_list_elem":   {size: 56, opaque: true, fields: map[uint64]string{40: "key", 48: "result"}},
+	cacheEntry:                   {size: 56, opaque: true, fields: map[uint64]string{40: "key", 48: "result"}},
 	// What these point to, they do not keep.
 	"weakref": {opaque: true}, "weakproxy": {opaque: true}, "weakcallableproxy": {opaque: true},
 	"weakref.ReferenceType": {opaque: true}, "weakref.ProxyType": {opaque: true}, "weakref.CallableProxyType": {opaque: true},

@@ -73,12 +73,14 @@ func (tt *typeTable) loadType(address uint64, depth int) *Type {
 		itemSize: tt.word(address + typeItemSize), dictOffset: int64(tt.word(address + typeDictAt)),
 	}
 	name := tt.cString(tt.word(address + typeName))
-	if t.flags&ready == 0 || t.size < objectSize || t.size > maxSize || t.itemSize > maxSize || name == "" {
+	// 3.9 uses this type without ever making it ready, so it has no base either.
+	unready := t.flags&ready == 0 && name == cacheEntry
+	if t.flags&ready == 0 && !unready || t.size < objectSize || t.size > maxSize || t.itemSize > maxSize || name == "" {
 		return nil
 	}
 	t.Name = name[strings.LastIndexByte(name, '.')+1:]
 	var base *Type
-	if name != "object" || t.flags&heapType != 0 {
+	if name != "object" && !unready || t.flags&heapType != 0 {
 		base = tt.loadType(tt.word(address+typeBase), depth+1)
 		if base == nil {
 			return nil
@@ -107,7 +109,16 @@ func (tt *typeTable) loadType(address uint64, depth int) *Type {
 
 func (tt *typeTable) recognize(t *Type, name string) {
 	known, ok := builtIns[name]
-	if name == "BaseException" {
+	switch name {
+	case "function":
+		at := tt.layout.inFunction().defaults
+		known, ok = builtIn{kind: Function, size: 112, fields: map[uint64]string{at: "__defaults__", at + 8: "__kwdefaults__"}}, true
+	case "bytearray":
+		// From 3.15 its block is a bytes object.
+		if tt.layout.minor >= 15 {
+			known.size, known.data = 64, 56
+		}
+	case "BaseException":
 		at := tt.layout.traceback
 		known, ok = builtIn{size: at + 24, fields: map[uint64]string{24: "args", at: "__traceback__", at + 8: "__context__", at + 16: "__cause__"}}, true
 	}
@@ -185,7 +196,7 @@ func (tt *typeTable) methodsOf(t *Type) (methods []uint64) {
 	tt.entries(tt.word(tt.word(t.address+typeDict)+dictKeys), 0, most, func(_, value uint64) {
 		// No type is loaded, for this is part of loading one.
 		isFunction := tt.cString(tt.word(tt.word(value+objectType)+typeName)) == "function"
-		if isFunction && strings.Contains("."+tt.stringAt(tt.word(value+functionName)), "."+t.Name+".") {
+		if isFunction && strings.Contains("."+tt.stringAt(tt.word(value+tt.layout.inFunction().name)), "."+t.Name+".") {
 			methods = append(methods, value)
 		}
 	})

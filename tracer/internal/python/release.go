@@ -12,7 +12,7 @@ type release struct {
 	Layout bpf.KernelPythonLayout
 	// codeSize is the size of a PyCodeObject. From 3.11 its instructions follow.
 	codeSize int
-	// Offsets in PyCodeObject. Only 3.10 has bytecode (co_code), and it has no exceptions.
+	// Offsets in PyCodeObject. Before 3.11 it has bytecode (co_code), and no exceptions.
 	flags, bytecode, exceptions int
 	// More offsets in it: co_consts, and the tuples of identifiers, of which co_names is the first.
 	constants int
@@ -28,6 +28,8 @@ type release struct {
 	// caches gives, for each opcode, the number of cache entries after it, in hex.
 	caches      string
 	extendedArg []byte
+	// byteShift turns a jump's target or an f_lasti into an index. 3.9 counts them in bytes.
+	byteShift int
 	// The jumps that can close a loop.
 	absoluteJumps, backwardJumps []byte
 	// quietJumps go back to repeat an await, or to resume after a handler.
@@ -35,7 +37,7 @@ type release struct {
 	// forIter heads a for loop, in releases where a while loop has two heads: its
 	// test, and its body, to which a copy of the test leads back.
 	forIter []byte
-	// yieldFrom is the whole of an await in 3.10.
+	// yieldFrom is the whole of an await before 3.11.
 	yieldFrom []byte
 	// handlers start exception handlers, in releases that move handlers to the code's end.
 	// So does endAsyncFor, with all that follows the statement.
@@ -70,6 +72,20 @@ const (
 )
 
 var releases = map[int]*release{
+	9: {
+		Layout: bpf.KernelPythonLayout{
+			Minor: 9, ThreadId: 176, CurrentFrame: 24,
+			Code: 32, Previous: 24, Instruction: 104,
+			FirstLine: 40, File: 104, Name: 112, LineTable: 120,
+		},
+		codeSize: 176, flags: 36, bytecode: 48, frameSize: 368, asciiData: 48, wideData: 72,
+		constants: 56, names: []int{64, 72, 80, 88}, tupleItems: 24,
+		caches:        strings.Repeat("0", 256),
+		extendedArg:   []byte{144},
+		absoluteJumps: []byte{111, 112, 113, 114, 115, 121},
+		yieldFrom:     []byte{72},
+		byteShift:     1,
+	},
 	10: {
 		Layout: bpf.KernelPythonLayout{
 			Minor: 10, ThreadId: 176, Cframe: 48, CurrentFrame: 24,
@@ -163,6 +179,28 @@ var releases = map[int]*release{
 		debug: &debugOffsets{
 			currentFrame: 208, threadID: 216, previous: 256, code: 264, instruction: 272, owner: 288,
 			file: 320, name: 336, lineTable: 344, firstLine: 352, bytecode: 384, stringState: 624, asciiData: 640,
+		},
+	},
+	15: {
+		Layout: bpf.KernelPythonLayout{
+			Minor: 15, ThreadId: 176, CurrentFrame: 72,
+			Code: 0, Previous: 8, Instruction: 56, Owner: 74,
+			FirstLine: 68, File: 112, Name: 128, LineTable: 136,
+		},
+		codeSize: 208, flags: 48, exceptions: 40, asciiData: 40, wideData: 56,
+		constants: 24, names: []int{32, 96}, tupleItems: 32,
+		caches: "0005100000000000000000000000000000001300005000000030031100000000" +
+			"0000101000100009000000000004000100011110010004000000001000000000" +
+			"1555555555555555333333311333333333333333311111111111111999999999" +
+			"9999441111111444113333331110000000000000000010001111100013311000",
+		extendedArg:   []byte{67},
+		backwardJumps: []byte{74, 181, 182, 252},
+		quietJumps:    []byte{75},
+		handlers:      []byte{30, 7},
+		endAsyncFor:   []byte{66, 247},
+		debug: &debugOffsets{
+			currentFrame: 208, threadID: 240, previous: 320, code: 328, instruction: 336, owner: 352,
+			file: 384, name: 400, lineTable: 408, firstLine: 416, bytecode: 448, stringState: 720, asciiData: 736,
 		},
 	},
 }

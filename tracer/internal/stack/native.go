@@ -2,6 +2,7 @@ package stack
 
 import (
 	"hash/maphash"
+	"path"
 	"slices"
 
 	"github.com/memphase/memphase/record"
@@ -32,12 +33,27 @@ func (t *Table) nativeStack(event *bpf.KernelStackEvent, python []hostedFrame) k
 	if i := slices.IndexFunc(python, func(f hostedFrame) bool { return f.host != 0 }); i >= 0 {
 		host = python[i].host
 	}
-	natives := t.unwinder.unwind(event.Header.Thread, &event.Registers, host)
+	natives := t.unwinder.unwind(event.Header.Thread, &event.Registers, host, t.Python.evaluates)
+	// Each call of the evaluator runs one frame.
+	unplaced := python
+	for _, f := range natives {
+		if !t.Python.evaluates(f) {
+			continue
+		}
+		if i := slices.IndexFunc(unplaced, func(f hostedFrame) bool { return f.Function.Kind == record.PythonCode }); i >= 0 {
+			unplaced[i].host, unplaced = f.end-1, unplaced[i+1:]
+		}
+	}
 	if event.Registers.Returning && len(natives) > 1 {
 		natives = natives[1:]
 	}
 	if python == nil && slices.ContainsFunc(natives, func(f nativeFrame) bool { return f.role == probe.Interpreter }) {
 		t.Python.evidence.addBlind(event.Header.Time)
+	}
+
+	if event.Handed && !slices.ContainsFunc(natives, nativeFrame.inOpenMP) {
+		marker := t.store.interner.function(record.Function{Kind: record.NativeCode, Name: record.WokenBy}, 0)
+		python = t.continued(append(python, hostedFrame{Frame: record.Frame{Function: marker}}), event.Outer)
 	}
 
 	parts := interleave(natives, python)
@@ -59,6 +75,11 @@ func (t *Table) nativeStack(event *bpf.KernelStackEvent, python []hostedFrame) k
 		known.returns = append(known.returns, f.base+f.offset+1)
 	}
 	return known
+}
+
+// inOpenMP reports whether a frame is OpenMP's, whose threads spin from one task to the next, whoever woke them.
+func (f nativeFrame) inOpenMP() bool {
+	return f.module != nil && slices.Contains([]string{"libgomp", "libomp", "libiomp5"}, probe.Stem(path.Base(f.module.Path())))
 }
 
 // interleave puts each run of Python's frames in the place of the native frame that

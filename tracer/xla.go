@@ -1,0 +1,31 @@
+package tracer
+
+import (
+	"path"
+	"slices"
+
+	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/probe"
+)
+
+// isJAX reports whether a file has the runtime of JAX, under any of the names that its releases have used.
+func isJAX(file string) bool {
+	return slices.Contains([]string{"libjax_common", "_jax", "xla_extension"}, probe.Stem(path.Base(file)))
+}
+
+// isXLAForGPUs reports whether a file is one of XLA's back ends for GPUs.
+func isXLAForGPUs(file string) bool {
+	return slices.Contains([]string{"xla_cuda_plugin", "xla_rocm_plugin"}, probe.Stem(path.Base(file)))
+}
+
+// noteXLA takes a file of code that the process has mapped.
+func (p *process) noteXLA(file string) {
+	if isXLAForGPUs(file) && !slices.Contains(p.Unseen, record.InXLAPool) {
+		p.Unseen = append(p.Unseen, record.InXLAPool)
+	}
+	if isJAX(file) {
+		if err := p.parts.kernel.FollowHandoffs(); err != nil {
+			p.Note("what XLA's threads allocate has no line of Python: %v", err)
+		}
+	}
+}
