@@ -69,7 +69,7 @@ func folderSize(t *testing.T, folder string) (size int64) {
 func TestDiskLimit(t *testing.T) { synctest.Test(t, testDiskLimit) }
 
 func testDiskLimit(t *testing.T) {
-	limit, turns := int64(testenv.Size(4<<20, 2<<20)), testenv.Size(150, 70)
+	limit, turns := int64(testenv.Size(4<<20, 3<<20)), testenv.Size(150, 110)
 	folder := t.TempDir()
 	foreign := []string{"memphase-20260101-000000-1.db", "job-20260101-000000-n2-train.py-1.db"}
 	for i, host := range []string{"n1", "n2"} {
