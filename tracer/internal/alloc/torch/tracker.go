@@ -3,6 +3,7 @@
 package torch
 
 import (
+	"log/slog"
 	"time"
 
 	"github.com/memphase/memphase/record"
@@ -36,6 +37,8 @@ type Tracker struct {
 	unwatched time.Duration
 	// resumesAtHigh is set if a new high of a GPU may end a pause.
 	resumesAtHigh bool
+	// readyAtHigh is set if the probes could also come back, when that was last asked.
+	readyAtHigh bool
 	// liveBlocks counts the process's entries in the kernel's table of live tensors.
 	liveBlocks int64
 }
@@ -160,7 +163,13 @@ func (t *Tracker) Detail() record.Detail { return t.probes.detail }
 func (t *Tracker) SetDetail(detail record.Detail) error { return t.probes.set(detail) }
 
 // ResumeAtHigh says whether a pause is to end as soon as a GPU's tensors reach a new high.
-func (t *Tracker) ResumeAtHigh(resume bool) { t.resumesAtHigh = resume }
+func (t *Tracker) ResumeAtHigh(resume bool) {
+	ready := resume && t.probes.canResume()
+	if ready && !t.readyAtHigh {
+		slog.Debug("a new high would end the pause", "pid", t.process.PID)
+	}
+	t.resumesAtHigh, t.readyAtHigh = resume, ready
+}
 
 // LiveBlocks returns how many entries the process has in the kernel's table of live tensors.
 func (t *Tracker) LiveBlocks() int64 { return t.liveBlocks }
