@@ -18,8 +18,8 @@ func TestJAXHealthy(t *testing.T) {
 func TestJAXRecompiles(t *testing.T) {
 	j := jitted(t, "recompile", "40")
 	tr := byRun(t, j)
-	if len(tr.problems()) == 0 {
-		t.Fatalf("no problem among %+v", tr.Findings)
+	if len(tr.problems()) != 1 {
+		t.Fatalf("want one problem among %+v", tr.Findings)
 	}
 	for _, f := range tr.problems() {
 		if f.Site.Line != j.line(t, "trains") || f.Phase != "train_step/compile" || !strings.Contains(f.Advice, "JAX is recompiling") {

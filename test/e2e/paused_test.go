@@ -4,7 +4,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -52,12 +54,17 @@ func faultInPause(t *testing.T, j job, budget, sign string, status int, truth an
 	recording = filepath.Join(t.TempDir(), "job.db")
 	flags := []string{"run", "-o", recording, "--verbose", "--credit", "0s", "--max-overhead", budget, "--"}
 	p := start(t, command(t, j.Env, append(flags, j.argv(t)...)...))
-	loop := fmt.Sprintf(`steps_from="the loop at %s:%d"`, j.script, j.line(t, "steps"))
+	loop := regexp.MustCompile(fmt.Sprintf(`steps_from="the loop at %s:%d" steps=(\d+)`, j.script, j.line(t, "steps")))
 	p.await("a pause has begun", func() bool {
-		// An inner loop can pass for the steps until the first true one ends, and a pause for it does not last.
-		_, settled, _ := strings.Cut(p.stderr.String(), loop)
-		_, paused, _ := strings.Cut(settled, "to=paused")
-		return strings.Contains(paused, sign)
+		// An inner loop can pass for the steps at first. A pause for it ends if the true loop turns out to be in its first steps.
+		log := p.stderr.String()
+		found, paused := loop.FindStringSubmatchIndex(log), strings.LastIndex(log, "to=paused")
+		if found == nil || paused <= strings.LastIndex(log, "to=full") {
+			return false
+		}
+		const firstSteps = 5
+		steps, _ := strconv.Atoi(log[found[2]:found[3]])
+		return (paused > found[0] || steps > firstSteps) && strings.Contains(log[paused:], sign)
 	})
 	p.resume()
 	check(t, json.Unmarshal([]byte(p.wantStatus(status).lastLine()), truth))

@@ -2,6 +2,7 @@ package detect
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/cause"
@@ -34,12 +35,15 @@ func recognize(f *diagnose.Finding) {
 	}
 }
 
-// sameKnownCause reports whether two findings under one limit have the same known cause, in the same object.
+// sameKnownCause reports whether two findings under one limit have the same known cause, in the same object if the cause is about one.
 func sameKnownCause(f, slower *diagnose.Finding) bool {
-	_, known := cause.Named(string(f.Advice.Remedy))
+	c, known := cause.Named(string(f.Advice.Remedy))
+	if !known {
+		return false
+	}
 	oneLimit := f.Pool == slower.Pool || !f.Pool.Layer.IsOnDevice() && !slower.Pool.Layer.IsOnDevice()
 	sameObject := f.Advice.Subject == slower.Advice.Subject || f.Advice.Subject == "" || slower.Advice.Subject == ""
-	return known && oneLimit && f.Advice.Remedy == slower.Advice.Remedy && sameObject
+	return oneLimit && f.Advice.Remedy == slower.Advice.Remedy && (sameObject || !strings.Contains(c.Why, "{}"))
 }
 
 // belongsToLibrary reports whether a holder's container is in an object of a class that is not the user's, or under a library's module,
