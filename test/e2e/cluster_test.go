@@ -98,7 +98,8 @@ func TestCluster(t *testing.T) {
 
 	folders := []string{machines[0].folder, machines[1].folder}
 	r := readReport(t, folders...)
-	if len(r.Findings) != 1 || r.Findings[0].Site.Line != script.line(t, "validate") || r.Findings[0].BytesPerStep != perStep {
+	// The leak may also pin free pages of the heap, which is a note.
+	if p := r.problems(); len(p) != 1 || p[0].Site.Line != script.line(t, "validate") || p[0].BytesPerStep != perStep {
 		t.Errorf("the recordings have the findings %+v", r.Findings)
 	}
 	text := memphase(t, append([]string{"report"}, folders...)...).wantStatus(0)
