@@ -75,12 +75,7 @@ func (t *tensors) estimateChanges(pr *profile, state, bytes int64, room float64)
 func (t *tensors) batchesVary() bool {
 	var rises []int64
 	for _, step := range t.p.WatchedSteps() {
-		var end, peak int64
-		for _, u := range step.Usage {
-			if u.Pool == t.pool {
-				end = u.Live
-			}
-		}
+		var peak int64
 		for _, ph := range step.Phases {
 			for _, u := range ph.Usage {
 				if u.Pool == t.pool && passOf(ph.Path) == backward {
@@ -88,7 +83,7 @@ func (t *tensors) batchesVary() bool {
 				}
 			}
 		}
-		if peak > end {
+		if end := step.Level(t.pool); peak > end {
 			rises = append(rises, peak-end)
 		}
 	}
