@@ -88,7 +88,7 @@ func lineRow(l *diagnose.Ledger, line diagnose.Line) []string {
 		row[3] = cacheRemark(l.Figures)
 	case string(record.CUDADriver):
 		pool := l.Figures[diagnose.XLAPool]
-		row[3] = when(pool > 0, Size(pool)+" of it is XLA's pool, preallocated for JAX: the arrays in it are unseen")
+		row[3] = when(pool > 0, Size(pool)+" of it is XLA's pool, preallocated for JAX: memphase cannot see the arrays in it")
 	case l.Total.Name:
 		row[3] = totalRemark(l)
 	default:
