@@ -129,6 +129,12 @@ func (f *fixture) play(lines []*fixtureLine, frames []record.Frame) {
 				// Its inner loops are there already, and must follow it.
 				here.Function.Loops = slices.Insert(here.Function.Loops, 0, loop)
 			}
+		case "assign":
+			first := here.Position
+			f.play(line.body, frames)
+			if a := (record.Assignment{First: first, Last: here.Position, Variable: line.words[1]}); !slices.Contains(here.Function.Assignments, a) {
+				here.Function.Assignments = append(here.Function.Assignments, a)
+			}
 		case "await":
 			f.play(line.body, nil)
 		case "thread":

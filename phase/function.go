@@ -18,6 +18,8 @@ type functionInfo struct {
 	matched []*rules.Rule
 	// phaseRule is the strongest phase rule, or nil.
 	phaseRule *rules.Rule
+	// statementRules are the phase rules that match some of its statements at most. They are not in matched.
+	statementRules []*rules.Rule
 	// torchPhase is the phase of plain PyTorch that the function is.
 	torchPhase      string
 	isOptimizerStep bool
@@ -55,6 +57,10 @@ func newFunctionInfo(f *record.Function, sets []*rules.Set) *functionInfo {
 }
 
 func (info *functionInfo) apply(rule *rules.Rule) {
+	if rule.Variable != "" {
+		info.statementRules = append(info.statementRules, rule)
+		return
+	}
 	info.matched = append(info.matched, rule)
 	base := rule.Set == rules.Base()
 	switch rule.Kind {

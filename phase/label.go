@@ -35,9 +35,9 @@ func (p Plan) Label(stack *record.Stack) (label uint32, slack int) {
 		maphash.WriteComparable(&hash, f.Position)
 		innermost = i
 	}
-	// A phase may also end with the call that a rule names it by.
+	// A phase may also end with the call or the statement that a rule names it by.
 	for i, f := range pl.frames[:pl.control] {
-		if f.phaseRule != nil {
+		if f.phaseRule != nil || f.statementRules != nil {
 			innermost = max(innermost, i)
 		}
 	}

@@ -31,6 +31,9 @@ func newRuleMatches() ruleMatches {
 // function on the stack, outermost first.
 func (m *ruleMatches) note(s *callStack) (onStack []*stepSet) {
 	for _, f := range s.frames {
+		if rule := f.statementRule(); rule != nil {
+			m.matched[rule] = true
+		}
 		for _, rule := range f.matched {
 			m.matched[rule] = true
 			// A native step function is probed, and announces itself.

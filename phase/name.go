@@ -47,9 +47,11 @@ type pathPart struct {
 func declaredParts(r *Rules, s *callStack) (parts []pathPart) {
 	ruled := false
 	for i, f := range s.frames {
-		if rule := f.phaseRule; rule != nil {
-			parts = append(parts, pathPart{name: rule.Phase, source: r.describe(rule.Set), depth: i, set: rule.Set})
-			ruled = ruled || rule.Set != rules.Base()
+		for _, rule := range [...]*rules.Rule{f.phaseRule, f.statementRule()} {
+			if rule != nil {
+				parts = append(parts, pathPart{name: rule.Phase, source: r.describe(rule.Set), depth: i, set: rule.Set})
+				ruled = ruled || rule.Set != rules.Base()
+			}
 		}
 	}
 	for _, open := range s.ranges {

@@ -64,7 +64,11 @@ func NewRules(phases []string, step string, files ...record.RuleFile) (*Rules, e
 		if err != nil {
 			return nil, fmt.Errorf("--step %q: %w: write [FILE:]FUNCTION, as in train.py:Trainer.step", step, err)
 		}
-		add(rules.Rule{Kind: rules.Step, Pattern: p}, "--step "+step)
+		rule := rules.Rule{Kind: rules.Step, Pattern: p}
+		if err := rule.Check(); err != nil {
+			return nil, fmt.Errorf("--step %q: %w", step, err)
+		}
+		add(rule, "--step "+step)
 	}
 
 	var errs []error

@@ -47,6 +47,14 @@ func (f frame) inLoop() bool {
 	return slices.ContainsFunc(f.Function.Loops, func(l record.Loop) bool { return l.Contains(f.Position) })
 }
 
+// statementRule returns the strongest rule that makes a phase of the frame's statement, or nil.
+func (f frame) statementRule() *rules.Rule {
+	if i := slices.IndexFunc(f.statementRules, func(rule *rules.Rule) bool { return rule.MatchesStatement(f.Frame) }); i >= 0 {
+		return f.statementRules[i]
+	}
+	return nil
+}
+
 // An openRange is a mark, or a range of NVTX or record_function, that a stack is in.
 type openRange struct {
 	*record.Function

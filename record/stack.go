@@ -2,6 +2,7 @@ package record
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 )
@@ -32,6 +33,17 @@ type Frame struct {
 	// Position orders the places of one Python function. It only falls when the
 	// function loops, or is called anew. In native code it is the offset in the module.
 	Position int
+}
+
+// Assigns yields the variables that the frame's statement is about to set.
+func (f Frame) Assigns() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, a := range f.Function.Assignments {
+			if a.First <= f.Position && f.Position <= a.Last && !yield(a.Variable) {
+				return
+			}
+		}
+	}
 }
 
 // Place returns "FILE:LINE", or "MODULE+OFFSET" for native code without debug data.
@@ -95,6 +107,8 @@ type Function struct {
 	Resumable bool
 	// Loops lists the function's loops, each before those that it encloses.
 	Loops []Loop
+	// Assignments lists the statements that set the function's own variables.
+	Assignments []Assignment
 }
 
 // PlainName returns a Python function's name without its class, as a traceback shows it.
@@ -103,6 +117,13 @@ func (f *Function) PlainName() string {
 		return f.Name
 	}
 	return f.Name[strings.LastIndex(f.Name, ".")+1:]
+}
+
+// An Assignment is the code that computes a variable's value.
+type Assignment struct {
+	// First and Last are the positions that the code spans.
+	First, Last int
+	Variable    string
 }
 
 // A Loop is a for or while statement.

@@ -26,6 +26,8 @@
 #   torch-cuda-2.5         an older CUDA build of PyTorch (10 GB)
 #   python39, python315    the oldest and the newest CPython
 #   torch-2.1, torch-2.4   older CPU builds of PyTorch, on CPython 3.9 and 3.11
+#   torch-2.3, torch-2.14  one between them on CPython 3.10, and the newest on 3.13
+#   trl                    TRL and PEFT, with torch-2.4's PyTorch
 #
 # The default is those before tools. The cache is $MEMPHASE_CACHE, or else memphase
 # in $XDG_CACHE_HOME or ~/.cache. Packages come from conda-forge if micromamba,
@@ -249,7 +251,10 @@ provision_with_conda() {
 	python314t) ensure "$1" "$1" conda_env 'python=3.14.*=*_cp314t' ;;
 	python315) ensure "$1" "$1" conda_env 'python=3.15.*=*_cp315' ;;
 	torch-2.1) ensure "$1" "$1" conda_env python=3.9 'pytorch=2.1.*=cpu_generic*' 'numpy<2' ;;
+	torch-2.3) ensure "$1" "$1" conda_env python=3.10 'pytorch=2.3.*=cpu_generic*' numpy ;;
 	torch-2.4) ensure "$1" "$1" conda_env python=3.11 'pytorch=2.4.*=cpu_generic*' numpy ;;
+	torch-2.14) ensure "$1" "$1" conda_env python=3.13 'pytorch=2.14.*=cpu*' numpy ;;
+	trl) ensure "$1" "$1" conda_env python=3.11 'pytorch=2.4.*=cpu_generic*' trl=0.10.1 transformers=4.44 accelerate=0.33 datasets=2.21 'peft<0.16' ;;
 	jupyter) ensure "$1" "$1" conda_env python=3.12 'pytorch=2.13.0=cpu*' numpy ipykernel ;;
 	jax) ensure "$1" "$1" conda_env python=3.13 jax=0.9.0 'jaxlib=0.9.0=cpu*' optax ;;
 	torch-cpu) ensure "$1" "$1" conda_env python=3.12 'pytorch=2.13.0=cpu*' numpy transformers ;;
@@ -279,7 +284,10 @@ provision_with_pip() {
 	python311) ensure "$1" "$1" pip_env python3.11 greenlet ;;
 	python3*) ensure "$1" "$1" pip_env "python3.${1#python3}" ;;
 	torch-2.1) ensure "$1" "$1" pip_env python3.9 'torch==2.1.*' 'numpy<2' ;;
+	torch-2.3) ensure "$1" "$1" pip_env python3.10 'torch==2.3.*' numpy ;;
 	torch-2.4) ensure "$1" "$1" pip_env python3.11 'torch==2.4.*' numpy ;;
+	torch-2.14) ensure "$1" "$1" pip_env python3.13 'torch==2.14.*' numpy ;;
+	trl) ensure "$1" "$1" pip_env python3.11 'torch==2.4.*' trl==0.10.1 'transformers==4.44.*' 'accelerate==0.33.*' 'datasets==2.21.*' 'peft<0.16' ;;
 	jupyter) ensure "$1" "$1" pip_env python3.12 torch==2.13.0 numpy ipykernel ;;
 	jax) ensure "$1" "$1" pip_env python3.13 jax==0.9.0 optax ;;
 	torch-cpu) ensure "$1" "$1" pip_env python3.12 torch==2.13.0 numpy transformers ;;
@@ -302,7 +310,7 @@ provision_with_pip() {
 
 provision() {
 	case $1 in
-	python39 | python31[0145] | python314t | torch-2.[14] | jupyter | jax | torch-cpu | torch-cuda | torch-cuda-2.5 | frameworks | bench | ray | cuda-headers | nvidia-libraries | allocators | jaeger-ui | arm64 | dist | ucx | tools)
+	python39 | python31[0145] | python314t | torch-2.[134] | torch-2.14 | trl | jupyter | jax | torch-cpu | torch-cuda | torch-cuda-2.5 | frameworks | bench | ray | cuda-headers | nvidia-libraries | allocators | jaeger-ui | arm64 | dist | ucx | tools)
 		if [[ $conda ]]; then
 			provision_with_conda "$1"
 		else

@@ -22,13 +22,14 @@ var update = flag.Bool("update", false, "add new names to testdata/names.txt")
 
 // notStored are the fields of a report that a digest leaves out, and why.
 var notStored = map[string]string{
-	"Pool.View":         "a pool has a layer or a view, and the name of either is stored as its layer",
-	"Span.Probing":      "the spans of a report are phases, which leave it zero",
-	"Report.Job":        "the recording has it",
-	"Report.Notes":      "they come from the reader",
-	"Report.Elsewhere":  "it comes from a filter",
-	"Process.Host":      "the recording has it",
-	"Process.Recording": "the recording has it",
+	"Pool.View":            "a pool has a layer or a view, and the name of either is stored as its layer",
+	"Span.Probing":         "the spans of a report are phases, which leave it zero",
+	"Function.Assignments": "only rules read them, and a report has its phases already",
+	"Report.Job":           "the recording has it",
+	"Report.Notes":         "they come from the reader",
+	"Report.Elsewhere":     "it comes from a filter",
+	"Process.Host":         "the recording has it",
+	"Process.Recording":    "the recording has it",
 }
 
 // A filler gives each field a value of its own that is not zero.

@@ -11,6 +11,15 @@ func Frameworks(t testing.TB) Torch {
 	}
 }
 
+// TRL returns a CPU build of PyTorch with TRL and PEFT, which need the long tag.
+func TRL(t testing.TB) Torch {
+	t.Helper()
+	return Torch{
+		Python: provisioned(t, "trl", "trl/bin/python"),
+		Env:    []string{"HF_HUB_OFFLINE=1", "HF_HUB_DISABLE_TELEMETRY=1"},
+	}
+}
+
 // Jupyter returns a CPU build of PyTorch with ipykernel and jupyter_client.
 func Jupyter(t testing.TB) Torch {
 	t.Helper()

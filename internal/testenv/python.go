@@ -66,16 +66,16 @@ func TorchCPU(t testing.TB) Torch {
 	return Torch{Python: provisioned(t, "torch-cpu", "torch-cpu/bin/python")}
 }
 
-// OlderTorchReleases lists the releases for [OlderTorchCPU], which need the long tag.
-func OlderTorchReleases() []string {
+// OtherTorchReleases lists the releases for [OtherTorchCPU], which need the long tag.
+func OtherTorchReleases() []string {
 	if long {
-		return []string{"2.1", "2.4"}
+		return []string{"2.1", "2.3", "2.4", "2.14"}
 	}
 	return nil
 }
 
-// OlderTorchCPU returns a CPU build of an older release of PyTorch, with NumPy.
-func OlderTorchCPU(t testing.TB, release string) Torch {
+// OtherTorchCPU returns a CPU build of another release of PyTorch, with NumPy.
+func OtherTorchCPU(t testing.TB, release string) Torch {
 	t.Helper()
 	part := "torch-" + release
 	return Torch{Python: provisioned(t, part, part+"/bin/python")}

@@ -14,7 +14,7 @@
 //	job, budget, phase_rules, rule_files  the recording, and the flags that it was made with
 //	processes, coverage, notes, losses    each program traced, its layers, remarks and lost data
 //	slowdowns, sources                    what the probes have cost it; its lines that findings cite
-//	functions, loops, frames              code, and the tree of all stacks
+//	functions, loops, assignments, frames code, and the tree of all stacks
 //	pools                                 a layer on a device, or a [record.View], which must not be added to the layers
 //	intervals                             stretches of a process's time in which no phase changed
 //	usage, changes, calls                 by interval: each pool's traffic, each stack's net change, and CUDA's calls
@@ -70,7 +70,7 @@ const (
 	// applicationID is "MEMP".
 	applicationID = 0x4d454d50
 	// formatVersion rises with any change to what is stored.
-	formatVersion = 10
+	formatVersion = 11
 )
 
 var format = durable.Format{ApplicationID: applicationID, Version: formatVersion}
@@ -116,15 +116,16 @@ func migrations() [formatVersion][]string {
 			"CREATE INDEX folded_shared_files_named ON folded_shared_files (creator) WHERE named",
 			"CREATE INDEX folded_shared_files_gone ON folded_shared_files (id) WHERE gone",
 		},
-		1: {searchTable.create(), searchTable.indexByProcess()},
-		2: {snapshotTable.create(), snapshotTable.indexByProcess()},
-		3: {sourceTable.create(), sourceTable.indexByProcess(), budgetTable.create()},
-		4: nil,                                                        // Format 5 has the same tables, a new encoding of the digest, and no changes of detailPool.
-		5: nil,                                                        // Format 6 has inferred stacks, and more levels in snapshots.
-		6: {slowdownTable.create(), slowdownTable.indexByProcess()},   // And CPU tensors can keep their stacks in a pause.
-		7: nil,                                                        // Format 8 has a sample of page faults, the untouched parts of blocks, and more facts in the digest.
-		8: {mapTable.create(), mapTable.indexByProcess()},             // And a search has its largest tensors among its holdings.
-		9: {blindspotTable.create(), blindspotTable.indexByProcess()}, // And readings know of managed and unified memory.
+		1:  {searchTable.create(), searchTable.indexByProcess()},
+		2:  {snapshotTable.create(), snapshotTable.indexByProcess()},
+		3:  {sourceTable.create(), sourceTable.indexByProcess(), budgetTable.create()},
+		4:  nil,                                                        // Format 5 has the same tables, a new encoding of the digest, and no changes of detailPool.
+		5:  nil,                                                        // Format 6 has inferred stacks, and more levels in snapshots.
+		6:  {slowdownTable.create(), slowdownTable.indexByProcess()},   // And CPU tensors can keep their stacks in a pause.
+		7:  nil,                                                        // Format 8 has a sample of page faults, the untouched parts of blocks, and more facts in the digest.
+		8:  {mapTable.create(), mapTable.indexByProcess()},             // And a search has its largest tensors among its holdings.
+		9:  {blindspotTable.create(), blindspotTable.indexByProcess()}, // And readings know of managed and unified memory.
+		10: {assignmentTable.create()},
 	}
 }
 

@@ -82,7 +82,7 @@ func rewrite(t *testing.T, rec *record.Recording) string {
 func TestSchemaExtendsThatOfFormat4(t *testing.T) {
 	_, path := create(t, t.TempDir())
 	since := func(statement string) bool {
-		return strings.Contains(statement, "slowdowns") || strings.Contains(statement, " maps") || strings.Contains(statement, "blindspots")
+		return slices.ContainsFunc([]string{"slowdowns", " maps", "blindspots", "assignments"}, func(table string) bool { return strings.Contains(statement, table) })
 	}
 	if diff := cmp.Diff(schemaOf(t, sample(t, 4)), slices.DeleteFunc(schemaOf(t, path), since)); diff != "" {
 		t.Error(diff)
@@ -145,6 +145,7 @@ func everyField() *record.Recording {
 	function := &record.Function{
 		Kind: record.Range, File: "job.py", Name: "Trainer.step", Module: "/bin/job",
 		Unqualified: true, Wrapper: true, Resumable: true, Loops: []record.Loop{{First: 2, Last: 90, Line: 3}},
+		Assignments: []record.Assignment{{First: 4, Last: 8, Variable: "loss"}},
 	}
 	stack := &record.Stack{Frames: []record.Frame{{Function: function, Line: 4, Position: 12}}}
 	change := record.Change{Origin: record.Origin{Pool: gpu, Stack: stack}, Bytes: 13, Blocks: 14}

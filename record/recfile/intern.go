@@ -60,6 +60,9 @@ func functionKey(f *record.Function) string {
 	if len(key.Loops) == 0 {
 		key.Loops = nil
 	}
+	if len(key.Assignments) == 0 {
+		key.Assignments = nil
+	}
 	return fmt.Sprintf("%#v", key)
 }
 
@@ -106,6 +109,9 @@ func (in *interner) function(tx *transaction, f *record.Function) int64 {
 		functionTable.insert(tx, functionRow{id, *f})
 		for _, l := range f.Loops {
 			loopTable.insert(tx, loopRow{id, l})
+		}
+		for _, a := range f.Assignments {
+			assignmentTable.insert(tx, assignmentRow{id, a})
 		}
 	}
 	in.functionAt[f] = id

@@ -4,7 +4,7 @@ import "github.com/memphase/memphase/record"
 
 // internedTables hold each function, frame and pool once. Rows never change, and their ids
 // count from 1 and skip none. A table comes after the tables that it refers to.
-var internedTables = []readable{functionTable, loopTable, frameTable, poolTable}
+var internedTables = []readable{functionTable, loopTable, assignmentTable, frameTable, poolTable}
 
 type functionRow struct {
 	id int64
@@ -46,6 +46,28 @@ var loopTable = &table[loopRow]{
 	add: func(d *decoder, l *loopRow) {
 		if f := d.interned.function(l.function); f != nil {
 			push(&f.Loops, l.Loop)
+		}
+	},
+}
+
+type assignmentRow struct {
+	function int64
+	record.Assignment
+}
+
+var assignmentTable = &table[assignmentRow]{
+	name: "assignments", since: 11,
+	columns: func(a *assignmentRow) []column {
+		return []column{
+			integer("function", &a.function).references("functions"),
+			integer("first", &a.First),
+			integer("last", &a.Last),
+			text("variable", &a.Variable),
+		}
+	},
+	add: func(d *decoder, a *assignmentRow) {
+		if f := d.interned.function(a.function); f != nil {
+			push(&f.Assignments, a.Assignment)
 		}
 	},
 }

@@ -40,6 +40,18 @@ func TestTorchrun(t *testing.T)  { torchrunJob(t).wantLeaks(t, byRun) }
 func TestLightning(t *testing.T) { lightningJob(t).wantLeaks(t, byRun) }
 func TestRayActors(t *testing.T) { rayJob(t).wantLeaks(t, byRun) }
 
+// With PEFT, the reference is the policy itself, with its adapter off.
+func TestTRL(t *testing.T) {
+	for _, reference := range []string{"copy", "peft"} {
+		t.Run(reference, func(t *testing.T) {
+			frameworkJob{
+				torchJob(isolated(t, testenv.TRL(t)), "frameworks/trl_dpo.py", reference),
+				map[string]plantedLeaks{"": {"policy": "train/forward", "reference": "train/forward/ref_logprob"}},
+			}.wantLeaks(t, byRun)
+		})
+	}
+}
+
 // With an empty cache the compiler runs, whose processes grow and must get no finding.
 func TestCompiledAndCheckpointed(t *testing.T) {
 	frameworkJob{

@@ -82,10 +82,10 @@ func TestCUDAHoldersWhenRoomGetsLow(t *testing.T) {
 	wantSumOfRows(t, &asked.Holders)
 }
 
-func TestHoldersOnOlderTorch(t *testing.T) {
-	for _, release := range testenv.OlderTorchReleases() {
+func TestHoldersOnOtherTorch(t *testing.T) {
+	for _, release := range testenv.OtherTorchReleases() {
 		t.Run(release, func(t *testing.T) {
-			j := torchJob(testenv.OlderTorchCPU(t, release), "holders.py", "cpu", "10")
+			j := torchJob(testenv.OtherTorchCPU(t, release), "holders.py", "cpu", "10")
 			tr := byRun(t, j)
 			if named := checkHolders(t, j, tr.Findings, "cpu-tensor"); len(named) != len(trueHolders) {
 				t.Errorf("only %v are named, in %+v", named, tr.Findings)

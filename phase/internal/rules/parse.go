@@ -56,6 +56,9 @@ func (s *Set) parseLine(line string, number int) error {
 	if rule.Pattern, err = ParsePattern(unquote(right)); err != nil {
 		return fmt.Errorf("pattern %.80q: %w: write [FILE:]FUNCTION, %s", strings.TrimSpace(right), err, example)
 	}
+	if err := rule.Check(); err != nil {
+		return err
+	}
 	s.Add(rule)
 	return nil
 }

@@ -26,6 +26,7 @@ func TestParseKinds(t *testing.T) {
 		"4 tick = engine::poll",
 		"5 library = vendor/:*",
 		"6 worker = pool.py:work",
+		"7 phase ref = worker.py:loss assigning ref_*",
 	}
 	var text strings.Builder
 	for _, line := range want {
@@ -87,19 +88,24 @@ func TestParseName(t *testing.T) {
 
 func TestParseErrors(t *testing.T) {
 	for line, want := range map[string]string{
-		"worker.py:generate":        "is no rule",
-		"= generate":                "is no rule",
-		"rollout = generate":        `"rollout" is no kind of rule`,
-		"framework mine = generate": "no kind of rule",
-		"phase = generate":          "lacks a name",
-		"phase a//b = generate":     "lacks a name",
-		"phase a/ = generate":       "lacks a name",
-		"phase a\x1bb = generate":   "name",
-		"step one = train":          "a step rule has no name",
-		"step =":                    "names no function",
-		"step = # train":            "names no function",
-		"step = worker.py:811":      `pattern "worker.py:811": it ends in a line number`,
-		"step = a = b":              "no function can be called",
+		"worker.py:generate":           "is no rule",
+		"= generate":                   "is no rule",
+		"rollout = generate":           `"rollout" is no kind of rule`,
+		"framework mine = generate":    "no kind of rule",
+		"phase = generate":             "lacks a name",
+		"phase a//b = generate":        "lacks a name",
+		"phase a/ = generate":          "lacks a name",
+		"phase a\x1bb = generate":      "name",
+		"step one = train":             "a step rule has no name",
+		"step = train assigning x":     "only a phase can be one statement",
+		"phase a = train assigning":    "one local variable",
+		"phase a = f assigning x y":    "one local variable",
+		"phase a = f assigning self.x": "one local variable",
+		"phase a = f assigning [x":     "unclosed [",
+		"step =":                       "names no function",
+		"step = # train":               "names no function",
+		"step = worker.py:811":         `pattern "worker.py:811": it ends in a line number`,
+		"step = a = b":                 "no function can be called",
 	} {
 		_, err := rules.Parse("my.rules", "# Mine.\r\nstep = train\r\n"+line+"\r\n")
 		if err == nil || !strings.HasPrefix(err.Error(), "my.rules:3: ") || !strings.Contains(err.Error(), want) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"regexp"
 	"strings"
 	"unicode"
 
@@ -11,14 +12,23 @@ import (
 )
 
 // A Pattern is [FILE:]FUNCTION: globs on the end of a path, and on the plain or
-// qualified name.
-type Pattern struct{ File, Function string }
+// qualified name. "assigning VARIABLE" may follow, which narrows it to the statements
+// of the function that set such a variable.
+type Pattern struct{ File, Function, Variable string }
+
+const assigning = "assigning"
 
 // ParsePattern returns an error that says what is wrong, but not where.
 func ParsePattern(text string) (Pattern, error) {
 	// The colons of a C++ or Rust name come in pairs.
 	colon := strings.LastIndex(strings.ReplaceAll(text, "::", "__"), ":")
 	p := Pattern{Function: strings.TrimSpace(text[colon+1:])}
+	if words := strings.Fields(p.Function); len(words) > 1 && words[1] == assigning {
+		if len(words) != 3 || !variableGlob.MatchString(words[2]) {
+			return p, errors.New(`"assigning" takes the plain name of one local variable, or a glob`)
+		}
+		p.Function, p.Variable = words[0], words[2]
+	}
 	if colon >= 0 {
 		p.File = strings.TrimPrefix(strings.TrimSpace(text[:colon]), "./")
 	}
@@ -39,8 +49,10 @@ func ParsePattern(text string) (Pattern, error) {
 	case strings.ContainsAny(p.Function, "()|=,;\"'") || strings.ContainsFunc(p.Function, unicode.IsSpace):
 		return p, fmt.Errorf("no function can be called %q", p.Function)
 	}
-	return p, errors.Join(checkGlob(p.File), checkGlob(p.Function))
+	return p, errors.Join(checkGlob(p.File), checkGlob(p.Function), checkGlob(p.Variable))
 }
+
+var variableGlob = regexp.MustCompile(`^[\pL\pN_*?[\]^-]+$`)
 
 func checkGlob(glob string) error {
 	if _, err := path.Match(glob, ""); err != nil {
@@ -50,10 +62,24 @@ func checkGlob(glob string) error {
 }
 
 func (p Pattern) String() string {
-	if p.File == "" {
-		return p.Function
+	text := p.Function
+	if p.File != "" {
+		text = p.File + ":" + text
 	}
-	return p.File + ":" + p.Function
+	if p.Variable != "" {
+		text += " " + assigning + " " + p.Variable
+	}
+	return text
+}
+
+// MatchesStatement reports whether a frame, whose function the pattern names, is in a statement that it names.
+func (p Pattern) MatchesStatement(f record.Frame) bool {
+	for variable := range f.Assigns() {
+		if ok, _ := path.Match(p.Variable, variable); ok { // ParsePattern has checked the glob.
+			return true
+		}
+	}
+	return false
 }
 
 // Matches reports whether the pattern names a function.

@@ -4,6 +4,7 @@ package rules
 
 import (
 	"embed"
+	"fmt"
 	"io/fs"
 	"sync"
 )
@@ -45,6 +46,14 @@ func (r *Rule) String() string {
 		return "phase " + r.Phase + " = " + r.Pattern.String()
 	}
 	return string(r.Kind) + " = " + r.Pattern.String()
+}
+
+// Check refuses a pattern that the kind of rule has no use for.
+func (r *Rule) Check() error {
+	if r.Variable != "" && r.Kind != Phase {
+		return fmt.Errorf("only a phase can be one statement, so this %s rule needs a whole function: leave out %q", r.Kind, assigning+" "+r.Variable)
+	}
+	return nil
 }
 
 // A Set is the rules of one file.

@@ -173,8 +173,8 @@ func TestBusyJobHasNoWrongHolder(t *testing.T) {
 // cpuBuilds has the older releases of PyTorch too, under the long tag.
 func cpuBuilds() map[string]func(testing.TB) testenv.Torch {
 	builds := map[string]func(testing.TB) testenv.Torch{"cpu": testenv.TorchCPU}
-	for _, release := range testenv.OlderTorchReleases() {
-		builds[release] = func(t testing.TB) testenv.Torch { return testenv.OlderTorchCPU(t, release) }
+	for _, release := range testenv.OtherTorchReleases() {
+		builds[release] = func(t testing.TB) testenv.Torch { return testenv.OtherTorchCPU(t, release) }
 	}
 	return builds
 }

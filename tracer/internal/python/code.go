@@ -108,6 +108,7 @@ func (in *Interpreter) ReadCode(memory io.ReaderAt, address, fingerprint uint64)
 	flow := in.readFlow(bytecode, parseExceptionTable(exceptions))
 	code.order = flow.order()
 	code.Function.Loops = flow.loops(code.order, code.lines)
+	code.Function.Assignments = flow.assignments(code.order, code.lines, in.variableNames(memory, header))
 	return code, nil
 }
 

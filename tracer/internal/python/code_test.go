@@ -18,7 +18,7 @@ func (s *subject) testNames(t *testing.T) {
 	for _, d := range s.Codes {
 		code := s.read(t, d)
 		got := code.Function
-		got.Loops = nil
+		got.Loops, got.Assignments = nil, nil
 		want := record.Function{
 			File: d.File, Name: d.Name, Wrapper: d.Wrapper, Resumable: d.Resumable,
 			Unqualified: strings.HasPrefix(s.Version, "3.9.") || strings.HasPrefix(s.Version, "3.10."),

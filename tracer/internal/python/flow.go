@@ -27,6 +27,8 @@ type flow struct {
 	awaits []stretch
 	// asyncEnds holds the handlers that end an async for.
 	asyncEnds map[int]bool
+	// stores are met on the same walk.
+	stores []store
 }
 
 func (r *release) readFlow(bytecode []byte, guards []guard) *flow {
@@ -42,6 +44,7 @@ func (r *release) readFlow(bytecode []byte, guards []guard) *flow {
 
 	// start is where the instruction begins, with its prefixes.
 	start, argument := 0, 0
+	var at storePlace
 	for next := 0; next < f.length; {
 		index := next
 		op := bytecode[2*index]
@@ -66,6 +69,12 @@ func (r *release) readFlow(bytecode []byte, guards []guard) *flow {
 		case slices.Contains(r.yieldFrom, op) && index > 0:
 			// A frame that waits is set back by one, to run this again.
 			f.awaits = append(f.awaits, stretch{index - 1, next})
+		}
+		if at.index = start; !f.addStores(r, op, argument, at) {
+			at.run = next
+		}
+		if slices.Contains(r.statementEnds, op) {
+			at.floor = next
 		}
 		start, argument = next, 0
 	}

@@ -41,6 +41,7 @@ type subject struct {
 	Caches     map[int]int
 	Codes      []described
 	Statements map[string][]*statement
+	Assignings map[string][]assigning
 }
 
 type place struct {
@@ -58,6 +59,7 @@ type described struct {
 	// Steps holds pairs: an instruction, and the next one or its handler.
 	Steps  []int
 	Awaits []struct{ Start, End int }
+	Calls  []int
 }
 
 // A statement is a loop in the source. Its head takes the lines from First to Head.
@@ -97,6 +99,7 @@ func testInterpreter(t *testing.T, program, name string) {
 	t.Run("positions", s.testPositions)
 	t.Run("jumps", s.testJumps)
 	t.Run("loops", s.testLoops)
+	t.Run("assignments", s.testAssignments)
 	t.Run("stack", s.testStack)
 	t.Run("damage", s.testDamage)
 	t.Run("not code", s.testNotCode)

@@ -84,7 +84,17 @@ func signedVarint(data []byte) int {
 	return value >> 1
 }
 
-func (t lineTable) at(index int) int {
-	next := sort.Search(len(t), func(i int) bool { return int(t[i].index) > index })
-	return int(t[max(next-1, 0)].line)
+func (t lineTable) entry(index int) int {
+	return max(sort.Search(len(t), func(i int) bool { return int(t[i].index) > index })-1, 0)
+}
+
+func (t lineTable) at(index int) int { return int(t[t.entry(index)].line) }
+
+// since returns the index from which the code, up to another, has not been above a line.
+func (t lineTable) since(index, line int) int {
+	i := t.entry(index)
+	for i > 0 && int(t[i-1].line) >= line {
+		i--
+	}
+	return int(t[i].index)
 }

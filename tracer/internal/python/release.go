@@ -15,6 +15,7 @@ type release struct {
 	// Offsets in PyCodeObject. Before 3.11 it has bytecode (co_code), and no exceptions.
 	flags, bytecode, exceptions int
 	// More offsets in it: co_consts, and the tuples of identifiers, of which co_names is the first.
+	// The variables come next, and before 3.11 the free ones and the cells after them.
 	constants int
 	names     []int
 	// tupleItems is the size of a tuple's header.
@@ -42,6 +43,11 @@ type release struct {
 	// handlers start exception handlers, in releases that move handlers to the code's end.
 	// So does endAsyncFor, with all that follows the statement.
 	handlers, endAsyncFor []byte
+	// statementEnds return, raise or leave a handler, which no expression does. In 3.11, one enters a handler.
+	statementEnds []byte
+	// storeFast and storeCell set a variable. The other two have two variables in the halves of their argument.
+	storeFast, storeAndLoad, storeTwo []byte
+	storeCell                         byte
 }
 
 // debugOffsets says where _Py_DebugOffsets keeps each offset that is relied on.
@@ -80,7 +86,9 @@ var releases = map[int]*release{
 		},
 		codeSize: 176, flags: 36, bytecode: 48, frameSize: 368, asciiData: 48, wideData: 72,
 		constants: 56, names: []int{64, 72, 80, 88}, tupleItems: 24,
-		caches:        strings.Repeat("0", 256),
+		caches:    strings.Repeat("0", 256),
+		storeFast: []byte{125}, storeCell: 137,
+		statementEnds: []byte{83, 130, 89},
 		extendedArg:   []byte{144},
 		absoluteJumps: []byte{111, 112, 113, 114, 115, 121},
 		yieldFrom:     []byte{72},
@@ -94,8 +102,10 @@ var releases = map[int]*release{
 		},
 		codeSize: 176, flags: 36, bytecode: 48, frameSize: 360, asciiData: 48, wideData: 72,
 		constants: 56, names: []int{64, 72, 80, 88}, tupleItems: 24,
-		caches:        strings.Repeat("0", 256),
-		forIter:       []byte{93},
+		caches:    strings.Repeat("0", 256),
+		forIter:   []byte{93},
+		storeFast: []byte{125}, storeCell: 137,
+		statementEnds: []byte{83, 130, 89},
 		extendedArg:   []byte{144},
 		absoluteJumps: []byte{111, 112, 113, 114, 115, 121},
 		yieldFrom:     []byte{72},
@@ -112,7 +122,9 @@ var releases = map[int]*release{
 			"1111000011001111110000000000100400000000004200000100500001100001" +
 			"00000000000001010000000004400044a0000010111400000111100000000000" +
 			"0000000000000000000000000000000000000000000000000000000000000000",
-		forIter:       []byte{93},
+		forIter:   []byte{93},
+		storeFast: []byte{125, 161, 167}, storeCell: 138,
+		statementEnds: []byte{83, 130, 89, 35},
 		extendedArg:   []byte{144, 34},
 		backwardJumps: []byte{140, 38, 173, 174, 175, 176},
 		quietJumps:    []byte{134},
@@ -129,7 +141,9 @@ var releases = map[int]*release{
 			"1111009099009999999000000000110400000000009100044400400000110000" +
 			"0000000000000100000040000400000111000011100300000000000000000000" +
 			"0000000000000000000000000000000000000000000001000300000010000000",
-		forIter:       []byte{93, 62, 63, 64, 65, 248},
+		forIter:   []byte{93, 62, 63, 64, 65, 248},
+		storeFast: []byte{125, 154, 158}, storeCell: 138,
+		statementEnds: []byte{83, 121, 130, 89},
 		extendedArg:   []byte{144},
 		backwardJumps: []byte{140, 246},
 		quietJumps:    []byte{134},
@@ -148,7 +162,9 @@ var releases = map[int]*release{
 			"0000000010000100009000000004010001111000100040000000010000000000" +
 			"0000000000000000000000111111111111333333333333333333331111111119" +
 			"9999999999944110144411333333111000000000000000000011300001111100",
-		forIter:       []byte{72, 187, 188, 189, 190, 243},
+		forIter:   []byte{72, 187, 188, 189, 190, 243},
+		storeFast: []byte{110}, storeAndLoad: []byte{111}, storeTwo: []byte{112}, storeCell: 109,
+		statementEnds: []byte{36, 103, 101, 31},
 		extendedArg:   []byte{71},
 		backwardJumps: []byte{77, 249},
 		quietJumps:    []byte{78},
@@ -171,6 +187,8 @@ var releases = map[int]*release{
 			"0000001000010000900000000000400010001111001000400000000100000000" +
 			"0555555555555553333333333333333333333311111111111999999999999900" +
 			"4411014441133333311100000000000000000000000001000111100001330100",
+		storeFast: []byte{112}, storeAndLoad: []byte{113}, storeTwo: []byte{114}, storeCell: 111,
+		statementEnds: []byte{35, 104, 29},
 		extendedArg:   []byte{69},
 		backwardJumps: []byte{75, 175, 176, 253},
 		quietJumps:    []byte{76},
@@ -193,6 +211,8 @@ var releases = map[int]*release{
 			"0000101000100009000000000004000100011110010004000000001000000000" +
 			"1555555555555555333333311333333333333333311111111111111999999999" +
 			"9999441111111444113333331110000000000000000010001111100013311000",
+		storeFast: []byte{111}, storeAndLoad: []byte{112}, storeTwo: []byte{113}, storeCell: 110,
+		statementEnds: []byte{33, 103, 27},
 		extendedArg:   []byte{67},
 		backwardJumps: []byte{74, 181, 182, 252},
 		quietJumps:    []byte{75},

@@ -23,11 +23,14 @@ MODULES.append("re._parser" if sys.version_info >= (3, 11) else "sre_parse")  # 
 EXTRA = "def größe(): pass\ndef 训练(): pass\ndef 𠮷(): pass\n"
 EXTRA += "def long(xs):\n for x in xs:\n" + "  abs(x)\n\n\n\n" * 300
 EXTRA += "def gap():\n f()" + "\n" * 400 + " f()\n"
+EXTRA += "def unpack():\n f()\n (\n  a,\n  b,\n ) = f(\n  g(),\n )\n return lambda: b\n"
+EXTRA += "def many():\n" + "".join(f" v{n} = f()\n" for n in range(300))
 with open(os.path.join(os.path.dirname(__file__), "flows.py")) as flows:
     FLOWS = flows.read()
 
 RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 JUMPS = {*dis.hasjrel, *dis.hasjabs} - {dis.opmap["END_ASYNC_FOR"]}
+CALLS = "CALL CALL_KW CALL_METHOD CALL_FUNCTION CALL_FUNCTION_KW CALL_FUNCTION_EX".split()
 LONE_POP = bytes([dis.opmap["POP_TOP"], 0])
 NO_WAY_ON = set(
     """
@@ -74,7 +77,10 @@ def flow(code):
         # This cannot raise, and 3.11 guards one with an earlier handler.
         if code.co_code[entry.start : entry.end] != LONE_POP:
             steps += entry.end // 2 - 1, entry.target // 2
-    return {"Length": starts[-1], "Steps": steps, "Jumps": jumps, "Awaits": awaits}
+    # 3.9 calls __exit__ with three copies of None, on the last line of the block.
+    pairs = zip(instructions, instructions[1:])  # noqa: B905
+    calls = [i.offset // 2 for last, i in pairs if i.opname in CALLS and last.opname != "DUP_TOP"]
+    return {"Length": starts[-1], "Steps": steps, "Jumps": jumps, "Awaits": awaits, "Calls": calls}
 
 
 def qualified(code):
@@ -117,6 +123,38 @@ def statements(node, copied=False):
     for child in ast.iter_child_nodes(node):
         final = child in getattr(node, "finalbody", ())
         yield from statements(child, copied or final)
+
+
+def assignings(node, variables=()):
+    """Yields the statements that set the variables of a function, or the heads of such statements."""
+    if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)) and variables:
+        first = min(n.lineno for n in [node, *node.decorator_list])
+        yield {"First": first, "Last": node.body[0].lineno, "Variables": [node.name]}
+    if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
+        shared = {name for n in ast.walk(node) if isinstance(n, ast.Global) for name in n.names}
+        variables = stored(node) - shared - {"_"} | {node.name}
+    elif isinstance(node, ast.ClassDef):
+        variables = ()
+    elif isinstance(node, ast.stmt):
+        inner = ast.stmt, ast.ExceptHandler
+        head = [n for n in ast.iter_child_nodes(node) if not isinstance(n, inner)]
+        ends = [getattr(n, "end_lineno", 0) for part in head for n in ast.walk(part)]
+        names = {name for part in head for name in stored(part)}
+        plain = isinstance(node, ast.Assign) and isinstance(node.value, ast.Call)
+        plain = plain and not stored(node.value)
+        yield {
+            "First": node.lineno,
+            "Last": max([node.lineno, *ends]),
+            "Variables": sorted(names & {*variables} if plain else names),
+            "Plain": plain,
+        }
+    for child in ast.iter_child_nodes(node):
+        yield from assignings(child, variables)
+
+
+def stored(node):
+    names = (n for n in ast.walk(node) if isinstance(n, ast.Name))
+    return {n.id for n in names if isinstance(n.ctx, ast.Store)}
 
 
 def falls_through(body):
@@ -175,6 +213,7 @@ description = {
     "Freed": list(freed()),
     "Caches": caches(),
     "Codes": [describe(code) for code in codes],
+    "Assignings": {file: list(assignings(tree)) for file, tree in trees.items()},
     "Statements": {file: list(statements(tree)) for file, tree in trees.items()},
 }
 
