@@ -60,7 +60,7 @@ test: provision ## Run the tests, as root through sudo
 	$(call test_all,,20m)
 
 test-long: provision ## Run the tests, and the slow ones too
-	test/provision.sh arm64 ucx torch-cuda-2.5 python39 python315 torch-2.1 torch-2.3 torch-2.4 torch-2.14 trl
+	test/provision.sh apptainer arm64 ucx torch-cuda-2.5 python39 python315 torch-2.1 torch-2.3 torch-2.4 torch-2.14 trl
 	$(call test_all,-tags long,4h)
 	$(RACE) $(GO_TEST) -p 1 -timeout 30m ./tracer/...
 

@@ -18,7 +18,7 @@ func (b Blindspot) Explain() string {
 	switch b {
 	case RefusedLibraries:
 		return "memphase may not read some of the job's libraries, so tensors, CUDA's calls and Python's stacks may be missing; " +
-			"if they are on a user's FUSE mount, which refuses root, run memphase as that user and without sudo"
+			"a user's FUSE mount refuses root, so give memphase CAP_SETUID and CAP_SETGID to read it as the job's user, or run it as that user and without sudo"
 	case BeneathROCm:
 		return "this PyTorch is built for ROCm, and memphase has never met a real one: it traces the tensors, as cuda-tensor, " +
 			"and cannot see what HIP, RCCL and other libraries allocate, pinned memory, the GPU's totals, or tensors in a pause of the probes"

@@ -14,6 +14,7 @@ import (
 
 // A File is an open executable or shared library for this machine. It is not safe for concurrent use.
 type File struct {
+	// file is nil unless Open has opened it.
 	file     *os.File
 	r        *Reader
 	exported nameSearch
@@ -36,18 +37,28 @@ func Open(path string) (*File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read ELF: %w", err)
 	}
-	f := &File{file: file}
-	f.r, err = readHeaders(file)
+	f, err := New(file)
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	f.file = file
+	return f, nil
+}
+
+// New is Open for a file that the caller keeps open. The result needs no Close.
+func New(file io.ReaderAt) (*File, error) {
+	r, err := readHeaders(file)
+	f := &File{r: r}
 	if err == nil {
-		f.exported, err = newNameSearch(f.r, elf.SHT_DYNSYM)
+		f.exported, err = newNameSearch(r, elf.SHT_DYNSYM)
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("read ELF: %w", err), file.Close())
+		return nil, fmt.Errorf("read ELF: %w", err)
 	}
 	return f, nil
 }
 
-// Close releases the file.
+// Close releases the file that Open has opened.
 func (f *File) Close() error {
 	return f.file.Close()
 }

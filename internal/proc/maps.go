@@ -125,6 +125,11 @@ func (p Process) OpenMapped(start, end uint64) (*os.File, error) {
 	return p.open(mapFile(start, end), unix.O_RDONLY|unix.O_NONBLOCK)
 }
 
+// LocateMapped is OpenMapped for an O_PATH descriptor, of which the file system hears nothing.
+func (p Process) LocateMapped(start, end uint64) (*os.File, error) {
+	return p.open(mapFile(start, end), unix.O_PATH)
+}
+
 // StatMapped returns the type, device, inode, links and sizes of the file that is mapped from start to end.
 // It takes the same capabilities as OpenMapped, and can hang.
 func (p Process) StatMapped(start, end uint64) (unix.Statx_t, error) {

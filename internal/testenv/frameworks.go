@@ -20,6 +20,12 @@ func TRL(t testing.TB) Torch {
 	}
 }
 
+// Apptainer returns the folder that has Apptainer and mksquashfs, which need the long tag.
+func Apptainer(t testing.TB) string {
+	t.Helper()
+	return provisioned(t, "apptainer", "apptainer/bin")
+}
+
 // Jupyter returns a CPU build of PyTorch with ipykernel and jupyter_client.
 func Jupyter(t testing.TB) Torch {
 	t.Helper()

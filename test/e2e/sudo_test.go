@@ -7,8 +7,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/memphase/memphase/internal/testenv"
-	"github.com/memphase/memphase/internal/testenv/fusetest"
 	"github.com/memphase/memphase/internal/testenv/sudotest"
 )
 
@@ -61,36 +59,5 @@ func TestElevatedAttachToItsParent(t *testing.T) {
 	job.await("memphase had finished", func() bool { return strings.Contains(job.stderr.String(), "memphase report job.db") })
 	if got := readReport(t, filepath.Join(user.Home, "job.db")).Processes; len(got) != 1 || got[0].Ending != "exited" {
 		t.Errorf("the report has %+v", got)
-	}
-}
-
-func TestLibraryOnUsersFUSEMount(t *testing.T) {
-	driver, err := os.ReadFile(testenv.CompileC(t, "../../tracer/testdata/driver.c", "-Wall", "-Werror", "-shared", "-fPIC"))
-	check(t, err)
-	python, cache := testenv.Python(t, "3.11"), testenv.Cache(t)
-	user := sudotest.New(t, sudotest.Passwordless)
-	installed, folder := user.Install(binary), filepath.Join(user.Home, "image")
-	user.Expose(cache)
-	check(t, os.Mkdir(folder, 0o755))
-	library := fusetest.MountAs(t, user.UID, user.GID, folder, "libcuda.so.1", driver)
-
-	const script = `import ctypes, sys
-driver = ctypes.CDLL(sys.argv[1])
-print("loaded", flush=True)
-input()
-driver.cuMemAlloc_v2(ctypes.byref(ctypes.c_size_t()), 3 << 20)`
-	job := start(t, user.Command(python, "-c", script, library.Path))
-	job.awaitOutput("loaded")
-	wantFirstLine(t, &start(t, user.Command("sudo", installed, "check", "--duration", "0", job.pid())).wantStatus(0).stdout, "FUSE", "without sudo")
-	wantText(t, &start(t, user.Command("sudo", installed, "attach", "--duration", "10ms", job.pid())).wantStatus(0).stderr, "PARTLY SEEN")
-
-	tracer := start(t, user.Command(installed, "attach", "-o", "job.db", "--ready-file", "ready", job.pid()))
-	tracer.await("it was ready", func() bool { return exists(filepath.Join(user.Home, "ready")) })
-	job.resume()
-	if said := tracer.wantStatus(0).stderr.String(); strings.Contains(said, "PARTLY SEEN") {
-		t.Error(said)
-	}
-	if got := readReport(t, filepath.Join(user.Home, "job.db")).main(t).layer("cuda-driver").Peak; got != 3<<20 {
-		t.Errorf("the driver's peak is %d", got)
 	}
 }

@@ -7,6 +7,7 @@ package native
 
 import (
 	"debug/elf"
+	"io"
 	"iter"
 	"os"
 	"slices"
@@ -19,7 +20,7 @@ import (
 // A Module is an executable or shared library. Its methods take offsets in the
 // file, and may be called from any goroutine.
 type Module struct {
-	file *os.File
+	file File
 	path string
 	// anonymous is set if the file's names must not be told.
 	anonymous bool
@@ -35,9 +36,15 @@ type Module struct {
 	closed    bool
 }
 
+// A File is what a module is read from.
+type File interface {
+	io.ReaderAt
+	io.Closer
+}
+
 // Open takes over a file, and reads nothing yet. The path is its name in the
 // job's mount namespace, and need not exist any more.
-func Open(file *os.File, path string) *Module {
+func Open(file File, path string) *Module {
 	m := &Module{file: file, path: path}
 	m.unwinder = sync.OnceValue(func() *unwinder { return newUnwinder(elffile.NewReader(file)) })
 	m.symbolizer = sync.OnceValue(func() *symbolizer { return newSymbolizer(elffile.NewReader(file), path, m.keep) })
@@ -46,7 +53,7 @@ func Open(file *os.File, path string) *Module {
 
 // OpenAnonymous is [Open] for a file that the job's user may run, and not read.
 // The module gives unwind rules, and no symbol, source file or line.
-func OpenAnonymous(file *os.File, path string) *Module {
+func OpenAnonymous(file File, path string) *Module {
 	m := Open(file, path)
 	m.anonymous = true
 	return m

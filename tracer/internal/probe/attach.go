@@ -132,7 +132,7 @@ func (r *request) attach() (*attachment, error) {
 		return nil, err
 	}
 	defer memory.Close()
-	code := loadedCode{r.code, memory}
+	code := loadedCode{r.code, r.library.file.Through(memory)}
 
 	// The kernel passes over a writable page without a word. A page is writable for a moment while it gets a hook.
 	const moment = 50 * time.Millisecond
@@ -169,7 +169,7 @@ func (r *request) attachPlan(p Plan) (*attachment, error) {
 		sets = append(sets, probe.sites())
 	}
 	if r.watchdog != nil && sets != nil {
-		group, err := r.watchdog.Attach(r.library.file, sets, r.terms)
+		group, err := r.watchdog.Attach(r.library.file.File(), sets, r.terms)
 		// Without the watchdog they are still removed whenever memphase runs.
 		if !errors.Is(err, watchdog.ErrExited) {
 			return &attachment{p, r.library, group}, err

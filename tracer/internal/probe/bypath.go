@@ -18,7 +18,7 @@ type ReplacedError struct{ Name string }
 func (e ReplacedError) Error() string { return e.Name + " is no longer the file at its path" }
 
 // openByPath opens a mapped file with no more rights than the process's user has.
-func openByPath(pid int, m proc.Mapping) (*os.File, error) {
+func openByPath(pid int, m proc.Mapping) (*asuser.Mapped, error) {
 	replaced := ReplacedError{path.Base(strings.TrimSuffix(m.Path, proc.DeletedSuffix))}
 	status, err := proc.Of(pid).Status()
 	if err != nil {
@@ -36,5 +36,5 @@ func openByPath(pid int, m proc.Mapping) (*os.File, error) {
 		_ = file.Close() // Nothing was written.
 		return nil, replaced
 	}
-	return file, nil
+	return asuser.Own(file), nil
 }

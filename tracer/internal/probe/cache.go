@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/memphase/memphase/internal/proc"
+	"github.com/memphase/memphase/tracer/internal/asuser"
 	"github.com/memphase/memphase/tracer/internal/tracee"
 )
 
@@ -101,7 +102,7 @@ func (c *Cache) Preload(program string) (*Library, error) {
 		if err != nil {
 			return nil, err
 		}
-		return c.catalog.inspect(file, path.Base(program))
+		return c.catalog.inspect(asuser.Own(file), path.Base(program))
 	})
 }
 
@@ -114,7 +115,7 @@ func (c *Cache) get(id FileID, read func() (*Library, error)) (*Library, error) 
 	}
 	c.mu.Unlock()
 	// The probes of another edition would land inside instructions.
-	if known != nil && known.edition == EditionOf(known.file) {
+	if known != nil && known.edition == editionOf(known.file) {
 		return known, nil
 	}
 

@@ -11,6 +11,7 @@ import (
 	"github.com/memphase/memphase/internal/elffile"
 	"github.com/memphase/memphase/internal/elfprobe"
 	"github.com/memphase/memphase/internal/proc"
+	"github.com/memphase/memphase/tracer/internal/asuser"
 	"github.com/memphase/memphase/tracer/internal/bpf"
 	"github.com/memphase/memphase/tracer/internal/python"
 	"github.com/memphase/memphase/tracer/internal/tracee"
@@ -21,16 +22,13 @@ type FileID struct{ Device, Inode uint64 }
 
 func fileOf(m proc.Mapping) FileID { return FileID{m.Device, m.Inode} }
 
-// An Edition tells apart the contents of a file that is written anew in place.
-type Edition struct{ size, written int64 }
+// An edition tells apart the contents of a file that is written anew in place.
+type edition struct{ size, written int64 }
 
-// EditionOf returns the zero Edition if the file cannot be asked.
-func EditionOf(file *os.File) Edition {
-	info, err := file.Stat()
-	if err != nil {
-		return Edition{}
-	}
-	return Edition{info.Size(), info.ModTime().UnixNano()}
+// editionOf returns the zero edition if the file cannot be asked.
+func editionOf(file *asuser.Mapped) edition {
+	stat, _ := file.Stat()
+	return edition{stat.Size, stat.Written}
 }
 
 // A Library is an executable or shared library that some traced process has mapped.
@@ -45,8 +43,8 @@ type Library struct {
 	PythonErr error
 
 	// file keeps the library at hand, wherever it is mounted and even if it is deleted.
-	file    *os.File
-	edition Edition
+	file    *asuser.Mapped
+	edition edition
 	// idle is set if no process has been seen with the library since the last CloseIdle.
 	idle bool
 }
@@ -58,7 +56,7 @@ type Function struct {
 }
 
 // path names the library to the kernel.
-func (l *Library) path() string { return proc.PathOf(l.file) }
+func (l *Library) path() string { return proc.PathOf(l.file.File()) }
 
 // Has reports whether any function of the library has a hook.
 func (l *Library) Has(hook bpf.KernelHook) bool {
@@ -67,7 +65,7 @@ func (l *Library) Has(hook bpf.KernelHook) bool {
 
 // readMapped reads the file that a process has mapped.
 func (c *Catalog) readMapped(pid int, m proc.Mapping, name string) (*Library, error) {
-	file, err := proc.Of(pid).OpenMapped(m.Start, m.End)
+	file, err := asuser.OpenMapped(pid, m.Start, m.End)
 	if err != nil {
 		return nil, err
 	}
@@ -75,13 +73,12 @@ func (c *Catalog) readMapped(pid int, m proc.Mapping, name string) (*Library, er
 }
 
 // inspect finds what there is to probe in a file, which it keeps or closes.
-func (c *Catalog) inspect(file *os.File, name string) (*Library, error) {
-	lib := &Library{file: file, edition: EditionOf(file), Name: name}
-	elf, err := elffile.Open(lib.path())
+func (c *Catalog) inspect(file *asuser.Mapped, name string) (*Library, error) {
+	lib := &Library{file: file, edition: editionOf(file), Name: name}
+	elf, err := elffile.New(file)
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	defer elf.Close()
 
 	ended := make(map[*Resource]bool)
 	for _, t := range c.targets {
@@ -130,7 +127,7 @@ func (c *Catalog) findMapped(pid int, mayHold func(name string, isProgram bool) 
 		if !m.Perms.Execute || !mayHold(name, m.Path == executable) {
 			continue
 		}
-		file, err := proc.Of(pid).OpenMapped(m.Start, m.End)
+		file, err := asuser.OpenMapped(pid, m.Start, m.End)
 		if errors.Is(err, os.ErrPermission) {
 			file, err = openByPath(pid, m)
 		}

@@ -111,7 +111,7 @@ func (s *AddressSpace) Plans(pid int, memory io.ReaderAt) map[*Library]Plan {
 			m := mappings.at(site.Offset)
 			return m != nil && m.Perms.Write
 		}
-		code, writable := loadedCode{mappings, memory}, make(Omissions)
+		code, writable := loadedCode{mappings, lib.file.Through(memory)}, make(Omissions)
 		for _, p := range newPlan(lib.Functions, code, pid, nil).Probes {
 			if slices.ContainsFunc(p.Sites(), isWritable) {
 				writable[p.Target] = errWritable

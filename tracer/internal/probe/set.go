@@ -3,13 +3,12 @@ package probe
 import (
 	"log/slog"
 	"maps"
-	"os"
 	"slices"
 	"sync/atomic"
 
 	"github.com/memphase/memphase/internal/elffile"
 	"github.com/memphase/memphase/internal/elfprobe"
-	"github.com/memphase/memphase/internal/proc"
+	"github.com/memphase/memphase/tracer/internal/asuser"
 	"github.com/memphase/memphase/tracer/internal/bpf"
 	"github.com/memphase/memphase/tracer/internal/stall"
 	"github.com/memphase/memphase/tracer/internal/tracee"
@@ -208,7 +207,7 @@ func (s *Set) Close() {
 
 // LinkSteps probes the functions of a native program whose calls are its steps, unless that has been
 // done. find returns their offsets in the program's file, and is called without the lock.
-func (s *Set) LinkSteps(program *os.File, space *AddressSpace, find func() []uint64) {
+func (s *Set) LinkSteps(program *asuser.Mapped, space *AddressSpace, find func() []uint64) {
 	if s.steps != nil {
 		return
 	}
@@ -233,17 +232,16 @@ func (s *Set) LinkSteps(program *os.File, space *AddressSpace, find func() []uin
 	}
 }
 
-func (c *Catalog) stepFunctions(program *os.File, offsets []uint64) (functions []Function, err error) {
+func (c *Catalog) stepFunctions(program *asuser.Mapped, offsets []uint64) (functions []Function, err error) {
 	// A pattern that matches more is not meant for this program.
 	const most = 16
 	if len(offsets) == 0 || len(offsets) > most {
 		return nil, nil
 	}
-	file, err := elffile.Open(proc.PathOf(program))
+	file, err := elffile.New(program)
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
 	target := c.mainTarget(bpf.KernelHookHOOK_STEP)
 	for _, offset := range offsets {
 		if symbol, ok := file.FunctionAt("", file.Address(elffile.Symbol{Offset: offset})); ok {

@@ -5,14 +5,11 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
-	"os"
 	"runtime/debug"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"weak"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/memphase/memphase/internal/proc"
 	"github.com/memphase/memphase/record"
@@ -26,7 +23,7 @@ import (
 // and read only when a stack needs it, so it may be deleted, or outlive the process.
 type Module struct {
 	*native.Module
-	file  *os.File
+	file  *asuser.Mapped
 	inode uint64
 	// role is what the module's exports say that it is.
 	role func() probe.Role
@@ -37,12 +34,11 @@ type Module struct {
 }
 
 // File returns the module's file, which stays open for as long as the module is in use.
-func (m *Module) File() *os.File { return m.file }
+func (m *Module) File() *asuser.Mapped { return m.file }
 
 // Users share no module, as it may have names from a debug file that only one of them can read.
 type moduleID struct {
-	probe.FileID
-	probe.Edition
+	asuser.Stat
 	user int
 	// readable is set if the user may read the file, and so be told its symbols.
 	readable bool
@@ -62,18 +58,18 @@ func newModules() *Modules { return &Modules{byID: make(map[moduleID]weak.Pointe
 
 // open returns the file that a process has mapped at exactly some range, or nil.
 func (ms *Modules) open(owner asuser.Process, r alloctable.Range) *Module {
-	file, err := proc.Of(owner.PID).OpenMapped(r.Start, r.Start+r.Size)
+	file, err := asuser.OpenMapped(owner.PID, r.Start, r.Start+r.Size)
 	if err != nil {
 		slog.Debug("mapped code cannot be opened", "pid", owner.PID, "error", err)
 		return nil
 	}
-	var stat unix.Stat_t
-	path, err := proc.Self().Descriptor(int(file.Fd())).Target()
-	if err := errors.Join(err, unix.Fstat(int(file.Fd()), &stat)); err != nil {
+	stat, statErr := file.Stat()
+	path, err := proc.Self().Descriptor(int(file.File().Fd())).Target()
+	if err := errors.Join(err, statErr); err != nil {
 		file.Close()
 		return nil
 	}
-	id := moduleID{probe.FileID{Device: stat.Dev, Inode: stat.Ino}, probe.EditionOf(file), owner.UID, asuser.CanRead(owner.PID, file)}
+	id := moduleID{stat, owner.UID, file.ReadableBy(owner.PID)}
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
 	if m := ms.byID[id].Value(); m != nil {
@@ -87,7 +83,7 @@ func (ms *Modules) open(owner asuser.Process, r alloctable.Range) *Module {
 		open = native.Open
 	}
 	m := &Module{
-		Module: open(file, strings.TrimSuffix(path, proc.DeletedSuffix)), file: file, inode: stat.Ino,
+		Module: open(file, strings.TrimSuffix(path, proc.DeletedSuffix)), file: file, inode: stat.Inode,
 		frames: make(map[uint64][]record.Frame), functions: make(map[native.Symbol]*record.Function),
 	}
 	m.role = roleByExports(m.Module)

@@ -4,10 +4,14 @@ package uprobe
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
+	"golang.org/x/sys/unix"
+
+	"github.com/memphase/memphase/internal/proc"
 )
 
 // A Site is where in a file a program is attached, and with which cookie.
@@ -26,6 +30,12 @@ type Attacher struct {
 // Attach attaches all the sites of some sets in a file to a process, or none.
 func (a Attacher) Attach(path string, pid int, sets ...Set) (Links, error) {
 	exe, err := link.OpenExecutable(path)
+	if errors.Is(err, os.ErrPermission) {
+		var alias *os.File
+		if exe, alias, err = openRefused(path); err == nil {
+			defer alias.Close()
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -56,6 +66,25 @@ func (a Attacher) Attach(path string, pid int, sets ...Set) (Links, error) {
 		return nil, errors.Join(fmt.Errorf("attach uprobe: %w", err), made.Close())
 	}
 	return made, nil
+}
+
+// openRefused is [link.OpenExecutable] for a file whose file system refuses stat, which that calls and the kernel's
+// uprobes do not need. It names a descriptor, which leads to the file only afterwards, and which the caller must close.
+func openRefused(path string) (*link.Executable, *os.File, error) {
+	file, err := os.OpenFile(path, unix.O_PATH, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer file.Close()
+	alias, err := os.Open(os.DevNull)
+	if err != nil {
+		return nil, nil, err
+	}
+	exe, err := link.OpenExecutable(proc.PathOf(alias))
+	if err := errors.Join(err, unix.Dup3(int(file.Fd()), int(alias.Fd()), unix.O_CLOEXEC)); err != nil {
+		return nil, nil, errors.Join(err, alias.Close())
+	}
+	return exe, alias, nil
 }
 
 // attach returns the links that it made, also beside an error.
