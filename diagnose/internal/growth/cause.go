@@ -29,7 +29,7 @@ func SameCause(f, slower *diagnose.Finding) bool {
 	case f.Period != slower.Period:
 		return false
 	case f.HolderNamed() && slower.HolderNamed():
-		return sameContainer(&f.Holders[0], &slower.Holders[0])
+		return sameContainer(&f.Holders[0], &slower.Holders[0]) && (f.Pool == slower.Pool || !hasOtherHolder(f, slower))
 	case f.Phase != slower.Phase:
 		return false
 	case diagnose.SamePlace(f.Site, slower.Site):
@@ -38,6 +38,13 @@ func SameCause(f, slower *diagnose.Finding) bool {
 		// The lines of a model's layers are all one call.
 		return phase.IsPass(f.Phase) && f.Kind == slower.Kind
 	}
+}
+
+// hasOtherHolder reports whether some growth has a holder that the slower growth lacks, as the heap's small lines together can.
+func hasOtherHolder(f, slower *diagnose.Finding) bool {
+	return slices.ContainsFunc(f.Holders, func(h diagnose.Holder) bool {
+		return !slices.ContainsFunc(slower.Holders, func(other diagnose.Holder) bool { return sameContainer(&h, &other) })
+	})
 }
 
 // sameContainer reports whether two holders keep memory in the same way, by paths that agree up to the first element of a container.
