@@ -128,7 +128,8 @@ type Forecast struct {
 	// Scope and Subject are as in a [record.PressureEvent].
 	Scope   record.Scope
 	Subject string
-	Room    int64
+	// Room includes the GPU's for managed memory, which is the only memory of a GPU to end at a limit of the host's.
+	Room int64
 	// Seconds and Steps allow for all that grows under the same limit.
 	Seconds, Steps float64
 }

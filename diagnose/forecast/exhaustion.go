@@ -57,11 +57,11 @@ func (e *Exhaustion) fill(leaks []leak, into func(leak) bool) {
 	}
 }
 
-// exhaustion returns the forecast for one of the limits, unless its room is not known.
+// exhaustion returns the forecast for one of the limits, unless its room is not known. It leaves out managed memory.
 func (all limits) exhaustion(l *limit, leaks []leak) (e Exhaustion, known bool) {
 	e = Exhaustion{Scope: l.Scope, Subject: l.Subject, Host: l.host}
 	e.Room, known = l.room()
-	e.fill(leaks, func(other leak) bool { return all.over(other.process, other.Pool) == l })
+	e.fill(leaks, func(other leak) bool { return all.over(other.process, other.Pool) == l && !other.spills() })
 	return e, known
 }
 
@@ -75,6 +75,9 @@ func Exhaustions(analyses ...*diagnose.Analysis) (found []Exhaustion) {
 	all := limitsAt(time.Time{}, analyses...)
 	for _, l := range all {
 		e, known := all.exhaustion(l, leaks)
+		if spilled, ok := all.withSpills(l, leaks); ok && (e.BytesPerSecond <= 0 || spilled.Seconds() < e.Seconds()) {
+			e = spilled
+		}
 		if !known || e.BytesPerSecond <= 0 {
 			continue
 		}

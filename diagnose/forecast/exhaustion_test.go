@@ -16,6 +16,8 @@ import (
 
 const mib = 1 << 20
 
+var managed = record.Managed.On(0)
+
 // leaking returns a running job that keeps some MiB in each step of 20 ms, which is 50 times as many a second.
 func leaking(t *testing.T, pid int, pool record.Pool, perStep int64, readings ...record.Reading) *diagnose.Analysis {
 	t.Helper()
@@ -26,6 +28,10 @@ func leaking(t *testing.T, pid int, pool record.Pool, perStep int64, readings ..
 		job.Call("score", perStep*mib, min(perStep, 1))
 		if interval := &job.Intervals[len(job.Intervals)-1]; interval.Usage != nil {
 			interval.Usage[0].Pool, interval.Changes[0].Pool = pool, pool
+			if pool == managed {
+				interval.Usage, interval.Changes = append(interval.Usage, interval.Usage[0]), append(interval.Changes, interval.Changes[0])
+				interval.Usage[0].Pool, interval.Changes[0].Pool = record.CUDADriver.On(0), record.CUDADriver.On(0)
+			}
 		}
 	})
 	rules, err := phase.NewRules(nil, "")
@@ -101,6 +107,19 @@ func TestExhaustions(t *testing.T) {
 		"a machine with less room than the cgroup": {jobs{leaking(t, 1, host, 1, onMachine(100, cgroupAt(1, "/job", 2000, 1)))}, left{"/job": 100.0 / 50}},
 		"a machine and no other limit":             {jobs{leaking(t, 1, host, 1, onMachine(9000, cgroupAt(1, "/job", 0, 1)))}, left{"/job": 9000.0 / 50}},
 		"a process that moved":                     {jobs{leaking(t, 1, host, 1, cgroupAt(1, "/old", 2000, 1), cgroupAt(2, "/new", 1000, 1))}, left{"/new": 500.0 / 50}},
+		"managed memory spills to the host": {jobs{
+			leaking(t, 1, managed, 2, placedOn("A", 0), gpuAt(1, "A", 400), cgroupAt(1, "/job", 2000, 1)),
+		}, left{"/job": (600.0 + 1500) / 100}},
+		"managed memory makes way for other memory of the GPU": {jobs{
+			leaking(t, 1, managed, 2, placedOn("A", 0), gpuAt(1, "A", 400), cgroupAt(1, "/job", 2000, 1)),
+			leaking(t, 2, record.CUDADriver.On(0), 1, placedOn("A", 0)),
+		}, left{"A": 600.0 / 50, "/job": (600.0 + 1500) / 100}},
+		"the host is full before managed memory spills": {jobs{
+			leaking(t, 1, managed, 1, placedOn("A", 0), gpuAt(1, "A", 0), cgroupAt(1, "/job", 600, 1, 2)), leaking(t, 2, host, 2),
+		}, left{"/job": 100.0 / 100}},
+		"a GPU with the host's memory adds no room": {jobs{
+			leaking(t, 1, managed, 2, placedOn("A", 0), gpuAt(1, "A", record.Unknown), cgroupAt(1, "/job", 2000, 1)),
+		}, left{"/job": 1500.0 / 100}},
 
 		"no leak":                   {jobs{leaking(t, 1, gpu, 0, placedOn("A", 0), gpuAt(1, "A", 999))}, nil},
 		"no limit":                  {jobs{leaking(t, 1, host, 1, cgroupAt(1, "/job", 0, 1))}, nil},

@@ -75,10 +75,14 @@ func forecastOf(a *diagnose.Analysis, own leak, leaks []leak) (soonest *diagnose
 	}
 
 	all := limitsAt(at, a)
-	if l := all.over(p, own.Pool); l != nil {
-		if e, known := all.exhaustion(l, leaks); known {
+	exhaustion := all.exhaustion
+	if own.spills() {
+		exhaustion = all.withSpills
+	}
+	if l := all.endOf(own); l != nil {
+		if e, known := exhaustion(l, leaks); known {
 			// A forecast with no cgroup to name is for the machine.
-			if l.Scope == record.CgroupScope && (l.Figures[record.Limit] == 0 || e.Room == l.Figures[record.Available]) {
+			if room, _ := l.room(); l.Scope == record.CgroupScope && (l.Figures[record.Limit] == 0 || room == l.Figures[record.Available]) {
 				e.Subject = ""
 			}
 			e.Room += own.SpareCache

@@ -24,12 +24,14 @@ type Origins struct {
 	initial map[record.Origin]int64
 	// foldedTo is the last step up to which a list of InGaps has been folded, or zero.
 	foldedTo int
+	managed  managedBytes
 }
 
 func newOrigins() Origins {
 	return Origins{
 		Growth:  make(map[record.Origin][]Growth),
 		initial: make(map[record.Origin]int64),
+		managed: make(managedBytes),
 		InGaps:  make(map[record.Origin][]Growth),
 	}
 }
@@ -88,11 +90,13 @@ func (o *Origins) Remembers(step, firstGap int) bool {
 func (o *Origins) start(changes []record.Change) {
 	for _, c := range changes {
 		o.initial[c.Origin] = c.Bytes
+		o.managed.add(c)
 	}
 }
 
 // add takes the net change of an origin over a step, and reports whether it counts as Growth.
 func (o *Origins) add(step int, change record.Change, watched bool) bool {
+	o.managed.add(change)
 	growth := Growth{Step: step, Bytes: change.Bytes, Blocks: change.Blocks}
 	switch view := change.Pool.View; {
 	case view == record.Segments || view == record.Managed || view == record.Imported:

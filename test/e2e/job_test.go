@@ -208,6 +208,7 @@ type finding struct {
 	Holder, Evidence, Advice   string
 	Also                       []finding
 	Postmortem                 postmortem
+	Forecast                   struct{ Scope string }
 }
 
 type frame struct {

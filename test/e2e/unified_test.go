@@ -40,7 +40,10 @@ func TestManagedMemory(t *testing.T) {
 	shareGPUs(t)
 	job := plainJob(t, "managed.py", fmt.Sprint(touched))
 	tr := byAttach(t, job)
-	tr.wantLeak(t, job, "cuda-driver", "remember", "keeps")
+	if leak := tr.wantLeak(t, job, "cuda-driver", "remember", "keeps"); leak.Forecast.Scope != "cgroup" {
+		t.Errorf("the leak is to end at the limit of %q", leak.Forecast.Scope)
+	}
+	wantText(t, &memphase(t, "report", tr.recording).stdout, "managed memory fills the GPU and then the")
 	managed := 4*touched + int64(tr.truth.Steps)*tr.truth.BytesPerStep
 	only(t, tr.main(t).Ledgers, "gpu").want(t, map[string]int64{"cuda-driver": managed, "cuda-managed": -managed, "unexplained": 0})
 	only(t, tr.main(t).Ledgers, "host").want(t, map[string]int64{"managed": touched})

@@ -184,7 +184,12 @@ func writeFinding(p *page, merged *cluster.Finding, where string) {
 		p.field("held", HeldBy(f, process))
 	}
 	if c := f.Forecast; c != nil {
-		p.field("full", fmt.Sprintf("%s has %s left: about %s, or %s", limitName(c.Scope, c.Subject, f.Pool.Device), Size(c.Room), manySteps(c.Steps, process), long(c.Seconds)))
+		left := fmt.Sprintf("%s has %s left", limitName(c.Scope, c.Subject, f.Pool.Device), Size(c.Room))
+		if f.Pool.Layer.IsOnDevice() && c.Scope == record.CgroupScope {
+			left = fmt.Sprintf("managed memory fills %s and then %s, as far as it is written to; they have %s left",
+				limitName(record.DeviceScope, "", f.Pool.Device), limitName(c.Scope, c.Subject, f.Pool.Device), Size(c.Room))
+		}
+		p.field("full", fmt.Sprintf("%s: about %s, or %s", left, manySteps(c.Steps, process), long(c.Seconds)))
 	}
 	p.field("try", Advice(f))
 	p.space()
