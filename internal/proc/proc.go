@@ -138,7 +138,9 @@ func (p Process) Namespace(kind string) (uint64, error) {
 }
 
 // OpenNamespace opens a namespace of the process, for setns.
-func (p Process) OpenNamespace(kind string) (*os.File, error) { return p.open("ns/"+kind, unix.O_RDONLY) }
+func (p Process) OpenNamespace(kind string) (*os.File, error) {
+	return p.open("ns/"+kind, unix.O_RDONLY)
+}
 
 // CommandLine returns the arguments within the first limit bytes, or nil if the process has none. It can hang.
 func (p Process) CommandLine(limit int) ([]string, error) {

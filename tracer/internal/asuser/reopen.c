@@ -90,7 +90,8 @@ __attribute__((constructor)) static void serve_reopen(int argc, char **argv)
 	if (!become(argc - 1, argv + 1)) {
 		file = reopen(&reply);
 		/* Only the namespace's owner can enter it. */
-		if (file < 0 && errno == EACCES && !setns(REOPEN_NAMESPACE, CLONE_NEWUSER) && !drop_capabilities())
+		if (file < 0 && errno == EACCES && !setns(REOPEN_NAMESPACE, CLONE_NEWUSER) &&
+		    !drop_capabilities())
 			file = reopen(&reply);
 	}
 	send_reply(&reply, file);

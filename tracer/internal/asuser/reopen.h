@@ -6,7 +6,11 @@
 #define REOPEN_NAME "memphase-reopen"
 
 /* The descriptors that it is given. */
-enum { REOPEN_FILE = 3, REOPEN_NAMESPACE, REOPEN_SOCKET };
+enum {
+	REOPEN_FILE = 3,
+	REOPEN_NAMESPACE,
+	REOPEN_SOCKET
+};
 #define REOPEN_PATH "/proc/self/fd/3"
 
 /* Its one message, which comes with a descriptor if it has succeeded. */

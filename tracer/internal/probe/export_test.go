@@ -7,7 +7,9 @@ import (
 )
 
 // Inspect reads a file, which the caller closes, as a library of some name.
-func (c *Catalog) Inspect(file *os.File, name string) (*Library, error) { return c.inspect(asuser.Own(file), name) }
+func (c *Catalog) Inspect(file *os.File, name string) (*Library, error) {
+	return c.inspect(asuser.Own(file), name)
+}
 
 // PlanFromFile places the library's probes in its code as the file has it.
 func (l *Library) PlanFromFile(pid int) Plan { return newPlan(l.Functions, loadedCode{}, pid, nil) }

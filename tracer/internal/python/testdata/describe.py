@@ -126,7 +126,7 @@ def statements(node, copied=False):
 
 
 def assignings(node, variables=()):
-    """Yields the statements that set the variables of a function, or the heads of such statements."""
+    """Yields the heads of the statements under a node, with the variables that they set."""
     if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)) and variables:
         first = min(n.lineno for n in [node, *node.decorator_list])
         yield {"First": first, "Last": node.body[0].lineno, "Variables": [node.name]}
