@@ -170,7 +170,7 @@ func TestBusyJobHasNoWrongHolder(t *testing.T) {
 	})
 }
 
-// cpuBuilds has the older releases of PyTorch too, under the long tag.
+// cpuBuilds has the other releases of PyTorch too, under the long tag.
 func cpuBuilds() map[string]func(testing.TB) testenv.Torch {
 	builds := map[string]func(testing.TB) testenv.Torch{"cpu": testenv.TorchCPU}
 	for _, release := range testenv.OtherTorchReleases() {
