@@ -1,8 +1,9 @@
 /* Which line of Python a pool's thread works for.
  *
  * XLA queues a task, wakes a thread that runs no Python, and returns. That thread is taken to work
- * for the line that woke it, and passes the line on to those it wakes. The hook on wakes is
- * attached only once a process has loaded JAX. */
+ * for the line that woke it, and passes the line on to those it wakes. Arrow reads ahead
+ * in the same way. Wakes are followed only in a process that has loaded JAX, or whose page faults
+ * are being sampled. */
 #pragma once
 
 #include "interval.h"

@@ -188,7 +188,8 @@ int syscall_entry(u64 *args)
 {
 	struct pt_regs *regs = (struct pt_regs *)args[0];
 	struct current cur;
-	if (args[1] != SYS_FUTEX || !wakes_threads(regs) || !find_thread(&cur, true))
+	if (args[1] != SYS_FUTEX || !wakes_threads(regs) || !find_thread(&cur, true) ||
+	    !(cur.process->allocates_in_pool || cur.process->samples_touches))
 		return 0;
 	start_meter(cur.thread, COST_OTHER);
 	on_wake(&cur, SYSCALL_ARG(regs, 1));
@@ -301,16 +302,31 @@ int oom_victim(void *ctx)
 	return 0;
 }
 
-#ifdef __TARGET_ARCH_x86 /* No other has this tracepoint. */
+#ifdef __TARGET_ARCH_x86 /* No other has these tracepoints. */
+enum {
+	FAULT_ON_PRESENT_PAGE = 1,
+	FAULT_ON_WRITE = 2
+};
+
 SEC("tp_btf/page_fault_user")
 int page_fault(u64 *args)
 {
-	const u64 page_is_present = 1, is_write = 2;
-	if (!(args[2] & is_write))
+	if (!(args[2] & FAULT_ON_WRITE))
 		return 0;
-	if (args[2] & page_is_present)
+	if (args[2] & FAULT_ON_PRESENT_PAGE)
 		on_page_copied();
 	on_page_touched(args[0]);
+	return 0;
+}
+
+/* A call such as read is the first to touch the buffer that it fills. The programs above write to
+ * no address of the job, so they never lead here. */
+SEC("tp_btf/page_fault_kernel")
+int page_fault_in_call(u64 *args)
+{
+	bool is_user_address = (s64)args[0] > 0;
+	if (args[2] & FAULT_ON_WRITE && is_user_address)
+		on_page_touched(args[0]);
 	return 0;
 }
 #endif
@@ -329,6 +345,15 @@ int sample_touches(u64 *args)
 	struct process *process = process_by_id(args[0], args[1]);
 	if (process)
 		process->samples_touches = args[2];
+	return !process;
+}
+
+SEC("raw_tp")
+int note_pool(u64 *args)
+{
+	struct process *process = process_by_id(args[0], args[1]);
+	if (process)
+		process->allocates_in_pool = true;
 	return !process;
 }
 

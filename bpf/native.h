@@ -184,8 +184,8 @@ INLINE u32 observe_native(struct current *cur)
 {
 	struct thread *thread = cur->thread;
 	u32 stack = observe(cur, ALLOCATION);
-	if (stack != STACK_UNKNOWN && thread->works_for && !thread->walk.top &&
-	    !thread->walk.outer) {
+	if (stack != STACK_UNKNOWN && thread->works_for && cur->process->allocates_in_pool &&
+	    !thread->walk.top && !thread->walk.outer) {
 		stack = thread->walk.outer = thread->works_for;
 		thread->walk.handed = true;
 	}

@@ -22,21 +22,22 @@ struct {
 	MAP_TYPE(value, u32);
 } touched_pages SEC(".maps");
 
-/* A thread that runs no Python, such as one of Arrow's, is taken to work for the main thread if
- * that waits for another thread. Its frames then hold still. */
+/* A thread that runs no Python, such as one of Arrow's, works for the line that woke it. If none is
+ * known to have, it works for the main thread while that waits, and holds its frames still. */
 INLINE u32 toucher_of(struct current *cur)
 {
 	struct thread *thread = cur->thread;
+	if (top_frame(thread) || !thread->has_python)
+		return observe(cur, HINT);
+	if (thread->works_for)
+		return thread->works_for;
+
 	struct task_struct *leader = bpf_get_current_task_btf()->group_leader;
 	struct thread *waiting = NULL;
-	if (!top_frame(thread) && thread->has_python && leader->__state &&
-	    bpf_task_pt_regs(leader)->syscall == SYS_FUTEX)
+	if (leader->__state && bpf_task_pt_regs(leader)->syscall == SYS_FUTEX)
 		waiting = bpf_task_storage_get(&threads, leader, NULL, 0);
 	if (!waiting)
 		return observe(cur, HINT);
-	/* The line that waits for a result may come long after the one that asked for it. */
-	if (thread->works_for)
-		return thread->works_for;
 	u64 own_slot = thread->state_slot, own_rival = thread->rival_slot,
 	    own_state = thread->state;
 	thread->state_slot = waiting->state_slot;

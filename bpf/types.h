@@ -225,6 +225,8 @@ struct process {
 	bool maps_pages;
 	/* Set while its page faults are sampled, which have so many entries; see touch.h. */
 	bool samples_touches;
+	/* Set if threads that run no Python make its arrays; see handoff.h. */
+	bool allocates_in_pool;
 	u32 touched_pages;
 	enum detail detail;
 	/* See meter.h. */

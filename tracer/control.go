@@ -221,6 +221,7 @@ func (t *Tracer) SampleTouches(id record.ProcessID, sample bool) {
 		on = 1
 	}
 	if p := t.processes.findRunning(id); p != nil {
+		p.samplesTouches = sample
 		_ = p.Run(p.Kernel.SampleTouches, on) // It fails only for a process that has ended.
 	}
 }

@@ -3,6 +3,7 @@ package tracer
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -115,6 +116,9 @@ func (d *drainer) collect(detach bool) (described []record.Process, err error) {
 	}
 	tensors := partsOf(processes, func(p *process) *torch.Tracker { return p.torch })
 	if err := errors.Join(torch.BeginPauses(d.kernel, tensors), d.setQuotas(processes), torch.CountLinks(d.kernel, tensors)); err != nil {
+		return nil, err
+	}
+	if err := d.kernel.FollowHandoffs(slices.ContainsFunc(processes, func(p *process) bool { return p.hasJAX || p.samplesTouches })); err != nil {
 		return nil, err
 	}
 	d.processes.detached = d.processes.detached || detach

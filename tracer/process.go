@@ -30,6 +30,8 @@ type process struct {
 	search   *search.Process
 	identity identityWatch
 
+	// hasJAX and samplesTouches are the two reasons to follow its handoffs.
+	hasJAX, samplesTouches bool
 	// cost is as it was last read.
 	cost Cost
 	// missing is set if the last drain did not find the process in the kernel's table.

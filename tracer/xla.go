@@ -23,9 +23,8 @@ func (p *process) noteXLA(file string) {
 	if isXLAForGPUs(file) && !slices.Contains(p.Unseen, record.InXLAPool) {
 		p.Unseen = append(p.Unseen, record.InXLAPool)
 	}
-	if isJAX(file) {
-		if err := p.parts.kernel.FollowHandoffs(); err != nil {
-			p.Note("what XLA's threads allocate has no line of Python: %v", err)
-		}
+	if isJAX(file) && !p.hasJAX {
+		p.hasJAX = true
+		_ = p.Run(p.Kernel.NotePool) // It fails only for a process that has ended.
 	}
 }

@@ -28,6 +28,7 @@ var growthCases = []Case{
 	growthCase("backlog", Plain, []Want{{Kinds: leak, Line: "backlog", PerStep: 120_000, Says: []string{"waiting[*]"}}}, nil),
 	growthCase("lines", Plain, []Want{{Kinds: leak, Line: "lines", PerStep: 240_000, Says: []string{"table[*]"}, Omits: []string{"jumped"}}}, nil),
 	growthCase("pool", Plain, []Want{{Kinds: leak, Layers: []string{"mmap"}, Phase: "store", Line: "pool", PerStep: mib}}, nil),
+	growthCase("read_in", Plain, []Want{{Kinds: leak, Layers: []string{"mmap"}, Line: "read_in", PerStep: mib}}, nil),
 	growthCase("logged", Plain, []Want{{Kinds: leak, Line: "logged", PerStep: 400_000}}, nil),
 	growthCase("threads", Plain, []Want{{Kinds: leak, Line: "threads", PerStep: mib}}, nil),
 	growthCase("one_line", Plain, []Want{{Kinds: leak, Line: "one_line", PerStep: mib / 2}}, nil),

@@ -74,6 +74,16 @@ def pool():
         rest()
 
 
+def read_in():
+    """Has the kernel write the pages of one mapping, so that the job itself touches none."""
+    arena = memoryview(mmap.mmap(-1, 1024 * MIB, flags=mmap.MAP_PRIVATE))
+    with open("/dev/urandom", "rb", buffering=0) as source:
+        for step in range(STEPS):
+            start = 0 if FIXED else step * MIB
+            source.readinto(arena[start : start + MIB])  # read_in
+            rest()
+
+
 def filling():
     libc = ctypes.CDLL(None)
     libc.calloc.restype = ctypes.c_void_p

@@ -346,23 +346,26 @@ const (
 )
 
 type KernelProcess struct {
-	_              structs.HostLayout
-	Id             uint32
-	Interval       uint32
-	BackwardStack  uint32
-	SampledStacks  uint32
-	NativeStacks   uint32
-	NamedRanges    uint32
-	HostPid        uint32
-	InPrivatePool  bool
-	HadPrivatePool bool
-	MapsPages      bool
-	SamplesTouches bool
-	TouchedPages   uint32
-	Detail         uint32
-	Cost           [3]uint64
-	Blocks         int64
-	Usage          struct {
+	_               structs.HostLayout
+	Id              uint32
+	Interval        uint32
+	BackwardStack   uint32
+	SampledStacks   uint32
+	NativeStacks    uint32
+	NamedRanges     uint32
+	HostPid         uint32
+	InPrivatePool   bool
+	HadPrivatePool  bool
+	MapsPages       bool
+	SamplesTouches  bool
+	AllocatesInPool bool
+	_               [3]byte
+	TouchedPages    uint32
+	Detail          uint32
+	_               [4]byte
+	Cost            [3]uint64
+	Blocks          int64
+	Usage           struct {
 		_       structs.HostLayout
 		Drain   uint32
 		Changes uint32
@@ -774,6 +777,7 @@ const (
 	KernelProgForgetTensors       = "forget_tensors"
 	KernelProgFunctionEntry       = "function_entry"
 	KernelProgFunctionExit        = "function_exit"
+	KernelProgNotePool            = "note_pool"
 	KernelProgOomVictim           = "oom_victim"
 	KernelProgProcessExec         = "process_exec"
 	KernelProgProcessExit         = "process_exit"
@@ -877,6 +881,7 @@ type KernelProgramSpecs struct {
 	ForgetTensors *ebpf.ProgramSpec `ebpf:"forget_tensors"`
 	FunctionEntry *ebpf.ProgramSpec `ebpf:"function_entry"`
 	FunctionExit  *ebpf.ProgramSpec `ebpf:"function_exit"`
+	NotePool      *ebpf.ProgramSpec `ebpf:"note_pool"`
 	OomVictim     *ebpf.ProgramSpec `ebpf:"oom_victim"`
 	ProcessExec   *ebpf.ProgramSpec `ebpf:"process_exec"`
 	ProcessExit   *ebpf.ProgramSpec `ebpf:"process_exit"`
@@ -1095,6 +1100,7 @@ type KernelPrograms struct {
 	ForgetTensors *ebpf.Program `ebpf:"forget_tensors"`
 	FunctionEntry *ebpf.Program `ebpf:"function_entry"`
 	FunctionExit  *ebpf.Program `ebpf:"function_exit"`
+	NotePool      *ebpf.Program `ebpf:"note_pool"`
 	OomVictim     *ebpf.Program `ebpf:"oom_victim"`
 	ProcessExec   *ebpf.Program `ebpf:"process_exec"`
 	ProcessExit   *ebpf.Program `ebpf:"process_exit"`
@@ -1116,6 +1122,7 @@ func (p *KernelPrograms) Close() error {
 		p.ForgetTensors,
 		p.FunctionEntry,
 		p.FunctionExit,
+		p.NotePool,
 		p.OomVictim,
 		p.ProcessExec,
 		p.ProcessExit,

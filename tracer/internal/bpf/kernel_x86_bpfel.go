@@ -346,23 +346,26 @@ const (
 )
 
 type KernelProcess struct {
-	_              structs.HostLayout
-	Id             uint32
-	Interval       uint32
-	BackwardStack  uint32
-	SampledStacks  uint32
-	NativeStacks   uint32
-	NamedRanges    uint32
-	HostPid        uint32
-	InPrivatePool  bool
-	HadPrivatePool bool
-	MapsPages      bool
-	SamplesTouches bool
-	TouchedPages   uint32
-	Detail         uint32
-	Cost           [3]uint64
-	Blocks         int64
-	Usage          struct {
+	_               structs.HostLayout
+	Id              uint32
+	Interval        uint32
+	BackwardStack   uint32
+	SampledStacks   uint32
+	NativeStacks    uint32
+	NamedRanges     uint32
+	HostPid         uint32
+	InPrivatePool   bool
+	HadPrivatePool  bool
+	MapsPages       bool
+	SamplesTouches  bool
+	AllocatesInPool bool
+	_               [3]byte
+	TouchedPages    uint32
+	Detail          uint32
+	_               [4]byte
+	Cost            [3]uint64
+	Blocks          int64
+	Usage           struct {
 		_       structs.HostLayout
 		Drain   uint32
 		Changes uint32
@@ -774,8 +777,10 @@ const (
 	KernelProgForgetTensors       = "forget_tensors"
 	KernelProgFunctionEntry       = "function_entry"
 	KernelProgFunctionExit        = "function_exit"
+	KernelProgNotePool            = "note_pool"
 	KernelProgOomVictim           = "oom_victim"
 	KernelProgPageFault           = "page_fault"
+	KernelProgPageFaultInCall     = "page_fault_in_call"
 	KernelProgProcessExec         = "process_exec"
 	KernelProgProcessExit         = "process_exit"
 	KernelProgProcessFork         = "process_fork"
@@ -873,24 +878,26 @@ type KernelSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type KernelProgramSpecs struct {
-	AddBlock      *ebpf.ProgramSpec `ebpf:"add_block"`
-	DropBlock     *ebpf.ProgramSpec `ebpf:"drop_block"`
-	ForgetTensors *ebpf.ProgramSpec `ebpf:"forget_tensors"`
-	FunctionEntry *ebpf.ProgramSpec `ebpf:"function_entry"`
-	FunctionExit  *ebpf.ProgramSpec `ebpf:"function_exit"`
-	OomVictim     *ebpf.ProgramSpec `ebpf:"oom_victim"`
-	PageFault     *ebpf.ProgramSpec `ebpf:"page_fault"`
-	ProcessExec   *ebpf.ProgramSpec `ebpf:"process_exec"`
-	ProcessExit   *ebpf.ProgramSpec `ebpf:"process_exit"`
-	ProcessFork   *ebpf.ProgramSpec `ebpf:"process_fork"`
-	SampleTouches *ebpf.ProgramSpec `ebpf:"sample_touches"`
-	SendMappings  *ebpf.ProgramSpec `ebpf:"send_mappings"`
-	SetDetail     *ebpf.ProgramSpec `ebpf:"set_detail"`
-	SetTotals     *ebpf.ProgramSpec `ebpf:"set_totals"`
-	SignalSent    *ebpf.ProgramSpec `ebpf:"signal_sent"`
-	SyscallEntry  *ebpf.ProgramSpec `ebpf:"syscall_entry"`
-	SyscallExit   *ebpf.ProgramSpec `ebpf:"syscall_exit"`
-	TimerTick     *ebpf.ProgramSpec `ebpf:"timer_tick"`
+	AddBlock        *ebpf.ProgramSpec `ebpf:"add_block"`
+	DropBlock       *ebpf.ProgramSpec `ebpf:"drop_block"`
+	ForgetTensors   *ebpf.ProgramSpec `ebpf:"forget_tensors"`
+	FunctionEntry   *ebpf.ProgramSpec `ebpf:"function_entry"`
+	FunctionExit    *ebpf.ProgramSpec `ebpf:"function_exit"`
+	NotePool        *ebpf.ProgramSpec `ebpf:"note_pool"`
+	OomVictim       *ebpf.ProgramSpec `ebpf:"oom_victim"`
+	PageFault       *ebpf.ProgramSpec `ebpf:"page_fault"`
+	PageFaultInCall *ebpf.ProgramSpec `ebpf:"page_fault_in_call"`
+	ProcessExec     *ebpf.ProgramSpec `ebpf:"process_exec"`
+	ProcessExit     *ebpf.ProgramSpec `ebpf:"process_exit"`
+	ProcessFork     *ebpf.ProgramSpec `ebpf:"process_fork"`
+	SampleTouches   *ebpf.ProgramSpec `ebpf:"sample_touches"`
+	SendMappings    *ebpf.ProgramSpec `ebpf:"send_mappings"`
+	SetDetail       *ebpf.ProgramSpec `ebpf:"set_detail"`
+	SetTotals       *ebpf.ProgramSpec `ebpf:"set_totals"`
+	SignalSent      *ebpf.ProgramSpec `ebpf:"signal_sent"`
+	SyscallEntry    *ebpf.ProgramSpec `ebpf:"syscall_entry"`
+	SyscallExit     *ebpf.ProgramSpec `ebpf:"syscall_exit"`
+	TimerTick       *ebpf.ProgramSpec `ebpf:"timer_tick"`
 }
 
 // KernelMapSpecs contains maps before they are loaded into the kernel.
@@ -1092,24 +1099,26 @@ type KernelVariables struct {
 //
 // It can be passed to LoadKernelObjects or ebpf.CollectionSpec.LoadAndAssign.
 type KernelPrograms struct {
-	AddBlock      *ebpf.Program `ebpf:"add_block"`
-	DropBlock     *ebpf.Program `ebpf:"drop_block"`
-	ForgetTensors *ebpf.Program `ebpf:"forget_tensors"`
-	FunctionEntry *ebpf.Program `ebpf:"function_entry"`
-	FunctionExit  *ebpf.Program `ebpf:"function_exit"`
-	OomVictim     *ebpf.Program `ebpf:"oom_victim"`
-	PageFault     *ebpf.Program `ebpf:"page_fault"`
-	ProcessExec   *ebpf.Program `ebpf:"process_exec"`
-	ProcessExit   *ebpf.Program `ebpf:"process_exit"`
-	ProcessFork   *ebpf.Program `ebpf:"process_fork"`
-	SampleTouches *ebpf.Program `ebpf:"sample_touches"`
-	SendMappings  *ebpf.Program `ebpf:"send_mappings"`
-	SetDetail     *ebpf.Program `ebpf:"set_detail"`
-	SetTotals     *ebpf.Program `ebpf:"set_totals"`
-	SignalSent    *ebpf.Program `ebpf:"signal_sent"`
-	SyscallEntry  *ebpf.Program `ebpf:"syscall_entry"`
-	SyscallExit   *ebpf.Program `ebpf:"syscall_exit"`
-	TimerTick     *ebpf.Program `ebpf:"timer_tick"`
+	AddBlock        *ebpf.Program `ebpf:"add_block"`
+	DropBlock       *ebpf.Program `ebpf:"drop_block"`
+	ForgetTensors   *ebpf.Program `ebpf:"forget_tensors"`
+	FunctionEntry   *ebpf.Program `ebpf:"function_entry"`
+	FunctionExit    *ebpf.Program `ebpf:"function_exit"`
+	NotePool        *ebpf.Program `ebpf:"note_pool"`
+	OomVictim       *ebpf.Program `ebpf:"oom_victim"`
+	PageFault       *ebpf.Program `ebpf:"page_fault"`
+	PageFaultInCall *ebpf.Program `ebpf:"page_fault_in_call"`
+	ProcessExec     *ebpf.Program `ebpf:"process_exec"`
+	ProcessExit     *ebpf.Program `ebpf:"process_exit"`
+	ProcessFork     *ebpf.Program `ebpf:"process_fork"`
+	SampleTouches   *ebpf.Program `ebpf:"sample_touches"`
+	SendMappings    *ebpf.Program `ebpf:"send_mappings"`
+	SetDetail       *ebpf.Program `ebpf:"set_detail"`
+	SetTotals       *ebpf.Program `ebpf:"set_totals"`
+	SignalSent      *ebpf.Program `ebpf:"signal_sent"`
+	SyscallEntry    *ebpf.Program `ebpf:"syscall_entry"`
+	SyscallExit     *ebpf.Program `ebpf:"syscall_exit"`
+	TimerTick       *ebpf.Program `ebpf:"timer_tick"`
 }
 
 func (p *KernelPrograms) Close() error {
@@ -1119,8 +1128,10 @@ func (p *KernelPrograms) Close() error {
 		p.ForgetTensors,
 		p.FunctionEntry,
 		p.FunctionExit,
+		p.NotePool,
 		p.OomVictim,
 		p.PageFault,
+		p.PageFaultInCall,
 		p.ProcessExec,
 		p.ProcessExit,
 		p.ProcessFork,

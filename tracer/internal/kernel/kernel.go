@@ -56,10 +56,11 @@ type Kernel struct {
 	changesTaken uint64
 	drains       uint32
 	// entryBytes estimates what the entries of the largest tables take, as of the last drain.
-	entryBytes      atomic.Int64
-	hooks           []io.Closer
-	followsHandoffs bool
-	closing         sync.WaitGroup
+	entryBytes atomic.Int64
+	hooks      []io.Closer
+	// wakeHook is nil unless handoffs are followed.
+	wakeHook link.Link
+	closing  sync.WaitGroup
 }
 
 // Load loads the programs, and attaches the hooks that are not uprobes.
@@ -176,18 +177,19 @@ func (k *Kernel) attachHooks() error {
 	return nil
 }
 
-// FollowHandoffs has the threads of native pools work for the line that wakes them, from now on. Every system
-// call on the machine then takes about 50 ns longer, so it waits for a process that needs it.
-func (k *Kernel) FollowHandoffs() error {
-	if k.followsHandoffs {
-		return nil
+// FollowHandoffs says whether to see which line wakes each thread of a native pool. Every system call on the machine
+// takes about 50 ns longer meanwhile.
+func (k *Kernel) FollowHandoffs(follow bool) (err error) {
+	switch {
+	case follow && k.wakeHook == nil:
+		if k.wakeHook, err = link.AttachTracing(link.TracingOptions{Program: k.SyscallEntry}); err != nil {
+			return fmt.Errorf("attach %v: %w", k.SyscallEntry, err)
+		}
+	case !follow && k.wakeHook != nil:
+		// A program cannot be attached again until its earlier link is closed.
+		err, k.wakeHook = k.wakeHook.Close(), nil
 	}
-	hook, err := link.AttachTracing(link.TracingOptions{Program: k.SyscallEntry})
-	if err != nil {
-		return fmt.Errorf("attach %v: %w", k.SyscallEntry, err)
-	}
-	k.hooks, k.followsHandoffs = append(k.hooks, hook), true
-	return nil
+	return err
 }
 
 func (k *Kernel) attachSampler(cpu int) error {
@@ -228,5 +230,5 @@ func (k *Kernel) release(links ...io.Closer) {
 func (k *Kernel) Close() error {
 	k.release(k.hooks...)
 	k.closing.Wait()
-	return errors.Join(k.KernelObjects.Close(), k.changeTables[0].Close(), k.changeTables[1].Close())
+	return errors.Join(k.FollowHandoffs(false), k.KernelObjects.Close(), k.changeTables[0].Close(), k.changeTables[1].Close())
 }
