@@ -1,6 +1,7 @@
 package analysis_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/memphase/memphase/diagnose"
@@ -12,7 +13,7 @@ import (
 
 // sampledJob samples malloc in steps 20 to 40, of 100. heap gives the bytes in use
 // after a step, and kept the sampled growth of the second phase in it.
-func sampledJob(t *testing.T, heap, kept func(step int) int64) *diagnose.Analysis {
+func sampledJob(t *testing.T, heap, kept func(step int) int64, stages ...func(*jobtest.Job)) *diagnose.Analysis {
 	t.Helper()
 	const period = 1024
 	job := jobtest.New()
@@ -32,11 +33,30 @@ func sampledJob(t *testing.T, heap, kept func(step int) int64) *diagnose.Analysi
 			Time: last.Start, Scope: record.HostScope, Device: record.NoDevice, Lines: record.Amounts{string(record.Heap): heap(step)},
 		})
 	})
+	for _, stage := range stages {
+		stage(job)
+	}
 	rules, err := phase.NewRules(nil, "")
 	if err != nil {
 		t.Fatal(err)
 	}
 	return analysis.AnalyzeSteps(job.Recording(), rules, analysis.Steps{})
+}
+
+// A window that has just begun has samples of the latest block, which the loop's variable holds, and of little else.
+func TestHolderOfFewSamples(t *testing.T) {
+	r := sampledJob(t, func(step int) int64 { return int64(step) * mib }, func(int) int64 { return mib }, func(job *jobtest.Job) {
+		s := scene{job}
+		sample := func(h record.Holding) record.Holding {
+			h.Pool = record.HeapSample.OnHost()
+			return h
+		}
+		s.search(40, sample(s.held(by("rows=40", "[*]"), 20, 20, 40)))
+		s.search(80, sample(s.held(by("row"), 1, 77, 80)))
+	})
+	if got := worded(t, r.Report)[0].Holder; !strings.HasPrefix(got, "rows[*]") {
+		t.Errorf("the leak is held by %s", got)
+	}
 }
 
 func TestHeapVerdict(t *testing.T) {

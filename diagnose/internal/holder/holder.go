@@ -244,8 +244,9 @@ func (q query) ofBlocks(search int) (answer Answer, ok bool) {
 	if !sampled || f.IsRemainder() {
 		whole = max(whole, q.leakedBy(s))
 	}
-	// The samples that are left may be only of the small blocks that go with the leak's.
-	whole = max(whole, min(f.BytesPerStep, f.Bytes))
+	// The samples that are left may be only of the small blocks that go with the leak's, and of the
+	// latest step's, which any of the loop's variables may hold.
+	whole = max(whole, min((leastAge+1)*f.BytesPerStep, f.Bytes))
 	// The finding's rate is also a holder's only if that holder has nine tenths of the blocks.
 	alone := 10*usages[0].bytes >= 9*commonPath(usages).bytes
 	// What a full buffer has from the same line, it took while it filled.
