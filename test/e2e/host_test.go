@@ -136,15 +136,6 @@ func TestHeapLeak(t *testing.T) {
 	for _, allocator := range allocators {
 		t.Run(allocator, func(t *testing.T) {
 			tr := byAttach(t, job.with("LD_PRELOAD="+testenv.Allocator(t, allocator)))
-			// In some runs the allocator keeps ever more pages. That growth is a finding too, as far as RSS bears it out.
-			beyondLeak := tr.truth.Grown - tr.truth.BytesPerStep*int64(tr.truth.Steps)
-			tr.Findings = slices.DeleteFunc(tr.Findings, func(f finding) bool {
-				if f.Site.Line == job.line(t, "heap") || f.Bytes > beyondLeak {
-					return false
-				}
-				beyondLeak -= f.Bytes
-				return true
-			})
 			t.Logf("found %d bytes a step", tr.wantLeak(t, job, "heap", "annotate", "heap").BytesPerStep)
 			only(t, tr.main(t).Ledgers, "host").wantExplained(t, "heap")
 		})

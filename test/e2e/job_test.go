@@ -80,8 +80,6 @@ type trace struct {
 		Live, Peak                 int64
 		Reserved, Free             int64
 		Returnable, Driver, Pinned int64
-		// Grown is by how much its RSS has risen.
-		Grown int64
 	}
 }
 

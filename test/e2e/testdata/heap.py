@@ -4,7 +4,6 @@ usage: heap.py LEAKED_BLOCKS [ROUNDS_OF_SHORT_LIVED_BLOCKS]
 """
 
 import ctypes
-import resource
 import sys
 
 import harness
@@ -34,14 +33,8 @@ def annotate():
         ctypes.memset(libc.malloc(SIZE), 1, SIZE)  # heap
 
 
-def resident():
-    with open("/proc/self/statm") as file:
-        return int(file.read().split()[1]) * resource.getpagesize()
-
-
 torch.set_num_threads(1)
-before = resident()
 for _ in harness.steps(STEPS):
     train()
     annotate()
-harness.finish(STEPS, bytes_per_step=BLOCKS * SIZE, grown=resident() - before)
+harness.finish(STEPS, bytes_per_step=BLOCKS * SIZE)
