@@ -43,6 +43,8 @@ type hostJob struct {
 	healthy func(step int) int64
 	// scanEvery is the steps between two RSS scans. malloc is sampled in the 20 steps from window on, unless that is zero.
 	scanEvery, window int
+	// keptInScans is by how much the scans show glibc's free pages to grow a step. They are a part of healthy.
+	keptInScans int64
 }
 
 func (j *hostJob) perStep() (bytes int64) {
@@ -102,9 +104,13 @@ func (j *hostJob) diagnose(t *testing.T, random *rand.Rand) *diagnose.Report {
 			last.Probing.HeapPeriod = record.Move[int64](samplePeriod, 0)
 		}
 		if step%j.scanEvery == 0 {
+			kept := 1 + j.keptInScans*int64(step)
+			if j.keptInScans > 0 {
+				other = j.healthy(0)
+			}
 			job.Readings = append(job.Readings, record.Reading{
 				Time: last.Start, Scope: record.HostScope, Device: record.NoDevice, Total: resident,
-				Lines:   record.Amounts{string(record.Heap): ledger[string(record.Heap)], string(record.Mmap): ledger[string(record.Mmap)], string(record.CPUTensor): other, record.HeapKept: 1},
+				Lines:   record.Amounts{string(record.Heap): ledger[string(record.Heap)], string(record.Mmap): ledger[string(record.Mmap)], string(record.CPUTensor): other, record.HeapKept: kept},
 				Figures: record.Amounts{record.MappedBlocks: mapped, record.Anonymous: resident},
 			})
 		}
@@ -212,6 +218,20 @@ func TestOneCauseIsOneFinding(t *testing.T) {
 		if f := r.Findings[0]; len(r.Findings) != 1 || f.Kind != diagnose.Leak || f.Pool.Layer != c.layer || c.phase != "" && f.Phase != c.phase || f.Period != 0 {
 			t.Errorf("%s: the findings are %+v", name, r.Findings)
 		}
+	}
+}
+
+// A few scans can show the free pages that a leak pins to grow more slowly than they do.
+func TestFreePagesAreNotAddedToTheLeak(t *testing.T) {
+	const leaked, kept = mib, 2 * mib
+	job := hostJob{
+		steps: 200, lines: []hostLine{{smallBlocks, leaked}}, scanEvery: 20, window: 25, keptInScans: kept * 2 / 3,
+		healthy: func(step int) int64 { return gib + kept*int64(step) },
+	}
+	r := job.diagnose(t, rand.New(rand.NewPCG(1, 2)))
+	sumOfRates(t, "a leak and its free pages", r, leaked+kept)
+	if f := r.Findings[0]; f.Kind != diagnose.Leak || math.Abs(float64(f.BytesPerStep)/leaked-1) > 0.15 {
+		t.Errorf("the findings are %+v", r.Findings)
 	}
 }
 

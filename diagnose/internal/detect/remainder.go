@@ -58,7 +58,7 @@ func (in *Input) remainderOf(total *growth.Total, findings []diagnose.Finding) (
 	if left := r.bytes(r.perStep); left < max(total.Noise, 3*in.stoppedGrowth(total, findings)) {
 		return r, false
 	}
-	r.kept = min(max(lines[record.HeapKept], 0), max(r.perStep, 0))
+	r.kept = keptPart(max(r.perStep, 0), lines)
 	r.perStep -= r.kept
 	r.filling = lines[record.Unfilled] < -r.perStep/2
 	delete(lines, record.HeapKept)
@@ -69,6 +69,22 @@ func (in *Input) remainderOf(total *growth.Total, findings []diagnose.Finding) (
 		}
 	}
 	return r, r.perStep+r.kept > tolerance*total.PerStep
+}
+
+// keptPart returns how much of an unexplained rate is free pages of glibc's, given the unexplained rates of the ledger's lines.
+// Those rest on a few scans, and so tell the shares better than the sum. What they fall short by is no more a leak's than the rest is.
+func keptPart(perStep float64, lines map[string]float64) float64 {
+	var sum float64
+	for name, rate := range lines {
+		if name != record.Unfilled {
+			sum += max(rate, 0)
+		}
+	}
+	kept := max(lines[record.HeapKept], 0)
+	if sum < perStep && 2*kept > sum && 4*kept > perStep {
+		kept *= perStep / sum
+	}
+	return min(kept, perStep)
 }
 
 // stoppedGrowth returns how much of a total's growth is from large sites whose every block was seen, and that are known not to leak.
