@@ -235,6 +235,26 @@ func TestFreePagesAreNotAddedToTheLeak(t *testing.T) {
 	}
 }
 
+// An actor's requests come at their own pace, however fast the loop that waits for them turns.
+func TestUnevenLeakLeavesNoRemainder(t *testing.T) {
+	for seed := range uint64(30) {
+		random := rand.New(rand.NewPCG(seed, 3))
+		slowUntil, next := 600+random.IntN(600), 400
+		r := analyze(t, 1600, func(step int) (int64, int64) {
+			if step < next {
+				return 0, 0
+			}
+			if next += 6 + random.IntN(6); step < slowUntil {
+				next += 12
+			}
+			return 28 * mib, 1
+		})
+		if len(r.Findings) != 1 {
+			t.Errorf("seed %d: the findings are %s", seed, verdicts(r))
+		}
+	}
+}
+
 // Too little for a finding is no clean bill either.
 func TestSmallSteadyGrowthIsADoubt(t *testing.T) {
 	job := hostJob{steps: 200, lines: []hostLine{{unseenPages, 100 << 10}}, healthy: func(int) int64 { return gib }, scanEvery: 5}

@@ -40,7 +40,7 @@ type remainder struct {
 
 // remainderOf returns false unless a total is growing, and some findings leave too much of that unexplained.
 func (in *Input) remainderOf(total *growth.Total, findings []diagnose.Finding) (r remainder, ok bool) {
-	if total.Shape != growth.Steady || in.startingUp(total) {
+	if total.Shape != growth.Steady || in.startingUp(total) || in.bytesAddUp(total, findings) {
 		return r, false
 	}
 	r = remainder{Total: total, perStep: total.PerStep}
@@ -71,6 +71,25 @@ func (in *Input) remainderOf(total *growth.Total, findings []diagnose.Finding) (
 	return r, r.perStep+r.kept > tolerance*total.PerStep
 }
 
+// bytesAddUp reports whether the blocks of some findings, which were all counted, are what a total has grown by.
+// Their rates may still fall short of the total's, which is that of the latest steps if the pace has changed.
+func (in *Input) bytesAddUp(total *growth.Total, findings []diagnose.Finding) bool {
+	leaking := growingParts(total, findings)
+	var counted int64
+	for _, s := range in.Growth.Sites.Exact() {
+		// A mapping's pages need not be resident.
+		if s.Pool.Layer != record.Mmap && hasSite(leaking, s) {
+			counted += s.Growth(total.After, growth.JudgedSteps(in.Process)).Bytes
+		}
+	}
+	return counted > 0 && float64(counted) >= (1-tolerance/2)*float64(total.Bytes)
+}
+
+func hasSite(parts []diagnose.Part, s *growth.Site) bool {
+	key := s.Part().Key()
+	return slices.ContainsFunc(parts, func(part diagnose.Part) bool { return part.Key() == key })
+}
+
 // keptPart returns how much of an unexplained rate is free pages of glibc's, given the unexplained rates of the ledger's lines.
 // Those rest on a few scans, and so tell the shares better than the sum. What they fall short by is no more a leak's than the rest is.
 func keptPart(perStep float64, lines map[string]float64) float64 {
@@ -96,8 +115,7 @@ func (in *Input) stoppedGrowth(total *growth.Total, findings []diagnose.Finding)
 			continue
 		}
 		grown := s.HighestAfter(total.After)
-		isLeak := func(part diagnose.Part) bool { return part.Key() == s.Part().Key() }
-		if 8*grown < total.Bytes || slices.ContainsFunc(leaking, isLeak) {
+		if 8*grown < total.Bytes || hasSite(leaking, s) {
 			continue
 		}
 		if _, full := growth.LevelledOff(p, s); full || s.CourseOf(p).Shape != growth.Steady {
