@@ -1,6 +1,7 @@
 package changes
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/memphase/memphase/diagnose"
@@ -50,6 +51,8 @@ func (a *Announcer) Update(report *diagnose.Report) (changes []Change) {
 		f := &report.Findings[i]
 		// The first subject is the finding's fastest line, which can change.
 		aliases := lineNames(f, report)
+		newLine := !a.tracker.Knows(append(f.Subjects(), aliases...)...)
+		aliases = append(aliases, poolNames(f, report)...)
 		subjects := append(f.Subjects(), aliases...)
 		noRoom := f.Severity == diagnose.Note && a.tracker.Len() >= maxKnown && !a.tracker.Knows(subjects...)
 		// A container that grows as fast bears a leak out, even if the line is a guess.
@@ -66,6 +69,9 @@ func (a *Announcer) Update(report *diagnose.Report) (changes []Change) {
 		kind, id := a.tracker.Show(shown, subjects...)
 		for _, alias := range aliases {
 			a.tracker.Alias(subjects[0], alias)
+		}
+		if kind == Unchanged && newLine {
+			kind = Revised
 		}
 		if kind != Unchanged {
 			changes = append(changes, Change{kind, id, f})
@@ -100,6 +106,24 @@ func lineNames(f *diagnose.Finding, report *diagnose.Report) []string {
 		return nil
 	}
 	return []string{name}
+}
+
+// poolNames returns a name for growth that lasts while its line changes, if that line is inferred from who asked for
+// an arena or first touched a page, and no other such growth is in its pool.
+func poolNames(f *diagnose.Finding, report *diagnose.Report) []string {
+	if !hasInferredLine(f) {
+		return nil
+	}
+	for i := range report.Findings {
+		if other := &report.Findings[i]; other != f && other.Process == f.Process && other.Pool == f.Pool && hasInferredLine(other) {
+			return nil
+		}
+	}
+	return []string{fmt.Sprint("growth ", f.Process, " ", f.Pool)}
+}
+
+func hasInferredLine(f *diagnose.Finding) bool {
+	return f.Grows() && (f.Pool.Layer == record.Python || f.IsRemainder())
 }
 
 // leftToSummary reports whether a finding is about a process that has ended, and can wait for the

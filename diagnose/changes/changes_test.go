@@ -35,6 +35,10 @@ func TestChanges(t *testing.T) {
 	bounded.Kind, bounded.Severity = diagnose.Bounded, diagnose.Note
 	held.Holders = []diagnose.Holder{{Holder: record.Holder{Kind: record.ByReference}}}
 	failure.Failure = time.Unix(1, 0)
+	inArenas := func(f diagnose.Finding) findings {
+		f.Pool, f.BytesPerStep = record.Python.OnHost(), 1
+		return findings{f}
+	}
 
 	for name, c := range map[string]struct {
 		reports []findings
@@ -42,12 +46,15 @@ func TestChanges(t *testing.T) {
 		// want has the report's index, the change and the finding's ID.
 		want []string
 	}{
-		"raised once":                 {reports: []findings{{a}, {a, b}, {b, a}}, want: []string{"0 raised 1", "1 raised 2"}},
-		"withdrawn, and raised anew":  {reports: []findings{{a}, nil, nil, {a}}, want: []string{"0 raised 1", "1 withdrawn 1", "3 raised 2"}},
-		"a doubt is not raised":       {reports: []findings{{unsure}, nil, {a}}, want: []string{"2 raised 1"}},
-		"a doubt withdraws nothing":   {reports: []findings{{a}, {unsure}, {a}}, want: []string{"0 raised 1"}},
-		"a note is never withdrawn":   {reports: []findings{{a}, {bounded}, nil, {bounded}}, want: []string{"0 raised 1", "1 revised 1"}},
-		"the fastest line changes":    {reports: []findings{{a}, {leak("b", "a")}, {b}, nil}, want: []string{"0 raised 1", "3 withdrawn 1"}},
+		"raised once":                {reports: []findings{{a}, {a, b}, {b, a}}, want: []string{"0 raised 1", "1 raised 2"}},
+		"withdrawn, and raised anew": {reports: []findings{{a}, nil, nil, {a}}, want: []string{"0 raised 1", "1 withdrawn 1", "3 raised 2"}},
+		"a doubt is not raised":      {reports: []findings{{unsure}, nil, {a}}, want: []string{"2 raised 1"}},
+		"a doubt withdraws nothing":  {reports: []findings{{a}, {unsure}, {a}}, want: []string{"0 raised 1"}},
+		"a note is never withdrawn":  {reports: []findings{{a}, {bounded}, nil, {bounded}}, want: []string{"0 raised 1", "1 revised 1"}},
+		"the fastest line changes":   {reports: []findings{{a}, {leak("b", "a")}, {b}, nil}, want: []string{"0 raised 1", "3 withdrawn 1"}},
+		"each line of the arenas is told once": {
+			reports: []findings{inArenas(a), inArenas(b), inArenas(a), inArenas(b), nil}, want: []string{"0 raised 1", "1 revised 1", "4 withdrawn 1"},
+		},
 		"a holder is named once":      {reports: []findings{{a}, {held}, {a}, {held}}, want: []string{"0 raised 1", "1 holder named 1"}},
 		"an end leaves only failures": {reports: []findings{{a, failure}}, ending: record.Killed, want: []string{"0 raised 1"}},
 	} {
