@@ -54,3 +54,13 @@ func TestToolsOfAJobHaveNoLeaks(t *testing.T) {
 		})
 	}
 }
+
+func TestFewRisesOfAShortLivedWorkerAreNoLeak(t *testing.T) {
+	samples := func(step int) (int64, int64) { return when(step%10 == 0, 256) }
+	for parent, want := range map[record.ProcessID]string{0: "leak problem 4007", 9: ""} {
+		r := analyze(t, 44, samples, func(job *jobtest.Job) { job.Process.Parent, job.Process.Ending = parent, record.Exited })
+		if got := verdicts(r); got != want {
+			t.Errorf("with parent %d, the findings are %q, want %q", parent, got, want)
+		}
+	}
+}

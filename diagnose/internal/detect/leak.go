@@ -2,6 +2,7 @@ package detect
 
 import (
 	"slices"
+	"time"
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/internal/growth"
@@ -12,7 +13,8 @@ import (
 
 // leaks proposes the sites whose memory keeps growing.
 func leaks(in *Input) []candidate {
-	p, findings := in.Process, slices.Clone(in.Growth.Leaks)
+	p := in.Process
+	findings := slices.DeleteFunc(slices.Clone(in.Growth.Leaks), func(f diagnose.Finding) bool { return isPassing(p, &f) })
 	for i := range findings {
 		f := &findings[i]
 		holder.OfLeak(p, f).Apply(f)
@@ -25,6 +27,14 @@ func leaks(in *Input) []candidate {
 		}
 	}
 	return propose(leakPriority, findings...)
+}
+
+// isPassing reports whether a few small rises were all within the short life of a helper that then ended well.
+// A loader's worker that is seen for less than a batch seems to keep each sample.
+func isPassing(p *observed.Process, f *diagnose.Finding) bool {
+	const shortLife = 10 * time.Second
+	brief := p.Parent != 0 && !p.Late && !p.Running() && !p.Failed() && p.End.Sub(p.Start) < shortLife
+	return brief && f.Confidence == diagnose.Low && f.Bytes < noteworthy
 }
 
 // A leak that fails after so many steps is early. With fewer it has no rate, and with more it shows as a trend.
