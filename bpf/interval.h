@@ -134,8 +134,9 @@ INLINE void read_levels(struct interval_event *event, struct process *process)
 	event->resident_file = RESIDENT_PAGES(mm, MM_FILEPAGES);
 	event->resident_shmem = RESIDENT_PAGES(mm, MM_SHMEMPAGES);
 	event->heap_period = heap_period(process);
-	event->cost =
-		process->cost[COST_TENSORS] + process->cost[COST_HEAP] + process->cost[COST_OTHER];
+	event->cost = 0;
+	for (int i = 0; i < COSTS; i++)
+		event->cost += process->cost[i];
 	bpf_probe_read_kernel(event->caches, sizeof(event->caches), process->caches);
 	complete_caches(event->caches, process);
 }
@@ -300,6 +301,8 @@ __attribute__((noinline)) u32 observe_thread(struct process *process, struct thr
 	bool moved = label != thread->label || (trigger == SLEPT && top);
 	if (moved && trigger != SLEPT)
 		moved = affords_turn(process, info, now);
+	/* A loop may do nothing else that shows. */
+	moved |= trigger == DISPATCH && top && !info->slack;
 	bool placed = top || thread->label || thread->ranges_hash;
 	if (!outer && ((moved && placed) || ticks || trigger == STEP)) {
 		process->ticked_at = now;

@@ -58,6 +58,9 @@ INLINE void on_entry(struct current *cur, u64 cookie)
 		cur->thread->step_number = 0;
 		observe(cur, STEP);
 		break;
+	case HOOK_DISPATCH:
+		observe(cur, DISPATCH);
+		break;
 	case HOOK_MARKER:
 		observe(cur, MARKER);
 		break;
@@ -125,6 +128,8 @@ INLINE enum cost category_of(enum hook hook)
 {
 	if (hook == HOOK_CUDA_USAGE || hook == HOOK_CPU_NEW || hook == HOOK_CPU_DELETE)
 		return COST_TENSORS;
+	if (hook == HOOK_DISPATCH)
+		return COST_DISPATCH;
 	return IS_HEAP_HOOK(hook) ? COST_HEAP : COST_OTHER;
 }
 

@@ -43,7 +43,8 @@ enum hook : u8 {
 	HOOK_POOL_BEGIN,
 	HOOK_POOL_END,
 	HOOK_PEAK_RESET,
-	/* NVTX, the interpreter, and a native function that the user takes for the step. */
+	/* JAX, NVTX, the interpreter, and a native function that the user takes for the step. */
+	HOOK_DISPATCH,
 	HOOK_NVTX_PUSH,
 	HOOK_NVTX_POP,
 	HOOK_CODE_FREE,
@@ -92,6 +93,8 @@ enum trigger : u32 {
 	RELABEL,
 	/* The job says that a step begins. */
 	STEP,
+	/* The thread has just called a compiled function, which may return before its work is done. */
+	DISPATCH,
 	/* The thread was interrupted, maybe half way through a call. */
 	SAMPLE,
 	/* The same, but only the stack is wanted. It opens no interval. */
@@ -130,6 +133,7 @@ enum detail : u32 {
 enum cost : u32 {
 	COST_TENSORS,
 	COST_HEAP,
+	COST_DISPATCH,
 	COST_OTHER,
 	COSTS,
 };

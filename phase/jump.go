@@ -40,10 +40,20 @@ func (c *cursor) moveTo(frames []frame, n int, cause record.Cause) (backJump, bo
 	}
 	// A thread that wakes is done with its sleep, so to be seen there again it must go round.
 	if whole && n > 0 && cause == record.BySleep {
-		*c = slices.Clone(to)
-		(*c)[n-1].Position++
+		*c = onePositionPast(to)
+	}
+	// A call can only begin once the last one from its place is done.
+	if whole && n > 0 && cause == record.ByDispatch && diverge(from, to) == n {
+		from, *c = onePositionPast(to), to
 	}
 	return jumpBetween(from, to)
+}
+
+// onePositionPast returns some frames as they are once their innermost has moved on.
+func onePositionPast(frames []frame) []frame {
+	past := slices.Clone(frames)
+	past[len(past)-1].Position++
+	return past
 }
 
 // isOnePositionPast reports whether the frames a differ from b only in that their innermost is one position on.

@@ -26,6 +26,21 @@ func TestTimerAfterSleepIsNoIteration(t *testing.T) {
 	}
 }
 
+func TestEachDispatchIsAnIteration(t *testing.T) {
+	job := jobtest.New()
+	job.Loop(10, func(int) {
+		job.Call("", 1, 1)
+		// The thread is seen again in the same call.
+		dispatch := &job.Intervals[len(job.Intervals)-1]
+		again := *dispatch
+		dispatch.Cause = record.ByDispatch
+		job.Intervals = append(job.Intervals, again)
+	})
+	if steps := len(read(rules(t, ""), &job.History).steps); steps != 10 {
+		t.Errorf("counted %d steps of 10", steps)
+	}
+}
+
 func TestMarksNameTheSteps(t *testing.T) {
 	job := jobtest.New()
 	job.Loop(6, func(iteration int) {

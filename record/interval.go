@@ -38,6 +38,8 @@ const (
 	// ByStep and ByNumberedStep are the job saying that a step begins.
 	ByStep
 	ByNumberedStep
+	// ByDispatch is the start of a call of a compiled function. A thread that was last seen in that call has looped.
+	ByDispatch
 )
 
 // Usage is what happened to a pool over some time, in bytes.

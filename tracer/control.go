@@ -107,7 +107,7 @@ type Cost struct {
 
 func costOf(times [bpf.KernelCostCOSTS]uint64) Cost {
 	of := func(category bpf.KernelCost) time.Duration { return time.Duration(times[category]) }
-	return Cost{of(bpf.KernelCostCOST_TENSORS), of(bpf.KernelCostCOST_HEAP), of(bpf.KernelCostCOST_OTHER)}
+	return Cost{of(bpf.KernelCostCOST_TENSORS), of(bpf.KernelCostCOST_HEAP), of(bpf.KernelCostCOST_DISPATCH) + of(bpf.KernelCostCOST_OTHER)}
 }
 
 // Cost returns the cost of a process so far. It is known until the Drain after the one that had its last update.

@@ -192,6 +192,7 @@ func (p *process) refresh(now uint64) {
 	if state, ok := p.State(); ok {
 		p.Lost, p.missing = losses(state.Lost), false
 		p.torch.SetLiveBlocks(state.Blocks)
+		p.jax.KeepToBudget(&state, p.parts.linker.Budget, now)
 		p.MapsOften = state.DeferredAt+uint64(time.Second/4) > now
 		if state.DeferredAt != 0 {
 			_ = p.Run(p.Kernel.SendMappings) // It fails only for a process that has ended.

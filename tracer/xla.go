@@ -5,12 +5,13 @@ import (
 	"slices"
 
 	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/alloc/jax"
 	"github.com/memphase/memphase/tracer/internal/probe"
 )
 
-// isJAX reports whether a file has the runtime of JAX, under any of the names that its releases have used.
+// isJAX reports whether a file has the runtime of JAX.
 func isJAX(file string) bool {
-	return slices.Contains([]string{"libjax_common", "_jax", "xla_extension"}, probe.Stem(path.Base(file)))
+	return slices.Contains(jax.Symbols.Libraries, probe.Stem(path.Base(file)))
 }
 
 // isXLAForGPUs reports whether a file is one of XLA's back ends for GPUs.

@@ -21,7 +21,7 @@ var intervalTable = &table[intervalRow]{
 			timestamp("start_ns", &r.Start),
 			integer("thread", &r.Thread),
 			stackRef(&r.Stack),
-			integer("cause", &r.Cause).commented("0: a call; 1: the timer; 2: the end of a time.sleep; 3, 4: the start of a step"),
+			integer("cause", &r.Cause).commented("0: a call; 1: the timer; 2: the end of a time.sleep; 3, 4: the start of a step; 5: a call of a compiled function"),
 			integer("number", &r.StepNumber).commented("of that step, if the cause is 4"),
 		}
 	},

@@ -27,3 +27,11 @@ func TestJAXRecompiles(t *testing.T) {
 		}
 	}
 }
+
+func TestJAXCallsTooOften(t *testing.T) {
+	tr := byRun(t, torchJob(testenv.JAX(t), "dispatches.py", "500000", "2"), "--max-overhead", "1%")
+	wantText(t, &memphase(t, "report", tr.recording).wantStatus(0).stdout, "calls jitted functions too often")
+	if seen := tr.main(t).Steps; seen > tr.truth.Steps/2 {
+		t.Errorf("the probe has stayed for %d steps of %d", seen, tr.truth.Steps)
+	}
+}

@@ -34,6 +34,14 @@ func TestJAXKeepsArrays(t *testing.T) {
 	})
 }
 
+func TestJAXSeldomWaits(t *testing.T) {
+	eachModeIfLong(t, func(t *testing.T, trace mode) {
+		tr := trace(t, torchJob(testenv.JAX(t), "dispatches.py", "300", "256"))
+		tr.wantClean(t)
+		tr.wantAllSteps(t)
+	})
+}
+
 func TestJAXHolders(t *testing.T) {
 	testenv.NeedRoot(t)
 	job := torchJob(testenv.JAX(t), "arrays.py").start(t, "")

@@ -79,10 +79,11 @@ type KernelChangeKey struct {
 type KernelCost uint32
 
 const (
-	KernelCostCOST_TENSORS KernelCost = 0
-	KernelCostCOST_HEAP    KernelCost = 1
-	KernelCostCOST_OTHER   KernelCost = 2
-	KernelCostCOSTS        KernelCost = 3
+	KernelCostCOST_TENSORS  KernelCost = 0
+	KernelCostCOST_HEAP     KernelCost = 1
+	KernelCostCOST_DISPATCH KernelCost = 2
+	KernelCostCOST_OTHER    KernelCost = 3
+	KernelCostCOSTS         KernelCost = 4
 )
 
 type KernelDetail uint32
@@ -238,27 +239,28 @@ const (
 	KernelHookHOOK_POOL_BEGIN     KernelHook = 9
 	KernelHookHOOK_POOL_END       KernelHook = 10
 	KernelHookHOOK_PEAK_RESET     KernelHook = 11
-	KernelHookHOOK_NVTX_PUSH      KernelHook = 12
-	KernelHookHOOK_NVTX_POP       KernelHook = 13
-	KernelHookHOOK_CODE_FREE      KernelHook = 14
-	KernelHookHOOK_STEP           KernelHook = 15
-	KernelHookHOOK_DEVICE_ALLOC   KernelHook = 16
-	KernelHookHOOK_DEVICE_MAP     KernelHook = 17
-	KernelHookHOOK_ACQUIRE        KernelHook = 18
-	KernelHookHOOK_DEVICE_FREE    KernelHook = 19
-	KernelHookHOOK_DEVICE_UNMAP   KernelHook = 20
-	KernelHookHOOK_RELEASE        KernelHook = 21
-	KernelHookHOOK_SET_DEVICE     KernelHook = 22
-	KernelHookHOOK_RETAIN_CONTEXT KernelHook = 23
-	KernelHookHOOK_SET_CONTEXT    KernelHook = 24
-	KernelHookHOOK_PUSH_CONTEXT   KernelHook = 25
-	KernelHookHOOK_POP_CONTEXT    KernelHook = 26
-	KernelHookHOOK_MALLOC         KernelHook = 27
-	KernelHookHOOK_CALLOC         KernelHook = 28
-	KernelHookHOOK_REALLOC        KernelHook = 29
-	KernelHookHOOK_MEMALIGN       KernelHook = 30
-	KernelHookHOOK_POSIX_MEMALIGN KernelHook = 31
-	KernelHookHOOK_FREE           KernelHook = 32
+	KernelHookHOOK_DISPATCH       KernelHook = 12
+	KernelHookHOOK_NVTX_PUSH      KernelHook = 13
+	KernelHookHOOK_NVTX_POP       KernelHook = 14
+	KernelHookHOOK_CODE_FREE      KernelHook = 15
+	KernelHookHOOK_STEP           KernelHook = 16
+	KernelHookHOOK_DEVICE_ALLOC   KernelHook = 17
+	KernelHookHOOK_DEVICE_MAP     KernelHook = 18
+	KernelHookHOOK_ACQUIRE        KernelHook = 19
+	KernelHookHOOK_DEVICE_FREE    KernelHook = 20
+	KernelHookHOOK_DEVICE_UNMAP   KernelHook = 21
+	KernelHookHOOK_RELEASE        KernelHook = 22
+	KernelHookHOOK_SET_DEVICE     KernelHook = 23
+	KernelHookHOOK_RETAIN_CONTEXT KernelHook = 24
+	KernelHookHOOK_SET_CONTEXT    KernelHook = 25
+	KernelHookHOOK_PUSH_CONTEXT   KernelHook = 26
+	KernelHookHOOK_POP_CONTEXT    KernelHook = 27
+	KernelHookHOOK_MALLOC         KernelHook = 28
+	KernelHookHOOK_CALLOC         KernelHook = 29
+	KernelHookHOOK_REALLOC        KernelHook = 30
+	KernelHookHOOK_MEMALIGN       KernelHook = 31
+	KernelHookHOOK_POSIX_MEMALIGN KernelHook = 32
+	KernelHookHOOK_FREE           KernelHook = 33
 )
 
 type KernelIntervalEvent struct {
@@ -360,7 +362,7 @@ type KernelProcess struct {
 	SamplesTouches bool
 	TouchedPages   uint32
 	Detail         uint32
-	Cost           [3]uint64
+	Cost           [4]uint64
 	Blocks         int64
 	Usage          struct {
 		_       structs.HostLayout
@@ -431,7 +433,7 @@ type KernelProcessEvent struct {
 	Parent uint32
 	Status uint32
 	Lost   [5]uint64
-	Cost   [3]uint64
+	Cost   [4]uint64
 	Name   [16]int8
 }
 
@@ -720,10 +722,11 @@ const (
 	KernelTriggerMARKER     KernelTrigger = 2
 	KernelTriggerRELABEL    KernelTrigger = 3
 	KernelTriggerSTEP       KernelTrigger = 4
-	KernelTriggerSAMPLE     KernelTrigger = 5
-	KernelTriggerHINT       KernelTrigger = 6
-	KernelTriggerWAKING     KernelTrigger = 7
-	KernelTriggerSLEPT      KernelTrigger = 8
+	KernelTriggerDISPATCH   KernelTrigger = 5
+	KernelTriggerSAMPLE     KernelTrigger = 6
+	KernelTriggerHINT       KernelTrigger = 7
+	KernelTriggerWAKING     KernelTrigger = 8
+	KernelTriggerSLEPT      KernelTrigger = 9
 )
 
 type KernelUnwindBase uint32

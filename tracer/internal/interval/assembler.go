@@ -117,6 +117,7 @@ func (a *Assembler) at(number uint32) *pendingInterval {
 
 var causes = map[bpf.KernelTrigger]record.Cause{
 	bpf.KernelTriggerSAMPLE: record.ByTimer, bpf.KernelTriggerSLEPT: record.BySleep, bpf.KernelTriggerSTEP: record.ByStep,
+	bpf.KernelTriggerDISPATCH: record.ByDispatch,
 }
 
 // Open starts the interval of an event, whose stack is given, and notes the levels at which the one before has ended.

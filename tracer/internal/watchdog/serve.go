@@ -156,7 +156,7 @@ func (s *server) expire(id uint64) {
 	case s.processes.Lookup(uint32(g.PID), &state) != nil:
 	case g.Category == bpf.KernelCostCOST_HEAP:
 		_ = s.heapWindows.Delete(state.Id)
-	default:
+	case g.Category == bpf.KernelCostCOST_TENSORS:
 		_, _ = s.setDetail.Run(&ebpf.RunOptions{Context: [3]uint64{uint64(g.PID), uint64(state.Id), uint64(bpf.KernelDetailDETAIL_PAUSED)}})
 	}
 	go s.reply(message{Kind: expired, Group: id})
