@@ -58,6 +58,10 @@ func TestHolder(t *testing.T) {
 			func(s scene) { s.search(20, s.held(by("log", ".rows=20", "[*]"), 20, 1, 20)) },
 			"log.rows[*] (list of 20, +1 a step)", "clear log.rows once",
 		},
+		"one search of a list of longer lists": {
+			func(s scene) { s.search(20, s.held(by("rows=20", "[*]=40000"), 20, 1, 20)) },
+			"rows[*] (list of 20, +1 a step)", "clear rows once",
+		},
 		"a list that is older than the attach": {
 			stage: func(s scene) { s.search(20, s.held(by("rows=900", "[*]"), 20, 1, 20)) },
 			want:  "rows[*] (list of 900)",

@@ -184,7 +184,7 @@ func (q query) usagesIn(s *record.Search, leaking bool) (usages []usage, whole i
 		if h.Pool != f.Pool && !isSample || h.Renewed && !f.Swells {
 			continue
 		}
-		u := usage{Holder: h.Holder, role: h.Role, pool: f.Pool}
+		u := usage{Holder: h.Holder, role: h.Role, pool: f.Pool, piles: leaking && !f.Swells}
 		var oldest, youngest time.Time
 		for _, share := range h.Shares {
 			if !q.bornAtSite(share.Stack) {

@@ -24,6 +24,8 @@ type usage struct {
 	since *record.Search
 	// common is set if the path is only what several have in common.
 	common bool
+	// piles is set if it is known to gain blocks, and not to enlarge those that it has.
+	piles bool
 	// rest and foreign are as in [diagnose.Item].
 	rest, foreign bool
 }
@@ -128,7 +130,9 @@ func (u *usage) container(earlier *usage) (at int, grown int64) {
 		if earlier != nil && i < len(earlier.Path) && link.Container != "" && link.Length > earlier.Path[i].Length {
 			return i, link.Length - earlier.Path[i].Length
 		}
-		if link.Container != "" && (at < 0 || link.Length > u.Path[at].Length) {
+		// The blocks of a path that ends in containers are their tables. If those pile up, so do the containers.
+		isEntry := u.piles && u.blocks > 1 && i == len(u.Path)-1
+		if link.Container != "" && (at < 0 || link.Length > u.Path[at].Length && !isEntry) {
 			at = i
 		}
 	}
