@@ -113,6 +113,9 @@ func (b *builder) sum(interval *record.Interval) {
 	b.step.add(interval, b.usage)
 	t.Gaps.observe(&b.step.Span)
 	t.Highs.observe(interval, b.usage, t.Count+1, t.currentPhase)
+	if b.stepper.PastLoop() && t.Count > 0 && t.Gaps.First > 0 {
+		t.Highs.backdate(interval.Start, t.Totals.Boundary(), &b.step.Span, t.Count)
+	}
 	t.Outlines.observe(interval, t.currentPhase)
 	if t.afterLoop = nil; b.stepper.PastLoop() {
 		t.afterLoop = &b.step.Span

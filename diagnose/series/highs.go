@@ -52,3 +52,13 @@ func (h *Highs) observe(interval *record.Interval, usage []Usage, step int, phas
 		(*h)[i] = high
 	}
 }
+
+// backdate gives the last step a high of CPU tensors that was noted at some time after the loop, but must have been there by its end.
+// In a pause such tensors count only once a list has had them, which can be seconds late. Resident memory is never late.
+func (h Highs) backdate(noted time.Time, loop, after *Span, lastStep int) {
+	pool, resident := record.CPUTensor.OnHost(), record.ResidentAnon.OnHost()
+	i := slices.IndexFunc(h, func(high High) bool { return high.Pool == pool && high.Time.Equal(noted) })
+	if i >= 0 && 2*(after.find(resident).Peak-loop.Level(resident)) < h[i].Bytes-loop.Level(pool) {
+		h[i].Time, h[i].Step, h[i].Phase = loop.End, lastStep, ""
+	}
+}
