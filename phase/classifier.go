@@ -48,6 +48,11 @@ func (c *Classifier) Imports(stack *record.Stack) bool {
 	return c.Place(stack).importing
 }
 
+// Compiles reports whether a stack is inside a framework's compiler.
+func (c *Classifier) Compiles(stack *record.Stack) bool {
+	return slices.ContainsFunc(c.Place(stack).frames, frame.compiles)
+}
+
 // Site returns the innermost frame of a stack outside the standard library and
 // torch, or else its innermost. If the site is in an installed package, caller is
 // the nearest frame that is not. They are native only if the stack has no Python.

@@ -24,6 +24,10 @@ func newLoopTable() loopTable {
 func (t *loopTable) note(s *callStack) (open []openLoop) {
 	var inner *candidate
 	for depth, f := range s.frames[:s.control] {
+		// A loop that is only traced for a compiler does no work.
+		if f.compiles() {
+			break
+		}
 		for _, loop := range f.Function.Loops {
 			if f.owner == library || !loop.Contains(f.Position) {
 				continue

@@ -2,6 +2,7 @@ package phase_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -110,5 +111,22 @@ func TestTimeSlices(t *testing.T) {
 	}
 	if got := read(rules(t, ""), &job.History); !got.NoLoop() || len(got.steps) != 2 {
 		t.Errorf("%d steps from %s", len(got.steps), got.Source())
+	}
+}
+
+func TestTracedLoopHasNoSteps(t *testing.T) {
+	job := jobtest.New()
+	job.Call("/env/site-packages/jax/_src/pjit.py:_trace_for_jit", 0, 0)
+	compiling := job.Intervals[0]
+	model := &record.Function{File: "/app/train.py", Name: "model", Loops: []record.Loop{{First: 10, Last: 40, Line: 10}}}
+	for i := range 100 {
+		layer := compiling
+		layer.Start = job.Process.End.Add(time.Duration(i) * 10 * jobtest.Pause)
+		layer.Stack = &record.Stack{Frames: append([]record.Frame{{Function: model, Line: 11, Position: 20 + i%2}}, compiling.Stack.Frames...)}
+		layer.Changes = []record.Change{{Origin: record.Origin{Pool: jobtest.Pool, Stack: layer.Stack}, Bytes: 1, Blocks: 1}}
+		job.Intervals = append(job.Intervals, layer)
+	}
+	if plan := phase.Detect(rules(t, ""), &job.History).Plan(); !plan.NoLoop() {
+		t.Errorf("the steps are from %s", plan.Source())
 	}
 }

@@ -93,6 +93,7 @@ func (b *builder) sum(interval *record.Interval) {
 		// Until a step is complete, the phases of the one under way are all that there is to show.
 		t.phases = &b.step.phases
 	}
+	t.Dispatches = t.Dispatches || interval.Cause == record.ByDispatch
 	if interval.Stack != nil {
 		at := t.Stacks.Place(interval.Stack)
 		t.Optimizer.observe(interval.Start, at.InOptimizer())

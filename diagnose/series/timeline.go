@@ -29,6 +29,8 @@ type Timeline struct {
 	// CellRuns counts the times that a notebook was seen to begin a cell. InCell is set until it waits again.
 	CellRuns int
 	InCell   bool
+	// Dispatches is set once the job has called a jitted function. Its arrays are blocks of the heap.
+	Dispatches bool
 	// Guessed is set unless an optimizer or the user vouches for the steps.
 	Guessed bool
 	// Numbered is set if the job gives its steps numbers of its own.

@@ -124,7 +124,30 @@ func HeapGrowth(p *observed.Process, since int) int64 {
 	if !agreed || rate*steps < minHeapGrowth || heapRate(p, (first+last)/2, last) < rate/4 && last-first >= 2*minHeapSteps {
 		return 0
 	}
+	// Arrays come and go in the heap by tens of MiB, and take some steps to spread over the arenas of all threads.
+	if t := p.Timeline; t.Dispatches && !climbs(heapScans(p).Between(t.EndOf(first), t.EndOf(last))) && heapCourse(p).Shape != Steady {
+		return 0
+	}
 	return int64(math.Ceil(rate))
+}
+
+// climbs reports whether the least of the heap's blocks has risen much, and at one pace, from each quarter of some scans to the next.
+// That takes fewer scans than a [Course].
+func climbs(scans observed.Series) bool {
+	const quarters, leastRise = 4, 2 * minHeapGrowth
+	if len(scans) < quarters {
+		return false
+	}
+	var rises []int64
+	var before int64
+	for i := range quarters {
+		low := int64(math.MaxInt64)
+		for _, scan := range scans[i*len(scans)/quarters : (i+1)*len(scans)/quarters] {
+			low = min(low, scan.SmallBlocks())
+		}
+		rises, before = append(rises, low-before), low
+	}
+	return slices.Min(rises[1:]) >= max(leastRise, slices.Max(rises[1:])/4)
 }
 
 // A sampledLeak is the growth of some sites in a window on malloc. The first is the fastest.

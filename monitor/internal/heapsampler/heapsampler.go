@@ -118,9 +118,9 @@ func (s *Sampler) Update(o Observation) {
 		s.checkSamples(o)
 	}
 	switch {
-	// An import is no leak, and has so many stacks that to sample it floods the ring.
-	case o.Importing:
-		s.close(o, "the process is importing modules")
+	// Imports and the first compilations are no leak, and have so many stacks that to sample them floods the ring.
+	case o.Preparing:
+		s.close(o, "the process is importing modules, or compiling")
 		s.forgetSamples(o)
 	case s.probing:
 		s.closeIfDone(o)

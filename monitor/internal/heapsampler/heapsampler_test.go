@@ -95,7 +95,7 @@ func TestWindows(t *testing.T) {
 		"another failure is not":           {job{growth: mib, refusal: errors.New("no malloc")}, 100, []int{2}, nil},
 		"the budget comes first":           {job{growth: mib, adjust: func(j *job, o *Observation) { o.Allowance.Affordable = j.step >= 9 }}, 10, []int{9}, nil},
 		"start-up is waited out":           {job{growth: mib, adjust: func(_ *job, o *Observation) { o.NoLoop = true }}, 10, []int{4}, nil},
-		"an import closes it":              {job{growth: mib, adjust: func(j *job, o *Observation) { o.Importing = j.step >= 5 }}, 20, []int{2}, []int{5}},
+		"an import closes it":              {job{growth: mib, adjust: func(j *job, o *Observation) { o.Preparing = j.step >= 5 }}, 20, []int{2}, []int{5}},
 		"a search holds it open":           {job{growth: mib, adjust: func(j *job, o *Observation) { o.SearchPending = j.step < 25 }}, 26, []int{2}, []int{25}},
 		"the tracer closes it":             {job{growth: mib, adjust: func(j *job, _ *Observation) { j.watched = j.watched && j.step != 4 }}, 10, []int{2, 9}, nil},
 	} {

@@ -7,7 +7,6 @@ import (
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/analysis"
 	"github.com/memphase/memphase/diagnose/observed"
-	"github.com/memphase/memphase/diagnose/series"
 	"github.com/memphase/memphase/monitor/internal/governor"
 	"github.com/memphase/memphase/record"
 )
@@ -28,8 +27,8 @@ type Observation struct {
 	GrowthSince func(step int) int64
 	// Sampled is the bytes that the live samples stand for.
 	Sampled int64
-	// Importing is set while a process with no sure loop mostly imports modules.
-	Importing bool
+	// Preparing is set while a process with no sure loop mostly imports modules, or one with no loop at all mostly compiles.
+	Preparing bool
 	// LeakFound is set once a finding blames growth on the heap.
 	LeakFound bool
 
@@ -51,7 +50,7 @@ func Observe(p *observed.Process, findings []diagnose.Finding, latest []record.I
 		Steps: t.Count, WatchedSteps: t.Count - t.Gaps.Steps, NoLoop: t.NoLoop, StepAt: t.StepAt, EndOf: t.EndOf,
 		GrowthSince: func(step int) int64 { return growthSince(p, findings, step) },
 		Sampled:     t.Totals.Boundary().Level(record.HeapSample.OnHost()),
-		Importing:   t.Guessed && mostlyImports(t, latest),
+		Preparing:   t.Guessed && mostly(latest, t.Stacks.Imports) || t.NoLoop && mostly(latest, t.Stacks.Compiles),
 		LeakFound:   slices.ContainsFunc(findings, func(f diagnose.Finding) bool { return f.Grows() && f.Touches(record.Heap) && !f.IsRemainder() }),
 	}
 }
@@ -72,12 +71,12 @@ func growthSince(p *observed.Process, findings []diagnose.Finding, step int) int
 	return max(growth, unseen)
 }
 
-func mostlyImports(t *series.Timeline, intervals []record.Interval) bool {
+func mostly(intervals []record.Interval, test func(*record.Stack) bool) bool {
 	balance := 0
 	for _, interval := range intervals {
 		switch {
 		case interval.Stack == nil:
-		case t.Stacks.Imports(interval.Stack):
+		case test(interval.Stack):
 			balance++
 		default:
 			balance--
