@@ -394,6 +394,8 @@ type (
 	// PinsHeapPages says that leaked blocks keep glibc from returning freed pages.
 	PinsHeapPages struct {
 		Bytes int64 `cbor:"bytes"`
+		// Counted is set if the growth of those pages is in the finding's figures.
+		Counted bool `cbor:"counted"`
 	}
 	// SurvivorsFrom says that the blocks between the freed pages come from another site.
 	SurvivorsFrom struct {

@@ -19,7 +19,9 @@ var file string
 // A Cause is a known way to leak. Its texts have {} for the Subject of a [Match].
 type Cause struct {
 	Name, Why, Cure string
-	Signs           []sign
+	// Whole is set for a cause of which the growth in any holder, and in the heap, is only a part.
+	Whole bool
+	Signs []sign
 }
 
 // A sign has nil for what it does not ask about.
@@ -43,6 +45,13 @@ var All = sync.OnceValue(func() (causes []Cause) {
 		panic("causes.yaml: " + err.Error())
 	}
 	return causes
+})
+
+var wholeFirst = sync.OnceValue(func() []Cause {
+	only := func(whole bool) []Cause {
+		return slices.DeleteFunc(slices.Clone(All()), func(c Cause) bool { return c.Whole != whole })
+	}
+	return append(only(true), only(false)...)
 })
 
 // Named returns the cause that has a name, if there is one.
@@ -74,12 +83,12 @@ type Match struct {
 	Frame record.Frame
 }
 
-// Find returns the first cause of which the holder has a sign, or else the first of which the frames have one.
+// Find returns the first cause of which some growth has a sign. A Whole cause comes first, then a sign of the holder, then one of the frames.
 func Find(seen Seen) (Match, bool) {
-	for _, byHolder := range []bool{true, false} {
-		for _, c := range All() {
+	for _, strong := range []bool{true, false} {
+		for _, c := range wholeFirst() {
 			for _, s := range c.Signs {
-				if asksHolder := s.Owner != nil || s.Entry != nil || s.Path != nil; asksHolder != byHolder {
+				if asksHolder := s.Owner != nil || s.Entry != nil || s.Path != nil; (c.Whole || asksHolder) != strong {
 					continue
 				}
 				if m, ok := s.match(&seen); ok {

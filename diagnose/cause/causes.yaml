@@ -3,6 +3,8 @@
 #   name   Digests store it, so it never changes.
 #   why    One sentence. {} is the path of the object that the sign has matched.
 #   cure   What to do.
+#   whole  Set for a compiler, whose growth is spread over many layers and caches. Its frames win over any holder, and
+#          the freed pages and the rest of the heap's growth count as its own.
 #   signs  Each has one or more of these regular expressions, all of which must match a whole text:
 #     owner  the type of the library's object that has the container, or the one buffer, which grows
 #     entry  a type among that container's entries
@@ -50,12 +52,14 @@
 - name: recompilation
   why: torch.compile is compiling again and again, and keeps every result
   cure: compile once, outside the loop, and run with TORCH_LOGS=recompiles to see which guard fails; for sizes that vary, pass dynamic=True
+  whole: true
   signs:
     - frame: .*/torch/_dynamo/convert_frame\.py:.*
 
 - name: jax-recompilation
   why: JAX is recompiling again and again, as it does for each new shape or new function, and keeps every result
   cure: pad the inputs to a few shapes, and call jax.jit once, outside the loop; JAX_EXPLAIN_CACHE_MISSES=1 says what has changed
+  whole: true
   signs:
     - frame: .*/jax/_src/(compiler\.py:.*|pjit\.py:(_trace_for_jit|_pjit_lower)|interpreters/pxla\.py:MeshComputation\.compile)
 

@@ -105,6 +105,7 @@ func mergeGrowth(in *Input, candidates []candidate) []diagnose.Finding {
 		*f = asGarbage(in, *f)
 		recognize(f)
 	}
+	claimRemainder(growing)
 	merged := mergeCauses(growing)
 	for i := range merged {
 		capByHolders(in.Process, &merged[i])
@@ -239,6 +240,9 @@ func mergeKeptHeap(all *explained, kept diagnose.Finding) {
 		}
 		pinnedBy := diagnose.SurvivorsFrom{Place: diagnose.PlaceOf(leak.Site)}
 		switch {
+		case isWhole(leak) && kept.Grows() && pinFactor*leak.Bytes >= kept.Bytes:
+			claimKeptPages(leak, &kept)
+			return
 		case pinFactor*leak.Bytes >= kept.Bytes || kept.Severity == diagnose.Note:
 			leak.AddEvidence(diagnose.PinsHeapPages{Bytes: kept.Bytes})
 			if kept.Grows() {

@@ -255,7 +255,7 @@ func clause(fact diagnose.Fact, unit string) string {
 	case diagnose.KeptHeapRises:
 		return "that keeps rising"
 	case diagnose.PinsHeapPages:
-		return fmt.Sprintf("glibc also keeps %s of freed pages, which such blocks pin", amount(f.Bytes))
+		return fmt.Sprintf("glibc also keeps %s of freed pages, which such blocks pin", amount(f.Bytes)) + when(f.Counted, ", and their growth is in the rate")
 	case diagnose.SurvivorsFrom:
 		return "the small blocks that survive come from " + lineName(f.Place)
 

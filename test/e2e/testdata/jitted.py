@@ -1,4 +1,4 @@
-"""A JAX training loop, on the CPU. The argument is healthy, keep or recompile.
+"""A JAX training loop, on the CPU. The first argument is healthy, keep or recompile.
 
 Two jitted functions run in each step, on XLA's threads, and a third line waits for them.
 """
@@ -13,7 +13,6 @@ import optax
 
 MODE = sys.argv[1]
 ROWS, WIDTH = 2048, 256
-# A call gets its name from a sample of the stack as it is traced, which for one layer is too brief.
 LAYERS = 24
 OPTIMIZER = optax.adam(1e-3)
 
@@ -41,6 +40,11 @@ def get_batch(step):
     return np.random.rand(ROWS + step * (MODE == "recompile"), WIDTH).astype("float32")
 
 
+def resident():
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) << 10 for line in status if line.startswith("RssAnon"))
+
+
 def main():
     weights = [jnp.eye(16) for _ in range(LAYERS)]
     state = OPTIMIZER.init(weights)
@@ -53,7 +57,12 @@ def main():
             history.append(metrics)
         float(metrics["loss"])
         evaluate(weights, held_out).block_until_ready()
-    harness.finish(count, bytes_per_step=metrics["features"].nbytes)
+        if step == count // 4:
+            settled = resident()
+    if MODE == "recompile":
+        harness.finish(count, bytes_per_step=(resident() - settled) // (count - 1 - count // 4))
+    else:
+        harness.finish(count, bytes_per_step=metrics["features"].nbytes)
 
 
 main()
