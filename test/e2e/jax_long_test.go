@@ -5,6 +5,8 @@ package e2e_test
 import (
 	"strings"
 	"testing"
+
+	"github.com/memphase/memphase/internal/testenv"
 )
 
 func TestJAXHealthy(t *testing.T) {

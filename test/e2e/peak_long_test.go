@@ -212,3 +212,14 @@ func TestPeakByRoleInPause(t *testing.T) {
 	longer, _ := changed(t, languageModel(testenv.TorchCUDA(t)), "--length", "1024", "--checkpointing")
 	wantWithin(t, "checkpointing", p.estimate(t, "activation-checkpointing").Bytes, longer.Peak, tolerance)
 }
+
+func TestPausedPeakIsNotInExit(t *testing.T) {
+	tr := byRun(t, torchJob(testenv.TorchCPU(t), "lingers.py"), "--credit", "0s", "--max-overhead", "1%")
+	p := tr.main(t)
+	if len(p.Peaks) != 1 || p.Overhead.Gaps == nil {
+		t.Fatalf("the peaks are %+v, and the overhead is %+v", p.Peaks, p.Overhead)
+	}
+	if peak := p.Peaks[0]; peak.Phase == "exit" || peak.Bytes < tr.truth.Live*9/10 {
+		t.Errorf("the peak is %+v, and the job says %+v", peak, tr.truth)
+	}
+}
