@@ -33,7 +33,8 @@ func (c *cursor) moveTo(frames []frame, n int, cause record.Cause) (backJump, bo
 	*c = to
 	// A function's variables are freed once it has returned, so a thread is often
 	// seen back at the call. Any later place in that function is then a new call.
-	if whole && n < len(from) && diverge(from, to) == n {
+	wasInCall := n < len(from) && diverge(from, to) == n
+	if wasInCall && (whole || from[n].Function == nil) {
 		returned := from[n]
 		returned.Position = math.MaxInt
 		*c = append(slices.Clip(to), returned)
@@ -42,9 +43,11 @@ func (c *cursor) moveTo(frames []frame, n int, cause record.Cause) (backJump, bo
 	if whole && n > 0 && cause == record.BySleep {
 		*c = onePositionPast(to)
 	}
-	// A call can only begin once the last one from its place is done.
-	if whole && n > 0 && cause == record.ByDispatch && diverge(from, to) == n {
-		from, *c = onePositionPast(to), to
+	// A call can only begin once the last one from its place is done. An empty frame stands for the compiled function's.
+	if whole && n > 0 && cause == record.ByDispatch {
+		if *c = append(slices.Clip(to), frame{}); wasInCall {
+			from = onePositionPast(to)
+		}
 	}
 	return jumpBetween(from, to)
 }

@@ -42,6 +42,21 @@ func TestEachDispatchIsAnIteration(t *testing.T) {
 	}
 }
 
+func TestTimerBeforeDispatchIsNoIteration(t *testing.T) {
+	job := jobtest.New()
+	job.Loop(10, func(int) {
+		job.Call("load", 1, 1)
+		job.Call("", -1, -1)
+		early := &job.Intervals[len(job.Intervals)-1]
+		dispatch := *early
+		early.Cause, dispatch.Cause = record.ByTimer, record.ByDispatch
+		job.Intervals = append(job.Intervals, dispatch)
+	})
+	if steps := len(read(rules(t, ""), &job.History).steps); steps != 10 {
+		t.Errorf("counted %d steps of 10", steps)
+	}
+}
+
 func TestMarksNameTheSteps(t *testing.T) {
 	job := jobtest.New()
 	job.Loop(6, func(iteration int) {
