@@ -93,7 +93,7 @@ enum trigger : u32 {
 	RELABEL,
 	/* The job says that a step begins. */
 	STEP,
-	/* The thread has just called a compiled function, which may return before its work is done. */
+	/* A compiled function is called, which may return before its work is done. */
 	DISPATCH,
 	/* The thread was interrupted, maybe half way through a call. */
 	SAMPLE,

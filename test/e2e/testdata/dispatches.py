@@ -1,4 +1,7 @@
-"""A JAX loop that waits for a result only in every 50th step. The arguments are the steps, and the width of its matrices."""
+"""A JAX loop that waits for a result only in every 50th step.
+
+usage: dispatches.py STEPS WIDTH
+"""
 
 import sys
 

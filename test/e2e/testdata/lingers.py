@@ -1,4 +1,4 @@
-"""Keeps a tensor in each of many quick steps, and then idles with them all for long enough to be scanned."""
+"""Keeps a tensor in each of many quick steps, then idles for long enough to be scanned."""
 
 import time
 
