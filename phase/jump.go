@@ -33,17 +33,30 @@ func (c *cursor) moveTo(frames []frame, n int, cause record.Cause) (backJump, bo
 	*c = to
 	// A function's variables are freed once it has returned, so a thread is often
 	// seen back at the call. Any later place in that function is then a new call.
-	if whole && n < len(from) && diverge(from, to) == n {
+	wasInCall := n < len(from) && diverge(from, to) == n
+	if wasInCall && (whole || from[n].Function == nil) {
 		returned := from[n]
 		returned.Position = math.MaxInt
 		*c = append(slices.Clip(to), returned)
 	}
 	// A thread that wakes is done with its sleep, so to be seen there again it must go round.
 	if whole && n > 0 && cause == record.BySleep {
-		*c = slices.Clone(to)
-		(*c)[n-1].Position++
+		*c = onePositionPast(to)
+	}
+	// A call can only begin once the last one from its place is done. An empty frame stands for the compiled function's.
+	if whole && n > 0 && cause == record.ByDispatch {
+		if *c = append(slices.Clip(to), frame{}); wasInCall {
+			from = onePositionPast(to)
+		}
 	}
 	return jumpBetween(from, to)
+}
+
+// onePositionPast returns some frames as they are once their innermost has moved on.
+func onePositionPast(frames []frame) []frame {
+	past := slices.Clone(frames)
+	past[len(past)-1].Position++
+	return past
 }
 
 // isOnePositionPast reports whether the frames a differ from b only in that their innermost is one position on.
