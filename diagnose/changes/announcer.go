@@ -93,15 +93,19 @@ func (a *Announcer) Update(report *diagnose.Report) (changes []Change) {
 	return changes
 }
 
-// lineNames returns a name for growth that lasts while its phase is named anew, unless the line grows in several phases.
+// lineNames returns a name for growth that lasts while its phase is named anew, or another of the host's layers takes
+// the lead, unless the line has several findings.
 func lineNames(f *diagnose.Finding, report *diagnose.Report) []string {
 	nameOf := func(f diagnose.Finding) string {
 		f.Phase = ""
+		if f.Pool.Layer.IsPrivateToHost() {
+			f.Pool = record.Heap.OnHost()
+		}
 		return f.Subjects()[0]
 	}
 	name := nameOf(*f)
 	if !f.Grows() || f.Site.Function == nil || slices.ContainsFunc(report.Findings, func(other diagnose.Finding) bool {
-		return other.Process == f.Process && other.Phase != f.Phase && nameOf(other) == name
+		return other.Process == f.Process && (other.Phase != f.Phase || other.Pool != f.Pool) && nameOf(other) == name
 	}) {
 		return nil
 	}

@@ -87,8 +87,9 @@ func TestNotesAreBoundedAndProblemsAreNot(t *testing.T) {
 func TestGrowthIsWithdrawnOnlyOnEvidence(t *testing.T) {
 	line := record.Frame{Function: &record.Function{File: "train.py"}, Line: 7}
 	found := diagnose.Finding{Kind: diagnose.Leak, Severity: diagnose.Problem, Confidence: diagnose.High, Process: 1, Phase: "plot", Site: line, BytesPerStep: 1}
-	renamed := found
-	renamed.Phase = "plot/save"
+	found.Pool = record.Heap.OnHost()
+	renamed, inArenas := found, found
+	renamed.Phase, inArenas.Pool, inArenas.Confidence = "plot/save", record.Python.OnHost(), diagnose.Low
 	remainder := diagnose.Finding{
 		Kind: diagnose.UnexplainedGrowth, Severity: diagnose.Problem, Confidence: diagnose.Low, Process: 1, BytesPerStep: 1, Evidence: []diagnose.Fact{diagnose.TotalRise{}},
 	}
@@ -101,6 +102,7 @@ func TestGrowthIsWithdrawnOnlyOnEvidence(t *testing.T) {
 	}{
 		{list: findings{found}, want: changes.Raised},
 		{list: findings{renamed}},
+		{list: findings{inArenas}},
 		{list: findings{remainder}},
 		{doubts: []diagnose.Fact{diagnose.StillRising{}}},
 		{list: findings{found}},

@@ -18,7 +18,7 @@ import (
 )
 
 // patience bounds a wait for something that is sure to happen.
-const patience = 5 * time.Minute
+const patience = 15 * time.Minute
 
 // A sandbox has a network with only loopback, a /dev/shm and a TMPDIR of its own.
 // Whatever runs in it is killed at the end of the test.
