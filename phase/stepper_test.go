@@ -2,6 +2,7 @@ package phase_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -20,6 +21,36 @@ func TestTimerAfterSleepIsNoIteration(t *testing.T) {
 		woken.Cause, again.Cause = record.BySleep, record.ByTimer
 		job.Intervals = append(job.Intervals, again)
 		job.Call("save", -1, -1)
+	})
+	if steps := len(read(rules(t, ""), &job.History).steps); steps != 10 {
+		t.Errorf("counted %d steps of 10", steps)
+	}
+}
+
+func TestEachDispatchIsAnIteration(t *testing.T) {
+	job := jobtest.New()
+	job.Loop(10, func(int) {
+		job.Call("", 1, 1)
+		// The thread is seen again in the same call.
+		dispatch := &job.Intervals[len(job.Intervals)-1]
+		again := *dispatch
+		dispatch.Cause = record.ByDispatch
+		job.Intervals = append(job.Intervals, again)
+	})
+	if steps := len(read(rules(t, ""), &job.History).steps); steps != 10 {
+		t.Errorf("counted %d steps of 10", steps)
+	}
+}
+
+func TestTimerBeforeDispatchIsNoIteration(t *testing.T) {
+	job := jobtest.New()
+	job.Loop(10, func(int) {
+		job.Call("load", 1, 1)
+		job.Call("", -1, -1)
+		early := &job.Intervals[len(job.Intervals)-1]
+		dispatch := *early
+		early.Cause, dispatch.Cause = record.ByTimer, record.ByDispatch
+		job.Intervals = append(job.Intervals, dispatch)
 	})
 	if steps := len(read(rules(t, ""), &job.History).steps); steps != 10 {
 		t.Errorf("counted %d steps of 10", steps)
@@ -95,5 +126,22 @@ func TestTimeSlices(t *testing.T) {
 	}
 	if got := read(rules(t, ""), &job.History); !got.NoLoop() || len(got.steps) != 2 {
 		t.Errorf("%d steps from %s", len(got.steps), got.Source())
+	}
+}
+
+func TestTracedLoopHasNoSteps(t *testing.T) {
+	job := jobtest.New()
+	job.Call("/env/site-packages/jax/_src/pjit.py:_trace_for_jit", 0, 0)
+	compiling := job.Intervals[0]
+	model := &record.Function{File: "/app/train.py", Name: "model", Loops: []record.Loop{{First: 10, Last: 40, Line: 10}}}
+	for i := range 100 {
+		layer := compiling
+		layer.Start = job.Process.End.Add(time.Duration(i) * 10 * jobtest.Pause)
+		layer.Stack = &record.Stack{Frames: append([]record.Frame{{Function: model, Line: 11, Position: 20 + i%2}}, compiling.Stack.Frames...)}
+		layer.Changes = []record.Change{{Origin: record.Origin{Pool: jobtest.Pool, Stack: layer.Stack}, Bytes: 1, Blocks: 1}}
+		job.Intervals = append(job.Intervals, layer)
+	}
+	if plan := phase.Detect(rules(t, ""), &job.History).Plan(); !plan.NoLoop() {
+		t.Errorf("the steps are from %s", plan.Source())
 	}
 }

@@ -30,6 +30,8 @@ type process struct {
 	search   *search.Process
 	identity identityWatch
 
+	// hasJAX and samplesTouches are the two reasons to follow its handoffs.
+	hasJAX, samplesTouches bool
 	// cost is as it was last read.
 	cost Cost
 	// missing is set if the last drain did not find the process in the kernel's table.
@@ -192,6 +194,7 @@ func (p *process) refresh(now uint64) {
 	if state, ok := p.State(); ok {
 		p.Lost, p.missing = losses(state.Lost), false
 		p.torch.SetLiveBlocks(state.Blocks)
+		p.jax.KeepToBudget(&state, p.parts.linker.Budget, now)
 		p.MapsOften = state.DeferredAt+uint64(time.Second/4) > now
 		if state.DeferredAt != 0 {
 			_ = p.Run(p.Kernel.SendMappings) // It fails only for a process that has ended.

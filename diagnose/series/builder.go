@@ -93,6 +93,7 @@ func (b *builder) sum(interval *record.Interval) {
 		// Until a step is complete, the phases of the one under way are all that there is to show.
 		t.phases = &b.step.phases
 	}
+	t.Dispatches = t.Dispatches || interval.Cause == record.ByDispatch
 	if interval.Stack != nil {
 		at := t.Stacks.Place(interval.Stack)
 		t.Optimizer.observe(interval.Start, at.InOptimizer())
@@ -113,6 +114,9 @@ func (b *builder) sum(interval *record.Interval) {
 	b.step.add(interval, b.usage)
 	t.Gaps.observe(&b.step.Span)
 	t.Highs.observe(interval, b.usage, t.Count+1, t.currentPhase)
+	if b.stepper.PastLoop() && t.Count > 0 && t.Gaps.First > 0 {
+		t.Highs.backdate(interval.Start, t.Totals.Boundary(), &b.step.Span, t.Count)
+	}
 	t.Outlines.observe(interval, t.currentPhase)
 	if t.afterLoop = nil; b.stepper.PastLoop() {
 		t.afterLoop = &b.step.Span

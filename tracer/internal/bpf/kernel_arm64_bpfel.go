@@ -79,10 +79,11 @@ type KernelChangeKey struct {
 type KernelCost uint32
 
 const (
-	KernelCostCOST_TENSORS KernelCost = 0
-	KernelCostCOST_HEAP    KernelCost = 1
-	KernelCostCOST_OTHER   KernelCost = 2
-	KernelCostCOSTS        KernelCost = 3
+	KernelCostCOST_TENSORS  KernelCost = 0
+	KernelCostCOST_HEAP     KernelCost = 1
+	KernelCostCOST_DISPATCH KernelCost = 2
+	KernelCostCOST_OTHER    KernelCost = 3
+	KernelCostCOSTS         KernelCost = 4
 )
 
 type KernelDetail uint32
@@ -238,27 +239,28 @@ const (
 	KernelHookHOOK_POOL_BEGIN     KernelHook = 9
 	KernelHookHOOK_POOL_END       KernelHook = 10
 	KernelHookHOOK_PEAK_RESET     KernelHook = 11
-	KernelHookHOOK_NVTX_PUSH      KernelHook = 12
-	KernelHookHOOK_NVTX_POP       KernelHook = 13
-	KernelHookHOOK_CODE_FREE      KernelHook = 14
-	KernelHookHOOK_STEP           KernelHook = 15
-	KernelHookHOOK_DEVICE_ALLOC   KernelHook = 16
-	KernelHookHOOK_DEVICE_MAP     KernelHook = 17
-	KernelHookHOOK_ACQUIRE        KernelHook = 18
-	KernelHookHOOK_DEVICE_FREE    KernelHook = 19
-	KernelHookHOOK_DEVICE_UNMAP   KernelHook = 20
-	KernelHookHOOK_RELEASE        KernelHook = 21
-	KernelHookHOOK_SET_DEVICE     KernelHook = 22
-	KernelHookHOOK_RETAIN_CONTEXT KernelHook = 23
-	KernelHookHOOK_SET_CONTEXT    KernelHook = 24
-	KernelHookHOOK_PUSH_CONTEXT   KernelHook = 25
-	KernelHookHOOK_POP_CONTEXT    KernelHook = 26
-	KernelHookHOOK_MALLOC         KernelHook = 27
-	KernelHookHOOK_CALLOC         KernelHook = 28
-	KernelHookHOOK_REALLOC        KernelHook = 29
-	KernelHookHOOK_MEMALIGN       KernelHook = 30
-	KernelHookHOOK_POSIX_MEMALIGN KernelHook = 31
-	KernelHookHOOK_FREE           KernelHook = 32
+	KernelHookHOOK_DISPATCH       KernelHook = 12
+	KernelHookHOOK_NVTX_PUSH      KernelHook = 13
+	KernelHookHOOK_NVTX_POP       KernelHook = 14
+	KernelHookHOOK_CODE_FREE      KernelHook = 15
+	KernelHookHOOK_STEP           KernelHook = 16
+	KernelHookHOOK_DEVICE_ALLOC   KernelHook = 17
+	KernelHookHOOK_DEVICE_MAP     KernelHook = 18
+	KernelHookHOOK_ACQUIRE        KernelHook = 19
+	KernelHookHOOK_DEVICE_FREE    KernelHook = 20
+	KernelHookHOOK_DEVICE_UNMAP   KernelHook = 21
+	KernelHookHOOK_RELEASE        KernelHook = 22
+	KernelHookHOOK_SET_DEVICE     KernelHook = 23
+	KernelHookHOOK_RETAIN_CONTEXT KernelHook = 24
+	KernelHookHOOK_SET_CONTEXT    KernelHook = 25
+	KernelHookHOOK_PUSH_CONTEXT   KernelHook = 26
+	KernelHookHOOK_POP_CONTEXT    KernelHook = 27
+	KernelHookHOOK_MALLOC         KernelHook = 28
+	KernelHookHOOK_CALLOC         KernelHook = 29
+	KernelHookHOOK_REALLOC        KernelHook = 30
+	KernelHookHOOK_MEMALIGN       KernelHook = 31
+	KernelHookHOOK_POSIX_MEMALIGN KernelHook = 32
+	KernelHookHOOK_FREE           KernelHook = 33
 )
 
 type KernelIntervalEvent struct {
@@ -346,23 +348,26 @@ const (
 )
 
 type KernelProcess struct {
-	_              structs.HostLayout
-	Id             uint32
-	Interval       uint32
-	BackwardStack  uint32
-	SampledStacks  uint32
-	NativeStacks   uint32
-	NamedRanges    uint32
-	HostPid        uint32
-	InPrivatePool  bool
-	HadPrivatePool bool
-	MapsPages      bool
-	SamplesTouches bool
-	TouchedPages   uint32
-	Detail         uint32
-	Cost           [3]uint64
-	Blocks         int64
-	Usage          struct {
+	_               structs.HostLayout
+	Id              uint32
+	Interval        uint32
+	BackwardStack   uint32
+	SampledStacks   uint32
+	NativeStacks    uint32
+	NamedRanges     uint32
+	HostPid         uint32
+	InPrivatePool   bool
+	HadPrivatePool  bool
+	MapsPages       bool
+	SamplesTouches  bool
+	AllocatesInPool bool
+	_               [3]byte
+	TouchedPages    uint32
+	Detail          uint32
+	_               [4]byte
+	Cost            [4]uint64
+	Blocks          int64
+	Usage           struct {
 		_       structs.HostLayout
 		Drain   uint32
 		Changes uint32
@@ -431,7 +436,7 @@ type KernelProcessEvent struct {
 	Parent uint32
 	Status uint32
 	Lost   [5]uint64
-	Cost   [3]uint64
+	Cost   [4]uint64
 	Name   [16]int8
 }
 
@@ -720,10 +725,11 @@ const (
 	KernelTriggerMARKER     KernelTrigger = 2
 	KernelTriggerRELABEL    KernelTrigger = 3
 	KernelTriggerSTEP       KernelTrigger = 4
-	KernelTriggerSAMPLE     KernelTrigger = 5
-	KernelTriggerHINT       KernelTrigger = 6
-	KernelTriggerWAKING     KernelTrigger = 7
-	KernelTriggerSLEPT      KernelTrigger = 8
+	KernelTriggerDISPATCH   KernelTrigger = 5
+	KernelTriggerSAMPLE     KernelTrigger = 6
+	KernelTriggerHINT       KernelTrigger = 7
+	KernelTriggerWAKING     KernelTrigger = 8
+	KernelTriggerSLEPT      KernelTrigger = 9
 )
 
 type KernelUnwindBase uint32
@@ -774,6 +780,7 @@ const (
 	KernelProgForgetTensors       = "forget_tensors"
 	KernelProgFunctionEntry       = "function_entry"
 	KernelProgFunctionExit        = "function_exit"
+	KernelProgNotePool            = "note_pool"
 	KernelProgOomVictim           = "oom_victim"
 	KernelProgProcessExec         = "process_exec"
 	KernelProgProcessExit         = "process_exit"
@@ -877,6 +884,7 @@ type KernelProgramSpecs struct {
 	ForgetTensors *ebpf.ProgramSpec `ebpf:"forget_tensors"`
 	FunctionEntry *ebpf.ProgramSpec `ebpf:"function_entry"`
 	FunctionExit  *ebpf.ProgramSpec `ebpf:"function_exit"`
+	NotePool      *ebpf.ProgramSpec `ebpf:"note_pool"`
 	OomVictim     *ebpf.ProgramSpec `ebpf:"oom_victim"`
 	ProcessExec   *ebpf.ProgramSpec `ebpf:"process_exec"`
 	ProcessExit   *ebpf.ProgramSpec `ebpf:"process_exit"`
@@ -1095,6 +1103,7 @@ type KernelPrograms struct {
 	ForgetTensors *ebpf.Program `ebpf:"forget_tensors"`
 	FunctionEntry *ebpf.Program `ebpf:"function_entry"`
 	FunctionExit  *ebpf.Program `ebpf:"function_exit"`
+	NotePool      *ebpf.Program `ebpf:"note_pool"`
 	OomVictim     *ebpf.Program `ebpf:"oom_victim"`
 	ProcessExec   *ebpf.Program `ebpf:"process_exec"`
 	ProcessExit   *ebpf.Program `ebpf:"process_exit"`
@@ -1116,6 +1125,7 @@ func (p *KernelPrograms) Close() error {
 		p.ForgetTensors,
 		p.FunctionEntry,
 		p.FunctionExit,
+		p.NotePool,
 		p.OomVictim,
 		p.ProcessExec,
 		p.ProcessExit,
