@@ -124,8 +124,8 @@ func migrations() [formatVersion][]string {
 		6:  {slowdownTable.create(), slowdownTable.indexByProcess()},   // And CPU tensors can keep their stacks in a pause.
 		7:  nil,                                                        // Format 8 has a sample of page faults, the untouched parts of blocks, and more facts in the digest.
 		8:  {mapTable.create(), mapTable.indexByProcess()},             // And a search has its largest tensors among its holdings.
-		9:  {blindspotTable.create(), blindspotTable.indexByProcess()}, // And readings know of managed and unified memory, and intervals of compiled calls.
-		10: {assignmentTable.create()},
+		9:  {blindspotTable.create(), blindspotTable.indexByProcess()}, // And readings know of managed and unified memory.
+		10: {assignmentTable.create()},                                 // And a call of a compiled function can open an interval.
 	}
 }
 
