@@ -1,6 +1,7 @@
 package analysis_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -56,6 +57,14 @@ func TestHolderOfFewSamples(t *testing.T) {
 	})
 	if got := worded(t, r.Report)[0].Holder; !strings.HasPrefix(got, "rows[*]") {
 		t.Errorf("the leak is held by %s", got)
+	}
+}
+
+// A pool whose blocks are replaced seems to grow in a window, which sees no free of an older block.
+func TestLaterGrowthBearsOutNoEarlierWindow(t *testing.T) {
+	r := sampledJob(t, func(step int) int64 { return int64(5*min(step, 18)+8*max(step-84, 0)) * mib }, func(int) int64 { return mib })
+	if slices.ContainsFunc(r.Findings, func(f diagnose.Finding) bool { return f.IsSampled() }) {
+		t.Errorf("findings are %+v", r.Findings)
 	}
 }
 

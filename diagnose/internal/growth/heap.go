@@ -232,11 +232,12 @@ func heapLeaks(p *observed.Process, sites []*Site, host hostCourses, steps int, 
 	span := bursts.Steps()
 	w := series.HeapWindow{First: bursts[0].First, Last: bursts[len(bursts)-1].Last, Period: bursts[0].Period}
 	joined := series.HeapWindow{First: 0, Last: span, Period: w.Period}
-	heap, late := host.heap, lateHeapGrowth(p, host.resident, w.First, steps)
+	until := host.beforeLaterGrowth(w.Last+2*max(span, minHeapSteps), steps)
+	heap, late := host.heap, lateHeapGrowth(p, host.resident, w.First, until)
 	counted, steady := heap.PerStep, heap.Shape == Steady && heap.After <= w.Last
 	if !steady {
 		// A window can be too short for the counters to move, so they look further back too.
-		heap, counted = Course{}, max(heapRate(p, w.First, steps), heapRate(p, max(2, w.First-max(span, 2*minHeapSteps)), steps))
+		heap, counted = Course{}, max(heapRate(p, w.First, until), heapRate(p, max(2, w.First-max(span, 2*minHeapSteps)), until))
 	}
 	for _, f := range known {
 		if f.SwellsHeapLine(&p.Process) {
@@ -286,6 +287,17 @@ func heapLeaks(p *observed.Process, sites []*Site, host hostCourses, steps int, 
 		findings = append(findings, f)
 	}
 	return findings
+}
+
+// beforeLaterGrowth returns the last step before any steady growth that began after some step, or else the last of all.
+// Such growth has a cause of its own, and bears out nothing that a window showed earlier.
+func (c hostCourses) beforeLaterGrowth(step, last int) int {
+	for _, later := range []Course{c.heap, c.resident} {
+		if later.Shape == Steady && later.After > step {
+			last = min(last, later.After)
+		}
+	}
+	return last
 }
 
 // heapGrown returns by how much the blocks in use grew over all steps but the first.
