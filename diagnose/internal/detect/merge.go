@@ -105,6 +105,7 @@ func mergeGrowth(in *Input, candidates []candidate) []diagnose.Finding {
 		*f = asGarbage(in, *f)
 		recognize(f)
 	}
+	followHandoffs(growing)
 	claimRemainder(growing)
 	merged := mergeCauses(growing)
 	for i := range merged {
