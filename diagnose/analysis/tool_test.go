@@ -56,11 +56,19 @@ func TestToolsOfAJobHaveNoLeaks(t *testing.T) {
 }
 
 func TestFewRisesOfAShortLivedWorkerAreNoLeak(t *testing.T) {
-	samples := func(step int) (int64, int64) { return when(step%10 == 0, 256) }
-	for parent, want := range map[record.ProcessID]string{0: "leak problem 4007", 9: ""} {
-		r := analyze(t, 44, samples, func(job *jobtest.Job) { job.Process.Parent, job.Process.Ending = parent, record.Exited })
-		if got := verdicts(r); got != want {
-			t.Errorf("with parent %d, the findings are %q, want %q", parent, got, want)
+	for _, c := range []struct {
+		parent      record.ProcessID
+		phase, want string
+	}{{9, "data", ""}, {0, "data", "leak problem 4007"}, {9, "score", "leak problem 4007"}} {
+		job := jobtest.New()
+		job.Loop(44, func(step int) {
+			job.Call("load", 0, 0)
+			bytes, blocks := when(step%10 == 0, 256)
+			job.Call(c.phase, bytes, blocks)
+		})
+		job.Process.Parent, job.Process.Ending = c.parent, record.Exited
+		if got := verdicts(analysis.Analyze(job.Recording(), defaultRules(t))); got != c.want {
+			t.Errorf("%+v: the findings are %q", c, got)
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/memphase/memphase/diagnose/internal/growth"
 	"github.com/memphase/memphase/diagnose/internal/holder"
 	"github.com/memphase/memphase/diagnose/observed"
+	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 )
 
@@ -29,12 +30,12 @@ func leaks(in *Input) []candidate {
 	return propose(leakPriority, findings...)
 }
 
-// isPassing reports whether a few small rises were all within the short life of a helper that then ended well.
-// A loader's worker that is seen for less than a batch seems to keep each sample.
+// isPassing reports whether a few small rises were all within the short life of a loader's worker that then ended well.
+// One that is seen for less than a batch seems to keep each sample.
 func isPassing(p *observed.Process, f *diagnose.Finding) bool {
 	const shortLife = 10 * time.Second
 	brief := p.Parent != 0 && !p.Late && !p.Running() && !p.Failed() && p.End.Sub(p.Start) < shortLife
-	return brief && f.Confidence == diagnose.Low && f.Bytes < noteworthy
+	return brief && phase.Ends(f.Phase, "data") && f.Confidence == diagnose.Low && f.Bytes < noteworthy
 }
 
 // A leak that fails after so many steps is early. With fewer it has no rate, and with more it shows as a trend.
