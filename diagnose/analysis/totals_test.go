@@ -27,6 +27,8 @@ const (
 	touchedPages
 	unseenPages
 	sights
+	// A pool's mappings are seen, and are a third larger than the part that is written.
+	mappedAhead
 )
 
 // A hostLine leaks so much a step.
@@ -87,6 +89,9 @@ func (j *hostJob) diagnose(t *testing.T, random *rand.Rand) *diagnose.Report {
 			case l.sight == touchedPages:
 				line = record.Mmap
 				change(record.Touched.OnHost(), l.perStep, touchPeriod)
+			case l.sight == mappedAhead:
+				line = record.Mmap
+				change(record.Mmap.OnHost(), l.perStep*4/3, l.perStep*4/3)
 			case l.sight == unseenPages:
 				line = record.Mmap
 			}
@@ -211,6 +216,7 @@ func TestOneCauseIsOneFinding(t *testing.T) {
 		"many small lines":   {slices.Repeat([]hostLine{{smallBlocks, each}}, 16), record.Heap, ""},
 		"a backlog":          {[]hostLine{{backlog, 16 * each}}, record.Heap, "line0"},
 		"pages of a mapping": {[]hostLine{{touchedPages, 16 * each}}, record.Mmap, "line0"},
+		"a pool":             {[]hostLine{{mappedAhead, 16 * each}}, record.Mmap, "line0"},
 	} {
 		job := hostJob{steps: 400, lines: c.lines, healthy: func(int) int64 { return gib }, scanEvery: 5, window: 50}
 		r := job.diagnose(t, rand.New(rand.NewPCG(1, 2)))

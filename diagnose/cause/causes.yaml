@@ -77,7 +77,7 @@
 
 - name: arrow-slices
   why: "{} keeps Arrow data, of which even a short slice keeps the whole table's buffers"
-  cure: keep a copy of the rows, as take() or to_pylist() gives, or drop the old entries
+  cure: drop the old entries; or if they are slices, keep a copy of the rows, as take() or to_pylist() gives
   signs:
     - entry: Table|RecordBatch|ChunkedArray|(Double|Float|U?Int\d+|(Large)?(String|Binary|List))Array
 

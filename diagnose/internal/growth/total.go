@@ -104,6 +104,9 @@ func (t *Total) limit(leaks []diagnose.Finding) {
 	if mapped > 0 && t.Bytes >= 8*muchHeapGrowth {
 		if rate, known := t.LineRates[string(record.Mmap)]; known && rate < mapped/2 {
 			residentShare = max(rate, 0) / mapped
+		} else if 0.85*mapped > t.PerStep {
+			// An allocator maps its pool well ahead of using it.
+			residentShare = t.PerStep / mapped
 		}
 	}
 	for i := range leaks {

@@ -99,8 +99,8 @@ func clause(fact diagnose.Fact, unit string) string {
 		}
 		return "nothing new is allocated: blocks from earlier are being filled, and the growth will stop at their size, " + amount(f.Left) + " from here"
 	case diagnose.MostlyUntouched:
-		return fmt.Sprintf("resident memory has grown by only %.0f%% of that, as most of the pages are never written", 100*f.Share) +
-			when(f.Counted, ", and the rate counts only those that are")
+		return fmt.Sprintf("resident memory has grown by only %.0f%% of that, as the other pages have not been written", 100*f.Share) +
+			when(f.Counted, ", and the rate counts only those that have; if this is an allocator's pool, the line may only have found it full")
 	case diagnose.InOtherLoop:
 		order := "before"
 		if f.Later {
