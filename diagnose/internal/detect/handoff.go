@@ -22,9 +22,8 @@ func followHandoffs(growing []diagnose.Finding) {
 
 // haveSameArrays reports whether one holder has the blocks of two findings, which a pool has made for lines of one function.
 func haveSameArrays(a, b *diagnose.Finding) bool {
-	sameLink := func(a, b record.Link) bool { return a.Text == b.Text }
 	return isHandedOff(a) && isHandedOff(b) && a.Pool == b.Pool && a.Site.Function == b.Site.Function &&
-		a.HolderNamed() && b.HolderNamed() && slices.EqualFunc(a.Holders[0].Path, b.Holders[0].Path, sameLink)
+		a.HolderNamed() && b.HolderNamed() && a.Holders[0].Expression() == b.Holders[0].Expression()
 }
 
 func isHandedOff(f *diagnose.Finding) bool {

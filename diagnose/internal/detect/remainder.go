@@ -75,6 +75,9 @@ func (in *Input) remainderOf(total *growth.Total, findings []diagnose.Finding) (
 // Their rates may still fall short of the total's, which is that of the latest steps if the pace has changed.
 func (in *Input) bytesAddUp(total *growth.Total, findings []diagnose.Finding) bool {
 	leaking := growingParts(total, findings)
+	if len(leaking) == 0 {
+		return false
+	}
 	var counted int64
 	for _, s := range in.Growth.Sites.Exact() {
 		// A mapping's pages need not be resident.
@@ -91,7 +94,8 @@ func hasSite(parts []diagnose.Part, s *growth.Site) bool {
 }
 
 // keptPart returns how much of an unexplained rate is free pages of glibc's, given the unexplained rates of the ledger's lines.
-// Those rest on a few scans, and so tell the shares better than the sum. What they fall short by is no more a leak's than the rest is.
+// The lines' rates rest on a few scans, so they can add up to less than the total's. If free pages are most of their sum,
+// the free pages get the same share of the whole rate.
 func keptPart(perStep float64, lines map[string]float64) float64 {
 	var sum float64
 	for name, rate := range lines {
