@@ -150,7 +150,7 @@ LOOP_BODY(list_slot, MAX_SLOTS)
 
 INLINE bool may_list(struct process *process, u64 now, u64 credit)
 {
-	return process->lists_paid_until <= now + credit * LIST_SPACING;
+	return !is_over_rate(process->lists_paid_until, now, credit * LIST_SPACING);
 }
 
 /* Sends the blocks of a GPU, and returns whether it has sent them all. */
@@ -180,9 +180,7 @@ __attribute__((noinline)) int list_blocks(struct process *process, struct thread
 	LOOP(list_slot, (&(struct current){process, thread}));
 	send_listed(process, walk);
 
-	if (process->lists_paid_until < start)
-		process->lists_paid_until = start;
-	process->lists_paid_until += (bpf_ktime_get_ns() - start) * LIST_SPACING;
+	pay(&process->lists_paid_until, start, (bpf_ktime_get_ns() - start) * LIST_SPACING);
 	return !walk->failed;
 }
 
@@ -258,7 +256,7 @@ __attribute__((noinline)) int list_for_map(struct process *process, struct threa
 	u64 stats = layout->devices[device] + layout->stats;
 	/* A map must cost no event its place in the ring. Each block may bring two free ones. */
 	u64 bytes = 3 * sizeof(struct listed_block) * user_word(stats + ALLOCATIONS);
-	if (bytes + bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) > RING_SIZE / 2)
+	if (bytes + bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) > ring_size / 2)
 		return 0;
 	s64 allocated = user_word(stats + ALLOCATED_BYTES);
 	process->listed_high[device] = allocated;

@@ -29,11 +29,8 @@ u64 epochs_paid_until;
  * succession share one, once a burst of so many has had its own. */
 INLINE u32 end_epoch(u32 burst)
 {
-	const u64 spacing = 20 * 1000 * 1000;
-	u64 now = bpf_ktime_get_ns();
-	if (epochs_paid_until > now + (burst - 1) * spacing)
+	if (!take_turn(&epochs_paid_until, bpf_ktime_get_ns(), 20 * MILLISECOND, burst))
 		return epoch;
-	epochs_paid_until = (epochs_paid_until > now ? epochs_paid_until : now) + spacing;
 	return __sync_add_and_fetch(&epoch, 1);
 }
 

@@ -26,7 +26,7 @@ INLINE void *reserve_event(enum event_kind kind, u32 size)
 /* Tells whether the ring is too full for optional events. */
 INLINE bool reader_is_behind(void)
 {
-	return bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) > RING_SIZE / 2;
+	return bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) > ring_size / 2;
 }
 
 /* It is global so that the verifier checks it once. */
@@ -58,7 +58,7 @@ INLINE void *begin_event(struct process *process, enum event_kind kind, u32 stac
  * the job more than the event did. */
 INLINE void send(void *event)
 {
-	bool filling = bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) > RING_SIZE / 32;
+	bool filling = bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) > ring_size / 32;
 	bpf_ringbuf_submit(event, filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
 }
 

@@ -43,6 +43,9 @@ u32 last_stack_id = STACK_FIRST;
 /* A thread may open 10,000 intervals a second, and ten seconds' worth at once. */
 #define INTERVAL_SPACING (MILLISECOND / 10)
 #define INTERVAL_CREDIT (10000 * MILLISECOND)
+/* The stacks that spin in a process may open 500 intervals a second, and 20,000 at once. */
+#define SPIN_SPACING (2 * MILLISECOND)
+#define SPIN_BURST 20000
 /* A stack sample can land on any instruction, so it could find new stacks for ever. */
 #define MAX_SAMPLED_STACKS 32768
 /* How often a process that has no Python opens an interval. */
@@ -198,7 +201,7 @@ INLINE void read_in_pause(struct current *cur, enum trigger trigger)
 INLINE void open_interval(struct current *cur, u32 stack, u32 label, u64 now, enum trigger trigger)
 {
 	struct thread *thread = cur->thread;
-	if (thread->intervals_paid_until > now + INTERVAL_CREDIT) {
+	if (is_over_rate(thread->intervals_paid_until, now, INTERVAL_CREDIT)) {
 		count_loss(cur->process, LOSS_INTERVAL);
 		return;
 	}
@@ -226,9 +229,7 @@ INLINE void open_interval(struct current *cur, u32 stack, u32 label, u64 now, en
 		read_counters(cur->process, doubts);
 
 	thread->label = label;
-	if (thread->intervals_paid_until < now)
-		thread->intervals_paid_until = now;
-	thread->intervals_paid_until += INTERVAL_SPACING;
+	pay(&thread->intervals_paid_until, now, INTERVAL_SPACING);
 }
 
 /* Tells whether a stack may open an interval, which one that has come straight after itself can do
@@ -237,16 +238,10 @@ INLINE bool affords_turn(struct process *process, struct stack_info *info, u64 n
 {
 	bool spins = now - info->seen_at < INTERVAL_SPACING;
 	info->seen_at = now;
-	if (!spins)
+	if (!spins || take_turn(&process->spins_paid_until, now, SPIN_SPACING, SPIN_BURST))
 		return true;
-	if (process->spins_paid_until > now + SPIN_CREDIT) {
-		count_loss(process, LOSS_INTERVAL);
-		return false;
-	}
-	if (process->spins_paid_until < now)
-		process->spins_paid_until = now;
-	process->spins_paid_until += SPIN_SPACING;
-	return true;
+	count_loss(process, LOSS_INTERVAL);
+	return false;
 }
 
 /* Returns the id of the current stack, having opened an interval if its label
@@ -338,6 +333,15 @@ INLINE void observe_waking(struct current *cur, enum trigger trigger, u64 age)
 			return;
 	}
 	observe(cur, trigger);
+}
+
+/* A line in a log, or an actor's reply, may be all that shows of a step's end. So a write is
+ * sampled however lately the stack was, unless the thread writes all the time. */
+INLINE void observe_writing(struct current *cur, u64 now)
+{
+	const u64 spacing = 3 * MILLISECOND, burst = 8;
+	bool seldom = take_turn(&cur->thread->writes_paid_until, now, spacing, burst);
+	observe_waking(cur, WAKING, seldom ? 0 : spacing);
 }
 
 /* A free must count in the phase that made it: a phase may only free, and the

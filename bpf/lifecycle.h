@@ -43,7 +43,7 @@ INLINE u32 add_process(struct process *parent, enum event_kind kind, struct task
 	}
 	/* A loader forks new workers all the time, so they get next to no credit of their own. */
 	if (kind == EVENT_FORK && (parent->high_water[HOST_POOL] || parent->backward_stack))
-		process->spins_paid_until = event->header.time + SPIN_CREDIT - 128 * SPIN_SPACING;
+		process->spins_paid_until = event->header.time + (SPIN_BURST - 128) * SPIN_SPACING;
 	u32 id = process->id = event->header.process = __sync_add_and_fetch(&last_process_id, 2);
 	send_now(event);
 	return id;

@@ -223,6 +223,12 @@ int syscall_exit(u64 *args)
 			on_foreign_library(SYSCALL_ARG(regs, 5));
 		return 0;
 	}
+	if (kind == MEMORY && take_quickly(&cur, regs, result)) {
+		cur.thread->unmetered_calls++;
+		return 0;
+	}
+	/* After a wait or any other call, the thread may be anywhere. */
+	cur.thread->repetition.left = 0;
 	start_meter(cur.thread, COST_OTHER);
 	if (kind == MEMORY)
 		on_memory_call(&cur, regs, result);
@@ -240,7 +246,7 @@ int syscall_exit(u64 *args)
 		observe_waking(&cur, kind == PYTHON_SLEEP ? SLEPT : WAKING, MILLISECOND / 2);
 	if (kind >= SLEEP)
 		on_wait_end(&cur, regs, result);
-	stop_meter(&cur, COST_OTHER, SYSCALL_OVERHEAD);
+	stop_meter(&cur, COST_OTHER, take_call_overhead(cur.thread));
 	return 0;
 }
 

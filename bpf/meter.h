@@ -43,6 +43,14 @@ INLINE u32 overhead_of(u64 cookie, enum cost category)
 	       ((enum hook)cookie == HOOK_CUDA_USAGE ? cuda_links_overhead : cpu_links_overhead);
 }
 
+/* Returns the overhead of a system call, and of the earlier ones that were too quick to time. */
+INLINE u32 take_call_overhead(struct thread *thread)
+{
+	u32 calls = 1 + thread->unmetered_calls;
+	thread->unmetered_calls = 0;
+	return calls * SYSCALL_OVERHEAD;
+}
+
 /* The costs of all threads add up, as they do under the GIL. Where threads run side by side, user
  * space finds from the job's steps that it is slowed by less. */
 __attribute__((noinline)) int charge(struct process *process, struct thread *thread, u32 category,

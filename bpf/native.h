@@ -170,7 +170,7 @@ __attribute__((noinline)) u32 unwind_thread(struct process *process, struct thre
 	if (may_send_pages(process, waiting) &&
 	    (known || process->native_stacks++ < MAX_NATIVE_STACKS)) {
 		unwinding->page = registers->sp & ~(SMALL_PAGE - 1ULL);
-		unwinding->end = host && waiting > RING_SIZE / 16 ? host : end;
+		unwinding->end = host && waiting > ring_size / 16 ? host : end;
 		LOOP(send_page, cur);
 		id = add_stack(process, thread, hash, known ? known->slack + 1 : 1);
 	}

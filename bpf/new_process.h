@@ -29,7 +29,7 @@ INLINE void on_foreign_library(u32 fd)
 		return;
 
 	struct event_header *event = NULL;
-	if (bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) < RING_SIZE / 4)
+	if (bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) < ring_size / 4)
 		event = reserve_event(EVENT_NEW_PROCESS, sizeof(*event));
 	if (!event) {
 		__sync_fetch_and_add(&missed_new_processes, 1);

@@ -3,14 +3,10 @@
 
 #include "loop.h"
 #include "messages.h"
+#include "rate.h"
 
 /* The inode of the tracer's PID namespace, or zero if that is the first one. */
 volatile const u32 pid_namespace;
-
-#define MILLISECOND 1000000ULL
-/* The stacks that spin in a process may open 500 intervals a second, and 20,000 at once. */
-#define SPIN_SPACING (2 * MILLISECOND)
-#define SPIN_CREDIT (20000 * SPIN_SPACING)
 
 /* By PID, as the tracer sees it. */
 struct {
@@ -117,6 +113,20 @@ struct recent_stack {
 	u32 stack;
 };
 
+/* A mapping that a thread makes again and again; see deferred.h. */
+struct repetition {
+	u64 sp;
+	/* The address of the latest, until that is unmapped. */
+	u64 live;
+	/* How many more may be taken for the same. */
+	u32 left;
+	bool of_chunks;
+	/* Set if the latest was taken for the same. */
+	bool assumed;
+	/* Set for good once such a mapping has outlasted the next. */
+	bool disproved;
+};
+
 struct thread {
 	/* The process that the next fields belong to. */
 	u32 process;
@@ -130,11 +140,13 @@ struct thread {
 	bool anchor_on_heap;
 	/* The code of the outermost frame. */
 	u64 root_code;
-	/* The thread may open intervals while this is not far in the future. */
+	/* These limit its intervals, and the samples at its writes; see rate.h. */
 	u64 intervals_paid_until;
+	u64 writes_paid_until;
 	/* See meter.h. */
 	u64 metered_from;
 	u32 untimed_hits;
+	u32 unmetered_calls;
 
 	struct python_layout python;
 	bool has_python;
@@ -198,6 +210,7 @@ struct thread {
 	/* See deferred.h. */
 	u64 mappings_paid_until;
 	struct recent_stack recent_stacks[RECENT_STACKS];
+	struct repetition repetition;
 
 	/* Scratch space; see python.h, site.h, native.h, range.h and segment.h. */
 	u64 shortcuts[SHORTCUTS];

@@ -11,8 +11,8 @@
 #define MAX_SAMPLES (1 << 19)
 
 volatile const u32 table_shift;
-
-#define RING_SIZE (MAX_RING_SIZE >> table_shift)
+/* A small machine has a smaller ring in any case. */
+volatile const u32 ring_size;
 
 /* How many live tensors a process may have. User space lowers it as the table fills. */
 u32 block_quota = MAX_BLOCKS / 2;
@@ -50,7 +50,7 @@ INLINE bool may_add_change(struct process *process)
 INLINE bool may_send(struct process *process, u32 size, u64 waiting)
 {
 	struct drain_usage *usage = drain_usage(process);
-	if (waiting > RING_SIZE / 4 * 3 && usage->ring > RING_SIZE / 16)
+	if (waiting > ring_size / 4 * 3 && usage->ring > ring_size / 16)
 		return false;
 	usage->ring += size;
 	return true;
@@ -59,7 +59,7 @@ INLINE bool may_send(struct process *process, u32 size, u64 waiting)
 /* The pages of a native stack give way to the events about allocations. */
 INLINE bool may_send_pages(struct process *process, u64 waiting)
 {
-	bool sent_little = drain_usage(process)->ring < RING_SIZE / 64;
-	return waiting < (sent_little ? RING_SIZE / 8 * 7 : RING_SIZE / 4) &&
+	bool sent_little = drain_usage(process)->ring < ring_size / 64;
+	return waiting < (sent_little ? ring_size / 8 * 7 : ring_size / 4) &&
 	       may_add_stack(process);
 }

@@ -132,14 +132,18 @@ INLINE void on_mmap(struct current *cur, struct pt_regs *regs, u64 address)
 	bool hot = size < MAX_DEFERRED_SIZE && !(flags & MAP_FIXED) && !thread->call.cookie &&
 		   maps_too_often(thread, thread->metered_from);
 	/* The kernel can take a file's pages back, and a reservation has none. */
-	if (flags & MAP_ANONYMOUS && protection) {
-		if (is_chunk(cur, mapping->call.callers, size))
-			thread->chunk = address;
-		else
-			mapping->call.stack = mapping_stack(cur, size, hot);
-	}
-	if (hot && defer_mapping(cur->process, thread))
+	bool has_pages = flags & MAP_ANONYMOUS && protection;
+	thread->repetition.of_chunks = has_pages && is_chunk(cur, mapping->call.callers, size);
+	if (thread->repetition.of_chunks)
+		thread->chunk = address;
+	else if (has_pages)
+		mapping->call.stack = mapping_stack(cur, size, hot);
+	follow_repetition(&thread->repetition, address, false);
+	if (hot && defer_mapping(cur->process, thread)) {
+		thread->repetition.sp = regs->sp;
+		thread->repetition.left = file ? 0 : MAX_REPEATS;
 		return;
+	}
 
 	struct memory_event *event =
 		BEGIN_EVENT(struct memory_event, cur->process, EVENT_MAP, mapping->call.stack);
@@ -156,8 +160,6 @@ INLINE void on_mmap(struct current *cur, struct pt_regs *regs, u64 address)
 
 INLINE void on_munmap(struct current *cur, u64 address, u64 size)
 {
-	if (cur->process->deferred_at && cancel_mapping(cur->process, address, size))
-		return;
 	settle_mappings(cur->process, address, size);
 	if (address == cur->thread->chunk)
 		cur->thread->chunk = 0;
@@ -256,6 +258,21 @@ INLINE enum syscall_kind classify(struct pt_regs *regs, long result)
 	}
 }
 
+/* Deals with a call that needs no read of the job's memory and no event, and tells whether it has.
+ */
+INLINE bool take_quickly(struct current *cur, struct pt_regs *regs, long result)
+{
+	if (regs->syscall != SYS_MMAP && regs->syscall != SYS_MUNMAP)
+		return false;
+	u64 address = SYSCALL_ARG(regs, 1), size = whole_pages(SYSCALL_ARG(regs, 2));
+	if (regs->syscall == SYS_MMAP)
+		return repeat_mapping(cur, result, size, SYSCALL_ARG(regs, 3), SYSCALL_ARG(regs, 4),
+				      regs->sp);
+	if (address == cur->thread->repetition.live)
+		cur->thread->repetition.live = 0;
+	return cur->process->deferred_at && cancel_mapping(cur->process, address, size);
+}
+
 INLINE void on_memory_call(struct current *cur, struct pt_regs *regs, long result)
 {
 	note_registers(cur->thread, regs, regs->ip);
@@ -281,8 +298,7 @@ INLINE void on_memory_call(struct current *cur, struct pt_regs *regs, long resul
 	case SYS_WRITE:
 	case SYS_PWRITE:
 		on_write(cur, SYSCALL_ARG(regs, 1));
-		/* A line in a log may be all that shows of a step's end. */
-		observe_waking(cur, WAKING, 3 * MILLISECOND);
+		observe_writing(cur, cur->thread->metered_from);
 		break;
 	case SYS_CLOSE:
 		on_close(cur, SYSCALL_ARG(regs, 1));

@@ -372,7 +372,7 @@ type (
 		Bytes    int64 `cbor:"bytes"`
 		Since    int64 `cbor:"since"`
 	}
-	// PinnedByUnseen says that blocks with no line pin some segments, and that the finding's holders have gained such blocks.
+	// PinnedByUnseen says that blocks of unseen birth pin some segments, and that the finding's holders have gained such blocks.
 	PinnedByUnseen struct {
 		Segments int64 `cbor:"segments"`
 		Blocks   int64 `cbor:"blocks"`

@@ -84,6 +84,7 @@ func newProcess(description record.Process, c controls, budget *governor.Control
 func (p *process) add(update *record.Update) {
 	p.section = nil
 	p.sources.Prefetch(update)
+	p.sources.InferLines(update.Searches)
 	relabeled := p.tracker.Add(update)
 	update.Process.Slowdown = p.slowdown(update.Process.Ending != "")
 	p.Process.Process, p.Timeline = update.Process, p.tracker.Timeline()

@@ -81,7 +81,7 @@ const (
 	// Mark is a range that the job has opened for memphase.
 	Mark
 	// Inference is the innermost frame of a stack that was not seen to make its blocks. It was inferred
-	// for blocks of a pause, from the calls into the driver or from their sizes.
+	// for blocks of a pause, from the calls into the driver, from their sizes, or from the code that sets their holder.
 	Inference
 )
 

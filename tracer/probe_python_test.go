@@ -52,6 +52,7 @@ func TestProbePythonStacks(t *testing.T) {
 				})
 			}
 			t.Run("arenas", func(t *testing.T) { testArenas(shared.in(t), program) })
+			t.Run("repeated mappings", func(t *testing.T) { testRepeatedMappings(shared.in(t), program) })
 			t.Run("collector", func(t *testing.T) { testCollector(shared.in(t), program) })
 		})
 	}
@@ -135,6 +136,24 @@ func testArenas(tr *trace, program string) {
 		t.Errorf("line %d has %d bytes of arenas, want %d", line, got, grown)
 	}
 	tr.expect(p.pid, record.Mmap, 0)
+}
+
+// testRepeatedMappings hides a leak among mappings that differ from it only in their line.
+func testRepeatedMappings(tr *trace, program string) {
+	const rounds, size = 20, 1 << 16
+	p := tr.attach(start(tr.t, exec.CommandContext(tr.t.Context(), program, "-I", "-S", "testdata/repeats.py")))
+	line := p.do(rounds)
+	var got int64
+	for _, c := range changes(tr.history(p.pid), record.Mmap) {
+		if frames := pythonFrames(c.Stack); len(frames) > 0 && int64(frames[0].Line) == line {
+			got += c.Bytes
+		}
+	}
+	// The first is taken for a repeat.
+	if got < (rounds-1)*size {
+		tr.t.Errorf("line %d has kept %d mappings, want %d", line, got/size, rounds)
+	}
+	tr.expect(p.pid, record.Mmap, rounds*size)
 }
 
 // compareStacks runs a scenario of testdata/stacks.py, and checks that each

@@ -143,6 +143,8 @@ func fragmented(p *observed.Process, x *pressure, bytes int64) diagnose.Finding 
 	case pins[0].Stack.Frames == nil:
 		// With fewer blocks, the new ones cannot be in most of those segments.
 		if gain := holder.OfUnseen(p, record.CUDATensor.On(device), x.Time); 2*gain.Blocks > pins[0].blocks {
+			f = newNote(p, diagnose.Fragmented, record.Pool{}, gain.Stack)
+			f.Confidence = diagnose.Medium
 			gain.Apply(&f)
 			facts = append(facts, diagnose.PinnedByUnseen{Segments: pins[0].blocks, Blocks: gain.Blocks, Bytes: gain.Bytes})
 		}

@@ -13,6 +13,8 @@ import (
 type Gain struct {
 	Answer
 	Bytes, Blocks int64
+	// Stack is the one that was inferred for the first holder, or nil.
+	Stack *record.Stack
 }
 
 // OfUnseen answers for a GPU's blocks that were born in a pause and got no line, from the searches before some time.
@@ -41,5 +43,20 @@ func OfUnseen(p *observed.Process, pool record.Pool, before time.Time) (gain Gai
 		gain.Holders, gain.Step = append(gain.Holders, h), completeStepAt(p, last.Time)
 		gain.Bytes, gain.Blocks = gain.Bytes+u.bytes, gain.Blocks+u.blocks
 	}
+	if gain.Holders != nil {
+		gain.Stack = inferredFor(last, pool, &gain.Holders[0].Holder)
+	}
 	return gain
+}
+
+// inferredFor returns the stack of most of a holder's bytes if that stack is inferred, and otherwise nil.
+func inferredFor(s *record.Search, pool record.Pool, holder *record.Holder) *record.Stack {
+	for _, h := range s.Holdings {
+		for _, share := range h.Shares {
+			if h.Pool == pool && share.Stack.Inferred() && 2*share.Bytes > h.Bytes && h.Key() == holder.Key() {
+				return share.Stack
+			}
+		}
+	}
+	return nil
 }

@@ -211,7 +211,7 @@ func clause(fact diagnose.Fact, unit string) string {
 	case diagnose.FromFailedCall:
 		return fmt.Sprintf("the call at %s ran out of memory in %s, and %s made in it stayed while the job tried again", lineName(f.Call), step(f.Step), count(f.Tensors, "tensor"))
 	case diagnose.LineInferred:
-		return "the line is inferred, from the driver's calls or the blocks' sizes, as tracing of tensors was paused just then"
+		return "the line is inferred, from the driver's calls or the blocks' sizes or holder, as tracing of tensors was paused just then"
 	case diagnose.ShareOfPeak:
 		return fmt.Sprintf("that is %d%% of the peak", f.Percent)
 	case diagnose.OnOtherGPU:
@@ -242,7 +242,7 @@ func clause(fact diagnose.Fact, unit string) string {
 	case diagnose.PinsSegments:
 		return fmt.Sprintf("this line's blocks are the oldest in %s, and pin %s, the first since %s", count(f.Segments, "segment"), amount(f.Bytes), step(f.Since))
 	case diagnose.PinnedByUnseen:
-		return fmt.Sprintf("the blocks that pin %s have no line; they are likely this holder's %s, of which %s was allocated in a pause of the probes",
+		return fmt.Sprintf("the births of the blocks that pin %s were not seen; they are likely this holder's %s, of which %s was allocated in a pause of the probes",
 			count(f.Segments, "segment"), count(f.Blocks, "tensor"), amount(f.Bytes))
 	case diagnose.HeapKept:
 		where := "which lie between them"

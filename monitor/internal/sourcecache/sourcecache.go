@@ -1,4 +1,4 @@
-// Package sourcecache keeps the files of a process's own code, and picks out the lines that findings point to.
+// Package sourcecache keeps the files of a process's own code, and picks out the lines that findings point to, or that set a holder.
 //
 // A file is read as it first shows in a stack, for by the time of a finding the process may
 // be gone, or the file edited. Only the cited lines reach the recording.
@@ -33,6 +33,8 @@ type Cache struct {
 	stacks   map[*record.Stack]bool
 	asked    map[string]bool
 	cited    []record.Source
+	// setters has the inferred stacks, by the attribute that they set.
+	setters map[string]*record.Stack
 
 	// reading lets one file be read at a time. A read may hang on a file server, and then holds up no other process.
 	reading sync.Mutex
@@ -169,7 +171,7 @@ func noGradAround(frame record.Frame, text string) (source record.Source, found 
 	for number := min(frame.Line, len(lines)); number > 0; number-- {
 		line := lines[number-1]
 		source = record.Source{File: frame.Function.File, Line: number, Text: strings.TrimSpace(line)}
-		indent := len(line) - len(strings.TrimLeft(line, " \t"))
+		indent := indentOf(line)
 		switch {
 		case !inFunction && !strings.HasPrefix(source.Text, "@"):
 			return source, false

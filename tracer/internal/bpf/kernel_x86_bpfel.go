@@ -570,9 +570,10 @@ type KernelThread struct {
 	_                  [7]byte
 	RootCode           uint64
 	IntervalsPaidUntil uint64
+	WritesPaidUntil    uint64
 	MeteredFrom        uint64
 	UntimedHits        uint32
-	_                  [4]byte
+	UnmeteredCalls     uint32
 	Python             KernelPythonLayout
 	HasPython          bool
 	Trains             bool
@@ -629,6 +630,16 @@ type KernelThread struct {
 		SeenAt uint64
 		Stack  uint32
 		_      [4]byte
+	}
+	Repetition struct {
+		_         structs.HostLayout
+		Sp        uint64
+		Live      uint64
+		Left      uint32
+		OfChunks  bool
+		Assumed   bool
+		Disproved bool
+		_         [1]byte
 	}
 	Shortcuts  [256]uint64
 	General    [16]uint64
@@ -834,6 +845,7 @@ const (
 	KernelVarNoChange             = "no_change"
 	KernelVarPageSize             = "page_size"
 	KernelVarPidNamespace         = "pid_namespace"
+	KernelVarRingSize             = "ring_size"
 	KernelVarSingleStepOverhead   = "single_step_overhead"
 	KernelVarTableShift           = "table_shift"
 	KernelVarTrapOverhead         = "trap_overhead"
@@ -974,6 +986,7 @@ type KernelVariableSpecs struct {
 	NoChange             *ebpf.VariableSpec `ebpf:"no_change"`
 	PageSize             *ebpf.VariableSpec `ebpf:"page_size"`
 	PidNamespace         *ebpf.VariableSpec `ebpf:"pid_namespace"`
+	RingSize             *ebpf.VariableSpec `ebpf:"ring_size"`
 	SingleStepOverhead   *ebpf.VariableSpec `ebpf:"single_step_overhead"`
 	TableShift           *ebpf.VariableSpec `ebpf:"table_shift"`
 	TrapOverhead         *ebpf.VariableSpec `ebpf:"trap_overhead"`
@@ -1093,6 +1106,7 @@ type KernelVariables struct {
 	NoChange             *ebpf.Variable `ebpf:"no_change"`
 	PageSize             *ebpf.Variable `ebpf:"page_size"`
 	PidNamespace         *ebpf.Variable `ebpf:"pid_namespace"`
+	RingSize             *ebpf.Variable `ebpf:"ring_size"`
 	SingleStepOverhead   *ebpf.Variable `ebpf:"single_step_overhead"`
 	TableShift           *ebpf.Variable `ebpf:"table_shift"`
 	TrapOverhead         *ebpf.Variable `ebpf:"trap_overhead"`

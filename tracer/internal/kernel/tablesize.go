@@ -1,17 +1,22 @@
 package kernel
 
 import (
+	"errors"
 	"math"
 	"math/bits"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/memphase/memphase/internal/proc"
 	"github.com/memphase/memphase/tracer/internal/bpf"
 )
 
 // maxTableShift leaves a ring of 2 MiB, and room for 131,072 tensors. The rest would hardly shrink further.
 const maxTableShift = 4
+
+// leastSegments is enough for 256 GiB: a job's GPUs can be far larger than its limit on the host.
+const leastSegments = 1 << 17
 
 // fitTables halves the large tables, all together, until they are within a budget or as small as is useful.
 func fitTables(spec *ebpf.CollectionSpec, budget int64) error {
@@ -26,14 +31,33 @@ func fitTables(spec *ebpf.CollectionSpec, budget int64) error {
 			}
 		}
 	}
-	return spec.Variables[bpf.KernelVarTableShift].Set(shift)
+	if memory, _, err := proc.MachineMemory(); err == nil {
+		fitToMachine(spec, memory)
+	}
+	return errors.Join(spec.Variables[bpf.KernelVarTableShift].Set(shift), spec.Variables[bpf.KernelVarRingSize].Set(spec.Maps[bpf.KernelMapEvents].MaxEntries))
+}
+
+// fitToMachine shrinks the tables whose full sizes are for eight ranks on the largest GPUs, on a machine with too little memory to be such a one.
+func fitToMachine(spec *ebpf.CollectionSpec, memory int64) {
+	const (
+		leastRing, memoryPerRingByte = 16 << 20, 2048
+		// An entry is for 2 MiB, and no machine has GPUs of over eight times its own memory.
+		memoryPerSegmentEntry = 2 << 20 / 8
+	)
+	shrink := func(table *ebpf.MapSpec, needed int64) {
+		for int64(table.MaxEntries/2) >= needed {
+			table.MaxEntries /= 2
+		}
+	}
+	shrink(spec.Maps[bpf.KernelMapEvents], max(leastRing, memory/memoryPerRingByte))
+	shrink(spec.Maps[bpf.KernelMapSegments], max(leastSegments, memory/memoryPerSegmentEntry))
 }
 
 // leastEntries returns the size below which a table is not halved.
 func leastEntries(name string, table *ebpf.MapSpec) uint32 {
 	switch {
 	case name == bpf.KernelMapSegments && table.Flags&unix.BPF_F_NO_PREALLOC != 0:
-		return 1 << 17 // 256 GiB: a job's GPUs can be far larger than its limit on the host.
+		return leastSegments
 	case name == bpf.KernelMapStacks || name == bpf.KernelMapGenerations || name == bpf.KernelMapUnwindRules:
 		return 1 << 15 // Each process takes thousands, just to import PyTorch.
 	case table.Type == ebpf.LRUHash:

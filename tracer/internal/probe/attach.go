@@ -163,7 +163,7 @@ func (r *request) attachPlan(p Plan) (*attachment, error) {
 	for i := range p.Probes {
 		// A perf uprobe takes a tenth of a second to close, which only a hot function's single steps outweigh.
 		probe := &p.Probes[i]
-		if !r.kernel.Multi && r.group == Steady {
+		if !r.kernel.Multi && r.group.Duty == AlwaysOn {
 			probe.Exits = probe.FewExits
 		}
 		sets = append(sets, probe.sites())

@@ -127,7 +127,7 @@ func (c *Catalog) Remark(plan Plan, hook bpf.KernelHook) (remark string) {
 	target := c.mainTarget(hook)
 	group, hooked := target.group(), 0
 	for _, p := range plan.Probes {
-		if p.Target.group() == group && p.Hooked {
+		if other := p.Target.group(); p.Hooked && (other == group || other == Wrappers && group == Steady) {
 			hooked++
 		}
 		if p.Target == target && group != Steady && !p.Entries[0].Emulated {

@@ -77,8 +77,11 @@ const (
 	Windowed
 )
 
-// Steady is the group of all the probes that are always on.
+// Steady is the group of the probes that stay for as long as the process does.
 var Steady = &Group{Name: "steady"}
+
+// Wrappers is the group of the targets that are a Wrapper, and begin or end a resource.
+var Wrappers = &Group{Name: "wrappers"}
 
 // Name returns how messages refer to the function.
 func (t *Target) Name() string { return cmp.Or(t.Title, t.Symbol) }
@@ -91,10 +94,13 @@ func (t *Target) layer() record.Layer {
 }
 
 func (t *Target) group() *Group {
-	if t.Resource == nil || t.Resource.Group == nil {
+	switch {
+	case t.Resource == nil:
 		return Steady
+	case t.Wrapper:
+		return Wrappers
 	}
-	return t.Resource.Group
+	return cmp.Or(t.Resource.Group, Steady)
 }
 
 // find returns the target's function in the file of a library, or nil.

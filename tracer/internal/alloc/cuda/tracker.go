@@ -25,11 +25,39 @@ type Tracker struct {
 	onFailure FailureHandler
 	// loadedEarlier is set if CUDA was loaded before the attach, so that a thread may have chosen its GPU unseen.
 	loadedEarlier bool
+	// reachesDriver is set once a call of the runtime has been seen to pass the driver's probes.
+	reachesDriver bool
 }
 
 // NewTracker returns the tracker of a process.
 func NewTracker(p *alloc.Process, framework alloc.Framework, onFailure FailureHandler) *Tracker {
-	return &Tracker{process: p, framework: framework, onFailure: onFailure}
+	t := &Tracker{process: p, framework: framework, onFailure: onFailure}
+	p.Probes.Own(t, probe.Wrappers)
+	return t
+}
+
+// Link implements [alloc.Linker].
+func (t *Tracker) Link(lib *probe.Library) error {
+	if !t.Wanted() {
+		return nil
+	}
+	return t.process.Probes.Link(lib, probe.Wrappers)
+}
+
+// Wanted implements [probe.Owner]. The runtime's probes double the cost of a call. They are there in case it goes
+// round the functions that the driver exports, or some of those cannot be probed.
+func (t *Tracker) Wanted() bool { return !t.reachesDriver }
+
+// Expired implements [probe.Owner]. The watchdog holds none of these probes.
+func (t *Tracker) Expired() {}
+
+// dropWrappers follows a call of the runtime that the driver's probes have seen.
+func (t *Tracker) dropWrappers() {
+	probes := t.process.Probes
+	if probes.Omissions.Coverage(record.CUDADriver) == record.Exact && probes.Omissions.Coverage(record.Pinned) == record.Exact {
+		t.reachesDriver = true
+		probes.Unlink(nil, probe.Wrappers)
+	}
 }
 
 // HasDriver reports whether the process has loaded CUDA's driver.
@@ -85,6 +113,10 @@ func (t *Tracker) onReturn(f *function, c call) {
 		Function: f.Symbol, Count: 1, Failed: int64(min(c.Error, 1)), Time: time.Duration(c.Duration),
 	})
 	forCache := t.framework.UsesCache() && p.Stacks.Serves(h.Stack) == record.CUDATensor
+	// The caching allocator calls cudaMalloc.
+	if forCache && f.Hook == bpf.KernelHookHOOK_DEVICE_ALLOC && !f.Wrapper && !t.reachesDriver {
+		t.dropWrappers()
+	}
 	switch {
 	case c.Error == outOfMemory:
 		// The caching allocator frees its cache and tries again, and reports a failure itself if that fails too.
