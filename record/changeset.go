@@ -9,6 +9,10 @@ type ChangeSet struct {
 // Add adds changes to the sums.
 func (s *ChangeSet) Add(changes ...Change) {
 	for _, c := range changes {
+		// Most of an interval's blocks have died in it.
+		if c.Bytes == 0 && c.Blocks == 0 {
+			continue
+		}
 		if i, ok := s.index[c.Origin]; ok {
 			s.sums[i].Bytes += c.Bytes
 			s.sums[i].Blocks += c.Blocks

@@ -23,9 +23,12 @@ import (
 
 // The bounds of a search.
 const (
-	// MaxMemory is enough for 2.9 million objects, besides numbers and strings.
+	// MaxMemory is enough for 4 million objects, besides numbers and strings.
 	MaxMemory = 250 << 20
 	MinMemory = 16 << 20
+
+	// mostCache is for the pages of the process. A large walk goes by pages, and a small one reads them anew all the time.
+	mostCache = 8 << 20
 
 	firstWalkTime, allTime = 6 * time.Second, 15 * time.Second
 	// A quick search that meets more objects than this might as well be thorough.
@@ -122,7 +125,7 @@ func Search(ctx context.Context, target Target) (_ record.Search, err error) {
 	if target.Blocks == nil {
 		target.Blocks = func(func(Block)) {}
 	}
-	cache := target.Memory / 3
+	cache := min(target.Memory/3, mostCache)
 	memory, err := objects.OpenMemory(ctx, target.PID, cache)
 	if err != nil {
 		return record.Search{}, err

@@ -121,6 +121,17 @@ func (m *Module) Symbolize(offset uint64, open Opener) []Symbol {
 	return m.symbolizer().symbolize(offset, open)
 }
 
+// Name is [Module.Symbolize] without lines or inlined functions, for which it reads no debug information.
+func (m *Module) Name(offset uint64, open Opener) []Symbol {
+	if m.anonymous {
+		return nil
+	}
+	if name := m.symbolizer().name(offset, open); name != "" {
+		return []Symbol{{Name: name}}
+	}
+	return nil
+}
+
 // Shed lets go of the debug information, which can be tens of MiB, if no new offset
 // has been asked for since the last call. It reports whether it did.
 func (m *Module) Shed() bool {

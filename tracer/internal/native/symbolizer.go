@@ -26,9 +26,9 @@ type symbolizer struct {
 	debug   *debugInfo // nil if there is none
 	cache   map[uint64][]Symbol
 
-	// source has the debug information. If shed is set, it has been dropped, and is to be read again.
+	// source has the debug information. If unread is set, that has not been needed yet, or has been dropped.
 	source *elffile.Reader
-	shed   bool
+	unread bool
 	// idle counts the calls of shedIfIdle since a lookup, and sheddings the calls that dropped the debug information.
 	idle, sheddings int
 
@@ -43,7 +43,7 @@ func newSymbolizer(image *elffile.Reader, path string, keep func(*os.File)) *sym
 		image:    image,
 		path:     path,
 		symbols:  newSymbolIndex(image.SymbolTable(elf.SHT_SYMTAB, elf.SHT_DYNSYM)),
-		debug:    readDebugInfo(image),
+		unread:   true,
 		source:   image,
 		cache:    map[uint64][]Symbol{},
 		searched: image.Section(".debug_info").Size > 0,
@@ -69,6 +69,21 @@ func (s *symbolizer) symbolize(offset uint64, open Opener) []Symbol {
 	return symbols
 }
 
+// name goes by the symbol table alone.
+func (s *symbolizer) name(offset uint64, open Opener) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	if !s.searched && open != nil {
+		s.search(open)
+	}
+	address, ok := s.image.AddressOf(offset)
+	if !ok {
+		return ""
+	}
+	return s.symbols.name(address)
+}
+
 func (s *symbolizer) search(open Opener) {
 	// If this process is gone, another may map the same file.
 	file, searched := findDebugFile(open, s.image, s.path)
@@ -81,7 +96,7 @@ func (s *symbolizer) search(open Opener) {
 	if table := image.SymbolTable(elf.SHT_SYMTAB); !table.Empty() {
 		s.symbols = newSymbolIndex(table)
 	}
-	s.debug, s.source, s.shed = readDebugInfo(image), image, false
+	s.debug, s.source, s.unread = nil, image, true
 	clear(s.cache)
 }
 
@@ -91,8 +106,8 @@ func (s *symbolizer) lookup(offset uint64) []Symbol {
 		return nil
 	}
 	s.idle = 0
-	if s.shed {
-		s.debug, s.shed = readDebugInfo(s.source), false
+	if s.unread {
+		s.debug, s.unread = readDebugInfo(s.source), false
 	}
 	symbols := []Symbol{{}}
 	if s.debug != nil {
@@ -121,7 +136,7 @@ func (s *symbolizer) shedIfIdle() bool {
 	if s.debug == nil || s.idle <= 1<<s.sheddings && debugRoom() >= 0 {
 		return false
 	}
-	s.debug, s.shed = nil, true
+	s.debug, s.unread = nil, true
 	s.sheddings++
 	return true
 }

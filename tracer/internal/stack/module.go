@@ -29,8 +29,14 @@ type Module struct {
 	role func() probe.Role
 	// mu guards frames and functions.
 	mu        sync.Mutex
-	frames    map[uint64][]record.Frame
+	frames    map[place][]record.Frame
 	functions map[native.Symbol]*record.Function
+}
+
+// A place is an offset in a module. nameOnly is set if its line is not wanted.
+type place struct {
+	offset   uint64
+	nameOnly bool
 }
 
 // File returns the module's file, which stays open for as long as the module is in use.
@@ -84,7 +90,7 @@ func (ms *Modules) open(owner asuser.Process, r alloctable.Range) *Module {
 	}
 	m := &Module{
 		Module: open(file, strings.TrimSuffix(path, proc.DeletedSuffix)), file: file, inode: stat.Inode,
-		frames: make(map[uint64][]record.Frame), functions: make(map[native.Symbol]*record.Function),
+		frames: make(map[place][]record.Frame), functions: make(map[native.Symbol]*record.Function),
 	}
 	m.role = roleByExports(m.Module)
 	ms.byID[id] = weak.Make(m)
@@ -145,17 +151,21 @@ func (ms *Modules) Close() error {
 
 var unknownCode = []record.Frame{{Function: &record.Function{Kind: record.NativeCode, Name: record.UnknownFunction}}}
 
-// framesAt returns the frames at an offset, inlined ones first.
-func (m *Module) framesAt(offset uint64, open native.Opener) []record.Frame {
+// framesAt returns the frames at a place, inlined ones first.
+func (m *Module) framesAt(at place, open native.Opener) []record.Frame {
 	if m == nil {
 		return unknownCode
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.frames[offset] != nil {
-		return m.frames[offset]
+	if m.frames[at] != nil {
+		return m.frames[at]
 	}
-	symbols := m.Symbolize(offset, open)
+	symbolize := m.Symbolize
+	if at.nameOnly {
+		symbolize = m.Name
+	}
+	symbols := symbolize(at.offset, open)
 	if symbols == nil {
 		symbols = []native.Symbol{{Name: record.UnknownFunction}}
 	}
@@ -164,7 +174,7 @@ func (m *Module) framesAt(offset uint64, open native.Opener) []record.Frame {
 		if m.functions[key] == nil {
 			m.functions[key] = &record.Function{Kind: record.NativeCode, File: s.File, Name: s.Name, Module: m.Path()}
 		}
-		m.frames[offset] = append(m.frames[offset], record.Frame{Function: m.functions[key], Line: s.Line, Position: int(offset)})
+		m.frames[at] = append(m.frames[at], record.Frame{Function: m.functions[key], Line: s.Line, Position: int(at.offset)})
 	}
-	return m.frames[offset]
+	return m.frames[at]
 }

@@ -24,7 +24,7 @@ type unsymbolized struct {
 type part struct {
 	python record.Frame
 	module *Module
-	offset uint64
+	place
 }
 
 // nativeStack returns the stack of an event that has native frames as well as some of Python's.
@@ -56,7 +56,7 @@ func (t *Table) nativeStack(event *bpf.KernelStackEvent, python []hostedFrame) k
 		python = t.continued(append(python, hostedFrame{Frame: record.Frame{Function: marker}}), event.Outer)
 	}
 
-	parts := interleave(natives, python)
+	parts := interleave(natives, python, t.Python.Running())
 	var hash maphash.Hash
 	hash.SetSeed(t.store.interner.seed)
 	for _, part := range parts {
@@ -84,7 +84,7 @@ func (f nativeFrame) inOpenMP() bool {
 
 // interleave puts each run of Python's frames in the place of the native frame that
 // runs it. Of the interpreter's other frames, it keeps only those that the innermost has called.
-func interleave(natives []nativeFrame, python []hostedFrame) (parts []part) {
+func interleave(natives []nativeFrame, python []hostedFrame, runsPython bool) (parts []part) {
 	inPython := false
 	for _, f := range natives {
 		hosts := false
@@ -100,7 +100,9 @@ func interleave(natives []nativeFrame, python []hostedFrame) (parts []part) {
 		}
 		startsThread := f.role == probe.Glibc && !slices.ContainsFunc(python, func(f hostedFrame) bool { return f.host != 0 })
 		if !hosts && (!inPython || f.role != probe.Interpreter && !startsThread) {
-			parts = append(parts, part{module: f.module, offset: f.offset})
+			// Their lines tell nothing about a job in Python, and take a hundred MB to read.
+			isRuntime := f.role == probe.Interpreter || f.role == probe.Glibc || f.role == probe.Loader
+			parts = append(parts, part{module: f.module, place: place{f.offset, runsPython && isRuntime}})
 		}
 	}
 	for _, frame := range python {
@@ -111,7 +113,7 @@ func interleave(natives []nativeFrame, python []hostedFrame) (parts []part) {
 
 // namedFrames returns all the frames of the stack. It reads files, and needs no lock.
 func (u *unsymbolized) namedFrames() []record.Frame {
-	return u.frames(func(p part) []record.Frame { return p.module.framesAt(p.offset, u.process.Open) })
+	return u.frames(func(p part) []record.Frame { return p.module.framesAt(p.place, u.process.Open) })
 }
 
 // unnamedFrames is namedFrames for when the files do not answer.

@@ -19,7 +19,7 @@ import (
 
 // Budget is that of the scans. A scan reads a process's page tables and heap, which takes time in proportion to its
 // memory, and briefly holds its mmap lock. Rest keeps a large process from spending all the credit at once.
-var Budget = poll.Budget{First: checkPeriod, Rest: 3, SustainedRest: 50, Credit: 3 * time.Second}
+var Budget = poll.Budget{First: checkPeriod, Rest: 3, SustainedRest: 100, Credit: 3 * time.Second}
 
 const (
 	// The period of a process's scans is its age over ageDivisor, as what is recorded adds up, within these bounds.
@@ -30,9 +30,8 @@ const (
 	minAge = minPeriod / 2
 	// A fork that begins in a pause is of a job with no time to spare, and most often a loader's worker, for one epoch.
 	minAgeInPause = 2 * time.Second
-	// A process is quiet once so many scans in a row have found hardly more than ever. Its turn
-	// then comes after quietRest times the work of a round, or as soon as it has grown.
-	quietScans, quietRest, quietAge = 2, 200, time.Minute
+	// The scans of a process that does not grow are a part of that calm apart, up to so many times the work of a round.
+	calmDivisor, calmRest = 8, 400
 	// A scan all but stops a process that maps memory all the time, as each of its calls waits for the mmap lock.
 	// So its rounds are this many times their work apart.
 	mapperRest = 100

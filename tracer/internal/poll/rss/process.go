@@ -32,12 +32,7 @@ type Process struct {
 
 	// unexplained is from the last scan that was steady.
 	unexplained int64
-	// first is the time of the first scan, and calm counts the latest scans that set no new high.
-	first   time.Time
-	highest int64
-	calm    int
-	// copied is the bytes that a fork had copied by the last scan.
-	copied int64
+	calm        calm
 
 	collectorTries int
 }
@@ -51,23 +46,9 @@ type Result struct {
 	Files                  []resident.SharedFile
 }
 
-const (
-	// A scan sets a new high if it finds this fraction more than any before.
-	newHighDivisor = 128
-	// The kernel's level is from any point of a step, and the scans may have missed the step's peak. So it has to be this fraction higher.
-	grownDivisor = 16
-)
-
 func (p *Process) remember(s *scan, at time.Time) {
 	p.Last = Result{at, s.Anon, s.ProportionalAnon, s.SharedFiles}
-	if p.first.IsZero() {
-		p.first = at
-	}
-	p.calm++
-	p.copied = p.Intervals.Level(record.Copied.OnHost())
-	if bytes := s.Anon + s.Shmem; bytes > p.highest+p.highest/newHighDivisor {
-		p.highest, p.calm = bytes, 0
-	}
+	p.calm.addScan(at, s.Anon+s.Shmem, s.Lines[resident.Heap])
 	if !s.Unsteady {
 		p.unexplained = s.unexplained()
 	}
@@ -86,11 +67,9 @@ func (p *Process) period(now time.Time, roundWork time.Duration) time.Duration {
 	if p.Tensors.WantsScans() {
 		return minPeriod
 	}
-	period := min(max(now.Sub(p.Start)/ageDivisor, minPeriod), maxPeriod)
-	if p.isQuiet(now) {
-		period = max(period, quietRest*roundWork)
-	}
-	return period
+	p.calm.addLevel(now, p.kernelLevel())
+	byAge := min(max(now.Sub(p.Start)/ageDivisor, minPeriod), maxPeriod)
+	return max(byAge, min(p.calm.length()/calmDivisor, calmRest*roundWork))
 }
 
 // countsWith reports whether the scans of two processes are summed for one cgroup.
@@ -98,12 +77,9 @@ func (p *Process) countsWith(other *Process) bool {
 	return !other.Light && p.Cgroup != nil && other.Cgroup != nil && *p.Cgroup == *other.Cgroup
 }
 
-func (p *Process) isQuiet(now time.Time) bool {
-	level := p.Intervals.Level(record.Pool{View: record.ResidentAnon, Device: record.NoDevice}) +
-		p.Intervals.Level(record.Pool{View: record.ResidentShmem, Device: record.NoDevice})
-	// A fork that copies its parent's pages takes more memory, though its RSS stays level.
-	level += p.Intervals.Level(record.Copied.OnHost()) - p.copied
-	return p.calm >= quietScans && now.Sub(p.first) > quietAge && level <= p.highest+p.highest/grownDivisor
+// kernelLevel returns the resident memory as of the latest interval. A fork that copies its parent's pages takes more memory, though its RSS stays level.
+func (p *Process) kernelLevel() int64 {
+	return p.Intervals.Level(record.ResidentAnon.OnHost()) + p.Intervals.Level(record.ResidentShmem.OnHost()) + p.Intervals.Level(record.Copied.OnHost())
 }
 
 var lineOfUse = map[alloctable.Use]resident.Line{

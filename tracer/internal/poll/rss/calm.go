@@ -1,0 +1,41 @@
+package rss
+
+import "time"
+
+// A calm is the time in which the scans of a process have found no growth. Its zero value has seen no scan.
+type calm struct {
+	since, lastScan time.Time
+	// Small leaks fill the heap's holes before they add to what is resident. The kernel's count needs no scan.
+	resident, heap, counted high
+}
+
+// A high is the level at the last notable rise.
+type high int64
+
+// passedBy reports whether a level is higher by more than a fraction, and if so makes it the high.
+func (h *high) passedBy(level, divisor int64) bool {
+	passed := level > int64(*h)+int64(*h)/divisor
+	if passed {
+		*h = high(level)
+	}
+	return passed
+}
+
+// The fractions by which memory has to rise.
+const residentDivisor, heapDivisor = 128, 256
+
+func (c *calm) addScan(at time.Time, resident, heap int64) {
+	residentRose, heapRose := c.resident.passedBy(resident, residentDivisor), c.heap.passedBy(heap, heapDivisor)
+	if c.lastScan = at; residentRose || heapRose {
+		c.since = at
+	}
+}
+
+// addLevel takes the kernel's count of resident memory.
+func (c *calm) addLevel(at time.Time, resident int64) {
+	if c.counted.passedBy(resident, residentDivisor) {
+		c.since = at
+	}
+}
+
+func (c *calm) length() time.Duration { return max(c.lastScan.Sub(c.since), 0) }

@@ -1,0 +1,29 @@
+package rss
+
+import (
+	"testing"
+	"time"
+)
+
+func TestCalmEndsAtAnyGrowth(t *testing.T) {
+	const resident, heap, mib = 500 << 20, 100 << 20, 1 << 20
+	start := time.Unix(1000, 0)
+	later := start.Add(time.Minute)
+	for name, c := range map[string]struct {
+		then func(*calm)
+		want time.Duration
+	}{
+		"nothing grows":               {func(c *calm) { c.addScan(later, resident+mib, heap-mib) }, time.Minute},
+		"a scan finds more":           {func(c *calm) { c.addScan(later, resident+8*mib, heap) }, 0},
+		"the heap's holes are filled": {func(c *calm) { c.addScan(later, resident, heap+mib) }, 0},
+		"the kernel counts more":      {func(c *calm) { c.addLevel(later, resident+8*mib) }, 0},
+	} {
+		var seen calm
+		seen.addLevel(start, resident)
+		seen.addScan(start, resident, heap)
+		seen.addScan(start.Add(time.Second), resident, heap)
+		if c.then(&seen); seen.length() != c.want {
+			t.Errorf("%s: the calm has lasted %v, want %v", name, seen.length(), c.want)
+		}
+	}
+}
