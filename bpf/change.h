@@ -25,11 +25,13 @@ struct {
 u32 epoch;
 u64 epochs_paid_until;
 
+#define EPOCH_SPACING (20 * MILLISECOND)
+
 /* Returns the number of the new epoch. Each adds entries to the table, so failures in quick
  * succession share one, once a burst of so many has had its own. */
 INLINE u32 end_epoch(u32 burst)
 {
-	if (!take_turn(&epochs_paid_until, bpf_ktime_get_ns(), 20 * MILLISECOND, burst))
+	if (!take_turn(&epochs_paid_until, bpf_ktime_get_ns(), EPOCH_SPACING, burst))
 		return epoch;
 	return __sync_add_and_fetch(&epoch, 1);
 }
@@ -38,6 +40,13 @@ INLINE u32 end_epoch(u32 burst)
  * failures that the job sees. */
 #define REFUSAL_BURST 4
 #define FAILURE_BURST 16
+
+/* Tells whether most of that burst is used up. */
+INLINE bool failures_abound(void)
+{
+	return is_over_rate(epochs_paid_until, bpf_ktime_get_ns(),
+			    FAILURE_BURST * 3 / 4 * EPOCH_SPACING);
+}
 
 /* Too large for the BPF stack to spare. */
 const struct change no_change;

@@ -47,7 +47,11 @@ INLINE void on_cuda_failure(struct current *cur, u64 wanted, s64 allocated, u64 
 		if (reserved != process->reserved[index])
 			send_reserved(process, index, reserved, 0, 0);
 	}
-	bool listed = list_blocks(process, cur->thread, index, FAILURE_CREDIT);
+	/* A job that does little but fail has the same blocks each time. */
+	bool repeated = allocated == process->listed_at_failure && failures_abound();
+	bool listed = !repeated && list_blocks(process, cur->thread, index, FAILURE_CREDIT);
+	if (listed)
+		process->listed_at_failure = allocated;
 
 	u32 earlier_epoch = epoch;
 	struct failure_event *event = begin_failure(cur, FAILED_TENSOR, stack, wanted);

@@ -320,12 +320,25 @@ INLINE u32 observe(struct current *cur, enum trigger trigger)
 	return observe_thread(cur->process, cur->thread, trigger);
 }
 
+/* After a wait for anything but the clock, the stack is sampled unless it has been for so long. */
+#define WAKING_AGE (3 * MILLISECOND)
+
+/* Tells whether the end of a wait is to be passed over. Threads that contend for the GIL wake some
+ * 100,000 times a second, and to ask each time whether they have left their phase is too costly. */
+INLINE bool wakes_too_often(struct current *cur)
+{
+	const u64 spacing = MILLISECOND / 4, burst = 256;
+	u64 now = bpf_ktime_get_ns();
+	return now - cur->thread->seen_at < WAKING_AGE &&
+	       !take_turn(&cur->process->wakes_paid_until, now, spacing, burst);
+}
+
 /* Samples the stack if nothing else has for a while, or if the thread has
  * left its phase: an actor may wait only briefly between two calls of one method. */
 INLINE void observe_waking(struct current *cur, enum trigger trigger, u64 age)
 {
 	struct thread *thread = cur->thread;
-	if (bpf_ktime_get_ns() - thread->seen_at < age) {
+	if (thread->metered_from - thread->seen_at < age) {
 		if (!thread->top_frame)
 			return;
 		u64 top = top_frame(thread);
@@ -337,11 +350,13 @@ INLINE void observe_waking(struct current *cur, enum trigger trigger, u64 age)
 
 /* A line in a log, or an actor's reply, may be all that shows of a step's end. So a write is
  * sampled however lately the stack was, unless the thread writes all the time. */
-INLINE void observe_writing(struct current *cur, u64 now)
+INLINE void observe_writing(struct current *cur)
 {
-	const u64 spacing = 3 * MILLISECOND, burst = 8;
-	bool seldom = take_turn(&cur->thread->writes_paid_until, now, spacing, burst);
-	observe_waking(cur, WAKING, seldom ? 0 : spacing);
+	const u64 burst = 8;
+	struct thread *thread = cur->thread;
+	bool seldom =
+		take_turn(&thread->writes_paid_until, thread->metered_from, WAKING_AGE, burst);
+	observe_waking(cur, WAKING, seldom ? 0 : WAKING_AGE);
 }
 
 /* A free must count in the phase that made it: a phase may only free, and the

@@ -229,6 +229,10 @@ int syscall_exit(u64 *args)
 	}
 	/* After a wait or any other call, the thread may be anywhere. */
 	cur.thread->repetition.left = 0;
+	if (kind == WAIT && cur.thread->state && wakes_too_often(&cur)) {
+		cur.thread->unmetered_calls++;
+		return 0;
+	}
 	start_meter(cur.thread, COST_OTHER);
 	if (kind == MEMORY)
 		on_memory_call(&cur, regs, result);
@@ -241,7 +245,7 @@ int syscall_exit(u64 *args)
 	else if (kind == ARENA)
 		on_writable(&cur, SYSCALL_ARG(regs, 1), SYSCALL_ARG(regs, 2));
 	else if (kind == WAIT)
-		observe_waking(&cur, WAKING, 3 * MILLISECOND);
+		observe_waking(&cur, WAKING, WAKING_AGE);
 	else
 		observe_waking(&cur, kind == PYTHON_SLEEP ? SLEPT : WAKING, MILLISECOND / 2);
 	if (kind >= SLEEP)

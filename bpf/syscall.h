@@ -298,7 +298,7 @@ INLINE void on_memory_call(struct current *cur, struct pt_regs *regs, long resul
 	case SYS_WRITE:
 	case SYS_PWRITE:
 		on_write(cur, SYSCALL_ARG(regs, 1));
-		observe_writing(cur, cur->thread->metered_from);
+		observe_writing(cur);
 		break;
 	case SYS_CLOSE:
 		on_close(cur, SYSCALL_ARG(regs, 1));

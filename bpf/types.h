@@ -257,12 +257,16 @@ struct process {
 	 */
 	u64 past_high[MAX_DEVICES];
 	u64 listed_high[MAX_DEVICES];
+	/* What was allocated at the last failure that had a list. */
+	s64 listed_at_failure;
 	u64 contexts[MAX_DEVICES];
 	u64 lost[LOSS_KINDS];
 	/* When it last opened an interval for want of Python. */
 	u64 ticked_at;
 	/* Its stacks that spin may open intervals while this is not far in the future. */
 	u64 spins_paid_until;
+	/* The same for its threads' checks of their phase as they wake. */
+	u64 wakes_paid_until;
 	/* When a mapping was last deferred, or zero. */
 	u64 deferred_at;
 	struct deferred_mapping deferred[DEFERRED_MAPPINGS];

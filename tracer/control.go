@@ -222,6 +222,7 @@ func (t *Tracer) SampleTouches(id record.ProcessID, sample bool) {
 	}
 	if p := t.processes.findRunning(id); p != nil {
 		p.samplesTouches = sample
+		p.keepHooks()
 		_ = p.Run(p.Kernel.SampleTouches, on) // It fails only for a process that has ended.
 	}
 }

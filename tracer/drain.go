@@ -3,7 +3,6 @@ package tracer
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -61,6 +60,8 @@ func (d *drainer) drain(detach bool) ([]record.Update, error) {
 		}
 	}
 	processes, err := d.collect(detach)
+	d.kernel.Wakes.CloseIfIdle()
+	d.kernel.Faults.CloseIfIdle()
 	return d.outbox.Take(processes, detach), err
 }
 
@@ -105,6 +106,7 @@ func (d *drainer) collect(detach bool) (described []record.Process, err error) {
 	for _, p := range processes {
 		if !p.Ended() {
 			p.refresh(now)
+			p.keepHooks()
 			p.Stacks.Python.Check(now)
 		}
 		for detach && p.Tasks.Blocked() {
@@ -116,9 +118,6 @@ func (d *drainer) collect(detach bool) (described []record.Process, err error) {
 	}
 	tensors := partsOf(processes, func(p *process) *torch.Tracker { return p.torch })
 	if err := errors.Join(torch.BeginPauses(d.kernel, tensors), d.setQuotas(processes), torch.CountLinks(d.kernel, tensors)); err != nil {
-		return nil, err
-	}
-	if err := d.kernel.FollowHandoffs(slices.ContainsFunc(processes, func(p *process) bool { return p.hasJAX || p.samplesTouches })); err != nil {
 		return nil, err
 	}
 	d.processes.detached = d.processes.detached || detach

@@ -1,6 +1,7 @@
 package tracer
 
 import (
+	"cmp"
 	"log/slog"
 	"slices"
 	"time"
@@ -121,6 +122,7 @@ func (p *process) recover() {
 // inheritMemory makes the process a copy of its parent. It returns the process's first task.
 func (p *process) inheritMemory(parent *process) (first func()) {
 	p.Forked = true
+	p.keepHooks()
 	p.Stacks.Inherit(parent.Stacks)
 	p.Probes.InheritMappings(parent.Probes)
 	p.cuda.Inherit(parent.cuda)
@@ -207,6 +209,20 @@ func (p *process) refresh(now uint64) {
 		p.end(record.Exited, now)
 	}
 	p.missing = true
+}
+
+// keepHooks attaches the optional hooks that the process needs, or keeps them attached.
+func (p *process) keepHooks() {
+	var wakes, faults error
+	if p.hasJAX || p.samplesTouches {
+		wakes = p.Kernel.Wakes.Need()
+	}
+	if p.Forked || p.samplesTouches {
+		faults = p.Kernel.Faults.Need()
+	}
+	if err := cmp.Or(wakes, faults); err != nil {
+		p.Note("some of its growth may lack a line: %v", err)
+	}
 }
 
 func losses(counts [bpf.KernelLossLOSS_KINDS]uint64) map[record.Loss]int64 {

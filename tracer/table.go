@@ -180,6 +180,7 @@ func (t *processTable) attachOne(pid int, parent record.ProcessID) error {
 	slog.Debug("process attached", "pid", pid, "id", id)
 	p := t.add(id, pid, now)
 	p.Parent, p.Late, p.Forked = parent, true, stat.Forked()
+	p.keepHooks()
 	if parent := t.byID[uint32(parent)]; parent != nil {
 		p.Light = parent.Light
 	}

@@ -142,6 +142,17 @@ func (c *clock) safeFactor() float64 {
 	return min(factor+2*deviation, max(factor, 1))
 }
 
+// likelyFactor is the best guess for the job as it is now.
+func (c *clock) likelyFactor() float64 {
+	factor, _ := c.factor(c.recent)
+	return factor
+}
+
+// hasTimed reports whether the latest complete run had some detail.
+func (c *clock) hasTimed(detail record.Detail) bool {
+	return c.last.steps > 0 && c.last.detail == detail
+}
+
 // overall returns the factor for the whole trace, and reports whether it rests more on the job's steps than on the estimate.
 func (c *clock) overall() (factor float64, measured bool) {
 	factor, deviation := c.factor(c.all)

@@ -255,6 +255,11 @@ func (g *Governor) rateSinceTurn(o *Observation) float64 {
 // fits reports whether the allowance covers an estimated share of the time.
 func (g *Governor) fits(rate float64) bool { return g.factor*rate <= g.allowance() }
 
+// likelyFits reports whether the allowance is likely to cover full detail, by the job's steps so far.
+func (g *Governor) likelyFits() bool {
+	return g.bounded(g.clock.likelyFactor())*g.windowRate <= g.allowance()
+}
+
 func (g *Governor) canBorrow() bool {
 	return g.balance > -g.earnings(maxDebt)
 }
@@ -283,7 +288,8 @@ func (g *Governor) inWindow(o *Observation) record.Detail {
 
 	g.endWindow(o)
 	g.investigating = false
-	if rate := g.windowRate; g.fits(thinnedShare/restShare*rate) && (g.thinFailedAt == 0 || rate < 0.8*g.thinFailedAt) {
+	// To thin would show too little of what the probes cost.
+	if rate := g.windowRate; !g.likelyFits() && g.fits(thinnedShare/restShare*rate) && (g.thinFailedAt == 0 || rate < 0.8*g.thinFailedAt) {
 		g.period = g.periodFor(g.windowCost*(1-thinnedShare), 1-restShare)
 		return record.Thinned
 	}
@@ -324,7 +330,9 @@ func (g *Governor) atRest(o *Observation, before time.Time) record.Detail {
 	}
 	// One slow rank slows all, so all should be slow together.
 	g.due = g.due || g.canBorrow() && o.Time.UnixNano()/period > before.UnixNano()/period
-	wanted := g.due || o.Needed || g.fits(g.windowRate) || g.hasReason(o)
+	// Only changes of detail can show that full detail fits, so the next comes as soon as the steps at rest have been timed.
+	settles := g.likelyFits() && g.canBorrow() && g.clock.hasTimed(o.Detail)
+	wanted := g.due || o.Needed || g.fits(g.windowRate) || g.hasReason(o) || settles
 	if wanted && (o.Detail == record.Thinned || g.ceiling.allowsWindow(g.factor*g.windowRate)) {
 		return record.Full
 	}

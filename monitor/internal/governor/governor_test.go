@@ -293,6 +293,14 @@ func TestJobThatWaitsIsWatchedInFull(t *testing.T) {
 	}
 }
 
+func TestNoisyJobThatWaitsIsSoonWatchedInFull(t *testing.T) {
+	j := job{budget: 0.05, step: time.Second / 20, rate: steady(0.2), thinned: 0.9, noise: 0.08, truth: func(time.Duration, float64) float64 { return 0 }}
+	o := j.run(2 * time.Minute)
+	if short := len(slices.DeleteFunc(slices.Clone(o.details), func(d record.Detail) bool { return d == record.Full })); 100*short > 15*len(o.details) {
+		t.Errorf("%d of %d steps lacked full detail", short, len(o.details))
+	}
+}
+
 func TestJobThatStopsWaitingIsPausedAgain(t *testing.T) {
 	j := job{budget: 0.05, step: time.Second / 4, rate: steady(0.12), noise: 0.003, truth: func(age time.Duration, estimate float64) float64 {
 		return estimate * float64(min(age/(10*time.Minute), 1))

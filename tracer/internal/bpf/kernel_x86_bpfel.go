@@ -406,15 +406,17 @@ type KernelProcess struct {
 		Added   int64
 		Removed int64
 	}
-	ListsPaidUntil uint64
-	PastHigh       [16]uint64
-	ListedHigh     [16]uint64
-	Contexts       [16]uint64
-	Lost           [5]uint64
-	TickedAt       uint64
-	SpinsPaidUntil uint64
-	DeferredAt     uint64
-	Deferred       [8]struct {
+	ListsPaidUntil  uint64
+	PastHigh        [16]uint64
+	ListedHigh      [16]uint64
+	ListedAtFailure int64
+	Contexts        [16]uint64
+	Lost            [5]uint64
+	TickedAt        uint64
+	SpinsPaidUntil  uint64
+	WakesPaidUntil  uint64
+	DeferredAt      uint64
+	Deferred        [8]struct {
 		_       structs.HostLayout
 		Address uint64
 		Call    struct {

@@ -49,6 +49,9 @@ type Kernel struct {
 	bpf.KernelObjects
 	// Multi is set if uprobes are attached with uprobe_multi.
 	Multi bool
+	// Wakes sees which line wakes each thread of a native pool, and Faults which line copies or first touches
+	// a page. Each system call, or each page fault, takes about 50 ns longer meanwhile.
+	Wakes, Faults Hook
 	// bareTrap is the time that a trap takes in a tight loop.
 	bareTrap time.Duration
 	// changeTables holds the table that the kernel writes, and then the spare.
@@ -58,9 +61,7 @@ type Kernel struct {
 	// entryBytes estimates what the entries of the largest tables take, as of the last drain.
 	entryBytes atomic.Int64
 	hooks      []io.Closer
-	// wakeHook is nil unless handoffs are followed.
-	wakeHook link.Link
-	closing  sync.WaitGroup
+	closing    sync.WaitGroup
 }
 
 // Load loads the programs, and attaches the hooks that are not uprobes.
@@ -156,7 +157,8 @@ func pidNamespace() (uint32, error) {
 }
 
 func (k *Kernel) attachHooks() error {
-	for _, program := range append(k.FaultHooks(), k.ProcessExit, k.ProcessExec, k.ProcessFork, k.OomVictim, k.SignalSent, k.SyscallExit) {
+	k.Wakes.programs, k.Faults.programs = []*ebpf.Program{k.SyscallEntry}, k.FaultHooks()
+	for _, program := range []*ebpf.Program{k.ProcessExit, k.ProcessExec, k.ProcessFork, k.OomVictim, k.SignalSent, k.SyscallExit} {
 		hook, err := link.AttachTracing(link.TracingOptions{Program: program})
 		if err != nil {
 			return fmt.Errorf("attach %v: %w", program, err)
@@ -175,21 +177,6 @@ func (k *Kernel) attachHooks() error {
 		}
 	}
 	return nil
-}
-
-// FollowHandoffs says whether to see which line wakes each thread of a native pool. Every system call on the machine
-// takes about 50 ns longer meanwhile.
-func (k *Kernel) FollowHandoffs(follow bool) (err error) {
-	switch {
-	case follow && k.wakeHook == nil:
-		if k.wakeHook, err = link.AttachTracing(link.TracingOptions{Program: k.SyscallEntry}); err != nil {
-			return fmt.Errorf("attach %v: %w", k.SyscallEntry, err)
-		}
-	case !follow && k.wakeHook != nil:
-		// A program cannot be attached again until its earlier link is closed.
-		err, k.wakeHook = k.wakeHook.Close(), nil
-	}
-	return err
 }
 
 func (k *Kernel) attachSampler(cpu int) error {
@@ -230,5 +217,5 @@ func (k *Kernel) release(links ...io.Closer) {
 func (k *Kernel) Close() error {
 	k.release(k.hooks...)
 	k.closing.Wait()
-	return errors.Join(k.FollowHandoffs(false), k.KernelObjects.Close(), k.changeTables[0].Close(), k.changeTables[1].Close())
+	return errors.Join(k.Wakes.closeAfter(0), k.Faults.closeAfter(0), k.KernelObjects.Close(), k.changeTables[0].Close(), k.changeTables[1].Close())
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"strings"
 
 	"github.com/memphase/memphase/internal/proc"
 	"github.com/memphase/memphase/record"
@@ -96,6 +97,10 @@ func (py *Python) codeOf(raw bpf.KernelFrame) (*code, error) {
 	if py.interpreter == nil {
 		return nil, python.ErrNotPython
 	}
+	if c := py.siblingsCode[raw.Code]; c != nil && c.fingerprint == raw.Fingerprint && raw.Generation == 0 {
+		py.code[raw.Code] = c
+		return c, nil
+	}
 	read, err := py.readCode(raw.Code, raw.Fingerprint)
 	if errors.Is(err, errNoProcess) || errors.Is(err, stall.ErrStuck) {
 		return nil, err
@@ -116,12 +121,27 @@ func (py *Python) codeOf(raw bpf.KernelFrame) (*code, error) {
 	if err != nil {
 		return nil, err
 	}
-	if notebook.IsCellFile(read.Function.File) {
+	isCell := notebook.IsCellFile(read.Function.File)
+	if isCell {
 		read.Function.File = py.cellName(read.Function.File)
 	}
 	firstLine, _ := read.Locate(0)
-	py.code[raw.Code] = &code{Code: read, function: py.interner.function(read.Function, firstLine), fingerprint: raw.Fingerprint, generation: raw.Generation}
-	return py.code[raw.Code], nil
+	c := &code{Code: read, function: py.interner.function(read.Function, firstLine), fingerprint: raw.Fingerprint, generation: raw.Generation}
+	py.code[raw.Code] = c
+	if !isCell {
+		py.shareWithSiblings(raw.Code, c)
+	}
+	return c, nil
+}
+
+// shareWithSiblings spares the workers of each epoch the reading of the code that only workers run. Only a function of
+// a file is known well enough by its fingerprint: other code is made again and again, at the same addresses.
+func (py *Python) shareWithSiblings(address uint64, c *code) {
+	const most = 4096
+	isOfFile := !strings.HasPrefix(c.Function.File, "<") && c.Function.Name != "<module>"
+	if py.siblingsCode != nil && len(py.siblingsCode) < most && isOfFile && c.generation == 0 {
+		py.siblingsCode[address] = c
+	}
 }
 
 // cellName returns what a notebook calls the cell whose code has a file name, or else the file name.

@@ -22,8 +22,8 @@ func TestInterleavePutsPythonInPlaceOfItsHost(t *testing.T) {
 		native(probe.AnyCode, 5, 500),     // an extension that calls back
 		native(probe.Interpreter, 6, 600), // runs outer
 		native(probe.Glibc, 7, 700),       // starts the thread
-	}, []hostedFrame{{inner, 250}, {outer, 550}})
-	if want := []part{{offset: 1}, {offset: 2}, {python: inner}, {offset: 5}, {python: outer}}; !slices.Equal(got, want) {
+	}, []hostedFrame{{inner, 250}, {outer, 550}}, false)
+	if want := []part{{place: place{offset: 1}}, {place: place{offset: 2}}, {python: inner}, {place: place{offset: 5}}, {python: outer}}; !slices.Equal(got, want) {
 		t.Errorf("the stack is %+v, want %+v", got, want)
 	}
 }
@@ -31,7 +31,7 @@ func TestInterleavePutsPythonInPlaceOfItsHost(t *testing.T) {
 func TestOutboxHoldsBackOnlyTheProcessThatHangs(t *testing.T) {
 	store := NewStore(nil, nil)
 	// Whoever reads a module's file holds its lock.
-	module, stack := &Module{frames: map[uint64][]record.Frame{0: {{Line: 7}}}}, new(record.Stack)
+	module, stack := &Module{frames: map[place][]record.Frame{{}: {{Line: 7}}}}, new(record.Stack)
 	module.mu.Lock()
 	store.unsymbolized[stack] = &unsymbolized{stack: stack, parts: []part{{module: module}}}
 	processes := []record.Process{{ID: 1}, {ID: 2}}

@@ -43,6 +43,8 @@ type Python struct {
 	// code is by address. inheritedCode counts the entries that came from the parent, and so are not in the kernel's table.
 	code          map[uint64]*code
 	inheritedCode int
+	// forksCode has what the process's forks have read, and siblingsCode is its parent's forksCode. Either may be nil.
+	forksCode, siblingsCode map[uint64]*code
 }
 
 // Running reports whether the process has an interpreter whose frames can be read.
@@ -73,6 +75,10 @@ func (py *Python) Adopt(lib *probe.Library) {
 // inherit gives a fork its parent's collector, and the code that its parent has never freed.
 func (py *Python) inherit(parent *Python) {
 	py.collector, py.programInode = parent.collector, parent.programInode
+	if parent.forksCode == nil {
+		parent.forksCode = make(map[uint64]*code)
+	}
+	py.siblingsCode = parent.forksCode
 	for address, c := range parent.code {
 		if c.generation == 0 {
 			py.code[address] = c

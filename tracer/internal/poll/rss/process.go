@@ -79,7 +79,11 @@ func (p *Process) countsWith(other *Process) bool {
 
 // kernelLevel returns the resident memory as of the latest interval. A fork that copies its parent's pages takes more memory, though its RSS stays level.
 func (p *Process) kernelLevel() int64 {
-	return p.Intervals.Level(record.ResidentAnon.OnHost()) + p.Intervals.Level(record.ResidentShmem.OnHost()) + p.Intervals.Level(record.Copied.OnHost())
+	level := p.Intervals.Level(record.ResidentAnon.OnHost()) + p.Intervals.Level(record.ResidentShmem.OnHost())
+	if p.Forked {
+		level += p.Intervals.Level(record.Copied.OnHost())
+	}
+	return level
 }
 
 var lineOfUse = map[alloctable.Use]resident.Line{
