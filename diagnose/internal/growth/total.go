@@ -220,11 +220,35 @@ func ledgerRates(p *observed.Process, after int) map[string]float64 {
 			points[name] = append(points[name], point{max(t.StepAt(scan.Time), after), bytes})
 		}
 	}
+	return lineRates(points, t.Count-after, swingOf(scans, string(record.CPUTensor)))
+}
+
+// lineRates takes each line's levels in the scans of so many steps, and how far the line of tensors swings.
+func lineRates(points map[string][]point, steps int, tensorSwing int64) map[string]float64 {
 	rates := make(map[string]float64)
 	for name, line := range points {
 		rates[name] = medianSlope(line)
 	}
+	// A step's own tensors are free pages for the rest of the step. A few scans, at odd times in it, tell only the sum of the two.
+	tensors := string(record.CPUTensor)
+	if grown := rates[tensors] * float64(steps); len(points) > 0 && max(grown, -grown) < float64(tensorSwing) {
+		both := points[record.HeapKept]
+		for i := range both {
+			both[i].Bytes += points[tensors][i].Bytes
+		}
+		rates[tensors], rates[record.HeapKept] = 0, medianSlope(both)
+	}
 	return rates
+}
+
+// swingOf returns the second largest fall of a line from one scan to the next. One fall may be the end of set-up.
+func swingOf(scans observed.Series, line string) int64 {
+	var second, largest int64
+	for i := 1; i < len(scans); i++ {
+		fall := scans[i-1].Lines[line] - scans[i].Lines[line]
+		second, largest = max(second, min(fall, largest)), max(largest, fall)
+	}
+	return second
 }
 
 var anonymousLines = []string{

@@ -19,7 +19,7 @@ import (
 
 // Budget is that of the scans. A scan reads a process's page tables and heap, which takes time in proportion to its
 // memory, and briefly holds its mmap lock. Rest keeps a large process from spending all the credit at once.
-var Budget = poll.Budget{First: checkPeriod, Rest: 3, SustainedRest: 100, Credit: 3 * time.Second}
+var Budget = poll.Budget{First: checkPeriod, Rest: 3, SustainedRest: 50, Credit: 3 * time.Second}
 
 const (
 	// The period of a process's scans is its age over ageDivisor, as what is recorded adds up, within these bounds.
