@@ -39,15 +39,15 @@ type Budget struct {
 	Credit        time.Duration
 }
 
-// A pace applies a budget.
-type pace struct {
+// A Pace applies a budget.
+type Pace struct {
 	Budget
 	// paidUntil runs ahead of the clock as work is done.
 	paidUntil time.Time
 }
 
-// rest returns how long to wait after a round.
-func (p *pace) rest(r Round, now time.Time) time.Duration {
+// Wait returns how long to wait after a round.
+func (p *Pace) Wait(r Round, now time.Time) time.Duration {
 	if p.paidUntil.Before(now) {
 		p.paidUntil = now
 	}
@@ -78,10 +78,10 @@ func (s *Scheduler) run(p Poller, budget Budget) {
 	if closer, ok := p.(interface{ Close() }); ok {
 		defer closer.Close()
 	}
-	pace := pace{Budget: budget}
+	pace := Pace{Budget: budget}
 	for rest := budget.First; Sleep(s.ctx, rest); {
 		round := p.Poll(s.ctx, rest)
-		rest = pace.rest(round, time.Now())
+		rest = pace.Wait(round, time.Now())
 	}
 }
 

@@ -8,11 +8,11 @@ import (
 
 func TestPaceSpendsItsCreditFirst(t *testing.T) {
 	const work = 100 * time.Millisecond
-	p := pace{Budget: Budget{Rest: 3, SustainedRest: 50, Credit: time.Second}}
+	p := Pace{Budget: Budget{Rest: 3, SustainedRest: 50, Credit: time.Second}}
 	now := time.Now()
 	round := func() time.Duration {
 		now = now.Add(work)
-		rest := p.rest(Round{Work: work, Period: time.Millisecond}, now)
+		rest := p.Wait(Round{Work: work, Period: time.Millisecond}, now)
 		now = now.Add(rest)
 		return rest
 	}
@@ -27,7 +27,7 @@ func TestPaceSpendsItsCreditFirst(t *testing.T) {
 	if rest := round(); work+rest != 50*work {
 		t.Errorf("in the long run, a round is followed by %v", rest)
 	}
-	if rest := p.rest(Round{Period: time.Hour}, now); rest != time.Hour {
+	if rest := p.Wait(Round{Period: time.Hour}, now); rest != time.Hour {
 		t.Errorf("a period of an hour gives %v", rest)
 	}
 }

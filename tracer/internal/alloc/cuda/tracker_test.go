@@ -33,7 +33,7 @@ type rig struct {
 func newRig() *rig {
 	r, p := new(rig), new(tracee.Process)
 	r.Tracker = NewTracker(&alloc.Process{
-		Process: p, Stacks: stack.NewStore(nil, nil).NewTable(p, nil), Table: alloctable.New(0), Intervals: interval.NewAssembler(kernel.Clock{}, 0),
+		Process: p, Probes: new(probe.Linker).NewSet(p), Stacks: stack.NewStore(nil, nil).NewTable(p, nil), Table: alloctable.New(0), Intervals: interval.NewAssembler(kernel.Clock{}, 0),
 	}, framework{}, func(_ *bpf.KernelEventHeader, _ uint32, pool record.Pool, _ int64) { r.failed = append(r.failed, pool) })
 	return r
 }

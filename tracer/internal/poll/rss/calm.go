@@ -7,6 +7,8 @@ type calm struct {
 	since, lastScan time.Time
 	// Small leaks fill the heap's holes before they add to what is resident. The kernel's count needs no scan.
 	resident, heap, counted high
+	// countedAtScan is what counted was at the last scan.
+	countedAtScan high
 }
 
 // A high is the level at the last notable rise.
@@ -26,7 +28,7 @@ const residentDivisor, heapDivisor = 128, 256
 
 func (c *calm) addScan(at time.Time, resident, heap int64) {
 	residentRose, heapRose := c.resident.passedBy(resident, residentDivisor), c.heap.passedBy(heap, heapDivisor)
-	if c.lastScan = at; residentRose || heapRose {
+	if c.lastScan, c.countedAtScan = at, c.counted; residentRose || heapRose {
 		c.since = at
 	}
 }
@@ -36,6 +38,12 @@ func (c *calm) addLevel(at time.Time, resident int64) {
 	if c.counted.passedBy(resident, residentDivisor) {
 		c.since = at
 	}
+}
+
+// outgrewScan reports whether the kernel has counted much more since the last scan than ever before.
+func (c *calm) outgrewScan() bool {
+	const divisor = 16
+	return !c.lastScan.IsZero() && c.counted > c.countedAtScan+c.countedAtScan/divisor
 }
 
 func (c *calm) length() time.Duration { return max(c.lastScan.Sub(c.since), 0) }

@@ -27,3 +27,17 @@ func TestCalmEndsAtAnyGrowth(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyANewHighOutgrowsAScan(t *testing.T) {
+	var c calm
+	now := time.Unix(1000, 0)
+	for _, step := range []struct {
+		level int64
+		want  bool
+	}{{1000, false}, {500, false}, {1050, false}, {1200, true}, {1200, false}} {
+		if c.addLevel(now, step.level); c.outgrewScan() != step.want {
+			t.Errorf("at %d, the answer is not %v", step.level, step.want)
+		}
+		c.addScan(now, step.level, 0)
+	}
+}

@@ -17,9 +17,15 @@ import (
 	"github.com/memphase/memphase/tracer/internal/tracee"
 )
 
-// Budget is that of the scans. A scan reads a process's page tables and heap, which takes time in proportion to its
-// memory, and briefly holds its mmap lock. Rest keeps a large process from spending all the credit at once.
-var Budget = poll.Budget{First: checkPeriod, Rest: 3, SustainedRest: 50, Credit: 3 * time.Second}
+// A scan reads a process's page tables and heap, which takes time in proportion to its memory, and briefly holds its mmap lock.
+var (
+	// Budget keeps a large process from spending all the credit of the next two at once.
+	Budget = poll.Budget{First: checkPeriod, Rest: 3}
+	// roundBudget is for the rounds of all processes. They can be minutes apart in a large job, so a process
+	// that has grown much is scanned in between, out of growthBudget.
+	roundBudget  = poll.Budget{SustainedRest: 50, Credit: 3 * time.Second}
+	growthBudget = poll.Budget{SustainedRest: 100, Credit: 2 * time.Second}
+)
 
 const (
 	// The period of a process's scans is its age over ageDivisor, as what is recorded adds up, within these bounds.
@@ -41,11 +47,29 @@ const (
 	lightFactor, lightAtOnce = 10, 4
 )
 
+// An account says when a budget allows the next scan.
+type account struct {
+	pace    poll.Pace
+	opensAt time.Time
+}
+
+func newAccount(b poll.Budget) account { return account{pace: poll.Pace{Budget: b}} }
+
+func (a *account) isOpen(now time.Time) bool { return !now.Before(a.opensAt) }
+
+// spend returns the work that it is given.
+func (a *account) spend(work time.Duration) time.Duration {
+	now := time.Now()
+	a.opensAt = now.Add(a.pace.Wait(poll.Round{Work: work}, now))
+	return work
+}
+
 // A Poller scans the processes that are due. It is a [poll.Poller].
 type Poller struct {
-	loop       poll.Loop[*Process]
-	afterRound func(scanned []*Process)
-	meter      poll.ThreadMeter
+	loop           poll.Loop[*Process]
+	afterRound     func(scanned []*Process)
+	meter          poll.ThreadMeter
+	rounds, growth account
 	// roundWork is the work of the last round that had a process with probes.
 	roundWork time.Duration
 }
@@ -53,30 +77,59 @@ type Poller struct {
 // NewPoller returns a poller. afterRound gets the processes with probes that a round has scanned, which are all
 // that are traced of their cgroups. It is called without the lock, and its time counts against the budget.
 func NewPoller(loop poll.Loop[*Process], afterRound func(scanned []*Process)) *Poller {
-	return &Poller{loop: loop, afterRound: afterRound}
+	return &Poller{loop: loop, afterRound: afterRound, rounds: newAccount(roundBudget), growth: newAccount(growthBudget)}
 }
 
 // Poll implements [poll.Poller].
 func (r *Poller) Poll(ctx context.Context, _ time.Duration) poll.Round {
-	probed, light := r.due()
-	for _, p := range slices.Concat(light, probed) {
-		if ctx.Err() != nil {
-			return poll.Round{Period: checkPeriod}
+	var work time.Duration
+	switch now := time.Now(); {
+	case r.rounds.isOpen(now):
+		probed, light := r.due()
+		r.scanEach(ctx, light)
+		if probed = r.scanEach(ctx, probed); ctx.Err() == nil {
+			r.meter.Measure(func() { r.afterRound(probed) })
 		}
-		// A scan that takes too long goes on beside the others' turns.
-		done := tracee.Scans.Run(p.PID, Patience, func() { r.meter.Measure(func() { r.scan(p) }) })
-		if !done {
-			slog.Debug("an RSS scan is overdue", "pid", p.PID)
-			probed = slices.DeleteFunc(probed, func(other *Process) bool { return other == p })
+		if work = r.rounds.spend(r.meter.Take()); len(probed) > 0 {
+			r.roundWork = work
 		}
-	}
-	r.meter.Measure(func() { r.afterRound(probed) })
-	work := r.meter.Take()
-	if len(probed) > 0 {
-		r.roundWork = work
+	case r.growth.isOpen(now):
+		r.scanEach(ctx, r.grown())
+		work = r.growth.spend(r.meter.Take())
 	}
 	return poll.Round{Work: work, Period: checkPeriod}
 }
+
+// scanEach returns the processes whose scans have ended.
+func (r *Poller) scanEach(ctx context.Context, processes []*Process) (scanned []*Process) {
+	for _, p := range processes {
+		if ctx.Err() != nil {
+			break
+		}
+		// A scan that takes too long goes on beside the others' turns.
+		if done := tracee.Scans.Run(p.PID, Patience, func() { r.meter.Measure(func() { r.scan(p) }) }); done {
+			scanned = append(scanned, p)
+		} else {
+			slog.Debug("an RSS scan is overdue", "pid", p.PID)
+		}
+	}
+	return scanned
+}
+
+// grown returns, of the processes that have grown much since their last scan, the one that has waited longest.
+func (r *Poller) grown() []*Process {
+	r.loop.Lock.Lock()
+	defer r.loop.Lock.Unlock()
+	now := r.loop.Clock.Now()
+	grown := slices.DeleteFunc(r.loop.Processes(), func(p *Process) bool {
+		p.calm.addLevel(now, p.kernelLevel())
+		return !p.isReadable() || p.Light || p.MapsOften || now.Sub(p.Last.Time) < minPeriod || !p.calm.outgrewScan()
+	})
+	slices.SortStableFunc(grown, leastLatelyScanned)
+	return grown[:min(len(grown), 1)]
+}
+
+func leastLatelyScanned(a, b *Process) int { return a.Last.Time.Compare(b.Last.Time) }
 
 // due returns all of a cgroup's processes with probes if any is due, so that their sums
 // are of one time, and a few of the light processes that are due.
@@ -88,7 +141,7 @@ func (r *Poller) due() (probed, light []*Process) {
 	var resting []*Process
 	for _, p := range r.loop.Processes() {
 		age, rested := now.Sub(p.Start), now.Sub(p.Last.Time)
-		if p.Ended() || p.Excluded || p.Unresponsive() || !p.Late && age < p.firstScan() {
+		if !p.isReadable() || !p.Late && age < p.firstScan() {
 			continue
 		}
 		if p.MapsOften && rested < mapperRest*r.roundWork {
@@ -115,7 +168,7 @@ func (r *Poller) due() (probed, light []*Process) {
 		probed = slices.DeleteFunc(probed, func(p *Process) bool { return p.Cgroup == nil || !dueGroups[*p.Cgroup] })
 	}
 	probed = slices.DeleteFunc(probed, func(p *Process) bool { return slices.ContainsFunc(resting, p.countsWith) })
-	slices.SortStableFunc(light, func(a, b *Process) int { return a.Last.Time.Compare(b.Last.Time) })
+	slices.SortStableFunc(light, leastLatelyScanned)
 	return probed, light[:min(len(light), lightAtOnce)]
 }
 

@@ -54,6 +54,8 @@ func (p *Process) remember(s *scan, at time.Time) {
 	}
 }
 
+func (p *Process) isReadable() bool { return !p.Ended() && !p.Excluded && !p.Unresponsive() }
+
 // firstScan returns the age at which a new process is first scanned.
 func (p *Process) firstScan() time.Duration {
 	if p.Forked && p.Tensors.PauseState() == record.InPause {
