@@ -60,6 +60,7 @@ const (
 	DeleteOutput        Remedy = "delete-output"
 	LoadOnOwnDevice     Remedy = "load-on-own-device"
 	DropLoadedCopy      Remedy = "drop-loaded-copy"
+	KeepOnHost          Remedy = "keep-on-host"
 	RetryAfterExcept    Remedy = "retry-after-except"
 	CapBatch            Remedy = "cap-batch"
 	WorkInChunks        Remedy = "work-in-chunks"

@@ -288,6 +288,14 @@ type (
 		Phase      string `cbor:"phase"`
 		Step       int64  `cbor:"step"`
 	}
+	// LeftOver says that tensors from outside training, which so many StepsBefore had done without, were still live in Phase of Step.
+	LeftOver struct {
+		Tensors     int64  `cbor:"tensors"`
+		BornIn      int64  `cbor:"born_in"`
+		StepsBefore int    `cbor:"steps_before"`
+		Phase       string `cbor:"phase"`
+		Step        int64  `cbor:"step"`
+	}
 	// CopyFromSetUp says that tensors which set-up loaded or copied were still on the GPU, beside others from set-up.
 	CopyFromSetUp struct {
 		Tensors int64 `cbor:"tensors"`
@@ -620,6 +628,7 @@ var Facts = map[string]Fact{
 	"sawtooth":             Sawtooth{},
 
 	"held-past-use":     HeldPastUse{},
+	"left-over":         LeftOver{},
 	"copy-from-set-up":  CopyFromSetUp{},
 	"from-failed-call":  FromFailedCall{},
 	"line-inferred":     LineInferred{},

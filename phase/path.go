@@ -20,6 +20,12 @@ func InCompileWorker(path string) bool {
 	return slices.Contains(strings.Split(path, "/"), "compile_worker")
 }
 
+// Outer returns the outermost part of a phase's name.
+func Outer(path string) string {
+	outer, _, _ := strings.Cut(path, "/")
+	return outer
+}
+
 // Within reports whether a phase is another, or is nested in it.
 func Within(inner, outer string) bool {
 	return strings.HasPrefix(inner+"/", outer+"/")

@@ -80,7 +80,7 @@ func (t *Totals) add(interval *record.Interval, buffer []Usage) []Usage {
 	usage := buffer[:0]
 	for _, u := range interval.Usage {
 		usage = append(usage, Usage{Usage: u})
-		if u.Pool.Layer == record.CUDATensor && u.Live > u.Allocated && t.whole.find(u.Pool).Peak == 0 {
+		if u.Pool.Layer == record.CUDATensor && u.Live > u.Allocated-u.Freed && t.whole.find(u.Pool).Peak == 0 {
 			t.unsettled = true
 		}
 	}

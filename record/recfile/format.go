@@ -70,7 +70,7 @@ const (
 	// applicationID is "MEMP".
 	applicationID = 0x4d454d50
 	// formatVersion rises with any change to what is stored.
-	formatVersion = 11
+	formatVersion = 12
 )
 
 var format = durable.Format{ApplicationID: applicationID, Version: formatVersion}
@@ -126,6 +126,7 @@ func migrations() [formatVersion][]string {
 		8:  {mapTable.create(), mapTable.indexByProcess()},             // And a search has its largest tensors among its holdings.
 		9:  {blindspotTable.create(), blindspotTable.indexByProcess()}, // And readings know of managed and unified memory.
 		10: {assignmentTable.create()},                                 // And a call of a compiled function can open an interval.
+		11: nil,                                                        // Format 12 has one more fact and remedy in the digest, and inferred stacks from holders.
 	}
 }
 

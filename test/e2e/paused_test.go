@@ -179,10 +179,12 @@ func TestCUDAFailureInPause(t *testing.T) {
 		{fault: "evaluation", kind: "spike", line: "results", says: "inferred", env: "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"},
 		{fault: "gradients", kind: "held-across-phase", line: "gradients", says: "zero_grad"},
 		{fault: "checkpoint", kind: "held-across-phase", line: "checkpoint", says: "map_location"},
+		{fault: "best", kind: "held-across-phase", line: "best", says: "had done without"},
+		{fault: "best first", kind: "held-across-phase", line: "best", says: "had done without"},
 		{fault: "stream", kind: "cached-not-returned", line: "other stream", says: "another stream"},
 		{fault: "pool", kind: "cached-not-returned", line: "pool", says: "private pools"},
 	} {
-		if leftForLong(c.fault, "evaluation", "gradients", "checkpoint", "stream", "pool", "fragments") {
+		if leftForLong(c.fault, "evaluation", "gradients", "checkpoint", "best first", "stream", "pool", "fragments") {
 			continue
 		}
 		t.Run(c.fault, func(t *testing.T) {

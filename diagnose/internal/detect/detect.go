@@ -33,7 +33,7 @@ type detector func(*Input) []candidate
 // detectors may be in any order.
 var detectors = []detector{
 	boundedHeap, boundedSites, copiedPages, costlyRelease, earlyLeaks, failures, garbage, heldTensors,
-	idleCache, keptHeap, leaks, pinnedSpikes, remainders, retries, setUpCopies, spikes, strayTensors, threads,
+	idleCache, keptHeap, leaks, leftovers, pinnedSpikes, remainders, retries, setUpCopies, spikes, strayTensors, threads,
 }
 
 // A candidate is a detector's proposal.
@@ -63,6 +63,7 @@ const (
 	retryPriority
 	setUpCopyPriority
 	heldPriority
+	leftoverPriority
 	pinnedSpikePriority
 	spikePriority
 	idleCachePriority

@@ -14,6 +14,9 @@ import (
 // suspense is how long after an error it is still open whether the job will catch it.
 const suspense = 2 * time.Second
 
+// warmUpSteps is what a job takes to settle. The optimizer's state is there from step 2, and the cache has its size by step 3.
+const warmUpSteps = 3
+
 // failures proposes the process's latest failure in each pool.
 func failures(in *Input) []candidate {
 	p, seen := in.Process, make(map[record.Pool]bool)
@@ -172,10 +175,8 @@ func newOptimizerState(p *observed.Process, s *record.Snapshot) (state diagnose.
 
 // stepsFitted returns how many steps the process had done before PyTorch failed, if those were more than its warming up.
 func stepsFitted(p *observed.Process, s *record.Snapshot) int {
-	// The optimizer's state is there from step 2, and the cache has its size by step 3.
-	const warmUp = 3
 	before := p.Timeline.StepAt(s.Time) - 1
-	if s.Basis == record.FromProbes || p.Timeline.NoLoop || before < warmUp {
+	if s.Basis == record.FromProbes || p.Timeline.NoLoop || before < warmUpSteps {
 		return 0
 	}
 	return before

@@ -172,7 +172,7 @@ func stepsWithPeaks(p *observed.Process, pool record.Pool) []*series.Step {
 // usualHeight returns how far a pool rises within the other steps, and how many such steps there are. A spike may
 // come in every step, outside training. So if the steps' training rises less, that is the usual height.
 func usualHeight(p *observed.Process, pool record.Pool, except int, born string) (height int64, steps int) {
-	outer, _, _ := strings.Cut(born, "/")
+	outer := phase.Outer(born)
 	var whole, training []int64
 	var before int64
 	for _, step := range stepsWithPeaks(p, pool) {

@@ -8,6 +8,7 @@ import (
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/diagnose/series"
+	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 )
 
@@ -41,12 +42,14 @@ type instant struct {
 	origins []record.LiveMemory
 	// hasState is set if the optimizer had made its state, though a snapshot of a slightly lower peak may lack it.
 	hasState bool
+	// failed is set at a failure, whose traceback keeps all to the end of the step.
+	failed bool
 }
 
 // inSnapshot returns the instant of a snapshot, at which the pool had so many bytes, or nearly.
 func (t *tensors) inSnapshot(s *record.Snapshot, bytes int64) *instant {
 	timeline := t.p.Timeline
-	at := &instant{bytes: bytes, time: s.Time, step: timeline.StepAt(s.Time)}
+	at := &instant{bytes: bytes, time: s.Time, step: timeline.StepAt(s.Time), failed: s.Trigger == record.AtFailure}
 	if s.Stack != nil {
 		at.phase = timeline.Stacks.PhaseOf(s.Stack)
 	}
@@ -180,7 +183,9 @@ func (t *tensors) splitStep(s *split, at *instant, o *record.LiveMemory) {
 	case t.step != nil && t.step.reloaded[o.Stack]:
 	case passOf(at.phase) == backward, t.step != nil && t.step.saves(o.Stack, born), t.step == nil && passOf(born) == forward && t.mayTrain(born):
 		s.giveRest(o.Stack, record.Activation)
-	case timeline.Origins.LiveAfter(o.Origin, at.step) < o.Bytes:
+	// At a failure, what an earlier phase has left is no temporary of the one that fails. The step's end cannot tell.
+	case at.failed && phase.Outer(born) != phase.Outer(at.phase) && passOf(born) == "" && passOf(at.phase) != "":
+	case at.failed, timeline.Origins.LiveAfter(o.Origin, at.step) < o.Bytes:
 		s.giveRest(o.Stack, record.Temporary)
 	}
 }

@@ -202,6 +202,9 @@ func clause(fact diagnose.Fact, unit string) string {
 		}
 		return fmt.Sprintf("%s, born in %s, outlived %s and were still there in %s, in %s; constant, not growing",
 			count(f.Tensors, "tensor"), step(f.BornIn), past, now, step(f.Step))
+	case diagnose.LeftOver:
+		return fmt.Sprintf("%s, the first born in %s, outlived their phase and were still there in %s, in %s; the %s before had done without them",
+			count(f.Tensors, "tensor"), step(f.BornIn), f.Phase, step(f.Step), count(int64(f.StepsBefore), "step"))
 	case diagnose.CopyFromSetUp:
 		how := "copied"
 		if f.Loaded {

@@ -119,7 +119,7 @@ func totalRemark(l *diagnose.Ledger) string {
 			english.Plural(int(l.Figures[record.Descriptors]), "descriptor", ""))
 	}
 	add(record.Limit, "of %s")
-	add(record.Reserved, "besides %s that the driver keeps")
+	add(record.Reserved, "of which the driver keeps %s")
 	add(record.Swapped, "%s swapped out")
 	add(diagnose.ImportedBytes, "besides %s of other processes'")
 	return strings.Join(parts, ", ")

@@ -2,6 +2,7 @@ package prose
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -74,6 +75,13 @@ func writePostmortem(p *page, failure *cluster.Finding) {
 	}
 	if left > 0 {
 		rows = append(rows, []string{english.Plural(left, "smaller part", ""), "", "", "", Size(rest), ""})
+	}
+	// The step before is not known if it was in a pause.
+	if last := len(columns) - 1; !slices.ContainsFunc(rows, func(row []string) bool { return row[last] != "" }) {
+		columns = columns[:last]
+		for i := range rows {
+			rows[i] = rows[i][:last]
+		}
 	}
 	p.table(Grid{columns, rows})
 	writeSavings(p, m)

@@ -105,7 +105,7 @@ func writeOverhead(p *page, process *diagnose.Process) {
 	case o.InPauses > o.Budget:
 		p.remark("%s, over the budget of %s: those that are never paused take %.1f%%", took, Percent(o.Budget), 100*o.InPauses)
 	default:
-		p.remark("%s, over the budget of %s, which holds only in the long run and after --credit", took, Percent(o.Budget))
+		p.remark("%s, over the budget of %s, which holds in the long run; the first steps, and those within --credit, are outside it", took, Percent(o.Budget))
 	}
 	latest := p.limit(8, 3)
 	var gaps []string

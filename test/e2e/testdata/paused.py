@@ -73,6 +73,12 @@ def fill_pool():
     return pool, block(400)
 
 
+def keep_best():
+    """Leaves less room than a step needs."""
+    torch.cuda.empty_cache()
+    return [block(110) for _ in range(7)]  # best
+
+
 def go_wrong(model, optimizer):
     if FAULT == "evaluation":
         evaluate()
@@ -116,12 +122,16 @@ def main():
     late, kept = 0, []
     for step in harness.steps(1 << 30):  # steps
         churn()
+        if FAULT == "best first" and late:
+            kept = keep_best()
         learn(model, optimizer, 3000 if FAULT == "none" and late == 20 else 1000)
         if FAULT not in ("gradients", "none"):
             optimizer.zero_grad()
         late += bool(late or select.select([sys.stdin], [], [], 0)[0])
         if FAULT == "none" and late:
             kept = [block(1) for _ in range(late % 7)]
+        elif FAULT.startswith("best"):
+            kept = keep_best() if late and FAULT == "best" else []
         elif late:
             go_wrong(model, optimizer)
             block(600 + len(checkpoint))

@@ -27,7 +27,12 @@ func (r *recognition) note(part torchPart, found bool) {
 
 // fails reports whether a part is hardly ever found. Some reads are torn, and some tensors have no storage.
 func (r *recognition) fails(part torchPart) bool {
-	const leastMissed, rarely = 4, 16
+	const rarely = 16
+	leastMissed := 4
+	// The few nodes that a walk catches in a moving job may all have just let go of what they saved.
+	if part == savedPart {
+		leastMissed = 24
+	}
 	return r[part].missed >= leastMissed && r[part].missed > rarely*r[part].found
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -167,6 +168,8 @@ func (q *Queue) answer(ctx context.Context, r *request) (result record.Search, r
 	q.loop.Lock.Lock()
 	ended, late, lib := p.Ended(), p.Late || p.Forked || p.Paused(), p.Probes.Interpreter()
 	allocator := AllocatorIn(p.PID, p.Probes.Libraries...)
+	// A fork has a copy of its parent's objects and allocator, and none of the GPU's memory.
+	onlyCopies := p.Forked && !p.Intervals.Saw(record.CUDATensor)
 	q.loop.Lock.Unlock()
 	if ended {
 		return record.Search{}, false
@@ -177,6 +180,9 @@ func (q *Queue) answer(ctx context.Context, r *request) (result record.Search, r
 		PID: p.PID, Late: late, IsOwn: q.isOwn, Thorough: r.Thorough,
 		Blocks: blocks.each, BlockAt: blocks.at, Dates: blocks.dates, Allocator: allocator, Lengths: &p.lengths,
 	})
+	if onlyCopies {
+		dropGPUs(&result)
+	}
 	// The record has the tracer's clock, which the system's may have left.
 	onClock := func(t time.Time) time.Time { return q.loop.Clock.Now().Add(-time.Since(t)) }
 	result.Time = onClock(result.Time)
@@ -188,6 +194,12 @@ func (q *Queue) answer(ctx context.Context, r *request) (result record.Search, r
 	q.loop.Lock.Lock()
 	defer q.loop.Lock.Unlock()
 	return result, !p.Ended()
+}
+
+func dropGPUs(s *record.Search) {
+	s.Breakdowns = nil
+	s.Holdings = slices.DeleteFunc(s.Holdings, func(h record.Holding) bool { return h.Pool.Layer.IsOnDevice() })
+	s.Tensors = slices.DeleteFunc(s.Tensors, func(g record.TensorGroup) bool { return g.Pool.Layer.IsOnDevice() })
 }
 
 // searchUnlessHung keeps a process that hangs from holding up the searches of the others for good.

@@ -14,6 +14,8 @@ import (
 	"github.com/memphase/memphase/tracer/internal/alloc"
 	"github.com/memphase/memphase/tracer/internal/alloctable"
 	"github.com/memphase/memphase/tracer/internal/holders"
+	"github.com/memphase/memphase/tracer/internal/interval"
+	"github.com/memphase/memphase/tracer/internal/kernel"
 	"github.com/memphase/memphase/tracer/internal/poll"
 	"github.com/memphase/memphase/tracer/internal/probe"
 	"github.com/memphase/memphase/tracer/internal/tracee"
@@ -134,5 +136,19 @@ func TestBlockAtSeesEventsThatAreOnTheirWay(t *testing.T) {
 	}
 	if got, ok := blocks.at(start+size, pool); ok {
 		t.Errorf("the byte after the mapping is in %+v", got)
+	}
+}
+
+func TestForkHoldsNothingOnItsParentsGPU(t *testing.T) {
+	r, p := newRig(), newProcess(1)
+	p.Forked, p.Intervals = true, interval.NewAssembler(kernel.Clock{}, 0)
+	onHost := record.Holding{Pool: record.CPUTensor.OnHost(), Bytes: 1}
+	r.search = func(context.Context, *probe.Library, holders.Target) record.Search {
+		return record.Search{Holdings: []record.Holding{{Pool: record.CUDATensor.On(0), Bytes: 1}, onHost}, Breakdowns: make([]record.Breakdown, 1)}
+	}
+	r.Ask(p, Query{})
+	r.searchNext(t.Context())
+	if got := p.TakeResults(); len(got) != 1 || len(got[0].Holdings) != 1 || got[0].Holdings[0].Pool != onHost.Pool || got[0].Breakdowns != nil {
+		t.Errorf("the results are %+v", got)
 	}
 }

@@ -1,0 +1,81 @@
+package detect
+
+import (
+	"slices"
+
+	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/internal/holder"
+	"github.com/memphase/memphase/diagnose/observed"
+	"github.com/memphase/memphase/diagnose/series"
+	"github.com/memphase/memphase/phase"
+	"github.com/memphase/memphase/record"
+)
+
+// leftovers proposes the tensors that a phase outside training has left on a GPU, and that the earlier steps had done without
+// when it ran out of memory: a copy of the best model, or the results of an evaluation.
+func leftovers(in *Input) (candidates []candidate) {
+	p := in.Process
+	for _, x := range in.pressures {
+		pool := record.CUDATensor.On(x.Pool.Device)
+		if !x.failed() || x.Pressure.Scope != record.DeviceScope || x.Stack == nil || p.Timeline.NoLoop || lacksOrigins(p, x.Snapshot, pool) {
+			continue
+		}
+		candidates = append(candidates, candidate{leftoverPriority, func(known *explained) (findings []diagnose.Finding) {
+			for _, f := range leftoversIn(p, x.Snapshot, pool, known) {
+				if x.involves(&f) {
+					findings = append(findings, x.blame(f))
+				}
+			}
+			return findings
+		}})
+	}
+	return candidates
+}
+
+// leftoversIn returns one finding for each outer phase of birth.
+func leftoversIn(p *observed.Process, s *record.Snapshot, pool record.Pool, known *explained) (findings []diagnose.Finding) {
+	t := p.Timeline
+	now, step := t.Stacks.PhaseOf(s.Stack), t.StepAt(s.Time)
+	sites := slices.DeleteFunc(sitesIn(p, s, inPool(pool)), func(u *siteUsage) bool {
+		isLate := u.Stack.Frames != nil && t.StepAt(u.since) > warmUpSteps
+		return !isLate || phase.Within(now, phase.Outer(u.Phase)) || trains(t, phase.Outer(u.Phase)) || known.has(&u.Finding)
+	})
+	for _, alike := range groupBy(sites, func(u *siteUsage) string { return phase.Outer(u.Phase) }) {
+		f, blocks := joined(diagnose.HeldAcrossPhase, alike)
+		born := t.StepAt(slices.MinFunc(alike, func(a, b *siteUsage) int { return a.since.Compare(b.since) }).since)
+		if !isUnusual(p, phase.Outer(f.Phase), f.Bytes, born, step) {
+			continue
+		}
+		f.FirstStep, f.Advice.Remedy = born, diagnose.KeepOnHost
+		f.AddEvidence(diagnose.LeftOver{Tensors: blocks, BornIn: p.StepNumber(born), StepsBefore: born - 1, Phase: now, Step: p.StepNumber(step)})
+		holder.OfSteady(p, &f).Apply(&f)
+		findings = append(findings, f)
+	}
+	return findings
+}
+
+// trains reports whether an outer phase is a part of training, or has a backward pass or an update in it.
+func trains(t *series.Timeline, outer string) bool {
+	return phase.Ends(outer, "forward", "data") || slices.ContainsFunc(t.Phases(), func(ph series.Phase) bool {
+		return phase.Within(ph.Path, outer) && phase.Ends(ph.Path, "backward", "optimizer")
+	})
+}
+
+// isUnusual reports whether earlier steps lacked so many bytes from an outer phase, which were born in one step and still live in another.
+// The level between steps shows that exactly. Within one step, the phase has to be one that few steps have.
+func isUnusual(p *observed.Process, outer string, bytes int64, born, step int) bool {
+	// In a pause a block can be dated a little late.
+	if ends := &p.Timeline.Ends; ends.Of(step-1).Tensors-ends.Of(max(born-warmUpSteps, 1)).Tensors >= bytes*3/4 {
+		return true
+	}
+	var all, with int
+	for _, watched := range p.WatchedSteps() {
+		if watched.Number >= born {
+			break
+		}
+		if all++; slices.ContainsFunc(watched.Phases, func(ph series.Phase) bool { return phase.Within(ph.Path, outer) }) {
+			with++
+		}
+	}
+	return born == step && all >= warmUpSteps && 4*with < all
+}
