@@ -172,3 +172,10 @@ func TestRenumberedGPUs(t *testing.T) {
 		gpus[i].want(t, map[string]int64{"cuda-tensor": tensors, "context": contextBytes, "unexplained": 0})
 	}
 }
+
+func TestCUDARuntimeNeedsNoProbesOfItsOwn(t *testing.T) {
+	tr := byAttach(t, torchJob(testenv.TorchCUDA(t), "runtime_calls.py"))
+	if got := tr.Processes[0].layer("cuda-driver").Live; got != tr.truth.Live {
+		t.Errorf("the driver has handed out %d bytes, want %d", got, tr.truth.Live)
+	}
+}
