@@ -13,7 +13,7 @@ SIZE = 6 << 20
 for step in harness.steps(8):
     if step == 5:
         probed = ctypes.string_at(entry, 128)
-        kept = torch.empty(1, device="cuda")
+        kept = [torch.empty(SIZE, device="cuda") for _ in range(2)]
         deadline = time.monotonic() + 30
         while ctypes.string_at(entry, 128) == probed:
             assert time.monotonic() < deadline, "the probes have stayed"
