@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"time"
 )
 
 // A State says what a block is used for.
@@ -128,6 +129,7 @@ func (a *Allocator) live(device uint64) ([]Block, error) {
 	pointers, err := a.activePointers(device)
 	if err == nil && a.blame(device, &before, nil) != nil {
 		// Entries move to make room, and one may have crossed from the part still to read into the part read.
+		a.awaitProgress(device)
 		var again []uint64
 		again, err = a.activePointers(device)
 		pointers = append(pointers, again...)
@@ -151,6 +153,19 @@ func (a *Allocator) live(device uint64) ([]Block, error) {
 		return nil, a.blame(device, &before, ErrDamaged)
 	}
 	return blocks, nil
+}
+
+// awaitProgress waits a little for a call of the allocator's to end. A thread that has lost its core in the middle of one
+// may hold an entry that it is moving, which every read would then lack.
+func (a *Allocator) awaitProgress(device uint64) {
+	const pause, pauses = time.Millisecond, 50
+	start, _ := a.counters(device)
+	for range pauses {
+		if now, _ := a.counters(device); now != start || !a.locked(device) {
+			return
+		}
+		time.Sleep(pause)
+	}
 }
 
 // blame returns ErrChanged if a GPU's allocator has not held still since some counters were read, and otherwise err.
