@@ -219,7 +219,8 @@ func (tr *pausedTrace) checkPostmortem(t *testing.T, m *postmortem, inferable bo
 	if got := byLine[tr.line(t, "weights")]; got != weights {
 		t.Errorf("the weights' line has %d bytes, want %d", got, weights)
 	}
-	if isNew := tr.truth.Live - tr.truth.Ends[len(tr.truth.Ends)-1][0]; inferable && byLine[0] > max(isNew/10, tr.truth.Live/20) {
+	// The last complete step may have left the cause behind, so the one before is the normal one.
+	if isNew := tr.truth.Live - tr.truth.Ends[len(tr.truth.Ends)-2][0]; inferable && byLine[0] > max(isNew/10, tr.truth.Live/20) {
 		t.Errorf("%d bytes have no line, and %d are new: %+v", byLine[0], isNew, m.Held)
 	}
 }
