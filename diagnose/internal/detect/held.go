@@ -21,13 +21,8 @@ func heldTensors(in *Input) (candidates []candidate) {
 	p := in.Process
 	for _, x := range in.pressures {
 		for _, s := range append([]*record.Snapshot{x.Snapshot}, x.peaksBehind(p)...) {
-			candidates = append(candidates, candidate{heldPriority, func(known *explained) (findings []diagnose.Finding) {
-				for _, f := range heldIn(p, s, known) {
-					if x.involves(&f) {
-						findings = append(findings, x.blame(f))
-					}
-				}
-				return findings
+			candidates = append(candidates, candidate{heldPriority, func(known *explained) []diagnose.Finding {
+				return x.blameInvolved(heldIn(p, s, known))
 			}})
 		}
 	}

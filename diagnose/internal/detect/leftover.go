@@ -20,13 +20,8 @@ func leftovers(in *Input) (candidates []candidate) {
 		if !x.failed() || x.Pressure.Scope != record.DeviceScope || x.Stack == nil || p.Timeline.NoLoop || lacksOrigins(p, x.Snapshot, pool) {
 			continue
 		}
-		candidates = append(candidates, candidate{leftoverPriority, func(known *explained) (findings []diagnose.Finding) {
-			for _, f := range leftoversIn(p, x.Snapshot, pool, known) {
-				if x.involves(&f) {
-					findings = append(findings, x.blame(f))
-				}
-			}
-			return findings
+		candidates = append(candidates, candidate{leftoverPriority, func(known *explained) []diagnose.Finding {
+			return x.blameInvolved(leftoversIn(p, x.Snapshot, pool, known))
 		}})
 	}
 	return candidates
@@ -68,6 +63,9 @@ func isUnusual(p *observed.Process, outer string, bytes int64, born, step int) b
 	if ends := &p.Timeline.Ends; ends.Of(step-1).Tensors-ends.Of(max(born-warmUpSteps, 1)).Tensors >= bytes*3/4 {
 		return true
 	}
+	if born != step {
+		return false
+	}
 	var all, with int
 	for _, watched := range p.WatchedSteps() {
 		if watched.Number >= born {
@@ -77,5 +75,5 @@ func isUnusual(p *observed.Process, outer string, bytes int64, born, step int) b
 			with++
 		}
 	}
-	return born == step && all >= warmUpSteps && 4*with < all
+	return all >= warmUpSteps && 4*with < all
 }

@@ -168,6 +168,16 @@ func (x *pressure) blame(f diagnose.Finding) diagnose.Finding {
 	return f
 }
 
+// blameInvolved returns, as problems, those of some findings that had a part in the pressure.
+func (x *pressure) blameInvolved(findings []diagnose.Finding) (blamed []diagnose.Finding) {
+	for _, f := range findings {
+		if x.involves(&f) {
+			blamed = append(blamed, x.blame(f))
+		}
+	}
+	return blamed
+}
+
 // weigh blames a finding for the first pressure in which its memory had a part.
 func (in *Input) weigh(f *diagnose.Finding) {
 	for _, x := range in.pressures {

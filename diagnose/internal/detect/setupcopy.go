@@ -19,10 +19,8 @@ func setUpCopies(in *Input) (candidates []candidate) {
 		if x.Pressure.Scope != record.DeviceScope {
 			continue
 		}
-		for _, f := range copiesIn(p, x.Snapshot, record.CUDATensor.On(x.Pool.Device)) {
-			if x.involves(&f) {
-				candidates = append(candidates, propose(setUpCopyPriority, x.blame(f))...)
-			}
+		for _, f := range x.blameInvolved(copiesIn(p, x.Snapshot, record.CUDATensor.On(x.Pool.Device))) {
+			candidates = append(candidates, propose(setUpCopyPriority, f)...)
 		}
 	}
 	return candidates

@@ -57,11 +57,9 @@ func newAccount(b poll.Budget) account { return account{pace: poll.Pace{Budget: 
 
 func (a *account) isOpen(now time.Time) bool { return !now.Before(a.opensAt) }
 
-// spend returns the work that it is given.
-func (a *account) spend(work time.Duration) time.Duration {
+func (a *account) spend(work time.Duration) {
 	now := time.Now()
 	a.opensAt = now.Add(a.pace.Wait(poll.Round{Work: work}, now))
-	return work
 }
 
 // A Poller scans the processes that are due. It is a [poll.Poller].
@@ -90,12 +88,15 @@ func (r *Poller) Poll(ctx context.Context, _ time.Duration) poll.Round {
 		if probed = r.scanEach(ctx, probed); ctx.Err() == nil {
 			r.meter.Measure(func() { r.afterRound(probed) })
 		}
-		if work = r.rounds.spend(r.meter.Take()); len(probed) > 0 {
+		work = r.meter.Take()
+		r.rounds.spend(work)
+		if len(probed) > 0 {
 			r.roundWork = work
 		}
 	case r.growth.isOpen(now):
 		r.scanEach(ctx, r.grown())
-		work = r.growth.spend(r.meter.Take())
+		work = r.meter.Take()
+		r.growth.spend(work)
 	}
 	return poll.Round{Work: work, Period: checkPeriod}
 }
