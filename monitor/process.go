@@ -107,12 +107,6 @@ func (p *process) add(update *record.Update) {
 				p.holders.NewHigh(s.Pool, s.Level(s.Pool), !p.Timeline.NoLoop && p.Timeline.StepAt(s.Time) > governor.FirstSteps)
 			}
 		}
-		refused := func(s record.Snapshot) bool {
-			return s.Trigger == record.AtFailure && s.Pressure.PID == p.PID && s.Pressure.FailureKind == record.Refused
-		}
-		if p.searchable() && slices.ContainsFunc(update.Snapshots, refused) {
-			p.holders.Failed()
-		}
 		p.steer(update.Intervals)
 	} else {
 		p.end(update)

@@ -104,6 +104,11 @@ type PressureEvent struct {
 	Program string
 }
 
+// IsOwnFailure reports whether a snapshot is of an allocation of this process that failed, or of its being killed.
+func (p *Process) IsOwnFailure(s *Snapshot) bool {
+	return s.Trigger == AtFailure && s.Pressure != nil && s.Pressure.PID == p.PID
+}
+
 // IsNearLimit reports whether nine tenths of a limit are in use. From there on, memory that is held needlessly
 // is a problem, and is worth a snapshot and a search for its holders. A limit of zero is none.
 func IsNearLimit(used, limit int64) bool {

@@ -233,10 +233,12 @@ type Query struct {
 	Urgent bool
 	// Thorough is as in [record.Search], and takes seconds.
 	Thorough bool
+	// AtFailure ones come before urgent ones in the same way, as the process may be about to exit.
+	AtFailure bool
 }
 
 // SearchHolders reports whether a process can be searched. If so, one of its next
-// updates has the result, unless it ends first. A later query replaces one that is unanswered.
+// updates has the result, unless it ends first. A later query replaces one that is unanswered and no more urgent.
 func (t *Tracer) SearchHolders(id record.ProcessID, query Query) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()

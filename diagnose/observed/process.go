@@ -117,7 +117,26 @@ func (p *Process) Blurred() bool {
 // RanIntoExit reports whether a search ran past the job's last step, after which the job lets go of what it had.
 func (p *Process) RanIntoExit(s *record.Search) bool {
 	_, end := p.Steady()
-	return p.Ending == record.Exited && s.Time.Add(s.Took).After(end)
+	return p.Ending == record.Exited && s.Time.Add(s.Took).After(end) && !p.SawLastFailure(s)
+}
+
+// SawLastFailure reports whether a search came after the failed allocation that ended the process, and
+// before the interpreter let go: it has holders for most of what was allocated at the failure.
+func (p *Process) SawLastFailure(s *record.Search) bool {
+	for _, failure := range slices.Backward(p.Snapshots) {
+		if !p.IsOwnFailure(&failure) {
+			continue
+		}
+		var named int64
+		for _, h := range s.Holdings {
+			if h.Pool == failure.Pool && h.Kind != record.ByUnknown {
+				named += h.Bytes
+			}
+		}
+		fatal := p.Failed() && p.Timeline.StepAt(failure.Time) >= p.Timeline.Count
+		return fatal && s.Time.After(failure.Time) && 2*named > failure.Level(failure.Pool)
+	}
+	return false
 }
 
 // WorkingScans returns the RSS scans, less the scans of an interpreter that is shutting down. A script

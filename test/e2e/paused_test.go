@@ -204,6 +204,26 @@ func TestCUDAFailureInPause(t *testing.T) {
 	}
 }
 
+// Memory fills up faster than a drain comes, and nothing catches the error, so only the search at the failure can name the holder.
+func TestCUDAHolderOfAJobThatDies(t *testing.T) {
+	if testenv.RealGPU() {
+		t.Skip("it needs a small GPU")
+	}
+	const local = "results[*] (list of 33; a local of evaluate)"
+	for fault, holder := range map[string]string{"attribute": "metric.results[*] (list of 33)", "local": local, "cleanup": local} {
+		if leftForLong(fault, "attribute") {
+			continue
+		}
+		t.Run(fault, func(t *testing.T) {
+			setenv(t, append(testenv.SharedGPUs(t), "STANDIN_MB=1024")...)
+			r := readReport(t, faultInPause(t, torchJob(testenv.TorchCUDA(t), "dies.py", fault), noSecondWindow, "blocks listed", 1, new(struct{})))
+			if problems := r.problems(); len(problems) != 2 || problems[1].Kind != "spike" || !strings.HasPrefix(problems[1].Holder, holder) {
+				t.Errorf("want a failure and a spike that %s holds, got %+v", holder, problems)
+			}
+		})
+	}
+}
+
 // checkPostmortem compares a post-mortem with PyTorch's counters at the failure. inferable is set if the new blocks have left clues to their lines.
 func (tr *pausedTrace) checkPostmortem(t *testing.T, m *postmortem, inferable bool) {
 	byLayer, byLine := make(map[string]int64), make(map[int]int64)

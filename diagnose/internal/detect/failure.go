@@ -22,16 +22,12 @@ func failures(in *Input) []candidate {
 	p, seen := in.Process, make(map[record.Pool]bool)
 	var findings []diagnose.Finding
 	for i, s := range slices.Backward(p.Snapshots) {
-		if isOwnFailure(p, &s) && !seen[s.Pool] {
+		if p.IsOwnFailure(&s) && !seen[s.Pool] {
 			seen[s.Pool] = true
 			findings = append(findings, failure(p, &p.Snapshots[i]))
 		}
 	}
 	return propose(failurePriority, findings...)
-}
-
-func isOwnFailure(p *observed.Process, s *record.Snapshot) bool {
-	return s.Trigger == record.AtFailure && s.Pressure != nil && s.Pressure.PID == p.PID
 }
 
 // failure leaves the advice to [diagnose.Report.Reconcile], which knows the causes.
@@ -100,7 +96,7 @@ func wentOn(p *observed.Process, s *record.Snapshot) bool {
 	finishedStep := !t.NoLoop && t.Count == step && p.End.Sub(s.Time) >= suspense
 	// A process that has got over such an error before is not thought dead while it runs.
 	recoveredBefore := !t.NoLoop && slices.ContainsFunc(p.Snapshots, func(earlier record.Snapshot) bool {
-		return isOwnFailure(p, &earlier) && t.StepAt(earlier.Time) < step
+		return p.IsOwnFailure(&earlier) && t.StepAt(earlier.Time) < step
 	})
 	return finishedStep || recoveredBefore || madeTensorsAfter(p, s.Time.Add(suspense))
 }

@@ -30,7 +30,7 @@ func retries(in *Input) (candidates []candidate) {
 func failureBefore(p *observed.Process, s *record.Snapshot) *record.Snapshot {
 	step := p.Timeline.StepAt(s.Time)
 	for i, earlier := range slices.Backward(p.Snapshots) {
-		alike := isOwnFailure(p, &earlier) && earlier.Pool == s.Pool && earlier.Time.Before(s.Time)
+		alike := p.IsOwnFailure(&earlier) && earlier.Pool == s.Pool && earlier.Time.Before(s.Time)
 		// With no loop, steps are slices of time, which a retry can cross.
 		if alike && (p.Timeline.NoLoop || p.Timeline.StepAt(earlier.Time) == step) && endedCall(earlier.Stack, s.Stack) != nil {
 			return &p.Snapshots[i]

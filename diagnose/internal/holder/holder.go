@@ -76,7 +76,11 @@ func OfSteady(p *observed.Process, f *diagnose.Finding) Answer {
 
 // OfMoment is [OfSteady] for memory that came and went in the step of some time. In another step, other variables may have the line's blocks.
 func OfMoment(p *observed.Process, f *diagnose.Finding, at time.Time) Answer {
-	return ofSearches(p, f, func(s *record.Search) bool { return p.Timeline.StepAt(s.Time) == p.Timeline.StepAt(at) })
+	step := p.Timeline.StepAt(at)
+	return ofSearches(p, f, func(s *record.Search) bool {
+		// An error that ends the job ends its step too.
+		return p.Timeline.StepAt(s.Time) == step || step >= p.Timeline.Count && p.SawLastFailure(s)
+	})
 }
 
 func ofSearches(p *observed.Process, f *diagnose.Finding, counts func(*record.Search) bool) Answer {

@@ -215,9 +215,9 @@ func (s *Scheduler) NewHigh(pool record.Pool, bytes int64, settled bool) {
 // Failed says that an allocation of the process's has just failed. The error's traceback keeps the evidence
 // only until it has been handled, so the process is searched at once, unless it fails all the time.
 func (s *Scheduler) Failed() {
-	if now := s.searcher.Now(); s.canHurry() && now.Sub(s.failedAt) >= s.failureRest {
+	if now := s.searcher.Now(); now.Sub(s.failedAt) >= s.failureRest {
 		s.failedAt, s.failureRest = now, min(max(2*s.failureRest, firstRest), reliefTime)
-		s.ask(tracer.Query{Urgent: true}, "a failure")
+		s.ask(tracer.Query{Urgent: true, AtFailure: true}, "a failure")
 	}
 }
 

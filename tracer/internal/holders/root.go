@@ -70,9 +70,9 @@ type module struct {
 	globals objects.Object
 }
 
-func (s *search) findModules() {
+func (s *search) findModules(imports []objects.Import) {
 	s.imported, s.ownModules = make(map[uint64]bool), map[string]bool{"__main__": true}
-	for _, m := range s.runtime.Imports() {
+	for _, m := range imports {
 		name := s.runtime.Heap.Text(m.Name)
 		own := m.File == "" && name == "__main__" || m.File != "" && s.IsOwn(m.File)
 		// multiprocessing lists the main module under a second name.
@@ -84,7 +84,7 @@ func (s *search) findModules() {
 	}
 }
 
-func (s *search) newVocabulary() *objects.Vocabulary {
+func (s *search) newVocabulary(imports []objects.Import) *objects.Vocabulary {
 	var own, libraries []objects.Object
 	for _, m := range s.modules {
 		if m.own {
@@ -93,7 +93,7 @@ func (s *search) newVocabulary() *objects.Vocabulary {
 			libraries = append(libraries, m.globals)
 		}
 	}
-	return s.runtime.NewVocabulary(own, libraries, s.Memory/vocabularyShare)
+	return s.runtime.NewVocabulary(imports, own, libraries, s.Memory/vocabularyShare)
 }
 
 // seedVariables starts from the globals of modules, and the frames of every thread.
@@ -107,24 +107,29 @@ func (w *walk) seedVariables() {
 		}
 	}
 	for _, stack := range w.runtime.Stacks() {
-		ownCost := uint32(1)
-		for _, c := range stack {
-			file, name := w.heap.Frames.FunctionOf(c.Frame)
-			r, cost := root{kind: call, name: name, own: w.IsOwn(file)}, uint32(libraryCall)
-			if r.own {
-				cost = ownCost
-			}
-			if r.own && !strings.HasPrefix(name, "<") {
-				ownCost = min(ownCost+callCost, maxCallCost)
-			}
-			w.seed(c.Frame, r, cost, 0)
-			// Code that came through runpy or a pickle has globals, and no module.
-			if c.Globals.Type != nil && c.Globals.Type.Kind == objects.Dict && !w.imported[c.Globals.Address] {
-				w.seed(c.Globals, root{kind: globals, own: r.own}, cost-1, namespace)
-			}
-		}
+		w.seedCalls(stack)
 	}
 	w.seedLastError()
+}
+
+// seedCalls takes the frames of one stack, outermost first.
+func (w *walk) seedCalls(stack []objects.Call) {
+	ownCost := uint32(1)
+	for _, c := range stack {
+		file, name := w.heap.Frames.FunctionOf(c.Frame)
+		r, cost := root{kind: call, name: name, own: w.IsOwn(file)}, uint32(libraryCall)
+		if r.own {
+			cost = ownCost
+		}
+		if r.own && !strings.HasPrefix(name, "<") {
+			ownCost = min(ownCost+callCost, maxCallCost)
+		}
+		w.seed(c.Frame, r, cost, 0)
+		// Code that came through runpy or a pickle has globals, and no module.
+		if c.Globals.Type != nil && c.Globals.Type.Kind == objects.Dict && !w.imported[c.Globals.Address] {
+			w.seed(c.Globals, root{kind: globals, own: r.own}, cost-1, namespace)
+		}
+	}
 }
 
 func (w *walk) seedStray(o objects.Object) {

@@ -63,6 +63,9 @@ type Target struct {
 	// Thorough makes the search go through libraries' globals and all the collector's objects, which
 	// are most. Otherwise that is done only if the rest is large as well.
 	Thorough bool
+	// AtFailure says that an allocation has just failed. A script that dies of the error frees its variables
+	// within a tenth of a second or so, and a quick search then spends no time on garbage.
+	AtFailure bool
 	// Lengths, if set, lets a search report the small containers that have grown since earlier ones.
 	Lengths *Lengths
 	// Map, if set, gets the segments and blocks of each GPU at the moment of its breakdown, with their holders.
@@ -136,8 +139,9 @@ func Search(ctx context.Context, target Target) (_ record.Search, err error) {
 		return record.Search{}, err
 	}
 	capacity := (target.Memory - cache) / nodeBytes
-	s.findModules()
-	s.vocabulary = s.newVocabulary()
+	imports := s.runtime.Imports()
+	s.findModules(imports)
+	s.vocabulary = s.newVocabulary(imports)
 	if !s.Thorough {
 		if result, err := s.run(min(quickNodes, capacity), capacity); err != nil || result.Note == "" {
 			return result, err
@@ -171,7 +175,7 @@ func (s *search) run(nodes, capacity int) (result record.Search, err error) {
 	switch whole := !first.late && !first.overflowed; {
 	case !s.Thorough && !whole:
 		return record.Search{Note: s.shortfall(first)}, nil
-	case whole:
+	case whole && (s.Thorough || !s.AtFailure):
 		// Only after a whole walk does it mean anything that an object has not been reached.
 		if cycles, err = first.auditUnreached(); err != nil {
 			return result, err

@@ -82,7 +82,7 @@ func (hi *History) text(o Object) string {
 	return text
 }
 
-// LastError returns the exception that a prompt or a notebook has shown last, and the frames of its traceback, outermost first.
+// LastError returns the exception that Python has shown last, and the frames of its traceback, outermost first.
 func (r *Runtime) LastError() (exception Object, frames []Object) {
 	h := r.Heap
 	entry := r.global("sys", "last_traceback")
@@ -94,6 +94,9 @@ func (r *Runtime) LastError() (exception Object, frames []Object) {
 	}
 	return r.global("sys", "last_value"), frames
 }
+
+// Interactive reports whether the process is a prompt or a notebook, and so goes on after it has shown an error.
+func (r *Runtime) Interactive() bool { return r.global("sys", "ps1").Type != nil }
 
 // global returns a variable of one of the main interpreter's modules. Its Type is nil if there is none.
 func (r *Runtime) global(module, name string) Object {

@@ -48,8 +48,8 @@ const (
 	leftover
 )
 
-// NewVocabulary takes the globals of the user's modules and of the others, and reads up to limit objects.
-func (r *Runtime) NewVocabulary(own, libraries []Object, limit int) *Vocabulary {
+// NewVocabulary takes all modules, and the globals of the user's and of the others. It reads up to limit objects.
+func (r *Runtime) NewVocabulary(imports []Import, own, libraries []Object, limit int) *Vocabulary {
 	h := r.Heap
 	v := &Vocabulary{
 		heap: h, scanner: h.python.NewStringScanner(h.Memory, limit), own: own, libraries: libraries,
@@ -58,7 +58,7 @@ func (r *Runtime) NewVocabulary(own, libraries []Object, limit int) *Vocabulary 
 	}
 	v.scanner.Identifier = func(text string) { v.add(text, identifier) }
 	v.scanner.Literal = func(text string) { v.add(text, literal) }
-	for _, m := range r.Imports() {
+	for _, m := range imports {
 		v.modules[h.Text(m.Name)] = m.Globals
 	}
 	for _, stack := range r.Stacks() {

@@ -28,6 +28,18 @@ type Query struct {
 	Urgent bool
 	// Thorough is as in [record.Search], and takes seconds.
 	Thorough bool
+	// AtFailure ones come before urgent ones in the same way, as the process may be about to exit.
+	AtFailure bool
+}
+
+func (q Query) rank() int {
+	switch {
+	case q.AtFailure:
+		return 2
+	case q.Urgent:
+		return 1
+	}
+	return 0
 }
 
 // A Process is what the queue remembers of one process.
@@ -77,8 +89,9 @@ type Queue struct {
 	// mu guards the rest. Ask may be called with the lock of the event loop, so that lock is never taken under mu.
 	mu       sync.Mutex
 	requests map[*Process]*request
-	// yield is set while a search runs that is not urgent.
-	yield func()
+	// running is the request that is being answered, or nil, and yield cuts its search short.
+	running *request
+	yield   func()
 }
 
 // NewQueue returns a queue, which needs Run. isOwn tells the user's Python files from those of libraries.
@@ -86,12 +99,15 @@ func NewQueue(loop poll.Loop[*Process], isOwn func(file string) bool) *Queue {
 	return &Queue{loop: loop, isOwn: isOwn, search: Run, wanted: make(chan struct{}, 1), requests: make(map[*Process]*request)}
 }
 
-// Ask queues a query, in place of any that the process has unanswered.
+// Ask queues a query, in place of any that the process has unanswered, unless that ranks higher.
 func (q *Queue) Ask(p *Process, query Query) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if earlier := q.requests[p]; earlier != nil && earlier.rank() > query.rank() {
+		return
+	}
 	q.requests[p] = &request{query, p}
-	if query.Urgent && q.yield != nil {
+	if q.running != nil && query.rank() > q.running.rank() {
 		q.yield()
 	}
 	select {
@@ -127,7 +143,7 @@ func (q *Queue) searchNext(ctx context.Context) bool {
 	return true
 }
 
-// begin returns the request whose turn it is, or nil. Unless the request is urgent, an urgent one calls cancel.
+// begin returns the request whose turn it is, or nil. A query of a higher rank calls cancel.
 func (q *Queue) begin(cancel func()) (next *request) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -136,25 +152,20 @@ func (q *Queue) begin(cancel func()) (next *request) {
 			next = r
 		}
 	}
-	if next != nil && !next.Urgent {
-		q.yield = cancel
-	}
+	q.running, q.yield = next, cancel
 	return next
 }
 
-// precedes puts urgent requests first, and then older processes.
+// precedes puts higher ranks first, and then older processes.
 func (r *request) precedes(other *request) bool {
-	if r.Urgent != other.Urgent {
-		return r.Urgent
-	}
-	return cmp.Or(r.process.Start.Compare(other.process.Start), cmp.Compare(r.process.ID, other.process.ID)) < 0
+	return cmp.Or(other.rank()-r.rank(), r.process.Start.Compare(other.process.Start), cmp.Compare(r.process.ID, other.process.ID)) < 0
 }
 
 // finish takes a request off the queue, unless its search was cut short or a later query has replaced it.
 func (q *Queue) finish(ctx context.Context, r *request) (settled bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.yield = nil
+	q.running = nil
 	if ctx.Err() != nil || q.requests[r.process] != r {
 		return false
 	}
@@ -177,7 +188,7 @@ func (q *Queue) answer(ctx context.Context, r *request) (result record.Search, r
 
 	blocks := blockSource{q.loop, p}
 	result = q.searchUnlessHung(ctx, lib, holders.Target{
-		PID: p.PID, Late: late, IsOwn: q.isOwn, Thorough: r.Thorough,
+		PID: p.PID, Late: late, IsOwn: q.isOwn, Thorough: r.Thorough, AtFailure: r.AtFailure,
 		Blocks: blocks.each, BlockAt: blocks.at, Dates: blocks.dates, Allocator: allocator, Lengths: &p.lengths,
 	})
 	if onlyCopies {

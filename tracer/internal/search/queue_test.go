@@ -83,6 +83,19 @@ func TestUrgentQueryCutsShortOnlyARoutineSearch(t *testing.T) {
 	}
 }
 
+func TestSearchAtAFailureGivesWayToNone(t *testing.T) {
+	r, other, failed := newRig(), newProcess(1), newProcess(2)
+	r.Ask(other, Query{Urgent: true})
+	r.duringFirst = func(context.Context) {
+		r.Ask(failed, Query{Urgent: true, AtFailure: true})
+		r.Ask(failed, Query{Urgent: true, Thorough: true})
+	}
+	r.expect(t, 1, 2, 1)
+	if results := failed.TakeResults(); len(results) != 1 || results[0].Thorough {
+		t.Errorf("the results are %+v", results)
+	}
+}
+
 func TestLaterQueryReplacesAnUnansweredOne(t *testing.T) {
 	r, p := newRig(), newProcess(1)
 	r.Ask(p, Query{})
