@@ -126,25 +126,10 @@ func (l *loop) mustGiveWay() bool {
 
 func (l *loop) drain(route router) error {
 	updates, err := l.source.Drain()
-	l.searchRefused(updates)
 	route(updates)
 	l.steer()
 	l.publish()
 	return err
-}
-
-// searchRefused searches the processes in which an allocation has failed. One that dies of the error would be gone by the end of the diagnoses.
-func (l *loop) searchRefused(updates []record.Update) {
-	for _, update := range updates {
-		for _, s := range update.Snapshots {
-			if !update.Process.IsOwnFailure(&s) || s.Pressure.FailureKind != record.Refused {
-				continue
-			}
-			if i := slices.IndexFunc(l.running, func(p *process) bool { return p.ID == update.Process.ID }); i >= 0 && l.running[i].searchable() {
-				l.running[i].holders.Failed()
-			}
-		}
-	}
 }
 
 // steer sets the probes of all processes.

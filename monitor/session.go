@@ -38,7 +38,10 @@ func (m *Monitor) withSession(folder *archive.Archive, run func(*session) error)
 	if err != nil {
 		return err
 	}
-	options := tracer.Options{Label: rules.Label, NativeTensors: m.Native, IsOwn: phase.IsOwnFile, Live: true, Budget: m.MaxOverhead, Caller: m.Caller}
+	options := tracer.Options{
+		Label: rules.Label, NativeTensors: m.Native, IsOwn: phase.IsOwnFile, SearchAtFailures: !m.NoHolders,
+		Live: true, Budget: m.MaxOverhead, Caller: m.Caller,
+	}
 	options.Step.Match, options.Step.Word = rules.NativeStep()
 	outputs := m.sinkConfig(time.Now)
 	if folder != nil {

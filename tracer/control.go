@@ -233,12 +233,11 @@ type Query struct {
 	Urgent bool
 	// Thorough is as in [record.Search], and takes seconds.
 	Thorough bool
-	// AtFailure ones come before urgent ones in the same way, as the process may be about to exit.
-	AtFailure bool
 }
 
 // SearchHolders reports whether a process can be searched. If so, one of its next
-// updates has the result, unless it ends first. A later query replaces one that is unanswered and no more urgent.
+// updates has the result, unless it ends first. A later query replaces one that is unanswered,
+// and a search at a failure answers both.
 func (t *Tracer) SearchHolders(id record.ProcessID, query Query) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -248,4 +247,11 @@ func (t *Tracer) SearchHolders(id record.ProcessID, query Query) bool {
 	}
 	t.searches.Ask(p.search, search.Query(query))
 	return true
+}
+
+// searchAtFailure needs the lock.
+func (t *Tracer) searchAtFailure(id record.ProcessID) {
+	if p := t.processes.findRunning(id); p != nil && t.opts.SearchAtFailures && p.Stacks.Python.Running() {
+		t.searches.AskAtFailure(p.search, time.Now())
+	}
 }

@@ -36,6 +36,7 @@ func (t *Tracer) startPollers() {
 		Detached: func() bool { return t.processes.detached },
 	}
 	t.failures = oom.NewRecorder(t.kernel, t.clock, gpus, loopOver(t, func(p *process) *oom.Process { return p.oom }).Processes)
+	t.failures.OnRefused = t.searchAtFailure
 	gpus.OnNearLimit = t.failures.OnGPUNearLimit
 	cgroups := &cgroupmem.Reader{
 		Loop: loopOver(t, func(p *process) *cgroupmem.Process { return p.cgroup }), Kernel: t.kernel,

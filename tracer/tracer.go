@@ -50,6 +50,8 @@ type Options struct {
 	NoUprobes bool
 	// IsOwn tells the user's Python files from those of libraries, for SearchHolders.
 	IsOwn func(file string) bool
+	// SearchAtFailures has a process searched for holders as soon as it is refused memory. A job that dies of the error cannot wait for a Drain.
+	SearchAtFailures bool
 	// After is below every ID that processes get, so that they can join an older recording.
 	After record.ProcessID
 	// Live is for a caller that drains all the time. No process that hangs then holds up the others, and

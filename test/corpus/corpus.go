@@ -4,6 +4,7 @@
 //
 //   - late-aligned is the late variant of fault-aligned, in which no window on the heap opened.
 //   - paused-gradients is the late variant of incident-gradients, under a budget of 1%.
+//   - paused-dies is "dies.py attribute" from test/e2e/testdata. Its pause ends just as it fails.
 //   - The other paused-* are test/e2e/testdata/paused.py, with fewer and slower steps.
 //   - heap-bursts is "heap.py 1000 8" from the same folder.
 //   - format4-trimmed is as the release bcb9682 left it, with a digest of version 1.

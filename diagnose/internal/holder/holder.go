@@ -77,10 +77,14 @@ func OfSteady(p *observed.Process, f *diagnose.Finding) Answer {
 // OfMoment is [OfSteady] for memory that came and went in the step of some time. In another step, other variables may have the line's blocks.
 func OfMoment(p *observed.Process, f *diagnose.Finding, at time.Time) Answer {
 	step := p.Timeline.StepAt(at)
-	return ofSearches(p, f, func(s *record.Search) bool {
+	ofStep := func(s *record.Search) bool {
 		// An error that ends the job ends its step too.
 		return p.Timeline.StepAt(s.Time) == step || step >= p.Timeline.Count && p.SawLastFailure(s)
-	})
+	}
+	if answer := ofSearches(p, f, ofStep); answer.Holders != nil {
+		return answer
+	}
+	return ofUnseenSpike(p, f, ofStep)
 }
 
 func ofSearches(p *observed.Process, f *diagnose.Finding, counts func(*record.Search) bool) Answer {

@@ -5,11 +5,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/record"
 )
 
-// A Gain is the blocks with no line that some holders have come to have since the first search.
+// A Gain is the blocks with no line that some holders have come to have since an earlier search.
 type Gain struct {
 	Answer
 	Bytes, Blocks int64
@@ -24,8 +25,12 @@ func OfUnseen(p *observed.Process, pool record.Pool, before time.Time) (gain Gai
 	if len(searches) < 2 {
 		return gain
 	}
-	last := &searches[len(searches)-1]
-	earlier := heldIn(&searches[0])
+	return unseenBetween(p, pool, &searches[0], &searches[len(searches)-1])
+}
+
+// unseenBetween answers for the blocks with no line that have come between two searches.
+func unseenBetween(p *observed.Process, pool record.Pool, first, last *record.Search) (gain Gain) {
+	earlier := heldIn(first)
 	var grown []usage
 	var all int64
 	for _, u := range heldIn(last) {
@@ -47,6 +52,24 @@ func OfUnseen(p *observed.Process, pool record.Pool, before time.Time) (gain Gai
 		gain.Stack = inferredFor(last, pool, &gain.Holders[0].Holder)
 	}
 	return gain
+}
+
+// ofUnseenSpike answers for a spike whose blocks had no line yet in a search of its step, as when a pause had just ended.
+// They are those that are new since the last search of an earlier step, if the sizes agree.
+func ofUnseenSpike(p *observed.Process, f *diagnose.Finding, ofStep func(*record.Search) bool) Answer {
+	var before *record.Search
+	for i := range p.Searches {
+		switch s := &p.Searches[i]; {
+		case s.Failure != "":
+		case !ofStep(s):
+			before = s
+		case before != nil:
+			if gain := unseenBetween(p, f.Pool, before, s); 2*gain.Bytes > f.Bytes && 4*gain.Bytes < 5*f.Bytes {
+				return gain.Answer
+			}
+		}
+	}
+	return Answer{}
 }
 
 // inferredFor returns the stack of most of a holder's bytes if that stack is inferred, and otherwise nil.

@@ -1,7 +1,7 @@
 // Package holdersearch decides when to search a Python process for the objects that hold its memory.
 //
 // A process is searched once its loop has settled, at each new finding and ever more
-// seldom after it, when its GPUs come to keep more between steps, when it nears a limit, and when an allocation fails.
+// seldom after it, when its GPUs come to keep more between steps, and when it nears a limit. The tracer itself searches at a failure.
 // A notebook is searched whenever it has become idle.
 package holdersearch
 
@@ -73,9 +73,6 @@ type Scheduler struct {
 	highest map[record.Pool]int64
 	// kept is what the GPUs kept between steps at the last search for that, or for a loop.
 	kept int64
-	// failedAt is the time of the last search at a failure, and failureRest the time until the next.
-	failedAt    time.Time
-	failureRest time.Duration
 }
 
 // New returns the Scheduler of a process. Until it is updated, it asks for nothing.
@@ -209,15 +206,6 @@ func (s *Scheduler) NewHigh(pool record.Pool, bytes int64, settled bool) {
 	case bytes > riseFactor*s.highest[pool] && (pool.Layer.IsOnDevice() || bytes >= leastOnHost) && s.canHurry():
 		s.highest[pool] = bytes
 		s.ask(tracer.Query{Urgent: true}, "a new high")
-	}
-}
-
-// Failed says that an allocation of the process's has just failed. The error's traceback keeps the evidence
-// only until it has been handled, so the process is searched at once, unless it fails all the time.
-func (s *Scheduler) Failed() {
-	if now := s.searcher.Now(); now.Sub(s.failedAt) >= s.failureRest {
-		s.failedAt, s.failureRest = now, min(max(2*s.failureRest, firstRest), reliefTime)
-		s.ask(tracer.Query{Urgent: true, AtFailure: true}, "a failure")
 	}
 }
 

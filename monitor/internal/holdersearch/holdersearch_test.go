@@ -132,10 +132,3 @@ func TestTensorsAreNeededUntilTheFirstSearchIsDone(t *testing.T) {
 		t.Errorf("they are needed before: %t, during: %t, after: %t", before, during, after)
 	}
 }
-
-func TestFailuresAreSearchedEverMoreSeldom(t *testing.T) {
-	got := new(searcher).run(20, func(_ int, scheduler *Scheduler) { scheduler.Failed() })
-	if diff := cmp.Diff([]string{"0 urgent", "1 urgent", "3 urgent", "7 urgent", "15 urgent"}, got); diff != "" {
-		t.Error(diff)
-	}
-}

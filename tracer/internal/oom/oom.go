@@ -20,6 +20,9 @@ import (
 
 // A Recorder records the pressure events of all processes. Its methods, and those of its processes, need the lock of the event loop.
 type Recorder struct {
+	// OnRefused, unless it is nil, is told of each process that is refused memory.
+	OnRefused func(record.ProcessID)
+
 	kernel    *kernel.Kernel
 	clock     kernel.Clock
 	gpus      *gpu.Poller
@@ -168,6 +171,9 @@ func (p *Process) count(e *pressure) {
 	p.failures++
 	p.last = e
 	e.PID, e.Name, e.Count = p.PID, p.Name, p.failures
+	if e.FailureKind == record.Refused && p.recorder.OnRefused != nil {
+		p.recorder.OnRefused(p.ID)
+	}
 }
 
 // indexOf returns the index of the process's pending usage at an event, or -1.

@@ -28,18 +28,6 @@ type Query struct {
 	Urgent bool
 	// Thorough is as in [record.Search], and takes seconds.
 	Thorough bool
-	// AtFailure ones come before urgent ones in the same way, as the process may be about to exit.
-	AtFailure bool
-}
-
-func (q Query) rank() int {
-	switch {
-	case q.AtFailure:
-		return 2
-	case q.Urgent:
-		return 1
-	}
-	return 0
 }
 
 // A Process is what the queue remembers of one process.
@@ -49,6 +37,9 @@ type Process struct {
 	Paused func() bool
 
 	lengths holders.Lengths
+	// The last search at a failure was asked for at failedAt, and the next may be after failureRest.
+	failedAt    time.Time
+	failureRest time.Duration
 
 	mu sync.Mutex
 	// results wait for the next update.
@@ -74,6 +65,19 @@ func (p *Process) TakeResults() []record.Search {
 type request struct {
 	Query
 	process *Process
+	// atFailure is as in [holders.Target].
+	atFailure bool
+}
+
+// A request of a higher rank goes first, and cuts the search of a lower one short.
+func (r *request) rank() int {
+	switch {
+	case r.atFailure:
+		return 2
+	case r.Urgent:
+		return 1
+	}
+	return 0
 }
 
 // A Queue runs one search at a time, as each takes a core and much memory. It is safe for concurrent use.
@@ -100,14 +104,26 @@ func NewQueue(loop poll.Loop[*Process], isOwn func(file string) bool) *Queue {
 }
 
 // Ask queues a query, in place of any that the process has unanswered, unless that ranks higher.
-func (q *Queue) Ask(p *Process, query Query) {
+func (q *Queue) Ask(p *Process, query Query) { q.add(&request{Query: query, process: p}) }
+
+// AskAtFailure queues a search of a process that has just been refused memory. One that
+// fails all the time is searched ever more seldom. It needs the lock of the event loop.
+func (q *Queue) AskAtFailure(p *Process, now time.Time) {
+	const firstRest, longestRest = time.Second, 10 * time.Minute
+	if now.Sub(p.failedAt) >= p.failureRest {
+		p.failedAt, p.failureRest = now, min(max(2*p.failureRest, firstRest), longestRest)
+		q.add(&request{process: p, atFailure: true})
+	}
+}
+
+func (q *Queue) add(r *request) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if earlier := q.requests[p]; earlier != nil && earlier.rank() > query.rank() {
+	if earlier := q.requests[r.process]; earlier != nil && earlier.rank() > r.rank() {
 		return
 	}
-	q.requests[p] = &request{query, p}
-	if q.running != nil && query.rank() > q.running.rank() {
+	q.requests[r.process] = r
+	if q.running != nil && r.rank() > q.running.rank() {
 		q.yield()
 	}
 	select {
@@ -188,7 +204,7 @@ func (q *Queue) answer(ctx context.Context, r *request) (result record.Search, r
 
 	blocks := blockSource{q.loop, p}
 	result = q.searchUnlessHung(ctx, lib, holders.Target{
-		PID: p.PID, Late: late, IsOwn: q.isOwn, Thorough: r.Thorough, AtFailure: r.AtFailure,
+		PID: p.PID, Late: late, IsOwn: q.isOwn, Thorough: r.Thorough, AtFailure: r.atFailure,
 		Blocks: blocks.each, BlockAt: blocks.at, Dates: blocks.dates, Allocator: allocator, Lengths: &p.lengths,
 	})
 	if onlyCopies {

@@ -87,12 +87,25 @@ func TestSearchAtAFailureGivesWayToNone(t *testing.T) {
 	r, other, failed := newRig(), newProcess(1), newProcess(2)
 	r.Ask(other, Query{Urgent: true})
 	r.duringFirst = func(context.Context) {
-		r.Ask(failed, Query{Urgent: true, AtFailure: true})
+		r.AskAtFailure(failed, time.Now())
 		r.Ask(failed, Query{Urgent: true, Thorough: true})
 	}
 	r.expect(t, 1, 2, 1)
 	if results := failed.TakeResults(); len(results) != 1 || results[0].Thorough {
 		t.Errorf("the results are %+v", results)
+	}
+}
+
+func TestFailuresAreSearchedEverMoreSeldom(t *testing.T) {
+	r, p := newRig(), newProcess(1)
+	var searched []int64
+	for second := range int64(20) {
+		if r.AskAtFailure(p, time.Unix(second, 0)); r.searchNext(t.Context()) {
+			searched = append(searched, second)
+		}
+	}
+	if want := []int64{0, 1, 3, 7, 15}; !slices.Equal(searched, want) {
+		t.Errorf("searched at %v, want %v", searched, want)
 	}
 }
 
