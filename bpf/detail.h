@@ -27,6 +27,7 @@ INLINE void clear_tensor_sums(struct process *process, s64 kept, bool forget_hos
 	process->blocks = kept;
 	if (forget_host)
 		process->live[HOST_POOL] = 0;
+	process->has_segments = false;
 	__builtin_memset(process->caches, 0, sizeof(process->caches));
 }
 

@@ -233,12 +233,8 @@ struct {
 	MAP_TYPE(value, struct thread);
 } threads SEC(".maps");
 
-/* Returns the PID of a task's process in the tracer's namespace, or zero. */
-static u32 visible_pid(struct task_struct *task)
+static __attribute__((noinline)) u32 pid_in_namespace(struct task_struct *task)
 {
-	if (!pid_namespace)
-		return task->tgid;
-
 	struct pid *pid = task->group_leader->thread_pid;
 	u64 depth = pid->level;
 	struct upid *upid = pid->numbers;
@@ -255,6 +251,12 @@ static u32 visible_pid(struct task_struct *task)
 			return KERNEL_READ(upid->nr);
 	}
 	return 0;
+}
+
+/* Returns the PID of a task's process in the tracer's namespace, or zero. */
+INLINE u32 visible_pid(struct task_struct *task)
+{
+	return pid_namespace ? pid_in_namespace(task) : task->tgid;
 }
 
 INLINE struct process *find_process(struct task_struct *task)

@@ -174,11 +174,30 @@ __attribute__((noinline)) u64 top_frame_of_state(struct thread *thread)
 	return may_be_base && top == user_word(holder + THREAD_BASE_FRAME) ? 0 : top;
 }
 
+/* Returns the innermost frame of the thread state that was last seen, if that is still this
+ * thread's and runs code, and otherwise zero. One read gives both, where the slot takes a second. */
+INLINE u64 top_frame_if_same_state(struct thread *thread)
+{
+	const struct python_layout *layout = &thread->python;
+	if (!thread->state || has_frame_objects(thread) || layout->minor >= 15 ||
+	    bpf_probe_read_user(thread->buffer, layout->thread_id + 8, thread->state))
+		return 0;
+	const u64 *words = (const u64 *)thread->buffer;
+	if (words[layout->thread_id / 8] != thread_descriptor(bpf_get_current_task_btf()))
+		return 0;
+	if (layout->cframe)
+		return user_word(words[layout->cframe / 8] + layout->current_frame);
+	return words[layout->current_frame / 8];
+}
+
 /* Returns the current thread's innermost frame, or zero. */
 __attribute__((noinline)) u64 top_frame(struct thread *thread)
 {
 	if (!thread || (!thread->state_slot && !find_state_slot(thread)))
 		return 0;
+	u64 top = top_frame_if_same_state(thread);
+	if (top)
+		return top;
 	thread->state = user_word(thread->state_slot);
 	if (!thread->state && thread->rival_slot) {
 		thread->state = user_word(thread->rival_slot);

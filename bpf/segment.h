@@ -113,6 +113,7 @@ __attribute__((noinline)) int add_segments(struct process *process, struct threa
 					 .private = process->in_private_pool};
 	walk->end = last + piece;
 	walk->sign = 1;
+	process->has_segments = true;
 	LOOP(add_segment, (&(struct current){process, thread}));
 	return 0;
 }
@@ -162,7 +163,8 @@ __attribute__((noinline)) int walk_segments(struct process *process, struct thre
 /* size is negative for a block that is freed. */
 INLINE void place_block(struct process *process, struct thread *thread, u64 address, s64 size)
 {
-	walk_segments(process, thread, address, size < 0 ? -size : size, size < 0 ? -1 : 1);
+	if (process->has_segments)
+		walk_segments(process, thread, address, size < 0 ? -size : size, size < 0 ? -1 : 1);
 }
 
 INLINE bool forget_segments(struct current *cur, u64 address, u64 size)

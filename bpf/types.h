@@ -227,6 +227,8 @@ struct process {
 	bool had_private_pool;
 	/* Set once it has mapped device memory, as expandable segments do. */
 	bool maps_pages;
+	/* Set if the table of segments has any of its own. A steady job makes none after a pause. */
+	bool has_segments;
 	/* Set while its page faults are sampled, which have so many entries; see touch.h. */
 	bool samples_touches;
 	/* Set if threads that run no Python make its arrays; see handoff.h. */

@@ -359,9 +359,10 @@ type KernelProcess struct {
 	InPrivatePool   bool
 	HadPrivatePool  bool
 	MapsPages       bool
+	HasSegments     bool
 	SamplesTouches  bool
 	AllocatesInPool bool
-	_               [3]byte
+	_               [2]byte
 	TouchedPages    uint32
 	Detail          uint32
 	_               [4]byte
