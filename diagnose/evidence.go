@@ -309,7 +309,7 @@ type (
 		Call    string `cbor:"call"`
 		Step    int64  `cbor:"step"`
 	}
-	// LineInferred says that the blocks were born in a pause, so their stack was not seen.
+	// LineInferred says that the blocks were born in a pause or before the attach, so their stack was not seen.
 	LineInferred struct{}
 	// ShareOfPeak says that the memory was a share of its pool's peak.
 	ShareOfPeak struct {

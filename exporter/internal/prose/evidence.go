@@ -214,7 +214,7 @@ func clause(fact diagnose.Fact, unit string) string {
 	case diagnose.FromFailedCall:
 		return fmt.Sprintf("the call at %s ran out of memory in %s, and %s made in it stayed while the job tried again", lineName(f.Call), step(f.Step), count(f.Tensors, "tensor"))
 	case diagnose.LineInferred:
-		return "the line is inferred, from the driver's calls or the blocks' sizes or holder, as tracing of tensors was paused just then"
+		return "the line is inferred, from the driver's calls or the blocks' sizes or holder, as tensors were not being traced just then"
 	case diagnose.ShareOfPeak:
 		return fmt.Sprintf("that is %d%% of the peak", f.Percent)
 	case diagnose.OnOtherGPU:

@@ -36,9 +36,24 @@ func (c *Cache) InferLines(searches []record.Search) {
 
 // stackThatSets returns nil unless one line sets an attribute, which has its dot, and the stacks show one way to that line.
 func (c *Cache) stackThatSets(attribute string) *record.Stack {
-	if known := c.setters[attribute]; known != nil {
-		return known
+	known, tried := c.setters[attribute]
+	if clues := len(c.texts) + len(c.stacks); !tried || known.stack == nil && known.clues != clues {
+		known = setter{c.findSetter(attribute), clues}
+		if c.setters == nil {
+			c.setters = make(map[string]setter)
+		}
+		c.setters[attribute] = known
 	}
+	return known.stack
+}
+
+// A setter is the stack that sets an attribute. If that is nil, it is sought again once the number of files and stacks has changed.
+type setter struct {
+	stack *record.Stack
+	clues int
+}
+
+func (c *Cache) findSetter(attribute string) *record.Stack {
 	sets := regexp.MustCompile(regexp.QuoteMeta(attribute) + `\s*(?::[^=]*)?=\s*([^=\s].*)`)
 	var found []record.Frame
 	for file, text := range c.texts {
@@ -60,12 +75,8 @@ func (c *Cache) stackThatSets(attribute string) *record.Stack {
 	if callers == nil {
 		return nil
 	}
-	if c.setters == nil {
-		c.setters = make(map[string]*record.Stack)
-	}
 	marker := record.Frame{Function: &record.Function{Kind: record.Inference}}
-	c.setters[attribute] = &record.Stack{Frames: slices.Concat([]record.Frame{marker, found[0]}, callers)}
-	return c.setters[attribute]
+	return &record.Stack{Frames: slices.Concat([]record.Frame{marker, found[0]}, callers)}
 }
 
 // functionAround returns the name of the function that the last of some lines is in, or "".

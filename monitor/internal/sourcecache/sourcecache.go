@@ -34,7 +34,7 @@ type Cache struct {
 	asked    map[string]bool
 	cited    []record.Source
 	// setters has the inferred stacks, by the attribute that they set.
-	setters map[string]*record.Stack
+	setters map[string]setter
 
 	// reading lets one file be read at a time. A read may hang on a file server, and then holds up no other process.
 	reading sync.Mutex
