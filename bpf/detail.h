@@ -16,6 +16,7 @@ INLINE bool change_detail(struct process *process, enum detail detail)
 	struct detail_event *event = BEGIN_EVENT(struct detail_event, process, EVENT_DETAIL, 0);
 	if (!event)
 		return false;
+	process->detail_changes++;
 	event->detail = process->detail = detail;
 	send(event);
 	return true;

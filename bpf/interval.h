@@ -153,12 +153,12 @@ struct {
 	MAP_TYPE(value, bool);
 } successions SEC(".maps");
 
-/* Tells whether a pair of labels is known, and learns it in full detail. */
-INLINE bool is_succession(struct process *process, u32 from, u32 to)
+/* Tells whether a pair of labels is known, and learns it if it has been watched. */
+INLINE bool is_succession(struct process *process, u32 from, u32 to, bool watched)
 {
 	u64 key = ((u64)from << 32 | to) + process->id * HASH_FACTOR;
 	bool known = bpf_map_lookup_elem(&successions, &key), yes = true;
-	if (!known && process->detail == DETAIL_FULL && !((from | to) & UNLABELLED))
+	if (!known && watched && !((from | to) & UNLABELLED))
 		bpf_map_update_elem(&successions, &key, &yes, BPF_NOEXIST);
 	return known;
 }
@@ -172,12 +172,19 @@ enum move {
 	MOVED_AWAY,
 };
 
-__attribute__((noinline)) u32 classify_move(struct process *process, u32 from, u32 to, u32 trigger)
+__attribute__((noinline)) u32 classify_move(struct process *process, struct thread *thread, u32 to,
+					    u32 trigger)
 {
-	if (!process || trigger == STEP || !allocator_of(process))
+	if (!process || !thread || trigger == STEP || !allocator_of(process))
 		return MOVED_NOW;
-	bool usual = is_succession(process, 0, to), direct = is_succession(process, from, to);
-	if (process->detail != DETAIL_PAUSED || (direct && trigger != SAMPLE))
+	/* A label from before the window may be several phases old. */
+	bool full = process->detail == DETAIL_FULL;
+	bool fresh = thread->labelled_in == process->detail_changes + 1;
+	bool usual = is_succession(process, 0, to, full);
+	bool direct = is_succession(process, thread->label, to, full && fresh);
+	/* These can come at any point of a phase. */
+	bool midway = trigger == SAMPLE || trigger == ALLOCATION || trigger == FREE;
+	if ((fresh && process->detail != DETAIL_PAUSED) || (direct && !midway))
 		return MOVED_NOW;
 	return usual ? MOVED_EARLIER : MOVED_AWAY;
 }
@@ -205,8 +212,8 @@ INLINE void open_interval(struct current *cur, u32 stack, u32 label, u64 now, en
 		count_loss(cur->process, LOSS_INTERVAL);
 		return;
 	}
-	enum move move = classify_move(cur->process, thread->label,
-				       thread->walk.top ? label : UNLABELLED, trigger);
+	enum move move =
+		classify_move(cur->process, thread, thread->walk.top ? label : UNLABELLED, trigger);
 	u32 doubts = doubts_of(cur, trigger);
 	/* These belong to the interval that ends. */
 	settle_mappings(cur->process, 0, -1);
@@ -229,6 +236,7 @@ INLINE void open_interval(struct current *cur, u32 stack, u32 label, u64 now, en
 		read_counters(cur->process, doubts);
 
 	thread->label = label;
+	thread->labelled_in = cur->process->detail_changes + 1;
 	pay(&thread->intervals_paid_until, now, INTERVAL_SPACING);
 }
 
@@ -304,6 +312,8 @@ __attribute__((noinline)) u32 observe_thread(struct process *process, struct thr
 		set_anchor(thread, info->slack);
 		open_interval(cur, id, label, now, trigger);
 	}
+	if (label != thread->label)
+		thread->labelled_in = 0;
 	thread->seen_at = now;
 	thread->top_frame = top;
 	thread->root_code = walk->root_code;

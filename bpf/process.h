@@ -131,6 +131,9 @@ struct thread {
 	/* The process that the next fields belong to. */
 	u32 process;
 	u32 label;
+	/* One more than the process's detail_changes as it got that label, or zero if it has had
+	 * another since, for which no interval was opened. */
+	u32 labelled_in;
 	/* When the stack was last looked at, and its innermost frame then. */
 	u64 seen_at;
 	u64 top_frame;

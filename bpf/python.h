@@ -175,7 +175,8 @@ __attribute__((noinline)) u64 top_frame_of_state(struct thread *thread)
 }
 
 /* Returns the innermost frame of the thread state that was last seen, if that is still this
- * thread's and runs code, and otherwise zero. One read gives both, where the slot takes a second. */
+ * thread's and runs code, and otherwise zero. One read gives both, where the slot takes a second.
+ */
 INLINE u64 top_frame_if_same_state(struct thread *thread)
 {
 	const struct python_layout *layout = &thread->python;

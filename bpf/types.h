@@ -227,7 +227,8 @@ struct process {
 	bool had_private_pool;
 	/* Set once it has mapped device memory, as expandable segments do. */
 	bool maps_pages;
-	/* Set if the table of segments has any of its own. A steady job makes none after a pause. */
+	/* Set if the table of segments has any of its own. A steady job makes none after a pause.
+	 */
 	bool has_segments;
 	/* Set while its page faults are sampled, which have so many entries; see touch.h. */
 	bool samples_touches;
@@ -235,6 +236,8 @@ struct process {
 	bool allocates_in_pool;
 	u32 touched_pages;
 	enum detail detail;
+	/* How often that has changed. */
+	u32 detail_changes;
 	/* See meter.h. */
 	u64 cost[COSTS];
 	/* Its entries in the table of live tensors. */

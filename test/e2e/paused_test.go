@@ -43,6 +43,9 @@ func tracePaused(t *testing.T, fault string, status int, env ...string) *pausedT
 	return tr
 }
 
+// firstSteps of a loop are watched in full.
+const firstSteps = 5
+
 // noSecondWindow is a budget that pays for none.
 const noSecondWindow = "0.01%"
 
@@ -62,7 +65,6 @@ func faultInPause(t *testing.T, j job, budget, sign string, status int, truth an
 		if found == nil || paused <= strings.LastIndex(log, "to=full") {
 			return false
 		}
-		const firstSteps = 5
 		steps, _ := strconv.Atoi(log[found[2]:found[3]])
 		return (paused > found[0] || steps > firstSteps) && strings.Contains(log[paused:], sign)
 	})
@@ -135,6 +137,16 @@ func TestCUDALevelsOfAJobAtRest(t *testing.T) {
 	}
 }
 
+// longestTimeline returns the steps of the process of a recording that has most intervals.
+func longestTimeline(t *testing.T, path string) *series.Timeline {
+	t.Helper()
+	recording, err := recfile.Read(path)
+	check(t, err)
+	rules, err := phase.NewRules(nil, "")
+	check(t, err)
+	return series.Build(rules, slices.MaxFunc(recording.Processes, func(a, b *record.History) int { return len(a.Intervals) - len(b.Intervals) }))
+}
+
 func TestCUDALevelsInPause(t *testing.T) {
 	tr := tracePaused(t, "none", 0)
 	if problems := tr.problems(); len(problems) != 0 {
@@ -144,12 +156,7 @@ func TestCUDALevelsInPause(t *testing.T) {
 		t.Errorf("the peak is %d, and torch's %d", got, tr.truth.Peak)
 	}
 
-	recording, err := recfile.Read(tr.recording)
-	check(t, err)
-	history := slices.MaxFunc(recording.Processes, func(a, b *record.History) int { return len(a.Intervals) - len(b.Intervals) })
-	rules, err := phase.NewRules(nil, "")
-	check(t, err)
-	timeline := series.Build(rules, history)
+	timeline := longestTimeline(t, tr.recording)
 	if timeline.Count != len(tr.truth.Ends) {
 		t.Fatalf("counted %d steps, want %d", timeline.Count, len(tr.truth.Ends))
 	}
@@ -167,6 +174,28 @@ func TestCUDALevelsInPause(t *testing.T) {
 	}
 	if paused < 20 {
 		t.Errorf("only %d steps ended in a pause", paused)
+	}
+}
+
+// A window opens while the job's forward pass has gone unseen. That must not make later pauses take the backward pass for a step's start.
+func TestCUDALevelsAfterAWindow(t *testing.T) {
+	testenv.NeedRoot(t)
+	j, recording := torchJob(testenv.TorchCUDA(t), "unsampled.py"), filepath.Join(t.TempDir(), "job.db")
+	p := start(t, command(t, j.Env, append([]string{"run", "-o", recording, "--verbose", "--credit", "0s", "--max-overhead", "10%", "--"}, j.argv(t)...)...))
+	p.await("a window has opened", func() bool { return strings.Contains(p.stderr.String(), "from=paused to=full") })
+	p.await("the window has closed", func() bool {
+		log := p.stderr.String()
+		return strings.LastIndex(log, "to=paused") > strings.Index(log, "from=paused to=full")
+	})
+	p.resume()
+	var truth struct{ Live int64 }
+	check(t, json.Unmarshal([]byte(p.wantStatus(0).lastLine()), &truth))
+
+	steps := longestTimeline(t, recording).Steps
+	for _, step := range steps[firstSteps : len(steps)-1] {
+		if got := step.Level(record.CUDATensor.On(0)); got != truth.Live {
+			t.Fatalf("step %d of %d ends with %d, and torch says %d", step.Number, len(steps), got, truth.Live)
+		}
 	}
 }
 

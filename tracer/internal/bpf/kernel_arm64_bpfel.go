@@ -365,7 +365,7 @@ type KernelProcess struct {
 	_               [2]byte
 	TouchedPages    uint32
 	Detail          uint32
-	_               [4]byte
+	DetailChanges   uint32
 	Cost            [4]uint64
 	Blocks          int64
 	Usage           struct {
@@ -566,6 +566,8 @@ type KernelThread struct {
 	_                  structs.HostLayout
 	Process            uint32
 	Label              uint32
+	LabelledIn         uint32
+	_                  [4]byte
 	SeenAt             uint64
 	TopFrame           uint64
 	AnchorFrame        uint64
