@@ -33,6 +33,7 @@ type Diagnosis struct {
 
 // Diagnose runs the detectors on a process.
 func Diagnose(p *observed.Process) Diagnosis {
+	p = p.Corrected()
 	v := detect.Judge(p)
 	peak.ExplainFailures(p, v.Findings)
 	return Diagnosis{v.Findings, v.WantsTouches, v.Doubts, detect.UsageAtFailures(p), holder.Inventory(p), peak.OfProcess(p)}

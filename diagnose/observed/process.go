@@ -33,7 +33,7 @@ func FromHistory(history *record.History, timeline *series.Timeline) *Process {
 	p.Readings.Add(history.Readings...)
 	p.AddSharedFiles(history.SharedFiles...)
 	p.AddSearches(history.Searches...)
-	return p
+	return p.Corrected()
 }
 
 // AddSharedFiles takes in later descriptions of files.
@@ -120,9 +120,11 @@ func (p *Process) RanIntoExit(s *record.Search) bool {
 	return p.Ending == record.Exited && s.Time.Add(s.Took).After(end) && !p.SawLastFailure(s)
 }
 
-// SawLastFailure reports whether a search came after the failed allocation that ended the process, and
-// before the interpreter let go: it has holders for most of what was allocated at the failure.
-func (p *Process) SawLastFailure(s *record.Search) bool {
+// SawLastFailure reports whether a search came between the failed allocation that ended the process and the freeing of its variables.
+func (p *Process) SawLastFailure(s *record.Search) bool { return p.Failed() && p.followsFailure(s) }
+
+// followsFailure reports whether a search came after the latest failure, with no step since, and has holders for most of what was allocated then.
+func (p *Process) followsFailure(s *record.Search) bool {
 	for _, failure := range slices.Backward(p.Snapshots) {
 		if !p.IsOwnFailure(&failure) {
 			continue
@@ -133,8 +135,8 @@ func (p *Process) SawLastFailure(s *record.Search) bool {
 				named += h.Bytes
 			}
 		}
-		fatal := p.Failed() && p.Timeline.StepAt(failure.Time) >= p.Timeline.Count
-		return fatal && s.Time.After(failure.Time) && 2*named > failure.Level(failure.Pool)
+		// An error that leaves the loop ends its step.
+		return p.Timeline.StepAt(failure.Time) >= p.Timeline.Count && s.Time.After(failure.Time) && 2*named > failure.Level(failure.Pool)
 	}
 	return false
 }

@@ -21,7 +21,7 @@ func leftovers(in *Input) (candidates []candidate) {
 			continue
 		}
 		candidates = append(candidates, candidate{leftoverPriority, func(known *explained) []diagnose.Finding {
-			return x.blameInvolved(leftoversIn(p, x.Snapshot, pool, known))
+			return x.blameInvolved(append(leftoversIn(p, x.Snapshot, pool, known), unlinedLeftover(p, x.Snapshot, pool)...))
 		}})
 	}
 	return candidates
@@ -47,6 +47,43 @@ func leftoversIn(p *observed.Process, s *record.Snapshot, pool record.Pool, know
 		findings = append(findings, f)
 	}
 	return findings
+}
+
+// unlinedLeftover returns the tensors that a new variable has come to hold in a pause, if they have no line and came all at once.
+func unlinedLeftover(p *observed.Process, s *record.Snapshot, pool record.Pool) []diagnose.Finding {
+	gain := holder.OfNewHolder(p, s, pool)
+	if gain.Holders == nil {
+		return nil
+	}
+	t, first := p.Timeline, p.FirstSearch()
+	searched, step := t.StepAt(first.Time), t.StepAt(s.Time)
+	if searched >= step {
+		return nil
+	}
+	// The first search may only have missed them.
+	before := t.Ends.Of(searched).Tensors
+	unnamed := before
+	for _, h := range first.Holdings {
+		if h.Pool.Layer == record.CUDATensor && h.Kind != record.ByUnknown {
+			unnamed -= h.Bytes
+		}
+	}
+	// What piles up from step to step is a leak.
+	born := step
+	for born > searched+1 && t.Ends.Of(born-1).Tensors-before >= gain.Bytes*3/4 {
+		born--
+	}
+	if 2*unnamed >= gain.Bytes || 4*(t.Ends.Of(max(born-warmUpSteps, searched)).Tensors-before) >= gain.Bytes {
+		return nil
+	}
+
+	f := newNote(p, diagnose.HeldAcrossPhase, pool, nil)
+	f.Bytes, f.FirstStep, f.Confidence, f.Advice.Remedy = gain.Bytes, born, confidence(p, true), diagnose.KeepOnHost
+	f.AddEvidence(diagnose.LeftOver{
+		Tensors: gain.Blocks, BornIn: p.StepNumber(born), StepsBefore: born - 1, Phase: t.Stacks.PhaseOf(s.Stack), Step: p.StepNumber(step),
+	})
+	gain.Apply(&f)
+	return []diagnose.Finding{f}
 }
 
 // trains reports whether an outer phase is a part of training, or has a backward pass or an update in it.

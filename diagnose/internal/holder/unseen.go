@@ -72,6 +72,49 @@ func ofUnseenSpike(p *observed.Process, f *diagnose.Finding, ofStep func(*record
 	return Answer{}
 }
 
+// OfNewHolder answers for the blocks with no line that were, at a snapshot, in a variable that the first search had found nothing in.
+func OfNewHolder(p *observed.Process, snapshot *record.Snapshot, pool record.Pool) (gain Gain) {
+	s := p.SearchOf(snapshot)
+	if s == nil {
+		return gain
+	}
+	// The blocks of a search can lack lines that those of the snapshot have.
+	unlined := snapshot.Level(pool)
+	for _, k := range snapshot.ByOrigin {
+		if k.Pool == pool && k.Stack != nil {
+			unlined -= k.Bytes
+		}
+	}
+	var fresh []usage
+	for _, h := range s.Holdings {
+		u := usage{Holder: h.Holder, role: h.Role, pool: pool}
+		for _, share := range h.Shares {
+			if h.Pool == pool && share.Stack == nil {
+				u.bytes, u.blocks = u.bytes+share.Bytes, u.blocks+share.Blocks
+			}
+		}
+		if u.bytes > 0 && p.IsNewHolder(&h) {
+			fresh = append(fresh, u)
+		} else {
+			unlined -= u.bytes
+		}
+	}
+	if fresh = foldSiblings(fresh, leastSiblings); len(fresh) == 0 {
+		return gain
+	}
+	// A checkpoint has its parts under one variable.
+	alike := slices.DeleteFunc(slices.Clone(fresh), func(u usage) bool { return len(commonPath([]usage{fresh[0], u}).Path) == 0 })
+	u := fresh[0]
+	if len(alike) > 1 && 10*u.bytes < 9*commonPath(alike).bytes {
+		u = commonPath(alike)
+	}
+	if 4*unlined >= 3*u.bytes {
+		h, _ := u.describe(nil)
+		gain = Gain{Answer: Answer{Holders: []diagnose.Holder{h}, Step: completeStepAt(p, s.Time)}, Bytes: u.bytes, Blocks: u.blocks}
+	}
+	return gain
+}
+
 // inferredFor returns the stack of most of a holder's bytes if that stack is inferred, and otherwise nil.
 func inferredFor(s *record.Search, pool record.Pool, holder *record.Holder) *record.Stack {
 	for _, h := range s.Holdings {

@@ -143,8 +143,24 @@ func (t *tensors) rolesAt(at *instant) *split {
 	}
 	t.splitBackward(s, at, fromBackward)
 	t.splitUnseen(s, at, unseen)
+	t.capActivations(s, at)
 	s.bytes[record.OtherRole] += s.total
 	return s
+}
+
+// capActivations goes by PyTorch's counters for a step after a pause, in which what a forward pass has leaked may have got no date.
+// Of what the step before left, this step can have freed the gradients and a few outputs.
+func (t *tensors) capActivations(s *split, at *instant) {
+	timeline := t.p.Timeline
+	i := slices.IndexFunc(timeline.Steps, func(step *series.Step) bool { return step.Number == at.step-1 })
+	if i < 0 || timeline.Watched(at.step-1) || t.pool.Layer != record.CUDATensor || !t.p.AllocatorRead {
+		return
+	}
+	fresh := max(0, at.bytes-timeline.Steps[i].Level(t.pool)) + s.bytes[record.Parameter]
+	if excess := s.bytes[record.Activation] - fresh; 2*excess > s.bytes[record.Activation] {
+		s.bytes[record.Activation], s.estimated[record.Activation] = fresh, true
+		s.bytes[record.OtherRole] += excess
+	}
 }
 
 // isWeight reports whether a module made or moved a tensor outside any pass. That is a parameter, or a buffer.
@@ -161,6 +177,9 @@ func (t *tensors) splitOptimizer(s *split, at *instant, o *record.LiveMemory) {
 	lasting := t.p.Timeline.Origins.LiveAfter(o.Origin, at.step)
 	if makesState(o.Stack) {
 		lasting = o.Bytes
+	} else if at.failed && t.search != nil && t.search.totals[record.OptimizerState].bytes > 0 {
+		// The search has claimed the state, and the traceback keeps the temporaries.
+		lasting = 0
 	}
 	s.give(o.Stack, lasting-(o.Bytes-s.left[o.Stack]), record.OptimizerState)
 	s.giveRest(o.Stack, record.Temporary)
