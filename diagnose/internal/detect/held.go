@@ -65,7 +65,7 @@ func heldIn(p *observed.Process, s *record.Snapshot, known *explained) (findings
 		outlived := updated || !t.NoLoop && born < step
 		// Dates can mislead. The ends of old steps are only estimated, and in a pause a block that is made anew in each step, at the same address, seems old.
 		doubtful := !updated || inPause(s) && mayBeInUse(bornIn, now)
-		if outlived && doubtful && !outlivesStep(p, k.Change, step-1) {
+		if outlived && doubtful && !outlivesStep(p, k.Change, step-1, known) {
 			return false
 		}
 		if phase.Ends(bornIn, "backward") {
@@ -109,8 +109,8 @@ func mayBeInUse(born, now string) bool {
 }
 
 // outlivesStep reports whether the line of some tensors had any left as a step ended. If the step was not watched, either the
-// last watched step before it shows that, or the GPU's total has risen since by as much as the tensors.
-func outlivesStep(p *observed.Process, tensors record.Change, step int) bool {
+// last watched step before it shows that, or the GPU's total has risen since by as much as the tensors, and no known growth explains that.
+func outlivesStep(p *observed.Process, tensors record.Change, step int, known *explained) bool {
 	t, origin := p.Timeline, tensors.Origin
 	if !t.Watched(step) {
 		watched := slices.DeleteFunc(slices.Clone(p.WatchedSteps()), func(s *series.Step) bool { return s.Number > step })
@@ -118,7 +118,8 @@ func outlivesStep(p *observed.Process, tensors record.Change, step int) bool {
 			return false
 		}
 		last := watched[len(watched)-1].Number
-		if p.AllocatorRead && origin.Pool.Layer == record.CUDATensor && t.Ends.Of(step).Tensors-t.Ends.Of(last).Tensors >= tensors.Bytes*3/4 {
+		rise := t.Ends.Of(step).Tensors - t.Ends.Of(last).Tensors
+		if p.AllocatorRead && origin.Pool.Layer == record.CUDATensor && rise >= tensors.Bytes*3/4 && !known.hasGrowthIn(origin.Pool) {
 			return true
 		}
 		step = last

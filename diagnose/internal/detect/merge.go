@@ -63,6 +63,11 @@ func (e *explained) has(f *diagnose.Finding) bool {
 	return e.subjects[f.Subjects()[0]]
 }
 
+// hasGrowthIn reports whether a pool is known to grow without bound.
+func (e *explained) hasGrowthIn(pool record.Pool) bool {
+	return slices.ContainsFunc(e.findings, func(f diagnose.Finding) bool { return f.Pool == pool && f.Grows() && f.Severity == diagnose.Problem })
+}
+
 // add accepts a finding, unless its memory is explained already.
 func (e *explained) add(f diagnose.Finding) {
 	if e.has(&f) {

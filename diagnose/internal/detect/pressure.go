@@ -36,10 +36,11 @@ func pressuresOf(p *observed.Process) (found []pressure) {
 			if s.Trigger != trigger || s.Pressure == nil {
 				continue
 			}
-			// After a failure, a limit that is near again is news only while the process goes on.
+			// After a failure, a limit that is near again is news only while the process goes on, and has taken another step.
 			superseded := slices.ContainsFunc(found, func(x pressure) bool {
 				sameLimit := x.Pressure.Scope == s.Pressure.Scope && x.Pool.Device == s.Pool.Device
-				return sameLimit && (x.Trigger == trigger || !x.Time.Before(s.Time) || p.Ending != "")
+				stopped := p.Ending != "" || p.Timeline.Count <= p.Timeline.StepAt(x.Time)
+				return sameLimit && (x.Trigger == trigger || !x.Time.Before(s.Time) || stopped)
 			})
 			if superseded {
 				continue

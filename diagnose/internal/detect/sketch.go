@@ -5,6 +5,7 @@ import (
 
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/internal/growth"
+	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/record"
 )
 
@@ -32,12 +33,16 @@ func sketch(in *Input, f *diagnose.Finding) *diagnose.Sketch {
 		return bytes
 	}
 
-	s := &diagnose.Sketch{First: t.NameOf(1)}
+	s, first := new(diagnose.Sketch), 1
 	switch {
 	// The finding's own sites will do if they show half of it.
 	case !f.Estimated && !f.Blockless && 2*max(level(last), level(last-1)) >= f.Bytes:
 	case f.Pool.Layer == record.CUDATensor:
 		s.Of, level = diagnose.GPUTensors, func(step int) int64 { return t.Ends.Of(step).Tensors }
+		// A step can end before an attach has first read the allocator.
+		for in.Process.Late && level(first) == 0 && first < last-1 && t.EndOf(first).Sub(in.Process.Start) < observed.Stale {
+			first++
+		}
 	case f.Pool.Layer.IsOnDevice() || f.Pool.Layer == record.Shm:
 		return nil
 	default:
@@ -46,10 +51,11 @@ func sketch(in *Input, f *diagnose.Finding) *diagnose.Sketch {
 	if !in.Process.Running() {
 		last = beforeTeardown(level, last)
 	}
-	s.Last = t.NameOf(last)
-	n := min(last, sketchLength)
+	first = min(first, last-1)
+	s.First, s.Last = t.NameOf(first), t.NameOf(last)
+	n := min(last-first+1, sketchLength)
 	for i := range n {
-		s.Levels = append(s.Levels, level(1+i*(last-1)/(n-1)))
+		s.Levels = append(s.Levels, level(first+i*(last-first)/(n-1)))
 	}
 	return s
 }
