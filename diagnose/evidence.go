@@ -303,7 +303,7 @@ type (
 		Beside  int64 `cbor:"beside"`
 		Step    int64 `cbor:"step"`
 	}
-	// FromFailedCall says that the tensors were made in a call that had run out of memory, and outlived it.
+	// FromFailedCall says that the tensors were made in a call that had run out of memory, and outlived it. Their number is zero if it is not known.
 	FromFailedCall struct {
 		Tensors int64  `cbor:"tensors"`
 		Call    string `cbor:"call"`

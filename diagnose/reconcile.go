@@ -47,7 +47,7 @@ func (r *Report) explainFailure(failure *Finding) {
 	for _, f := range suspects {
 		// Beside a finding that alone would have made room, one of another kind must be of the same order.
 		outweighed := slices.ContainsFunc(suspects, func(other *Finding) bool {
-			return other.Kind != f.Kind && enough(other) && (!enough(f) || other.Bytes > 2*f.Bytes)
+			return other.Kind != f.Kind && enough(other) && (!enough(f) || other.Bytes > 3*f.Bytes)
 		})
 		if failure.Severity == Problem && !mayBeCaught && !outweighed {
 			f.Severity = Problem

@@ -63,6 +63,17 @@ func endedCall(earlier, later *record.Stack) []record.Frame {
 	return nil
 }
 
+// madeByFailedPass returns what a GPU's tensors had risen by in the step of a failure in a forward pass, and zero for any
+// other failure. That takes in the blocks that have got no line in a pause.
+func madeByFailedPass(p *observed.Process, s *record.Snapshot) int64 {
+	t := p.Timeline
+	step := t.StepAt(s.Time)
+	if s.Pool.Layer != record.CUDATensor || s.Stack == nil || t.NoLoop || step < 2 || !phase.Ends(t.Stacks.PhaseOf(s.Stack), "forward") {
+		return 0
+	}
+	return s.Level(s.Pool) - t.Ends.Of(step-1).Tensors
+}
+
 func keptByTraceback(p *observed.Process, first, second *record.Snapshot) (diagnose.Finding, bool) {
 	pool, call := second.Pool, endedCall(first.Stack, second.Stack)
 	if lacksOrigins(p, second, pool) {
@@ -81,6 +92,9 @@ func keptByTraceback(p *observed.Process, first, second *record.Snapshot) (diagn
 	}
 	slices.SortStableFunc(sites, largestFirst)
 	f, blocks := joined(diagnose.HeldAcrossPhase, sites)
+	if counted := madeByFailedPass(p, first); inPause(first) && counted > f.Bytes {
+		f.Bytes, blocks = min(counted, second.Level(pool)), 0
+	}
 	f.Advice.Remedy, f.Confidence = diagnose.RetryAfterExcept, confidence(p, true)
 	f.Holders, f.HolderStep = []diagnose.Holder{{Holder: record.Holder{Kind: record.ByTraceback}, Container: -1}}, p.StepNumberAt(second.Time)
 	f.AddEvidence(diagnose.FromFailedCall{Tensors: blocks, Call: diagnose.PlaceOf(call[len(call)-1]), Step: p.StepNumberAt(first.Time)})

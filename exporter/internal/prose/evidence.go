@@ -212,7 +212,11 @@ func clause(fact diagnose.Fact, unit string) string {
 		}
 		return fmt.Sprintf("set-up %s %s onto the GPU, beside %s of the model's own, and the copy was still there in %s", how, count(f.Tensors, "tensor"), amount(f.Beside), step(f.Step))
 	case diagnose.FromFailedCall:
-		return fmt.Sprintf("the call at %s ran out of memory in %s, and %s made in it stayed while the job tried again", lineName(f.Call), step(f.Step), count(f.Tensors, "tensor"))
+		tensors := "the tensors"
+		if f.Tensors > 0 {
+			tensors = count(f.Tensors, "tensor")
+		}
+		return fmt.Sprintf("the call at %s ran out of memory in %s, and %s made in it stayed while the job tried again", lineName(f.Call), step(f.Step), tensors)
 	case diagnose.LineInferred:
 		return "the line is inferred, from the driver's calls or the blocks' sizes or holder, as tensors were not being traced just then"
 	case diagnose.ShareOfPeak:

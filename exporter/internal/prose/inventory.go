@@ -27,12 +27,12 @@ func Inventory(process *record.Process, inv *diagnose.Inventory) []Section {
 	default:
 		p.remark("No tensor or array was found, and no container grew in %v.", span(inv.Time.Sub(inv.Since)))
 	}
-	writeInventory(p, inv, "HELD BY", listedHolders, false)
+	writeInventory(p, inv, "HELD BY", listedHolders, "")
 	return p.done()
 }
 
-// writeInventory says, if late is set, which memory is from before the attach.
-func writeInventory(p *page, inv *diagnose.Inventory, title string, most int, late bool) {
+// writeInventory marks the tensors whose birth was not seen with the words in unseen, unless those are empty.
+func writeInventory(p *page, inv *diagnose.Inventory, title string, most int, unseen string) {
 	columns := []Column{Figures("size"), Figures("blocks"), Words("layer"), Words(title)}
 	if !inv.Since.IsZero() {
 		columns = slices.Insert(columns, 1, Figures(fmt.Sprint("growth in ", span(inv.Time.Sub(inv.Since)))))
@@ -55,10 +55,10 @@ func writeInventory(p *page, inv *diagnose.Inventory, title string, most int, la
 		} else if !inv.Since.IsZero() {
 			row = append(row, Growth(item.Growth))
 		}
-		if older := item.Unseen; late && item.Pool.Layer.IsTensors() && older == item.Bytes {
-			holder += ", from before the attach"
-		} else if late && item.Pool.Layer.IsTensors() && older > 0 {
-			holder += ", " + Size(older) + " from before the attach"
+		if marked := unseen != "" && item.Pool.Layer.IsTensors(); marked && item.Unseen == item.Bytes {
+			holder += ", " + unseen
+		} else if marked && item.Unseen > 0 {
+			holder += ", " + Size(item.Unseen) + " " + unseen
 		}
 		rows = append(rows, append(row, humanize.Comma(item.Blocks), PoolName(item.Pool), holder))
 	}

@@ -73,7 +73,14 @@ func writeHolders(p *page, process *diagnose.Process) {
 	if process.Timeline.Cells {
 		title = "HELD" + when(inv.Step > 0, ", after "+stepName(process, inv.Step)+",") + " by"
 	}
-	writeInventory(p, inv, title, reportedHolders, process.Late)
+	var unseen string
+	if process.Late {
+		unseen = "from before the attach"
+		if process.Overhead.GapCount > 0 {
+			unseen += " or a pause"
+		}
+	}
+	writeInventory(p, inv, title, reportedHolders, unseen)
 }
 
 // writeNotebookHolders is for a summary. What holds its memory is the first thing to know of a notebook.

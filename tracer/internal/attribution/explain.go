@@ -45,8 +45,16 @@ func (t *Table) Explain(blocks []caching.Block, births []Birth, failed Request) 
 			births[i] = Birth{t.sizes.ofNew(b.Size), failed.Interval}
 		}
 	}
-	t.shareOut(blocks, births, func(i int) bool { return latest[blocks[i].Size] != 0 && births[i].Stack&inferred != 0 })
+	t.shareOut(blocks, births, func(i int) bool {
+		return latest[blocks[i].Size] != 0 && births[i].Stack&inferred != 0 && !t.isOperand(&blocks[i], failed)
+	})
 	t.followSeen(blocks, births)
+}
+
+// isOperand reports whether a block is likely to be what a request of the same size is computed from, as it is in the
+// latest segment. It may be a temporary, but it has not yet given its place to a block that is kept.
+func (t *Table) isOperand(b *caching.Block, request Request) bool {
+	return len(t.segments) > 0 && b.Size == request.Size && b.Address == t.segments[len(t.segments)-1].start
 }
 
 // followSeen is for a pause that has just ended. The blocks that have been seen since, such as those of a

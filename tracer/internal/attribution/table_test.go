@@ -142,6 +142,13 @@ func TestATemporarysSegmentGoesToTheLinesThatKeepItsSize(t *testing.T) {
 	if want := []Birth{{Stack: softmax | inferred}, {Stack: dropout | inferred}, {Stack: softmax | inferred}, {Stack: dropout | inferred}}; !slices.Equal(births, want) {
 		t.Errorf("the births are %x, want %x", births, want)
 	}
+
+	// The last scores are still there when their softmax is refused.
+	clear(births)
+	r.Explain(blocks, births, Request{400 * mib, Birth{Stack: softmax}})
+	if births[3].Stack != scores|inferred {
+		t.Errorf("at a failure, the births are %x", births)
+	}
 }
 
 func TestPartialListsDropOnlyWhatTheyLackTwice(t *testing.T) {
