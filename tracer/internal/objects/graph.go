@@ -36,11 +36,11 @@ func (l *lister) node(node uint64) {
 	l.edges(edges)
 
 	start := edges + vectorSize
-	end := l.endOfNode(node, start)
 	if class.accumulator {
-		l.leafOf(node, start, end)
+		l.leafOf(node, start)
 		return
 	}
+	end := l.endOfNode(node, start)
 	l.savedLists(start, end-start)
 	for at := start; at < end; at += 8 {
 		if size := l.savedWithin(at, end); size > 0 {
@@ -89,10 +89,11 @@ func (l *lister) endOfNode(node, from uint64) uint64 {
 	return from
 }
 
-// leafOf finds the tensor whose gradient a node accumulates, which knows its node.
-func (l *lister) leafOf(node, start, end uint64) {
-	const autogradHead = 80
-	for at := start; at < end; at += 8 {
+// leafOf finds the tensor whose gradient a node accumulates, which knows its node. So it needs no endOfNode,
+// which for a node without a header of its own can stop early, at what an earlier node has left in its padding.
+func (l *lister) leafOf(node, start uint64) {
+	const autogradHead, mostSize = 80, 1024
+	for at := start; at < node+mostSize; at += 8 {
 		leaf := l.word(at)
 		if l.classes.of(leaf).kind != TensorImpl {
 			continue
