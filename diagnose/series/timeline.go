@@ -124,6 +124,9 @@ func (t *Timeline) WatchedLately() int {
 	}
 }
 
+// LeftLoop reports whether the thread has left the loop behind, as it does to exit.
+func (t *Timeline) LeftLoop() bool { return t.afterLoop != nil }
+
 // AllocatedAfterLoop returns the bytes that were allocated in a pool once the thread had left the loop.
 func (t *Timeline) AllocatedAfterLoop(pool record.Pool) int64 {
 	if t.afterLoop == nil {

@@ -240,7 +240,7 @@ func TestCUDAHolderOfAJobThatDies(t *testing.T) {
 	}
 	const local = "results[*] (list of 33; a local of evaluate)"
 	for fault, holder := range map[string]string{"attribute": "metric.results[*] (list of 33)", "local": local, "cleanup": local} {
-		if leftForLong(fault, "attribute") {
+		if leftForLong(fault, "attribute", "cleanup") {
 			continue
 		}
 		t.Run(fault, func(t *testing.T) {

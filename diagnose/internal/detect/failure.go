@@ -93,7 +93,7 @@ func wentOn(p *observed.Process, s *record.Snapshot) bool {
 		return false
 	}
 	// An error that ends the job also ends its step, by leaving the loop. So the end of the step proves nothing at first.
-	finishedStep := !t.NoLoop && t.Count == step && p.End.Sub(s.Time) >= suspense
+	finishedStep := !t.NoLoop && t.Count == step && !t.LeftLoop() && p.End.Sub(s.Time) >= suspense
 	// A process that has got over such an error before is not thought dead while it runs.
 	recoveredBefore := !t.NoLoop && slices.ContainsFunc(p.Snapshots, func(earlier record.Snapshot) bool {
 		return p.IsOwnFailure(&earlier) && t.StepAt(earlier.Time) < step

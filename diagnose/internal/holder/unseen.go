@@ -55,9 +55,12 @@ func unseenBetween(p *observed.Process, pool record.Pool, first, last *record.Se
 }
 
 // ofUnseenSpike answers for a spike whose blocks had no line yet in a search of its step, as when a pause had just ended.
-// They are those that are new since the last search of an earlier step, if the sizes agree.
+// They are those that are new since the last search of an earlier step, or since the process began, if the sizes agree.
 func ofUnseenSpike(p *observed.Process, f *diagnose.Finding, ofStep func(*record.Search) bool) Answer {
 	var before *record.Search
+	if !p.Late {
+		before = new(record.Search)
+	}
 	for i := range p.Searches {
 		switch s := &p.Searches[i]; {
 		case s.Failure != "":

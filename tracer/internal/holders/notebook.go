@@ -47,24 +47,20 @@ func outputPath(name string) []record.Link {
 // seedLastError starts from the error that a notebook or a prompt keeps for its debugger, with the variables of every call that failed.
 // A script that dies of an error has it in the same place, and its variables are named as they were at the failure.
 func (w *walk) seedLastError() {
-	exception, frames := w.runtime.LastError()
-	if w.AtFailure && frames != nil && !w.runtime.Interactive() {
-		calls := make([]objects.Call, len(frames))
-		for i, frame := range frames {
-			calls[i].Frame = frame
-		}
+	exception, calls := w.runtime.LastError()
+	if calls != nil && w.runtime.Dying() {
 		w.seedCalls(calls)
 		return
 	}
-	for _, frame := range frames {
-		file, name := w.heap.Frames.FunctionOf(frame)
+	for _, c := range calls {
+		file, name := w.heap.Frames.FunctionOf(c.Frame)
 		r, cost := root{kind: failedCall, name: name, own: true}, uint32(lastErrorCost)
 		if strings.Contains(file, "/IPython/") {
 			cost = libraryCall
 		} else if !w.IsOwn(file) {
 			cost++
 		}
-		w.seed(frame, r, cost, 0)
+		w.seed(c.Frame, r, cost, 0)
 	}
 	w.seed(exception, root{kind: lastError, name: "sys.last_value", own: true}, lastErrorCost+2, 0)
 }

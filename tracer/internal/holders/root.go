@@ -96,7 +96,7 @@ func (s *search) newVocabulary(imports []objects.Import) *objects.Vocabulary {
 	return s.runtime.NewVocabulary(imports, own, libraries, s.Memory/vocabularyShare)
 }
 
-// seedVariables starts from the globals of modules, and the frames of every thread.
+// seedVariables starts from the globals of modules, the frames of every thread, and those that an error has just ended.
 func (w *walk) seedVariables() {
 	for _, m := range w.modules {
 		switch {
@@ -106,7 +106,7 @@ func (w *walk) seedVariables() {
 			w.seed(m.globals, m.root, libraryCost, namespace)
 		}
 	}
-	for _, stack := range w.runtime.Stacks() {
+	for _, stack := range append(w.runtime.Stacks(), w.runtime.HandledErrors()...) {
 		w.seedCalls(stack)
 	}
 	w.seedLastError()

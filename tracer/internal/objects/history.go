@@ -82,22 +82,6 @@ func (hi *History) text(o Object) string {
 	return text
 }
 
-// LastError returns the exception that Python has shown last, and the frames of its traceback, outermost first.
-func (r *Runtime) LastError() (exception Object, frames []Object) {
-	h := r.Heap
-	entry := r.global("sys", "last_traceback")
-	for n := 0; entry.Type != nil && entry.Type.Name == "traceback" && n < maxFrames; n++ {
-		if frame := h.Attribute(entry, "tb_frame"); frame.is(Frame) {
-			frames = append(frames, frame)
-		}
-		entry = h.Attribute(entry, "tb_next")
-	}
-	return r.global("sys", "last_value"), frames
-}
-
-// Interactive reports whether the process is a prompt or a notebook, and so goes on after it has shown an error.
-func (r *Runtime) Interactive() bool { return r.global("sys", "ps1").Type != nil }
-
 // global returns a variable of one of the main interpreter's modules. Its Type is nil if there is none.
 func (r *Runtime) global(module, name string) Object {
 	h := r.Heap

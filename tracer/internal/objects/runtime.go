@@ -107,15 +107,27 @@ type Call struct {
 	Frame, Globals Object
 }
 
-// Stacks lists the calls of each thread, outermost first.
-func (r *Runtime) Stacks() (stacks [][]Call) {
+// threads yields the address of each thread's state.
+func (r *Runtime) threads(yield func(thread uint64) bool) {
 	h := r.Heap
-	calls := 0
 	for _, interpreter := range r.interpreters {
 		thread := r.firstThread(interpreter)
-		for n := 0; n < maxThreads && calls < maxCalls && h.word(thread+threadInterpreter) == interpreter && h.ctx.Err() == nil; n++ {
-			stack := r.stackOf(thread)
-			stacks, calls, thread = append(stacks, stack), calls+len(stack), h.word(thread+threadNext)
+		for n := 0; n < maxThreads && h.word(thread+threadInterpreter) == interpreter && h.ctx.Err() == nil; n++ {
+			if !yield(thread) {
+				return
+			}
+			thread = h.word(thread + threadNext)
+		}
+	}
+}
+
+// Stacks lists the calls of each thread, outermost first.
+func (r *Runtime) Stacks() (stacks [][]Call) {
+	calls := 0
+	for thread := range r.threads {
+		stack := r.stackOf(thread)
+		if stacks, calls = append(stacks, stack), calls+len(stack); calls >= maxCalls {
+			break
 		}
 	}
 	return stacks
