@@ -42,6 +42,7 @@ var plainForms = map[string]string{
 	"chain":         "head.data|head.previous.data",
 	"lru_cache":     "cached.?.result",
 	"traceback":     "errors[*].__traceback__.tb_next.tb_frame.<locals>.culprit",
+	"handled":       "partial, a local of overflow",
 	"local":         `history["loss"][*], a local of main`,
 	"self":          "Actor.kept[*]",
 	"library":       "logging.leaked[*]",

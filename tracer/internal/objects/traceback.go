@@ -10,7 +10,7 @@ func (r *Runtime) LastError() (exception Object, calls []Call) {
 // HandledErrors returns the calls in the traceback of each exception that a thread is handling, in an except or a finally block.
 func (r *Runtime) HandledErrors() (stacks [][]Call) {
 	// A thread's state has the exception within so many bytes, in every release.
-	const reach = 320
+	const reach = 384
 	h := r.Heap
 	for thread := range r.threads {
 		for at := thread; at < thread+reach; at += 8 {

@@ -104,6 +104,19 @@ def fail():
     raise ValueError(len(culprit))
 
 
+def overflow():
+    partial = block("handled")
+    raise MemoryError(len(partial))
+
+
+def clean_up():
+    try:
+        overflow()
+    finally:
+        waiting.release()
+        threading.Event().wait()
+
+
 def recursive():
     data = block("closure cycle")
 
@@ -179,6 +192,8 @@ weak = weakref.ref(Batch("weakly"))
 
 threading.Thread(target=Actor("self").serve, daemon=True).start()
 threading.Thread(target=asyncio.run, args=(poll(),), daemon=True).start()
+threading.Thread(target=clean_up, daemon=True).start()
+waiting.acquire()
 waiting.acquire()
 waiting.acquire()
 for _ in sys.argv[1:]:
