@@ -49,7 +49,8 @@ func TestRunLeavesJobAsItWouldBe(t *testing.T) {
 func TestRunFollowsChildrenThroughExec(t *testing.T) {
 	job := plainJob(t, "native.py", "mmap", "leaky")
 	// The job starts with a shell that forks, in a subshell that calls exec.
-	job.Python, job.Env = filepath.Join(t.TempDir(), "launcher"), []string{"PYTHON=" + job.Python}
+	// Python is then recognized only once it runs, which on a busy machine takes longer than twenty empty steps do.
+	job.Python, job.Env = filepath.Join(t.TempDir(), "launcher"), []string{"PYTHON=" + job.Python, "STEP_SECONDS=0.03"}
 	check(t, os.WriteFile(job.Python, []byte("#!/bin/sh\n(RANK=3 exec \"$PYTHON\" \"$@\")\ntrue\n"), 0o755))
 	tr := byRun(t, job)
 	tr.wantLeak(t, job, "mmap", "exchange", "mmap")
