@@ -63,7 +63,7 @@ func (s *Subject) maps() (maps []Map) {
 func (s *Subject) hasUnmappedFailure(device int) bool {
 	p := s.Process.Observed
 	return slices.ContainsFunc(p.Snapshots, func(f record.Snapshot) bool {
-		own := f.Trigger == record.AtFailure && f.Pressure != nil && f.Pressure.PID == p.PID && f.Pool.Device == device
+		own := p.IsOwnFailure(&f) && f.Pool.Device == device
 		return own && !slices.ContainsFunc(p.History.Maps, func(m record.RecordedMap) bool {
 			return m.Trigger == record.AtFailure && m.Device == device && !m.Time.Before(f.Time)
 		})

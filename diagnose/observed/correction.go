@@ -100,8 +100,10 @@ func withdraw(s *record.Search, isWrong func(*record.Holding, *record.Stack) boo
 			if h.Pool.Layer != record.CUDATensor || !share.Stack.Inferred() || !isWrong(&h, share.Stack) {
 				continue
 			}
+			if withdrawn == nil {
+				s.Holdings = slices.Clone(s.Holdings)
+			}
 			withdrawn = append(withdrawn, record.Change{Origin: record.Origin{Pool: h.Pool, Stack: share.Stack}, Bytes: share.Bytes, Blocks: share.Blocks})
-			s.Holdings = slices.Clone(s.Holdings)
 			s.Holdings[i].Shares = slices.Clone(s.Holdings[i].Shares)
 			s.Holdings[i].Shares[j].Stack = nil
 		}

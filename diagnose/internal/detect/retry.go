@@ -71,7 +71,7 @@ func madeByFailedPass(p *observed.Process, s *record.Snapshot) int64 {
 	if s.Pool.Layer != record.CUDATensor || s.Stack == nil || t.NoLoop || step < 2 || !phase.Ends(t.Stacks.PhaseOf(s.Stack), "forward") {
 		return 0
 	}
-	return s.Level(s.Pool) - t.Ends.Of(step-1).Tensors
+	return s.Level(s.Pool) - levelAround(t, step, true)
 }
 
 func keptByTraceback(p *observed.Process, first, second *record.Snapshot) (diagnose.Finding, bool) {

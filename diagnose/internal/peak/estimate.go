@@ -95,7 +95,7 @@ func (t *tensors) batchesVary() bool {
 // failedIn reports whether an allocation on the pool's GPU failed in a step, which then has not shown all that it needs.
 func (t *tensors) failedIn(step int) bool {
 	return slices.ContainsFunc(t.p.Snapshots, func(s record.Snapshot) bool {
-		return s.Trigger == record.AtFailure && s.Pool == t.pool && s.Pressure != nil && s.Pressure.PID == t.p.PID && t.p.Timeline.StepAt(s.Time) == step
+		return t.p.IsOwnFailure(&s) && s.Pool == t.pool && t.p.Timeline.StepAt(s.Time) == step
 	})
 }
 
