@@ -47,6 +47,8 @@ type hostJob struct {
 	scanEvery, window int
 	// keptInScans is by how much the scans show glibc's free pages to grow a step. They are a part of healthy.
 	keptInScans int64
+	// slack is what an allocator other than glibc's takes a step beside the lines' blocks. Its scans show no free pages.
+	slack int64
 }
 
 func (j *hostJob) perStep() (bytes int64) {
@@ -99,6 +101,11 @@ func (j *hostJob) diagnose(t *testing.T, random *rand.Rand) *diagnose.Report {
 		}
 
 		job.Call("work", 0, 0)
+		if j.slack > 0 {
+			last := &job.Intervals[len(job.Intervals)-1]
+			last.Changes = []record.Change{{Origin: record.Origin{Pool: record.Touched.OnHost(), Stack: last.Stack}, Bytes: j.slack, Blocks: j.slack / touchPeriod}}
+			ledger[string(record.Heap)] += j.slack
+		}
 		job.Call("log", 0, 0)
 		last, other := &job.Intervals[len(job.Intervals)-1], j.healthy(step)
 		resident := ledger[string(record.Heap)] + ledger[string(record.Mmap)] + other
@@ -112,6 +119,9 @@ func (j *hostJob) diagnose(t *testing.T, random *rand.Rand) *diagnose.Report {
 			kept := 1 + j.keptInScans*int64(step)
 			if j.keptInScans > 0 {
 				other = j.healthy(0)
+			}
+			if j.slack > 0 {
+				kept = 0
 			}
 			job.Readings = append(job.Readings, record.Reading{
 				Time: last.Start, Scope: record.HostScope, Device: record.NoDevice, Total: resident,
@@ -238,6 +248,20 @@ func TestFreePagesAreNotAddedToTheLeak(t *testing.T) {
 	sumOfRates(t, "a leak and its free pages", r, leaked+kept)
 	if f := r.Findings[0]; f.Kind != diagnose.Leak || math.Abs(float64(f.BytesPerStep)/leaked-1) > 0.15 {
 		t.Errorf("the findings are %+v", r.Findings)
+	}
+}
+
+// Whichever total grows the most evenly, the line that first touches an allocator's slack is innocent.
+func TestSlackOfAnotherAllocatorIsNoLeak(t *testing.T) {
+	for name, healthy := range map[string]func(int) int64{
+		"anonymous memory":  func(int) int64 { return gib },
+		"the heap's blocks": func(step int) int64 { return gib - 3*mib*int64(step) },
+	} {
+		job := hostJob{steps: 400, lines: []hostLine{{smallBlocks, mib}}, scanEvery: 20, window: 25, slack: 3 * mib, healthy: healthy}
+		r := job.diagnose(t, rand.New(rand.NewPCG(1, 2)))
+		if len(r.Findings) != 2 || r.Findings[0].Site.Function.Name != "line0" || r.Findings[1].Severity != diagnose.Note {
+			t.Errorf("by %s, the findings are\n%s", name, render(t, r))
+		}
 	}
 }
 

@@ -45,9 +45,8 @@ func (in *Input) remainderOf(total *growth.Total, findings []diagnose.Finding) (
 	}
 	r = remainder{Total: total, perStep: total.PerStep}
 	lines := maps.Clone(total.LineRates)
-	if total.Of == diagnose.AnonymousMemory {
-		scans := in.Process.WorkingScans()
-		r.opaque = len(scans) > 0 && scans.Last().Lines[record.HeapKept] == 0
+	if scans := in.Process.WorkingScans(); len(scans) > 0 && total.Covers(record.Heap.OnHost()) {
+		r.opaque = scans.Last().Lines[record.HeapKept] == 0
 	}
 	for _, part := range growingParts(total, findings) {
 		r.perStep -= float64(part.BytesPerStep)
