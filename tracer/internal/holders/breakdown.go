@@ -238,18 +238,17 @@ func (g *gpuSurvey) awardsAt(m *moment) (awards []award) {
 		return cmp.Or(cmp.Compare(a.cost, b.cost), cmp.Compare(keys.of(a.holder), keys.of(b.holder)), cmp.Compare(keys.of(a.path), keys.of(b.path)))
 	})
 
-	taken, rest := make(map[uint64]bool), m.Allocated
+	taken := make(map[uint64]bool)
 	for _, c := range claims {
 		block, bytes := m.blockAround(c.data.Address), c.data.Size
 		switch {
 		case c.data.Pool != m.Pool || taken[c.data.Address]:
 			continue
 		case block == nil && g.lasting[c.data]:
-		// The list can have blocks that died just before the counters were read.
-		case block == nil || block.Address != c.data.Address || block.Requested != c.data.Size || block.Size > rest.Bytes || rest.Blocks == 0:
+		case block == nil || block.Address != c.data.Address || block.Requested != c.data.Size:
 			continue
 		default:
-			bytes, rest.Bytes, rest.Blocks = block.Size, rest.Bytes-block.Size, rest.Blocks-1
+			bytes = block.Size
 		}
 		taken[c.data.Address], awards = true, append(awards, award{c, bytes, block == nil})
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/memphase/memphase/internal/testenv"
 	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/caching"
 )
 
 // startMoving returns moving.py, as a process that is not traced.
@@ -104,6 +105,23 @@ func TestBreakdown(t *testing.T) {
 	s.target.Allocator = func() (uint64, error) { return s.Runtime, nil }
 	if result := s.search(t); result.Breakdowns != nil || result.Holdings == nil {
 		t.Errorf("with no allocator, there are %d breakdowns and %d holdings", len(result.Breakdowns), len(result.Holdings))
+	}
+}
+
+func TestTotalHasRoomForEveryListedBlock(t *testing.T) {
+	live := []caching.Block{{Size: 512}, {Size: 1024}}
+	listed := record.Allocated{Bytes: 1536, Blocks: 2}
+	for counted, want := range map[record.Allocated]record.Allocated{
+		listed:                   listed,
+		{Bytes: 4096, Blocks: 3}: {Bytes: 4096, Blocks: 3},
+		{Bytes: 4096, Blocks: 1}: listed,
+		{Bytes: 1024, Blocks: 3}: listed,
+	} {
+		var counters caching.Counters
+		counters.Allocated.Current, counters.Allocations.Current = counted.Bytes, counted.Blocks
+		if got := totalOf(live, &counters); got != want {
+			t.Errorf("beside counters of %+v the total is %+v, want %+v", counted, got, want)
+		}
 	}
 }
 

@@ -121,7 +121,7 @@ func (g *gpuSurvey) readMoment(device int, parameters, others []*variable) (*mom
 	return m, nil
 }
 
-// readLive begins a moment with PyTorch's total, and the blocks that were allocated just before.
+// readLive begins a moment with the allocated blocks and their total.
 func (g *gpuSurvey) readLive(device int) (*moment, error) {
 	live, err := g.allocator.Live(device)
 	if err != nil {
@@ -135,9 +135,22 @@ func (g *gpuSurvey) readLive(device int) (*moment, error) {
 	if len(live) == 0 && counters.Allocations.Current > 0 {
 		return nil, caching.ErrDamaged
 	}
-	return &moment{live: live, Allocated: record.Allocated{
-		Pool: record.CUDATensor.On(device), Time: time.Now(), Bytes: counters.Allocated.Current, Blocks: counters.Allocations.Current,
-	}}, nil
+	total := totalOf(live, &counters)
+	total.Pool, total.Time = record.CUDATensor.On(device), time.Now()
+	return &moment{live: live, Allocated: total}, nil
+}
+
+// totalOf returns a total that has room for every block of a list. The list of a busy job lacks blocks that died while it
+// was read, so the counters are the better total, unless the job has since freed more than it has allocated.
+func totalOf(live []caching.Block, counters *caching.Counters) record.Allocated {
+	listed := record.Allocated{Blocks: int64(len(live))}
+	for _, b := range live {
+		listed.Bytes += b.Size
+	}
+	if counters.Allocated.Current > listed.Bytes && counters.Allocations.Current > listed.Blocks {
+		return record.Allocated{Bytes: counters.Allocated.Current, Blocks: counters.Allocations.Current}
+	}
+	return listed
 }
 
 // readMap begins a moment with a map, whose blocks give the total.
