@@ -81,6 +81,7 @@ func (d *drainer) settle() error {
 
 // collect fills the outbox, and returns the processes as they would be described if nothing had happened in them yet.
 func (d *drainer) collect(detach bool) (described []record.Process, err error) {
+	d.sendDeferredMappings()
 	// All that happened before now is in the table and the ring once they are swapped and flushed.
 	now := kernel.Now()
 	changes, err := d.kernel.SwapChanges()
@@ -132,6 +133,17 @@ func (d *drainer) collect(detach bool) (described []record.Process, err error) {
 		d.tidy()
 	}
 	return described, err
+}
+
+// sendDeferredMappings has the kernel put into the ring the small mappings that it holds back for busy threads.
+func (d *drainer) sendDeferredMappings() {
+	d.lock.Lock()
+	defer d.lock.Unlock()
+	for _, p := range d.processes.byID {
+		if !p.Ended() {
+			_ = p.Run(d.kernel.SendMappings) // It fails only for a process that has ended.
+		}
+	}
 }
 
 // takeUpdates puts the updates of the processes that answer in the outbox, and forgets those that have had their last.

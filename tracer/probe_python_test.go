@@ -143,15 +143,17 @@ func testRepeatedMappings(tr *trace, program string) {
 	const rounds, size = 20, 1 << 16
 	p := tr.attach(start(tr.t, exec.CommandContext(tr.t.Context(), program, "-I", "-S", "testdata/repeats.py")))
 	line := p.do(rounds)
-	var got int64
+	kept := make(map[int64]int64)
 	for _, c := range changes(tr.history(p.pid), record.Mmap) {
-		if frames := pythonFrames(c.Stack); len(frames) > 0 && int64(frames[0].Line) == line {
-			got += c.Bytes
+		var line int64
+		if frames := pythonFrames(c.Stack); len(frames) > 0 {
+			line = int64(frames[0].Line)
 		}
+		kept[line] += c.Bytes / size
 	}
 	// The first is taken for a repeat.
-	if got < (rounds-1)*size {
-		tr.t.Errorf("line %d has kept %d mappings, want %d", line, got/size, rounds)
+	if kept[line] < rounds-1 {
+		tr.t.Errorf("the lines have kept %v mappings, want %d on line %d", kept, rounds, line)
 	}
 	tr.expect(p.pid, record.Mmap, rounds*size)
 }

@@ -198,9 +198,6 @@ func (p *process) refresh(now uint64) {
 		p.torch.SetLiveBlocks(state.Blocks)
 		p.jax.KeepToBudget(&state, p.parts.linker.Budget, now)
 		p.MapsOften = state.DeferredAt+uint64(time.Second/4) > now
-		if state.DeferredAt != 0 {
-			_ = p.Run(p.Kernel.SendMappings) // It fails only for a process that has ended.
-		}
 		return
 	}
 	// The first time, the event may still be on its way.
