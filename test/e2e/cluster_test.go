@@ -54,7 +54,8 @@ func TestCluster(t *testing.T) {
 	jobs = append(jobs, launch(machines[1], []string{"RANK=0", "WORLD_SIZE=1", "MASTER_ADDR=127.0.0.1", "MASTER_PORT=29600"}, script.path(t)))
 
 	nodes[1].awaitOutput("phase validate/forward")
-	leaks := prometheus.Await(t, fmt.Sprintf(`memphase_leak_per_step_bytes{memphase_job=%q} == %d`, jobID, perStep))
+	// The free pages of the heap that the leak pins can grow at the same rate.
+	leaks := prometheus.Await(t, fmt.Sprintf(`memphase_leak_per_step_bytes{memphase_job=%q, memphase_layer!="heap"} == %d`, jobID, perStep))
 	if l := leaks[0].Labels; len(leaks) != 1 || l["memphase_rank"] != fmt.Sprint(leakyRank) || l["memphase_phase"] != "validate/forward" || l["instance"] != targets[1] {
 		t.Errorf("Prometheus has the leaks %v", leaks)
 	}

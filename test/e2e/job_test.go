@@ -100,10 +100,17 @@ func eachModeIfLong(t *testing.T, test func(*testing.T, mode)) {
 	}
 }
 
+// newRecording returns a path for a recording, which go test -artifacts keeps.
+func newRecording(t *testing.T) string {
+	dir, err := os.MkdirTemp(t.ArtifactDir(), "")
+	check(t, err)
+	return filepath.Join(dir, "job.db")
+}
+
 func byRun(t *testing.T, j job, flags ...string) *trace {
 	t.Helper()
 	testenv.NeedRoot(t)
-	recording := filepath.Join(t.TempDir(), "job.db")
+	recording := newRecording(t)
 	p := start(t, command(t, j.Env, slices.Concat([]string{"run", "-o", recording}, flags, []string{"--"}, j.argv(t))...))
 	return conclude(t, p, p, recording)
 }
@@ -114,7 +121,7 @@ func byAttach(t *testing.T, j job, flags ...string) *trace {
 	testenv.NeedRoot(t)
 	job := j.start(t, "5")
 	job.awaitOutput("paused")
-	recording := filepath.Join(t.TempDir(), "job.db")
+	recording := newRecording(t)
 	tracer := attach(t, job, recording, flags...)
 	job.resume()
 	return conclude(t, job, tracer, recording)

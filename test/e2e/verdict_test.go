@@ -143,7 +143,7 @@ func TestRules(t *testing.T) {
 	wantText(t, &tr.memphase.stderr, "calls of collect", "absent=nothing matched no function")
 
 	again := readReport(t, "--phase", "grading=score", tr.recording)
-	if len(again.Findings) != 1 || again.Findings[0].Phase != "grading/forward" {
+	if p := again.problems(); len(p) != 1 || p[0].Phase != "grading/forward" || len(again.Findings) != len(tr.Findings) {
 		t.Errorf("with other rules, the findings are %+v", again.Findings)
 	}
 }
