@@ -28,6 +28,7 @@ func (t *Table) Explain(blocks []caching.Block, births []Birth, failed Request) 
 		latest[failed.Size] = failed.Stack | inferred
 	}
 
+	bySize := make(map[int]bool)
 	for i := range blocks {
 		b := &blocks[i]
 		birth, isFresh := fresh[i]
@@ -42,13 +43,26 @@ func (t *Table) Explain(blocks []caching.Block, births []Birth, failed Request) 
 		case latest[b.Size] != 0 && t.listed:
 			births[i] = Birth{latest[b.Size], failed.Interval}
 		case t.listed:
-			births[i] = Birth{t.sizes.ofNew(b.Size), failed.Interval}
+			births[i], bySize[i] = Birth{t.sizes.ofNew(b.Size), failed.Interval}, true
 		}
 	}
 	t.shareOut(blocks, births, func(i int) bool {
 		return latest[blocks[i].Size] != 0 && births[i].Stack&inferred != 0 && !t.isOperand(&blocks[i], failed)
 	})
+	if t.LineOf != nil {
+		scales := scalesOf(latest, t.LineOf)
+		scales.deal(blocks, births, func(i int) bool {
+			// A line's usual size says nothing once the batch has changed the sizes of its phase.
+			return births[i].Stack == 0 && t.isYoung(&blocks[i]) || bySize[i] && scales.change(t.LineOf(births[i].Stack))
+		})
+	}
 	t.followSeen(blocks, births)
+}
+
+// isYoung reports whether a block has been allocated since the last list but one.
+func (t *Table) isYoung(b *caching.Block) bool {
+	e, known := t.find(b)
+	return b.State == caching.Allocated && t.listed && (!known || e.recent && e.lists < 2)
 }
 
 // isOperand reports whether a block is likely to be what a request of the same size is computed from, as it is in the
@@ -71,9 +85,7 @@ func (t *Table) followSeen(blocks []caching.Block, births []Birth) {
 	}
 	young := make(map[int64][]int)
 	for i, b := range blocks {
-		e, known := t.find(&b)
-		isYoung := t.listed && (!known || e.recent && e.lists < 2)
-		if b.State == caching.Allocated && isYoung && seen[b.Size] != nil && (births[i].Stack == 0 || births[i].Stack&inferred != 0) {
+		if t.isYoung(&b) && seen[b.Size] != nil && (births[i].Stack == 0 || births[i].Stack&inferred != 0) {
 			young[b.Size] = append(young[b.Size], i)
 		}
 	}
@@ -90,11 +102,11 @@ func (t *Table) followSeen(blocks []caching.Block, births []Birth) {
 func (t *Table) shareOut(blocks []caching.Block, births []Birth, wanted func(index int) bool) {
 	dealt := make(map[int64]int)
 	for i, b := range blocks {
-		if t.Keepers == nil || !wanted(i) {
+		if t.LineOf == nil || !wanted(i) {
 			continue
 		}
-		if keepers := t.Keepers(births[i].Stack); keepers != nil {
-			births[i].Stack = keepers[dealt[b.Size]%len(keepers)]
+		if keepers := t.LineOf(births[i].Stack).peers(); keepers != nil {
+			births[i].Stack = keepers[dealt[b.Size]%len(keepers)].stack
 			dealt[b.Size]++
 		}
 	}

@@ -42,37 +42,59 @@ func (p *Profile) Add(stack uint32, change *bpf.KernelChange) {
 // Reset forgets all stacks.
 func (p *Profile) Reset() { clear(p.stacks) }
 
-// Keepers returns, for each stack, those that keep blocks of the same mean size as its larger ones, in the same phase. Sizes vary
-// with the batch, but stay equal to each other. A stack that keeps its larger blocks is among its own. label gives a stack's phase.
-func (p *Profile) Keepers(label func(stack uint32) uint32) map[uint32][]uint32 {
-	// An interval that is cut by a drain or by the pause makes the means differ by about so small a part.
-	const tolerance = 100
-	type keeper struct {
-		stack uint32
-		size  int64
-	}
-	byLabel := make(map[uint32][]keeper)
-	for stack, s := range p.stacks {
-		// The same cut leaves a few temporaries looking kept.
-		if 4*s.kept.blocks > s.temporary.blocks {
-			byLabel[label(stack)] = append(byLabel[label(stack)], keeper{stack | inferred, s.kept.mean()})
-		}
-	}
-	for _, all := range byLabel {
-		slices.SortFunc(all, func(a, b keeper) int { return cmp.Or(cmp.Compare(a.size, b.size), cmp.Compare(a.stack, b.stack)) })
-	}
+// A Line is what a window has shown of a stack: the mean size of its larger blocks, and its phase. Its zero value is of an unknown stack.
+type Line struct {
+	size  int64
+	phase *phaseProfile
+}
 
-	keepers := make(map[uint32][]uint32)
+// A phaseProfile has the stacks of a phase that keep blocks, by their mean size.
+type phaseProfile struct{ keepers []keeper }
+
+// A keeper has an inferred stack.
+type keeper struct {
+	stack        uint32
+	size, blocks int64
+}
+
+// Lines returns what is known of each stack. label gives a stack's phase.
+func (p *Profile) Lines(label func(stack uint32) uint32) map[uint32]Line {
+	lines, phases := make(map[uint32]Line, len(p.stacks)), make(map[uint32]*phaseProfile)
 	for stack, s := range p.stacks {
-		// This bounds the work for a program that is one long list of like lines.
-		const most = 32
-		all, size := byLabel[label(stack)], max(s.kept.mean(), s.temporary.mean())
-		first := sort.Search(len(all), func(i int) bool { return all[i].size >= size-size/tolerance })
-		for _, k := range all[first:min(first+most, len(all))] {
-			if k.size <= size+size/tolerance {
-				keepers[stack] = append(keepers[stack], k.stack)
-			}
+		phase := cmp.Or(phases[label(stack)], new(phaseProfile))
+		lines[stack], phases[label(stack)] = Line{max(s.kept.mean(), s.temporary.mean()), phase}, phase
+		// An interval that is cut by a drain or by the pause leaves a few temporaries looking kept.
+		if 4*s.kept.blocks > s.temporary.blocks {
+			phase.keepers = append(phase.keepers, keeper{stack | inferred, s.kept.mean(), s.kept.blocks})
 		}
 	}
-	return keepers
+	for _, phase := range phases {
+		slices.SortFunc(phase.keepers, func(a, b keeper) int { return cmp.Or(cmp.Compare(a.size, b.size), cmp.Compare(a.stack, b.stack)) })
+	}
+	return lines
+}
+
+// peers returns the stacks of the line's phase that keep blocks of the same size as its larger ones. Sizes vary with
+// the batch, but stay equal to each other. A line that keeps its larger blocks is among its own peers.
+func (l Line) peers() []keeper {
+	if l.phase == nil {
+		return nil
+	}
+	return l.phase.keepersOf(l.size)
+}
+
+// Intervals that were cut make equal mean sizes differ by up to one part in tolerance.
+const tolerance = 100
+
+// keepersOf returns the stacks that keep blocks of a size.
+func (p *phaseProfile) keepersOf(size int64) (found []keeper) {
+	// This bounds the work for a program that is one long list of like lines.
+	const most = 32
+	first := sort.Search(len(p.keepers), func(i int) bool { return p.keepers[i].size >= size-size/tolerance })
+	for _, k := range p.keepers[first:min(first+most, len(p.keepers))] {
+		if k.size <= size+size/tolerance {
+			found = append(found, k)
+		}
+	}
+	return found
 }

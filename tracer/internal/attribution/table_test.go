@@ -127,10 +127,10 @@ func TestATemporarysSegmentGoesToTheLinesThatKeepItsSize(t *testing.T) {
 	}
 	// This line keeps two small copies for each large temporary.
 	p.Add(scores, &bpf.KernelChange{Born: 18, Allocated: 6*100*mib + 12*mib, Died: 6, Freed: 6 * 100 * mib})
-	keepers := p.Keepers(func(stack uint32) uint32 { return stack / elsewhere })
+	lines := p.Lines(func(stack uint32) uint32 { return stack / elsewhere })
 
 	r := newRig()
-	r.Keepers = func(stack uint32) []uint32 { return keepers[stack&^inferred] }
+	r.LineOf = func(stack uint32) Line { return lines[stack&^inferred] }
 	r.list()
 	var blocks []caching.Block
 	for i := range uint64(4) {
@@ -148,6 +148,64 @@ func TestATemporarysSegmentGoesToTheLinesThatKeepItsSize(t *testing.T) {
 	r.Explain(blocks, births, Request{400 * mib, Birth{Stack: softmax}})
 	if births[3].Stack != scores|inferred {
 		t.Errorf("at a failure, the births are %x", births)
+	}
+}
+
+func TestBlocksThatFitInTheCacheGoByProportion(t *testing.T) {
+	const norm, projection, softmax = 20, 21, 22
+	var p Profile
+	for stack, size := range map[uint32]int64{norm: 8 * mib, projection: 8 * mib, softmax: 32 * mib, forward: 2 * mib} {
+		p.Add(stack, &bpf.KernelChange{Born: 4, Allocated: 4 * size})
+	}
+	lines := p.Lines(func(uint32) uint32 { return 0 })
+	for name, c := range map[string]struct {
+		softmax, unlined int64
+		want             [2]uint32
+	}{
+		"three times the length":                              {288, 24, [2]uint32{norm | inferred, projection | inferred}},
+		"twice the batch":                                     {64, 16, [2]uint32{norm | inferred, projection | inferred}},
+		"half the batch, at the usual size of a gradient":     {16, 4, [2]uint32{backward | inferred, backward | inferred}},
+		"a quarter of it, at the usual size of an activation": {8, 2, [2]uint32{norm | inferred, projection | inferred}},
+		"a size that no line has":                             {288, 40, [2]uint32{}},
+	} {
+		r := newRig()
+		r.LineOf = func(stack uint32) Line { return lines[stack&^inferred] }
+		r.list()
+		r.AddSegment(1000*mib, c.softmax*mib, r.time+1, Birth{Stack: softmax})
+		blocks := []caching.Block{block(400, c.unlined), block(500, c.unlined), block(1000, c.softmax)}
+		births := make([]Birth, len(blocks))
+		r.Explain(blocks, births, Request{})
+		if got := [2]uint32{births[0].Stack, births[1].Stack}; got != c.want {
+			t.Errorf("with %s the stacks are %x, want %x", name, got, c.want)
+		}
+	}
+}
+
+func TestAPileOfSeveralLinesIsSharedOut(t *testing.T) {
+	r := newRig()
+	var stored []Block
+	for step := range uint32(3) {
+		for i, stack := range []uint32{forward, forward, backward, leak} {
+			stored = append(stored, Block{uint64(10*step+uint32(i)+1) << 30, 9 * mib, Birth{stack, step}})
+		}
+	}
+	r.Pause(stored, nil, func(Birth) bool { return true })
+	clear(r.store)
+	r.list()
+	var blocks []caching.Block
+	for i := range uint64(8) {
+		blocks = append(blocks, block(1000+10*i, 9))
+	}
+	// Later lists must not deal them anew.
+	for range 3 {
+		r.list(blocks...)
+	}
+	got := make(map[uint32]int)
+	for _, stack := range r.store {
+		got[stack]++
+	}
+	if want := map[uint32]int{forward | inferred: 4, backward | inferred: 2, leak | inferred: 2}; !maps.Equal(got, want) {
+		t.Errorf("the lines have %x blocks, want %x", got, want)
 	}
 }
 

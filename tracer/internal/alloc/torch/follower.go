@@ -168,23 +168,23 @@ func (f *Follower) AddChange(key bpf.KernelChangeKey, change bpf.KernelChange) {
 	}
 }
 
-// keepers looks stacks up by their Python frames, as those of the driver's calls have native ones too.
-func (f *Follower) keepers() func(stack uint32) []uint32 {
-	stacks, byFrames := f.process.Stacks, make(map[*record.Stack][]uint32)
-	for stack, keepers := range f.profile.Keepers(stacks.LabelOf) {
-		byFrames[stacks.Lookup(stack|uint32(bpf.KernelSpecialStackSTACK_INFERRED))] = keepers
+// lines looks stacks up by their Python frames, as those of the driver's calls have native ones too.
+func (f *Follower) lines() func(stack uint32) attribution.Line {
+	stacks, byFrames := f.process.Stacks, make(map[*record.Stack]attribution.Line)
+	for stack, line := range f.profile.Lines(stacks.LabelOf) {
+		byFrames[stacks.Lookup(stack|uint32(bpf.KernelSpecialStackSTACK_INFERRED))] = line
 	}
-	return func(stack uint32) []uint32 { return byFrames[stacks.Lookup(stack)] }
+	return func(stack uint32) attribution.Line { return byFrames[stacks.Lookup(stack)] }
 }
 
 // pause takes what the kernel's tables have of the process as a pause begins.
 func (f *Follower) pause(stored map[int][]attribution.Block, freed []attribution.SizeCount) {
 	p := f.process
-	keepers := f.keepers()
+	lines := f.lines()
 	for device := range f.tables {
 		if stored[device] != nil || p.Table.Level(record.CUDACache.On(device)) > 0 {
 			f.tables[device].Pause(stored[device], freed, f.probes.isSteady)
-			f.tables[device].Keepers = keepers
+			f.tables[device].LineOf = lines
 		}
 	}
 }
