@@ -109,15 +109,25 @@ func (b *blocks) reused(id blockID, data objects.Data) bool {
 	return int(id) >= b.known && (data.Size != b.all[id].Bytes || data.Pool != b.all[id].Pool)
 }
 
-// survivors tells which blocks have been the same since they were listed.
+// isStill reports whether the kernel's entry for a block's address is of the same block. The tracer may have inferred a stack for it meanwhile.
+func (b *blocks) isStill(id blockID, now Block) bool {
+	// The allocator does not split a block for less than this.
+	const mostSpare = 1<<20 + 512
+	was := &b.all[id]
+	fits := now.Bytes == was.Bytes || int(id) >= b.known && was.Bytes < now.Bytes && now.Bytes < was.Bytes+mostSpare
+	return *was == now || now.Stack.Inferred() && (was.Stack == nil || was.Stack.Inferred()) && now.Pool == was.Pool && fits
+}
+
+// survivors tells which blocks have been the same since they were listed, and gives them their latest stacks.
 func (b *blocks) survivors(list func(func(Block))) []bool {
 	same := make([]bool, len(b.all))
 	list(func(block Block) {
-		if id, ok := b.byAddress[block.Address]; ok {
-			same[id] = same[id] || b.all[id] == block
-			if int(id) >= b.known {
-				b.newborn[id] = true
-			}
+		switch id, ok := b.byAddress[block.Address]; {
+		case !ok:
+		case b.isStill(id, block):
+			same[id], b.all[id].Stack, b.all[id].Born = true, block.Stack, block.Born
+		case int(id) >= b.known:
+			b.newborn[id] = true
 		}
 	})
 	balance := 0
@@ -204,7 +214,8 @@ func (w *walk) claim(i index, o objects.Object, data objects.Data) {
 	if int(id) >= w.blocks.known && tensor && w.BlockAt != nil && w.checked < mostChecked {
 		w.checked++
 		if !w.blocks.newborn[id] {
-			_, w.blocks.newborn[id] = w.BlockAt(data.Address, data.Pool)
+			block, known := w.BlockAt(data.Address, data.Pool)
+			w.blocks.newborn[id] = known && !w.blocks.isStill(id, block)
 		}
 	}
 }

@@ -27,7 +27,7 @@ func (w *walk) noteRenewal(i index, o objects.Object, data objects.Data, listed 
 		return
 	}
 	w.asked++
-	if block, ok := w.BlockAt(data.Address, data.Pool); ok && (listed == noBlock || w.blocks.all[listed] != block) {
+	if block, ok := w.BlockAt(data.Address, data.Pool); ok && (listed == noBlock || !w.blocks.isStill(listed, block)) {
 		w.renewals[renewal{w.nodes[i].route, block.Origin}] = renewed{i, block}
 	}
 }
