@@ -38,6 +38,7 @@ func leaksByLists(p *observed.Process, sites []*Site, early []diagnose.Finding, 
 		}
 		if c, ok := claimOf(p, s, watched, early); ok {
 			c.diesOff = !c.livesOn(watched, last)
+			c.addUnseenJumps(p, last)
 			claims = append(claims, c)
 		}
 	}
@@ -106,6 +107,29 @@ func (c *claim) livesOn(watched stretches, last int) bool {
 		swing = falls[len(falls)-2]
 	}
 	return 4*kept >= 3*amount(c.site.watchedGrowth(since, last)) && kept > 2*swing
+}
+
+// addUnseenJumps shortens a period if the lists have like jumps between those that were seen. Windows
+// that come at a steady pace meet only every so many of a leak's jumps, and those are regular too.
+func (c *claim) addUnseenJumps(p *observed.Process, last int) {
+	seen, ok := diagnose.FactIn[diagnose.JumpsBetweenGaps](c.Evidence)
+	if !ok {
+		return
+	}
+	listed, watched := c.site.Growth(c.since, last), c.site.watchedGrowth(c.since, last)
+	perSeen := int(math.Round(float64(listed.Bytes) * float64(c.Period) / float64(seen.Bytes*int64(last-c.since))))
+	// Another line's blocks may have been taken for this one's.
+	sizes := float64(listed.Bytes) * float64(watched.Blocks) / (float64(watched.Bytes) * float64(listed.Blocks))
+	if alike := math.Abs(sizes-1) < 0.1; perSeen < 2 || perSeen > c.Period/2 || !alike {
+		return
+	}
+	c.Period = int(math.Round(float64(c.Period) / float64(perSeen)))
+	c.BytesPerStep = int64(math.Ceil(float64(seen.Bytes) / float64(c.Period)))
+	earlier := int(c.site.Growth(0, c.since).Bytes / seen.Bytes)
+	c.since -= min(max(earlier, 0), c.since/c.Period) * c.Period
+	c.FirstStep = c.since + 1
+	seen.Period, seen.First = c.Period, p.Timeline.NameOf(c.FirstStep)
+	c.Evidence = []diagnose.Fact{seen}
 }
 
 // jumpsHaveStopped reports whether several jumps have been due in the gaps since the last was seen, and the pool has not had them.
