@@ -57,7 +57,7 @@ func (a *Announcer) Update(report *diagnose.Report) (changes []Change) {
 		noRoom := f.Severity == diagnose.Note && a.tracker.Len() >= maxKnown && !a.tracker.Knows(subjects...)
 		// A container that grows as fast bears a leak out, even if the line is a guess.
 		borneOut := f.Pool.Layer == record.Python && f.HolderNamed()
-		if f.Confidence == diagnose.Low && !borneOut || leftToSummary(f, report) || noRoom {
+		if f.Confidence == diagnose.Low && !borneOut || awaitsOutcome(f, report) || leftToSummary(f, report) || noRoom {
 			a.tracker.Hold(subjects...)
 			continue
 		}
@@ -128,6 +128,13 @@ func poolNames(f *diagnose.Finding, report *diagnose.Report) []string {
 
 func hasInferredLine(f *diagnose.Finding) bool {
 	return f.Grows() && (f.Pool.Layer == record.Python || f.IsRemainder())
+}
+
+// awaitsOutcome reports whether a finding is a note only because its failure may yet be caught.
+func awaitsOutcome(f *diagnose.Finding, report *diagnose.Report) bool {
+	return f.Severity == diagnose.Note && !f.Failure.IsZero() && slices.ContainsFunc(report.Findings, func(failure diagnose.Finding) bool {
+		return failure.Kind == diagnose.OutOfMemory && failure.Confidence == diagnose.Low && failure.Failure.Equal(f.Failure)
+	})
 }
 
 // leftToSummary reports whether a finding is about a process that has ended, and can wait for the

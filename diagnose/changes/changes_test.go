@@ -35,6 +35,10 @@ func TestChanges(t *testing.T) {
 	bounded.Kind, bounded.Severity = diagnose.Bounded, diagnose.Note
 	held.Holders = []diagnose.Holder{{Holder: record.Holder{Kind: record.ByReference}}}
 	failure.Failure = time.Unix(1, 0)
+	fatal, cause, suspect := a, failure, failure
+	fatal.Kind, fatal.Failure = diagnose.OutOfMemory, failure.Failure
+	undecided := fatal
+	undecided.Confidence, suspect.Severity = diagnose.Low, diagnose.Note
 	inArenas := func(f diagnose.Finding) findings {
 		f.Pool, f.BytesPerStep = record.Python.OnHost(), 1
 		return findings{f}
@@ -55,8 +59,9 @@ func TestChanges(t *testing.T) {
 		"each line of the arenas is told once": {
 			reports: []findings{inArenas(a), inArenas(b), inArenas(a), inArenas(b), nil}, want: []string{"0 raised 1", "1 revised 1", "4 withdrawn 1"},
 		},
-		"a holder is named once":      {reports: []findings{{a}, {held}, {a}, {held}}, want: []string{"0 raised 1", "1 holder named 1"}},
-		"an end leaves only failures": {reports: []findings{{a, failure}}, ending: record.Killed, want: []string{"0 raised 1"}},
+		"a cause waits for its failure": {reports: []findings{{undecided, suspect}, {fatal, cause}}, want: []string{"1 raised 1", "1 raised 2"}},
+		"a holder is named once":        {reports: []findings{{a}, {held}, {a}, {held}}, want: []string{"0 raised 1", "1 holder named 1"}},
+		"an end leaves only failures":   {reports: []findings{{a, failure}}, ending: record.Killed, want: []string{"0 raised 1"}},
 	} {
 		var announcer changes.Announcer
 		var got []string
