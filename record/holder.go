@@ -118,6 +118,8 @@ type Holding struct {
 	Renewed bool
 	// Shares split it by where it was born. Small ones may be left out.
 	Shares []Share
+	// Setter is nil, or the inferred stack of the one line that assigns to a name on the path which the first search had not met.
+	Setter *Stack
 }
 
 // A Share is the part of a holding that was born at one stack.

@@ -54,6 +54,11 @@ type Process struct {
 	Sources []Source
 }
 
+// Failed reports whether the process was killed, or exited with an error.
+func (p *Process) Failed() bool {
+	return p.Ending == Killed || p.Ending == Exited && p.Status != 0
+}
+
 // CoverageOf says how well a layer was seen.
 func (p *Process) CoverageOf(layer Layer) Coverage {
 	return cmp.Or(p.Coverage[layer], Off)

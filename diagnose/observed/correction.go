@@ -2,7 +2,6 @@ package observed
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
@@ -11,7 +10,8 @@ import (
 // In a pause, a block that fits in the cache gets the line that makes most blocks of its size. But a model's weights, their
 // gradients, the optimizer's temporaries and a copy of the model all have the same sizes. A search knows what each block is.
 
-// Corrected returns the process without the inferred lines that its searches contradict. It leaves p as it is, and a second call changes nothing.
+// Corrected returns the process without the inferred lines that its searches contradict, and with those of the setters of new holders.
+// It leaves p as it is, and a second call changes nothing.
 func (p *Process) Corrected() *Process {
 	corrected := *p
 	corrected.Searches = slices.Clone(p.Searches)
@@ -33,6 +33,7 @@ func (p *Process) Corrected() *Process {
 			p.restoreGradients(snapshot, s)
 		}
 	}
+	p.applySetters(corrected.Snapshots, corrected.SearchOf)
 	return &corrected
 }
 
@@ -49,34 +50,6 @@ func (p *Process) SearchOf(snapshot *record.Snapshot) (found *record.Search) {
 		}
 	}
 	return found
-}
-
-// FirstSearch returns the oldest search that has a result, or nil.
-func (p *Process) FirstSearch() *record.Search {
-	if i := slices.IndexFunc(p.Searches, func(s record.Search) bool { return s.Failure == "" }); i >= 0 {
-		return &p.Searches[i]
-	}
-	return nil
-}
-
-// IsNewHolder reports whether a holding is in a lasting variable that the first search found nothing in. Gradients and
-// the optimizer's state do not count, and nor do the locals of a call that was not running then.
-func (p *Process) IsNewHolder(h *record.Holding) bool {
-	first := p.FirstSearch()
-	if first == nil || h.Kind != record.ByReference || h.Role != record.Parameter && h.Role != record.OtherRole {
-		return false
-	}
-	lasting, path := h.Scope == "", h.Expression()
-	for _, old := range first.Holdings {
-		if old.Scope != h.Scope || old.Path == nil {
-			continue
-		}
-		if rest, ok := strings.CutPrefix(path, old.Expression()); ok && (rest == "" || rest[0] == '.' || rest[0] == '[') {
-			return false
-		}
-		lasting = true
-	}
-	return lasting
 }
 
 // inPasses returns a test of whether a stack, which may be nil, is in one of some phases of training.

@@ -70,11 +70,6 @@ func (p *Process) Running() bool {
 	return p.Ending == "" || p.Ending == record.Detached
 }
 
-// Failed reports whether the process was killed, or exited with an error.
-func (p *Process) Failed() bool {
-	return p.Ending == record.Killed || p.Ending == record.Exited && p.Status != 0
-}
-
 // Steady returns the time from the end of the first step to the end of the last,
 // or else all the time for which the process was watched.
 func (p *Process) Steady() (from, to time.Time) {

@@ -151,7 +151,7 @@ func everyField() *record.Recording {
 	change := record.Change{Origin: record.Origin{Pool: gpu, Stack: stack}, Bytes: 13, Blocks: 14}
 
 	search := searchAt(at(5))
-	search.Failure = "failed"
+	search.Failure, search.Holdings[0].Setter = "failed", stack
 	search.Holdings[0].Path[1].Type, search.Holdings[0].Path[1].Own = "Trainer", true
 	search.Breakdowns = []record.Breakdown{{
 		Allocated: record.Allocated{Pool: gpu, Time: at(7), Bytes: 31, Blocks: 32},

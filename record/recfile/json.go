@@ -76,6 +76,7 @@ type storedHolding struct {
 	Blocks  int64         `json:"blocks"`
 	Renewed bool          `json:"renewed,omitempty"`
 	Shares  []storedShare `json:"shares"`
+	Setter  *int64        `json:"setter,omitempty"`
 	// An entry that has a Time is a breakdown, with Parts in place of a holder.
 	Time  int64        `json:"time_ns,omitempty"`
 	Parts []storedPart `json:"parts,omitempty"`

@@ -90,7 +90,7 @@ func decodeHolder(stored storedHolder) record.Holder {
 func encodeHolding(tx *transaction, h record.Holding) storedHolding {
 	stored := storedHolding{
 		storedHolder: encodeHolder(h.Holder), Pool: h.Pool.Name(), Device: h.Pool.Device,
-		Role: h.Role, Bytes: h.Bytes, Blocks: h.Blocks, Renewed: h.Renewed,
+		Role: h.Role, Bytes: h.Bytes, Blocks: h.Blocks, Renewed: h.Renewed, Setter: encodeStack(tx, h.Setter),
 	}
 	for _, s := range h.Shares {
 		push(&stored.Shares, storedShare{
@@ -103,7 +103,7 @@ func encodeHolding(tx *transaction, h record.Holding) storedHolding {
 func decodeHolding(interned *dictionary, stored storedHolding) record.Holding {
 	h := record.Holding{
 		Holder: decodeHolder(stored.storedHolder), Pool: record.PoolNamed(stored.Pool, stored.Device),
-		Role: stored.Role, Bytes: stored.Bytes, Blocks: stored.Blocks, Renewed: stored.Renewed,
+		Role: stored.Role, Bytes: stored.Bytes, Blocks: stored.Blocks, Renewed: stored.Renewed, Setter: decodeStack(interned, stored.Setter),
 	}
 	for _, s := range stored.Shares {
 		share := record.Share{Stack: decodeStack(interned, s.Stack), Bytes: s.Bytes, Blocks: s.Blocks}

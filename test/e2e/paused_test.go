@@ -49,15 +49,18 @@ const firstSteps = 5
 // noSecondWindow is a budget that pays for none.
 const noSecondWindow = "0.01%"
 
-// faultInPause runs a job, and tells it to go wrong once memphase has logged a sign of a pause. It
-// decodes the job's last line into truth, and returns the recording.
-func faultInPause(t *testing.T, j job, budget, sign string, status int, truth any) (recording string) {
+// faultInPause runs a job, and tells it to go wrong once memphase has logged a sign of a pause, and
+// some patterns at any time. It decodes the job's last line into truth, and returns the recording.
+func faultInPause(t *testing.T, j job, budget, sign string, status int, truth any, patterns ...string) (recording string) {
 	t.Helper()
 	testenv.NeedRoot(t)
-	recording = filepath.Join(t.TempDir(), "job.db")
+	recording = newRecording(t)
 	flags := []string{"run", "-o", recording, "--verbose", "--credit", "0s", "--max-overhead", budget, "--"}
 	p := start(t, command(t, j.Env, append(flags, j.argv(t)...)...))
 	loop := regexp.MustCompile(fmt.Sprintf(`steps_from="the loop at %s:%d" steps=(\d+)`, j.script, j.line(t, "steps")))
+	for _, pattern := range patterns {
+		p.await("it logged "+pattern, func() bool { return regexp.MustCompile(pattern).MatchString(p.stderr.String()) })
+	}
 	p.await("a pause has begun", func() bool {
 		// An inner loop can pass for the steps at first. A pause for it ends if the true loop turns out to be in its first steps.
 		log := p.stderr.String()
@@ -230,6 +233,30 @@ func TestCUDAFailureInPause(t *testing.T) {
 			}
 			tr.checkPostmortem(t, &problems[0].Postmortem, c.line != "")
 		})
+	}
+}
+
+// The copy has the sizes of gradients and calls no driver, so only its variable tells its line.
+func TestCUDALineOfACopyInTheCache(t *testing.T) {
+	if testenv.RealGPU() {
+		t.Skip("it needs a small GPU")
+	}
+	setenv(t, append(testenv.SharedGPUs(t), "STANDIN_MB=1024")...)
+	var truth struct{ Live int64 }
+	j := torchJob(testenv.TorchCUDA(t), "copies.py")
+	r := readReport(t, faultInPause(t, j, noSecondWindow, "blocks listed", 1, &truth, `searched for holders .* failure=""`))
+	problems, line := r.problems(), j.line(t, "copy")
+	if len(problems) != 2 || problems[1].Site.Line != line || problems[1].Phase != "start_averaging" || !strings.Contains(problems[1].Holder, "trainer.average") {
+		t.Fatalf("want a failure and the copy, got %+v", problems)
+	}
+	var lined int64
+	for _, k := range problems[0].Postmortem.Held {
+		if k.Site.Line == line {
+			lined += k.Bytes
+		}
+	}
+	if lined != truth.Live {
+		t.Errorf("the copy has %d bytes, and the post-mortem %+v", truth.Live, problems[0].Postmortem.Held)
 	}
 }
 

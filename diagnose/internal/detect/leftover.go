@@ -21,7 +21,11 @@ func leftovers(in *Input) (candidates []candidate) {
 			continue
 		}
 		candidates = append(candidates, candidate{leftoverPriority, func(known *explained) []diagnose.Finding {
-			return x.blameInvolved(append(leftoversIn(p, x.Snapshot, pool, known), unlinedLeftover(p, x.Snapshot, pool)...))
+			byHolder := leftInNewHolder(p, x.Snapshot, pool)
+			byLine := slices.DeleteFunc(leftoversIn(p, x.Snapshot, pool, known), func(f diagnose.Finding) bool {
+				return byHolder != nil && diagnose.SamePlace(f.Site, byHolder[0].Site)
+			})
+			return x.blameInvolved(append(byLine, byHolder...))
 		}})
 	}
 	return candidates
@@ -49,35 +53,18 @@ func leftoversIn(p *observed.Process, s *record.Snapshot, pool record.Pool, know
 	return findings
 }
 
-// unlinedLeftover returns the tensors that a new variable has come to hold in a pause, if they have no line and came all at once.
-func unlinedLeftover(p *observed.Process, s *record.Snapshot, pool record.Pool) []diagnose.Finding {
+// leftInNewHolder returns the tensors that a new variable has come to hold in a pause, if they came all at once and only the variable tells their line.
+func leftInNewHolder(p *observed.Process, s *record.Snapshot, pool record.Pool) []diagnose.Finding {
 	gain := holder.OfNewHolder(p, s, pool)
 	if gain.Holders == nil {
 		return nil
 	}
-	t, first := p.Timeline, p.FirstSearch()
-	searched, step := t.StepAt(first.Time), t.StepAt(s.Time)
-	if searched >= step {
+	born, atOnce := p.ArrivalOf(gain.Bytes, s)
+	if !atOnce {
 		return nil
 	}
-	// The first search may only have missed them.
-	before := t.Ends.Of(searched).Tensors
-	unnamed := before
-	for _, h := range first.Holdings {
-		if h.Pool.Layer == record.CUDATensor && h.Kind != record.ByUnknown {
-			unnamed -= h.Bytes
-		}
-	}
-	// What piles up from step to step is a leak.
-	born := step
-	for born > searched+1 && t.Ends.Of(born-1).Tensors-before >= gain.Bytes*3/4 {
-		born--
-	}
-	if 2*unnamed >= gain.Bytes || 4*(t.Ends.Of(max(born-warmUpSteps, searched)).Tensors-before) >= gain.Bytes {
-		return nil
-	}
-
-	f := newNote(p, diagnose.HeldAcrossPhase, pool, nil)
+	t, step := p.Timeline, p.Timeline.StepAt(s.Time)
+	f := newNote(p, diagnose.HeldAcrossPhase, pool, gain.Stack)
 	f.Bytes, f.FirstStep, f.Confidence, f.Advice.Remedy = gain.Bytes, born, confidence(p, true), diagnose.KeepOnHost
 	f.AddEvidence(diagnose.LeftOver{
 		Tensors: gain.Blocks, BornIn: p.StepNumber(born), StepsBefore: born - 1, Phase: t.Stacks.PhaseOf(s.Stack), Step: p.StepNumber(step),

@@ -3,6 +3,7 @@ package holder
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/memphase/memphase/diagnose"
@@ -75,7 +76,8 @@ func ofUnseenSpike(p *observed.Process, f *diagnose.Finding, ofStep func(*record
 	return Answer{}
 }
 
-// OfNewHolder answers for the blocks with no line that were, at a snapshot, in a variable that the first search had found nothing in.
+// OfNewHolder answers for the blocks that were, at a snapshot, in a variable that the first search had found nothing in. It takes only those
+// with no line, or with the line that has set the variable.
 func OfNewHolder(p *observed.Process, snapshot *record.Snapshot, pool record.Pool) (gain Gain) {
 	s := p.SearchOf(snapshot)
 	if s == nil {
@@ -84,7 +86,7 @@ func OfNewHolder(p *observed.Process, snapshot *record.Snapshot, pool record.Poo
 	// The blocks of a search can lack lines that those of the snapshot have.
 	unlined := snapshot.Level(pool)
 	for _, k := range snapshot.ByOrigin {
-		if k.Pool == pool && k.Stack != nil {
+		if k.Pool == pool && k.Stack != nil && !slices.ContainsFunc(s.Holdings, func(h record.Holding) bool { return h.Setter == k.Stack }) {
 			unlined -= k.Bytes
 		}
 	}
@@ -92,7 +94,7 @@ func OfNewHolder(p *observed.Process, snapshot *record.Snapshot, pool record.Poo
 	for _, h := range s.Holdings {
 		u := usage{Holder: h.Holder, role: h.Role, pool: pool}
 		for _, share := range h.Shares {
-			if h.Pool == pool && share.Stack == nil {
+			if h.Pool == pool && (share.Stack == nil || share.Stack == h.Setter) {
 				u.bytes, u.blocks = u.bytes+share.Bytes, u.blocks+share.Blocks
 			}
 		}
@@ -114,8 +116,20 @@ func OfNewHolder(p *observed.Process, snapshot *record.Snapshot, pool record.Poo
 	if 4*unlined >= 3*u.bytes {
 		h, _ := u.describe(nil)
 		gain = Gain{Answer: Answer{Holders: []diagnose.Holder{h}, Step: completeStepAt(p, s.Time)}, Bytes: u.bytes, Blocks: u.blocks}
+		gain.Stack = setterOf(s, pool, &u.Holder)
 	}
 	return gain
+}
+
+// setterOf returns the line that some blocks under a holder have from its setter, or nil.
+func setterOf(s *record.Search, pool record.Pool, holder *record.Holder) *record.Stack {
+	for _, h := range s.Holdings {
+		under := h.Pool == pool && h.Scope == holder.Scope && strings.HasPrefix(h.Expression(), holder.Expression())
+		if under && h.Setter != nil && slices.ContainsFunc(h.Shares, func(share record.Share) bool { return share.Stack == h.Setter }) {
+			return h.Setter
+		}
+	}
+	return nil
 }
 
 // inferredFor returns the stack of most of a holder's bytes if that stack is inferred, and otherwise nil.

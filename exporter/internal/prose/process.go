@@ -47,6 +47,9 @@ func writeProcess(p *page, process *diagnose.Process, view *cluster.View) {
 		writeBlindSpots(p, process)
 		return
 	}
+	if t := &process.Timeline; process.Failed() && t.Count > 0 && !t.NoLoop {
+		p.remark("its phases and totals below leave out what came after the last complete step")
+	}
 	p.space()
 	p.table(phaseTable(process, view))
 	if !p.summary || len(process.Ledgers) == 0 {

@@ -9,77 +9,208 @@ import (
 	"github.com/memphase/memphase/record"
 )
 
-// A tensor that is born in a pause, fits in the cache and has a size of its own leaves the tracer no clue to its line.
-// But if an attribute holds it, and only one line of the job's loop sets that attribute, then that line is likely to have made it.
+// A tensor that is born in a pause and fits in the cache can leave the tracer no clue to its line, or a false one, as a copy of
+// a model does. But if only one line of the job's loop sets the variable that holds it, then that line is likely to have made it.
 
 var (
 	attributeLink = regexp.MustCompile(`^\.[\pL_][\pL\pN_]*$`)
+	nameLink      = regexp.MustCompile(`^\.?[\pL_][\pL\pN_]*$`)
 	definition    = regexp.MustCompile(`^(?:async\s+)?def\s+([\pL_][\pL\pN_]*)`)
+	// emptyValue matches what has no tensors yet. Another line puts those in.
+	emptyValue = regexp.MustCompile(`^(?:\[\]|\{\}|[\pL\pN_.]+\(\)|(?:collections\.)?(?:deque|defaultdict)\(.*)$`)
 )
 
-// InferLines gives inferred stacks to the GPU tensors of some searches that have a holder, and no stack.
+const topLevel = "<module>"
+
+// InferLines gives inferred stacks to the GPU tensors of some searches that have a holder and no stack, and setters to new holders.
 func (c *Cache) InferLines(searches []record.Search) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, search := range searches {
-		for _, h := range search.Holdings {
-			unseen := slices.IndexFunc(h.Shares, func(s record.Share) bool { return s.Stack == nil })
-			if unseen < 0 || h.Pool.Layer != record.CUDATensor || h.Kind != record.ByReference || h.Role != record.OtherRole || len(h.Path) < 2 {
+		if c.firstPaths == nil && search.Failure == "" {
+			c.firstPaths = pathsIn(&search)
+		}
+		for i := range search.Holdings {
+			h := &search.Holdings[i]
+			if h.Pool.Layer != record.CUDATensor || h.Kind != record.ByReference || h.Role != record.OtherRole && h.Role != record.Parameter {
 				continue
 			}
-			if link := h.Path[len(h.Path)-1].Text; attributeLink.MatchString(link) {
-				h.Shares[unseen].Stack = c.stackThatSets(link)
+			if v, ok := c.newVariableOf(&h.Holder); !c.inferShare(h) && ok {
+				h.Setter = c.stackThatSets(v)
 			}
 		}
 	}
 }
 
-// stackThatSets returns nil unless one line sets an attribute, which has its dot, and the stacks show one way to that line.
-func (c *Cache) stackThatSets(attribute string) *record.Stack {
-	known, tried := c.setters[attribute]
-	if clues := len(c.texts) + len(c.stacks); !tried || known.stack == nil && known.clues != clues {
-		known = setter{c.findSetter(attribute), clues}
-		if c.setters == nil {
-			c.setters = make(map[string]setter)
+// inferShare gives the share with no stack the line that sets the attribute which is the tensor itself, and reports whether it has.
+func (c *Cache) inferShare(h *record.Holding) bool {
+	unseen := slices.IndexFunc(h.Shares, func(s record.Share) bool { return s.Stack == nil })
+	if unseen < 0 || h.Role != record.OtherRole || len(h.Path) < 2 || !attributeLink.MatchString(h.Path[len(h.Path)-1].Text) {
+		return false
+	}
+	h.Shares[unseen].Stack = c.stackThatSets(variable{name: h.Path[len(h.Path)-1].Text})
+	return h.Shares[unseen].Stack != nil
+}
+
+// A path is the start of a holder's expression.
+type path struct{ scope, expression string }
+
+func pathsIn(search *record.Search) map[path]bool {
+	paths := make(map[path]bool)
+	for _, h := range search.Holdings {
+		p := path{scope: h.Scope}
+		for _, link := range h.Path {
+			p.expression += link.Text
+			paths[p] = true
 		}
-		c.setters[attribute] = known
+	}
+	return paths
+}
+
+// A variable is an attribute, whose name has its dot, or a name in some scope.
+type variable struct {
+	name, scope string
+	// isNew is set if it came to hold tensors after the first search, so that its line has run, though no stack may show that.
+	isNew bool
+}
+
+// mayBeSetIn reports whether a function with some plain name can have given the variable its tensors.
+func (v variable) mayBeSetIn(function string) bool {
+	// The object that has a new attribute was there at the first search.
+	if v.isNew && function == "__init__" {
+		return false
+	}
+	return v.scope == "" || v.scope == record.LocalOf(function) || strings.HasSuffix(v.scope, "."+function)
+}
+
+// newVariableOf returns the first link on a holder's path that the first search has not met, if that link is a name.
+func (c *Cache) newVariableOf(h *record.Holder) (v variable, ok bool) {
+	p := path{scope: h.Scope}
+	for i, link := range h.Path {
+		if p.expression += link.Text; c.firstPaths[p] {
+			continue
+		}
+		if v = (variable{name: link.Text, isNew: true}); i == 0 {
+			v.scope = h.Scope
+		}
+		return v, nameLink.MatchString(link.Text)
+	}
+	return v, false
+}
+
+// stackThatSets returns nil unless one line sets a variable, and the stacks show one way to that line.
+func (c *Cache) stackThatSets(v variable) *record.Stack {
+	known, tried := c.setters[v]
+	if clues := len(c.texts) + len(c.stacks); !tried || known.stack == nil && known.clues != clues {
+		known = setter{c.findSetter(v), clues}
+		if c.setters == nil {
+			c.setters = make(map[variable]setter)
+		}
+		c.setters[v] = known
 	}
 	return known.stack
 }
 
-// A setter is the stack that sets an attribute. If that is nil, it is sought again once the number of files and stacks has changed.
+// A setter is the stack that sets a variable. If that is nil, it is sought again once the number of files and stacks has changed.
 type setter struct {
 	stack *record.Stack
 	clues int
 }
 
-func (c *Cache) findSetter(attribute string) *record.Stack {
-	sets := regexp.MustCompile(regexp.QuoteMeta(attribute) + `\s*(?::[^=]*)?=\s*([^=\s].*)`)
-	var found []record.Frame
+func (c *Cache) findSetter(v variable) *record.Stack {
+	// So many calls may lie between a line and a function that has been seen.
+	const unseenCalls = 3
+	target := regexp.QuoteMeta(v.name)
+	if !attributeLink.MatchString(v.name) {
+		target = `(?:^|[:;])\s*` + target
+	}
+	sets := regexp.MustCompile(target + `\s*(?::[^=]*)?=\s*([^=\s].*)`)
+	var empty bool
+	at, ok := c.onlyLine(v.name, func(code string, function func() string) bool {
+		value := sets.FindStringSubmatch(code)
+		if value == nil || strings.TrimSpace(value[1]) == "None" || !v.mayBeSetIn(function()) {
+			return false
+		}
+		empty = emptyValue.MatchString(strings.TrimSpace(value[1]))
+		return true
+	})
+	var frames []record.Frame
+	switch {
+	case ok && v.isNew && !empty:
+		frames = c.framesOutFrom(at, unseenCalls)
+	case ok && !v.isNew && at.Function.Name != topLevel:
+		frames = c.framesOutFrom(at, 0)
+	}
+	if frames == nil {
+		return nil
+	}
+	return &record.Stack{Frames: slices.Insert(frames, 0, record.Frame{Function: &record.Function{Kind: record.Inference}})}
+}
+
+// onlyLine returns the one line of the job's code that has a word and passes a test. The test gets
+// the line without its comment, and a way to learn the name of the function that the line is in.
+func (c *Cache) onlyLine(word string, test func(code string, function func() string) bool) (at record.Frame, ok bool) {
 	for file, text := range c.texts {
-		if !strings.Contains(text.Value(), attribute) {
+		if !strings.Contains(text.Value(), word) {
 			continue
 		}
 		lines := strings.Split(text.Value(), "\n")
 		for i, line := range lines {
-			code, _, _ := strings.Cut(line, "#")
-			if value := sets.FindStringSubmatch(code); value != nil && strings.TrimSpace(value[1]) != "None" {
-				found = append(found, record.Frame{Function: &record.Function{File: file, Name: functionAround(lines[:i+1])}, Line: i + 1})
+			function := func() string { return functionAround(lines[:i+1]) }
+			if code, _, _ := strings.Cut(line, "#"); !strings.Contains(code, word) || !test(code, function) {
+				continue
 			}
+			if ok {
+				return at, false
+			}
+			at, ok = record.Frame{Function: &record.Function{File: file, Name: function()}, Line: i + 1}, true
 		}
 	}
-	if len(found) != 1 || found[0].Function.Name == "" {
-		return nil
-	}
-	callers := c.callersOf(found[0].Function)
-	if callers == nil {
-		return nil
-	}
-	marker := record.Frame{Function: &record.Function{Kind: record.Inference}}
-	return &record.Stack{Frames: slices.Concat([]record.Frame{marker, found[0]}, callers)}
+	return at, ok
 }
 
-// functionAround returns the name of the function that the last of some lines is in, or "".
+// framesOutFrom returns the stack of a line, or nil. Up to some calls on the way may be known only as the one line that makes them.
+func (c *Cache) framesOutFrom(at record.Frame, unseenCalls int) []record.Frame {
+	call := regexp.MustCompile(`\b` + regexp.QuoteMeta(at.Function.Name) + `\(`)
+	switch function, callers, agree := c.callersOf(at.Function, call); {
+	case !agree:
+		return nil
+	case callers != nil:
+		return slices.Concat([]record.Frame{{Function: function, Line: at.Line, Position: positionOf(at.Line, function, c.texts[function.File].Value())}}, callers)
+	case unseenCalls == 0:
+		return nil
+	}
+	caller, ok := c.onlyLine(at.Function.Name, func(code string, _ func() string) bool {
+		return call.MatchString(code) && !definition.MatchString(strings.TrimSpace(code))
+	})
+	if !ok {
+		return nil
+	}
+	if callers := c.framesOutFrom(caller, unseenCalls-1); callers != nil {
+		return slices.Insert(callers, 0, at)
+	}
+	return nil
+}
+
+// positionOf returns a position that is in, before or after each of a function's loops as a line is. A phase depends on that.
+func positionOf(line int, function *record.Function, text string) (position int) {
+	lines := strings.Split(text, "\n")
+	for _, loop := range function.Loops {
+		if loop.Line < 1 || loop.Line > line {
+			continue
+		}
+		leaves := func(body string) bool {
+			code := strings.TrimSpace(body)
+			return code != "" && !strings.ContainsAny(code[:1], "#)]") && indentOf(body) <= indentOf(lines[loop.Line-1])
+		}
+		if position = max(position, loop.First); slices.ContainsFunc(lines[loop.Line:line], leaves) {
+			position = max(position, loop.Last+1)
+		}
+	}
+	return position
+}
+
+// functionAround returns the name of the function that the last of some lines is in.
 func functionAround(lines []string) string {
 	depth := indentOf(lines[len(lines)-1])
 	for _, line := range slices.Backward(lines) {
@@ -93,16 +224,15 @@ func functionAround(lines []string) string {
 		}
 		depth = indentOf(line)
 	}
-	return ""
+	return topLevel
 }
 
 func indentOf(line string) int { return len(line) - len(strings.TrimLeft(line, " \t")) }
 
-// callersOf returns the frames outside a function, from the stacks that were in it or on a line that calls it. It returns
-// nil if there are none, or if they differ in the job's own code.
-func (c *Cache) callersOf(function *record.Function) (callers []record.Frame) {
-	call := regexp.MustCompile(`\b` + regexp.QuoteMeta(function.Name) + `\(`)
-	calls := make(map[record.Frame]bool)
+// callersOf returns the frames outside a function, from the stacks that were in it or on a line with a call of it, and whether those
+// agree in the job's own code. seen is the function as the stacks have it, if they do. With no such stack, callers is nil.
+func (c *Cache) callersOf(function *record.Function, call *regexp.Regexp) (seen *record.Function, callers []record.Frame, agree bool) {
+	seen, calls := function, make(map[record.Frame]bool)
 	isCaller := func(f record.Frame) bool {
 		if _, known := calls[f]; !known {
 			text, read := c.texts[f.Function.File]
@@ -115,7 +245,9 @@ func (c *Cache) callersOf(function *record.Function) (callers []record.Frame) {
 	}
 	for stack := range c.stacks {
 		first := slices.IndexFunc(stack.Frames, isInside) + 1
-		if first == 0 {
+		if first > 0 {
+			seen = stack.Frames[first-1].Function
+		} else {
 			first = slices.IndexFunc(stack.Frames, isCaller)
 		}
 		switch {
@@ -123,10 +255,10 @@ func (c *Cache) callersOf(function *record.Function) (callers []record.Frame) {
 		case callers == nil:
 			callers = stack.Frames[first:]
 		case !slices.EqualFunc(ownFrames(callers), ownFrames(stack.Frames[first:]), isSameLine):
-			return nil
+			return nil, nil, false
 		}
 	}
-	return callers
+	return seen, callers, true
 }
 
 func ownFrames(frames []record.Frame) []record.Frame {

@@ -33,8 +33,9 @@ type Cache struct {
 	stacks   map[*record.Stack]bool
 	asked    map[string]bool
 	cited    []record.Source
-	// setters has the inferred stacks, by the attribute that they set.
-	setters map[string]setter
+	// setters has the inferred stacks, by the variable that they set. firstPaths are those of the first search.
+	setters    map[variable]setter
+	firstPaths map[path]bool
 
 	// reading lets one file be read at a time. A read may hang on a file server, and then holds up no other process.
 	reading sync.Mutex
