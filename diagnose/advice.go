@@ -63,6 +63,7 @@ const (
 	KeepOnHost          Remedy = "keep-on-host"
 	RetryAfterExcept    Remedy = "retry-after-except"
 	CapBatch            Remedy = "cap-batch"
+	BackwardEachPass    Remedy = "backward-each-pass"
 	WorkInChunks        Remedy = "work-in-chunks"
 	UseNoGrad           Remedy = "use-no-grad"
 	ReduceResults       Remedy = "reduce-results"

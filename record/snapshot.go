@@ -50,6 +50,17 @@ func (s *Snapshot) Level(pool Pool) int64 {
 	return 0
 }
 
+// Unlined returns the bytes of a pool that have no stack.
+func (s *Snapshot) Unlined(pool Pool) int64 {
+	bytes := s.Level(pool)
+	for _, k := range s.ByOrigin {
+		if k.Pool == pool && k.Stack != nil {
+			bytes -= k.Bytes
+		}
+	}
+	return bytes
+}
+
 // A Trigger is why a snapshot was taken.
 type Trigger string
 

@@ -15,26 +15,30 @@ import (
 func (p *Process) Corrected() *Process {
 	corrected := *p
 	corrected.Searches = slices.Clone(p.Searches)
+	corrected.Snapshots = slices.Clone(p.Snapshots)
+	corrected.applySetters()
 	withdrawn := make(map[*record.Search][]record.Change)
 	for i := range corrected.Searches {
 		s := &corrected.Searches[i]
-		withdrawn[s] = withdraw(s, p.contradicts)
+		withdrawn[s] = withdraw(s, func(h *record.Holding, share *record.Share) bool { return p.contradicts(s, h, share) })
 	}
-	corrected.Snapshots = slices.Clone(p.Snapshots)
 	for i := range corrected.Snapshots {
 		snapshot := &corrected.Snapshots[i]
 		s := corrected.SearchOf(snapshot)
-		// A block need not have the same inferred line in both.
 		for _, c := range withdrawn[s] {
-			c = moveInferred(snapshot, c, nil, func(stack *record.Stack) bool { return stack == c.Stack })
-			moveInferred(snapshot, c, nil, p.inPasses("backward", "optimizer"))
+			p.unline(snapshot, c)
 		}
 		if s != nil && s.Time.After(snapshot.Time) && snapshot.Trigger == record.AtFailure {
 			p.restoreGradients(snapshot, s)
 		}
 	}
-	p.applySetters(corrected.Snapshots, corrected.SearchOf)
 	return &corrected
+}
+
+// unline takes their inferred stack from some blocks of a search, in a snapshot. A block need not have the same inferred line in both.
+func (p *Process) unline(snapshot *record.Snapshot, blocks record.Change) {
+	left := moveInferred(snapshot, blocks, nil, func(stack *record.Stack) bool { return stack == blocks.Stack })
+	moveInferred(snapshot, left, nil, p.inPasses("backward", "optimizer"))
 }
 
 // SearchOf returns the search that knows best who held the blocks of a snapshot, or nil. From the step of a failure
@@ -59,18 +63,22 @@ func (p *Process) inPasses(passes ...string) func(*record.Stack) bool {
 	}
 }
 
-// contradicts reports whether the inferred line of some blocks cannot have made what a holding has.
-func (p *Process) contradicts(h *record.Holding, stack *record.Stack) bool {
-	ofTraining := p.inPasses("backward", "optimizer")(stack) || h.Role == record.Parameter && p.inPasses("forward")(stack)
-	return ofTraining && p.IsNewHolder(h)
+// contradicts reports whether the inferred line of some blocks cannot have made what a holding of a search has.
+func (p *Process) contradicts(s *record.Search, h *record.Holding, share *record.Share) bool {
+	afterForward := p.inPasses("backward", "optimizer")(share.Stack)
+	if h.Kind == record.ByGraph {
+		// Activations can have the size of a gradient. Only a graph that has piled up can be known to have a backward pass's tensors.
+		return afterForward && p.Timeline.StepAt(share.First) >= min(p.Timeline.StepAt(s.Time), p.Timeline.Count)
+	}
+	return (afterForward || h.Role == record.Parameter && p.inPasses("forward")(share.Stack)) && p.IsNewHolder(h)
 }
 
 // withdraw takes the inferred stacks from the shares of a search that fail a test, and returns those shares as they were.
 // It gives the search holdings of its own.
-func withdraw(s *record.Search, isWrong func(*record.Holding, *record.Stack) bool) (withdrawn []record.Change) {
+func withdraw(s *record.Search, isWrong func(*record.Holding, *record.Share) bool) (withdrawn []record.Change) {
 	for i, h := range s.Holdings {
 		for j, share := range h.Shares {
-			if h.Pool.Layer != record.CUDATensor || !share.Stack.Inferred() || !isWrong(&h, share.Stack) {
+			if h.Pool.Layer != record.CUDATensor || !share.Stack.Inferred() || !isWrong(&h, &share) {
 				continue
 			}
 			if withdrawn == nil {
@@ -105,8 +113,8 @@ func (p *Process) restoreGradients(snapshot *record.Snapshot, s *record.Search) 
 	}
 	moveInferred(snapshot, lacking, lacking.Stack, ofOptimizer)
 	if lacking.Stack == nil {
-		withdraw(s, func(h *record.Holding, stack *record.Stack) bool {
-			return h.Role == record.Gradient && ofOptimizer(stack)
+		withdraw(s, func(h *record.Holding, share *record.Share) bool {
+			return h.Role == record.Gradient && ofOptimizer(share.Stack)
 		})
 	}
 }

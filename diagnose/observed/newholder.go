@@ -1,7 +1,7 @@
 package observed
 
 import (
-	"cmp"
+	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -61,78 +61,98 @@ func (p *Process) ArrivalOf(bytes int64, snapshot *record.Snapshot) (step int, o
 	return step, 2*unnamed < bytes && 4*(t.Ends.Of(max(step-mostSteps, searched)).Tensors-before) < bytes
 }
 
-// applySetters gives the blocks of new holders that have no line, in the snapshots at failures and
-// in their searches, the line that has set the holder. They must have come all at once.
-func (p *Process) applySetters(snapshots []record.Snapshot, searchOf func(*record.Snapshot) *record.Search) {
-	applied := make(map[*record.Search][]record.Change)
-	for i := range snapshots {
-		snapshot := &snapshots[i]
-		s := searchOf(snapshot)
+// applySetters gives the line that has set a new holder to the blocks that were born unseen, in the snapshots at
+// failures and in their searches. The blocks must have come all at once. It changes only the elements of p's slices.
+func (p *Process) applySetters() {
+	applied := make(map[*record.Search][]*record.Stack)
+	for i := range p.Snapshots {
+		snapshot := &p.Snapshots[i]
+		s := p.SearchOf(snapshot)
 		if s == nil || snapshot.Trigger != record.AtFailure {
 			continue
 		}
-		for _, c := range p.unlinedBySetter(s) {
-			if step, ok := p.ArrivalOf(c.Bytes, snapshot); ok && moveUnlined(snapshot, c, p.Timeline.EndOf(step-1).Add(1)) {
-				applied[s] = append(applied[s], c)
+		for setter, parts := range p.unseenBySetter(s, record.CUDATensor.On(snapshot.Pool.Device)) {
+			if p.moveToSetter(snapshot, setter, parts) {
+				applied[s] = append(applied[s], setter)
 			}
 		}
 	}
-	for s, changes := range applied {
+	for s, setters := range applied {
 		s.Holdings = slices.Clone(s.Holdings)
 		for i := range s.Holdings {
 			h := &s.Holdings[i]
-			if !p.IsNewHolder(h) || !slices.ContainsFunc(changes, func(c record.Change) bool { return c.Origin == record.Origin{Pool: h.Pool, Stack: h.Setter} }) {
+			if !slices.Contains(setters, h.Setter) || !p.IsNewHolder(h) {
 				continue
 			}
 			h.Shares = slices.Clone(h.Shares)
-			for j := range h.Shares {
-				h.Shares[j].Stack = cmp.Or(h.Shares[j].Stack, h.Setter)
+			for j, share := range h.Shares {
+				if yieldsTo(share.Stack, h.Setter) {
+					h.Shares[j].Stack = h.Setter
+				}
 			}
 		}
 	}
 }
 
-// unlinedBySetter sums the blocks of a search that have no line and a new holder, by the holder's setter. A line of the set-up has not run since.
-func (p *Process) unlinedBySetter(s *record.Search) (sums []record.Change) {
+// yieldsTo reports whether a stack is unknown, or is inferred and does not pass through a setter's line.
+func yieldsTo(stack, setter *record.Stack) bool {
+	line := setter.Calls()[0]
+	return stack == nil || stack.Inferred() && !slices.ContainsFunc(stack.Frames, func(f record.Frame) bool {
+		return f.Line == line.Line && f.Function.File == line.Function.File
+	})
+}
+
+// unseenBySetter yields the setters of a search's new holders, each with the shares that yield to it. A line of the set-up has not run since.
+func (p *Process) unseenBySetter(s *record.Search, pool record.Pool) iter.Seq2[*record.Stack, []record.Change] {
+	var setters []*record.Stack
+	parts := make(map[*record.Stack][]record.Change)
 	for _, h := range s.Holdings {
-		if h.Setter == nil || !p.IsNewHolder(&h) || phase.Within(p.Timeline.Stacks.PhaseOf(h.Setter), "setup") {
+		if h.Setter == nil || h.Pool != pool || !p.IsNewHolder(&h) || phase.Within(p.Timeline.Stacks.PhaseOf(h.Setter), "setup") {
 			continue
 		}
-		origin := record.Origin{Pool: h.Pool, Stack: h.Setter}
 		for _, share := range h.Shares {
-			if share.Stack != nil {
+			if !yieldsTo(share.Stack, h.Setter) {
 				continue
 			}
-			i := slices.IndexFunc(sums, func(c record.Change) bool { return c.Origin == origin })
-			if i < 0 {
-				i, sums = len(sums), append(sums, record.Change{Origin: origin})
+			if parts[h.Setter] == nil {
+				setters = append(setters, h.Setter)
 			}
-			sums[i].Bytes, sums[i].Blocks = sums[i].Bytes+share.Bytes, sums[i].Blocks+share.Blocks
+			parts[h.Setter] = append(parts[h.Setter], record.Change{Origin: record.Origin{Pool: pool, Stack: share.Stack}, Bytes: share.Bytes, Blocks: share.Blocks})
 		}
 	}
-	return sums
+	return func(yield func(*record.Stack, []record.Change) bool) {
+		for _, setter := range setters {
+			if !yield(setter, parts[setter]) {
+				return
+			}
+		}
+	}
 }
 
-// moveUnlined gives a stack to some blocks of a snapshot that have none, and were born at some time. It gives the snapshot origins
-// of its own. It reports false, and does nothing, if the snapshot has too few such blocks.
-func moveUnlined(snapshot *record.Snapshot, blocks record.Change, born time.Time) bool {
-	unlined := snapshot.Level(blocks.Pool)
-	var origins []record.LiveMemory
-	for _, k := range snapshot.ByOrigin {
-		switch {
-		case k.Pool != blocks.Pool:
-		case k.Stack != nil:
-			unlined -= k.Bytes
-		case k.Bytes <= blocks.Bytes:
-			continue
-		default:
-			k.Bytes, k.Blocks = k.Bytes-blocks.Bytes, max(0, k.Blocks-blocks.Blocks)
+// moveToSetter moves some blocks of a snapshot from their stacks to a setter's, and gives the snapshot origins of its
+// own. It reports false, and does nothing, if the blocks did not come at once or the snapshot has too few such.
+func (p *Process) moveToSetter(snapshot *record.Snapshot, setter *record.Stack, parts []record.Change) bool {
+	moved, unlined := record.Change{Origin: record.Origin{Pool: parts[0].Pool, Stack: setter}}, *snapshot
+	for _, c := range parts {
+		moved.Bytes, moved.Blocks = moved.Bytes+c.Bytes, moved.Blocks+c.Blocks
+		if c.Stack != nil {
+			p.unline(&unlined, c)
 		}
-		origins = append(origins, k)
 	}
-	if unlined < blocks.Bytes {
+	step, atOnce := p.ArrivalOf(moved.Bytes, snapshot)
+	if !atOnce || unlined.Unlined(moved.Pool) < moved.Bytes {
 		return false
 	}
-	snapshot.ByOrigin = append(origins, record.LiveMemory{Change: blocks, Since: born, Born: blocks.Blocks, Latest: born})
+	born := p.Timeline.EndOf(step - 1).Add(time.Nanosecond)
+	snapshot.ByOrigin = nil
+	for _, k := range unlined.ByOrigin {
+		if k.Origin == (record.Origin{Pool: moved.Pool}) {
+			k.Bytes, k.Blocks = k.Bytes-moved.Bytes, max(0, k.Blocks-moved.Blocks)
+		}
+		if k.Bytes > 0 || k.Pool != moved.Pool {
+			snapshot.ByOrigin = append(snapshot.ByOrigin, k)
+		}
+	}
+	snapshot.ByOrigin = append(snapshot.ByOrigin, record.LiveMemory{Change: moved, Since: born, Born: moved.Blocks, Latest: born})
 	return true
 }

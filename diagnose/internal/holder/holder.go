@@ -324,7 +324,13 @@ func (q query) pace(entries int64, from, to *record.Search) float64 {
 	return float64(entries) / float64(steps)
 }
 
-// completeStepAt returns the number that reports show for the step at some time, or for the last complete step if that is earlier.
+// completeStepAt returns the number that reports show for the step at some time. Past the last complete
+// step it is that of a failure which has come since, or else that of the last complete step.
 func completeStepAt(p *observed.Process, at time.Time) int64 {
+	for _, s := range slices.Backward(p.Snapshots) {
+		if p.IsOwnFailure(&s) && !at.Before(s.Time) && p.Timeline.StepAt(s.Time) > p.Timeline.Count {
+			return p.StepNumberAt(s.Time)
+		}
+	}
 	return p.Timeline.NameOf(min(p.Timeline.StepAt(at), p.Timeline.Count))
 }

@@ -84,10 +84,10 @@ func OfNewHolder(p *observed.Process, snapshot *record.Snapshot, pool record.Poo
 		return gain
 	}
 	// The blocks of a search can lack lines that those of the snapshot have.
-	unlined := snapshot.Level(pool)
+	unlined := snapshot.Unlined(pool)
 	for _, k := range snapshot.ByOrigin {
-		if k.Pool == pool && k.Stack != nil && !slices.ContainsFunc(s.Holdings, func(h record.Holding) bool { return h.Setter == k.Stack }) {
-			unlined -= k.Bytes
+		if k.Pool == pool && k.Stack != nil && slices.ContainsFunc(s.Holdings, func(h record.Holding) bool { return h.Setter == k.Stack }) {
+			unlined += k.Bytes
 		}
 	}
 	var fresh []usage

@@ -119,6 +119,7 @@ var remedies = map[diagnose.Remedy]string{
 	diagnose.DropLoadedCopy:      `load or copy it to the host (map_location="cpu", or .cpu()), or del it once load_state_dict has copied from it, which costs nothing`,
 	diagnose.KeepOnHost:          "del these tensors as their phase ends, or keep them on the host (.cpu()), which costs a copy",
 	diagnose.RetryAfterExcept:    "only set a flag in the except block, and try again after it: Python keeps the exception, and all its frames' tensors, until the block ends",
+	diagnose.BackwardEachPass:    "several forward passes are kept at once, as when losses are summed: call backward() on each loss as it comes, and add up only its .detach()",
 	diagnose.CapBatch:            "this batch needs far more than the others: cap the tokens in a batch, or split it and accumulate gradients, which costs some speed",
 	diagnose.WorkInChunks:        "do this line's work in chunks, or free what it replaces first; chunks cost some speed",
 	diagnose.UseNoGrad:           "no backward pass follows this forward pass, so see that it runs under torch.no_grad(), which costs nothing",

@@ -16,8 +16,8 @@ var (
 	attributeLink = regexp.MustCompile(`^\.[\pL_][\pL\pN_]*$`)
 	nameLink      = regexp.MustCompile(`^\.?[\pL_][\pL\pN_]*$`)
 	definition    = regexp.MustCompile(`^(?:async\s+)?def\s+([\pL_][\pL\pN_]*)`)
-	// emptyValue matches what has no tensors yet. Another line puts those in.
-	emptyValue = regexp.MustCompile(`^(?:\[\]|\{\}|[\pL\pN_.]+\(\)|(?:collections\.)?(?:deque|defaultdict)\(.*)$`)
+	// makesNone matches a value with no call, an empty container, or another tensor detached. Other lines make the tensors of those.
+	makesNone = regexp.MustCompile(`^(?:[^(]*|[\pL\pN_]+\(\)|[^(]*\.detach\(\)|(?:collections\.)?(?:deque|defaultdict|OrderedDict)\(.*)$`)
 )
 
 const topLevel = "<module>"
@@ -125,18 +125,20 @@ func (c *Cache) findSetter(v variable) *record.Stack {
 		target = `(?:^|[:;])\s*` + target
 	}
 	sets := regexp.MustCompile(target + `\s*(?::[^=]*)?=\s*([^=\s].*)`)
-	var empty bool
+	var makesTensors bool
 	at, ok := c.onlyLine(v.name, func(code string, function func() string) bool {
 		value := sets.FindStringSubmatch(code)
 		if value == nil || strings.TrimSpace(value[1]) == "None" || !v.mayBeSetIn(function()) {
 			return false
 		}
-		empty = emptyValue.MatchString(strings.TrimSpace(value[1]))
+		// A value that goes on in the next lines ends in a bracket.
+		text := strings.TrimSpace(value[1])
+		makesTensors = !makesNone.MatchString(text) || strings.ContainsAny(text[len(text)-1:], "[{")
 		return true
 	})
 	var frames []record.Frame
 	switch {
-	case ok && v.isNew && !empty:
+	case ok && v.isNew && makesTensors:
 		frames = c.framesOutFrom(at, unseenCalls)
 	case ok && !v.isNew && at.Function.Name != topLevel:
 		frames = c.framesOutFrom(at, 0)

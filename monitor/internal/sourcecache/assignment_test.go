@@ -93,7 +93,8 @@ def other():
 
 trainer = Trainer()
 trainer.fit()
-saved = torch.load(path)
+saved = weights.clone()
+alias = logits.detach()
 `
 
 func TestSetterOfANewHolder(t *testing.T) {
@@ -117,6 +118,7 @@ func TestSetterOfANewHolder(t *testing.T) {
 		{"a local", "Trainer.fit:17 <module>:24", holding(record.LocalOf("Trainer.fit"), "best", "[*]")},
 		{"a global", "<module>:25", holding("", "saved", "[*]")},
 		{"a list that another line fills", "", holding("", "trainer", ".log", "[*]")},
+		{"another name for a tensor", "", holding("", "alias")},
 		{"an old holder", "", model},
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -46,15 +46,25 @@ func (t *Table) Explain(blocks []caching.Block, births []Birth, failed Request) 
 			births[i], bySize[i] = Birth{t.sizes.ofNew(b.Size), failed.Interval}, true
 		}
 	}
-	t.shareOut(blocks, births, func(i int) bool {
-		return latest[blocks[i].Size] != 0 && births[i].Stack&inferred != 0 && !t.isOperand(&blocks[i], failed)
-	})
 	if t.LineOf != nil {
-		scales := scalesOf(latest, t.LineOf)
-		scales.deal(blocks, births, func(i int) bool {
+		scales, dealers := scalesOf(latest, t.LineOf), make(dealers)
+		for i := range blocks {
+			b, line := &blocks[i], t.LineOf(births[i].Stack)
+			var keepers []keeper
+			switch {
+			// The line that called the driver may have made a temporary, whose place this block has taken.
+			case latest[b.Size] != 0 && births[i].Stack&inferred != 0:
+				if peers := line.peers(); peers != nil && !t.isOperand(b, failed) {
+					keepers = scales.keepersOf(b, peers)
+				}
 			// A line's usual size says nothing once the batch has changed the sizes of its phase.
-			return births[i].Stack == 0 && t.isYoung(&blocks[i]) || bySize[i] && scales.change(t.LineOf(births[i].Stack))
-		})
+			case births[i].Stack == 0 && t.isYoung(b), bySize[i] && scales.change(line):
+				keepers = scales.keepersOf(b, nil)
+			}
+			if keepers != nil {
+				births[i].Stack = dealers.of(b.Size, keepers).next()
+			}
+		}
 	}
 	t.followSeen(blocks, births)
 }
@@ -98,23 +108,9 @@ func (t *Table) followSeen(blocks []caching.Block, births []Birth) {
 	}
 }
 
-// shareOut deals some blocks, whose stacks are from the driver's calls, in turn to the lines that keep blocks of their size.
-func (t *Table) shareOut(blocks []caching.Block, births []Birth, wanted func(index int) bool) {
-	dealt := make(map[int64]int)
-	for i, b := range blocks {
-		if t.LineOf == nil || !wanted(i) {
-			continue
-		}
-		if keepers := t.LineOf(births[i].Stack).peers(); keepers != nil {
-			births[i].Stack = keepers[dealt[b.Size]%len(keepers)].stack
-			dealt[b.Size]++
-		}
-	}
-}
-
 // Commit adds to a Store the blocks that Explain has given stacks, so that a search for their holders finds those.
-// The next list drops the ones that are gone.
-func (t *Table) Commit(blocks []caching.Block, births []Birth, store Store) {
+// It reports whether there were any. The next list drops the ones that are gone.
+func (t *Table) Commit(blocks []caching.Block, births []Birth, store Store) (added bool) {
 	for i, b := range blocks {
 		e, known := t.find(&b)
 		if b.State != caching.Allocated || births[i].Stack&inferred == 0 || known && e.stored && e.Birth == births[i] {
@@ -124,6 +120,7 @@ func (t *Table) Commit(blocks []caching.Block, births []Birth, store Store) {
 			store.Drop(e.Block)
 		}
 		block := Block{b.Address, b.Size, births[i]}
-		t.blocks[b.Address] = entry{Block: block, stored: store.Add(block), recent: true}
+		t.blocks[b.Address], added = entry{Block: block, stored: store.Add(block), recent: true}, true
 	}
+	return added
 }

@@ -18,10 +18,16 @@ type scale struct {
 	ratio float64
 }
 
-type scales []scale
+// scales are those of one list of blocks.
+type scales struct {
+	all []scale
+	// likeliest has what keepersOf has found for each size.
+	likeliest map[int64][]keeper
+}
 
 // scalesOf takes the stacks that have just made blocks of some sizes.
-func scalesOf(stacks map[int64]uint32, lineOf func(stack uint32) Line) (all scales) {
+func scalesOf(stacks map[int64]uint32, lineOf func(stack uint32) Line) scales {
+	var all []scale
 	// The largest blocks are least changed by rounding.
 	const mostSizes = 16
 	sizes := slices.Sorted(maps.Keys(stacks))
@@ -32,41 +38,45 @@ func scalesOf(stacks map[int64]uint32, lineOf func(stack uint32) Line) (all scal
 			all = append(all, scale{line.phase, ratio}, scale{line.phase, math.Sqrt(ratio)})
 		}
 	}
-	return all
+	return scales{all, make(map[int64][]keeper)}
 }
 
 // change reports whether the blocks of a line's phase have other sizes than usual.
-func (all scales) change(line Line) bool {
-	return slices.ContainsFunc(all, func(s scale) bool { return s.phase == line.phase && math.Abs(s.ratio-1) > 2.0/tolerance })
+func (ss scales) change(line Line) bool {
+	return slices.ContainsFunc(ss.all, func(s scale) bool { return s.phase == line.phase && math.Abs(s.ratio-1) > 2.0/tolerance })
 }
 
-// keepersOf returns the likeliest lines to have kept blocks of a size, or nil. Sizes are round numbers, so several groups
-// of lines can fit. The group wins that keeps most blocks, counted once for each scale that it fits.
-func (all scales) keepersOf(size int64) (best []keeper) {
-	votes, most := make(map[uint32]int64), int64(0)
-	for _, s := range all {
+// keepersOf returns the likeliest lines to have kept a block, or else some others.
+func (ss scales) keepersOf(b *caching.Block, otherwise []keeper) []keeper {
+	size := cmp.Or(b.Requested, b.Size)
+	keepers, known := ss.likeliest[size]
+	if !known {
+		keepers = ss.elect(size)
+		ss.likeliest[size] = keepers
+	}
+	if keepers == nil {
+		return otherwise
+	}
+	return keepers
+}
+
+// elect picks among the groups of lines that fit a size, which can be several as sizes are round
+// numbers. The group wins that fits most scales, and then the one that keeps most blocks.
+func (ss scales) elect(size int64) (best []keeper) {
+	votes, mostVotes, mostBlocks := make(map[uint32]int), 0, int64(0)
+	for _, s := range ss.all {
 		group := s.phase.keepersOf(int64(float64(size) / s.ratio))
+		if group == nil {
+			continue
+		}
+		var blocks int64
 		for _, k := range group {
-			if votes[group[0].stack] += k.blocks; votes[group[0].stack] > most {
-				best, most = group, votes[group[0].stack]
-			}
+			blocks += k.blocks
+		}
+		votes[group[0].stack]++
+		if n := votes[group[0].stack]; n > mostVotes || n == mostVotes && blocks > mostBlocks {
+			best, mostVotes, mostBlocks = group, n, blocks
 		}
 	}
 	return best
-}
-
-// deal gives the wanted blocks in turn to the likeliest lines for their size.
-func (all scales) deal(blocks []caching.Block, births []Birth, wanted func(index int) bool) {
-	bySize := make(map[int64][]int)
-	for i, b := range blocks {
-		if size := cmp.Or(b.Requested, b.Size); wanted(i) {
-			bySize[size] = append(bySize[size], i)
-		}
-	}
-	for size, indexes := range bySize {
-		keepers := all.keepersOf(size)
-		for n := 0; keepers != nil && n < len(indexes); n++ {
-			births[indexes[n]].Stack = keepers[n%len(keepers)].stack
-		}
-	}
 }

@@ -18,30 +18,8 @@ type sizeHints struct {
 	// The first two are from blocks of the last window, and the third from blocks of a pause.
 	outlivedWindow, outlivedInterval, neededDriver map[int64]uint32
 	// piling has the stacks that any window has seen keep blocks from several intervals, as a leak or a buffer does.
-	piling map[int64]*pile
-}
-
-// A pile is the lines that keep blocks of one size for many steps. A graph that is kept has several.
-type pile struct {
-	lines []SizeCount
-	// dealt counts the blocks that each line has been given.
-	dealt []int
-}
-
-// stackFor returns the stack for a block of the pile that has some stack so far. The lines
-// get the same shares of such blocks as they had of those that were seen.
-func (p *pile) stackFor(stack uint32) uint32 {
-	next := 0
-	for i, line := range p.lines {
-		if line.Stack == stack {
-			return stack
-		}
-		if (2*p.dealt[i]+1)*p.lines[next].Count < (2*p.dealt[next]+1)*line.Count {
-			next = i
-		}
-	}
-	p.dealt[next]++
-	return p.lines[next].Stack
+	// A graph that is kept has several for one size.
+	piling map[int64]*dealer
 }
 
 // mostSizes bounds the hints, for a job whose batches vary has new sizes for ever.
@@ -59,28 +37,30 @@ func (h *sizeHints) learn(kept []Block, freed []SizeCount) {
 	}
 	h.outlivedWindow, h.outlivedInterval = majorities(counts), majorities(freed)
 	if h.piling == nil || len(h.piling) > mostSizes {
-		h.piling = make(map[int64]*pile)
+		h.piling = make(map[int64]*dealer)
 	}
 	maps.Copy(h.piling, piles(kept))
 }
 
 // piles returns, by size, the stacks whose blocks come from several intervals. The activations or gradients of one step come from one.
-func piles(blocks []Block) map[int64]*pile {
+func piles(blocks []Block) map[int64]*dealer {
 	const several = 3
 	intervals := make(map[SizeCount][]uint32)
 	for _, b := range blocks {
 		key := SizeCount{Size: b.Size, Stack: b.Stack}
 		intervals[key] = append(intervals[key], b.Interval)
 	}
-	bySize := make(map[int64]*pile)
+	keepers := make(map[int64][]keeper)
 	for _, line := range slices.SortedFunc(maps.Keys(intervals), func(a, b SizeCount) int { return cmp.Compare(a.Stack, b.Stack) }) {
 		born := intervals[line]
-		line.Stack, line.Count = line.Stack|inferred, len(born)
-		if slices.Sort(born); len(slices.Compact(born)) < several {
-			continue
+		k := keeper{line.Stack | inferred, line.Size, int64(len(born))}
+		if slices.Sort(born); len(slices.Compact(born)) >= several {
+			keepers[k.size] = append(keepers[k.size], k)
 		}
-		p := cmp.Or(bySize[line.Size], new(pile))
-		p.lines, p.dealt, bySize[line.Size] = append(p.lines, line), append(p.dealt, 0), p
+	}
+	bySize := make(map[int64]*dealer)
+	for size, all := range keepers {
+		bySize[size] = newDealer(all)
 	}
 	return bySize
 }

@@ -205,8 +205,8 @@ func (t *Table) birthOfLasting(e *entry) Birth {
 	case !e.recent:
 		return e.Birth
 	// The line that called the driver may have made a temporary, whose place this block has taken.
-	case piling != nil:
-		return Birth{piling.stackFor(e.Stack), e.Interval}
+	case piling != nil && !piling.has(e.Stack):
+		return Birth{piling.next(), e.Interval}
 	case e.HasStack():
 		return e.Birth
 	}

@@ -93,6 +93,13 @@ func (f *Follower) Due() *Survey {
 	return f.begin()
 }
 
+// surveyAgain has the blocks listed once more though the probes are on, to drop the entries of those that have died meanwhile.
+func (f *Follower) surveyAgain() {
+	if f.probes.detail != record.Paused {
+		f.surveyedTurn = f.probes.turn - 1
+	}
+}
+
 func (f *Follower) begin() *Survey {
 	return &Survey{follower: f, turn: f.probes.turn, time: kernel.Now(), pools: f.pools}
 }

@@ -68,8 +68,9 @@ func (t *Tracker) StateAtFailure(event *bpf.KernelFailureEvent) State {
 	if blocks, births, ok := t.lists.take(h.Thread, &event.List); ok {
 		table := &t.Follower.tables[device]
 		table.Explain(blocks, births, attribution.Request{Size: int64(event.Wanted), Birth: attribution.Birth{Stack: h.Stack, Interval: h.Interval}})
-		if t.probes.detail == record.Paused && !t.probes.stale {
-			table.Commit(blocks, births, blockStore{t.process, device, h.Interval})
+		// A search must find the blocks under the same lines, also if the probes have just come back.
+		if !t.probes.stale && table.Commit(blocks, births, blockStore{t.process, device, h.Interval}) {
+			t.Follower.surveyAgain()
 		}
 		blocks, births = t.mappedBlocks(blocks, births)
 		t.addTensors(&s, device, blocks, births)
