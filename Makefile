@@ -2,6 +2,9 @@ CACHE := $(or $(MEMPHASE_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/memphase)
 TOOLS := $(CACHE)/tools/bin
 VERSION := $(shell git describe --always --dirty 2>/dev/null || echo unknown)
 
+# The linter's cache has paths in it, so each checkout needs its own.
+export GOLANGCI_LINT_CACHE := $(CACHE)/lint$(CURDIR)
+
 # Never from Go's cache of results, which knows nothing of the kernel or of the programs that tests start.
 GO_TEST := go test -count 1 -exec "'$(CURDIR)/test/as-root.sh'"
 

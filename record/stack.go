@@ -26,6 +26,17 @@ func (s *Stack) Inferred() bool {
 	return s != nil && len(s.Frames) > 0 && s.Frames[0].Function.Kind == Inference
 }
 
+// InferredAt reports whether the stack is inferred, and passes through the innermost line of another. Either may be nil.
+func (s *Stack) InferredAt(other *Stack) bool {
+	if other == nil || !s.Inferred() {
+		return false
+	}
+	calls := other.Calls()
+	return len(calls) > 0 && slices.ContainsFunc(s.Frames, func(f Frame) bool {
+		return f.Line == calls[0].Line && f.Function.File == calls[0].Function.File
+	})
+}
+
 // A Frame is a place in a function.
 type Frame struct {
 	Function *Function

@@ -61,7 +61,7 @@ func newProcess(parts *parts, scheduler *stall.Scheduler, id uint32, pid int, no
 	})
 	p.polled = newPolled(p.Process, p.allocators, func() int { return p.oom.Failures() })
 	p.oom = parts.failures.NewProcess(p.Process, p.torch, p.cgroup, p.gpu)
-	p.search = &search.Process{Process: p.Process, Paused: func() bool { return p.torch.Host.PauseState() != record.NeverPaused }}
+	p.search = &search.Process{Process: p.Process, Paused: func() bool { return p.torch.Host.PauseState() != record.NeverPaused }, InferredAtFailure: p.torch.InferredAtFailure}
 	return p
 }
 

@@ -10,7 +10,7 @@ import (
 // In a pause, a block that fits in the cache gets the line that makes most blocks of its size. But a model's weights, their
 // gradients, the optimizer's temporaries and a copy of the model all have the same sizes. A search knows what each block is.
 
-// Corrected returns the process without the inferred lines that its searches contradict, and with those of the setters of new holders.
+// Corrected returns the process without the inferred lines that its searches or counters contradict, and with those of the setters of new holders.
 // It leaves p as it is, and a second call changes nothing.
 func (p *Process) Corrected() *Process {
 	corrected := *p
@@ -30,6 +30,8 @@ func (p *Process) Corrected() *Process {
 		}
 		if s != nil && s.Time.After(snapshot.Time) && snapshot.Trigger == record.AtFailure {
 			p.restoreGradients(snapshot, s)
+		} else if snapshot.Trigger == record.AtFailure {
+			p.correctLateJump(snapshot)
 		}
 	}
 	return &corrected

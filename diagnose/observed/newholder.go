@@ -86,7 +86,7 @@ func (p *Process) applySetters() {
 			}
 			h.Shares = slices.Clone(h.Shares)
 			for j, share := range h.Shares {
-				if yieldsTo(share.Stack, h.Setter) {
+				if yieldsToSetter(h, share.Stack) {
 					h.Shares[j].Stack = h.Setter
 				}
 			}
@@ -94,12 +94,9 @@ func (p *Process) applySetters() {
 	}
 }
 
-// yieldsTo reports whether a stack is unknown, or is inferred and does not pass through a setter's line.
-func yieldsTo(stack, setter *record.Stack) bool {
-	line := setter.Calls()[0]
-	return stack == nil || stack.Inferred() && !slices.ContainsFunc(stack.Frames, func(f record.Frame) bool {
-		return f.Line == line.Line && f.Function.File == line.Function.File
-	})
+// yieldsToSetter reports whether the stack of a holding's share is unknown, or is inferred to be another line than its setter's.
+func yieldsToSetter(h *record.Holding, stack *record.Stack) bool {
+	return stack == nil || stack.Inferred() && !stack.InferredAt(h.Setter)
 }
 
 // unseenBySetter yields the setters of a search's new holders, each with the shares that yield to it. A line of the set-up has not run since.
@@ -111,7 +108,7 @@ func (p *Process) unseenBySetter(s *record.Search, pool record.Pool) iter.Seq2[*
 			continue
 		}
 		for _, share := range h.Shares {
-			if !yieldsTo(share.Stack, h.Setter) {
+			if !yieldsToSetter(&h, share.Stack) {
 				continue
 			}
 			if parts[h.Setter] == nil {
@@ -139,7 +136,13 @@ func (p *Process) moveToSetter(snapshot *record.Snapshot, setter *record.Stack, 
 			p.unline(&unlined, c)
 		}
 	}
-	step, atOnce := p.ArrivalOf(moved.Bytes, snapshot)
+	arrived := moved.Bytes
+	for _, k := range snapshot.ByOrigin {
+		if k.Pool == moved.Pool && k.Stack.InferredAt(setter) {
+			arrived += k.Bytes
+		}
+	}
+	step, atOnce := p.ArrivalOf(arrived, snapshot)
 	if !atOnce || unlined.Unlined(moved.Pool) < moved.Bytes {
 		return false
 	}

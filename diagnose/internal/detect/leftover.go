@@ -34,10 +34,12 @@ func leftovers(in *Input) (candidates []candidate) {
 // leftoversIn returns one finding for each outer phase of birth.
 func leftoversIn(p *observed.Process, s *record.Snapshot, pool record.Pool, known *explained) (findings []diagnose.Finding) {
 	t := p.Timeline
+	// A batch's indexes and its loss are in the loop's variables too.
+	const trifle = 1 << 20
 	now, step := t.Stacks.PhaseOf(s.Stack), t.StepAt(s.Time)
 	sites := slices.DeleteFunc(sitesIn(p, s, inPool(pool)), func(u *siteUsage) bool {
 		isLate := u.Stack.Frames != nil && t.StepAt(u.since) > warmUpSteps
-		return !isLate || phase.Within(now, phase.Outer(u.Phase)) || trains(t, phase.Outer(u.Phase)) || known.has(&u.Finding)
+		return !isLate || u.Bytes < trifle || phase.Within(now, phase.Outer(u.Phase)) || trains(t, phase.Outer(u.Phase)) || known.has(&u.Finding)
 	})
 	for _, alike := range groupBy(sites, func(u *siteUsage) string { return phase.Outer(u.Phase) }) {
 		f, blocks := joined(diagnose.HeldAcrossPhase, alike)

@@ -86,7 +86,7 @@ func OfNewHolder(p *observed.Process, snapshot *record.Snapshot, pool record.Poo
 	// The blocks of a search can lack lines that those of the snapshot have.
 	unlined := snapshot.Unlined(pool)
 	for _, k := range snapshot.ByOrigin {
-		if k.Pool == pool && k.Stack != nil && slices.ContainsFunc(s.Holdings, func(h record.Holding) bool { return h.Setter == k.Stack }) {
+		if k.Pool == pool && slices.ContainsFunc(s.Holdings, func(h record.Holding) bool { return k.Stack.InferredAt(h.Setter) && p.IsNewHolder(&h) }) {
 			unlined += k.Bytes
 		}
 	}
@@ -94,7 +94,7 @@ func OfNewHolder(p *observed.Process, snapshot *record.Snapshot, pool record.Poo
 	for _, h := range s.Holdings {
 		u := usage{Holder: h.Holder, role: h.Role, pool: pool}
 		for _, share := range h.Shares {
-			if h.Pool == pool && (share.Stack == nil || share.Stack == h.Setter) {
+			if h.Pool == pool && (share.Stack == nil || share.Stack.InferredAt(h.Setter) && p.IsNewHolder(&h)) {
 				u.bytes, u.blocks = u.bytes+share.Bytes, u.blocks+share.Blocks
 			}
 		}
@@ -117,15 +117,29 @@ func OfNewHolder(p *observed.Process, snapshot *record.Snapshot, pool record.Poo
 		h, _ := u.describe(nil)
 		gain = Gain{Answer: Answer{Holders: []diagnose.Holder{h}, Step: completeStepAt(p, s.Time)}, Bytes: u.bytes, Blocks: u.blocks}
 		gain.Stack = setterOf(s, pool, &u.Holder)
+		gain.addLost(snapshot, pool)
 	}
 	return gain
+}
+
+// addLost takes the figures of the gain's line in a snapshot if those are well higher. A job that is ending frees blocks under its search.
+func (g *Gain) addLost(snapshot *record.Snapshot, pool record.Pool) {
+	var bytes, blocks int64
+	for _, k := range snapshot.ByOrigin {
+		if k.Pool == pool && k.Stack.InferredAt(g.Stack) {
+			bytes, blocks = bytes+k.Bytes, blocks+k.Blocks
+		}
+	}
+	if 9*bytes > 10*g.Bytes {
+		g.Bytes, g.Blocks = bytes, blocks
+	}
 }
 
 // setterOf returns the line that some blocks under a holder have from its setter, or nil.
 func setterOf(s *record.Search, pool record.Pool, holder *record.Holder) *record.Stack {
 	for _, h := range s.Holdings {
 		under := h.Pool == pool && h.Scope == holder.Scope && strings.HasPrefix(h.Expression(), holder.Expression())
-		if under && h.Setter != nil && slices.ContainsFunc(h.Shares, func(share record.Share) bool { return share.Stack == h.Setter }) {
+		if under && slices.ContainsFunc(h.Shares, func(share record.Share) bool { return share.Stack.InferredAt(h.Setter) }) {
 			return h.Setter
 		}
 	}

@@ -82,7 +82,8 @@ func (t *Table) isOperand(b *caching.Block, request Request) bool {
 }
 
 // followSeen is for a pause that has just ended. The blocks that have been seen since, such as those of a
-// model's later layers, say more than any other clue about the young ones of the same size from before.
+// model's later layers, say more than any other clue about the young ones of the same size from before,
+// unless those were put down to another phase.
 func (t *Table) followSeen(blocks []caching.Block, births []Birth) {
 	seen := make(map[int64][]Birth)
 	for i, b := range blocks {
@@ -95,7 +96,10 @@ func (t *Table) followSeen(blocks []caching.Block, births []Birth) {
 	}
 	young := make(map[int64][]int)
 	for i, b := range blocks {
-		if t.isYoung(&b) && seen[b.Size] != nil && (births[i].Stack == 0 || births[i].Stack&inferred != 0) {
+		if !t.isYoung(&b) || seen[b.Size] == nil {
+			continue
+		}
+		if births[i].Stack == 0 || births[i].Stack&inferred != 0 && t.inOnePhase(births[i].Stack, seen[b.Size][0].Stack) {
 			young[b.Size] = append(young[b.Size], i)
 		}
 	}
@@ -108,9 +112,14 @@ func (t *Table) followSeen(blocks []caching.Block, births []Birth) {
 	}
 }
 
+// inOnePhase reports whether the last window saw two stacks in the same phase, or saw neither.
+func (t *Table) inOnePhase(a, b uint32) bool {
+	return t.LineOf == nil || t.LineOf(a|inferred).phase == t.LineOf(b|inferred).phase
+}
+
 // Commit adds to a Store the blocks that Explain has given stacks, so that a search for their holders finds those.
-// It reports whether there were any. The next list drops the ones that are gone.
-func (t *Table) Commit(blocks []caching.Block, births []Birth, store Store) (added bool) {
+// The next list drops the ones that are gone.
+func (t *Table) Commit(blocks []caching.Block, births []Birth, store Store) {
 	for i, b := range blocks {
 		e, known := t.find(&b)
 		if b.State != caching.Allocated || births[i].Stack&inferred == 0 || known && e.stored && e.Birth == births[i] {
@@ -120,7 +129,16 @@ func (t *Table) Commit(blocks []caching.Block, births []Birth, store Store) (add
 			store.Drop(e.Block)
 		}
 		block := Block{b.Address, b.Size, births[i]}
-		t.blocks[b.Address], added = entry{Block: block, stored: store.Add(block), recent: true}, true
+		t.blocks[b.Address] = entry{Block: block, stored: store.Add(block), recent: true}
 	}
-	return added
+}
+
+// Inferred returns the allocated blocks whose stacks are inferred.
+func Inferred(blocks []caching.Block, births []Birth) (found []Block) {
+	for i, b := range blocks {
+		if b.State == caching.Allocated && births[i].Stack&inferred != 0 {
+			found = append(found, Block{b.Address, b.Size, births[i]})
+		}
+	}
+	return found
 }

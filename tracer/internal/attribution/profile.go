@@ -39,6 +39,9 @@ func (p *Profile) Add(stack uint32, change *bpf.KernelChange) {
 	p.stacks[stack] = s
 }
 
+// IsEmpty reports whether no stack has allocated.
+func (p *Profile) IsEmpty() bool { return len(p.stacks) == 0 }
+
 // Reset forgets all stacks.
 func (p *Profile) Reset() { clear(p.stacks) }
 

@@ -275,3 +275,18 @@ func TestYoungBlocksFollowThoseThatAreSeen(t *testing.T) {
 		t.Errorf("the lines have %x blocks, want %x", got, want)
 	}
 }
+
+// A copy of the weights has called the driver, and the next forward pass makes blocks of the same size.
+func TestBlocksOfAnotherPhaseDoNotFollowThoseThatAreSeen(t *testing.T) {
+	var p Profile
+	p.Add(forward, &bpf.KernelChange{Born: 1, Allocated: 9 * mib})
+	lines := p.Lines(func(uint32) uint32 { return 0 })
+	r := newRig()
+	r.LineOf = func(stack uint32) Line { return lines[stack&^inferred] }
+	r.list(weights)
+	births := []Birth{{Stack: leak | inferred}, {Stack: forward}}
+	r.Explain([]caching.Block{block(1000, 9), block(1010, 9)}, births, Request{})
+	if births[0].Stack != leak|inferred {
+		t.Errorf("the births are %x", births)
+	}
+}

@@ -146,6 +146,15 @@ func (b *blocks) survivors(list func(func(Block))) []bool {
 	return same
 }
 
+// adopt gives stacks to the discovered blocks that have none.
+func (b *blocks) adopt(inferred []Block) {
+	for _, block := range inferred {
+		if id, ok := b.byAddress[block.Address]; ok && b.all[id].Stack == nil && b.isStill(id, block) {
+			b.all[id].Stack, b.all[id].Born = block.Stack, block.Born
+		}
+	}
+}
+
 // isBlock reports whether an object that refers to nothing, such as a long string, is a block itself.
 func (w *walk) isBlock(o objects.Object) bool {
 	return w.blocks.onHeap && w.heap.Large(o) && w.blocks.at(o.Address) != noBlock

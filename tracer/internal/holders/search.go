@@ -52,6 +52,8 @@ type Target struct {
 	Late bool
 	// Blocks lists what is live now. It is called before the search and after.
 	Blocks func(visit func(Block))
+	// Inferred has stacks for some of the tensors that Blocks lacks. They need not be live.
+	Inferred []Block
 	// BlockAt returns one block. Like Blocks and Dates, it is nil if the process is not traced.
 	BlockAt func(address uint64, pool record.Pool) (Block, bool)
 	// Dates bounds two births, as in [record.Share].
@@ -210,6 +212,7 @@ func (s *search) run(nodes, capacity int) (result record.Search, err error) {
 		}
 	}
 	survivors := s.blocks.survivors(s.Blocks)
+	s.blocks.adopt(s.Inferred)
 	result = record.Search{Time: listed, Thorough: s.Thorough, Objects: first.objects, Holdings: s.holdings(survivors), Containers: s.containerSizes()}
 	result.Note = s.shortfall(first)
 	result.Breakdowns, result.Tensors = s.gpus.breakDown(again)

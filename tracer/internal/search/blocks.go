@@ -49,6 +49,19 @@ func (s blockSource) each(visit func(holders.Block)) {
 	}
 }
 
+// inferredBlocks returns those of a failure that has just happened. It needs the lock of the event loop.
+func (p *Process) inferredBlocks() (blocks []holders.Block) {
+	if p.InferredAtFailure == nil {
+		return nil
+	}
+	failed := p.InferredAtFailure()
+	for _, b := range failed.Blocks {
+		origin := record.Origin{Pool: record.CUDATensor.On(failed.Device), Stack: p.Stacks.Lookup(b.Stack)}
+		blocks = append(blocks, holders.Block{Address: b.Address, Origin: origin, Bytes: b.Size, Count: 1, Born: b.Interval})
+	}
+	return blocks
+}
+
 func fromTable(b alloctable.Block) holders.Block {
 	return holders.Block{Address: b.Start, Reach: b.Size, Origin: b.Origin, Bytes: int64(b.Size), Count: 1, Born: b.Interval}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/memphase/memphase/record"
 	"github.com/memphase/memphase/tracer/internal/alloc"
+	"github.com/memphase/memphase/tracer/internal/alloc/torch"
 	"github.com/memphase/memphase/tracer/internal/caching"
 	"github.com/memphase/memphase/tracer/internal/headroom"
 	"github.com/memphase/memphase/tracer/internal/holders"
@@ -35,6 +36,8 @@ type Process struct {
 	*alloc.Process
 	// Paused reports whether tensors have ever been without probes. It needs the lock of the event loop.
 	Paused func() bool
+	// InferredAtFailure is as in [torch.Tracker]. It needs the lock of the event loop, and may be nil.
+	InferredAtFailure func() torch.FailedBlocks
 
 	lengths holders.Lengths
 	// The last search at a failure was asked for at failedAt, and the next may be after failureRest.
@@ -197,6 +200,7 @@ func (q *Queue) answer(ctx context.Context, r *request) (result record.Search, r
 	allocator := AllocatorIn(p.PID, p.Probes.Libraries...)
 	// A fork has a copy of its parent's objects and allocator, and none of the GPU's memory.
 	onlyCopies := p.Forked && !p.Intervals.Saw(record.CUDATensor)
+	inferred := p.inferredBlocks()
 	q.loop.Lock.Unlock()
 	if ended {
 		return record.Search{}, false
@@ -205,7 +209,7 @@ func (q *Queue) answer(ctx context.Context, r *request) (result record.Search, r
 	blocks := blockSource{q.loop, p}
 	result = q.searchUnlessHung(ctx, lib, holders.Target{
 		PID: p.PID, Late: late, IsOwn: q.isOwn, Thorough: r.Thorough, AtFailure: r.atFailure,
-		Blocks: blocks.each, BlockAt: blocks.at, Dates: blocks.dates, Allocator: allocator, Lengths: &p.lengths,
+		Blocks: blocks.each, Inferred: inferred, BlockAt: blocks.at, Dates: blocks.dates, Allocator: allocator, Lengths: &p.lengths,
 	})
 	if onlyCopies {
 		dropGPUs(&result)

@@ -93,13 +93,6 @@ func (f *Follower) Due() *Survey {
 	return f.begin()
 }
 
-// surveyAgain has the blocks listed once more though the probes are on, to drop the entries of those that have died meanwhile.
-func (f *Follower) surveyAgain() {
-	if f.probes.detail != record.Paused {
-		f.surveyedTurn = f.probes.turn - 1
-	}
-}
-
 func (f *Follower) begin() *Survey {
 	return &Survey{follower: f, turn: f.probes.turn, time: kernel.Now(), pools: f.pools}
 }
@@ -191,7 +184,10 @@ func (f *Follower) pause(stored map[int][]attribution.Block, freed []attribution
 	for device := range f.tables {
 		if stored[device] != nil || p.Table.Level(record.CUDACache.On(device)) > 0 {
 			f.tables[device].Pause(stored[device], freed, f.probes.isSteady)
-			f.tables[device].LineOf = lines
+			// A window that is cut short sees nothing, and disproves nothing.
+			if !f.profile.IsEmpty() {
+				f.tables[device].LineOf = lines
+			}
 		}
 	}
 }

@@ -68,16 +68,33 @@ func (t *Tracker) StateAtFailure(event *bpf.KernelFailureEvent) State {
 	if blocks, births, ok := t.lists.take(h.Thread, &event.List); ok {
 		table := &t.Follower.tables[device]
 		table.Explain(blocks, births, attribution.Request{Size: int64(event.Wanted), Birth: attribution.Birth{Stack: h.Stack, Interval: h.Interval}})
-		// A search must find the blocks under the same lines, also if the probes have just come back.
-		if !t.probes.stale && table.Commit(blocks, births, blockStore{t.process, device, h.Interval}) {
-			t.Follower.surveyAgain()
+		if t.probes.detail == record.Paused && !t.probes.stale {
+			table.Commit(blocks, births, blockStore{t.process, device, h.Interval})
 		}
+		t.atFailure = FailedBlocks{Device: device, Blocks: attribution.Inferred(blocks, births), time: time.Now()}
 		blocks, births = t.mappedBlocks(blocks, births)
 		t.addTensors(&s, device, blocks, births)
 		t.addCache(&s, device, blocks, births, event.Reserved, int64(event.Wanted))
 		t.addFailureMap(event, blocks, births)
 	}
 	return s
+}
+
+// FailedBlocks are those whose lines were inferred at a failure on a GPU. The kernel's table takes none once the probes are back.
+type FailedBlocks struct {
+	Device int
+	Blocks []attribution.Block
+	time   time.Time
+}
+
+// InferredAtFailure returns the blocks of a failure that has just happened, so that a search can give them the same lines.
+func (t *Tracker) InferredAtFailure() FailedBlocks {
+	// By then a job that goes on has other blocks at the addresses.
+	const lifetime = 5 * time.Second
+	if time.Since(t.atFailure.time) > lifetime {
+		t.atFailure = FailedBlocks{}
+	}
+	return t.atFailure
 }
 
 // onPeak takes a new high of a pause. The job may be on its way to a failure, so the probes come back at once if they are allowed to.

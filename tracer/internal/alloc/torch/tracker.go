@@ -24,9 +24,10 @@ type Tracker struct {
 	process *alloc.Process
 	probes  *probeSwitch
 	// Follower stands in for the probes on CUDA tensors, and Host for those on CPU tensors.
-	Follower *Follower
-	Host     *HostFollower
-	lists    kernelLists
+	Follower  *Follower
+	Host      *HostFollower
+	lists     kernelLists
+	atFailure FailedBlocks
 	// maps wait for the next update, and highestMap has the allocated bytes of each GPU's highest so far.
 	maps       []record.RecordedMap
 	highestMap [bpf.MaxDevices]int64
