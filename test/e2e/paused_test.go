@@ -101,16 +101,22 @@ func TestCPULeakInPause(t *testing.T) {
 
 // Lines that make blocks of one size are told apart, as the probes come back during the step that fails.
 // They cannot in the first moments of a pause, or if that would slow the job by over half.
-func TestCUDALinesOfALongBatch(t *testing.T) {
+func TestCUDALinesOfALongBatch(t *testing.T) { testLinesOfActivations(t, "cap the tokens") }
+
+func TestCUDALinesOfSummedLosses(t *testing.T) {
+	testLinesOfActivations(t, "backward() on each", "summed")
+}
+
+func testLinesOfActivations(t *testing.T, advice string, args ...string) {
 	if testenv.RealGPU() {
 		t.Skip("it needs a small GPU")
 	}
 	setenv(t, append(testenv.SharedGPUs(t), "STANDIN_MB=4096")...)
 	var truth struct{ Lines map[int]int64 }
-	r := readReport(t, faultInPause(t, torchJob(testenv.TorchCUDA(t), "attention.py"), "3%", "a new high would end the pause", 1, &truth))
+	r := readReport(t, faultInPause(t, torchJob(testenv.TorchCUDA(t), "attention.py", args...), "3%", "a new high would end the pause", 1, &truth))
 	problems := r.problems()
-	if len(problems) != 2 || problems[0].Kind != "oom" || problems[1].Kind != "spike" {
-		t.Fatalf("want a failure and a spike, got %+v", problems)
+	if len(problems) != 2 || problems[0].Kind != "oom" || problems[1].Kind != "spike" || !strings.Contains(problems[1].Advice, advice) {
+		t.Fatalf("want a failure and a spike with the advice %q, got %+v", advice, problems)
 	}
 	byLine := make(map[int]int64)
 	for _, k := range problems[0].Postmortem.Held {

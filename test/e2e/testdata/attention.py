@@ -1,7 +1,9 @@
 """Trains a model with hand-written attention, until a line of input brings too long a batch.
 
-It needs a GPU of 4,096 MiB. Its last line has PyTorch's own history of which line holds what as
-it fails.
+usage: attention.py [summed]
+
+With summed, the batch stays as it is, and the losses of many are summed. The job needs a GPU of
+4,096 MiB. Its last line has PyTorch's own history of which line holds what as it fails.
 """
 
 import collections
@@ -14,6 +16,7 @@ import torch
 from torch import nn
 
 WIDTH, HEADS, LAYERS = 256, 4, 24
+FAULT = (256, 40) if sys.argv[1:] == ["summed"] else (768, 1)
 
 
 class Layer(nn.Module):
@@ -46,10 +49,13 @@ def note_failure(*_):
                 lines[own[0]] += block["size"]
 
 
-def learn(length):
+def learn(length, passes):
     for _ in range(4000):
         torch.empty(512, dtype=torch.uint8, device="cuda")
-    model(torch.empty(8, length, WIDTH, device="cuda")).sum().backward()
+    total = 0
+    for _ in range(passes):
+        total = total + model(torch.empty(8, length, WIDTH, device="cuda")).sum()
+    total.backward()
     optimizer.step()
     optimizer.zero_grad()
 
@@ -64,7 +70,7 @@ for step in harness.steps(1 << 30):  # steps
     if is_long:
         torch.cuda.memory._record_memory_history(stacks="python")
     try:
-        learn(768 if is_long else 256)
+        learn(*(FAULT if is_long else (256, 1)))
     except torch.OutOfMemoryError:
         harness.finish(step, lines=lines)
         sys.exit(1)
