@@ -75,6 +75,16 @@ func (ws *HeapWindows) Steps() (steps int) {
 	return steps
 }
 
+// Nth returns the number of the nth step whose growth the windows show, counting from 1.
+func (ws *HeapWindows) Nth(n int) (step int) {
+	for _, w := range *ws {
+		if step, n = w.First+n, n-(w.Last-w.First); n <= 0 {
+			break
+		}
+	}
+	return step
+}
+
 // forget keeps only the windows that are judged and the latest few, if there are many.
 func (ws *HeapWindows) forget() {
 	if n := len(*ws); n > keptHeapWindows {

@@ -164,7 +164,8 @@ const leastPart = 8
 
 // sampledLeaks groups the sites that grew in a window. A line with too little to stand alone joins the fastest line of its
 // phase. The other small lines are one leak together, as a library that builds a structure has many.
-func sampledLeaks(sites []*Site, w series.HeapWindow) (leaks []sampledLeak) {
+func sampledLeaks(sites []*Site, bursts series.HeapWindows) (leaks []sampledLeak) {
+	w := joinedWindow(bursts)
 	grown := func(s *Site) int64 { return s.Growth(w.First, w.Last).Bytes }
 	sites = slices.DeleteFunc(slices.Clone(sites), func(s *Site) bool { return grown(s) <= 0 })
 	slices.SortStableFunc(sites, func(a, b *Site) int { return cmp.Compare(grown(b), grown(a)) })
@@ -190,7 +191,7 @@ func sampledLeaks(sites []*Site, w series.HeapWindow) (leaks []sampledLeak) {
 	}
 	for _, group := range groups {
 		l := sampledLeak{sites: group, sum: Sum(group)}
-		l.rate, l.period = l.sum.rateIn(w)
+		l.rate, l.period = l.sum.rateIn(bursts)
 		leaks = append(leaks, l)
 	}
 	return leaks
@@ -228,10 +229,9 @@ func heapLeaks(p *observed.Process, sites []*Site, host hostCourses, steps int, 
 	if bursts == nil {
 		return nil
 	}
-	// w is from the first burst to the last, and joined is the same without the steps between them.
+	// w is from the first burst to the last.
 	span := bursts.Steps()
 	w := series.HeapWindow{First: bursts[0].First, Last: bursts[len(bursts)-1].Last, Period: bursts[0].Period}
-	joined := series.HeapWindow{First: 0, Last: span, Period: w.Period}
 	until := host.beforeLaterGrowth(w.Last+2*max(span, minHeapSteps), steps)
 	heap, late := host.heap, lateHeapGrowth(p, host.resident, w.First, until)
 	counted, steady := heap.PerStep, heap.Shape == Steady && heap.After <= w.Last
@@ -246,7 +246,7 @@ func heapLeaks(p *observed.Process, sites []*Site, host hostCourses, steps int, 
 	}
 
 	sites = joinBursts(sites, bursts)
-	for _, l := range netOfFrees(sampledLeaks(sites, joined), counted, heap) {
+	for _, l := range netOfFrees(sampledLeaks(sites, bursts), counted, heap) {
 		if counted <= 0 || !steady && late.rulesOut(l.rate) {
 			continue
 		}
@@ -261,7 +261,7 @@ func heapLeaks(p *observed.Process, sites []*Site, host hostCourses, steps int, 
 		f.Evidence = []diagnose.Fact{diagnose.HeapSampled{
 			Steps: span + len(bursts), First: p.Timeline.NameOf(w.First), Blocks: own.Blocks, MeanBlockBytes: own.Bytes / max(own.Blocks, 1),
 		}}
-		if l.period > 0 && len(bursts) == 1 {
+		if l.period > 0 {
 			f.Period = l.period
 			f.AddEvidence(diagnose.InJumps{Bytes: f.BytesPerStep * int64(l.period), Period: l.period})
 		}
@@ -309,6 +309,11 @@ func heapGrown(p *observed.Process) int64 {
 	// The lower of two neighbours has less short-lived memory in it.
 	floor := func(i int) int64 { return min(s[i].SmallBlocks(), s[i+1].SmallBlocks()) }
 	return floor(len(s)-2) - floor(0)
+}
+
+// joinedWindow returns one window of all the steps of some bursts, which count from 1.
+func joinedWindow(bursts series.HeapWindows) series.HeapWindow {
+	return series.HeapWindow{Last: bursts.Steps(), Period: bursts[0].Period}
 }
 
 // joinBursts returns the sites with only the growth that some bursts show, in steps that count from 1.
@@ -364,27 +369,49 @@ func lateHeapGrowth(p *observed.Process, resident Course, first, last int) lateG
 	return lateGrowth{}
 }
 
-// rateIn returns a site's growth a step in a window. For one that jumps, that is
-// measured from jump to jump, and period is the steps between its jumps if they are regular.
-func (s *Site) rateIn(w series.HeapWindow) (rate float64, period int) {
-	span, total := w.Last-w.First, s.Growth(w.First, w.Last).Bytes
-	jumps := slices.DeleteFunc(slices.Clone(s.Changes), func(c series.Growth) bool {
-		return c.Step <= w.First || c.Step > w.Last || c.Bytes*int64(span) < 3*total
-	})
+// rateIn returns the growth a step of a site that has been through [joinBursts]. For one that jumps, that
+// is measured from jump to jump, and period is the steps between its jumps if they are regular.
+func (s *Site) rateIn(bursts series.HeapWindows) (rate float64, period int) {
+	w := joinedWindow(bursts)
+	total := s.Growth(0, w.Last).Bytes
+	jumps := slices.DeleteFunc(slices.Clone(s.Changes), func(c series.Growth) bool { return c.Bytes*int64(w.Last) < 3*total })
 	n := len(jumps)
 	if n < MinRises {
-		return float64(total) / float64(span), 0
-	}
-	var t trend
-	for _, jump := range jumps {
-		t.rises = append(t.rises, Level{step: jump.Step})
-	}
-	// A sample that chance has made large is no jump.
-	if jumps[0].Bytes >= minSamples*w.Period {
-		period = t.period()
+		return float64(total) / float64(w.Last), 0
 	}
 	from, to := jumps[0].Step, jumps[n-1].Step
-	return float64(s.Growth(from, to).Bytes) / float64(to-from), period
+	grown := float64(s.Growth(from, to).Bytes)
+	// A sample that chance has made large is no jump.
+	if jumps[0].Bytes >= minSamples*w.Period {
+		period = periodAcross(bursts, jumps)
+	}
+	if period > 0 && len(bursts) > 1 {
+		return grown / float64((n-1)*period), period
+	}
+	return grown / float64(to-from), period
+}
+
+// periodAcross returns the steps between some jumps in joined bursts, or zero unless they are regular. Between two bursts, some may be missed.
+func periodAcross(bursts series.HeapWindows, jumps []series.Growth) int {
+	// within has the gaps inside the bursts end to end.
+	within := trend{rises: []Level{{}}}
+	var across []int
+	for i := 1; i < len(jumps); i++ {
+		gap := bursts.Nth(jumps[i].Step) - bursts.Nth(jumps[i-1].Step)
+		if gap == jumps[i].Step-jumps[i-1].Step {
+			within.rises = append(within.rises, Level{step: within.last().step + gap})
+		} else {
+			across = append(across, gap)
+		}
+	}
+	if len(within.rises) < 2 {
+		return 0
+	}
+	period := within.period()
+	if period == 0 || slices.ContainsFunc(across, func(gap int) bool { return min(gap%period, period-gap%period) > period/5 }) {
+		return 0
+	}
+	return period
 }
 
 func stepsMergedOutside(p *observed.Process, w series.HeapWindow) bool {
