@@ -134,6 +134,16 @@ func TestBufferReplacedAfterAttach(t *testing.T) {
 	}
 }
 
+func TestOldBlocksThatDieAtOnceExcuseNoLeak(t *testing.T) {
+	r := analyze(t, 50, func(int) (int64, int64) { return mib, 1 }, func(job *jobtest.Job) {
+		last := &job.Intervals[len(job.Intervals)-2]
+		last.Changes = append(last.Changes, record.Change{Origin: record.Origin{Pool: jobtest.Pool}, Bytes: -40 * mib, Blocks: -40})
+	})
+	if len(r.Findings) != 1 || r.Findings[0].Phase != "score" {
+		t.Errorf("findings are %+v", r.Findings)
+	}
+}
+
 // To work through a list of inputs does not excuse a leak of another size.
 func TestLeakBesideShrinkingSite(t *testing.T) {
 	for leaked, want := range map[int64]int{20_000: 1, 16_384: 0} {

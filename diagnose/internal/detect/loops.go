@@ -39,7 +39,7 @@ func Judge(p *observed.Process) (v Verdict) {
 			v.Doubts, v.WantsTouches = in.rising(findings), in.wantsTouches()
 		}
 		for _, f := range findings {
-			if use, ok := useOf(&f, loop, main, !p.Running()); ok {
+			if use, ok := useOf(p, &f, loop); ok {
 				f.Kind, f.Severity, f.Advice = diagnose.Bounded, diagnose.Note, diagnose.Advice{Remedy: diagnose.CheckResults}
 				f.BytesPerStep, f.BytesPerSecond, f.Period = 0, 0, 0
 				f.AddEvidence(use)
@@ -71,7 +71,7 @@ func (v *Verdict) add(f diagnose.Finding) {
 
 // useOf reports whether a leak is only the results of a loop that has ended, with which the job has gone on.
 // What a training loop keeps is no result, and nor is a graph, garbage or a thread.
-func useOf(f *diagnose.Finding, loop, main *series.Timeline, ended bool) (use diagnose.Collected, ok bool) {
+func useOf(p *observed.Process, f *diagnose.Finding, loop *series.Timeline) (use diagnose.Collected, ok bool) {
 	trains := !loop.Guessed || slices.ContainsFunc(loop.Phases(), func(ph series.Phase) bool { return phase.Ends(ph.Path, "backward") })
 	_, nearLimit := diagnose.FactIn[diagnose.NearLimit](f.Evidence)
 	_, ofThreads := diagnose.FactIn[diagnose.ThreadsRunning](f.Evidence)
@@ -80,17 +80,17 @@ func useOf(f *diagnose.Finding, loop, main *series.Timeline, ended bool) (use di
 	if trains || !isData || nearLimit || !f.Failure.IsZero() {
 		return use, false
 	}
-	if last := main.Latest(); last != loop {
+	if last := p.Timeline.Latest(); last != loop {
 		return diagnose.Collected{Loop: last.Source}, true
 	}
 	// An evaluation ends with its data set, and its own variables with it.
 	inVariable := f.HolderNamed() && f.Holders[0].Scope != ""
-	if ended && inVariable && strings.HasPrefix(f.Phase, "eval") && f.Bytes < leastRemainder {
+	if !p.Running() && inVariable && strings.HasPrefix(f.Phase, "eval") && f.Bytes < leastRemainder {
 		return use, true
 	}
 	// A library may work on what it has kept too, as a profiler does when it stops.
 	_, knownCause := cause.Named(string(f.Advice.Remedy))
-	if knownCause || len(f.Holders) > 0 && f.Holders[0].Reason == diagnose.NoObjectHoldsAll {
+	if knownCause || isInNoVariable(p, f) {
 		return use, false
 	}
 	if isReturned(f, loop) {
@@ -102,6 +102,17 @@ func useOf(f *diagnose.Finding, loop, main *series.Timeline, ended bool) (use di
 		joinedIn = []record.Pool{record.Heap.OnHost(), record.CPUTensor.OnHost()}
 	}
 	return use, slices.ContainsFunc(joinedIn, func(pool record.Pool) bool { return 2*loop.AllocatedAfterLoop(pool) >= f.Bytes })
+}
+
+// isInNoVariable reports whether searches have found no holder. They begin at the job's own variables, so one that was cut short has met those.
+func isInNoVariable(p *observed.Process, f *diagnose.Finding) bool {
+	if len(f.Holders) == 0 {
+		return false
+	}
+	h := &f.Holders[0]
+	return h.Reason == diagnose.NoObjectHoldsAll || h.Reason == diagnose.SearchFailed && slices.ContainsFunc(p.Searches, func(s record.Search) bool {
+		return s.Failure == "" && s.Note != ""
+	})
 }
 
 // isReturned reports whether the holder is a container in a variable of the loop's function, and has outlived the call.

@@ -167,13 +167,21 @@ func (s *Site) replaces(other *Site) bool {
 		middle = t.first()
 	}
 	// A sawtooth can lose as much by chance, but has gained meanwhile.
-	var gained int64
+	var gained, mostAtOnce int64
 	for _, c := range other.Changes {
-		if !old && middle.step < c.Step && c.Step <= t.last().step {
+		if c.Step <= middle.step || c.Step > t.last().step {
+			continue
+		}
+		if !old {
 			gained += max(0, c.Blocks)
 		}
+		if c.Folded == 0 {
+			mostAtOnce = max(mostAtOnce, -c.Blocks)
+		}
 	}
-	return covers(middle, t.last()) && 2*gained <= t.last().Blocks-middle.Blocks
+	// What dies in a single step, as when a job clears up, is not replaced one by one.
+	atOnce := len(t.rises) >= 2*MinRises && mostAtOnce == -other.Growth(middle.step, t.last().step).Blocks
+	return covers(middle, t.last()) && 2*gained <= t.last().Blocks-middle.Blocks && !atOnce
 }
 
 // dwarfs reports whether a finding is of tensors, and faster than another on the same line.
