@@ -114,12 +114,14 @@ func (w *walk) seedVariables() {
 
 // seedCalls takes the frames of one stack, outermost first.
 func (w *walk) seedCalls(stack []objects.Call) {
-	ownCost := uint32(1)
+	ownCost, depthCost := uint32(1), uint32(0)
 	for _, c := range stack {
 		file, name := w.heap.Frames.FunctionOf(c.Frame)
-		r, cost := root{kind: call, name: name, own: w.IsOwn(file)}, uint32(libraryCall)
+		r, cost := root{kind: call, name: name, own: w.IsOwn(file)}, libraryCall+depthCost
 		if r.own {
-			cost = ownCost
+			cost, depthCost = ownCost, 0
+		} else {
+			depthCost = min(depthCost+callCost, maxCallCost)
 		}
 		if r.own && !strings.HasPrefix(name, "<") {
 			ownCost = min(ownCost+callCost, maxCallCost)

@@ -48,6 +48,7 @@ var plainForms = map[string]string{
 	"library":       "logging.leaked[*]",
 
 	"class under a library": "Actor.kept[*]",
+	"library's local":       `results["all"], a local of evaluate|results[*], a local of evaluate`,
 	"its neighbour":         "Understudy.kept[*]",
 	"data attribute":        "accounts.*",
 	"replaced list":         "volatile.rows[*]",

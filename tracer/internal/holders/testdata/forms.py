@@ -15,6 +15,15 @@ from subject import block, tell, wait
 
 gc.disable()
 N = 5
+LIBRARY = """
+def join(argument):
+    waiting.release()
+    never.wait()
+
+def evaluate():
+    results = {"all": block("library's local")}
+    join(results["all"])
+"""
 
 
 def some(form):
@@ -193,6 +202,10 @@ weak = weakref.ref(Batch("weakly"))
 threading.Thread(target=Actor("self").serve, daemon=True).start()
 threading.Thread(target=asyncio.run, args=(poll(),), daemon=True).start()
 threading.Thread(target=clean_up, daemon=True).start()
+library = {"block": block, "waiting": waiting, "never": threading.Event()}
+exec(compile(LIBRARY, "/site-packages/library.py", "exec"), library)
+threading.Thread(target=library.pop("evaluate"), daemon=True).start()
+waiting.acquire()
 waiting.acquire()
 waiting.acquire()
 waiting.acquire()
