@@ -49,7 +49,7 @@ rows = [Row(str(i) * 2000) for i in range(100)]
 by_column = {column: block("field as a key")}
 typed = typing.NamedTuple(data(2), [(data(3), list)])([block("NamedTuple")])
 made = dataclasses.make_dataclass(data(4), [data(5)])(block("dataclass"))
-slotted = dataclasses.make_dataclass(data(6), [data(7)], slots=True)(block("slots"))
+slotted = dataclasses.make_dataclass(data(6), [data(7)], **records.SLOTS)(block("slots"))
 member = enum.Enum(sys.intern(data(8)), {data(9): 1})(1)
 member.payload = block("Enum")
 templated = from_template(data(10), data(11))()

@@ -2,13 +2,16 @@
 
 import collections
 import dataclasses
+import sys
+
+SLOTS = {"slots": True} if sys.version_info >= (3, 10) else {}
 
 Point = collections.namedtuple("Point", "x y")
 name = "".join(reversed("dedaol_akkouq"))
 Loaded = collections.namedtuple(name, "x")
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass(**SLOTS)
 class Batch:
     samples: bytes
 
