@@ -103,10 +103,6 @@ func TestCPULeakInPause(t *testing.T) {
 // They cannot in the first moments of a pause, or if that would slow the job by over half.
 func TestCUDALinesOfALongBatch(t *testing.T) { testLinesOfActivations(t, "cap the tokens") }
 
-func TestCUDALinesOfSummedLosses(t *testing.T) {
-	testLinesOfActivations(t, "backward() on each", "summed")
-}
-
 func testLinesOfActivations(t *testing.T, advice string, args ...string) {
 	if testenv.RealGPU() {
 		t.Skip("it needs a small GPU")

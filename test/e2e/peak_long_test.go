@@ -223,3 +223,7 @@ func TestPausedPeakIsNotInExit(t *testing.T) {
 		t.Errorf("the peak is %+v, and the job says %+v", peak, tr.truth)
 	}
 }
+
+func TestCUDALinesOfSummedLosses(t *testing.T) {
+	testLinesOfActivations(t, "backward() on each", "summed")
+}

@@ -154,31 +154,6 @@ func spikeAdvice(t *series.Timeline, f *diagnose.Finding, blocks int64) diagnose
 	return diagnose.Advice{Remedy: reduce}
 }
 
-// keepsPasses reports whether the forward passes of a snapshot have more blocks than at the
-// latest peak of an earlier step, and not larger ones. A larger batch has as many, and larger ones.
-func keepsPasses(p *observed.Process, s *record.Snapshot, pool record.Pool) bool {
-	t := p.Timeline
-	activations := func(s *record.Snapshot) (bytes, blocks int64) {
-		for _, k := range s.ByOrigin {
-			if k.Pool == pool && k.Stack != nil && phase.Ends(t.Stacks.PhaseOf(k.Stack), "forward") {
-				bytes, blocks = bytes+k.Bytes, blocks+k.Blocks
-			}
-		}
-		return bytes, blocks
-	}
-	bytes, blocks := activations(s)
-	for _, earlier := range slices.Backward(p.Snapshots) {
-		if earlier.Trigger != record.AtPeak || earlier.Pool != pool || t.StepAt(earlier.Time) >= t.StepAt(s.Time) {
-			continue
-		}
-		// A peak in the optimizer has next to none.
-		if usualBytes, usualBlocks := activations(&earlier); usualBlocks >= pileBlocks && usualBytes >= earlier.Level(pool)/16 {
-			return blocks >= spikeFactor*usualBlocks && bytes/blocks < 3*usualBytes/usualBlocks/2
-		}
-	}
-	return false
-}
-
 // hasBackward reports whether a backward pass has been seen beside a forward one.
 func hasBackward(t *series.Timeline, forward string) bool {
 	backward := strings.TrimSuffix(forward, "forward") + "backward"
