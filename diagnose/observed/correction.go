@@ -10,10 +10,14 @@ import (
 // In a pause, a block that fits in the cache gets the line that makes most blocks of its size. But a model's weights, their
 // gradients, the optimizer's temporaries and a copy of the model all have the same sizes. A search knows what each block is.
 
-// Corrected returns the process without the inferred lines that its searches or counters contradict, and with those of the setters of new holders.
-// It leaves p as it is, and a second call changes nothing.
+// Corrected returns the process without the inferred lines that its searches or counters contradict, and with those
+// of the setters of new holders. It leaves p as it is. The result is not to be extended.
 func (p *Process) Corrected() *Process {
+	if p.isCorrected {
+		return p
+	}
 	corrected := *p
+	corrected.isCorrected = true
 	corrected.Searches = slices.Clone(p.Searches)
 	corrected.Snapshots = slices.Clone(p.Snapshots)
 	corrected.applySetters()

@@ -25,6 +25,8 @@ type Process struct {
 	Snapshots []record.Snapshot
 	// History is nil while the process is being traced.
 	History *record.History
+
+	isCorrected bool
 }
 
 // FromHistory returns a process of a recording, given the timeline that was built from its history.

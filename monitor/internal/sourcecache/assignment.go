@@ -59,6 +59,7 @@ func pathsIn(search *record.Search) map[path]bool {
 	paths := make(map[path]bool)
 	for _, h := range search.Holdings {
 		p := path{scope: h.Scope}
+		paths[p] = true
 		for _, link := range h.Path {
 			p.expression += link.Text
 			paths[p] = true
@@ -86,6 +87,10 @@ func (v variable) mayBeSetIn(function string) bool {
 // newVariableOf returns the first link on a holder's path that the first search has not met, if that link is a name.
 func (c *Cache) newVariableOf(h *record.Holder) (v variable, ok bool) {
 	p := path{scope: h.Scope}
+	// The locals of a call that was not running then may come and go in every step.
+	if h.Scope != "" && !c.firstPaths[p] {
+		return v, false
+	}
 	for i, link := range h.Path {
 		if p.expression += link.Text; c.firstPaths[p] {
 			continue

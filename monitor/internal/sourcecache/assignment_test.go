@@ -126,7 +126,7 @@ func TestSetterOfANewHolder(t *testing.T) {
 				cache := New(func(*record.Process, string) (string, error) { return copyingCode, nil })
 				cache.Prefetch(&record.Update{Process: record.Process{Python: "3.12.0"}, Intervals: []record.Interval{{Stack: training}}})
 				synctest.Wait()
-				searches := []record.Search{{Holdings: []record.Holding{model}}, {Holdings: []record.Holding{c.holding}}}
+				searches := []record.Search{{Holdings: []record.Holding{model, holding(record.LocalOf("Trainer.fit"), "loss")}}, {Holdings: []record.Holding{c.holding}}}
 				cache.InferLines(searches)
 				if got := inferredPlaces(searches[1].Holdings[0].Setter); got != c.want {
 					t.Errorf("the setter is %q, want %q", got, c.want)
