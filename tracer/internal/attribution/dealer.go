@@ -1,18 +1,10 @@
 package attribution
 
-import "slices"
-
 // A dealer gives blocks to some lines, in the shares that those had of the blocks that were seen.
 type dealer struct {
 	keepers []keeper
 	// dealt counts the blocks that each has been given.
 	dealt []int64
-}
-
-func newDealer(keepers []keeper) *dealer { return &dealer{keepers, make([]int64, len(keepers))} }
-
-func (d *dealer) has(stack uint32) bool {
-	return slices.ContainsFunc(d.keepers, func(k keeper) bool { return k.stack == stack })
 }
 
 // next returns the stack of the line that is furthest behind its share.
@@ -33,7 +25,7 @@ type dealers map[keeper]*dealer
 func (all dealers) of(size int64, keepers []keeper) *dealer {
 	key := keeper{stack: keepers[0].stack, size: size}
 	if all[key] == nil {
-		all[key] = newDealer(keepers)
+		all[key] = &dealer{keepers, make([]int64, len(keepers))}
 	}
 	return all[key]
 }

@@ -18,8 +18,7 @@ type sizeHints struct {
 	// The first two are from blocks of the last window, and the third from blocks of a pause.
 	outlivedWindow, outlivedInterval, neededDriver map[int64]uint32
 	// piling has the stacks that any window has seen keep blocks from several intervals, as a leak or a buffer does.
-	// A graph that is kept has several for one size.
-	piling map[int64]*dealer
+	piling map[int64]uint32
 }
 
 // mostSizes bounds the hints, for a job whose batches vary has new sizes for ever.
@@ -37,32 +36,26 @@ func (h *sizeHints) learn(kept []Block, freed []SizeCount) {
 	}
 	h.outlivedWindow, h.outlivedInterval = majorities(counts), majorities(freed)
 	if h.piling == nil || len(h.piling) > mostSizes {
-		h.piling = make(map[int64]*dealer)
+		h.piling = make(map[int64]uint32)
 	}
-	maps.Copy(h.piling, piles(kept))
+	maps.Copy(h.piling, majorities(piles(kept)))
 }
 
-// piles returns, by size, the stacks whose blocks come from several intervals. The activations or gradients of one step come from one.
-func piles(blocks []Block) map[int64]*dealer {
+// piles counts the blocks of each size and stack that come from several intervals. The activations or gradients of one step come from one.
+func piles(blocks []Block) (counts []SizeCount) {
 	const several = 3
 	intervals := make(map[SizeCount][]uint32)
 	for _, b := range blocks {
 		key := SizeCount{Size: b.Size, Stack: b.Stack}
 		intervals[key] = append(intervals[key], b.Interval)
 	}
-	keepers := make(map[int64][]keeper)
-	for _, line := range slices.SortedFunc(maps.Keys(intervals), func(a, b SizeCount) int { return cmp.Compare(a.Stack, b.Stack) }) {
-		born := intervals[line]
-		k := keeper{line.Stack | inferred, line.Size, int64(len(born))}
+	for pile, born := range intervals {
+		pile.Count = len(born)
 		if slices.Sort(born); len(slices.Compact(born)) >= several {
-			keepers[k.size] = append(keepers[k.size], k)
+			counts = append(counts, pile)
 		}
 	}
-	bySize := make(map[int64]*dealer)
-	for size, all := range keepers {
-		bySize[size] = newDealer(all)
-	}
-	return bySize
+	return counts
 }
 
 func (h *sizeHints) grew(size int64, stack uint32) {

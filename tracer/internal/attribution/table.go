@@ -5,7 +5,7 @@
 //
 // The clues for a new block are, strongest first:
 //
-//  1. It has been in two lists, and a window has seen one or more lines pile up blocks of its size.
+//  1. It has been in two lists, and a window has seen a line pile up blocks of its size.
 //  2. It is the block for which the driver was called, or malloc made a mapping. Those calls are always probed.
 //  3. At a failure or a peak, it has the size of such a block, or of the request that failed.
 //  4. One stack made most blocks of its size in the last window, or one of its size needed the driver in this pause.
@@ -149,7 +149,7 @@ func (t *Table) Update(list List, store Store) {
 		}
 		e.missed, e.lists = false, e.lists+inPause
 		// A block of a size that piles up will last, and the host's lists are seconds apart.
-		lasts := known || t.StoresUnlined && e.recent && t.sizes.piling[e.Size] != nil
+		lasts := known || t.StoresUnlined && e.recent && t.sizes.piling[e.Size] != 0
 		if next[b.Address] = e; lasts && list.InPause && (e.recent || !e.stored) {
 			lasting = append(lasting, b.Address)
 		}
@@ -205,8 +205,8 @@ func (t *Table) birthOfLasting(e *entry) Birth {
 	case !e.recent:
 		return e.Birth
 	// The line that called the driver may have made a temporary, whose place this block has taken.
-	case piling != nil && !piling.has(e.Stack):
-		return Birth{piling.next(), e.Interval}
+	case piling != 0:
+		return Birth{piling, e.Interval}
 	case e.HasStack():
 		return e.Birth
 	}

@@ -181,32 +181,22 @@ func TestBlocksThatFitInTheCacheGoByProportion(t *testing.T) {
 	}
 }
 
-func TestAPileOfSeveralLinesIsSharedOut(t *testing.T) {
+// To share such blocks out would give one line's leak the holder of another's.
+func TestAPileOfSeveralLinesGivesNoStack(t *testing.T) {
 	r := newRig()
 	var stored []Block
 	for step := range uint32(3) {
-		for i, stack := range []uint32{forward, forward, backward, leak} {
+		for i, stack := range []uint32{forward, backward, leak} {
 			stored = append(stored, Block{uint64(10*step+uint32(i)+1) << 30, 9 * mib, Birth{stack, step}})
 		}
 	}
 	r.Pause(stored, nil, func(Birth) bool { return true })
 	clear(r.store)
 	r.list()
-	var blocks []caching.Block
-	for i := range uint64(8) {
-		blocks = append(blocks, block(1000+10*i, 9))
-	}
-	// Later lists must not deal them anew.
 	for range 3 {
-		r.list(blocks...)
+		r.list(block(1000, 9), block(1010, 9))
 	}
-	got := make(map[uint32]int)
-	for _, stack := range r.store {
-		got[stack]++
-	}
-	if want := map[uint32]int{forward | inferred: 4, backward | inferred: 2, leak | inferred: 2}; !maps.Equal(got, want) {
-		t.Errorf("the lines have %x blocks, want %x", got, want)
-	}
+	r.want(t, store{})
 }
 
 func TestPartialListsDropOnlyWhatTheyLackTwice(t *testing.T) {
