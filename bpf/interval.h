@@ -194,7 +194,9 @@ __attribute__((noinline)) u32 classify_move(struct process *process, struct thre
 INLINE u32 doubts_of(struct current *cur, enum trigger trigger)
 {
 	bool bystander = cur->process->backward_stack && !cur->thread->trains;
-	return (trigger == SAMPLE ? READ_INTERRUPTED : 0) | (bystander ? READ_LATE : 0);
+	/* A window's first tensor is observed as a free, when the counters have it already. */
+	bool late = bystander || trigger == FREE;
+	return (trigger == SAMPLE ? READ_INTERRUPTED : 0) | (late ? READ_LATE : 0);
 }
 
 /* Keeps a GPU's level up to date within an interval of a pause, in which the thread has been seen.

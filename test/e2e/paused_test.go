@@ -3,7 +3,6 @@ package e2e_test
 import (
 	"encoding/json"
 	"fmt"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -185,7 +184,7 @@ func TestCUDALevelsInPause(t *testing.T) {
 // A window opens while the job's forward pass has gone unseen. That must not make later pauses take the backward pass for a step's start.
 func TestCUDALevelsAfterAWindow(t *testing.T) {
 	testenv.NeedRoot(t)
-	j, recording := torchJob(testenv.TorchCUDA(t), "unsampled.py"), filepath.Join(t.TempDir(), "job.db")
+	j, recording := torchJob(testenv.TorchCUDA(t), "unsampled.py"), newRecording(t)
 	p := start(t, command(t, j.Env, append([]string{"run", "-o", recording, "--verbose", "--credit", "0s", "--max-overhead", "10%", "--"}, j.argv(t)...)...))
 	p.await("a window has opened", func() bool { return strings.Contains(p.stderr.String(), "from=paused to=full") })
 	p.await("the window has closed", func() bool {
