@@ -61,6 +61,16 @@ func (s *Snapshot) Unlined(pool Pool) int64 {
 	return bytes
 }
 
+// InferredAt sums the blocks of a pool whose stacks are [Stack.InferredAt] the line of another.
+func (s *Snapshot) InferredAt(pool Pool, line *Stack) (bytes, blocks int64) {
+	for _, k := range s.ByOrigin {
+		if k.Pool == pool && k.Stack.InferredAt(line) {
+			bytes, blocks = bytes+k.Bytes, blocks+k.Blocks
+		}
+	}
+	return bytes, blocks
+}
+
 // A Trigger is why a snapshot was taken.
 type Trigger string
 

@@ -136,13 +136,8 @@ func (p *Process) moveToSetter(snapshot *record.Snapshot, setter *record.Stack, 
 			p.unline(&unlined, c)
 		}
 	}
-	arrived := moved.Bytes
-	for _, k := range snapshot.ByOrigin {
-		if k.Pool == moved.Pool && k.Stack.InferredAt(setter) {
-			arrived += k.Bytes
-		}
-	}
-	step, atOnce := p.ArrivalOf(arrived, snapshot)
+	onLine, _ := snapshot.InferredAt(moved.Pool, setter)
+	step, atOnce := p.ArrivalOf(moved.Bytes+onLine, snapshot)
 	if !atOnce || unlined.Unlined(moved.Pool) < moved.Bytes {
 		return false
 	}

@@ -117,22 +117,12 @@ func OfNewHolder(p *observed.Process, snapshot *record.Snapshot, pool record.Poo
 		h, _ := u.describe(nil)
 		gain = Gain{Answer: Answer{Holders: []diagnose.Holder{h}, Step: completeStepAt(p, s.Time)}, Bytes: u.bytes, Blocks: u.blocks}
 		gain.Stack = setterOf(s, pool, &u.Holder)
-		gain.addLost(snapshot, pool)
-	}
-	return gain
-}
-
-// addLost takes the figures of the gain's line in a snapshot if those are well higher. A job that is ending frees blocks under its search.
-func (g *Gain) addLost(snapshot *record.Snapshot, pool record.Pool) {
-	var bytes, blocks int64
-	for _, k := range snapshot.ByOrigin {
-		if k.Pool == pool && k.Stack.InferredAt(g.Stack) {
-			bytes, blocks = bytes+k.Bytes, blocks+k.Blocks
+		// A job that is ending frees blocks under its search, so the snapshot can have well more on the line.
+		if bytes, blocks := snapshot.InferredAt(pool, gain.Stack); 9*bytes > 10*gain.Bytes {
+			gain.Bytes, gain.Blocks = bytes, blocks
 		}
 	}
-	if 9*bytes > 10*g.Bytes {
-		g.Bytes, g.Blocks = bytes, blocks
-	}
+	return gain
 }
 
 // setterOf returns the line that some blocks under a holder have from its setter, or nil.

@@ -46,27 +46,34 @@ func (t *Table) Explain(blocks []caching.Block, births []Birth, failed Request) 
 			births[i], bySize[i] = Birth{t.sizes.ofNew(b.Size), failed.Interval}, true
 		}
 	}
-	if t.LineOf != nil {
-		scales, dealers := scalesOf(latest, t.LineOf), make(dealers)
-		for i := range blocks {
-			b, line := &blocks[i], t.LineOf(births[i].Stack)
-			var keepers []keeper
-			switch {
-			// The line that called the driver may have made a temporary, whose place this block has taken.
-			case latest[b.Size] != 0 && births[i].Stack&inferred != 0:
-				if peers := line.peers(); peers != nil && !t.isOperand(b, failed) {
-					keepers = scales.keepersOf(b, peers)
-				}
-			// A line's usual size says nothing once the batch has changed the sizes of its phase.
-			case births[i].Stack == 0 && t.isYoung(b), bySize[i] && scales.change(line):
-				keepers = scales.keepersOf(b, nil)
+	t.shareOut(blocks, births, latest, bySize, failed)
+	t.followSeen(blocks, births)
+}
+
+// shareOut deals the blocks whose stacks are doubtful to the lines that keep blocks of their size. latest has the stacks
+// that have just asked for blocks of some sizes, and bySize the indexes of the blocks whose only clue was their size.
+func (t *Table) shareOut(blocks []caching.Block, births []Birth, latest map[int64]uint32, bySize map[int]bool, failed Request) {
+	if t.LineOf == nil {
+		return
+	}
+	scales, dealers := scalesOf(latest, t.LineOf), make(dealers)
+	for i := range blocks {
+		b, line := &blocks[i], t.LineOf(births[i].Stack)
+		var keepers []keeper
+		switch {
+		// The line that called the driver may have made a temporary, whose place this block has taken.
+		case latest[b.Size] != 0 && births[i].Stack&inferred != 0:
+			if peers := line.peers(); peers != nil && !t.isOperand(b, failed) {
+				keepers = scales.keepersOf(b, peers)
 			}
-			if keepers != nil {
-				births[i].Stack = dealers.of(b.Size, keepers).next()
-			}
+		// A line's usual size says nothing once the batch has changed the sizes of its phase.
+		case births[i].Stack == 0 && t.isYoung(b), bySize[i] && scales.change(line):
+			keepers = scales.keepersOf(b, nil)
+		}
+		if keepers != nil {
+			births[i].Stack = dealers.of(b.Size, keepers).next()
 		}
 	}
-	t.followSeen(blocks, births)
 }
 
 // isYoung reports whether a block has been allocated since the last list but one.
