@@ -129,7 +129,9 @@ func (inv *Inventory) Largest(n int, least int64) []Item {
 	for _, item := range left {
 		if i := slices.IndexFunc(rests, func(rest Item) bool { return rest.Pool == item.Pool }); i >= 0 && !item.Foreign {
 			rest := &rests[i]
-			rest.Bytes, rest.Blocks = rest.Bytes+item.Bytes, rest.Blocks+item.Blocks
+			if rest.Bytes += item.Bytes; rest.Blocks != record.Unknown {
+				rest.Blocks += item.Blocks
+			}
 			rest.Growth, rest.Unseen = rest.Growth+item.Growth, rest.Unseen+item.Unseen
 		}
 	}

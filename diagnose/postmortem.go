@@ -31,7 +31,8 @@ type Postmortem struct {
 	InPause bool
 	// StepsFitted counts the steps before a failure on a GPU, if they show that the usual work fits. Otherwise it is zero.
 	StepsFitted int
-	// Roles add up to the process's tensors on the GPU, and Savings have the largest first. Both are empty on the host.
+	// Roles add up to the process's tensors on the GPU, and Savings have the largest first. Both are empty on the host,
+	// and Savings also if a cause of the failure keeps growing.
 	Roles   []RoleBytes
 	Savings []Saving
 	// Estimates are of the whole step that failed, if its batch was larger than earlier ones. The first is Unchanged.
@@ -77,8 +78,18 @@ func (r *Report) completePostmortem(failure *Finding, causes []*Finding) {
 	for _, c := range causes {
 		m.Causes = append(m.Causes, Cause{c.Kind, c.Site, c.PID})
 		m.Innocent = m.Innocent && c.Process != failure.Process
+		if c.pilesUp() {
+			m.Savings = nil
+		}
 	}
 	failure.Advice = failureAdvice(failure)
+}
+
+// pilesUp reports whether a finding's memory would go on growing, so that to save some elsewhere only puts the failure off.
+func (f *Finding) pilesUp() bool {
+	return f.Grows() || slices.ContainsFunc(append([]Remedy{f.Advice.Remedy}, f.Advice.More...), func(r Remedy) bool {
+		return r == ReduceResults || r == ReduceOrMoveResults
+	})
 }
 
 // heldAt lists the traced processes site by site, and each other user of the limit as a whole.

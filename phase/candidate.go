@@ -43,6 +43,8 @@ type candidate struct {
 	// below the loop's own that showed. iterations also counts the times that it was entered.
 	jumps      [maxLookDepth + 1]int
 	iterations int
+	// surveyed counts the iterations that show what the loop usually does. An [iterationCount] goes by this count.
+	surveyed int
 	// shortTurns counts the latest jumps that came soon after the one before, which was at jumpedAt. It stops at spinningTurns.
 	shortTurns int
 	jumpedAt   time.Time
@@ -105,6 +107,16 @@ func newCandidate(id loopID, outer *candidate, path []frame) *candidate {
 	return &candidate{loopID: id, outer: outer, path: path, callees: make(map[*record.Function]*callee), targets: make(map[int]*record.Function)}
 }
 
+// begin notes that a thread has begun an iteration. In a pause most short calls pass unseen, and
+// would soon seem to be rare. So such an iteration is surveyed only if there are few others.
+func (c *candidate) begin(thread int, paused bool) {
+	const enough = 8
+	c.iterations, c.thread = c.iterations+1, thread
+	if !paused || c.surveyed < enough {
+		c.surveyed++
+	}
+}
+
 // noteJump notes that the loop has gone round, which showed so many frames below its own.
 func (c *candidate) noteJump(below int, at time.Time) {
 	c.jumps[below]++
@@ -140,7 +152,7 @@ func (c *candidate) noteTraining(s *callStack, depth int, inner []openLoop) {
 	updating := slices.ContainsFunc(inner, func(loop openLoop) bool { return loop.hasOptimizer })
 	evaluating := c.hasOptimizer && slices.ContainsFunc(s.frames[depth+1:s.control], func(f frame) bool { return f.isHousekeeping })
 	if s.torchPhase == forward && !updating && !evaluating && c.updatedIn != c.iterations {
-		c.rollouts.note(c.iterations)
+		c.rollouts.note(c.surveyed)
 	}
 	if s.optimizer >= 0 {
 		c.updatedIn = c.iterations
@@ -166,7 +178,7 @@ func (c *candidate) noteCallees(s *callStack, depth int) {
 		called = &callee{position: position, callees: make(map[*record.Function]*iterationCount)}
 		c.callees[function], c.firstCallee = called, cmp.Or(c.firstCallee, function)
 	}
-	called.note(c.iterations)
+	called.note(c.surveyed)
 	if first < 0 {
 		return
 	}
@@ -175,7 +187,7 @@ func (c *candidate) noteCallees(s *callStack, depth int) {
 		if called.callees[function] == nil {
 			called.callees[function] = &iterationCount{}
 		}
-		called.callees[function].note(c.iterations)
+		called.callees[function].note(c.surveyed)
 	}
 }
 
@@ -264,7 +276,7 @@ func (c *candidate) isPartOfStep() bool {
 		return false
 	case c.totalJumps() == 0:
 		return true
-	case outer.rollouts.count >= 2 && outer.rollouts.isUsual(outer.iterations):
+	case outer.rollouts.count >= 2 && outer.rollouts.isUsual(outer.surveyed):
 		// Reinforcement learning: fresh samples, then some updates on them.
 		return perIteration <= manyUpdates
 	default:
@@ -279,7 +291,7 @@ func (c *candidate) opener() *record.Function {
 		return c.firstTarget
 	}
 	if c.isWholeBody() && len(c.callees) > 1 && c.firstCallee != nil &&
-		2*c.callees[c.firstCallee].count <= c.iterations+1 && c.usualCallees() <= 1 {
+		2*c.callees[c.firstCallee].count <= c.surveyed+1 && c.usualCallees() <= 1 {
 		return c.firstCallee
 	}
 	return nil
@@ -295,7 +307,7 @@ func (c *candidate) lookDepth() int {
 // callsNothing reports whether the loop's usual work is done by its own lines and PyTorch.
 func (c *candidate) callsNothing() bool {
 	for function, callee := range c.callees {
-		if function != nil && callee.isUsual(c.iterations) {
+		if function != nil && callee.isUsual(c.surveyed) {
 			return false
 		}
 	}
@@ -304,7 +316,7 @@ func (c *candidate) callsNothing() bool {
 
 func (c *candidate) usualCallees() (n int) {
 	for _, callee := range c.callees {
-		if callee.isUsual(c.iterations) {
+		if callee.isUsual(c.surveyed) {
 			n++
 		}
 	}
@@ -314,7 +326,7 @@ func (c *candidate) usualCallees() (n int) {
 // usualHousekeeping counts the usual callees that are no part of the training.
 func (c *candidate) usualHousekeeping() (n int) {
 	for function, callee := range c.callees {
-		if function != nil && callee.isUsual(c.iterations) && isHousekeeping(function) {
+		if function != nil && callee.isUsual(c.surveyed) && isHousekeeping(function) {
 			n++
 		}
 	}
@@ -330,7 +342,7 @@ func (c *candidate) soleCallee() *record.Function {
 	for function, callee := range c.callees {
 		parts := 0
 		for _, part := range callee.callees {
-			if part.isUsual(c.iterations) {
+			if part.isUsual(c.surveyed) {
 				parts++
 			}
 		}

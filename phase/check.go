@@ -107,7 +107,7 @@ func (p Plan) stepFunction() *record.Function {
 	for function, c := range p.loop.callees {
 		innermost, _ := innermostLoop(p.loop.function, c.position, c.position)
 		once := innermost == p.loop.loopID || p.source == fromTrainingLoop
-		if function != nil && once && c.isUsual(p.loop.iterations) && (first == nil || c.position < p.loop.callees[first].position) {
+		if function != nil && once && c.isUsual(p.loop.surveyed) && (first == nil || c.position < p.loop.callees[first].position) {
 			first = function
 		}
 	}

@@ -41,6 +41,8 @@ type Detector struct {
 	optimizerThread int
 	// announced is set once the job has said that a step begins.
 	announced bool
+	// detail is how the process's tensors have been watched.
+	detail record.Gauge[record.Detail]
 }
 
 // A loopStack is a stack, and the evidence that it bears on.
@@ -99,6 +101,7 @@ func (d *Detector) Observe(interval *record.Interval) {
 		d.observeStack(interval)
 	}
 	d.noteFailures(interval.Calls)
+	d.detail.Extend(interval.Probing.Detail)
 }
 
 func (d *Detector) observeStack(interval *record.Interval) {
@@ -126,12 +129,12 @@ func (d *Detector) observeStack(interval *record.Interval) {
 		thread = &threadState{at: &loopStack{callStack: &callStack{}}}
 		d.threads[interval.Thread] = thread
 	}
-	thread.moveTo(s, interval)
+	thread.moveTo(s, interval, d.detail.Last == record.Paused)
 }
 
 // moveTo credits the time since the thread was last seen to where it was then,
 // and counts the iterations that it has begun on its way to a new stack.
-func (t *threadState) moveTo(now *loopStack, interval *record.Interval) {
+func (t *threadState) moveTo(now *loopStack, interval *record.Interval, paused bool) {
 	before, elapsed := t.at, interval.Start.Sub(t.since)
 	for _, loop := range before.loops {
 		loop.time += elapsed
@@ -152,8 +155,7 @@ func (t *threadState) moveTo(now *loopStack, interval *record.Interval) {
 		entered := i >= len(before.loops) || before.loops[i].candidate != loop.candidate
 		begins = begins || entered
 		if begins {
-			loop.iterations++
-			loop.thread = interval.Thread
+			loop.begin(interval.Thread, paused)
 		}
 		loop.lastSeen = interval.Start
 		loop.noteTraining(now.callStack, loop.depth, now.loops[i+1:])

@@ -26,6 +26,11 @@ func (s *Stack) Inferred() bool {
 	return s != nil && len(s.Frames) > 0 && s.Frames[0].Function.Kind == Inference
 }
 
+// InferredAs returns a new stack that has the frames of a seen one, and is inferred as s is.
+func (s *Stack) InferredAs(seen *Stack) *Stack {
+	return &Stack{Frames: slices.Concat(s.Frames[:1], seen.Frames)}
+}
+
 // InferredAt reports whether the stack is inferred, and passes through the innermost line of another. Either may be nil.
 func (s *Stack) InferredAt(other *Stack) bool {
 	if other == nil || !s.Inferred() {

@@ -13,6 +13,7 @@ import (
 	"github.com/memphase/memphase/diagnose/analysis"
 	"github.com/memphase/memphase/exporter/json"
 	"github.com/memphase/memphase/exporter/text"
+	"github.com/memphase/memphase/internal/jobtest"
 	"github.com/memphase/memphase/record"
 )
 
@@ -82,6 +83,33 @@ func TestRoundingIsNoGrowth(t *testing.T) {
 		model := items[slices.IndexFunc(items, func(i diagnose.Item) bool { return i.Role == record.Parameter })]
 		if model.New || model.Growth != 0 {
 			t.Errorf("the model is %+v", model)
+		}
+	}
+}
+
+// A job that dies of its failure frees its variables before a search can break its GPU down.
+func TestHoldersAtAFatalFailureAddUpToPyTorchsCount(t *testing.T) {
+	job := jobtest.New()
+	job.Process.Status = 1
+	job.Loop(10, func(int) {
+		job.Call(backward, 0, 0)
+		job.Call(update, 0, 0)
+	})
+	failed := job.Process.End
+	job.Snapshots = []record.Snapshot{{
+		Time: failed, Trigger: record.AtFailure, Pool: jobtest.Pool, Basis: record.FromBlocks,
+		Pressure: &record.PressureEvent{FailureKind: record.Refused, Scope: record.DeviceScope, PID: job.Process.PID, Count: 1, Wanted: mib},
+		Levels:   []record.Level{{Pool: jobtest.Pool, Bytes: 1000 * mib}},
+	}}
+	job.Searches = []record.Search{{Time: failed.Add(time.Millisecond), Holdings: []record.Holding{
+		{Holder: by("outputs"), Pool: jobtest.Pool, Role: record.OtherRole, Bytes: 700 * mib, Blocks: 30},
+		{Holder: by("model"), Pool: jobtest.Pool, Role: record.Parameter, Bytes: 100 * mib, Blocks: 4},
+	}}}
+	var out bytes.Buffer
+	check(t, text.Write(&out, analysis.Analyze(job.Recording(), defaultRules(t))))
+	for _, want := range []string{"700 MiB 30 cuda-tensor:0 outputs", "200 MiB cuda-tensor:0 the rest", "total cuda-tensor:0: 1000 MiB, as PyTorch"} {
+		if !strings.Contains(strings.Join(strings.Fields(out.String()), " "), want) {
+			t.Errorf("%q is not in\n%s", want, &out)
 		}
 	}
 }

@@ -20,6 +20,7 @@ func (p *Process) Corrected() *Process {
 	corrected.isCorrected = true
 	corrected.Searches = slices.Clone(p.Searches)
 	corrected.Snapshots = slices.Clone(p.Snapshots)
+	corrected.applySeenLines()
 	corrected.applySetters()
 	withdrawn := make(map[*record.Search][]record.Change)
 	for i := range corrected.Searches {
@@ -55,7 +56,7 @@ func (p *Process) SearchOf(snapshot *record.Snapshot) (found *record.Search) {
 		case s.Failure != "":
 		case s.Time.Before(snapshot.Time):
 			found = s
-		case p.Timeline.StepAt(snapshot.Time) >= p.Timeline.Count && p.followsFailure(s):
+		case p.Timeline.StepAt(snapshot.Time) >= p.Timeline.Count && p.failureBefore(s) != nil:
 			return s
 		}
 	}

@@ -118,11 +118,20 @@ func (p *Process) RanIntoExit(s *record.Search) bool {
 }
 
 // SawLastFailure reports whether a search came between the failed allocation that ended the process and the freeing of its variables.
-func (p *Process) SawLastFailure(s *record.Search) bool { return p.Failed() && p.followsFailure(s) }
+func (p *Process) SawLastFailure(s *record.Search) bool { return p.FatalFailureSeenBy(s) != nil }
 
-// followsFailure reports whether a search came after the latest failure, with no step since, and has holders for most of what was allocated then.
-func (p *Process) followsFailure(s *record.Search) bool {
-	for _, failure := range slices.Backward(p.Snapshots) {
+// FatalFailureSeenBy returns the snapshot of the failure for which [Process.SawLastFailure] holds, or nil.
+func (p *Process) FatalFailureSeenBy(s *record.Search) *record.Snapshot {
+	if !p.Failed() {
+		return nil
+	}
+	return p.failureBefore(s)
+}
+
+// failureBefore returns the latest failure if a search came after it, with no step since, and has holders for most of
+// what was allocated then. Otherwise it returns nil.
+func (p *Process) failureBefore(s *record.Search) *record.Snapshot {
+	for i, failure := range slices.Backward(p.Snapshots) {
 		if !p.IsOwnFailure(&failure) {
 			continue
 		}
@@ -133,9 +142,12 @@ func (p *Process) followsFailure(s *record.Search) bool {
 			}
 		}
 		// An error that leaves the loop ends its step.
-		return p.Timeline.StepAt(failure.Time) >= p.Timeline.Count && s.Time.After(failure.Time) && 2*named > failure.Level(failure.Pool)
+		if p.Timeline.StepAt(failure.Time) >= p.Timeline.Count && s.Time.After(failure.Time) && 2*named > failure.Level(failure.Pool) {
+			return &p.Snapshots[i]
+		}
+		break
 	}
-	return false
+	return nil
 }
 
 // WorkingScans returns the RSS scans, less the scans of an interpreter that is shutting down. A script

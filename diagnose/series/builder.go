@@ -193,6 +193,7 @@ func (b *builder) complete(completed phase.StepInfo) {
 		t.phases = &phaseTable{}
 	}
 	t.phases.addStep(phases, t.Count == 1 && !t.Cells, watched, b.process.AllocatorRead && span.Detail() == record.Paused)
+	t.phases.timing.addStep(b.step, watched && t.Count > 1)
 	slices.SortStableFunc(phases, func(a, b Phase) int { return a.Start.Compare(b.Start) })
 	t.Steps = append(t.Steps, &Step{Number: t.Count, Name: name, Span: *span, Phases: phases})
 }

@@ -2,7 +2,6 @@ package series
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/memphase/memphase/record"
@@ -15,6 +14,7 @@ type phaseTable struct {
 	lineages map[string][]*Phase
 	// seenPeaks has the highest levels of CUDA tensors outside pauses.
 	seenPeaks map[record.Pool]int64
+	timing    phaseTiming
 }
 
 // tableOf returns a table that lists some phases. Nothing may be added to it.
@@ -32,8 +32,8 @@ func (t *phaseTable) lineage(path string) []*Phase {
 		return lineage
 	}
 	var lineage []*Phase
-	if slash := strings.LastIndex(path, "/"); slash >= 0 {
-		lineage = slices.Clone(t.lineage(path[:slash]))
+	if parent := parentOf(path); parent != "" {
+		lineage = slices.Clone(t.lineage(parent))
 	}
 	phase := &Phase{Path: path}
 	if t.lineages == nil {
@@ -100,6 +100,7 @@ func (t *phaseTable) list() []Phase {
 		list[i] = *phase
 		list[i].Span = phase.clone()
 	}
+	t.timing.correct(list)
 	return list
 }
 
@@ -110,6 +111,8 @@ type openStep struct {
 	// current is the lineage of the phase that the process is in.
 	current []*Phase
 	changes record.ChangeSet
+	// probeTimes has what probes are estimated to have taken, by innermost phase.
+	probeTimes map[string]time.Duration
 }
 
 // advance moves the end of the step, and of the current phase, to a time.
@@ -144,6 +147,12 @@ func (s *openStep) add(interval *record.Interval, usage []Usage) {
 		phase.extend(usage, interval.Calls)
 	}
 	s.changes.Add(interval.Changes...)
+	if took := interval.Probing.Time.Rise; took > 0 && s.current != nil {
+		if s.probeTimes == nil {
+			s.probeTimes = make(map[string]time.Duration)
+		}
+		s.probeTimes[s.current[len(s.current)-1].Path] += took
+	}
 }
 
 // retain credits growth to the phase in which it was born.

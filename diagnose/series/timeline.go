@@ -70,7 +70,8 @@ type Timeline struct {
 
 // Phases sums up each phase over all complete steps, or else over what there is
 // of the first. Retained and the growth of views leave out the first step, in
-// which everything grows. The sums of tensors leave out the gaps.
+// which everything grows. The sums of tensors leave out the gaps, and the time of
+// short steps in a pause is split as in the watched steps.
 func (t *Timeline) Phases() []Phase {
 	return t.phases.list()
 }

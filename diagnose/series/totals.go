@@ -58,11 +58,14 @@ func (t *Totals) ProbeTime() time.Duration {
 }
 
 // Layers returns the usage of each pool over the whole history, except that Live
-// is the level at the Boundary.
+// is the level at the Boundary. So is the peak of PyTorch's cache, which all tensors join as a job ends.
 func (t *Totals) Layers() []record.Usage {
 	var layers []record.Usage
 	for _, u := range t.whole.Usage {
-		u.Live = t.Boundary().Level(u.Pool)
+		atBoundary := t.Boundary().find(u.Pool)
+		if u.Live = atBoundary.Live; u.Pool.Layer == record.CUDACache {
+			u.Peak = atBoundary.Peak
+		}
 		layers = append(layers, u.Usage)
 	}
 	return layers

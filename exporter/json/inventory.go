@@ -28,7 +28,7 @@ type allocated struct {
 	Device int          `json:"device"`
 	Time   time.Time    `json:"time"`
 	Bytes  int64        `json:"bytes"`
-	Blocks int64        `json:"blocks"`
+	Blocks *int64       `json:"blocks"`
 }
 
 type roleSum struct {
@@ -36,7 +36,7 @@ type roleSum struct {
 	Device *int         `json:"device"`
 	Role   record.Role  `json:"role"`
 	Bytes  int64        `json:"bytes"`
-	Blocks int64        `json:"blocks"`
+	Blocks *int64       `json:"blocks"`
 }
 
 type heldItem struct {
@@ -74,7 +74,7 @@ func newInventory(inv *diagnose.Inventory) *inventory {
 		out.Since = new(inv.Since.UTC())
 	}
 	out.Allocated = each(inv.Allocated, func(a record.Allocated) allocated {
-		return allocated{a.Pool.Layer, a.Pool.Device, a.Time.UTC(), a.Bytes, a.Blocks}
+		return allocated{a.Pool.Layer, a.Pool.Device, a.Time.UTC(), a.Bytes, known(a.Blocks)}
 	})
 	out.Tensors = each(inv.Tensors, newTensorGroup)
 	out.Items = each(inv.Items, func(item diagnose.Item) heldItem {
@@ -91,5 +91,5 @@ func newInventory(inv *diagnose.Inventory) *inventory {
 }
 
 func newRoleSum(r diagnose.RoleSum) roleSum {
-	return roleSum{r.Pool.Layer, known(r.Pool.Device), r.Role, r.Bytes, r.Blocks}
+	return roleSum{r.Pool.Layer, known(r.Pool.Device), r.Role, r.Bytes, known(r.Blocks)}
 }

@@ -146,7 +146,7 @@ func each[In, Out any](list []In, convert func(In) Out) []Out {
 }
 
 // known turns NoRank and NoDevice into null.
-func known(n int) *int {
+func known[T int | int64](n T) *T {
 	if n < 0 {
 		return nil
 	}

@@ -60,15 +60,21 @@ func addBlocks(inv *diagnose.Inventory, first, last *record.Search) {
 		}
 		addItem(inv, &u, earlier, item)
 
-		if !u.pool.Layer.IsTensors() || u.foreign || u.bytes == 0 {
-			continue
+		if u.pool.Layer.IsTensors() && !u.foreign {
+			addToRoles(inv, item.RoleSum)
 		}
-		i := slices.IndexFunc(inv.Roles, func(r diagnose.RoleSum) bool { return r.Pool == u.pool && r.Role == u.role })
-		if i < 0 {
-			i, inv.Roles = len(inv.Roles), append(inv.Roles, diagnose.RoleSum{Pool: u.pool, Role: u.role})
-		}
-		inv.Roles[i].Bytes, inv.Roles[i].Blocks = inv.Roles[i].Bytes+u.bytes, inv.Roles[i].Blocks+u.blocks
 	}
+}
+
+func addToRoles(inv *diagnose.Inventory, sum diagnose.RoleSum) {
+	if sum.Bytes == 0 {
+		return
+	}
+	if i := slices.IndexFunc(inv.Roles, func(r diagnose.RoleSum) bool { return r.Pool == sum.Pool && r.Role == sum.Role }); i >= 0 {
+		inv.Roles[i].Bytes, inv.Roles[i].Blocks = inv.Roles[i].Bytes+sum.Bytes, inv.Roles[i].Blocks+sum.Blocks
+		return
+	}
+	inv.Roles = append(inv.Roles, sum)
 	order := []record.Role{record.Parameter, record.Gradient, record.OptimizerState, record.OtherRole}
 	slices.SortFunc(inv.Roles, func(a, b diagnose.RoleSum) int {
 		return cmp.Or(a.Pool.Compare(b.Pool), cmp.Compare(slices.Index(order, a.Role), slices.Index(order, b.Role)))
@@ -127,12 +133,44 @@ func partsOf(b *record.Breakdown) (usages []usage) {
 
 // Inventory describes the latest search of a traced process, or returns nil. It leaves the Step to [WithStep].
 func Inventory(p *observed.Process) *diagnose.Inventory {
-	inv := TakeInventory(slices.DeleteFunc(slices.Clone(p.Searches), func(s record.Search) bool { return p.RanIntoExit(&s) }))
-	if inv == nil {
+	searches := slices.DeleteFunc(slices.Clone(p.Searches), func(s record.Search) bool { return s.Failure != "" || p.RanIntoExit(&s) })
+	if len(searches) == 0 {
 		// A job that fails in its first steps has had only the search for lack of room.
 		return TakeInventory(p.Searches)
 	}
+	inv, last := TakeInventory(searches), &searches[len(searches)-1]
+	if failure := p.FatalFailureSeenBy(last); failure != nil && failure.Basis != record.FromProbes && !hasBreakdown(last, failure.Pool) {
+		addRestAt(inv, failure)
+	}
 	return inv
+}
+
+// addRestAt makes the items of a GPU add up to PyTorch's bytes at a failure, just after which they were found.
+// A failure has no count of the blocks.
+func addRestAt(inv *diagnose.Inventory, failure *record.Snapshot) {
+	total := record.Allocated{Pool: failure.Pool, Time: failure.Time, Bytes: failure.Level(failure.Pool), Blocks: record.Unknown}
+	unfound := diagnose.RoleSum{Pool: total.Pool, Role: record.OtherRole, Bytes: total.Bytes}
+	for _, sum := range inv.Roles {
+		if sum.Pool == total.Pool {
+			unfound.Bytes -= sum.Bytes
+		}
+	}
+	if unfound.Bytes < 0 {
+		return
+	}
+	addToRoles(inv, unfound)
+
+	inv.Items = slices.DeleteFunc(inv.Items, func(item diagnose.Item) bool { return item.Pool == total.Pool && item.Holder.Kind == record.ByUnknown })
+	rest := diagnose.Item{
+		RoleSum: diagnose.RoleSum{Pool: total.Pool, Role: record.OtherRole, Bytes: total.Bytes, Blocks: record.Unknown},
+		Holder:  diagnose.Holder{Holder: record.Holder{Kind: record.ByUnknown}}, Rest: true, New: !inv.Since.IsZero(),
+	}
+	for _, item := range inv.Items {
+		if item.Pool == total.Pool {
+			rest.Bytes -= item.Bytes
+		}
+	}
+	inv.Allocated, inv.Items = append(inv.Allocated, total), append(inv.Items, rest)
 }
 
 // WithStep returns a copy of an inventory, which may be nil, with its Step as the process's steps now stand.

@@ -15,9 +15,16 @@ import (
 // since the interpreter frees everything on its way out.
 func Layers(p *observed.Process) (layers []diagnose.Layer) {
 	for _, u := range p.Timeline.Totals.Layers() {
-		if !u.Pool.IsView() {
-			layers = append(layers, diagnose.Layer{Usage: u})
+		if u.Pool.IsView() {
+			continue
 		}
+		// The step of a failure is seldom complete.
+		for i := range p.Snapshots {
+			if s := &p.Snapshots[i]; u.Pool.Layer == record.CUDACache && p.IsOwnFailure(s) && s.Basis != record.FromProbes {
+				u.Peak = max(u.Peak, s.Level(u.Pool))
+			}
+		}
+		layers = append(layers, diagnose.Layer{Usage: u})
 	}
 	scans := p.WorkingScans()
 	if scans == nil {

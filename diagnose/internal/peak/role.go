@@ -77,6 +77,8 @@ type split struct {
 	// left is what each origin has not given yet, and unlisted what is in no origin. total bounds them all.
 	left            map[*record.Stack]int64
 	unlisted, total int64
+	// older is how much of the total can still be from earlier steps.
+	older int64
 }
 
 // give gives up to so many bytes of an origin to a role, and returns how many there were.
@@ -122,6 +124,10 @@ func (t *tensors) rolesAt(at *instant) *split {
 	if t.search != nil {
 		t.search.claim(s, at.hasState)
 	}
+	s.older = at.bytes
+	if before, ok := t.levelAfterPause(at); ok {
+		s.older = max(0, before-s.bytes[record.Parameter]-s.bytes[record.OptimizerState])
+	}
 	var fromBackward []record.LiveMemory
 	for _, o := range at.origins {
 		if o.Stack == nil {
@@ -148,15 +154,25 @@ func (t *tensors) rolesAt(at *instant) *split {
 	return s
 }
 
-// capActivations goes by PyTorch's counters for a step after a pause, in which what a forward pass has leaked may have got no date.
-// Of what the step before left, this step can have freed the gradients and a few outputs.
-func (t *tensors) capActivations(s *split, at *instant) {
+// levelAfterPause returns what PyTorch counted as the step before an instant ended, if that step lay in a gap. The blocks
+// of a gap have rough dates or none, so this level is the better guide to how much is old.
+func (t *tensors) levelAfterPause(at *instant) (bytes int64, ok bool) {
 	timeline := t.p.Timeline
 	i := slices.IndexFunc(timeline.Steps, func(step *series.Step) bool { return step.Number == at.step-1 })
 	if i < 0 || timeline.Watched(at.step-1) || t.pool.Layer != record.CUDATensor || !t.p.AllocatorRead {
+		return 0, false
+	}
+	return timeline.Steps[i].Level(t.pool), true
+}
+
+// capActivations takes from the activations what a forward pass has leaked in a gap. Of what the
+// step before left, this step can have freed the gradients and a few outputs.
+func (t *tensors) capActivations(s *split, at *instant) {
+	before, ok := t.levelAfterPause(at)
+	if !ok {
 		return
 	}
-	fresh := max(0, at.bytes-timeline.Steps[i].Level(t.pool)) + s.bytes[record.Parameter]
+	fresh := max(0, at.bytes-before) + s.bytes[record.Parameter]
 	if excess := s.bytes[record.Activation] - fresh; 2*excess > s.bytes[record.Activation] {
 		s.bytes[record.Activation], s.estimated[record.Activation] = fresh, true
 		s.bytes[record.OtherRole] += excess
@@ -195,12 +211,16 @@ func (t *tensors) splitStep(s *split, at *instant, o *record.LiveMemory) {
 	if t.search != nil {
 		old = max(old, t.search.old[o.Stack])
 	}
-	s.give(o.Stack, old, record.OtherRole)
+	if o.Stack.Inferred() {
+		old = min(old, max(0, s.older))
+	}
+	s.older -= s.give(o.Stack, old, record.OtherRole)
 
 	born := timeline.Stacks.PhaseOf(o.Stack)
 	switch {
 	case t.step != nil && t.step.reloaded[o.Stack]:
-	case passOf(at.phase) == backward, t.step != nil && t.step.saves(o.Stack, born), t.step == nil && passOf(born) == forward && t.mayTrain(born):
+	case passOf(at.phase) == backward, t.step != nil && t.step.saves(o.Stack, born), t.step == nil && passOf(born) == forward && t.mayTrain(born),
+		at.failed && t.search != nil && t.search.inGraph[born] && passOf(born) == forward:
 		s.giveRest(o.Stack, record.Activation)
 	// At a failure, what an earlier phase has left is no temporary of the one that fails. The step's end cannot tell.
 	case at.failed && phase.Outer(born) != phase.Outer(at.phase) && passOf(born) == "" && passOf(at.phase) != "":
@@ -283,7 +303,7 @@ func (t *tensors) splitUnseen(s *split, at *instant, unseen int64) {
 	lasting := t.uncounted + timeline.Origins.LiveAfter(origin, min(at.step, timeline.Count))
 	// A trifle is not worth making an estimate of all the activations.
 	const triflePart = 100
-	if passing := unseen - lasting; passing > at.bytes/triflePart && s.give(nil, passing, record.Activation) > 0 {
+	if passing := max(unseen-lasting, s.left[nil]-max(0, s.older)); passing > at.bytes/triflePart && s.give(nil, passing, record.Activation) > 0 {
 		s.estimated[record.Activation] = true
 	}
 }

@@ -15,6 +15,8 @@ type search struct {
 	shares map[record.Role][]record.Share
 	// old is what had outlived a step, by stack, and is neither.
 	old map[*record.Stack]int64
+	// inGraph has the phases of which an autograd graph held some blocks.
+	inGraph map[string]bool
 	// unseen is all whose birth was not seen, and unseenGradients the gradients among that.
 	unseen, unseenGradients int64
 	// sharded is set if some parameters are known only as the shards of a DTensor.
@@ -40,7 +42,10 @@ func nearestSearch(p *observed.Process, pool record.Pool, at time.Time) (nearest
 }
 
 func readSearch(p *observed.Process, from *record.Search, pool record.Pool) *search {
-	s := &search{totals: make(map[record.Role]amount), shares: make(map[record.Role][]record.Share), old: make(map[*record.Stack]int64)}
+	s := &search{
+		totals: make(map[record.Role]amount), shares: make(map[record.Role][]record.Share),
+		old: make(map[*record.Stack]int64), inGraph: make(map[string]bool),
+	}
 	step := p.Timeline.StepAt(from.Time)
 	for _, h := range from.Holdings {
 		if h.Pool != pool || h.Renewed {
@@ -59,6 +64,8 @@ func readSearch(p *observed.Process, from *record.Search, pool record.Pool) *sea
 			}
 			if share.Stack == nil {
 				s.unseen += share.Bytes
+			} else if h.Kind == record.ByGraph {
+				s.inGraph[p.Timeline.Stacks.PhaseOf(share.Stack)] = true
 			}
 		}
 	}

@@ -117,7 +117,7 @@ var remedies = map[diagnose.Remedy]string{
 	diagnose.LoadOnOwnDevice: `load with map_location="cpu" or the rank's own device, call torch.cuda.set_device first, and del the loaded copy afterwards; ` +
 		"a saved tensor goes back to the GPU that it was saved from",
 	diagnose.DropLoadedCopy:      `load or copy it to the host (map_location="cpu", or .cpu()), or del it once load_state_dict has copied from it, which costs nothing`,
-	diagnose.KeepOnHost:          "del these tensors as their phase ends, or keep them on the host (.cpu()), which costs a copy",
+	diagnose.KeepOnHost:          "if these tensors are needed later, keep them on the host (.cpu()), which costs a copy; if not, del them as their phase ends",
 	diagnose.RetryAfterExcept:    "only set a flag in the except block, and try again after it: Python keeps the exception, and all its frames' tensors, until the block ends",
 	diagnose.BackwardEachPass:    "several forward passes are kept at once, as when losses are summed: call backward() on each loss as it comes, and add up only its .detach()",
 	diagnose.CapBatch:            "this batch needs far more than the others: cap the tokens in a batch, or split it and accumulate gradients, which costs some speed",

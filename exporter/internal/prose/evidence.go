@@ -218,7 +218,7 @@ func clause(fact diagnose.Fact, unit string) string {
 		}
 		return fmt.Sprintf("the call at %s ran out of memory in %s, and %s made in it stayed while the job tried again", lineName(f.Call), step(f.Step), tensors)
 	case diagnose.LineInferred:
-		return "the line is inferred, from the driver's calls or the blocks' sizes or holder, as tensors were not being traced just then"
+		return "the line is inferred, as tensors were not being traced when these blocks were made"
 	case diagnose.ShareOfPeak:
 		return fmt.Sprintf("that is %d%% of the peak", f.Percent)
 	case diagnose.OnOtherGPU:
@@ -301,7 +301,7 @@ func clause(fact diagnose.Fact, unit string) string {
 		return fmt.Sprintf("%s had %s of %s in use", limitName(f.Scope, f.Subject, f.Device), amount(f.Used-f.FileCache), amount(f.Limit)) +
 			when(f.Scope == record.CgroupScope && f.Subject != "", fmt.Sprintf(", and %s of file cache, which the kernel can drop", amount(f.FileCache)))
 	case diagnose.PeakBefore:
-		return fmt.Sprintf("its own %s came to %s, and in the step before to at most %s", f.Layer, amount(f.Bytes), amount(f.Before))
+		return fmt.Sprintf("the process had %s in %s, and at most %s in the step before", amount(f.Bytes), f.Layer, amount(f.Before))
 	case diagnose.AllocatorTotals:
 		return fmt.Sprintf("PyTorch had %s allocated, and %s reserved but unallocated", amount(f.Allocated), amount(f.Cache))
 	case diagnose.FailedInPause:

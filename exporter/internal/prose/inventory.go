@@ -60,7 +60,7 @@ func writeInventory(p *page, inv *diagnose.Inventory, title string, most int, un
 		} else if marked && item.Unseen > 0 {
 			holder += ", " + Size(item.Unseen) + " " + unseen
 		}
-		rows = append(rows, append(row, humanize.Comma(item.Blocks), PoolName(item.Pool), holder))
+		rows = append(rows, append(row, when(item.Blocks != record.Unknown, humanize.Comma(item.Blocks)), PoolName(item.Pool), holder))
 	}
 	if len(inv.Items)-len(inv.Allocated) > most {
 		more := make([]string, len(columns))
@@ -70,8 +70,8 @@ func writeInventory(p *page, inv *diagnose.Inventory, title string, most int, un
 	p.table(Grid{columns, rows})
 
 	for _, a := range inv.Allocated {
-		p.field("total", fmt.Sprintf("%s: %s in %s, as PyTorch counted at %s",
-			PoolName(a.Pool), Size(a.Bytes), count(a.Blocks, "block"), a.Time.Local().Format("15:04:05.000")))
+		p.field("total", fmt.Sprintf("%s: %s%s, as PyTorch counted at %s",
+			PoolName(a.Pool), Size(a.Bytes), when(a.Blocks != record.Unknown, " in "+count(a.Blocks, "block")), a.Time.Local().Format("15:04:05.000")))
 	}
 	for i := 0; i < len(inv.Roles); {
 		var parts []string

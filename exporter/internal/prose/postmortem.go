@@ -30,7 +30,7 @@ func request(failure *diagnose.Finding) string {
 	case m.Limit == 0 || m.Scope == record.ShmScope:
 		return "wanted " + Size(m.Wanted)
 	// PyTorch asks the driver for a whole segment.
-	case m.Missing > 0 && m.Wanted <= m.Limit-m.Used:
+	case m.Missing > 0 && Size(m.Limit-m.Used+m.Missing) != Size(m.Wanted):
 		return fmt.Sprintf("wanted %s in a segment of %s, %s free", Size(m.Wanted), Size(m.Limit-m.Used+m.Missing), Size(m.Limit-m.Used))
 	default:
 		return fmt.Sprintf("wanted %s, %s free", Size(m.Wanted), Size(m.Limit-m.Used))

@@ -32,7 +32,7 @@ func writeProcess(p *page, process *diagnose.Process, view *cluster.View) {
 	} else if t.NoLoop {
 		p.remark("%s of time, as no loop was found; --step can name the function of a step", steps(process))
 	} else {
-		p.remark("%s%s, from %s", steps(process), ownNumbers(&process.Timeline), process.Timeline.Source)
+		p.remark("%s%s, from %s", steps(process), numbering(process), process.Timeline.Source)
 	}
 	if sources := process.Timeline.PhaseSources; sources != nil {
 		p.remark("phases from %s", english.OxfordWordSeries(sources, "and"))
@@ -47,7 +47,7 @@ func writeProcess(p *page, process *diagnose.Process, view *cluster.View) {
 		writeBlindSpots(p, process)
 		return
 	}
-	if t := &process.Timeline; process.Failed() && t.Count > 0 && !t.NoLoop {
+	if t := &process.Timeline; process.Failed() && t.Count > 0 && !t.NoLoop && !failedInCompleteStep(process, view) {
 		p.remark("its phases and totals below leave out what came after the last complete step")
 	}
 	p.space()
@@ -65,6 +65,13 @@ func writeProcess(p *page, process *diagnose.Process, view *cluster.View) {
 		writeNotebookHolders(p, process)
 	}
 	writeBlindSpots(p, process)
+}
+
+// failedInCompleteStep reports whether a process ran out of memory in a step that counts, as one does after its optimizer has run.
+func failedInCompleteStep(process *diagnose.Process, view *cluster.View) bool {
+	return slices.ContainsFunc(view.Findings, func(f *cluster.Finding) bool {
+		return f.In == process && f.Postmortem != nil && !f.Postmortem.Recovered && f.FirstStep <= process.Timeline.Count
+	})
 }
 
 func writeHolders(p *page, process *diagnose.Process) {
@@ -115,7 +122,7 @@ func writeOverhead(p *page, process *diagnose.Process) {
 	case o.InPauses > o.Budget:
 		p.remark("%s, over the budget of %s: those that are never paused take %.1f%%", took, Percent(o.Budget), 100*o.InPauses)
 	default:
-		p.remark("%s, over the budget of %s, which holds in the long run; the first steps, and those within --credit, are outside it", took, Percent(o.Budget))
+		p.remark("%s, more than the long-run budget of %s: the first steps and --credit are outside it, and a window can borrow from later", took, Percent(o.Budget))
 	}
 	latest := p.limit(8, 3)
 	var gaps []string
@@ -130,9 +137,11 @@ func writeOverhead(p *page, process *diagnose.Process) {
 	}
 }
 
-func ownNumbers(t *diagnose.Timeline) string {
+// numbering says how the steps are numbered, unless that is from the job's first.
+func numbering(process *diagnose.Process) string {
+	t := &process.Timeline
 	if t.NameOf(t.Count) == int64(t.Count) {
-		return ""
+		return when(process.Late && !t.Numbered, " (counted from the attach)")
 	}
 	return fmt.Sprintf(" (%d to %d)", t.NameOf(1), t.NameOf(t.Count))
 }
@@ -167,6 +176,7 @@ func phaseTable(process *diagnose.Process, view *cluster.View) Grid {
 	for _, ph := range TreeOrder(process.Timeline.Phases) {
 		var resident int64
 		var layers [][]string
+		var allocates bool
 		for _, u := range ph.Usage {
 			// What is allocated in a gap is not known, and what is retained only if tensors are listed.
 			watched := steps
@@ -177,6 +187,7 @@ func phaseTable(process *diagnose.Process, view *cluster.View) Grid {
 			if process.Lists(u.Pool.Layer) {
 				retained = u.Retained / max(steps-1, 1)
 			}
+			allocates = allocates || !u.Pool.IsView() && u.Pool.Layer != record.CUDACache && (allocated != 0 || retained != 0)
 			switch {
 			case u.Pool.View.IsResident():
 				resident += u.Allocated - u.Freed
@@ -190,14 +201,14 @@ func phaseTable(process *diagnose.Process, view *cluster.View) Grid {
 			}
 		}
 		if rate := sampledLeak(process, &ph, view); rate > 0 {
-			layers = append(layers, []string{"heap, sampled", "", "", Growth(rate)})
+			layers, allocates = append(layers, []string{"heap, sampled", "", "", Growth(rate)}), true
 		}
 		first := []string{ph.Path, duration(ph.Active / time.Duration(steps)), Growth(resident / max(steps-1, 1))}
 		if ph.Entries == 0 {
 			first = []string{ph.Path, untimed, ""}
 		}
 		// Most lines of a loop do next to nothing.
-		if layers == nil && strings.HasPrefix(ph.Path, phase.LinePrefix) && 100*ph.Active < process.Timeline.Duration {
+		if !allocates && strings.HasPrefix(ph.Path, phase.LinePrefix) && 100*ph.Active < process.Timeline.Duration {
 			continue
 		}
 		if layers == nil {

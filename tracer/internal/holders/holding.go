@@ -112,3 +112,20 @@ func (a *attempt) containerSizes() []record.ContainerSize {
 	kept := min(len(sizes), maxContainers)
 	return append(sizes[:kept], slices.DeleteFunc(sizes[kept:], func(size record.ContainerSize) bool { return !grown[size.Key()] })...)
 }
+
+// lacksHoldings reports whether a breakdown names clearly less than the holdings that were found just before it.
+// After a failure, the job has then begun to free its variables.
+func lacksHoldings(breakdowns []record.Breakdown, holdings []record.Holding) bool {
+	return slices.ContainsFunc(breakdowns, func(b record.Breakdown) bool {
+		var earlier, later int64
+		for _, h := range holdings {
+			if h.Pool == b.Pool && h.Kind != record.ByUnknown && !h.Renewed {
+				earlier += h.Bytes
+			}
+		}
+		for _, part := range b.Parts {
+			later += part.Bytes
+		}
+		return 20*later < 19*earlier
+	})
+}

@@ -216,6 +216,9 @@ func (s *search) run(nodes, capacity int) (result record.Search, err error) {
 	result = record.Search{Time: listed, Thorough: s.Thorough, Objects: first.objects, Holdings: s.holdings(survivors), Containers: s.containerSizes()}
 	result.Note = s.shortfall(first)
 	result.Breakdowns, result.Tensors = s.gpus.breakDown(again)
+	if s.AtFailure && lacksHoldings(result.Breakdowns, result.Holdings) {
+		result.Breakdowns, result.Tensors = nil, nil
+	}
 	result.Tensors = record.LargestTensors(append(result.Tensors, s.lastingTensors(survivors, result.Breakdowns)...), maxTensors)
 	return result, nil
 }
