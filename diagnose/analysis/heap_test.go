@@ -108,3 +108,26 @@ func TestHeapVerdict(t *testing.T) {
 		}
 	}
 }
+
+// A job frees what its start-up has left, and from step 45 keeps a large block in every tenth step, beside a steady leak.
+func TestLateJumpsStandBesideASampledLeak(t *testing.T) {
+	const jump = 20 * mib
+	jumps := func(step int) int64 { return int64(max(0, step-35) / 10) }
+	heap := func(step int) int64 {
+		startUp, _ := when(step < 10, 100*mib)
+		return startUp + int64(step)*mib + jumps(step)*jump
+	}
+	r := sampledJob(t, heap, func(int) int64 { return mib }, func(job *jobtest.Job) {
+		for step := 45; step <= 100; step += 10 {
+			load := &job.Intervals[2*(step-1)]
+			load.Changes = []record.Change{{Origin: record.Origin{Pool: record.HeapExtent.OnHost(), Stack: load.Stack}, Bytes: jump, Blocks: 1}}
+		}
+	})
+	rates := make(map[string]int64)
+	for _, f := range r.Findings {
+		rates[f.Phase] = f.BytesPerStep
+	}
+	if len(rates) != 2 || rates["load"] != jump/10 || rates["score"] != mib {
+		t.Errorf("the rates by phase are %v", rates)
+	}
+}

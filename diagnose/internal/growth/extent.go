@@ -28,13 +28,19 @@ func heapJumps(p *observed.Process, all Sites, steps int, known []diagnose.Findi
 	if p.Timeline.StepAt(last.Time)-p.Timeline.StepAt(before.Time) < 4*minHeapSteps && before.SmallBlocks() < last.SmallBlocks() {
 		last = before
 	}
-	unclaimed, scannedTo := last.SmallBlocks()-scans[0].SmallBlocks(), p.Timeline.StepAt(last.Time)
-	for _, f := range known {
-		// Blocks with mappings of their own are not among the small ones.
-		mapped := slices.ContainsFunc(all.Layers[record.Heap], func(s *Site) bool { return s.Key() == f.Key() && s.Growth(1, steps).Bytes > f.Bytes/2 })
-		if f.Pool.Layer == record.Heap && !mapped || f.SwellsHeapLine(&p.Process) {
-			unclaimed -= f.Bytes
+	scannedTo := p.Timeline.StepAt(last.Time)
+	// unclaimedAfter returns how much of the blocks' growth since a step no finding explains. What came before says nothing about the jumps.
+	unclaimedAfter := func(step int) int64 {
+		first := &scans[max(0, scans.After(p.Timeline.EndOf(max(step, 1)))-1)]
+		unclaimed, span := last.SmallBlocks()-first.SmallBlocks(), int64(scannedTo-p.Timeline.StepAt(first.Time))
+		for _, f := range slices.Concat(known, findings) {
+			// Blocks with mappings of their own are not among the small ones.
+			mapped := slices.ContainsFunc(all.Layers[record.Heap], func(s *Site) bool { return s.Key() == f.Key() && s.Growth(1, steps).Bytes > f.Bytes/2 })
+			if f.Pool.Layer == record.Heap && !mapped || f.SwellsHeapLine(&p.Process) {
+				unclaimed -= min(f.Bytes, f.BytesPerStep*span)
+			}
 		}
+		return unclaimed
 	}
 	for _, site := range all.Views[record.HeapExtent] {
 		s := withoutSmallRises(site)
@@ -44,7 +50,7 @@ func heapJumps(p *observed.Process, all Sites, steps int, known []diagnose.Findi
 		f, t := s.Finding, s.trend
 		f.Pool, f.Bytes = record.Heap.OnHost(), t.end.Bytes-t.base.Bytes
 		scanned := max(s.Growth(t.base.step, scannedTo).Bytes, muchHeapGrowth)
-		if f.Bytes < muchHeapGrowth || unclaimed < scanned/2 || slices.ContainsFunc(known, func(other diagnose.Finding) bool {
+		if f.Bytes < muchHeapGrowth || unclaimedAfter(t.base.step) < scanned/2 || slices.ContainsFunc(known, func(other diagnose.Finding) bool {
 			return other.Phase == f.Phase && diagnose.SamePlace(other.Site, f.Site)
 		}) {
 			continue
@@ -52,7 +58,7 @@ func heapJumps(p *observed.Process, all Sites, steps int, known []diagnose.Findi
 		f.FirstStep, f.BytesPerStep, f.Period = t.base.step+1, int64(math.Ceil(t.rate())), t.period()
 		f.Confidence, f.Advice = Confidence(p, true, len(t.rises) < 4), Advice(&f, true)
 		f.Evidence = []diagnose.Fact{diagnose.HeapEndJumps{Trend: t.describe(p.Timeline)}}
-		findings, unclaimed = append(findings, f), unclaimed-scanned
+		findings = append(findings, f)
 	}
 	return findings
 }
