@@ -7,6 +7,7 @@ package analysis
 
 import (
 	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/internal/correction"
 	"github.com/memphase/memphase/diagnose/internal/detect"
 	"github.com/memphase/memphase/diagnose/internal/growth"
 	"github.com/memphase/memphase/diagnose/internal/holder"
@@ -32,8 +33,14 @@ type Diagnosis struct {
 }
 
 // Diagnose runs the detectors on a process.
-func Diagnose(p *observed.Process) Diagnosis {
-	p = p.Corrected()
+func Diagnose(p *observed.Process) Diagnosis { return diagnoseCorrected(correction.Apply(p)) }
+
+// fromHistory returns a process of a recording, with its inferred lines corrected for charts as well as for a diagnosis.
+func fromHistory(history *record.History, timeline *series.Timeline) *observed.Process {
+	return correction.Apply(observed.FromHistory(history, timeline))
+}
+
+func diagnoseCorrected(p *observed.Process) Diagnosis {
 	v := detect.Judge(p)
 	peak.ExplainFailures(p, v.Findings)
 	return Diagnosis{v.Findings, v.WantsTouches, v.Doubts, detect.UsageAtFailures(p), holder.Inventory(p), peak.OfProcess(p)}
@@ -48,8 +55,8 @@ func Analyze(recording *record.Recording, rules *phase.Rules) *diagnose.Report {
 func Consume(recording *record.Recording, rules *phase.Rules) *diagnose.Report {
 	b := NewBuilder(recording.Job)
 	for _, history := range recording.Processes {
-		p := observed.FromHistory(history, series.Build(rules, history))
-		b.Add(p, Diagnose(p))
+		p := fromHistory(history, series.Build(rules, history))
+		b.Add(p, diagnoseCorrected(p))
 		p.Timeline.Compact()
 		history.Intervals = nil
 	}

@@ -28,11 +28,11 @@ const NoLastStep = math.MaxInt64
 func AnalyzeSteps(recording *record.Recording, rules *phase.Rules, steps Steps) *diagnose.Analysis {
 	b := NewBuilder(recording.Job)
 	for _, history := range recording.Processes {
-		whole := observed.FromHistory(history, series.Build(rules, history))
+		whole := fromHistory(history, series.Build(rules, history))
 		if !steps.Limited {
-			b.Add(whole, Diagnose(whole))
+			b.Add(whole, diagnoseCorrected(whole))
 		} else if part := excerpt(whole, steps); part != nil {
-			d := Diagnose(part)
+			d := diagnoseCorrected(part)
 			borrowHolders(d.Findings, detect.Judge(whole).Findings)
 			b.Add(part, d)
 		}
@@ -71,7 +71,7 @@ func excerpt(p *observed.Process, steps Steps) *observed.Process {
 	h.SharedFiles = slices.DeleteFunc(slices.Clone(h.SharedFiles), func(f record.SharedFile) bool { return outside(f.Time) })
 	h.Searches = slices.DeleteFunc(slices.Clone(h.Searches), func(s record.Search) bool { return outside(s.Time) })
 	h.Snapshots = slices.DeleteFunc(slices.Clone(h.Snapshots), func(s record.Snapshot) bool { return outside(s.Time) })
-	return observed.FromHistory(&h, timeline)
+	return fromHistory(&h, timeline)
 }
 
 // borrowHolders names the holders that a search outside the excerpt has found.

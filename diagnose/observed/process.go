@@ -25,8 +25,6 @@ type Process struct {
 	Snapshots []record.Snapshot
 	// History is nil while the process is being traced.
 	History *record.History
-
-	isCorrected bool
 }
 
 // FromHistory returns a process of a recording, given the timeline that was built from its history.
@@ -35,7 +33,7 @@ func FromHistory(history *record.History, timeline *series.Timeline) *Process {
 	p.Readings.Add(history.Readings...)
 	p.AddSharedFiles(history.SharedFiles...)
 	p.AddSearches(history.Searches...)
-	return p.Corrected()
+	return p
 }
 
 // AddSharedFiles takes in later descriptions of files.
@@ -109,45 +107,6 @@ func (p *Process) Blurred() bool {
 	const shortStep = 10 * time.Millisecond
 	t := p.Timeline
 	return t.Unsure() || p.Lost[record.LostInterval] > 0 && t.Duration < time.Duration(t.Count)*shortStep
-}
-
-// RanIntoExit reports whether a search ran past the job's last step, after which the job lets go of what it had.
-func (p *Process) RanIntoExit(s *record.Search) bool {
-	_, end := p.Steady()
-	return p.Ending == record.Exited && s.Time.Add(s.Took).After(end) && !p.SawLastFailure(s)
-}
-
-// SawLastFailure reports whether a search came between the failed allocation that ended the process and the freeing of its variables.
-func (p *Process) SawLastFailure(s *record.Search) bool { return p.FatalFailureSeenBy(s) != nil }
-
-// FatalFailureSeenBy returns the snapshot of the failure for which [Process.SawLastFailure] holds, or nil.
-func (p *Process) FatalFailureSeenBy(s *record.Search) *record.Snapshot {
-	if !p.Failed() {
-		return nil
-	}
-	return p.failureBefore(s)
-}
-
-// failureBefore returns the latest failure if a search came after it, with no step since, and has holders for most of
-// what was allocated then. Otherwise it returns nil.
-func (p *Process) failureBefore(s *record.Search) *record.Snapshot {
-	for i, failure := range slices.Backward(p.Snapshots) {
-		if !p.IsOwnFailure(&failure) {
-			continue
-		}
-		var named int64
-		for _, h := range s.Holdings {
-			if h.Pool == failure.Pool && h.Kind != record.ByUnknown {
-				named += h.Bytes
-			}
-		}
-		// An error that leaves the loop ends its step.
-		if p.Timeline.StepAt(failure.Time) >= p.Timeline.Count && s.Time.After(failure.Time) && 2*named > failure.Level(failure.Pool) {
-			return &p.Snapshots[i]
-		}
-		break
-	}
-	return nil
 }
 
 // WorkingScans returns the RSS scans, less the scans of an interpreter that is shutting down. A script

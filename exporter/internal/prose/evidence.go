@@ -14,7 +14,7 @@ import (
 	"github.com/memphase/memphase/record"
 )
 
-// This file has the wording for diagnose/evidence.go: a case for each type of fact.
+// This file has the wording for [diagnose.Facts]: a case for each type of fact.
 
 // Evidence says what was seen of a finding, in one sentence. The result may not be printable.
 func Evidence(f *diagnose.Finding, process *diagnose.Process) string {

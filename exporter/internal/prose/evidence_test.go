@@ -4,6 +4,7 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -26,8 +27,9 @@ func TestEveryFactHasWords(t *testing.T) {
 // A type or a constant that is only declared would be dropped from digests, or shown as nothing.
 func TestVocabularyIsComplete(t *testing.T) {
 	var nodes []ast.Node
-	for _, name := range []string{"evidence.go", "advice.go"} {
-		file, err := parser.ParseFile(token.NewFileSet(), "../../../diagnose/"+name, nil, 0)
+	names, _ := filepath.Glob("../../../diagnose/evidence*.go") // The pattern is sound.
+	for _, name := range append(names, "../../../diagnose/advice.go") {
+		file, err := parser.ParseFile(token.NewFileSet(), name, nil, 0)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -1,69 +1,17 @@
-package observed
+package correction
 
 import (
 	"iter"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 )
 
-// FirstSearch returns the oldest search that has a result, or nil.
-func (p *Process) FirstSearch() *record.Search {
-	if i := slices.IndexFunc(p.Searches, func(s record.Search) bool { return s.Failure == "" }); i >= 0 {
-		return &p.Searches[i]
-	}
-	return nil
-}
-
-// IsNewHolder reports whether a holding is in a lasting variable that the first search found nothing in. Gradients and
-// the optimizer's state do not count, and nor do the locals of a call that was not running then.
-func (p *Process) IsNewHolder(h *record.Holding) bool {
-	first := p.FirstSearch()
-	if first == nil || h.Kind != record.ByReference || h.Role != record.Parameter && h.Role != record.OtherRole {
-		return false
-	}
-	lasting, path := h.Scope == "", h.Expression()
-	for _, old := range first.Holdings {
-		if old.Scope != h.Scope || old.Path == nil {
-			continue
-		}
-		if rest, ok := strings.CutPrefix(path, old.Expression()); ok && (rest == "" || rest[0] == '.' || rest[0] == '[') {
-			return false
-		}
-		lasting = true
-	}
-	return lasting
-}
-
-// ArrivalOf returns the step since the first search in which so many bytes of GPU tensors came to stay, up to a snapshot.
-// ok is unset if they have piled up from step to step, or the first search may only have missed them.
-func (p *Process) ArrivalOf(bytes int64, snapshot *record.Snapshot) (step int, ok bool) {
-	// A copy may be made in parts.
-	const mostSteps = 3
-	t, first := p.Timeline, p.FirstSearch()
-	searched, step := t.StepAt(first.Time), t.StepAt(snapshot.Time)
-	if searched >= step {
-		return 0, false
-	}
-	before := t.Ends.Of(searched).Tensors
-	unnamed := before
-	for _, h := range first.Holdings {
-		if h.Pool.Layer == record.CUDATensor && h.Kind != record.ByUnknown {
-			unnamed -= h.Bytes
-		}
-	}
-	for step > searched+1 && t.Ends.Of(step-1).Tensors-before >= bytes*3/4 {
-		step--
-	}
-	return step, 2*unnamed < bytes && 4*(t.Ends.Of(max(step-mostSteps, searched)).Tensors-before) < bytes
-}
-
 // applySetters gives the line that has set a new holder to the blocks that were born unseen, in the snapshots at
-// failures and in their searches. The blocks must have come all at once. It changes only the elements of p's slices.
-func (p *Process) applySetters() {
+// failures and in their searches. The blocks must have come all at once.
+func (p *corrector) applySetters() {
 	applied := make(map[*record.Search][]*record.Stack)
 	for i := range p.Snapshots {
 		snapshot := &p.Snapshots[i]
@@ -100,7 +48,7 @@ func yieldsToSetter(h *record.Holding, stack *record.Stack) bool {
 }
 
 // unseenBySetter yields the setters of a search's new holders, each with the shares that yield to it. A line of the set-up has not run since.
-func (p *Process) unseenBySetter(s *record.Search, pool record.Pool) iter.Seq2[*record.Stack, []record.Change] {
+func (p *corrector) unseenBySetter(s *record.Search, pool record.Pool) iter.Seq2[*record.Stack, []record.Change] {
 	var setters []*record.Stack
 	parts := make(map[*record.Stack][]record.Change)
 	for _, h := range s.Holdings {
@@ -128,7 +76,7 @@ func (p *Process) unseenBySetter(s *record.Search, pool record.Pool) iter.Seq2[*
 
 // moveToSetter moves some blocks of a snapshot from their stacks to a setter's, and gives the snapshot origins of its
 // own. It reports false, and does nothing, if the blocks did not come at once or the snapshot has too few such.
-func (p *Process) moveToSetter(snapshot *record.Snapshot, setter *record.Stack, parts []record.Change) bool {
+func (p *corrector) moveToSetter(snapshot *record.Snapshot, setter *record.Stack, parts []record.Change) bool {
 	moved, unlined := record.Change{Origin: record.Origin{Pool: parts[0].Pool, Stack: setter}}, *snapshot
 	for _, c := range parts {
 		moved.Bytes, moved.Blocks = moved.Bytes+c.Bytes, moved.Blocks+c.Blocks

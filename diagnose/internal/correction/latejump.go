@@ -1,4 +1,4 @@
-package observed
+package correction
 
 import (
 	"cmp"
@@ -15,7 +15,7 @@ import (
 
 // correctLateJump takes from a failure's snapshot the inferred lines that the counters of the step before
 // contradict. Their blocks go to the one later line that has called the driver, if there is one.
-func (p *Process) correctLateJump(snapshot *record.Snapshot) {
+func (p *corrector) correctLateJump(snapshot *record.Snapshot) {
 	t, pool := p.Timeline, record.CUDATensor.On(snapshot.Pool.Device)
 	step := t.StepAt(snapshot.Time) - 1
 	jump, ofPasses := p.lateJump(step, pool), p.inPasses("forward", "backward", "optimizer")
@@ -51,7 +51,7 @@ func (p *Process) correctLateJump(snapshot *record.Snapshot) {
 }
 
 // lateJump returns by how much a step of a pause has ended above the one before, if that is much and all came after its last update.
-func (p *Process) lateJump(step int, pool record.Pool) int64 {
+func (p *corrector) lateJump(step int, pool record.Pool) int64 {
 	// A smaller part of the level is no cause of a failure.
 	const leastPart = 20
 	steps := p.Timeline.Steps

@@ -1,9 +1,10 @@
-package observed_test
+package correction_test
 
 import (
 	"maps"
 	"testing"
 
+	"github.com/memphase/memphase/diagnose/internal/correction"
 	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/diagnose/series"
 	"github.com/memphase/memphase/internal/jobtest"
@@ -53,7 +54,7 @@ func TestCountersContradictALineBeforeTheJump(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		p := observed.FromHistory(&job.History, series.Build(rules, &job.History)).Corrected()
+		p := correction.Apply(observed.FromHistory(&job.History, series.Build(rules, &job.History)))
 		got := make(map[string]int64)
 		for _, k := range p.Snapshots[0].ByOrigin {
 			got[k.Stack.Calls()[0].Function.Name] += k.Bytes

@@ -1,35 +1,36 @@
-package observed
+// Package correction checks the lines that the tracer has inferred against a process's searches and counters.
+//
+// In a pause, a block that fits in the cache gets the line that makes most blocks of its size. But a model's weights, their
+// gradients, the optimizer's temporaries and a copy of the model all have the same sizes. A search knows what each block is.
+package correction
 
 import (
 	"slices"
 
+	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 )
 
-// In a pause, a block that fits in the cache gets the line that makes most blocks of its size. But a model's weights, their
-// gradients, the optimizer's temporaries and a copy of the model all have the same sizes. A search knows what each block is.
+// A corrector changes its own copy of a process. The searches and snapshots share their
+// slices with the original, so it replaces a slice before it changes an element.
+type corrector struct{ observed.Process }
 
-// Corrected returns the process without the inferred lines that its searches or counters contradict, and with those
-// of the setters of new holders. It leaves p as it is. The result is not to be extended.
-func (p *Process) Corrected() *Process {
-	if p.isCorrected {
-		return p
-	}
-	corrected := *p
-	corrected.isCorrected = true
-	corrected.Searches = slices.Clone(p.Searches)
-	corrected.Snapshots = slices.Clone(p.Snapshots)
-	corrected.applySeenLines()
-	corrected.applySetters()
+// Apply returns a copy of a process with its lines corrected. The copy is not to be extended, or corrected again.
+func Apply(original *observed.Process) *observed.Process {
+	p := &corrector{*original}
+	p.Searches = slices.Clone(p.Searches)
+	p.Snapshots = slices.Clone(p.Snapshots)
+	p.applySeenLines()
+	p.applySetters()
 	withdrawn := make(map[*record.Search][]record.Change)
-	for i := range corrected.Searches {
-		s := &corrected.Searches[i]
+	for i := range p.Searches {
+		s := &p.Searches[i]
 		withdrawn[s] = withdraw(s, func(h *record.Holding, share *record.Share) bool { return p.contradicts(s, h, share) })
 	}
-	for i := range corrected.Snapshots {
-		snapshot := &corrected.Snapshots[i]
-		s := corrected.SearchOf(snapshot)
+	for i := range p.Snapshots {
+		snapshot := &p.Snapshots[i]
+		s := p.SearchOf(snapshot)
 		for _, c := range withdrawn[s] {
 			p.unline(snapshot, c)
 		}
@@ -39,39 +40,24 @@ func (p *Process) Corrected() *Process {
 			p.correctLateJump(snapshot)
 		}
 	}
-	return &corrected
+	return &p.Process
 }
 
 // unline takes their inferred stack from some blocks of a search, in a snapshot. A block need not have the same inferred line in both.
-func (p *Process) unline(snapshot *record.Snapshot, blocks record.Change) {
+func (p *corrector) unline(snapshot *record.Snapshot, blocks record.Change) {
 	left := moveInferred(snapshot, blocks, nil, func(stack *record.Stack) bool { return stack == blocks.Stack })
 	moveInferred(snapshot, left, nil, p.inPasses("backward", "optimizer"))
 }
 
-// SearchOf returns the search that knows best who held the blocks of a snapshot, or nil. From the step of a failure
-// that ended the job, that is the search that saw the failure. Otherwise it is the latest before the snapshot.
-func (p *Process) SearchOf(snapshot *record.Snapshot) (found *record.Search) {
-	for i := range p.Searches {
-		switch s := &p.Searches[i]; {
-		case s.Failure != "":
-		case s.Time.Before(snapshot.Time):
-			found = s
-		case p.Timeline.StepAt(snapshot.Time) >= p.Timeline.Count && p.failureBefore(s) != nil:
-			return s
-		}
-	}
-	return found
-}
-
 // inPasses returns a test of whether a stack, which may be nil, is in one of some phases of training.
-func (p *Process) inPasses(passes ...string) func(*record.Stack) bool {
+func (p *corrector) inPasses(passes ...string) func(*record.Stack) bool {
 	return func(stack *record.Stack) bool {
 		return stack != nil && phase.Ends(p.Timeline.Stacks.PhaseOf(stack), passes...)
 	}
 }
 
 // contradicts reports whether the inferred line of some blocks cannot have made what a holding of a search has.
-func (p *Process) contradicts(s *record.Search, h *record.Holding, share *record.Share) bool {
+func (p *corrector) contradicts(s *record.Search, h *record.Holding, share *record.Share) bool {
 	afterForward := p.inPasses("backward", "optimizer")(share.Stack)
 	if h.Kind == record.ByGraph {
 		// Activations can have the size of a gradient. Only a graph that has piled up can be known to have a backward pass's tensors.
@@ -101,7 +87,7 @@ func withdraw(s *record.Search, isWrong func(*record.Holding, *record.Share) boo
 
 // restoreGradients takes from the optimizer the gradients that a search found just after a failure, as far as the
 // backward pass lacks them. They get a line of that pass if any of them has one.
-func (p *Process) restoreGradients(snapshot *record.Snapshot, s *record.Search) {
+func (p *corrector) restoreGradients(snapshot *record.Snapshot, s *record.Search) {
 	lacking, ofBackward, ofOptimizer := record.Change{Origin: record.Origin{Pool: snapshot.Pool}}, p.inPasses("backward"), p.inPasses("optimizer")
 	for _, h := range s.Holdings {
 		for _, share := range h.Shares {

@@ -1,4 +1,4 @@
-package observed
+package correction
 
 import (
 	"slices"
@@ -9,8 +9,7 @@ import (
 // applySeenLines corrects the line of the blocks that a holder has gained in a pause. A leak fills the cache, so it
 // is healthy code that then calls the driver, and the leak's blocks can be taken for that code's. If most of the
 // holder's blocks were seen to come from one line, the inferred ones of that size are from there too.
-// It changes only the elements of p's slices.
-func (p *Process) applySeenLines() {
+func (p *corrector) applySeenLines() {
 	for i := range p.Searches {
 		s := &p.Searches[i]
 		for j, h := range s.Holdings {
@@ -54,7 +53,7 @@ func belongsWith(h *record.Holding, share, seen *record.Share) bool {
 }
 
 // moveInSnapshots gives another line to some blocks of a search, in the snapshots that the search knows best.
-func (p *Process) moveInSnapshots(s *record.Search, blocks record.Change, line *record.Stack) {
+func (p *corrector) moveInSnapshots(s *record.Search, blocks record.Change, line *record.Stack) {
 	for i := range p.Snapshots {
 		if snapshot := &p.Snapshots[i]; p.SearchOf(snapshot) == s {
 			moveInferred(snapshot, blocks, line, func(stack *record.Stack) bool { return stack == blocks.Stack })

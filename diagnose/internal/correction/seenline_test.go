@@ -1,10 +1,11 @@
-package observed_test
+package correction_test
 
 import (
 	"maps"
 	"testing"
 	"time"
 
+	"github.com/memphase/memphase/diagnose/internal/correction"
 	"github.com/memphase/memphase/diagnose/observed"
 	"github.com/memphase/memphase/diagnose/series"
 	"github.com/memphase/memphase/internal/jobtest"
@@ -51,7 +52,7 @@ func TestSeenBlocksCorrectTheLineOfTheirLike(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		p := observed.FromHistory(&job.History, series.Build(rules, &job.History))
+		p := correction.Apply(observed.FromHistory(&job.History, series.Build(rules, &job.History)))
 		inSnapshot, inSearch := make(map[string]int64), make(map[string]int64)
 		var inferred int64
 		for _, k := range p.Snapshots[0].ByOrigin {
