@@ -60,7 +60,7 @@ type (
 	}
 	// FailedInPause says that tensors were not being watched at the failure.
 	FailedInPause struct{}
-	// LateOptimizerState says that step 2 was the first to run beside the optimizer's state.
+	// LateOptimizerState says that no step had yet run beside some of the optimizer's state.
 	LateOptimizerState struct {
 		Bytes int64  `cbor:"bytes"`
 		Place string `cbor:"place"`

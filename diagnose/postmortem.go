@@ -158,9 +158,9 @@ func failureAdvice(f *Finding) Advice {
 	case m.Scope == record.DeviceScope && heldUnseen(f) >= max(m.Missing, m.Limit/otherUserPart, 1):
 		remedy = FindOtherUser
 	case m.Scope == record.DeviceScope && m.StepsFitted > 0:
-		return Advice{Remedy: LeaveRoom, More: waysToShrink(m.Held)}
+		return Advice{Remedy: LeaveRoom, More: waysToShrink(m)}
 	case m.Scope == record.DeviceScope:
-		return Advice{Remedy: WorkDoesNotFit, More: waysToShrink(m.Held)}
+		return Advice{Remedy: WorkDoesNotFit, More: waysToShrink(m)}
 	case m.Scope == record.HostScope:
 		remedy = CheckHostLimits
 	default:
@@ -169,12 +169,35 @@ func failureAdvice(f *Finding) Advice {
 	return Advice{Remedy: remedy}
 }
 
-// waysToShrink picks remedies for work that does not fit on its GPU, by where most of the memory was born.
-func waysToShrink(held []FailureUsage) (ways []Remedy) {
+// waysToShrink picks remedies for work that does not fit on its GPU, by what most of the memory was for.
+func waysToShrink(m *Postmortem) (ways []Remedy) {
 	var all int64
+	for _, u := range m.Held {
+		all += u.Bytes
+	}
+	saves := savesByPhase(m.Held)
+	roles := make(map[record.Role]int64)
+	for _, r := range m.Roles {
+		roles[r.Role] = r.Bytes
+	}
+	// A backward pass makes the gradients too, and a smaller batch has as many.
+	saves[CutActivations] = max(saves[CutActivations]-roles[record.Gradient], roles[record.Activation])
+	saves[CutOptimizerState] = max(saves[CutOptimizerState], roles[record.OptimizerState])
+	saves[CutWeights] = max(saves[CutWeights], roles[record.Parameter])
+	// A remedy for less than a fifth of the memory would hardly help.
+	worthwhile := all / 5
+	for _, remedy := range []Remedy{CutActivations, CutOptimizerState, CutWeights} {
+		if saves[remedy] >= worthwhile {
+			ways = append(ways, remedy)
+		}
+	}
+	return ways
+}
+
+// savesByPhase sums up the tensors that each remedy bears on, by where they were born.
+func savesByPhase(held []FailureUsage) map[Remedy]int64 {
 	saves := make(map[Remedy]int64)
 	for _, u := range held {
-		all += u.Bytes
 		switch {
 		case u.Layer != record.CUDATensor:
 		case phase.IsPass(u.Phase):
@@ -185,12 +208,5 @@ func waysToShrink(held []FailureUsage) (ways []Remedy) {
 			saves[CutWeights] += u.Bytes
 		}
 	}
-	// A remedy for less than a fifth of the memory would hardly help.
-	worthwhile := all / 5
-	for _, remedy := range []Remedy{CutActivations, CutOptimizerState, CutWeights} {
-		if saves[remedy] >= worthwhile {
-			ways = append(ways, remedy)
-		}
-	}
-	return ways
+	return saves
 }

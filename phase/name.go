@@ -148,3 +148,8 @@ func joinPath(parts []pathPart) (path string, sources []string) {
 	}
 	return strings.Join(names, "/"), sources
 }
+
+// MakesOptimizerState reports whether a stack, which may be nil, is where one of PyTorch's optimizers makes its state.
+func MakesOptimizerState(stack *record.Stack) bool {
+	return stack != nil && slices.ContainsFunc(stack.Frames, func(f record.Frame) bool { return f.Function.PlainName() == "_init_group" })
+}

@@ -29,7 +29,18 @@ func Annotate(a *diagnose.Analysis) {
 			l.Severity = diagnose.Note
 			l.AddEvidence(diagnose.TooSlowToMatter{})
 		}
+		if hasRunOut(a, l.Finding) {
+			l.Forecast = nil
+		}
 	}
+}
+
+// hasRunOut reports whether a leak's process has died for want of the memory that the leak takes.
+func hasRunOut(a *diagnose.Analysis, leak *diagnose.Finding) bool {
+	return a.Process(leak).Failed() && slices.ContainsFunc(a.Findings, func(f diagnose.Finding) bool {
+		fatal := f.Postmortem != nil && !f.Postmortem.Recovered
+		return fatal && f.Process == leak.Process && f.Pool.Layer.IsOnDevice() == leak.Pool.Layer.IsOnDevice()
+	})
 }
 
 // settleFilling makes blocks that are being filled a problem if there is no room for the rest of them. Otherwise they count as full.

@@ -15,11 +15,14 @@ func (p *Process) FirstSearch() *record.Search {
 	return nil
 }
 
-// IsNewHolder reports whether a holding is in a lasting variable that the first search found nothing in. Gradients and
-// the optimizer's state do not count, and nor do the locals of a call that was not running then.
-func (p *Process) IsNewHolder(h *record.Holding) bool {
+// IsNewHolder reports whether a holding of a search is in a lasting variable that the first search found nothing in. Gradients and
+// the optimizer's state do not count, nor the locals of a call that was not running then, nor a new name for old parameters.
+func (p *Process) IsNewHolder(s *record.Search, h *record.Holding) bool {
 	first := p.FirstSearch()
 	if first == nil || h.Kind != record.ByReference || h.Role != record.Parameter && h.Role != record.OtherRole {
+		return false
+	}
+	if h.Role == record.Parameter && 2*(parametersIn(s, h.Pool)-parametersIn(first, h.Pool)) < h.Bytes {
 		return false
 	}
 	lasting, path := h.Scope == "", h.Expression()
@@ -33,6 +36,15 @@ func (p *Process) IsNewHolder(h *record.Holding) bool {
 		lasting = true
 	}
 	return lasting
+}
+
+func parametersIn(s *record.Search, pool record.Pool) (bytes int64) {
+	for _, h := range s.Holdings {
+		if h.Pool == pool && h.Role == record.Parameter {
+			bytes += h.Bytes
+		}
+	}
+	return bytes
 }
 
 // ArrivalOf returns the step since the first search in which so many bytes of GPU tensors came to stay, up to a snapshot.

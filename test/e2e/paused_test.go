@@ -282,6 +282,16 @@ func TestCUDAHolderOfAJobThatDies(t *testing.T) {
 }
 
 // checkPostmortem compares a post-mortem with PyTorch's counters at the failure. inferable is set if the new blocks have left clues to their lines.
+// The state that Adam makes for more parameters is new in the step that fails, but is no spike.
+func TestCUDAFailureOnUnfreezing(t *testing.T) {
+	tr := tracePaused(t, "unfreeze", 1)
+	problems := tr.problems()
+	if len(problems) != 1 || !strings.Contains(problems[0].Evidence, "optimizer's state") || !strings.Contains(problems[0].Advice, "8-bit") {
+		t.Fatalf("want a failure that is put down to the optimizer's state, got %+v", problems)
+	}
+	tr.checkPostmortem(t, &problems[0].Postmortem, false)
+}
+
 func (tr *pausedTrace) checkPostmortem(t *testing.T, m *postmortem, inferable bool) {
 	byLayer, byLine := make(map[string]int64), make(map[int]int64)
 	for _, k := range m.Held {

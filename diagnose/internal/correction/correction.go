@@ -63,7 +63,7 @@ func (p *corrector) contradicts(s *record.Search, h *record.Holding, share *reco
 		// Activations can have the size of a gradient. Only a graph that has piled up can be known to have a backward pass's tensors.
 		return afterForward && p.Timeline.StepAt(share.First) >= min(p.Timeline.StepAt(s.Time), p.Timeline.Count)
 	}
-	return (afterForward || h.Role == record.Parameter && p.inPasses("forward")(share.Stack)) && p.IsNewHolder(h)
+	return (afterForward || h.Role == record.Parameter && p.inPasses("forward")(share.Stack)) && p.IsNewHolder(s, h)
 }
 
 // withdraw takes the inferred stacks from the shares of a search that fail a test, and returns those shares as they were.

@@ -53,10 +53,18 @@ func belongsWith(h *record.Holding, share, seen *record.Share) bool {
 }
 
 // moveInSnapshots gives another line to some blocks of a search, in the snapshots that the search knows best.
+// If all the blocks on the wrong line have their size, those that have come since the search go with them.
 func (p *corrector) moveInSnapshots(s *record.Search, blocks record.Change, line *record.Stack) {
 	for i := range p.Snapshots {
-		if snapshot := &p.Snapshots[i]; p.SearchOf(snapshot) == s {
-			moveInferred(snapshot, blocks, line, func(stack *record.Stack) bool { return stack == blocks.Stack })
+		snapshot, moved := &p.Snapshots[i], blocks
+		if p.SearchOf(snapshot) != s {
+			continue
 		}
+		for _, k := range snapshot.ByOrigin {
+			if k.Origin == blocks.Origin && s.Time.Before(snapshot.Time) && k.Bytes*blocks.Blocks == blocks.Bytes*k.Blocks {
+				moved = k.Change
+			}
+		}
+		moveInferred(snapshot, moved, line, func(stack *record.Stack) bool { return stack == blocks.Stack })
 	}
 }

@@ -29,7 +29,7 @@ func (p *corrector) applySetters() {
 		s.Holdings = slices.Clone(s.Holdings)
 		for i := range s.Holdings {
 			h := &s.Holdings[i]
-			if !slices.Contains(setters, h.Setter) || !p.IsNewHolder(h) {
+			if !slices.Contains(setters, h.Setter) || !p.IsNewHolder(s, h) {
 				continue
 			}
 			h.Shares = slices.Clone(h.Shares)
@@ -52,7 +52,7 @@ func (p *corrector) unseenBySetter(s *record.Search, pool record.Pool) iter.Seq2
 	var setters []*record.Stack
 	parts := make(map[*record.Stack][]record.Change)
 	for _, h := range s.Holdings {
-		if h.Setter == nil || h.Pool != pool || !p.IsNewHolder(&h) || phase.Within(p.Timeline.Stacks.PhaseOf(h.Setter), "setup") {
+		if h.Setter == nil || h.Pool != pool || !p.IsNewHolder(s, &h) || phase.Within(p.Timeline.Stacks.PhaseOf(h.Setter), "setup") {
 			continue
 		}
 		for _, share := range h.Shares {

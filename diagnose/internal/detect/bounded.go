@@ -12,9 +12,8 @@ import (
 )
 
 // boundedSites proposes the sites whose growth has levelled off.
-func boundedSites(in *Input) []candidate {
+func boundedSites(in *Input) (candidates []candidate) {
 	p := in.Process
-	var findings []diagnose.Finding
 	for _, s := range in.Growth.Sites.Exact() {
 		rise, ok := growth.LevelledOff(p, s)
 		if !ok {
@@ -25,9 +24,15 @@ func boundedSites(in *Input) []candidate {
 		f.AddEvidence(diagnose.LevelledOff{Trend: rise.Trend, Bytes: rise.Level})
 		in.weigh(&f)
 		holder.OfSteady(p, &f).Apply(&f)
-		findings = append(findings, ifNoteworthy(f)...)
+		candidates = append(candidates, candidate{boundedSitePriority, func(known *explained) []diagnose.Finding {
+			// Until a window has seen a leak, its blocks can be taken for another line's, which then seems to level off.
+			if known.hasGrowthIn(s.Pool) && s.IsMostlyInferred(rise.After, p.Timeline.Count) {
+				return nil
+			}
+			return ifNoteworthy(f)
+		}})
 	}
-	return propose(boundedSitePriority, findings...)
+	return candidates
 }
 
 // capByHolders makes a leak bounded if all its holders are containers with a limit on their length.

@@ -147,32 +147,41 @@ func failureEvidence(p *observed.Process, s *record.Snapshot) []diagnose.Fact {
 	if event.Scope == record.DeviceScope && s.Basis != record.FromProbes {
 		facts = append(facts, diagnose.AllocatorTotals{Allocated: s.Level(tensorsOf(s)), Cache: s.Level(record.CUDACache.On(s.Pool.Device))})
 	}
-	if state := newOptimizerState(p, s); state.Bytes > event.Limit/significantPart {
-		facts = append(facts, state)
+	if hasNewOptimizerState(p, s) {
+		facts = append(facts, newOptimizerState(p, s))
 	}
 	return facts
 }
 
-// newOptimizerState returns what the optimizer made in step 1, if the failure is in step 2.
-// Step 1 did the same work, and did not yet have that state beside it.
+// newOptimizerState returns the state that an optimizer had only just made at a failure, so that no step has yet run beside
+// it. That is all it has kept from step 1 if the failure is in step 2, or what it has added for more parameters.
 func newOptimizerState(p *observed.Process, s *record.Snapshot) (state diagnose.LateOptimizerState) {
 	t := p.Timeline
-	if t.NoLoop || t.StepAt(s.Time) != 2 {
+	step := t.StepAt(s.Time)
+	if t.NoLoop || step < 2 {
 		return state
 	}
+	isState := func(k *record.LiveMemory) bool {
+		return k.Pool == s.Pool && (step == 2 || phase.MakesOptimizerState(k.Stack) && t.StepAt(k.Since) >= step-1)
+	}
 	// The largest site comes last, and gives the place.
-	for _, u := range slices.Backward(sitesIn(p, s, inPool(s.Pool))) {
-		if t.StepAt(u.latest) == 1 && phase.Ends(u.Phase, "optimizer") {
+	for _, u := range slices.Backward(sitesIn(p, s, isState)) {
+		if (step > 2 || t.StepAt(u.latest) == 1) && phase.Ends(u.Phase, "optimizer") {
 			state.Bytes, state.Place = state.Bytes+u.Bytes, diagnose.PlaceOf(u.Site)
 		}
 	}
 	return state
 }
 
-// stepsFitted returns how many steps the process had done before PyTorch failed, if those were more than its warming up.
+// hasNewOptimizerState reports whether the state that was new at a failure is a large part of the limit.
+func hasNewOptimizerState(p *observed.Process, s *record.Snapshot) bool {
+	return s.Pressure != nil && newOptimizerState(p, s).Bytes > max(s.Pressure.Limit, s.Level(s.Pool))/significantPart
+}
+
+// stepsFitted returns how many steps the process had done before PyTorch failed, if those were more than its warming up, and were like the last.
 func stepsFitted(p *observed.Process, s *record.Snapshot) int {
 	before := p.Timeline.StepAt(s.Time) - 1
-	if s.Basis == record.FromProbes || p.Timeline.NoLoop || before < warmUpSteps {
+	if s.Basis == record.FromProbes || p.Timeline.NoLoop || before < warmUpSteps || hasNewOptimizerState(p, s) {
 		return 0
 	}
 	return before
@@ -231,7 +240,9 @@ func usageAt(p *observed.Process, s *record.Snapshot) (held []diagnose.FailureUs
 		if i >= postmortemSites && (s.Basis == record.FromProbes || u.Bytes < s.Level(u.Pool)/smallSitePart) {
 			break
 		}
-		if u.FirstStep == 1 || p.Timeline.NoLoop || u.Pool.Layer.IsTensors() && !p.Timeline.Watched(u.FirstStep-1) {
+		// The blocks of a pause may have had another line, or none, as the step before ended.
+		fromPause := u.Pool.Layer.IsTensors() && !p.Timeline.Watched(u.FirstStep-1) || u.before < u.Bytes && 2*u.inferred > u.Bytes-u.before
+		if u.FirstStep == 1 || p.Timeline.NoLoop || fromPause {
 			u.before = record.Unknown
 		}
 		add(diagnose.FailureUsage{Layer: u.Pool.Layer, Phase: u.Phase, Site: u.Site, Bytes: u.Bytes, Before: u.before, Inferred: u.inferred})

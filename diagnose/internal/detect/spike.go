@@ -80,7 +80,11 @@ func spikeIn(p *observed.Process, s *record.Snapshot, level record.Level, known 
 	if lacksOrigins(p, s, pool) || pool.Layer.IsTensors() && !t.Origins.Remembers(t.StepAt(s.Time), t.Gaps.First) {
 		return diagnose.Finding{}, false
 	}
-	// Only what comes and goes within the step is part of a spike.
+	// Only what comes and goes within the step is part of a spike. A step that gives an optimizer much more state
+	// has begun to train more parameters, and all later steps would need as much.
+	if failed && t.StepAt(s.Time) > 2 && hasNewOptimizerState(p, s) {
+		return diagnose.Finding{}, false
+	}
 	sites := sitesIn(p, s, inPool(pool))
 	for _, u := range sites {
 		if failed {
@@ -160,13 +164,17 @@ func hasBackward(t *series.Timeline, forward string) bool {
 	return slices.ContainsFunc(t.Phases(), func(ph series.Phase) bool { return ph.Path == backward })
 }
 
-// stepsWithPeaks returns the latest steps whose peaks of a pool are known. A live timeline may have only steps
-// of one long pause. Their peaks are from PyTorch's counters, which are read as each backward pass begins, and so miss little.
+// stepsWithPeaks returns the latest steps whose peaks of a pool are known. For a GPU they may all be of one
+// long pause. Their peaks are from PyTorch's counters, which are read as each backward pass begins, and so miss little.
 func stepsWithPeaks(p *observed.Process, pool record.Pool) []*series.Step {
-	const enough = 3
-	steps := p.WatchedSteps()
-	if len(steps) < enough && p.AllocatorRead && pool.Layer == record.CUDATensor {
-		return p.Timeline.Steps
+	// A live timeline keeps at least the latest steps, so a recording gives the same.
+	const enough, latest = 3, 500
+	if !p.AllocatorRead || pool.Layer != record.CUDATensor {
+		return p.WatchedSteps()
+	}
+	steps := p.Timeline.Steps[max(0, len(p.Timeline.Steps)-latest):]
+	if watched := slices.DeleteFunc(slices.Clone(steps), func(s *series.Step) bool { return !p.Timeline.Watched(s.Number) }); len(watched) >= enough {
+		return watched
 	}
 	return steps
 }

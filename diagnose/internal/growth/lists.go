@@ -229,7 +229,11 @@ func (l *listedLeak) most(last int) int64 { return grownIn(&l.Finding, last-l.be
 // taken for the blocks of a line that the watched steps do not see grow. It returns the other inferred sites.
 func settleTotals(p *observed.Process, leaks []listedLeak, sites, inferred []*Site, last int) []*Site {
 	slices.SortStableFunc(leaks, func(a, b listedLeak) int { return cmp.Compare(b.BytesPerStep, a.BytesPerStep) })
-	unlined := slices.DeleteFunc(slices.Clone(sites), func(s *Site) bool { return s.Stack != nil })
+	// A line that has had a leak's blocks only until a window saw the leak does not grow to the end.
+	unlined := slices.DeleteFunc(slices.Clone(sites), func(s *Site) bool {
+		isLeak := slices.Contains(inferred, s) || slices.ContainsFunc(leaks, func(l listedLeak) bool { return l.site == s })
+		return s.Stack != nil && (isLeak || len(leaks) == 0 || !s.IsMostlyInferred(leaks[0].before, last))
+	})
 	taken := make(map[*Site]int64)
 	for i := range leaks {
 		l := &leaks[i]

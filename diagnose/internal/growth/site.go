@@ -56,6 +56,11 @@ func (s *Site) watchedGrowth(from, to int) Level {
 	return netGrowth(slices.Concat(s.earlier, s.later), from, to)
 }
 
+// IsMostlyInferred reports whether most of a site's growth after a step is blocks that only an inference has put on its line.
+func (s *Site) IsMostlyInferred(from, to int) bool {
+	return s.Stack.Inferred() || s.seen != nil && 2*netGrowth(s.seen, from, to).Bytes < s.Growth(from, to).Bytes
+}
+
 // StepsWithin counts the steps in which a site that only grows did so, after one step and up to another.
 func (s *Site) StepsWithin(from, to int) (n int) {
 	for _, c := range s.Changes {

@@ -131,19 +131,24 @@ func rises(changes []series.Growth, levels []Level) (found []Level) {
 	return found
 }
 
-// withoutWarmUp drops early rises that a long calm parts from the rest.
+// withoutWarmUp drops early rises that a long calm parts from the rest, if they are few or are mostly far
+// apart. A level that swings sets such highs by chance, the more so where gaps hide some of its falls.
 func withoutWarmUp(rises []Level) []Level {
 	if len(rises) < MinRises {
 		return rises
 	}
 	gaps := trend{rises: rises}.gaps()
 	usual := slices.Sorted(slices.Values(gaps))[(len(gaps)-1)/2]
-	for i := min(len(gaps)/2, MinRises) - 1; i >= 0; i-- {
-		if gaps[i] > 4*usual {
-			return rises[i+1:]
+	var dropped, calms int
+	for i, gap := range gaps[:len(gaps)/2] {
+		if gap <= 4*usual {
+			continue
+		}
+		if calms++; i < MinRises || 2*calms > i+1 {
+			dropped = i + 1
 		}
 	}
-	return rises
+	return rises[dropped:]
 }
 
 func (t trend) gaps() []int {

@@ -86,7 +86,7 @@ func OfNewHolder(p *observed.Process, snapshot *record.Snapshot, pool record.Poo
 	// The blocks of a search can lack lines that those of the snapshot have.
 	unlined := snapshot.Unlined(pool)
 	for _, k := range snapshot.ByOrigin {
-		if k.Pool == pool && slices.ContainsFunc(s.Holdings, func(h record.Holding) bool { return k.Stack.InferredAt(h.Setter) && p.IsNewHolder(&h) }) {
+		if k.Pool == pool && slices.ContainsFunc(s.Holdings, func(h record.Holding) bool { return k.Stack.InferredAt(h.Setter) && p.IsNewHolder(s, &h) }) {
 			unlined += k.Bytes
 		}
 	}
@@ -94,11 +94,11 @@ func OfNewHolder(p *observed.Process, snapshot *record.Snapshot, pool record.Poo
 	for _, h := range s.Holdings {
 		u := usage{Holder: h.Holder, role: h.Role, pool: pool}
 		for _, share := range h.Shares {
-			if h.Pool == pool && (share.Stack == nil || share.Stack.InferredAt(h.Setter) && p.IsNewHolder(&h)) {
+			if h.Pool == pool && (share.Stack == nil || share.Stack.InferredAt(h.Setter) && p.IsNewHolder(s, &h)) {
 				u.bytes, u.blocks = u.bytes+share.Bytes, u.blocks+share.Blocks
 			}
 		}
-		if u.bytes > 0 && p.IsNewHolder(&h) {
+		if u.bytes > 0 && p.IsNewHolder(s, &h) {
 			fresh = append(fresh, u)
 		} else {
 			unlined -= u.bytes

@@ -191,7 +191,7 @@ func (t *tensors) isFromBackward(stack *record.Stack) bool {
 // splitOptimizer takes what an optimizer keeps from step to step for its state.
 func (t *tensors) splitOptimizer(s *split, at *instant, o *record.LiveMemory) {
 	lasting := t.p.Timeline.Origins.LiveAfter(o.Origin, at.step)
-	if makesState(o.Stack) {
+	if phase.MakesOptimizerState(o.Stack) {
 		lasting = o.Bytes
 	} else if at.failed && t.search != nil && t.search.totals[record.OptimizerState].bytes > 0 {
 		// The search has claimed the state, and the traceback keeps the temporaries.
@@ -271,6 +271,10 @@ func (t *tensors) splitBackward(s *split, at *instant, origins []record.LiveMemo
 		return
 	default:
 		whole = live
+	}
+	// The job may train more parameters by now than in the step of the outline.
+	if t.search != nil && t.search.totals[record.Gradient].bytes > whole.bytes+whole.bytes/4 {
+		whole = t.search.totals[record.Gradient]
 	}
 	gradients, blocks := whole.bytes, live.blocks-workspace.blocks
 	if passOf(at.phase) == backward && blocks < whole.blocks {

@@ -51,11 +51,6 @@ func recomputes(stack *record.Stack) bool {
 	return i >= 0 && inFile(stack.Frames[i], checkpointFile)
 }
 
-// makesState reports whether a stack is where one of PyTorch's optimizers makes its state.
-func makesState(stack *record.Stack) bool {
-	return slices.ContainsFunc(stack.Frames, func(f record.Frame) bool { return f.Function.PlainName() == "_init_group" })
-}
-
 // gathers reports whether a stack is where FSDP puts together the parameters that a pass is about to use.
 func gathers(stack *record.Stack) bool {
 	return slices.ContainsFunc(stack.Frames, func(f record.Frame) bool {

@@ -307,7 +307,7 @@ func clause(fact diagnose.Fact, unit string) string {
 	case diagnose.FailedInPause:
 		return "its tensors were not being watched just then, to keep to --max-overhead, so they have no lines here"
 	case diagnose.LateOptimizerState:
-		return fmt.Sprintf("the optimizer's state, %s from %s, was made only at the end of step 1", amount(f.Bytes), lineName(f.Place))
+		return fmt.Sprintf("%s of the optimizer's state, from %s, had only just been made for parameters in their first update, and stays", amount(f.Bytes), lineName(f.Place))
 	case diagnose.SmallVictim:
 		return "it had little memory itself, so the sender may have had another reason"
 	case diagnose.Outcome:

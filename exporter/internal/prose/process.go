@@ -120,9 +120,9 @@ func writeOverhead(p *page, process *diagnose.Process) {
 	case o.Share <= o.Budget:
 		p.remark("%s, within the budget of %s", took, Percent(o.Budget))
 	case o.InPauses > o.Budget:
-		p.remark("%s, over the budget of %s: those that are never paused take %.1f%%", took, Percent(o.Budget), 100*o.InPauses)
+		p.remark("%s, over the budget of %s: even with tensors paused, the other probes take %.1f%%", took, Percent(o.Budget), 100*o.InPauses)
 	default:
-		p.remark("%s, more than the long-run budget of %s: the first steps and --credit are outside it, and a window can borrow from later", took, Percent(o.Budget))
+		p.remark("%s, over the budget of %s, which is for the long run and leaves out the first steps and --credit", took, Percent(o.Budget))
 	}
 	latest := p.limit(8, 3)
 	var gaps []string

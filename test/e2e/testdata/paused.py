@@ -22,6 +22,9 @@ def block(mib):
     return torch.empty(mib * MIB, dtype=torch.uint8, device="cuda")
 
 
+FROZEN = [block(22).view(torch.float32) for _ in range(10 if FAULT == "unfreeze" else 0)]
+
+
 def note_failure(*_):
     stats = torch.cuda.memory_stats()
     truth.update(
@@ -79,9 +82,17 @@ def keep_best():
     return [block(110) for _ in range(7)]  # best
 
 
+def unfreeze():
+    for weights in FROZEN:
+        weights.grad = torch.empty_like(weights)
+    torch.optim.Adam(FROZEN).step()
+
+
 def go_wrong(model, optimizer):
     if FAULT == "evaluation":
         evaluate()
+    elif FAULT == "unfreeze":
+        unfreeze()
     elif FAULT == "fragments":
         fragment()
     elif FAULT == "stream":
