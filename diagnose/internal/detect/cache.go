@@ -141,8 +141,13 @@ func fragmented(p *observed.Process, x *pressure, bytes int64) diagnose.Finding 
 	switch pins := sitesIn(p, x.Snapshot, inPool(record.Pool{View: record.CacheFragments, Device: device})); {
 	case len(pins) == 0:
 	case pins[0].Stack.Frames == nil:
+		gain := holder.OfUnseen(p, record.CUDATensor.On(device), x.Time)
+		if gain.Holders == nil {
+			// Blocks that are replaced every few steps outlast no search but the one at the failure.
+			gain = holder.OfNewHolder(p, x.Snapshot, record.CUDATensor.On(device))
+		}
 		// With fewer blocks, the new ones cannot be in most of those segments.
-		if gain := holder.OfUnseen(p, record.CUDATensor.On(device), x.Time); 2*gain.Blocks > pins[0].blocks {
+		if 2*gain.Blocks > pins[0].blocks {
 			f = newNote(p, diagnose.Fragmented, record.Pool{}, gain.Stack)
 			f.Confidence = diagnose.Medium
 			gain.Apply(&f)
