@@ -6,6 +6,7 @@
 //   - paused-gradients is the late variant of incident-gradients, under a budget of 1%.
 //   - paused-dies is "dies.py attribute" from test/e2e/testdata. Its pause ends just as it fails.
 //   - The other paused-* are test/e2e/testdata/paused.py, with fewer and slower steps.
+//   - brief-cache is incident-cache.fixed with seed 5, in which NVML never saw the cache that the trainer releases.
 //   - heap-bursts is "heap.py 1000 8" from the same folder.
 //   - format4-trimmed is as the release bcb9682 left it, with a digest of version 1.
 //

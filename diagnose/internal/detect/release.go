@@ -113,5 +113,11 @@ func neighbours(p *observed.Process, pool record.Pool) (others, together, limit 
 			limit = reading.Figures[record.Limit] - max(0, reading.Figures[record.Reserved])
 		}
 	}
+	// NVML is asked only now and then, and a cache that is given back at once lasts for milliseconds.
+	for _, u := range p.Timeline.Totals.Layers() {
+		if u.Pool == record.CUDACache.On(pool.Device) && limit > 0 {
+			own = max(own, u.Peak, p.Timeline.Highs.Of(record.CUDATensor.On(pool.Device)).Reserved)
+		}
+	}
 	return others, own + others, limit
 }
