@@ -29,7 +29,7 @@ func Resolve(pid int) (int, error) {
 		return 0, fmt.Errorf("read process %d: %w", pid, err)
 	}
 	switch {
-	case !proc.Of(status.TGID).Alive():
+	case !proc.Of(status.TGID).Alive() || !tracee.WillExit(status.TGID):
 		return 0, fmt.Errorf("process %d has ended: name one that is running", pid)
 	case stat.KernelThread():
 		return 0, fmt.Errorf("PID %d is a kernel thread: name a process of the job", pid)
