@@ -159,8 +159,9 @@ func (p Plan) locateOffLoop(pl *Place) (inferred string) {
 		pl.region = before
 		return setup
 	}
+	// A last evaluation or save is still the job's work.
 	pl.region = after
-	return exit
+	return cmp.Or(p.inferName(pl, i+1), exit)
 }
 
 // inferName returns the name of the first function from a frame on that can name a phase,

@@ -31,9 +31,12 @@ func (s *Stack) InferredAs(seen *Stack) *Stack {
 	return &Stack{Frames: slices.Concat(s.Frames[:1], seen.Frames)}
 }
 
-// InferredAt reports whether the stack is inferred, and passes through the innermost line of another. Either may be nil.
-func (s *Stack) InferredAt(other *Stack) bool {
-	if other == nil || !s.Inferred() {
+// InferredAt reports whether the stack is inferred, and [Stack.PassesThrough] another.
+func (s *Stack) InferredAt(other *Stack) bool { return s.Inferred() && s.PassesThrough(other) }
+
+// PassesThrough reports whether the stack has the innermost line of another. Either may be nil.
+func (s *Stack) PassesThrough(other *Stack) bool {
+	if s == nil || other == nil {
 		return false
 	}
 	calls := other.Calls()

@@ -74,7 +74,7 @@ func withFittingAdvice(findings []diagnose.Finding, sources []record.Source) []d
 				return s.File == frame.Function.File && s.Line <= frame.Line && s.TurnsOffGradients()
 			})
 		}) {
-			f.Advice = diagnose.Advice{Remedy: f.Advice.More[0], More: []diagnose.Remedy{diagnose.WorkInChunks}}
+			f.Advice = diagnose.Advice{Remedy: f.Advice.More[0], More: f.Advice.More[1:]}
 		}
 	}
 	return findings

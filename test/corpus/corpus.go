@@ -7,6 +7,9 @@
 //   - paused-dies is "dies.py attribute" from test/e2e/testdata. Its pause ends just as it fails.
 //   - The other paused-* are test/e2e/testdata/paused.py, with fewer and slower steps.
 //   - brief-cache is incident-cache.fixed with seed 5, in which NVML never saw the cache that the trainer releases.
+//   - rollback keeps a checkpoint that it loads after two minutes. A pause ends a third of the way through the load.
+//   - long-retry gets a batch three times as long as any before, and tries again inside except.
+//   - quick-pile keeps the logits of an evaluation, and calls os._exit at the failure, so that no search sees them.
 //   - heap-bursts is "heap.py 1000 8" from the same folder.
 //   - format4-trimmed is as the release bcb9682 left it, with a digest of version 1.
 //

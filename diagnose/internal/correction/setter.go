@@ -1,6 +1,7 @@
 package correction
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 	"time"
@@ -10,9 +11,10 @@ import (
 )
 
 // applySetters gives the line that has set a new holder to the blocks that were born unseen, in the snapshots at
-// failures and in their searches. The blocks must have come all at once.
+// failures and in the searches. The blocks must have come all at once.
 func (p *corrector) applySetters() {
-	applied := make(map[*record.Search][]*record.Stack)
+	// lines has, for each setter that is applied, the stack that its blocks get.
+	lines := make(map[*record.Stack]*record.Stack)
 	for i := range p.Snapshots {
 		snapshot := &p.Snapshots[i]
 		s := p.SearchOf(snapshot)
@@ -20,26 +22,45 @@ func (p *corrector) applySetters() {
 			continue
 		}
 		for setter, parts := range p.unseenBySetter(s, record.CUDATensor.On(snapshot.Pool.Device)) {
-			if p.moveToSetter(snapshot, setter, parts) {
-				applied[s] = append(applied[s], setter)
+			if line := cmp.Or(lines[setter], asSeen(snapshot, setter)); p.moveToSetter(snapshot, line, parts) {
+				lines[setter] = line
 			}
 		}
 	}
-	for s, setters := range applied {
+	if len(lines) == 0 {
+		return
+	}
+	for i := range p.Searches {
+		s := &p.Searches[i]
 		s.Holdings = slices.Clone(s.Holdings)
-		for i := range s.Holdings {
-			h := &s.Holdings[i]
-			if !slices.Contains(setters, h.Setter) || !p.IsNewHolder(s, h) {
+		for j := range s.Holdings {
+			h := &s.Holdings[j]
+			if lines[h.Setter] == nil || !p.IsNewHolder(s, h) {
 				continue
 			}
 			h.Shares = slices.Clone(h.Shares)
-			for j, share := range h.Shares {
+			for k, share := range h.Shares {
 				if yieldsToSetter(h, share.Stack) {
-					h.Shares[j].Stack = h.Setter
+					h.Shares[k].Stack = lines[h.Setter]
 				}
 			}
 		}
 	}
+}
+
+// asSeen returns a setter, or if a pause has ended while its line ran, the line's largest stack in a snapshot, marked as
+// inferred. Only a whole stack has the right phase, so that the blocks from before and after the pause's end count together.
+func asSeen(snapshot *record.Snapshot, setter *record.Stack) *record.Stack {
+	var largest record.LiveMemory
+	for _, k := range snapshot.ByOrigin {
+		if k.Pool.Layer == record.CUDATensor && k.Bytes > largest.Bytes && !k.Stack.Inferred() && k.Stack.PassesThrough(setter) {
+			largest = k
+		}
+	}
+	if largest.Stack == nil {
+		return setter
+	}
+	return setter.InferredAs(largest.Stack)
 }
 
 // yieldsToSetter reports whether the stack of a holding's share is unknown, or is inferred to be another line than its setter's.

@@ -21,11 +21,17 @@ func leftovers(in *Input) (candidates []candidate) {
 			continue
 		}
 		candidates = append(candidates, candidate{leftoverPriority, func(known *explained) []diagnose.Finding {
-			byHolder := leftInNewHolder(p, x.Snapshot, pool)
-			byLine := slices.DeleteFunc(leftoversIn(p, x.Snapshot, pool, known), func(f diagnose.Finding) bool {
-				return byHolder != nil && diagnose.SamePlace(f.Site, byHolder[0].Site)
-			})
-			return x.blameInvolved(append(byLine, byHolder...))
+			findings := leftoversIn(p, x.Snapshot, pool, known)
+			for _, byHolder := range leftInNewHolder(p, x.Snapshot, pool) {
+				// The line has more than the holder's inferred blocks if some of its own were seen.
+				switch i := slices.IndexFunc(findings, func(f diagnose.Finding) bool { return diagnose.SamePlace(f.Site, byHolder.Site) }); {
+				case i < 0:
+					findings = append(findings, byHolder)
+				case 9*findings[i].OwnPart().Bytes <= 10*byHolder.Bytes:
+					findings[i] = byHolder
+				}
+			}
+			return x.blameInvolved(findings)
 		}})
 	}
 	return candidates
@@ -47,7 +53,7 @@ func leftoversIn(p *observed.Process, s *record.Snapshot, pool record.Pool, know
 		if !isUnusual(p, phase.Outer(f.Phase), f.Bytes, born, step) {
 			continue
 		}
-		f.FirstStep, f.Advice.Remedy = born, diagnose.KeepOnHost
+		f.FirstStep, f.Advice.Remedy = born, remedyForLeftover(f.Stack)
 		f.AddEvidence(diagnose.LeftOver{Tensors: blocks, BornIn: p.StepNumber(born), StepsBefore: born - 1, Phase: now, Step: p.StepNumber(step)})
 		holder.OfSteady(p, &f).Apply(&f)
 		findings = append(findings, f)
@@ -67,12 +73,19 @@ func leftInNewHolder(p *observed.Process, s *record.Snapshot, pool record.Pool) 
 	}
 	t, step := p.Timeline, p.Timeline.StepAt(s.Time)
 	f := newNote(p, diagnose.HeldAcrossPhase, pool, gain.Stack)
-	f.Bytes, f.FirstStep, f.Confidence, f.Advice.Remedy = gain.Bytes, born, confidence(p, true), diagnose.KeepOnHost
+	f.Bytes, f.FirstStep, f.Confidence, f.Advice.Remedy = gain.Bytes, born, confidence(p, true), remedyForLeftover(f.Stack)
 	f.AddEvidence(diagnose.LeftOver{
 		Tensors: gain.Blocks, BornIn: p.StepNumber(born), StepsBefore: born - 1, Phase: t.Stacks.PhaseOf(s.Stack), Step: p.StepNumber(step),
 	})
 	gain.Apply(&f)
 	return []diagnose.Finding{f}
+}
+
+func remedyForLeftover(stack *record.Stack) diagnose.Remedy {
+	if copierOf(stack) == loaded {
+		return diagnose.DropLoadedCopy
+	}
+	return diagnose.KeepOnHost
 }
 
 // trains reports whether an outer phase is a part of training, or has a backward pass or an update in it.

@@ -125,6 +125,9 @@ func spikeIn(p *observed.Process, s *record.Snapshot, level record.Level, known 
 		f.Advice.Remedy = diagnose.BackwardEachPass
 	}
 	holder.OfMoment(p, &f, s.Time).Apply(&f)
+	if failed && f.Holders == nil && top.blocks >= pileBlocks && !inTraining(t, f.Phase) {
+		holder.IfTooLate(p).Apply(&f)
+	}
 	return f, true
 }
 
@@ -148,14 +151,21 @@ func spikeAdvice(t *series.Timeline, f *diagnose.Finding, blocks int64) diagnose
 	switch inForward := phase.Ends(f.Phase, "forward"); {
 	case f.Pool.Layer == record.Pinned:
 		return diagnose.Advice{Remedy: diagnose.PinOnce}
-	case phase.Ends(f.Phase, "backward", "recompute") || inForward && hasBackward(t, f.Phase):
+	case inTraining(t, f.Phase):
 		return diagnose.Advice{Remedy: diagnose.CapBatch}
+	case inForward && blocks < pileBlocks:
+		return diagnose.Advice{Remedy: diagnose.UseNoGrad, More: []diagnose.Remedy{reduce, diagnose.WorkInChunks}}
 	case inForward:
 		return diagnose.Advice{Remedy: diagnose.UseNoGrad, More: []diagnose.Remedy{reduce}}
 	case blocks < pileBlocks:
 		return diagnose.Advice{Remedy: diagnose.WorkInChunks}
 	}
 	return diagnose.Advice{Remedy: reduce}
+}
+
+// inTraining reports whether a phase is a backward pass, or the forward pass before one.
+func inTraining(t *series.Timeline, path string) bool {
+	return phase.Ends(path, "backward", "recompute") || phase.Ends(path, "forward") && hasBackward(t, path)
 }
 
 // hasBackward reports whether a backward pass has been seen beside a forward one.

@@ -66,7 +66,19 @@ func OfLeak(p *observed.Process, f *diagnose.Finding) Answer {
 		}
 	}
 	reason, message := q.whyUnknown()
+	return unknown(reason, message)
+}
+
+func unknown(reason diagnose.Reason, message string) Answer {
 	return Answer{Holders: []diagnose.Holder{{Holder: record.Holder{Kind: record.ByUnknown}, Container: -1, Reason: reason, Message: message}}}
+}
+
+// IfTooLate says that the process ended first, if a failure has freed its variables before any search could read them.
+func IfTooLate(p *observed.Process) Answer {
+	if len(p.Searches) == 0 || !p.Failed() || slices.ContainsFunc(p.Searches, func(s record.Search) bool { return p.SawLastFailure(&s) }) {
+		return Answer{}
+	}
+	return unknown(diagnose.ProcessEnded, "")
 }
 
 // OfSteady is [OfLeak] for memory that does not grow. It names no holder if no search can tell.
@@ -97,8 +109,13 @@ func ofSearches(p *observed.Process, f *diagnose.Finding, counts func(*record.Se
 			continue
 		}
 		usages, _, _ := q.usagesIn(&p.Searches[i], false)
+		named := leading(usages, own)
+		// The path that parameters share with their gradients would not say what the blocks are.
+		if !slices.ContainsFunc(usages, func(u usage) bool { return u.Kind != record.ByReference || u.role != record.OtherRole }) {
+			named = wholeVariable(named, usages)
+		}
 		var answer Answer
-		for _, u := range leading(usages, own) {
+		for _, u := range named {
 			h, _ := u.describe(nil)
 			answer.Holders = append(answer.Holders, h)
 		}

@@ -107,13 +107,7 @@ func OfNewHolder(p *observed.Process, snapshot *record.Snapshot, pool record.Poo
 	if fresh = foldSiblings(fresh, leastSiblings); len(fresh) == 0 {
 		return gain
 	}
-	// A checkpoint has its parts under one variable.
-	alike := slices.DeleteFunc(slices.Clone(fresh), func(u usage) bool { return len(commonPath([]usage{fresh[0], u}).Path) == 0 })
-	u := fresh[0]
-	if len(alike) > 1 && 10*u.bytes < 9*commonPath(alike).bytes {
-		u = commonPath(alike)
-	}
-	if 4*unlined >= 3*u.bytes {
+	if u := wholeVariable(fresh[:1], fresh)[0]; 4*unlined >= 3*u.bytes {
 		h, _ := u.describe(nil)
 		gain = Gain{Answer: Answer{Holders: []diagnose.Holder{h}, Step: completeStepAt(p, s.Time)}, Bytes: u.bytes, Blocks: u.blocks}
 		gain.Stack = setterOf(s, pool, &u.Holder)

@@ -52,6 +52,19 @@ func leading(usages []usage, whole int64) []usage {
 	return usages[:n]
 }
 
+// wholeVariable returns the first few of all usages, or in their place the path that they share with the
+// others under the same variable, if those others have over a tenth. A checkpoint has its parts under one variable.
+func wholeVariable(first, all []usage) []usage {
+	if len(first) == 0 || len(commonPath(first).Path) == 0 {
+		return first
+	}
+	whole := commonPath(slices.DeleteFunc(slices.Clone(all), func(u usage) bool { return len(commonPath([]usage{first[0], u}).Path) == 0 }))
+	if 10*commonPath(first).bytes < 9*whole.bytes {
+		return []usage{whole}
+	}
+	return first
+}
+
 // sameAs returns the one of some usages that is u at another time, or nil.
 func (u *usage) sameAs(others []usage) *usage {
 	key := u.key()

@@ -2,6 +2,7 @@ package peak
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/memphase/memphase/diagnose"
@@ -47,7 +48,7 @@ func (t *tensors) estimateFailedStep(at *instant, roles *split, cache int64, m *
 	before := t.rolesAfterStep()
 	state := before.bytes[record.OptimizerState]
 	pr := t.newProfile(state)
-	pr.enlarge(now, usual)
+	pr.reshape(t.step.saved, t.savedAt(at))
 	for i := range pr.points {
 		pr.points[i].bytes += max(0, roles.bytes[record.OtherRole]-before.bytes[record.OtherRole])
 	}
@@ -61,6 +62,23 @@ func (t *tensors) estimateFailedStep(at *instant, roles *split, cache int64, m *
 	changes := t.estimateChanges(pr, state, unchanged.Bytes, room)
 	slices.SortStableFunc(changes, func(a, b diagnose.Estimate) int { return cmp.Compare(a.Bytes, b.Bytes) })
 	return append([]diagnose.Estimate{unchanged}, changes...)
+}
+
+// savedAt returns what a whole forward pass would save with the batch of an instant. The
+// lines that the pass has not reached are taken to grow as the middle one of the others.
+func (t *tensors) savedAt(at *instant) holdings {
+	factors := make(map[*record.Stack]float64)
+	for _, o := range at.origins {
+		if usual := t.step.saved[o.Stack].mean(); usual > 0 && o.Blocks > 0 {
+			factors[o.Stack] = float64(o.Bytes) / float64(o.Blocks*usual)
+		}
+	}
+	sorted, saved := slices.Sorted(maps.Values(factors)), make(holdings)
+	for stack, usual := range t.step.saved {
+		factor := cmp.Or(factors[stack], sorted[len(sorted)/2])
+		saved[stack] = amount{int64(factor * float64(usual.bytes)), usual.blocks}
+	}
+	return saved
 }
 
 // savings returns what each change would have freed at an instant, with its request, the largest first.

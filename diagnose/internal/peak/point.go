@@ -45,14 +45,10 @@ type profile struct {
 // newProfile follows the training step from stage to stage. state is the optimizer's.
 func (t *tensors) newProfile(state int64) *profile {
 	step := t.step
-	pr := &profile{layers: findLayers(step.saved), batchesVary: t.batchesVary()}
+	pr := &profile{layers: findLayers(step.saved), largest: largestOf(step.saved), batchesVary: t.batchesVary()}
 	var saved int64
 	for stack, a := range step.saved {
-		saved, pr.largest = saved+a.bytes, max(pr.largest, a.mean())
-		// A line that runs once, such as that of the loss, makes one large block and a few numbers.
-		if layerCall(stack) == nil && a.blocks <= fewBlocks {
-			pr.largest = max(pr.largest, a.bytes)
-		}
+		saved += a.bytes
 		pr.checkpointed = pr.checkpointed || passesThrough(stack, checkpointFile)
 	}
 	if t.search != nil {
@@ -115,6 +111,17 @@ func (t *tensors) newProfile(state int64) *profile {
 		pr.points = append(pr.points, top)
 	}
 	return pr
+}
+
+func largestOf(activations holdings) (largest int64) {
+	for stack, a := range activations {
+		largest = max(largest, a.mean())
+		// A line that runs once, such as that of the loss, makes one large block and a few numbers.
+		if layerCall(stack) == nil && a.blocks <= fewBlocks {
+			largest = max(largest, a.bytes)
+		}
+	}
+	return largest
 }
 
 // settled returns the running sums as a point. Gradients are stale only between an update and the next backward pass.
@@ -210,6 +217,24 @@ func (pr *profile) enlarge(numerator, denominator int64) {
 	l := &pr.layers
 	pr.largest = times(pr.largest)
 	l.bytes, l.inputs, l.recomputed = times(l.bytes), times(l.inputs), times(l.recomputed)
+}
+
+// reshape is enlarge for a batch whose activations have grown unevenly, as attention's do with the square of its length.
+func (pr *profile) reshape(usual, now holdings) {
+	layers, largest := findLayers(now), largestOf(now)
+	// What lies outside the layers is the head's activations, and temporaries that are as large as the largest.
+	factor := float64(largest) / float64(pr.largest)
+	if outside := usual.bytes() - pr.layers.bytes; outside > pr.largest/2 {
+		factor = max(factor, float64(now.bytes()-layers.bytes)/float64(outside))
+	}
+	for i := range pr.points {
+		pt := &pr.points[i]
+		inLayers := max(0, min(pt.batch, pt.layers-scale(pr.weightCopies, pt.layers, max(pr.layers.bytes, 1))))
+		grown := scale(pt.layers, layers.bytes, max(pr.layers.bytes, 1))
+		more := grown - pt.layers + int64((factor-1)*float64(pt.batch-inLayers))
+		pt.bytes, pt.batch, pt.layers = pt.bytes+more, pt.batch+more, grown
+	}
+	pr.layers, pr.largest = layers, largest
 }
 
 // scale returns bytes times a fraction.

@@ -223,7 +223,7 @@ func (t *tensors) splitStep(s *split, at *instant, o *record.LiveMemory) {
 		at.failed && t.search != nil && t.search.inGraph[born] && passOf(born) == forward:
 		s.giveRest(o.Stack, record.Activation)
 	// At a failure, what an earlier phase has left is no temporary of the one that fails. The step's end cannot tell.
-	case at.failed && phase.Outer(born) != phase.Outer(at.phase) && passOf(born) == "" && passOf(at.phase) != "":
+	case at.failed && phase.Outer(born) != phase.Outer(at.phase) && passOf(born) == "" && (passOf(at.phase) != "" || timeline.StepAt(o.Latest) < at.step):
 	case at.failed && t.search != nil, timeline.Origins.LiveAfter(o.Origin, at.step) < o.Bytes:
 		s.giveRest(o.Stack, record.Temporary)
 	}

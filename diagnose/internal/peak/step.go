@@ -33,6 +33,13 @@ func (h holdings) add(changes []record.Change) {
 	}
 }
 
+func (h holdings) bytes() (sum int64) {
+	for _, a := range h {
+		sum += a.bytes
+	}
+	return sum
+}
+
 // newTrainingStep returns nil if the outline is, or has no backward pass.
 func newTrainingStep(t *tensors, outline *series.Outline) *trainingStep {
 	if outline == nil {

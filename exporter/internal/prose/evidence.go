@@ -225,7 +225,7 @@ func clause(fact diagnose.Fact, unit string) string {
 		return fmt.Sprintf("%s on GPU %d, a device that this process does not train on: it works on GPU %d; they were still there in %s",
 			count(f.Tensors, "tensor"), f.Device, f.Home, step(f.Step))
 	case diagnose.ShortPeak:
-		return fmt.Sprintf("in %s %s reached %s, of which %s was temporary, against %s in a usual step; the peak holds %s in %s from this line",
+		return fmt.Sprintf("in %s %s reached %s, of which %s was temporary, while a usual step's temporaries are %s; the peak holds %s in %s from this line",
 			step(f.Step), f.Layer, amount(f.Peak), amount(f.Temporary), amount(f.Usual), amount(f.SiteBytes), count(f.SiteBlocks, "block"))
 	case diagnose.NewPinnedBuffer:
 		return fmt.Sprintf("in %s this line needed a new pinned buffer while the earlier ones lived or were too small, and now has %s; it is no leak, "+

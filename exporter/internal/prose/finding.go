@@ -11,6 +11,7 @@ import (
 	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/cluster"
 	"github.com/memphase/memphase/internal/printable"
+	"github.com/memphase/memphase/phase"
 	"github.com/memphase/memphase/record"
 )
 
@@ -181,7 +182,7 @@ func writeFinding(p *page, merged *cluster.Finding, where string) {
 	} else if f.HolderNamed() {
 		p.field("held", fmt.Sprintf("by %s, as of %s %d", HeldBy(f, process), StepUnit(process), f.HolderStep))
 	} else if f.Holders != nil {
-		p.field("held", HeldBy(f, process))
+		writeUnknownHolder(p, f, process)
 	}
 	if c := f.Forecast; c != nil {
 		left := fmt.Sprintf("%s has %s left", limitName(c.Scope, c.Subject, f.Pool.Device), Size(c.Room))
@@ -193,6 +194,18 @@ func writeFinding(p *page, merged *cluster.Finding, where string) {
 	}
 	p.field("try", Advice(f))
 	p.space()
+}
+
+// writeUnknownHolder adds, for the results of a model that have piled up, the line that called the model.
+func writeUnknownHolder(p *page, f *diagnose.Finding, process *diagnose.Process) {
+	calls := f.Stack.Calls()
+	i := slices.IndexFunc(calls, func(call record.Frame) bool { return phase.IsOwn(call.Function) && call.Function.PlainName() != "forward" })
+	if f.Kind != diagnose.Spike || i < 0 || diagnose.SamePlace(calls[i], f.OwnFrame()) {
+		p.field("held", HeldBy(f, process))
+		return
+	}
+	p.field("held", fmt.Sprintf("%s; the model was called at %s", HeldBy(f, process), ShortPlace(calls[i])))
+	writeSource(p, calls[i], process)
 }
 
 func writeStacks(p *page, findings []*cluster.Finding) {

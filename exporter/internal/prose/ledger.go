@@ -125,7 +125,7 @@ func totalRemark(l *diagnose.Ledger) string {
 	return strings.Join(parts, ", ")
 }
 
-func writeLedgers(p *page, process *diagnose.Process) {
+func writeLedgers(p *page, process *diagnose.Process, beforeFailure bool) {
 	for _, l := range process.Ledgers {
 		title := "RESIDENT"
 		if l.Device != record.NoDevice {
@@ -133,7 +133,7 @@ func writeLedgers(p *page, process *diagnose.Process) {
 		} else if l.Scope == record.GPUScope {
 			title = l.Subject
 		}
-		writeLedger(p, &l, title)
+		writeLedger(p, &l, title+when(beforeFailure && l.Scope != record.HostScope, ", before the failure"))
 	}
 }
 

@@ -51,7 +51,7 @@ func writePostmortem(p *page, failure *cluster.Finding) {
 	for _, k := range m.Held {
 		all += k.Bytes
 	}
-	columns := []Column{Words("AT THAT INSTANT"), Words("layer"), Words("phase"), Words("line"), Figures("held"), Figures("step before")}
+	columns := []Column{Words("AT THAT INSTANT"), Words("layer"), Words("phase"), Words("line"), Figures("held"), Figures("at step's start")}
 	var rows [][]string
 	left := 0
 	for _, k := range m.Held {

@@ -47,7 +47,9 @@ func writeProcess(p *page, process *diagnose.Process, view *cluster.View) {
 		writeBlindSpots(p, process)
 		return
 	}
-	if t := &process.Timeline; process.Failed() && t.Count > 0 && !t.NoLoop && !failedInCompleteStep(process, view) {
+	t := &process.Timeline
+	beforeFailure := process.Failed() && t.Count > 0 && !t.NoLoop && !failedInCompleteStep(process, view)
+	if beforeFailure {
 		p.remark("its phases and totals below leave out what came after the last complete step")
 	}
 	p.space()
@@ -55,7 +57,7 @@ func writeProcess(p *page, process *diagnose.Process, view *cluster.View) {
 	if !p.summary || len(process.Ledgers) == 0 {
 		p.table(layerTable(process))
 	}
-	writeLedgers(p, process)
+	writeLedgers(p, process, beforeFailure)
 	if !p.summary {
 		writeOtherPeaks(p, process)
 		writeHolders(p, process)

@@ -1,0 +1,66 @@
+package corpus_test
+
+import (
+	"strings"
+	"testing"
+)
+
+type failureReport struct {
+	Findings []struct {
+		Kind, Phase, Holder, Advice string
+		Bytes                       int64
+		Postmortem                  struct {
+			Estimates []struct {
+				Change string
+				Bytes  int64
+			}
+		}
+	}
+}
+
+// near reports whether some bytes are within 1% of what PyTorch counted, in MiB.
+func near(bytes int64, mebibytes float64) bool {
+	ratio := float64(bytes) / (1 << 20) / mebibytes
+	return 0.99 < ratio && ratio < 1.01
+}
+
+func TestCheckpointLoadedAsAPauseEndsCountsWhole(t *testing.T) {
+	// These are memory_allocated before and after the load.
+	const before, after = 1338.1, 2665.1
+	var report failureReport
+	decodeGolden(t, "rollback", &report)
+	f := report.Findings[1]
+	if f.Kind != "held-across-phase" || !near(f.Bytes, after-before) || f.Phase != "rollback/checkpoint" {
+		t.Errorf("the cause is %+v", f)
+	}
+	if !strings.Contains(f.Holder, "under trainer.ckpt ") || !strings.Contains(f.Advice, "map_location") {
+		t.Errorf("the holder is %q, and the advice %q", f.Holder, f.Advice)
+	}
+}
+
+// Attention grows with the square of a batch's length, and the logits do not.
+func TestEstimatesForALongBatch(t *testing.T) {
+	// These are max_memory_allocated of the same batch on a larger GPU.
+	peaks := map[string]float64{"none": 11263.0, "activation-checkpointing": 6078.3}
+	var report failureReport
+	decodeGolden(t, "long-retry", &report)
+	for _, e := range report.Findings[0].Postmortem.Estimates {
+		if peak, ok := peaks[e.Change]; ok && near(e.Bytes, peak) {
+			delete(peaks, e.Change)
+		}
+	}
+	if len(peaks) > 0 {
+		t.Errorf("the estimates %+v miss %v", report.Findings[0].Postmortem.Estimates, peaks)
+	}
+}
+
+func TestPileThatNoSearchSawNamesTheCallOfTheModel(t *testing.T) {
+	report, err := readGolden("quick-pile.txt")
+	if err != nil {
+		t.Fatal(err)
+	}
+	const want = "the process ended first; the model was called at evalpile.py:49 in evaluate\n         | preds.append(model(x))\n"
+	if !strings.Contains(string(report), want) {
+		t.Errorf("the report lacks %q", want)
+	}
+}
