@@ -199,7 +199,9 @@ func writeFinding(p *page, merged *cluster.Finding, where string) {
 // writeUnknownHolder adds, for the results of a model that have piled up, the line that called the model.
 func writeUnknownHolder(p *page, f *diagnose.Finding, process *diagnose.Process) {
 	calls := f.Stack.Calls()
-	i := slices.IndexFunc(calls, func(call record.Frame) bool { return phase.IsOwn(call.Function) && call.Function.PlainName() != "forward" })
+	i := slices.IndexFunc(calls, func(call record.Frame) bool {
+		return phase.IsOwn(call.Function) && call.Function.PlainName() != "forward"
+	})
 	if f.Kind != diagnose.Spike || i < 0 || diagnose.SamePlace(calls[i], f.OwnFrame()) {
 		p.field("held", HeldBy(f, process))
 		return
