@@ -162,12 +162,13 @@ INLINE void on_cuda_usage(struct current *cur, u64 address, s64 size, s64 alloca
 		return;
 	}
 
-	/* The counters have the peak of the last moments of a pause, which may be in a new phase.
-	 */
+	/* What came before the first report is found in this phase, which may be a new one: the
+	 * level after an attach, or the counters' peak in the last moments of a pause. */
 	struct counters *counters = &process->counters[index];
-	if (counters->read && !counters->probed) {
+	if (!counters->probed) {
 		observe(cur, FREE);
-		read_counters(process, 0);
+		if (counters->read)
+			read_counters(process, 0);
 	}
 	counters->probed = true;
 	/* The totals are absolute, so the first report tells what came before it. */
