@@ -96,7 +96,7 @@ func (b *builder) sum(interval *record.Interval) {
 	t.Dispatches = t.Dispatches || interval.Cause == record.ByDispatch
 	if interval.Stack != nil {
 		at := t.Stacks.Place(interval.Stack)
-		t.Optimizer.observe(interval.Start, at.InOptimizer())
+		t.Optimizer.observe(interval.Start, at.InOptimizer(), phase.Ends(at.Phase(), "backward"))
 		if at.RunsCell() && !t.InCell {
 			t.CellRuns++
 		}
@@ -196,6 +196,9 @@ func (b *builder) complete(completed phase.StepInfo) {
 	t.phases.timing.addStep(b.step, watched && t.Count > 1)
 	slices.SortStableFunc(phases, func(a, b Phase) int { return a.Start.Compare(b.Start) })
 	t.Steps = append(t.Steps, &Step{Number: t.Count, Name: name, Span: *span, Phases: phases})
+	if watched {
+		t.LastWatched = append(latest(t.LastWatched, keptWatched), t.Steps[len(t.Steps)-1])
+	}
 }
 
 // retain credits an origin's growth over the step to the phase in which it was born.
@@ -272,7 +275,7 @@ func (b *builder) restart() {
 	t := b.timeline
 	t.skipped += t.Count
 	t.Count, t.Duration, t.unsure, b.failing = 0, 0, 0, 0
-	t.Steps, t.Ends, t.HeapWindows, t.Failures = nil, StepEnds{}, nil, nil
+	t.Steps, t.LastWatched, t.Ends, t.HeapWindows, t.Failures = nil, nil, StepEnds{}, nil, nil
 	t.Highs, t.Outlines.kept = nil, nil
 	t.Totals.restart()
 	t.Origins.restart()

@@ -20,6 +20,8 @@ type Timeline struct {
 	// Steps are the complete steps, oldest first. A live timeline keeps only
 	// the latest ones.
 	Steps []*Step
+	// LastWatched has the latest few steps that lie in no gap, however long ago.
+	LastWatched []*Step
 	// Count is the number of complete steps, and Duration their total length.
 	Count    int
 	Duration time.Duration

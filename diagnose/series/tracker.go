@@ -13,6 +13,7 @@ const (
 	keptSteps = 2_000
 	// detailedSteps are the first ones, which keep their changes interval by interval.
 	detailedSteps = 8
+	keptWatched   = 16
 	// forgetPeriod is how many steps pass between two looks at the lists that grow with them.
 	forgetPeriod = 256
 	keptFailures = 16

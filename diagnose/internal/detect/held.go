@@ -83,6 +83,10 @@ func heldIn(p *observed.Process, s *record.Snapshot, known *explained) (findings
 	for _, alike := range groupBy(sites, func(u *siteUsage) birth { return birth{u.Pool, u.Phase} }) {
 		f, blocks := joined(diagnose.HeldAcrossPhase, alike)
 		born, pastUpdate := t.StepAt(alike[0].latest), t.Optimizer.UpdatedBetween(alike[0].latest, s.Time)
+		// In a pause, a block that each step makes anew at the same address seems old.
+		if inPause(s) {
+			born = max(born, step-1)
+		}
 		if !pastUpdate {
 			born = min(born, step-1)
 		}

@@ -174,28 +174,30 @@ func hasBackward(t *series.Timeline, forward string) bool {
 	return slices.ContainsFunc(t.Phases(), func(ph series.Phase) bool { return ph.Path == backward })
 }
 
-// stepsWithPeaks returns the latest steps whose peaks of a pool are known. For a GPU they may all be of one
-// long pause. Their peaks are from PyTorch's counters, which are read as each backward pass begins, and so miss little.
-func stepsWithPeaks(p *observed.Process, pool record.Pool) []*series.Step {
+// usualHeight returns how far a pool rises within the other steps, and how many such steps there are.
+func usualHeight(p *observed.Process, pool record.Pool, except int, born string) (height int64, steps int) {
 	// A live timeline keeps at least the latest steps, so a recording gives the same.
 	const enough, latest = 3, 500
 	if !p.AllocatorRead || pool.Layer != record.CUDATensor {
-		return p.WatchedSteps()
+		return heightIn(p.WatchedSteps(), pool, except, born)
 	}
-	steps := p.Timeline.Steps[max(0, len(p.Timeline.Steps)-latest):]
-	if watched := slices.DeleteFunc(slices.Clone(steps), func(s *series.Step) bool { return !p.Timeline.Watched(s.Number) }); len(watched) >= enough {
-		return watched
+	recent := p.Timeline.Steps[max(0, len(p.Timeline.Steps)-latest):]
+	if watched := slices.DeleteFunc(slices.Clone(recent), func(s *series.Step) bool { return !p.Timeline.Watched(s.Number) }); len(watched) >= enough {
+		return heightIn(watched, pool, except, born)
 	}
-	return steps
+	// The job may have changed in a long pause, but a pause's peaks are only samples of PyTorch's counters.
+	height, steps = heightIn(recent, pool, except, born)
+	older, _ := heightIn(p.Timeline.LastWatched, pool, except, born)
+	return max(height, older), steps
 }
 
-// usualHeight returns how far a pool rises within the other steps, and how many such steps there are. A spike may
-// come in every step, outside training. So if the steps' training rises less, that is the usual height.
-func usualHeight(p *observed.Process, pool record.Pool, except int, born string) (height int64, steps int) {
+// heightIn is usualHeight for some steps. A spike may come in every step, outside
+// training. So if the steps' training rises less, that is the usual height.
+func heightIn(steps []*series.Step, pool record.Pool, except int, born string) (height int64, count int) {
 	outer := phase.Outer(born)
 	var whole, training []int64
 	var before int64
-	for _, step := range stepsWithPeaks(p, pool) {
+	for _, step := range steps {
 		u := usageIn(step.Usage, pool)
 		base := max(before, u.Live)
 		before = u.Live

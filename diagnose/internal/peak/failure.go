@@ -121,10 +121,11 @@ func (t *tensors) fromForward(at *instant) holdings {
 	return made
 }
 
-// staleGradients returns what backward passes have made before the latest update.
+// staleGradients returns what backward passes have made before the latest update. A block's date does not always tell, for in a pause it can be too late.
 func (t *tensors) staleGradients(at *instant) (bytes int64) {
+	updates := &t.p.Timeline.Optimizer
 	for _, o := range at.origins {
-		if t.isFromBackward(o.Stack) && t.p.Timeline.Optimizer.UpdatedBetween(o.Latest, at.time) {
+		if t.isFromBackward(o.Stack) && (updates.UpdatedSinceBackward(at.time) || updates.UpdatedBetween(o.Latest, at.time)) {
 			bytes += o.Bytes
 		}
 	}
