@@ -13,6 +13,10 @@ type Peak struct {
 	Bytes int64
 	// BeforeAttach is the CPU tensors that a search has found from before the attach, which are in no level.
 	BeforeAttach int64
+	// Earlier is PyTorch's own peak from before the attach, if that is higher than Bytes.
+	Earlier int64
+	// LowerBound is set if a pause may have hidden a level up to Earlier.
+	LowerBound bool
 	// Step is the number that reports show.
 	Step  int64
 	Phase string

@@ -76,6 +76,8 @@ const (
 	Managed View = "cuda-managed"
 	// Imported is device memory of other processes. One kind of import has no size.
 	Imported View = "cuda-imported"
+	// EarlierPeak is PyTorch's own peak of a GPU's tensors, as an attach has found it.
+	EarlierPeak View = "cuda-earlier-peak"
 	// HeapSample is the estimate from malloc's sampled blocks. It means something
 	// only while [Probing.HeapPeriod] is not zero.
 	HeapSample View = "heap-sample"
@@ -101,7 +103,7 @@ const (
 // views has all but the collected views, in the order in which they follow the layers.
 var views = []View{
 	ResidentAnon, ResidentFile, ResidentShmem, CacheIdle, CacheFragments, Segments, Unmapped, Managed, Imported, HeapSample,
-	StartedThreads, HeapExtent, Copied, Released, CachePrivate, CacheWaiting, CacheFitting, HeapSurvivors, Touched,
+	StartedThreads, HeapExtent, Copied, Released, CachePrivate, CacheWaiting, CacheFitting, HeapSurvivors, Touched, EarlierPeak,
 }
 
 const collectedPrefix = "collected-"

@@ -11,6 +11,8 @@ type peak struct {
 	Pool         pool            `cbor:"pool"`
 	Bytes        int64           `cbor:"bytes"`
 	BeforeAttach int64           `cbor:"before_attach"`
+	Earlier      int64           `cbor:"earlier,omitempty"`
+	LowerBound   bool            `cbor:"lower_bound,omitempty"`
 	Step         int64           `cbor:"step"`
 	Phase        string          `cbor:"phase"`
 	Roles        list[roleBytes] `cbor:"roles"`
@@ -58,7 +60,7 @@ type saving struct {
 
 func encodePeak(e *encoder, v diagnose.Peak) peak {
 	return peak{
-		Pool: encodePool(v.Pool), Bytes: v.Bytes, BeforeAttach: v.BeforeAttach, Step: v.Step, Phase: v.Phase,
+		Pool: encodePool(v.Pool), Bytes: v.Bytes, BeforeAttach: v.BeforeAttach, Earlier: v.Earlier, LowerBound: v.LowerBound, Step: v.Step, Phase: v.Phase,
 		Roles: each(v.Roles, encodeRoleBytes), Searched: v.Searched, Lines: eachWith(e, v.Lines, encodePeakLine),
 		GPU: (*gpuAtPeak)(v.GPU), Estimates: each(v.Estimates, encodeEstimate),
 	}
@@ -66,7 +68,7 @@ func encodePeak(e *encoder, v diagnose.Peak) peak {
 
 func decodePeak(d *decoder, v peak) diagnose.Peak {
 	return diagnose.Peak{
-		Pool: decodePool(v.Pool), Bytes: v.Bytes, BeforeAttach: v.BeforeAttach, Step: v.Step, Phase: v.Phase,
+		Pool: decodePool(v.Pool), Bytes: v.Bytes, BeforeAttach: v.BeforeAttach, Earlier: v.Earlier, LowerBound: v.LowerBound, Step: v.Step, Phase: v.Phase,
 		Roles: each(v.Roles, decodeRoleBytes), Searched: v.Searched, Lines: eachWith(d, v.Lines, decodePeakLine),
 		GPU: (*diagnose.GPUAtPeak)(v.GPU), Estimates: each(v.Estimates, decodeEstimate),
 	}

@@ -10,6 +10,8 @@ type peak struct {
 	Device       *int         `json:"device"`
 	Bytes        int64        `json:"bytes"`
 	BeforeAttach int64        `json:"before_attach_bytes,omitempty"`
+	Earlier      int64        `json:"earlier_bytes,omitempty"`
+	LowerBound   bool         `json:"lower_bound,omitempty"`
 	Step         int64        `json:"step"`
 	Phase        string       `json:"phase"`
 	Roles        []roleBytes  `json:"roles"`
@@ -68,7 +70,8 @@ func measured[T int64 | float64](value T) *T {
 
 func newPeak(p diagnose.Peak) peak {
 	out := peak{
-		Layer: p.Pool.Layer, Device: known(p.Pool.Device), Bytes: p.Bytes, BeforeAttach: p.BeforeAttach, Step: p.Step, Phase: p.Phase,
+		Layer: p.Pool.Layer, Device: known(p.Pool.Device), Bytes: p.Bytes, BeforeAttach: p.BeforeAttach,
+		Earlier: p.Earlier, LowerBound: p.LowerBound, Step: p.Step, Phase: p.Phase,
 		Roles: each(p.Roles, newRoleBytes), Searched: p.Searched, Lines: each(p.Lines, newPeakLine), Estimates: each(p.Estimates, newEstimate),
 	}
 	if g := p.GPU; g != nil {

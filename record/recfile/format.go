@@ -70,7 +70,7 @@ const (
 	// applicationID is "MEMP".
 	applicationID = 0x4d454d50
 	// formatVersion rises with any change to what is stored.
-	formatVersion = 13
+	formatVersion = 14
 )
 
 var format = durable.Format{ApplicationID: applicationID, Version: formatVersion}
@@ -128,6 +128,7 @@ func migrations() [formatVersion][]string {
 		10: {assignmentTable.create()},                                 // And a call of a compiled function can open an interval.
 		11: nil,                                                        // Format 12 has one more fact and remedy in the digest, and inferred stacks from holders.
 		12: nil,                                                        // In format 13 a holding can have the line that set its variable.
+		13: nil,                                                        // Format 14 has the peak from before an attach.
 	}
 }
 

@@ -141,6 +141,27 @@ func TestCUDALevelsOfAJobAtRest(t *testing.T) {
 	}
 }
 
+// The attach comes in the middle of a step, and after the job's peak.
+func TestCUDALevelsOfABusyJob(t *testing.T) {
+	testenv.NeedRoot(t)
+	if !testenv.RealGPU() {
+		setenv(t, testenv.SharedGPUs(t)...)
+	}
+	job, recording := torchJob(testenv.TorchCUDA(t), "busy.py").start(t, ""), newRecording(t)
+	job.awaitOutput("running")
+	tracer := attach(t, job, recording, "--verbose", "--credit", "0s", "--max-overhead", noSecondWindow)
+	tracer.await("a pause has begun", func() bool { return strings.Contains(tracer.stderr.String(), "blocks listed") })
+	job.resume()
+	tr := conclude(t, job, tracer, recording)
+	if l := only(t, tr.main(t).Ledgers, "gpu"); l.line("cuda-tensor").Growth+l.line("cuda-cache").Growth != 0 {
+		t.Errorf("PyTorch has reserved no more since the attach, and the ledger is %+v", l)
+	}
+	if p := tr.main(t).Peaks[0]; p.Earlier != tr.truth.Peak || p.Bytes >= p.Earlier || !p.LowerBound {
+		t.Errorf("the peak is %+v, and torch's %d", p, tr.truth.Peak)
+	}
+	wantText(t, &memphase(t, "report", recording).wantStatus(0).stdout, "PEAK  at least", "PyTorch counted 900 MiB before the attach")
+}
+
 // longestTimeline returns the steps of the process of a recording that has most intervals.
 func longestTimeline(t *testing.T, path string) *series.Timeline {
 	t.Helper()
@@ -235,6 +256,27 @@ func TestCUDAFailureInPause(t *testing.T) {
 			tr.checkPostmortem(t, &problems[0].Postmortem, c.line != "")
 		})
 	}
+}
+
+// A live timeline has dropped the last watched step by the time of the failure.
+func TestCUDAFailureDeepInAPause(t *testing.T) {
+	if testenv.RealGPU() {
+		t.Skip("it needs a small GPU")
+	}
+	setenv(t, append(testenv.SharedGPUs(t), "STANDIN_MB=2048")...)
+	var truth struct{ Gradients int64 }
+	j := torchJob(testenv.TorchCUDA(t), "generation.py")
+	problems := readReport(t, faultInPause(t, j, noSecondWindow, "blocks listed", 1, &truth)).problems()
+	if len(problems) != 2 || problems[1].Kind != "held-across-phase" || problems[1].Site.Line != j.line(t, "gradients") {
+		t.Fatalf("want a failure and the gradients, got %+v", problems)
+	}
+	var freed int64
+	for _, s := range problems[0].Postmortem.Savings {
+		if s.Change == "gradients-freed-early" {
+			freed = s.Bytes
+		}
+	}
+	wantWithin(t, "what zero_grad would free", freed, truth.Gradients, 0.01)
 }
 
 // The copy has the sizes of gradients and calls no driver, so only its variable tells its line.

@@ -14,6 +14,8 @@ import (
 type peak struct {
 	Layer, Phase string
 	Bytes        int64
+	Earlier      int64 `json:"earlier_bytes"`
+	LowerBound   bool  `json:"lower_bound"`
 	Roles        roles
 	Lines        []struct {
 		Site  frame

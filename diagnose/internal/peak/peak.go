@@ -46,6 +46,9 @@ func ofPool(p *observed.Process, layer record.Usage, ledgers []diagnose.Ledger) 
 	peak.Roles, peak.Lines = roles.list(), linesAt(p, at)
 	if layer.Pool.Layer.IsOnDevice() {
 		peak.GPU = restOfGPU(p, high, ledgers)
+		if earlier := p.Timeline.Totals.Boundary().Level(record.EarlierPeak.On(layer.Pool.Device)); earlier > peak.Bytes+peak.Bytes/negligiblePart {
+			peak.Earlier, peak.LowerBound = earlier, p.Timeline.Gaps.First > 0
+		}
 	}
 	peak.Estimates = t.estimates(&peak, high, roles)
 	return peak

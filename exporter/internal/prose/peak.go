@@ -70,14 +70,14 @@ func writeOtherPeaks(p *page, process *diagnose.Process) {
 }
 
 func peakHeading(process *diagnose.Process, peak *diagnose.Peak) string {
-	text := when(process.Estimates(peak.Pool.Layer), "at least ") + Size(peak.Bytes)
+	text := when(process.Estimates(peak.Pool.Layer) || peak.LowerBound, "at least ") + Size(peak.Bytes)
 	if peak.GPU == nil {
 		text += " of CPU tensors"
 	} else {
 		text += fmt.Sprint(" allocated on GPU ", peak.Pool.Device)
 	}
 	if room := peak.Headroom(); room != record.Unknown {
-		text += ", with room for " + Size(room) + " more"
+		text += ", with room for " + when(peak.LowerBound, "at most ") + Size(room) + " more"
 	}
 	if process.Timeline.Cells && peak.Phase != "" {
 		return text + ", in " + peak.Phase
@@ -97,6 +97,9 @@ func hostPeak(process *diagnose.Process, report *diagnose.Report) string {
 }
 
 func writePeak(p *page, peak *diagnose.Peak, host string) {
+	if peak.Earlier > 0 {
+		p.field("but", "PyTorch counted "+Size(peak.Earlier)+" before the attach"+when(peak.LowerBound, ", and a pause can hide a short return to that height"))
+	}
 	p.grid(peakTable(peak))
 	label := "lines"
 	for _, l := range peak.Lines[:min(len(peak.Lines), peakLines)] {

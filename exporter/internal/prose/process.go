@@ -287,7 +287,8 @@ func layerTable(process *diagnose.Process) Grid {
 		}
 		// A peak of CPU tensors in a pause is missed.
 		estimated := process.Estimates(u.Pool.Layer)
-		rows = append(rows, []string{PoolName(u.Pool), About(estimated) + Size(u.Live), when(estimated, "≥ ") + Size(u.Peak), coverage})
+		lowerBound := estimated || slices.ContainsFunc(process.Peaks, func(peak diagnose.Peak) bool { return peak.Pool == u.Pool && peak.LowerBound })
+		rows = append(rows, []string{PoolName(u.Pool), About(estimated) + Size(u.Live), when(lowerBound, "≥ ") + Size(u.Peak), coverage})
 	}
 	return Grid{columns, rows}
 }

@@ -1,27 +1,23 @@
-"""A job that does little but allocate, and leaks on the heap, until its input ends."""
+"""Has had its peak, and takes like steps without a rest until a line of input."""
 
-import ctypes
-import os
 import select
 import sys
-import time
 
-libc = ctypes.CDLL(None)
-libc.malloc.restype = ctypes.c_void_p
-tensors = ctypes.CDLL(os.environ["TENSORS"])
+import harness
+import torch
 
 
-def leak():
-    for _ in range(200):
-        ctypes.memset(libc.malloc(20_000), 1, 20_000)
+def forward(inputs):
+    return [torch.empty_like(inputs) for _ in range(200)]
 
 
-def churn():
-    tensors.churn_tensors(ctypes.c_long(int(os.environ["CHURN"])))
-    time.sleep(0.02)
+def update(outputs):
+    return torch.empty_like(outputs[0])
 
 
-print("paused", flush=True)
+torch.empty(900 << 20, dtype=torch.uint8, device="cuda")
+batch = torch.empty(2 << 20, dtype=torch.uint8, device="cuda")
+print("running", flush=True)
 while not select.select([sys.stdin], [], [], 0)[0]:
-    leak()
-    churn()
+    update(forward(batch))
+harness.finish(0, peak=torch.cuda.max_memory_allocated(), reserved=torch.cuda.memory_reserved())

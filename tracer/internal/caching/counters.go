@@ -88,6 +88,12 @@ func (a *Allocator) Counters(device int) (Counters, error) {
 	return Counters{}, ErrChanged
 }
 
+// Peak returns the peak of a GPU's allocated bytes. It is one word, so a busy job cannot disturb the read.
+func (a *Allocator) Peak(device int) int64 {
+	stats, _ := a.arrays(a.Devices[device]+a.Stats, firstArrays) // The other counters need not add up.
+	return stats[allocatedArray].Peak
+}
+
 // locked reports whether a thread holds the mutex of a GPU's allocator.
 func (a *Allocator) locked(device uint64) bool { return uint32(a.word(device)) != 0 }
 

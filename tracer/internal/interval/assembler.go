@@ -263,7 +263,7 @@ func (a *Assembler) summarize(p *pendingInterval, detail record.Gauge[record.Det
 	}
 	for _, e := range p.entries {
 		move(e.Pool, e.Bytes)
-		if e.Pool.Layer != record.CUDACache && e.Pool.View != record.Unmapped {
+		if e.Pool.Layer != record.CUDACache && e.Pool.View != record.Unmapped && e.Pool.View != record.EarlierPeak {
 			changes.Add(e.Change)
 		}
 		if e.Collected && e.Bytes < 0 {

@@ -96,6 +96,7 @@ type survey struct {
 type deviceSurvey struct {
 	// counters is nil if the job never held still.
 	counters *caching.Counters
+	peak     int64
 	live     []caching.Block
 	private  []alloctable.Range
 }
@@ -108,7 +109,7 @@ func (r *reader) survey(pools *poolListers) (s survey, err error) {
 			if d.live, err = a.Live(i); err != nil {
 				return err
 			}
-			d.private = pools[i].list(a, i, d.live)
+			d.private, d.peak = pools[i].list(a, i, d.live), a.Peak(i)
 			if counters, err := a.Counters(i); err == nil {
 				d.counters = &counters
 			}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/memphase/memphase/record"
+	"github.com/memphase/memphase/tracer/internal/alloctable"
 	"github.com/memphase/memphase/tracer/internal/attribution"
 )
 
@@ -32,6 +33,7 @@ func (s *Survey) Apply() {
 	if !running || f.process.Ended() || f.probes.turn != s.turn {
 		return
 	}
+	first := !f.found()
 	if s.err == nil {
 		s.err = f.tellKernel(&s.result)
 	}
@@ -48,6 +50,11 @@ func (s *Survey) Apply() {
 	f.process.Intervals.Keeps.OnGPUs = true
 	for i, d := range s.result.devices {
 		f.process.Table.Cache.AddPrivate(i, d.private, s.time)
+		// A pause can hide any level up to this peak, as such a level does not move the counter.
+		if first && f.process.Late && d.peak > 0 {
+			peak := record.Change{Origin: record.Origin{Pool: record.EarlierPeak.On(i)}, Bytes: d.peak}
+			f.process.Intervals.AddEntry(alloctable.Entry{Moment: alloctable.Moment{Time: s.time, Interval: state.Interval}, Change: peak})
+		}
 		if c := d.counters; c != nil && c.Reserved.Peak > 0 {
 			f.expandable = f.expandable || c.Reserved.Current > 0 && c.Segments.Current == 0
 			// It fails once the job has had a reading of its own.
