@@ -1,6 +1,6 @@
 """Keeps its gradients, and thousands of steps after a line of input has no room to generate.
 
-Its update is the highest point of a step, which a pause does not sample. It needs a GPU of 2,048 MiB.
+A step is highest in its update, which a pause does not sample. It needs a GPU of 2,048 MiB.
 """
 
 import select
