@@ -147,7 +147,7 @@ func TestCUDALevelsOfABusyJob(t *testing.T) {
 	if !testenv.RealGPU() {
 		setenv(t, testenv.SharedGPUs(t)...)
 	}
-	job, recording := torchJob(testenv.TorchCUDA(t), "busy.py").start(t, ""), newRecording(t)
+	job, recording := torchJob(testenv.TorchCUDA(t), "steady.py").start(t, ""), newRecording(t)
 	job.awaitOutput("running")
 	tracer := attach(t, job, recording, "--verbose", "--credit", "0s", "--max-overhead", noSecondWindow)
 	tracer.await("a pause has begun", func() bool { return strings.Contains(tracer.stderr.String(), "blocks listed") })

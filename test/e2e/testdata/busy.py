@@ -1,23 +1,27 @@
-"""Has had its peak, and takes like steps without a rest until a line of input."""
+"""A job that does little but allocate, and leaks on the heap, until its input ends."""
 
+import ctypes
+import os
 import select
 import sys
+import time
 
-import harness
-import torch
-
-
-def forward(inputs):
-    return [torch.empty_like(inputs) for _ in range(200)]
+libc = ctypes.CDLL(None)
+libc.malloc.restype = ctypes.c_void_p
+tensors = ctypes.CDLL(os.environ["TENSORS"])
 
 
-def update(outputs):
-    return torch.empty_like(outputs[0])
+def leak():
+    for _ in range(200):
+        ctypes.memset(libc.malloc(20_000), 1, 20_000)
 
 
-torch.empty(900 << 20, dtype=torch.uint8, device="cuda")
-batch = torch.empty(2 << 20, dtype=torch.uint8, device="cuda")
-print("running", flush=True)
+def churn():
+    tensors.churn_tensors(ctypes.c_long(int(os.environ["CHURN"])))
+    time.sleep(0.02)
+
+
+print("paused", flush=True)
 while not select.select([sys.stdin], [], [], 0)[0]:
-    update(forward(batch))
-harness.finish(0, peak=torch.cuda.max_memory_allocated(), reserved=torch.cuda.memory_reserved())
+    leak()
+    churn()
