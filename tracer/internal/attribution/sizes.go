@@ -2,7 +2,6 @@ package attribution
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 )
 
@@ -18,6 +17,7 @@ type sizeHints struct {
 	// The first two are from blocks of the last window, and the third from blocks of a pause.
 	outlivedWindow, outlivedInterval, neededDriver map[int64]uint32
 	// piling has the stacks that any window has seen keep blocks from several intervals, as a leak or a buffer does.
+	// A size that several stacks pile up alike has zero.
 	piling map[int64]uint32
 }
 
@@ -38,7 +38,11 @@ func (h *sizeHints) learn(kept []Block, freed []SizeCount) {
 	if h.piling == nil || len(h.piling) > mostSizes {
 		h.piling = make(map[int64]uint32)
 	}
-	maps.Copy(h.piling, majorities(piles(kept)))
+	counts = piles(kept)
+	stacks := majorities(counts)
+	for _, pile := range counts {
+		h.piling[pile.Size] = stacks[pile.Size]
+	}
 }
 
 // piles counts the blocks of each size and stack that come from several intervals. The activations or gradients of one step come from one.
@@ -67,6 +71,10 @@ func (h *sizeHints) grew(size int64, stack uint32) {
 
 // ofLasting returns the stack of a block that has been in two lists, or zero.
 func (h *sizeHints) ofLasting(size int64) uint32 {
+	// The weaker hints would give the piles of all those stacks to one.
+	if stack, piles := h.piling[size]; piles {
+		return stack
+	}
 	return cmp.Or(h.outlivedWindow[size], h.neededDriver[size], h.outlivedInterval[size])
 }
 

@@ -190,7 +190,8 @@ func TestAPileOfSeveralLinesGivesNoStack(t *testing.T) {
 			stored = append(stored, Block{uint64(10*step+uint32(i)+1) << 30, 9 * mib, Birth{stack, step}})
 		}
 	}
-	r.Pause(stored, nil, func(Birth) bool { return true })
+	// One of the lines also makes most temporaries of that size.
+	r.Pause(stored, []SizeCount{{9 * mib, backward, 5}}, func(Birth) bool { return true })
 	clear(r.store)
 	r.list()
 	for range 3 {
