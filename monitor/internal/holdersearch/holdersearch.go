@@ -157,7 +157,7 @@ func (s *Scheduler) searchForNew(targets []Target) {
 		s.thorough = s.thorough || t.Layer == record.Python
 	}
 	s.rest, s.followUps = firstRest, 0
-	s.ask(tracer.Query{Urgent: true, Thorough: s.thorough}, "a new finding")
+	s.ask(tracer.Query{Urgent: true, Thorough: s.thorough || s.deepen}, "a new finding")
 }
 
 func (s *Scheduler) followUpIsDue(lacking bool) bool {

@@ -78,6 +78,17 @@ func TestSearches(t *testing.T) {
 	}
 }
 
+// Only a thorough search finds garbage, and new findings must not put that search off.
+func TestNewFindingsKeepASearchThorough(t *testing.T) {
+	unexplained := record.Holding{Holder: record.Holder{Kind: record.ByUnknown}, Pool: record.Pool{Layer: record.CUDATensor}, Bytes: 9, Blocks: 9}
+	got := (&searcher{result: record.Search{Holdings: []record.Holding{unexplained}}}).run(2, func(second int, s *Scheduler) {
+		s.Update(Observation{Targets: []Target{{Subject: fmt.Sprint(second), Layer: record.CUDATensor, Grows: true}}, TensorsKnown: true})
+	})
+	if diff := cmp.Diff([]string{"0 urgent", "1 urgent thorough"}, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestNewSamplesOfTheHeapAreSearched(t *testing.T) {
 	o := Observation{Targets: []Target{{Subject: "a", Layer: record.Heap, Grows: true}}}
 	got := new(searcher).run(12, func(second int, s *Scheduler) {
