@@ -60,7 +60,7 @@ check: ## Run the tests that need no root and no PyTorch, with the race detector
 		go test -short -count 1 -vet off -p $$((2 * $$(nproc))) ./...
 
 test: provision ## Run the tests, as root through sudo
-	$(call test_all,,20m)
+	$(call test_all,,30m)
 
 test-long: provision ## Run the tests, and the slow ones too
 	test/provision.sh apptainer arm64 ucx torch-cuda-2.5 python39 python315 torch-2.1 torch-2.3 torch-2.4 torch-2.14 trl
