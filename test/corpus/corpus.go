@@ -10,6 +10,7 @@
 //   - rollback keeps a checkpoint that it loads after two minutes. A pause ends a third of the way through the load.
 //   - long-retry gets a batch three times as long as any before, and tries again inside except.
 //   - quick-pile keeps the logits of an evaluation, and calls os._exit at the failure, so that no search sees them.
+//   - flat-heap is a late incident-host. Rank 0's heap is flat but for its last scan, and an early window saw Ray's buffers fill.
 //   - heap-bursts is "heap.py 1000 8" from the same folder.
 //   - format4-trimmed is as the release bcb9682 left it, with a digest of version 1.
 //

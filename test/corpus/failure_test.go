@@ -64,3 +64,14 @@ func TestPileThatNoSearchSawNamesTheCallOfTheModel(t *testing.T) {
 		t.Errorf("the report lacks %q", want)
 	}
 }
+
+func TestAFlatHeapBearsOutNoLeak(t *testing.T) {
+	report, err := readGolden("flat-heap.txt")
+	if err != nil {
+		t.Fatal(err)
+	}
+	// The job has two leaks, both on rank 1.
+	if text := "\n" + string(report); strings.Count(text, "\nLEAK ") != 2 {
+		t.Errorf("the report is:\n%s", report)
+	}
+}

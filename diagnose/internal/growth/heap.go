@@ -245,9 +245,9 @@ func heapLeaks(p *observed.Process, sites []*Site, host hostCourses, steps int, 
 		}
 	}
 
-	sites = joinBursts(sites, bursts)
+	sites, most := joinBursts(sites, bursts), mostHeapGrowth(p, w.First, until)
 	for _, l := range netOfFrees(sampledLeaks(sites, bursts), counted, heap) {
-		if counted <= 0 || !steady && late.rulesOut(l.rate) {
+		if counted <= 0 || !steady && (late.rulesOut(l.rate) || most.rulesOut(l.rate)) {
 			continue
 		}
 		f, grown, own := l.sites[0].Finding, l.sum.Growth(0, span), l.sites[0].Growth(0, span)
@@ -367,6 +367,23 @@ func lateHeapGrowth(p *observed.Process, resident Course, first, last int) lateG
 		return lateGrowth{max(inUse, pages), last - from}
 	}
 	return lateGrowth{}
+}
+
+// mostHeapGrowth returns the most that the blocks in use can have grown: from their lowest scan to their highest.
+// One high scan at the end can make the later part of a flat heap seem to grow.
+func mostHeapGrowth(p *observed.Process, first, last int) lateGrowth {
+	const enough = 4
+	t := p.Timeline
+	scans := heapScans(p).Between(t.EndOf(first), t.EndOf(last))
+	if len(scans) < enough {
+		return lateGrowth{}
+	}
+	low, high := scans[0].SmallBlocks(), scans[0].SmallBlocks()
+	for _, scan := range scans {
+		low, high = min(low, scan.SmallBlocks()), max(high, scan.SmallBlocks())
+	}
+	steps := t.StepAt(scans.Last().Time) - t.StepAt(scans[0].Time)
+	return lateGrowth{float64(high-low) / float64(max(steps, 1)), steps}
 }
 
 // rateIn returns the growth a step of a site that has been through [joinBursts]. For one that jumps, that
