@@ -90,8 +90,8 @@ func (a *Allocator) Counters(device int) (Counters, error) {
 
 // Peak returns the peak of a GPU's allocated bytes. It is one word, so a busy job cannot disturb the read.
 func (a *Allocator) Peak(device int) int64 {
-	stats, _ := a.arrays(a.Devices[device]+a.Stats, firstArrays) // The other counters need not add up.
-	return stats[allocatedArray].Peak
+	// Peak is the second word of a Stat.
+	return int64(a.word(a.Devices[device] + a.Stats + allocatedArray*arrayBytes + 8))
 }
 
 // locked reports whether a thread holds the mutex of a GPU's allocator.
