@@ -335,23 +335,23 @@ func joinBursts(sites []*Site, bursts series.HeapWindows) []*Site {
 	return joined
 }
 
-// A lateGrowth is the heap's growth a step in the later part of some steps, and over how many that was measured.
-type lateGrowth struct {
+// A measuredGrowth is the heap's growth a step, and over how many steps that was measured.
+type measuredGrowth struct {
 	rate  float64
 	steps int
 }
 
 // rulesOut reports whether growth at a rate would have shown, and did not.
-func (g lateGrowth) rulesOut(rate float64) bool {
+func (g measuredGrowth) rulesOut(rate float64) bool {
 	return rate*float64(g.steps) >= minHeapGrowth/2 && g.rate < rate/3
 }
 
 // lateHeapGrowth tells a leak from a cache that has filled, which only replaces its older entries.
-func lateHeapGrowth(p *observed.Process, resident Course, first, last int) lateGrowth {
+func lateHeapGrowth(p *observed.Process, resident Course, first, last int) measuredGrowth {
 	const enough = 3
 	t, from := p.Timeline, last-max(last/3, 2*minHeapSteps)
 	if from <= first {
-		return lateGrowth{}
+		return measuredGrowth{}
 	}
 	// On a busy machine scans are rare.
 	if s := heapScans(p).Between(t.EndOf(first), t.EndOf(last)); len(s) > enough {
@@ -362,28 +362,28 @@ func lateHeapGrowth(p *observed.Process, resident Course, first, last int) lateG
 	inUse, pages, scans := heapRates(p, from, last)
 	switch {
 	case scans >= enough:
-		return lateGrowth{inUse, last - from}
+		return measuredGrowth{inUse, last - from}
 	case scans >= 2 || last-from >= 4*minHeapSteps:
-		return lateGrowth{max(inUse, pages), last - from}
+		return measuredGrowth{max(inUse, pages), last - from}
 	}
-	return lateGrowth{}
+	return measuredGrowth{}
 }
 
 // mostHeapGrowth returns the most that the blocks in use can have grown: from their lowest scan to their highest.
 // One high scan at the end can make the later part of a flat heap seem to grow.
-func mostHeapGrowth(p *observed.Process, first, last int) lateGrowth {
+func mostHeapGrowth(p *observed.Process, first, last int) measuredGrowth {
 	const enough = 4
 	t := p.Timeline
 	scans := heapScans(p).Between(t.EndOf(first), t.EndOf(last))
 	if len(scans) < enough {
-		return lateGrowth{}
+		return measuredGrowth{}
 	}
 	low, high := scans[0].SmallBlocks(), scans[0].SmallBlocks()
 	for _, scan := range scans {
 		low, high = min(low, scan.SmallBlocks()), max(high, scan.SmallBlocks())
 	}
 	steps := t.StepAt(scans.Last().Time) - t.StepAt(scans[0].Time)
-	return lateGrowth{float64(high-low) / float64(max(steps, 1)), steps}
+	return measuredGrowth{float64(high-low) / float64(max(steps, 1)), steps}
 }
 
 // rateIn returns the growth a step of a site that has been through [joinBursts]. For one that jumps, that

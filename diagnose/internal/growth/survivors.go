@@ -30,7 +30,7 @@ func heapSurvivors(p *observed.Process, all Sites, host hostCourses, steps int, 
 		counted = pages
 	}
 	if heap.Shape == Steady {
-		counted, most, late = heap.PerStep, max(most, heap.PerStep), lateGrowth{}
+		counted, most, late = heap.PerStep, max(most, heap.PerStep), measuredGrowth{}
 	}
 	// The counters show a stop only if what is missing stands clear of their own swings.
 	noise := 3 * float64(heapSwing(heapScans(p).Between(p.Steady())))
