@@ -6,17 +6,20 @@ import (
 	"github.com/memphase/memphase/record"
 )
 
-// callLookDepth is how many frames below a function are compared to see that it has started again.
-const callLookDepth = 2
+const (
+	// callLookDepth is how many frames below a function are compared to see that it has started again.
+	callLookDepth = 2
+	// keptCalls bounds the calls that are kept open, as a thread can end without being seen to.
+	keptCalls = 256
+)
 
 // A callTracker tells the calls of a function apart. No probe sees a call begin,
 // so it goes by the stacks that were taken in the function and outside it.
 type callTracker struct {
 	// latest is the call that was seen last.
 	latest call
-	// overlapped is another thread's call, which had not been seen to end when
-	// the latest was seen. Its frames are nil if there is none.
-	overlapped call
+	// overlapped are the calls of other threads that have not been seen to end, oldest first.
+	overlapped []call
 }
 
 // A call is where one call of a function was last seen.
@@ -35,9 +38,18 @@ func (t *callTracker) leave(thread int) {
 	if t.latest.thread == thread {
 		t.latest.left = true
 	}
-	if t.overlapped.thread == thread {
-		t.overlapped = call{}
+	t.takeOverlapped(thread)
+}
+
+// takeOverlapped removes a thread's call from the overlapped calls, and returns it.
+func (t *callTracker) takeOverlapped(thread int) (c call, ok bool) {
+	i := slices.IndexFunc(t.overlapped, func(c call) bool { return c.thread == thread })
+	if i < 0 {
+		return call{}, false
 	}
+	c = t.overlapped[i]
+	t.overlapped = slices.Delete(t.overlapped, i, i+1)
+	return c, true
 }
 
 // enter notes that an interval's thread is in the function, whose frame has an
@@ -47,15 +59,14 @@ func (t *callTracker) enter(s *callStack, index int, interval *record.Interval) 
 		return t.latest.moveTo(s, index, interval)
 	}
 
-	// A server's thread can still be finishing one request when another has begun the next.
+	// A server's thread can still be finishing one request when others have begun theirs.
 	displaced := t.latest
-	if t.overlapped.frames != nil && t.overlapped.thread == interval.Thread {
-		t.latest = t.overlapped
+	if resumed, ok := t.takeOverlapped(interval.Thread); ok {
+		t.latest = resumed
 		isNew = interval.Cause != record.ByTimer && t.latest.isRepeatedBy(s.frames[index:])
 	}
-	t.overlapped = call{}
-	if !displaced.left {
-		t.overlapped = displaced
+	if displaced.frames != nil && !displaced.left {
+		t.overlapped = append(t.overlapped[max(0, len(t.overlapped)-keptCalls+1):], displaced)
 	}
 	return t.latest.moveTo(s, index, interval) || isNew
 }

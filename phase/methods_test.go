@@ -86,6 +86,12 @@ func TestCallsOnSeveralThreads(t *testing.T) {
 			}
 			on(a, 10+n, 2)
 		},
+		"each ends after five more have begun": func(a *actor, n int) {
+			if on(a, 10+n, 1); n >= 5 {
+				on(a, 5+n, 3)
+			}
+		},
+		"a pool of five":                    func(a *actor, n int) { on(a, 10+n%5, 1); on(a, 10+n%5, 2) },
 		"a pool that is seen in one place":  func(a *actor, n int) { on(a, 10+n%2, 1) },
 		"a pool that is seen in two places": func(a *actor, n int) { on(a, 10+n%2, 1); on(a, 10+n%2, 2) },
 	} {
