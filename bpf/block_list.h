@@ -186,19 +186,25 @@ __attribute__((noinline)) int list_blocks(struct process *process, struct thread
 
 /* Lists the blocks of a GPU if its tensors, with a block that is about to be made, are at a new
  * high. User space may answer by putting the probes back. */
-INLINE void list_if_high(struct current *cur, struct allocator_layout *layout, u64 device,
-			 u32 stack, u64 segment)
+__attribute__((noinline)) int list_if_high(struct process *process, struct thread *thread,
+					   u32 index, u32 stack, u64 segment)
 {
+	u64 device = index;
+	OPAQUE(device);
+	if (!process || !thread || device >= MAX_DEVICES)
+		return 0;
+	struct allocator_layout *layout = allocator_of(process);
+	if (!layout || !layout->devices[device])
+		return 0;
 	/* A segment of up to this size may be for a far smaller block. */
 	const u64 shared_segment = 20 << 20;
 	s64 wanted = segment > shared_segment ? segment : 0;
-	struct process *process = cur->process;
 	s64 allocated = user_word(layout->devices[device] + layout->stats + ALLOCATED_BYTES);
 	u64 highest = process->high_water[device];
 	if (allocated + wanted <= highest + highest / 50)
-		return;
+		return 0;
 	process->high_water[device] = allocated + wanted;
-	bool listed = list_blocks(process, cur->thread, device, PEAK_CREDIT);
+	bool listed = list_blocks(process, thread, device, PEAK_CREDIT);
 	if (listed)
 		process->listed_high[device] = allocated;
 	struct peak_event *event = BEGIN_EVENT(struct peak_event, process, EVENT_PEAK, stack);
@@ -208,6 +214,7 @@ INLINE void list_if_high(struct current *cur, struct allocator_layout *layout, u
 		event->wanted = wanted;
 		send_now(event);
 	}
+	return 0;
 }
 
 /* Looks for a new high in a pause. size is what the driver has just given the thread, for a stack.
@@ -221,16 +228,12 @@ __attribute__((noinline)) int list_new_high(struct process *process, struct thre
 	if (!layout)
 		return 0;
 	/* A call of the driver's is for the GPU whose mutex is held. Otherwise none may be held. */
-	u64 device = 0;
-	for (; device < MAX_DEVICES && layout->devices[device]; device++) {
+	for (u64 device = 0; device < MAX_DEVICES && layout->devices[device]; device++) {
 		u64 highest = process->high_water[device];
 		bool locked = (u32)user_word(layout->devices[device]);
 		if (size ? locked : !locked && process->live[device] > highest + highest / 50)
-			break;
+			return list_if_high(process, thread, device, stack, size);
 	}
-	OPAQUE(device);
-	if (device < MAX_DEVICES && layout->devices[device])
-		list_if_high(&(struct current){process, thread}, layout, device, stack, size);
 	return 0;
 }
 

@@ -122,14 +122,19 @@ __attribute__((noinline)) int read_cache(struct process *process, struct allocat
 	return 0;
 }
 
-INLINE void read_device(struct process *process, struct allocator_layout *layout, u64 device,
-			u32 doubts)
+/* It is global so that the verifier checks it once, and not once for each GPU. */
+__attribute__((noinline)) int read_device(struct process *process, struct allocator_layout *layout,
+					  u32 index, u32 doubts)
 {
+	u64 device = index;
+	OPAQUE(device);
+	if (!process || !layout || device >= MAX_DEVICES)
+		return 0;
 	struct torch_stat *now = &process->allocated;
 	if (bpf_probe_read_user(now, sizeof(*now),
 				layout->devices[device] + layout->stats + ALLOCATED_BYTES) ||
 	    (doubts & READ_LATE && now->current > process->live[device]))
-		return;
+		return 0;
 	struct counters *last = &process->counters[device];
 	bool paused = process->detail == DETAIL_PAUSED;
 	if (last->read && (paused || !last->probed))
@@ -141,7 +146,7 @@ INLINE void read_device(struct process *process, struct allocator_layout *layout
 	last->read = true;
 	if (paused)
 		last->probed = false;
-	read_cache(process, layout, device, doubts);
+	return read_cache(process, layout, device, doubts);
 }
 
 /* Reads the counters of all GPUs, unless another thread is at it. */

@@ -272,7 +272,7 @@ __attribute__((noinline)) u32 observe_thread(struct process *process, struct thr
 	if (IS_SAMPLE(trigger))
 		recheck_layout(thread);
 	if (trigger != RELABEL)
-		hash_frames(cur, top_frame(thread), outer);
+		hash_frames(process, thread, top_frame(thread), outer);
 	u64 top = walk->top, now = bpf_ktime_get_ns();
 	if (outer && !top)
 		return outer;

@@ -466,14 +466,17 @@ LOOP_BODY(hash_frame, MAX_DEPTH)
 #define EXCEPTION_INFO_BEFORE_ID 32
 
 /* Hashes the stack below a frame into the thread's walk. */
-INLINE void hash_frames(struct current *cur, u64 top, u32 outer)
+__attribute__((noinline)) int hash_frames(struct process *process, struct thread *thread, u64 top,
+					  u32 outer)
 {
-	struct thread *thread = cur->thread;
+	if (!process || !thread)
+		return 0;
+	struct current *cur = &(struct current){process, thread};
 	thread->walk = (struct walk){
 		.top = top,
 		.outer = outer,
 		.next = top,
-		.hash = mix(cur->process->id, (u64)outer << 32),
+		.hash = mix(process->id, (u64)outer << 32),
 	};
 	if (top && thread->python.minor >= 14)
 		thread->walk.generator = user_word(thread->state + thread->python.thread_id -
@@ -485,4 +488,5 @@ INLINE void hash_frames(struct current *cur, u64 top, u32 outer)
 	} else {
 		LOOP_IF(top, hash_frame_object, cur);
 	}
+	return 0;
 }

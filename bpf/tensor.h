@@ -59,9 +59,13 @@ INLINE u32 allocation_stack(struct current *cur, s64 size)
 	return STACK_THINNED;
 }
 
-static void tensor_born(struct current *cur, u32 pool, u64 address, s64 size)
+/* This and the next are global, so that the verifier checks each once. */
+__attribute__((noinline)) int tensor_born(struct process *process, struct thread *thread, u32 pool,
+					  u64 address, s64 size)
 {
-	struct process *process = cur->process;
+	if (!process || !thread)
+		return 0;
+	struct current *cur = &(struct current){process, thread};
 	u32 stack = allocation_stack(cur, size);
 	struct block_key key = {address, process->id, pool};
 	struct block block = {size, stack, process->interval};
@@ -78,17 +82,21 @@ static void tensor_born(struct current *cur, u32 pool, u64 address, s64 size)
 		count_loss(process, LOSS_BLOCK);
 		if (pool != HOST_POOL)
 			record_change(process, STACK_BEFORE_ATTACH, pool, size, 1);
-		return;
+		return 0;
 	} else {
 		__sync_fetch_and_add(&process->blocks, 1);
 	}
 	record_change(process, stack, pool, size, 1);
+	return 0;
 }
 
 /* size is zero if the probe does not tell it. */
-static void tensor_freed(struct current *cur, u32 pool, u64 address, s64 size)
+__attribute__((noinline)) int tensor_freed(struct process *process, struct thread *thread, u32 pool,
+					   u64 address, s64 size)
 {
-	struct process *process = cur->process;
+	if (!process || !thread)
+		return 0;
+	struct current *cur = &(struct current){process, thread};
 	struct block_key key = {address, process->id, pool};
 	struct block *found = bpf_map_lookup_elem(&blocks, &key);
 	struct block block = {size, STACK_BEFORE_ATTACH};
@@ -108,6 +116,7 @@ static void tensor_freed(struct current *cur, u32 pool, u64 address, s64 size)
 		__sync_fetch_and_add(&change->collected, block.size);
 	if (survivor && pool != HOST_POOL)
 		count_size(process, block.size, block.stack);
+	return 0;
 }
 
 /* c10::ProfiledCPUMemoryReporter::New(this, address, size) */
@@ -116,7 +125,7 @@ INLINE void on_cpu_new(struct current *cur, u64 address, u64 size)
 	struct thread *thread = cur->thread;
 	if (!address)
 		return;
-	tensor_born(cur, HOST_POOL, address, size);
+	tensor_born(cur->process, thread, HOST_POOL, address, size);
 
 	/* What malloc gave this tensor must not count again. */
 	if (address == thread->sampled)
@@ -137,7 +146,7 @@ INLINE void on_cpu_new(struct current *cur, u64 address, u64 size)
 INLINE void on_cpu_delete(struct current *cur, u64 address)
 {
 	if (address)
-		tensor_freed(cur, HOST_POOL, address, 0);
+		tensor_freed(cur->process, cur->thread, HOST_POOL, address, 0);
 }
 
 /* Takes a c10::Device. Some builds for ROCm report HIP's type, and later ones CUDA's. */
@@ -175,10 +184,10 @@ INLINE void on_cuda_usage(struct current *cur, u64 address, s64 size, s64 alloca
 	set_level(process, index, allocated - size);
 	bool fresh = size > 0 && cur->thread->fresh.size;
 	if (size > 0) {
-		tensor_born(cur, index, address, size);
+		tensor_born(process, cur->thread, index, address, size);
 		cur->thread->tensor_device = index + 1;
 	} else {
-		tensor_freed(cur, index, address, -size);
+		tensor_freed(process, cur->thread, index, address, -size);
 	}
 	if (fresh)
 		add_segments(process, cur->thread, index, address, size);
