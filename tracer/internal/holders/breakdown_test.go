@@ -1,6 +1,7 @@
 package holders
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/memphase/memphase/internal/testenv"
@@ -78,7 +79,11 @@ func TestBreakdown(t *testing.T) {
 	}
 	named := 0
 	for range busySearches {
-		_, sizes := onlyBreakdown(t, s.search(t))
+		result := s.search(t)
+		if strings.Contains(result.Note, "does not lay") {
+			t.Errorf("a known PyTorch has the note: %s", result.Note)
+		}
+		_, sizes := onlyBreakdown(t, result)
 		wantSizes(t, sizes, steady)
 		if bytes, ok := sizes["logits"]; ok && (bytes < s.Sizes["logits"] || bytes > s.Sizes["logits"]+slack) {
 			t.Errorf("logits has %d bytes, want %d", bytes, s.Sizes["logits"])

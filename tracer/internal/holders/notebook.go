@@ -44,14 +44,22 @@ func outputPath(name string) []record.Link {
 	return nil
 }
 
+// noteFatalError keeps the calls of the error that a script is dying of. Python forgets the error half way
+// through its exit, and the variables of those calls last for a while longer.
+func (s *search) noteFatalError() {
+	if _, calls := s.runtime.LastError(); calls != nil && s.runtime.Dying() {
+		s.fatalCalls = calls
+	}
+}
+
 // seedLastError starts from the error that a notebook or a prompt keeps for its debugger, with the variables of every call that failed.
 // A script that dies of an error has it in the same place, and its variables are named as they were at the failure.
 func (w *walk) seedLastError() {
-	exception, calls := w.runtime.LastError()
-	if calls != nil && w.runtime.Dying() {
-		w.seedCalls(calls)
+	if w.noteFatalError(); w.fatalCalls != nil {
+		w.seedCalls(w.fatalCalls)
 		return
 	}
+	exception, calls := w.runtime.LastError()
 	for _, c := range calls {
 		file, name := w.heap.Frames.FunctionOf(c.Frame)
 		r, cost := root{kind: failedCall, name: name, own: true}, uint32(lastErrorCost)

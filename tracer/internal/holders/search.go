@@ -87,6 +87,8 @@ type search struct {
 	ownModules map[string]bool
 	// vocabulary tells the keys and attributes that may be recorded.
 	vocabulary *objects.Vocabulary
+	// fatalCalls are those of the error that the process is dying of, if that has been seen.
+	fatalCalls []objects.Call
 
 	attempt
 }
@@ -140,6 +142,7 @@ func Search(ctx context.Context, target Target) (_ record.Search, err error) {
 	if s.runtime, err = objects.Open(memory, target.Python, target.Runtime); err != nil {
 		return record.Search{}, err
 	}
+	s.noteFatalError()
 	capacity := (target.Memory - cache) / nodeBytes
 	imports := s.runtime.Imports()
 	s.findModules(imports)

@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/memphase/memphase/internal/testenv"
@@ -232,6 +233,16 @@ func TestBlocksThatDieAreLeftOut(t *testing.T) {
 	}
 	if found := byForm(s.search(t)); found["global"] != nil || found["slot"] == nil {
 		t.Errorf("found %v", found)
+	}
+}
+
+func TestFatalErrorThatIsForgottenDuringTheSearch(t *testing.T) {
+	s := start(t, plain(t, "3.11"), "dies.py")
+	list, forget := s.target.Blocks, sync.OnceFunc(func() { s.resume(t) })
+	s.target.Blocks = func(visit func(Block)) { forget(); list(visit) }
+	s.target.Thorough, s.target.AtFailure = false, true
+	if got := byForm(s.search(t))["results"]; got["results[*], a local of work"] != 3 {
+		t.Errorf("the holders are %v", got)
 	}
 }
 

@@ -171,7 +171,8 @@ func (l *lister) savedWithin(address, end uint64) (size uint64) {
 			continue
 		case l.classes.of(data).nullType && l.classes.of(hooks).hooks:
 			l.packed(hooks)
-		case hooks != 0 || flags&how == 0 || !l.native(data, TensorImpl, Graph):
+		// A backward pass leaves the flags, and the null tensor in place of what was saved.
+		case hooks != 0 || flags&how == 0 || !l.classes.of(data).nullType && !l.native(data, TensorImpl, Graph):
 			continue
 		}
 		l.recognition.note(savedPart, true)
