@@ -29,6 +29,7 @@ func (t *tensors) estimates(peak *diagnose.Peak, high series.High, roles *split)
 	}
 	state := t.rolesAfterStep().bytes[record.OptimizerState]
 	pr := t.newProfile(state)
+	t.reachTrainingPeak(pr, high)
 	pr.reach(t, high, peak.Bytes, roles.bytes[record.Activation]+roles.bytes[record.Temporary])
 
 	room := float64(record.Unknown)
@@ -71,19 +72,42 @@ func (t *tensors) estimateChanges(pr *profile, state, bytes int64, room float64)
 	return estimates
 }
 
+// reachTrainingPeak raises a profile to the highest backward pass, if the run's peak lies elsewhere, as in an evaluation.
+// Later steps may have had longer batches than the profile's step, and more beside them.
+func (t *tensors) reachTrainingPeak(pr *profile, high series.High) {
+	if pass := passOf(high.Phase); pass == forward && t.mayTrain(high.Phase) || pass == backward {
+		return
+	}
+	// A batch shows in how far a backward pass stands above the start of its step.
+	var largestRise int64
+	steps := t.p.WatchedSteps()
+	for i := 1; i < len(steps); i++ {
+		if steps[i-1].Number == steps[i].Number-1 {
+			largestRise = max(largestRise, t.backwardPeak(steps[i].Phases)-steps[i-1].Level(t.pool))
+		}
+	}
+	top := pr.highest(func(path string) bool { return passOf(path) == backward })
+	longer := largestRise - (top.bytes - t.uncounted - t.step.startLevel())
+	pr.raise(top, t.uncounted+t.backwardPeak(t.p.Timeline.Phases()), top.batch+max(0, longer))
+}
+
+// backwardPeak returns the pool's peak in the backward passes among some phases.
+func (t *tensors) backwardPeak(phases []series.Phase) (peak int64) {
+	for _, ph := range phases {
+		for _, u := range ph.Usage {
+			if u.Pool == t.pool && passOf(ph.Path) == backward {
+				peak = max(peak, u.Peak)
+			}
+		}
+	}
+	return peak
+}
+
 // batchesVary reports whether the latest steps' backward passes have needed unlike amounts of memory.
 func (t *tensors) batchesVary() bool {
 	var rises []int64
 	for _, step := range t.p.WatchedSteps() {
-		var peak int64
-		for _, ph := range step.Phases {
-			for _, u := range ph.Usage {
-				if u.Pool == t.pool && passOf(ph.Path) == backward {
-					peak = max(peak, u.Peak)
-				}
-			}
-		}
-		if end := step.Level(t.pool); peak > end {
+		if peak, end := t.backwardPeak(step.Phases), step.Level(t.pool); peak > end {
 			rises = append(rises, peak-end)
 		}
 	}
@@ -149,7 +173,11 @@ func (pr *profile) estimate(change diagnose.JobChange, shards int, room float64)
 // hole returns how much of the cache may be of no use, in segments that cannot expand. It is more where blocks that last come to lie
 // in large segments: the activations of a shorter batch, or the inputs of checkpointed layers.
 func (pr *profile) hole(change diagnose.JobChange) int64 {
-	if pr.batchesVary || pr.checkpointed || change == diagnose.Checkpointing {
+	switch {
+	// Jobs with batches of random lengths lost up to four times the largest in 400 steps, and one lost over five in 7,000.
+	case pr.batchesVary:
+		return 6 * pr.largest
+	case pr.checkpointed || change == diagnose.Checkpointing:
 		return 2 * pr.largest
 	}
 	return pr.largest

@@ -158,42 +158,53 @@ func (pr *profile) addBackward(first, last point, peak int64) {
 	pr.points = append(pr.points, first, last)
 }
 
-// reach raises the profile to a run's peak, of which so many bytes are activations and temporaries. As far as those
-// are more than in the outline, the batch was larger. The rest has piled up. A peak in another phase is a point of its own.
-func (pr *profile) reach(t *tensors, high series.High, bytes, passing int64) {
-	state, top := pr.points[0].state, -1
-	for i, pt := range pr.points {
-		if !pt.recomputes && pt.phase == high.Phase && (top < 0 || pt.bytes > pr.points[top].bytes) {
-			top = i
+// highest returns the highest point of the job as it is, among the phases that pass a test. It is zero if there is none.
+func (pr *profile) highest(test func(path string) bool) (top point) {
+	for _, pt := range pr.points {
+		if !pt.recomputes && test(pt.phase) && pt.bytes > top.bytes {
+			top = pt
 		}
 	}
-	switch {
-	case top < 0 && high.Step > 1:
-		pr.points = append(pr.points, point{phase: high.Phase, bytes: bytes, state: state})
-	case top < 0:
-		pr.points = append(pr.points, point{phase: high.Phase, bytes: bytes})
-	case bytes > pr.points[top].bytes:
-		batch := pr.points[top].batch
-		if more := min(bytes-pr.points[top].bytes, passing-batch); passOf(high.Phase) != optimizer && batch > 0 && more > bytes/negligiblePart {
-			// No other point can have passed the peak.
-			for _, pt := range pr.points {
-				if !pt.recomputes && pt.batch > 0 {
-					more = min(more, scale(max(0, bytes-pt.bytes), batch, pt.batch))
-				}
-			}
-			pr.enlarge(batch+more, batch)
-		}
-		piled := bytes
-		for _, pt := range pr.points {
-			if !pt.recomputes {
-				piled = min(piled, max(0, bytes-pt.bytes))
-			}
-		}
-		for i := range pr.points {
-			pr.points[i].bytes += piled
-		}
-	}
+	return top
+}
 
+// raise brings the profile up to a peak at one of its points, of which so many bytes are activations and temporaries.
+// As far as those are more than in the outline, the batch was larger. The rest has piled up.
+func (pr *profile) raise(top point, bytes, passing int64) {
+	if bytes <= top.bytes {
+		return
+	}
+	if more := min(bytes-top.bytes, passing-top.batch); passOf(top.phase) != optimizer && top.batch > 0 && more > bytes/negligiblePart {
+		// No other point can have passed the peak.
+		for _, pt := range pr.points {
+			if !pt.recomputes && pt.batch > 0 {
+				more = min(more, scale(max(0, bytes-pt.bytes), top.batch, pt.batch))
+			}
+		}
+		pr.enlarge(top.batch+more, top.batch)
+	}
+	piled := bytes
+	for _, pt := range pr.points {
+		if !pt.recomputes {
+			piled = min(piled, max(0, bytes-pt.bytes))
+		}
+	}
+	for i := range pr.points {
+		pr.points[i].bytes += piled
+	}
+}
+
+// reach is raise for a run's peak. A peak in another phase is a point of its own.
+func (pr *profile) reach(t *tensors, high series.High, bytes, passing int64) {
+	state := pr.points[0].state
+	switch top := pr.highest(func(path string) bool { return path == high.Phase }); {
+	case top.bytes > 0:
+		pr.raise(top, bytes, passing)
+	case high.Step > 1:
+		pr.points = append(pr.points, point{phase: high.Phase, bytes: bytes, state: state})
+	default:
+		pr.points = append(pr.points, point{phase: high.Phase, bytes: bytes})
+	}
 	// Phases that the step did not have, such as an evaluation, keep their peaks.
 	for _, ph := range t.p.Timeline.Phases() {
 		if slices.ContainsFunc(t.step.Stages, func(s series.Stage) bool { return phase.Within(s.Phase, ph.Path) }) {

@@ -111,13 +111,17 @@ func (s *search) roleOf(h *record.Holder, read record.Role) record.Role {
 // claim gives the parameters and the optimizer's state their bytes, from the origins that have made them. What
 // no share accounts for has no stack. What the origins lack can be in the unlisted bytes, if it was there by then.
 func (s *search) claim(into *split, hasState bool) {
-	for _, role := range []record.Role{record.Parameter, record.OptimizerState} {
-		rest := s.totals[role].bytes
+	roles, rests := []record.Role{record.Parameter, record.OptimizerState}, make(map[record.Role]int64)
+	// The shares of both come first, as a search that was cut short has none for some blocks that do have stacks.
+	for _, role := range roles {
+		rests[role] = s.totals[role].bytes
 		for _, share := range s.shares[role] {
 			into.give(share.Stack, share.Bytes, role)
-			rest -= share.Bytes
+			rests[role] -= share.Bytes
 		}
-		into.give(nil, rest, role)
+	}
+	for _, role := range roles {
+		into.give(nil, rests[role], role)
 		if role == record.Parameter || hasState {
 			into.giveUnlisted(s.totals[role].bytes-into.bytes[role], role)
 		}

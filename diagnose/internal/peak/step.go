@@ -71,6 +71,15 @@ func (s *trainingStep) heldAfter(stages int) holdings {
 	return held
 }
 
+// startLevel returns the pool's level as the step began.
+func (s *trainingStep) startLevel() int64 {
+	level := s.stages[0].Live
+	for _, c := range s.stages[0].Changes {
+		level -= c.Bytes
+	}
+	return level
+}
+
 // findGradients goes by the least and the most that backward passes have left at any time in the step.
 func (s *trainingStep) findGradients(t *tensors) {
 	var now amount
