@@ -226,6 +226,27 @@ func TestLeaksShowThroughGaps(t *testing.T) {
 	}
 }
 
+// Both begin late in a pause, and their blocks from there have no line.
+func TestLeaksThatBeginTogetherShareTheGap(t *testing.T) {
+	const steps, onset = 240, 190
+	leak := func(size int64) habit {
+		return func(step int) (int64, int) {
+			bytes, _ := when(step > onset, size)
+			return bytes, never
+		}
+	}
+	paused := func(step int) bool { return 20 < step && step <= 200 || step > 215 }
+	r := throughGaps(t, listings(rand.New(rand.NewPCG(1, 11)))["unlined"], steps, paused, leak(32*mib), leak(16*mib))
+	if len(problems(r)) != 2 {
+		t.Fatalf("want two leaks, got %v", problems(r))
+	}
+	for _, f := range r.Findings[:2] {
+		if got := f.Bytes / f.BytesPerStep; got < steps-onset-1 || got > steps-onset+1 {
+			t.Errorf("the leak in %s has the bytes of %d steps, want %d", f.Phase, got, steps-onset)
+		}
+	}
+}
+
 func TestListsAloneShowALeak(t *testing.T) {
 	const steps, onset, size = 400, 200, 8 * mib
 	for until, want := range map[int]int{never: 1, 300: 0} {

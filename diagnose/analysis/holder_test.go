@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/memphase/memphase/diagnose"
 	"github.com/memphase/memphase/diagnose/analysis"
 	"github.com/memphase/memphase/diagnose/digest"
 	"github.com/memphase/memphase/exporter/json"
@@ -175,6 +176,20 @@ func TestHolder(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// The first search to find a deque has no pace for it, as a third of its entries have no line.
+func TestDequeIsBoundedAtFirstSight(t *testing.T) {
+	for length, want := range map[int]diagnose.Kind{30: diagnose.Bounded, 900: diagnose.Leak} {
+		buffer := by(fmt.Sprint("buffer=", length), "[*]")
+		buffer.Path[0].Container, buffer.Path[0].Limit = "deque", 1000
+		report := analyze(t, 40, func(int) (int64, int64) { return mib, 1 }, func(j *jobtest.Job) {
+			scene{j}.search(20, scene{j}.held(buffer, 20, 1, 20))
+		})
+		if got := report.Findings[0].Kind; got != want {
+			t.Errorf("a deque of %d is %s, want %s", length, got, want)
+		}
 	}
 }
 

@@ -34,9 +34,10 @@ func Apply(original *observed.Process) *observed.Process {
 		for _, c := range withdrawn[s] {
 			p.unline(snapshot, c)
 		}
-		if s != nil && s.Time.After(snapshot.Time) && snapshot.Trigger == record.AtFailure {
+		switch searched := s != nil && s.Time.After(snapshot.Time); {
+		case searched && snapshot.Trigger == record.AtFailure:
 			p.restoreGradients(snapshot, s)
-		} else if snapshot.Trigger == record.AtFailure {
+		case !searched && (snapshot.Trigger == record.AtFailure || snapshot.Trigger == record.AtPeak):
 			p.correctLateJump(snapshot)
 		}
 	}

@@ -13,8 +13,8 @@ import (
 // A job can end before a search has told a copy of its weights from activations of the same sizes. But PyTorch's counters
 // say when the copy came. If that was after the step's last update, then no line up to the update has made it.
 
-// correctLateJump takes from a failure's snapshot the inferred lines that the counters of the step before
-// contradict. Their blocks go to the one later line that has called the driver, if there is one.
+// correctLateJump takes from the snapshot of a failure or a peak the inferred lines that the counters of
+// the step before contradict. Their blocks go to the one later line that has called the driver, if there is one.
 func (p *corrector) correctLateJump(snapshot *record.Snapshot) {
 	t, pool := p.Timeline, record.CUDATensor.On(snapshot.Pool.Device)
 	step := t.StepAt(snapshot.Time) - 1

@@ -50,17 +50,21 @@ func TestCountersContradictALineBeforeTheJump(t *testing.T) {
 			ByOrigin: []record.LiveMemory{origin("forward", 500*mib), origin("save", 100*mib)},
 		}}
 
+		job.Snapshots = append(job.Snapshots, job.Snapshots[0])
+		job.Snapshots[1].Trigger, job.Snapshots[1].Pressure = record.AtPeak, nil
 		rules, err := phase.NewRules(nil, "")
 		if err != nil {
 			t.Fatal(err)
 		}
 		p := correction.Apply(observed.FromHistory(&job.History, series.Build(rules, &job.History)))
-		got := make(map[string]int64)
-		for _, k := range p.Snapshots[0].ByOrigin {
-			got[k.Stack.Calls()[0].Function.Name] += k.Bytes
-		}
-		if !maps.Equal(got, want) {
-			t.Errorf("with the jump in %s the lines have %v, want %v", jumpsIn, got, want)
+		for _, s := range p.Snapshots {
+			got := make(map[string]int64)
+			for _, k := range s.ByOrigin {
+				got[k.Stack.Calls()[0].Function.Name] += k.Bytes
+			}
+			if !maps.Equal(got, want) {
+				t.Errorf("with the jump in %s, the lines at the %s have %v, want %v", jumpsIn, s.Trigger, got, want)
+			}
 		}
 	}
 }

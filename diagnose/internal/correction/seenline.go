@@ -43,9 +43,13 @@ func mainSeenShare(h *record.Holding) *record.Share {
 	return &h.Shares[i]
 }
 
-// belongsWith reports whether a share has blocks of the size of a seen one's, and an inferred line that was never seen to make any of the holding's.
+// belongsWith reports whether a share has blocks of the size of a seen one's, and an inferred line that was hardly ever seen to make the holding's.
 func belongsWith(h *record.Holding, share, seen *record.Share) bool {
-	borneOut := slices.ContainsFunc(h.Shares, func(other record.Share) bool { return !other.Stack.Inferred() && share.Stack.InferredAt(other.Stack) })
+	// A block of a pause passes for an older one that had its address and its size, so a few prove nothing.
+	const rarePart = 16
+	borneOut := slices.ContainsFunc(h.Shares, func(other record.Share) bool {
+		return !other.Stack.Inferred() && share.Stack.InferredAt(other.Stack) && rarePart*other.Blocks >= seen.Blocks
+	})
 	// The allocator leaves a block up to an eighth larger than was asked for, rather than split it.
 	const slackPart = 8
 	size, seenSize := share.Bytes/max(share.Blocks, 1), seen.Bytes/max(seen.Blocks, 1)

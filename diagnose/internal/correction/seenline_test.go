@@ -20,9 +20,10 @@ func TestSeenBlocksCorrectTheLineOfTheirLike(t *testing.T) {
 		size, alsoSeen int64
 		want           map[string]int64
 	}{
-		"of one size":           {size: 8 * mib, want: map[string]int64{"leak": 360 * mib}},
-		"of another size":       {size: 2 * mib, want: map[string]int64{"leak": 320 * mib, "other": 10 * mib}},
-		"the other line is too": {size: 8 * mib, alsoSeen: 1, want: map[string]int64{"leak": 320 * mib, "other": 48 * mib}},
+		"of one size":             {size: 8 * mib, want: map[string]int64{"leak": 360 * mib}},
+		"of another size":         {size: 2 * mib, want: map[string]int64{"leak": 320 * mib, "other": 10 * mib}},
+		"the other line is too":   {size: 8 * mib, alsoSeen: 4, want: map[string]int64{"leak": 320 * mib, "other": 72 * mib}},
+		"but for one stale block": {size: 8 * mib, alsoSeen: 1, want: map[string]int64{"leak": 360 * mib, "other": 8 * mib}},
 	} {
 		job, seen := jobtest.New(), make(map[string]*record.Stack)
 		job.Loop(10, func(int) {

@@ -43,11 +43,18 @@ func capByHolders(p *observed.Process, f *diagnose.Finding) {
 	}
 	var stepsLeft float64
 	for _, h := range f.Holders {
-		if h.Container < 0 || h.EntriesPerStep <= 0 || h.Path[h.Container].Limit == 0 {
+		if h.Container < 0 || h.Path[h.Container].Limit == 0 {
 			return
 		}
-		container := h.Path[h.Container]
-		stepsLeft = max(stepsLeft, float64(container.Limit-container.Length)/h.EntriesPerStep)
+		container, pace := h.Path[h.Container], h.EntriesPerStep
+		// One search gives no pace, unless most entries have come since the growth began.
+		if steps := f.HolderStep - p.Timeline.NameOf(f.FirstStep); pace <= 0 && steps > 0 && 2*h.Blocks > container.Length {
+			pace = float64(min(h.Blocks, container.Length)) / float64(steps)
+		}
+		if pace <= 0 {
+			return
+		}
+		stepsLeft = max(stepsLeft, float64(container.Limit-container.Length)/pace)
 	}
 	stepsLeft -= float64(p.Timeline.NameOf(p.Timeline.Count) - f.HolderStep)
 	f.Kind, f.Severity, f.Advice = diagnose.Bounded, diagnose.Note, diagnose.Advice{Remedy: diagnose.CheckCap}

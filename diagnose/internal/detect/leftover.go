@@ -55,7 +55,9 @@ func leftoversIn(p *observed.Process, s *record.Snapshot, pool record.Pool, know
 		}
 		f.FirstStep, f.Advice.Remedy = born, remedyForLeftover(f.Stack)
 		f.AddEvidence(diagnose.LeftOver{Tensors: blocks, BornIn: p.StepNumber(born), StepsBefore: born - 1, Phase: now, Step: p.StepNumber(step)})
-		holder.OfSteady(p, &f).Apply(&f)
+		if holder.OfSteady(p, &f).Apply(&f); f.Holders == nil {
+			holder.IfTooLate(p).Apply(&f)
+		}
 		findings = append(findings, f)
 	}
 	return findings

@@ -234,15 +234,21 @@ func settleTotals(p *observed.Process, leaks []listedLeak, sites, inferred []*Si
 		isLeak := slices.Contains(inferred, s) || slices.ContainsFunc(leaks, func(l listedLeak) bool { return l.site == s })
 		return s.Stack != nil && (isLeak || len(leaks) == 0 || !s.IsMostlyInferred(leaks[0].before, last))
 	})
-	taken := make(map[*Site]int64)
-	for i := range leaks {
-		l := &leaks[i]
-		for _, s := range slices.Concat(unlined, inferred) {
+	sources, taken := slices.Concat(unlined, inferred), make(map[*Site]int64)
+	fill := func(l *listedLeak, upTo int64) {
+		for _, s := range sources {
 			if s.Pool == l.Pool {
-				bytes := max(0, min(l.most(last)-l.Bytes, s.Growth(l.before, last).Bytes-taken[s]))
+				bytes := max(0, min(upTo-l.Bytes, s.Growth(l.before, last).Bytes-taken[s]))
 				l.Bytes, taken[s] = l.Bytes+bytes, taken[s]+bytes
 			}
 		}
+	}
+	for i, share := range fairShares(leaks, sources, last) {
+		fill(&leaks[i], share)
+	}
+	for i := range leaks {
+		l := &leaks[i]
+		fill(l, l.most(last))
 		// The latest CPU tensors are in no list yet, but they are resident.
 		if ends := &p.Timeline.Ends; i == 0 && l.Pool.Layer == record.CPUTensor {
 			l.Bytes = max(l.Bytes, min(l.most(last), ends.Of(last).Resident-ends.Of(max(l.before, 1)).Resident))
@@ -258,4 +264,29 @@ func settleTotals(p *observed.Process, leaks []listedLeak, sites, inferred []*Si
 		s.trend = trend{}
 		return true
 	})
+}
+
+// fairShares returns what each leak would come to if all those of its pool, with the blocks of some sources, fell equally short of
+// their most. Leaks that begin in one gap have most likely begun together.
+func fairShares(leaks []listedLeak, sources []*Site, last int) []int64 {
+	type sums struct {
+		bytes, most int64
+		before      int
+	}
+	pools := make(map[record.Pool]*sums)
+	for _, l := range leaks {
+		sum := cmp.Or(pools[l.Pool], &sums{before: l.before})
+		pools[l.Pool] = &sums{sum.bytes + l.Bytes, sum.most + l.most(last), min(sum.before, l.before)}
+	}
+	for _, s := range sources {
+		if sum := pools[s.Pool]; sum != nil {
+			sum.bytes += max(0, s.Growth(sum.before, last).Bytes)
+		}
+	}
+	shares := make([]int64, len(leaks))
+	for i, l := range leaks {
+		sum := pools[l.Pool]
+		shares[i] = int64(float64(l.most(last)) * min(1, float64(sum.bytes)/float64(max(sum.most, 1))))
+	}
+	return shares
 }
