@@ -6,10 +6,8 @@
 package caching
 
 import (
-	"encoding/binary"
 	"errors"
 	"io"
-	"slices"
 )
 
 // Symbol is the variable of libc10_cuda that points to the allocator.
@@ -56,33 +54,12 @@ type Layout struct {
 // An Allocator reads the caching allocator of one process. It is not safe for concurrent use.
 type Allocator struct {
 	Layout
-	memory Memory
+	reader
 	// extents has the segments that Map has last found on each GPU.
 	extents map[int]extents
 }
 
 // New returns a reader for a layout that [Find] has returned.
-func New(memory Memory, layout Layout) *Allocator { return &Allocator{Layout: layout, memory: memory} }
-
-// words reads little-endian words. It reports whether all were there.
-func (a *Allocator) words(address uint64, into []uint64) bool {
-	var small [128]byte
-	data := slices.Grow(small[:0], 8*len(into))[:8*len(into)]
-	if address%8 != 0 || int64(address) <= 0 {
-		return false
-	}
-	if _, err := a.memory.ReadAt(data, int64(address)); err != nil {
-		return false
-	}
-	for i := range into {
-		into[i] = binary.LittleEndian.Uint64(data[8*i:])
-	}
-	return true
-}
-
-// word returns zero for an address that cannot be read.
-func (a *Allocator) word(address uint64) uint64 {
-	var word [1]uint64
-	a.words(address, word[:])
-	return word[0]
+func New(memory Memory, layout Layout) *Allocator {
+	return &Allocator{Layout: layout, reader: reader{memory}}
 }

@@ -1,7 +1,5 @@
 package caching
 
-import "slices"
-
 // How far each search goes, in bytes. The known releases need under half as much.
 const (
 	// The list of GPUs comes after dozens of mutexes and tables of allocations.
@@ -18,7 +16,7 @@ const maxDevices = 128
 // Find returns the layout of the allocator that a process's [Symbol] points to, given the address of that variable.
 func Find(memory Memory, symbol uint64) (Layout, error) {
 	memory.Forget()
-	a := &Allocator{memory: memory}
+	a := &Allocator{reader: reader{memory}}
 	object, err := a.word(symbol), ErrUnused
 	if object == 0 {
 		return Layout{}, ErrUnused
@@ -38,23 +36,6 @@ func Find(memory Memory, symbol uint64) (Layout, error) {
 		}
 	}
 	return Layout{}, err
-}
-
-// pointersAt returns the elements of a std::vector of pointers, if an address has the shape of one.
-func (a *Allocator) pointersAt(address uint64) []uint64 {
-	var v [3]uint64
-	if !a.words(address, v[:]) {
-		return nil
-	}
-	begin, end, capacity := v[0], v[1], v[2]
-	if end <= begin || capacity < end || capacity-begin > 8*maxDevices || (end-begin)%8 != 0 {
-		return nil
-	}
-	pointers := make([]uint64, (end-begin)/8)
-	if !a.words(begin, pointers) || slices.Contains(pointers, 0) {
-		return nil
-	}
-	return pointers
 }
 
 // findStats reports whether an object has the first run of counters, and they count some memory.

@@ -1,9 +1,54 @@
 package caching
 
 import (
+	"encoding/binary"
 	"math"
 	"math/bits"
+	"slices"
 )
+
+// A reader reads words, and C++'s containers, from the memory of a process.
+type reader struct{ memory Memory }
+
+// words reads little-endian words. It reports whether all were there.
+func (r reader) words(address uint64, into []uint64) bool {
+	var small [128]byte
+	data := slices.Grow(small[:0], 8*len(into))[:8*len(into)]
+	if address%8 != 0 || int64(address) <= 0 {
+		return false
+	}
+	if _, err := r.memory.ReadAt(data, int64(address)); err != nil {
+		return false
+	}
+	for i := range into {
+		into[i] = binary.LittleEndian.Uint64(data[8*i:])
+	}
+	return true
+}
+
+// word returns zero for an address that cannot be read.
+func (r reader) word(address uint64) uint64 {
+	var word [1]uint64
+	r.words(address, word[:])
+	return word[0]
+}
+
+// pointersAt returns the elements of a std::vector of pointers, if an address has the shape of one.
+func (r reader) pointersAt(address uint64) []uint64 {
+	var v [3]uint64
+	if !r.words(address, v[:]) {
+		return nil
+	}
+	begin, end, capacity := v[0], v[1], v[2]
+	if end <= begin || capacity < end || capacity-begin > 8*maxDevices || (end-begin)%8 != 0 {
+		return nil
+	}
+	pointers := make([]uint64, (end-begin)/8)
+	if !r.words(begin, pointers) || slices.Contains(pointers, 0) {
+		return nil
+	}
+	return pointers
+}
 
 // A hashTable is the header of one of the ska::flat_hash_map or flat_hash_set that PyTorch uses.
 type hashTable struct {
@@ -11,10 +56,10 @@ type hashTable struct {
 }
 
 // hashTableAt reports whether an address has the shape of a table's header.
-func (a *Allocator) hashTableAt(address uint64) (hashTable, bool) {
+func (r reader) hashTableAt(address uint64) (hashTable, bool) {
 	const loadFactor = 0.5
 	var w [4]uint64
-	if !a.words(address, w[:]) {
+	if !r.words(address, w[:]) {
 		return hashTable{}, false
 	}
 	// An entry lies at most maxLookups slots past its home, and the last slot only marks the end.
@@ -24,12 +69,12 @@ func (a *Allocator) hashTableAt(address uint64) (hashTable, bool) {
 }
 
 // eachEntry visits the entries of a table whose slots have so many words. It reports whether all could be read.
-func (a *Allocator) eachEntry(table hashTable, slotWords int, visit func(slot []uint64)) bool {
+func (r reader) eachEntry(table hashTable, slotWords int, visit func(slot []uint64)) bool {
 	const chunkSlots = 256
 	chunk := make([]uint64, chunkSlots*slotWords)
 	for first := uint64(0); first < table.slots; first += chunkSlots {
 		words := chunk[:int(min(chunkSlots, table.slots-first))*slotWords]
-		if !a.words(table.entries+8*first*uint64(slotWords), words) {
+		if !r.words(table.entries+8*first*uint64(slotWords), words) {
 			return false
 		}
 		for ; len(words) > 0; words = words[slotWords:] {
@@ -53,14 +98,14 @@ const (
 )
 
 // treesIn returns the addresses of the sets' headers that lie in a range, empty sets included.
-func (a *Allocator) treesIn(start, size uint64) (headers []uint64) {
+func (r reader) treesIn(start, size uint64) (headers []uint64) {
 	for at := start; at+8*nodeWords <= start+size; at += 8 {
 		var h [nodeWords]uint64
-		if !a.words(at, h[:]) || uint32(h[nodeColor]) != 0 {
+		if !r.words(at, h[:]) || uint32(h[nodeColor]) != 0 {
 			continue
 		}
 		empty := h[nodeParent] == 0 && h[nodeLeft] == at && h[nodeRight] == at
-		if empty || h[nodeParent] != 0 && a.word(h[nodeParent]+8*nodeParent) == at {
+		if empty || h[nodeParent] != 0 && r.word(h[nodeParent]+8*nodeParent) == at {
 			headers = append(headers, at)
 		}
 	}
@@ -68,20 +113,20 @@ func (a *Allocator) treesIn(start, size uint64) (headers []uint64) {
 }
 
 // treeValues returns the pointers in a set. It refuses a tree in which a node does not name its parent, which rules out cycles.
-func (a *Allocator) treeValues(header uint64) (values []uint64, err error) {
+func (r reader) treeValues(header uint64) (values []uint64, err error) {
 	type edge struct{ parent, child uint64 }
-	count := a.word(header + 8*nodeValue)
+	count := r.word(header + 8*nodeValue)
 	if count > MaxBlocks {
 		return nil, ErrTooMany
 	}
-	for todo := []edge{{header, a.word(header + 8*nodeParent)}}; len(todo) > 0; {
+	for todo := []edge{{header, r.word(header + 8*nodeParent)}}; len(todo) > 0; {
 		e := todo[len(todo)-1]
 		todo = todo[:len(todo)-1]
 		if e.child == 0 {
 			continue
 		}
 		var node [nodeWords]uint64
-		if !a.words(e.child, node[:]) || node[nodeParent] != e.parent || uint64(len(values)) == count {
+		if !r.words(e.child, node[:]) || node[nodeParent] != e.parent || uint64(len(values)) == count {
 			return nil, ErrDamaged
 		}
 		values = append(values, node[nodeValue])
@@ -91,16 +136,16 @@ func (a *Allocator) treeValues(header uint64) (values []uint64, err error) {
 }
 
 // eachOfMovingTree visits what it can reach of a set that may be changing. Some of that may have left the set.
-func (a *Allocator) eachOfMovingTree(header uint64, visit func(value uint64)) {
+func (r reader) eachOfMovingTree(header uint64, visit func(value uint64)) {
 	// The set may grow meanwhile.
 	const more = 64
-	most := 2*min(a.word(header+8*nodeValue), MaxBlocks) + more
+	most := 2*min(r.word(header+8*nodeValue), MaxBlocks) + more
 	seen := map[uint64]bool{0: true, header: true}
-	for todo := []uint64{a.word(header + 8*nodeParent)}; len(todo) > 0 && uint64(len(seen)) < most; {
+	for todo := []uint64{r.word(header + 8*nodeParent)}; len(todo) > 0 && uint64(len(seen)) < most; {
 		at := todo[len(todo)-1]
 		todo = todo[:len(todo)-1]
 		var node [nodeWords]uint64
-		if !seen[at] && a.words(at, node[:]) {
+		if !seen[at] && r.words(at, node[:]) {
 			seen[at], todo = true, append(todo, node[nodeLeft], node[nodeRight])
 			visit(node[nodeValue])
 		}
