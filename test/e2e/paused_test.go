@@ -16,6 +16,14 @@ import (
 	"github.com/memphase/memphase/record/recfile"
 )
 
+// useSmallGPU gives the test's jobs a stand-in of so many MiB, and skips the test on a real GPU.
+func useSmallGPU(t *testing.T, size int) {
+	if testenv.RealGPU() {
+		t.Skip("it needs a small GPU")
+	}
+	setenv(t, append(testenv.SharedGPUs(t), fmt.Sprint("STANDIN_MB=", size))...)
+}
+
 // A pausedTrace is a run of paused.py, whose fault came while its tensors had no probes.
 type pausedTrace struct {
 	job
@@ -103,10 +111,7 @@ func TestCPULeakInPause(t *testing.T) {
 func TestCUDALinesOfALongBatch(t *testing.T) { testLinesOfActivations(t, "cap the tokens") }
 
 func testLinesOfActivations(t *testing.T, advice string, args ...string) {
-	if testenv.RealGPU() {
-		t.Skip("it needs a small GPU")
-	}
-	setenv(t, append(testenv.SharedGPUs(t), "STANDIN_MB=4096")...)
+	useSmallGPU(t, 4096)
 	var truth struct{ Lines map[int]int64 }
 	r := readReport(t, faultInPause(t, torchJob(testenv.TorchCUDA(t), "attention.py", args...), "3%", "a new high would end the pause", 1, &truth))
 	problems := r.problems()
@@ -260,10 +265,7 @@ func TestCUDAFailureInPause(t *testing.T) {
 
 // A live timeline has dropped the last watched step by the time of the failure.
 func TestCUDAFailureDeepInAPause(t *testing.T) {
-	if testenv.RealGPU() {
-		t.Skip("it needs a small GPU")
-	}
-	setenv(t, append(testenv.SharedGPUs(t), "STANDIN_MB=2048")...)
+	useSmallGPU(t, 2048)
 	var truth struct{ Gradients int64 }
 	j := torchJob(testenv.TorchCUDA(t), "generation.py")
 	problems := readReport(t, faultInPause(t, j, noSecondWindow, "blocks listed", 1, &truth)).problems()
@@ -281,10 +283,7 @@ func TestCUDAFailureDeepInAPause(t *testing.T) {
 
 // The copy has the sizes of gradients and calls no driver, so only its variable tells its line.
 func TestCUDALineOfACopyInTheCache(t *testing.T) {
-	if testenv.RealGPU() {
-		t.Skip("it needs a small GPU")
-	}
-	setenv(t, append(testenv.SharedGPUs(t), "STANDIN_MB=1024")...)
+	useSmallGPU(t, 1024)
 	var truth struct{ Live int64 }
 	j := torchJob(testenv.TorchCUDA(t), "copies.py")
 	r := readReport(t, faultInPause(t, j, noSecondWindow, "blocks listed", 1, &truth, `searched for holders .* failure=""`))
@@ -305,16 +304,13 @@ func TestCUDALineOfACopyInTheCache(t *testing.T) {
 
 // Memory fills up faster than a drain comes, and nothing catches the error, so only the search at the failure can name the holder.
 func TestCUDAHolderOfAJobThatDies(t *testing.T) {
-	if testenv.RealGPU() {
-		t.Skip("it needs a small GPU")
-	}
 	const local = "results[*] (list of 33; a local of evaluate)"
 	for fault, holder := range map[string]string{"attribute": "metric.results[*] (list of 33)", "local": local, "cleanup": local} {
 		if leftForLong(fault, "attribute", "cleanup") {
 			continue
 		}
 		t.Run(fault, func(t *testing.T) {
-			setenv(t, append(testenv.SharedGPUs(t), "STANDIN_MB=1024")...)
+			useSmallGPU(t, 1024)
 			r := readReport(t, faultInPause(t, torchJob(testenv.TorchCUDA(t), "dies.py", fault), noSecondWindow, "blocks listed", 1, new(struct{})))
 			if problems := r.problems(); len(problems) != 2 || problems[1].Kind != "spike" || !strings.HasPrefix(problems[1].Holder, holder) {
 				t.Errorf("want a failure and a spike that %s holds, got %+v", holder, problems)
@@ -323,7 +319,6 @@ func TestCUDAHolderOfAJobThatDies(t *testing.T) {
 	}
 }
 
-// checkPostmortem compares a post-mortem with PyTorch's counters at the failure. inferable is set if the new blocks have left clues to their lines.
 // The state that Adam makes for more parameters is new in the step that fails, but is no spike.
 func TestCUDAFailureOnUnfreezing(t *testing.T) {
 	tr := tracePaused(t, "unfreeze", 1)
@@ -334,6 +329,7 @@ func TestCUDAFailureOnUnfreezing(t *testing.T) {
 	tr.checkPostmortem(t, &problems[0].Postmortem, false)
 }
 
+// checkPostmortem compares a post-mortem with PyTorch's counters at the failure. inferable is set if the new blocks have left clues to their lines.
 func (tr *pausedTrace) checkPostmortem(t *testing.T, m *postmortem, inferable bool) {
 	byLayer, byLine := make(map[string]int64), make(map[int]int64)
 	for _, k := range m.Held {
