@@ -3,6 +3,8 @@ package otlptest
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/url"
@@ -51,14 +53,16 @@ func StartJaeger(t testing.TB) *Jaeger {
 	}()
 	t.Cleanup(func() {
 		_ = cmd.Process.Kill()
-		<-exited
+		if <-exited; t.Failed() {
+			t.Logf("Jaeger's log:\n%s", &log)
+		}
 	})
 
 	for _, port := range ports {
 		testenv.Eventually(t, "the back end", func() bool {
 			select {
 			case <-exited:
-				t.Fatalf("Jaeger exited:\n%s", &log)
+				t.Fatal("Jaeger exited")
 			default:
 			}
 			conn, err := net.Dial("tcp", port)
@@ -68,10 +72,14 @@ func StartJaeger(t testing.TB) *Jaeger {
 	return j
 }
 
+// freePorts returns ports on a loopback address of their own. On 127.0.0.1 any listener that asks
+// for a free port, Jaeger's own too, could get one of them before Jaeger does.
 func freePorts(t testing.TB, n int) (addresses []string) {
 	t.Helper()
+	host := fmt.Sprintf("127.%d.%d.1", 1+rand.IntN(254), rand.IntN(256))
 	for range n {
-		listener := listen(t)
+		listener, err := net.Listen("tcp", host+":0")
+		check(t, err)
 		defer listener.Close()
 		addresses = append(addresses, listener.Addr().String())
 	}
