@@ -89,7 +89,7 @@ func (p *process) add(update *record.Update) {
 	update.Process.Slowdown = p.slowdown(update.Process.Ending != "")
 	p.Process.Process, p.Timeline = update.Process, p.tracker.Timeline()
 	if relabeled {
-		slog.Debug("steps and phases are inferred anew", "pid", p.PID, "steps_from", p.Timeline.Source, "steps", p.Timeline.Count)
+		slog.Debug("steps and phases are inferred anew", "pid", p.PID, "steps_from", p.Timeline.Source, "steps", p.Timeline.Count, "in_gaps", p.Timeline.Gaps.Steps)
 		p.controls.Relabel(p.ID, p.tracker.Labeler())
 	}
 	p.addReadings(update)

@@ -38,11 +38,8 @@ type pausedTrace struct {
 
 func tracePaused(t *testing.T, fault string, status int, env ...string) *pausedTrace {
 	t.Helper()
-	if testenv.RealGPU() && fault != "none" {
-		t.Skip("it needs a small GPU")
-	}
-	if !testenv.RealGPU() {
-		setenv(t, append(testenv.SharedGPUs(t), "STANDIN_MB=1024")...)
+	if fault != "none" || !testenv.RealGPU() {
+		useSmallGPU(t, 1024)
 	}
 	tr := &pausedTrace{job: torchJob(testenv.TorchCUDA(t), "paused.py", fault).with(env...)}
 	tr.recording = faultInPause(t, tr.job, noSecondWindow, "blocks listed", status, &tr.truth)
@@ -64,7 +61,7 @@ func faultInPause(t *testing.T, j job, budget, sign string, status int, truth an
 	recording = newRecording(t)
 	flags := []string{"run", "-o", recording, "--verbose", "--credit", "0s", "--max-overhead", budget, "--"}
 	p := start(t, command(t, j.Env, append(flags, j.argv(t)...)...))
-	loop := regexp.MustCompile(fmt.Sprintf(`steps_from="the loop at %s:%d" steps=(\d+)`, j.script, j.line(t, "steps")))
+	loop := regexp.MustCompile(fmt.Sprintf(`steps_from="the loop at %s:%d" steps=(\d+) in_gaps=(\d+)`, j.script, j.line(t, "steps")))
 	for _, pattern := range patterns {
 		p.await("it logged "+pattern, func() bool { return regexp.MustCompile(pattern).MatchString(p.stderr.String()) })
 	}
@@ -76,7 +73,8 @@ func faultInPause(t *testing.T, j job, budget, sign string, status int, truth an
 			return false
 		}
 		steps, _ := strconv.Atoi(log[found[2]:found[3]])
-		return (paused > found[0] || steps > firstSteps) && strings.Contains(log[paused:], sign)
+		inGaps, _ := strconv.Atoi(log[found[4]:found[5]])
+		return (paused > found[0] || steps-inGaps >= firstSteps) && strings.Contains(log[paused:], sign)
 	})
 	p.resume()
 	check(t, json.Unmarshal([]byte(p.wantStatus(status).lastLine()), truth))

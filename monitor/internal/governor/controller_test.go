@@ -71,6 +71,23 @@ func (m *machine) run(length time.Duration) {
 	}
 }
 
+func TestLoopThatBeginsInAPauseGetsItsFirstSteps(t *testing.T) {
+	m := newMachine()
+	p := m.start(1, 0, 0.4, false)
+	p.Timeline.NoLoop = true
+	for p.detail != record.Paused {
+		m.run(drain)
+	}
+	p.Timeline = &series.Timeline{Count: 40, Gaps: series.Gaps{Steps: 40}}
+	if m.run(drain); p.detail != record.Full {
+		t.Errorf("with no step of the loop watched, the detail is %v", p.detail)
+	}
+	p.Timeline.Count += 10 * governor.FirstSteps
+	if m.run(10 * time.Second); p.cost > 4*time.Second {
+		t.Errorf("after the first steps, the probes took %v of 10 s", p.cost)
+	}
+}
+
 func TestHelpersShareTheirLeadersBudget(t *testing.T) {
 	m := newMachine()
 	// An attach can find a helper before its leader.

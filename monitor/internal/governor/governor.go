@@ -44,6 +44,8 @@ type Observation struct {
 	// Steps is the number that are complete. NoLoop is set if they are only windows of time.
 	Steps  int
 	NoLoop bool
+	// Unwatched counts those of a loop that lie in gaps, as its first do if a pause has begun in the job's set-up.
+	Unwatched int
 	// Guessed is set if nothing vouches for them, so that a pause may merge some.
 	Guessed bool
 	// Newcomer is set for a process that has joined a job late, and so has no first steps of its own.
@@ -197,7 +199,7 @@ func (g *Governor) AffordsHigh() bool {
 }
 
 func (g *Governor) inFirstSteps(o *Observation) bool {
-	return o.Steps < FirstSteps && !o.Newcomer && o.Time.Sub(g.start) < maxFirstSteps
+	return o.Steps-o.Unwatched < FirstSteps && !o.Newcomer && o.Time.Sub(g.start) < maxFirstSteps
 }
 
 // forgive cancels the debts of a time that the budget does not cover.

@@ -139,6 +139,9 @@ func (m *Member) observeOwn(now time.Time) Observation {
 		Time: now, Detail: m.detail, Steps: t.Count, NoLoop: t.NoLoop, Guessed: t.Guessed, Watched: t.WatchedLately(), Ends: m.newStepEnds(t),
 		Newcomer: m.bornLate && !m.standsAlone(), Wanted: m.Demand.Wanted, Needed: m.Demand.Needed, HeapWaits: m.Demand.HeapWaits,
 	}
+	if !t.NoLoop {
+		o.Unwatched = t.Gaps.Steps
+	}
 	for _, f := range m.Demand.Findings {
 		if f.Grows() {
 			o.Explained[memoryOf(f.Pool)] += f.BytesPerStep
