@@ -97,6 +97,24 @@ func TestCollectorThatIsOffForAMoment(t *testing.T) {
 	}
 }
 
+// The arenas grow by one in every 20 steps, and a thorough search finds no container that grows.
+func TestFewObjectsInNoContainer(t *testing.T) {
+	inArenas := func(job *jobtest.Job) {
+		for _, interval := range job.Intervals {
+			for i := range interval.Changes {
+				interval.Changes[i].Pool, interval.Usage[i].Pool = record.Python.OnHost(), record.Python.OnHost()
+			}
+		}
+		job.Searches, job.Readings[0].Time = []record.Search{{Time: endOf(job, 180), Thorough: true}}, endOf(job, 30)
+	}
+	for fullRuns, want := range []string{"leak note 4007", "leak problem 4007"} {
+		r := analyze(t, 200, func(step int) (int64, int64) { return when(step%20 == 0, mib) }, withCollector(1, int64(fullRuns)), inArenas)
+		if verdicts(r) != want {
+			t.Errorf("after %d full collections the verdict is %q, want %q: %+v", fullRuns, verdicts(r), want, worded(t, r))
+		}
+	}
+}
+
 func TestGarbageOrLeak(t *testing.T) {
 	collectedEvery := func(period int) func(int) (int64, int64) {
 		return func(step int) (int64, int64) {

@@ -11,6 +11,7 @@
 //   - long-retry gets a batch three times as long as any before, and tries again inside except.
 //   - quick-pile keeps the logits of an evaluation, and calls os._exit at the failure, so that no search sees them.
 //   - flat-heap is a late incident-host. Rank 0's heap is flat but for its last scan, and an early window saw Ray's buffers fill.
+//   - stranded keeps five tensors from a pause in a list, each in a large segment of a side stream.
 //   - heap-bursts is "heap.py 1000 8" from the same folder.
 //   - format4-trimmed is as the release bcb9682 left it, with a digest of version 1.
 //

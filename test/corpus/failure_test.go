@@ -75,3 +75,13 @@ func TestAFlatHeapBearsOutNoLeak(t *testing.T) {
 		t.Errorf("the report is:\n%s", report)
 	}
 }
+
+func TestCacheOfAnotherStreamNamesWhatKeepsIt(t *testing.T) {
+	var report struct {
+		Findings []struct{ Kind, Holder string }
+	}
+	decodeGolden(t, "stranded", &report)
+	if f := report.Findings[1]; f.Kind != "cached-not-returned" || !strings.HasPrefix(f.Holder, "pinned[*] (list of 5") {
+		t.Errorf("the cause is %+v", f)
+	}
+}

@@ -69,6 +69,14 @@ func unusableCache(p *observed.Process, x *pressure) (diagnose.Finding, bool) {
 	f.Bytes, f.FirstStep, f.Advice.Remedy = bytes, p.Timeline.StepAt(x.Time), worst.remedy
 	f.AddEvidence(diagnose.CacheUnusable{Step: p.StepNumberAt(x.Time), Bytes: bytes, Obstacle: worst.reason})
 	blameSegments(p, x, &f)
+	// PyTorch has given back every segment that is wholly free, so another stream's are kept by the blocks in them.
+	if pins := pinsAt(p, x); worst.reason == diagnose.OnOtherStream && len(pins) > 0 && pins[0].Stack.Frames == nil {
+		segments := min(pins[0].blocks, bytes/max(x.Pressure.Wanted, 1))
+		if gain, ok := unseenPins(p, x, segments); ok {
+			gain.Apply(&f)
+			f.AddEvidence(diagnose.PinnedByUnseen{Segments: min(segments, gain.Blocks), Blocks: gain.Blocks, Bytes: gain.Bytes})
+		}
+	}
 	return f, true
 }
 
@@ -138,16 +146,10 @@ func fragmented(p *observed.Process, x *pressure, bytes int64) diagnose.Finding 
 	}
 	f := newNote(p, diagnose.Fragmented, record.Pool{}, nil)
 	f.Confidence = diagnose.Medium
-	switch pins := sitesIn(p, x.Snapshot, inPool(record.Pool{View: record.CacheFragments, Device: device})); {
+	switch pins := pinsAt(p, x); {
 	case len(pins) == 0:
 	case pins[0].Stack.Frames == nil:
-		gain := holder.OfUnseen(p, record.CUDATensor.On(device), x.Time)
-		if gain.Holders == nil {
-			// Blocks that are replaced every few steps outlast no search but the one at the failure.
-			gain = holder.OfNewHolder(p, x.Snapshot, record.CUDATensor.On(device))
-		}
-		// With fewer blocks, the new ones cannot be in most of those segments.
-		if 2*gain.Blocks > pins[0].blocks {
+		if gain, ok := unseenPins(p, x, pins[0].blocks); ok {
 			f = newNote(p, diagnose.Fragmented, record.Pool{}, gain.Stack)
 			f.Confidence = diagnose.Medium
 			gain.Apply(&f)
@@ -166,4 +168,20 @@ func fragmented(p *observed.Process, x *pressure, bytes int64) diagnose.Finding 
 		f.Advice.Remedy = diagnose.AllocateEarly
 	}
 	return f
+}
+
+// pinsAt returns the sites of the oldest blocks in partly free segments, with the free bytes of those segments.
+func pinsAt(p *observed.Process, x *pressure) []*siteUsage {
+	return sitesIn(p, x.Snapshot, inPool(record.Pool{View: record.CacheFragments, Device: x.Pool.Device}))
+}
+
+// unseenPins returns the holder whose new blocks are likely to pin so many segments, if there is one.
+func unseenPins(p *observed.Process, x *pressure, segments int64) (gain holder.Gain, ok bool) {
+	pool := record.CUDATensor.On(x.Pool.Device)
+	if gain = holder.OfUnseen(p, pool, x.Time); gain.Holders == nil {
+		// Blocks that are replaced every few steps outlast no search but the one at the failure.
+		gain = holder.OfNewHolder(p, x.Snapshot, pool)
+	}
+	// With fewer blocks, the new ones cannot be in most of those segments.
+	return gain, 2*gain.Blocks > segments
 }

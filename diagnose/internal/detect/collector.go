@@ -78,11 +78,22 @@ func asGarbage(in *Input, f diagnose.Finding) diagnose.Finding {
 	case c.Known && !c.On && c.FullRuns == 0 && !searchedInVain(p, &f):
 		f.Confidence = f.Confidence.AtMost(diagnose.Medium)
 		f.AddEvidence(diagnose.ProbablyGarbage{Collector: c})
+	case c.Known && c.FullRuns == 0 && mayAwaitFullCollection(&f):
+		f.Severity = diagnose.Note
+		f.AddEvidence(c)
+		return f
 	default:
 		return f
 	}
 	f.Kind, f.Advice = diagnose.WaitingForGC, garbageAdvice(c)
 	return f
+}
+
+// mayAwaitFullCollection reports whether a little growth of Python's objects is in no container. CPython leaves old garbage
+// until it is a quarter of all objects, and a call such as torch.cuda.memory_allocated makes some.
+func mayAwaitFullCollection(f *diagnose.Finding) bool {
+	inNoContainer := len(f.Holders) > 0 && f.Holders[0].Reason == diagnose.NoContainerGrew
+	return f.Pool.Layer == record.Python && f.Confidence == diagnose.Low && inNoContainer && f.Bytes < noteworthy
 }
 
 // searchedInVain reports whether a search that would have found a cycle did not.

@@ -108,7 +108,7 @@ var remedies = map[diagnose.Remedy]string{
 	diagnose.ReleaseFromLibrary: "{} keeps what it is given in every step: reset or close it now and then, or make a new one",
 	diagnose.DropOldGradients:   "drop the old entries of {}, or their gradients with zero_grad(set_to_none=True)",
 	diagnose.DropHolders:        "no one container grows, so there are ever more of {}: let go of the old ones, or end what keeps them running",
-	diagnose.ClearTensors:       "clear {} once it has been used, or cap it; if one number is enough, keep .item() and not a tensor or a view of one",
+	diagnose.ClearTensors:       "clear {} once it has been used, or cap it; if one number is enough, keep .item() and not a tensor; a view keeps all of its base, so keep its .clone()",
 	diagnose.ClearContainer:     "clear {} once it has been used, or cap it",
 
 	diagnose.ZeroGradEarly: "call optimizer.zero_grad(set_to_none=True) straight after optimizer.step(), and before any offload; " +

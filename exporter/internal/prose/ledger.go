@@ -99,7 +99,7 @@ func lineRow(l *diagnose.Ledger, line diagnose.Line) []string {
 
 func cacheRemark(f record.Amounts) string {
 	between := func(least int64) string {
-		if f[diagnose.Undecided] == 0 {
+		if Size(least) == Size(least+f[diagnose.Undecided]) {
 			return Size(least)
 		}
 		return Size(least) + " to " + Size(least+f[diagnose.Undecided])
