@@ -69,8 +69,11 @@ func unusableCache(p *observed.Process, x *pressure) (diagnose.Finding, bool) {
 	f.Bytes, f.FirstStep, f.Advice.Remedy = bytes, p.Timeline.StepAt(x.Time), worst.remedy
 	f.AddEvidence(diagnose.CacheUnusable{Step: p.StepNumberAt(x.Time), Bytes: bytes, Obstacle: worst.reason})
 	blameSegments(p, x, &f)
+	if worst.reason != diagnose.OnOtherStream {
+		return f, true
+	}
 	// PyTorch has given back every segment that is wholly free, so another stream's are kept by the blocks in them.
-	if pins := pinsAt(p, x); worst.reason == diagnose.OnOtherStream && len(pins) > 0 && pins[0].Stack.Frames == nil {
+	if pins := pinsAt(p, x); len(pins) > 0 && pins[0].Stack.Frames == nil {
 		segments := min(pins[0].blocks, bytes/max(x.Pressure.Wanted, 1))
 		if gain, ok := unseenPins(p, x, segments); ok {
 			gain.Apply(&f)

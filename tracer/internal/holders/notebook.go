@@ -44,22 +44,23 @@ func outputPath(name string) []record.Link {
 	return nil
 }
 
-// noteFatalError keeps the calls of the error that a script is dying of. Python forgets the error half way
-// through its exit, and the variables of those calls last for a while longer.
-func (s *search) noteFatalError() {
-	if _, calls := s.runtime.LastError(); calls != nil && s.runtime.Dying() {
+// readLastError returns the error that Python has shown last, and keeps its calls if a script is dying of it. Python
+// forgets the error half way through its exit, and the variables of those calls last for a while longer.
+func (s *search) readLastError() (exception objects.Object, calls []objects.Call) {
+	if exception, calls = s.runtime.LastError(); calls != nil && s.runtime.Dying() {
 		s.fatalCalls = calls
 	}
+	return exception, calls
 }
 
 // seedLastError starts from the error that a notebook or a prompt keeps for its debugger, with the variables of every call that failed.
 // A script that dies of an error has it in the same place, and its variables are named as they were at the failure.
 func (w *walk) seedLastError() {
-	if w.noteFatalError(); w.fatalCalls != nil {
+	exception, calls := w.readLastError()
+	if w.fatalCalls != nil {
 		w.seedCalls(w.fatalCalls)
 		return
 	}
-	exception, calls := w.runtime.LastError()
 	for _, c := range calls {
 		file, name := w.heap.Frames.FunctionOf(c.Frame)
 		r, cost := root{kind: failedCall, name: name, own: true}, uint32(lastErrorCost)

@@ -142,7 +142,8 @@ func Search(ctx context.Context, target Target) (_ record.Search, err error) {
 	if s.runtime, err = objects.Open(memory, target.Python, target.Runtime); err != nil {
 		return record.Search{}, err
 	}
-	s.noteFatalError()
+	// The error may be forgotten before the first walk.
+	s.readLastError()
 	capacity := (target.Memory - cache) / nodeBytes
 	imports := s.runtime.Imports()
 	s.findModules(imports)
