@@ -12,7 +12,7 @@
 //   - quick-pile keeps the logits of an evaluation, and calls os._exit at the failure, so that no search sees them.
 //   - flat-heap is a late incident-host. Rank 0's heap is flat but for its last scan, and an early window saw Ray's buffers fill.
 //   - stranded keeps five tensors from a pause in a list, each in a large segment of a side stream.
-//   - heap-bursts is "heap.py 1000 8" from the same folder.
+//   - heap-bursts is "heap.py 1000 8" from test/e2e/testdata.
 //   - format4-trimmed is as the release bcb9682 left it, with a digest of version 1.
 //
 // Never make those anew: paused-gradients and heap-bursts are also the kept recordings of format 7.

@@ -44,10 +44,10 @@ type Observation struct {
 	// Steps is the number that are complete. NoLoop is set if they are only windows of time.
 	Steps  int
 	NoLoop bool
-	// Unwatched counts those of a loop that lie in gaps, as its first do if a pause has begun in the job's set-up.
-	Unwatched int
 	// Guessed is set if nothing vouches for them, so that a pause may merge some.
 	Guessed bool
+	// Unwatched counts a loop's steps that lie in gaps, as its first do if a pause has begun in the job's set-up.
+	Unwatched int
 	// Newcomer is set for a process that has joined a job late, and so has no first steps of its own.
 	Newcomer bool
 	// Watched counts the latest steps that lie in no gap.
