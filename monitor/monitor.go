@@ -69,7 +69,7 @@ func (m *Monitor) Attach(ctx context.Context, pids []int, selector *tracer.Selec
 				return err
 			}
 		}
-		shieldFromOOMKiller()
+		tuneOwnProcess()
 		if err := m.signalReadyWithoutStalling(); err != nil {
 			return err
 		}
@@ -93,8 +93,8 @@ func (m *Monitor) Follow(ctx context.Context, parent int, program string, argv [
 			return err
 		}
 		ready()
-		// Any earlier, and a job that is our own child would inherit the shield.
-		shieldFromOOMKiller()
+		// Any earlier, and a job that is our own child would inherit the settings.
+		tuneOwnProcess()
 		return s.trace(s.afterCleaners(ctx), j.add, func() bool { return true })
 	})
 	if errors.Is(err, tracer.ErrNoRoom) {
@@ -187,9 +187,11 @@ func (m *Monitor) signalReadyWithoutStalling() error {
 	}
 }
 
-// shieldFromOOMKiller asks the kernel to spare this process, for a job that runs
-// out of memory is the one whose recording matters. The guard overrules it while
-// memphase takes more than its allowance of a job's limit.
-func shieldFromOOMKiller() {
-	_ = proc.SetOOMScoreAdj(-900) // A container may forbid it.
+// tuneOwnProcess makes settings that a child would inherit, and that a container may forbid.
+func tuneOwnProcess() {
+	// A job that runs out of memory is the one whose recording matters. The guard
+	// overrules this while memphase takes more than its allowance of a job's limit.
+	_ = proc.SetOOMScoreAdj(-900)
+	// While any goroutine runs, a thread of Go's runtime wakes every 20 µs, and each time takes a core from the job.
+	_ = proc.SetTimerSlack(time.Millisecond)
 }

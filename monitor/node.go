@@ -29,7 +29,7 @@ func (m *Monitor) Node(ctx context.Context, selector tracer.Selector, maxDisk in
 		if err := s.tracer.Watch(selector); err != nil {
 			return err
 		}
-		shieldFromOOMKiller()
+		tuneOwnProcess()
 		if err := m.signalReadyWithoutStalling(); err != nil {
 			return err
 		}

@@ -24,6 +24,8 @@ const (
 	diagnosisRest = 100
 	// They also come no more often than a hundredth of the time so far, up to this.
 	longestDiagnosisRest = 5 * time.Second
+	// The accounts of peaks and holders hardly change without a new peak or search. They wait for a fifth of the time so far, up to this.
+	longestWholeDiagnosisRest = 30 * time.Second
 	// linger is how long the steps of an ended process are kept for a slow back end.
 	linger = time.Minute
 	// keptFiles is when shared memory that has come and gone is forgotten.
@@ -44,9 +46,9 @@ type process struct {
 	// section is its part of the last report, or nil if it has changed since. A job can have hundreds of ended processes.
 	section *analysis.Section
 	// targets are the findings that want a holder.
-	targets       []holdersearch.Target
-	nextDiagnosis time.Time
-	endedAt       time.Time
+	targets                           []holdersearch.Target
+	nextDiagnosis, nextWholeDiagnosis time.Time
+	endedAt                           time.Time
 
 	budget    *governor.Member
 	heap      *heapsampler.Sampler
@@ -93,10 +95,13 @@ func (p *process) add(update *record.Update) {
 		p.controls.Relabel(p.ID, p.tracker.Labeler())
 	}
 	p.addReadings(update)
+	if slices.ContainsFunc(update.Snapshots, func(s record.Snapshot) bool { return s.Trigger == record.AtPeak }) {
+		p.nextWholeDiagnosis = time.Time{}
+	}
 
 	shortOfMemory := slices.ContainsFunc(update.Snapshots, func(s record.Snapshot) bool { return s.Pressure != nil })
-	if p.Ending != "" || relabeled || shortOfMemory || update.Searches != nil || p.controls.Now().After(p.nextDiagnosis) {
-		p.diagnose()
+	if eventful := p.Ending != "" || relabeled || shortOfMemory || update.Searches != nil; eventful || p.controls.Now().After(p.nextDiagnosis) {
+		p.diagnose(eventful)
 	}
 	p.Sources = p.sources.Cited()
 	update.Process.Sources = p.Sources
@@ -140,9 +145,15 @@ func (p *process) addReadings(update *record.Update) {
 	p.Snapshots = record.AddSnapshots(p.Snapshots, update.Snapshots...)
 }
 
-func (p *process) diagnose() {
+// diagnose brings the findings up to date, and all else if that is asked for or due.
+func (p *process) diagnose(whole bool) {
 	start := p.controls.Now()
-	p.diagnosis = analysis.Diagnose(&p.Process)
+	if whole || start.After(p.nextWholeDiagnosis) {
+		p.diagnosis = analysis.Diagnose(&p.Process)
+		p.nextWholeDiagnosis = start.Add(min(p.Timeline.Duration/5, longestWholeDiagnosisRest))
+	} else {
+		p.diagnosis.UpdateFindings(&p.Process)
+	}
 	p.targets = holdersearch.Targets(&p.Process.Process, p.diagnosis.Findings)
 	p.sources.Cite(p.diagnosis.Findings)
 	took := p.controls.Now().Sub(start)

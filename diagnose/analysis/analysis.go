@@ -35,15 +35,24 @@ type Diagnosis struct {
 // Diagnose runs the detectors on a process.
 func Diagnose(p *observed.Process) Diagnosis { return diagnoseCorrected(correction.Apply(p)) }
 
+// UpdateFindings runs the detectors again. It keeps the accounts of the peaks and the holders, which take most of the time of [Diagnose].
+func (d *Diagnosis) UpdateFindings(p *observed.Process) { d.judge(correction.Apply(p)) }
+
 // fromHistory returns a process of a recording, with its inferred lines corrected for charts as well as for a diagnosis.
 func fromHistory(history *record.History, timeline *series.Timeline) *observed.Process {
 	return correction.Apply(observed.FromHistory(history, timeline))
 }
 
 func diagnoseCorrected(p *observed.Process) Diagnosis {
+	d := Diagnosis{inventory: holder.Inventory(p), peaks: peak.OfProcess(p)}
+	d.judge(p)
+	return d
+}
+
+func (d *Diagnosis) judge(p *observed.Process) {
 	v := detect.Judge(p)
 	peak.ExplainFailures(p, v.Findings)
-	return Diagnosis{v.Findings, v.WantsTouches, v.Doubts, detect.UsageAtFailures(p), holder.Inventory(p), peak.OfProcess(p)}
+	d.Findings, d.WantsTouches, d.doubts, d.atFailures = v.Findings, v.WantsTouches, v.Doubts, detect.UsageAtFailures(p)
 }
 
 // Analyze returns the report on a recording.

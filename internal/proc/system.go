@@ -46,6 +46,14 @@ func SetOOMScoreAdj(score int) error {
 	return os.WriteFile(oomScoreAdj, []byte(strconv.Itoa(score)), 0)
 }
 
+// SetTimerSlack lets the kernel wake the threads of this process late by some time, and those that they start. It takes CAP_SYS_NICE.
+func SetTimerSlack(slack time.Duration) (err error) {
+	for _, thread := range Threads(os.Getpid()) {
+		err = errors.Join(err, os.WriteFile(Of(thread).Path("timerslack_ns"), strconv.AppendInt(nil, slack.Nanoseconds(), 10), 0))
+	}
+	return err
+}
+
 func readInt(path string) (int, error) {
 	text, err := os.ReadFile(path)
 	if err != nil {

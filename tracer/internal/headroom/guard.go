@@ -11,6 +11,7 @@ import (
 	"github.com/memphase/memphase/internal/proc"
 	"github.com/memphase/memphase/tracer/internal/kernel"
 	"github.com/memphase/memphase/tracer/internal/native"
+	"github.com/memphase/memphase/tracer/internal/poll"
 )
 
 const (
@@ -150,7 +151,7 @@ func (g *Guard) run() {
 			g.survey()
 			surveyedAt = time.Now()
 		}
-		wait = slowestReadings
+		wait = poll.Aligned(time.Now(), slowestReadings)
 		for _, l := range g.limits {
 			l.update()
 			if l.oversized() {

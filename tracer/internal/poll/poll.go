@@ -85,14 +85,25 @@ func (s *Scheduler) run(p Poller, budget Budget) {
 	}
 }
 
-// Sleep waits for some time, and reports whether a context is still live.
+// Sleep waits for about some time, and reports whether a context is still live.
 func Sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():
 		return false
-	case <-time.After(d):
+	case <-time.After(Aligned(time.Now(), d)):
 		return true
 	}
+}
+
+// tick is the unit of all but the shortest waits.
+const tick = 50 * time.Millisecond
+
+// Aligned makes a wait end at the nearest tick, so that readers wake together. To wake costs more than to find that nothing is due.
+func Aligned(now time.Time, d time.Duration) time.Duration {
+	if d < tick {
+		return d
+	}
+	return now.Add(d).Round(tick).Sub(now)
 }
 
 // A Loop is what work in the background needs of the event loop. P is the part of a process that the work is about.

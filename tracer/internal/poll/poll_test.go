@@ -32,6 +32,18 @@ func TestPaceSpendsItsCreditFirst(t *testing.T) {
 	}
 }
 
+func TestWaitsEndTogether(t *testing.T) {
+	const ms = time.Millisecond
+	start := time.Unix(1000, 0)
+	for _, c := range []struct{ from, wait, want time.Duration }{
+		{3 * ms, 100 * ms, 100 * ms}, {51 * ms, 50 * ms, 100 * ms}, {30 * ms, 50 * ms, 100 * ms}, {3 * ms, 25 * ms, 28 * ms}, {3 * ms, 0, 3 * ms},
+	} {
+		if end := c.from + Aligned(start.Add(c.from), c.wait); end != c.want {
+			t.Errorf("a wait of %v from %v ends at %v, want %v", c.wait, c.from, end, c.want)
+		}
+	}
+}
+
 // A countdown cancels a context at its last round.
 type countdown struct {
 	left   int

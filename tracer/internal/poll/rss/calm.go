@@ -47,3 +47,15 @@ func (c *calm) outgrewScan() bool {
 }
 
 func (c *calm) length() time.Duration { return max(c.lastScan.Sub(c.since), 0) }
+
+// period returns how far apart scans may be, given the work of a round. That is a part of the calm, and a larger part if rounds are costly.
+func (c *calm) period(roundWork time.Duration) time.Duration {
+	const (
+		leastPart, mostPart = 1.0 / 8, 1.0 / 2
+		partPerSecondOfWork = 3
+		// Scans need take no less than one part in so many of the time.
+		longestRest = 400
+	)
+	part := min(max(partPerSecondOfWork*roundWork.Seconds(), leastPart), mostPart)
+	return min(time.Duration(part*float64(c.length())), longestRest*roundWork)
+}

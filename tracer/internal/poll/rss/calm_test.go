@@ -28,6 +28,18 @@ func TestCalmEndsAtAnyGrowth(t *testing.T) {
 	}
 }
 
+func TestCostlyScansSlowDownSooner(t *testing.T) {
+	const ms = time.Millisecond
+	start := time.Unix(1000, 0)
+	for _, c := range []struct{ calm, work, want time.Duration }{
+		{80 * time.Second, 40 * ms, 10 * time.Second}, {80 * time.Second, 300 * ms, 40 * time.Second}, {time.Hour, 40 * ms, 16 * time.Second}, {0, time.Second, 0},
+	} {
+		if got := (&calm{since: start, lastScan: start.Add(c.calm)}).period(c.work); got != c.want {
+			t.Errorf("after a calm of %v, rounds of %v are %v apart, want %v", c.calm, c.work, got, c.want)
+		}
+	}
+}
+
 func TestOnlyANewHighOutgrowsAScan(t *testing.T) {
 	var c calm
 	now := time.Unix(1000, 0)

@@ -36,8 +36,6 @@ const (
 	minAge = minPeriod / 2
 	// A fork that begins in a pause is of a job with no time to spare, and most often a loader's worker, for one epoch.
 	minAgeInPause = 2 * time.Second
-	// The scans of a process that does not grow are a part of that calm apart, up to so many times the work of a round.
-	calmDivisor, calmRest = 8, 400
 	// A scan all but stops a process that maps memory all the time, as each of its calls waits for the mmap lock.
 	// So its rounds are this many times their work apart.
 	mapperRest = 100

@@ -71,7 +71,7 @@ func (p *Process) period(now time.Time, roundWork time.Duration) time.Duration {
 	}
 	p.calm.addLevel(now, p.kernelLevel())
 	byAge := min(max(now.Sub(p.Start)/ageDivisor, minPeriod), maxPeriod)
-	return max(byAge, min(p.calm.length()/calmDivisor, calmRest*roundWork))
+	return max(byAge, p.calm.period(roundWork))
 }
 
 // countsWith reports whether the scans of two processes are summed for one cgroup.
