@@ -298,7 +298,7 @@ func (f *Finding) weight() []int64 {
 		// One failure brings on others, so the earliest leads.
 		return []int64{problem, 1, -f.Failure.UnixNano()}
 	}
-	if !f.Failure.IsZero() {
+	if !f.Failure.IsZero() && f.Advice.Remedy != FixOthersFirst {
 		explains = f.Bytes
 	}
 	if f.Release != nil {

@@ -26,9 +26,9 @@ func (s *Stack) Inferred() bool {
 	return s != nil && len(s.Frames) > 0 && s.Frames[0].Function.Kind == Inference
 }
 
-// InferredAs returns a new stack that has the frames of a seen one, and is inferred as s is.
-func (s *Stack) InferredAs(seen *Stack) *Stack {
-	return &Stack{Frames: slices.Concat(s.Frames[:1], seen.Frames)}
+// AsInferred returns a new stack that has the frames of a seen one, and is marked as inferred.
+func (s *Stack) AsInferred() *Stack {
+	return &Stack{Frames: slices.Concat([]Frame{{Function: &Function{Kind: Inference}}}, s.Frames)}
 }
 
 // InferredAt reports whether the stack is inferred, and [Stack.PassesThrough] another.

@@ -12,6 +12,9 @@
 //   - quick-pile keeps the logits of an evaluation, and calls os._exit at the failure, so that no search sees them.
 //   - flat-heap is a late incident-host. Rank 0's heap is flat but for its last scan, and an early window saw Ray's buffers fill.
 //   - stranded keeps five tensors from a pause in a list, each in a large segment of a side stream.
+//   - varying-leak begins to keep tensors of random sizes in a pause, under a budget of 1%, and fails in a backward pass.
+//   - pinned-by-index sets an attribute in a pause, to a tensor that lies in a side stream's large segment.
+//   - recompiles is cause-recompilation of the accuracy suite, in which no full collection ran.
 //   - heap-bursts is "heap.py 1000 8" from test/e2e/testdata.
 //   - format4-trimmed is as the release bcb9682 left it, with a digest of version 1.
 //

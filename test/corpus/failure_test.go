@@ -80,8 +80,40 @@ func TestCacheOfAnotherStreamNamesWhatKeepsIt(t *testing.T) {
 	var report struct {
 		Findings []struct{ Kind, Holder string }
 	}
-	decodeGolden(t, "stranded", &report)
-	if f := report.Findings[1]; f.Kind != "cached-not-returned" || !strings.HasPrefix(f.Holder, "pinned[*] (list of 5") {
-		t.Errorf("the cause is %+v", f)
+	for name, holder := range map[string]string{"stranded": "pinned[*] (list of 5", "pinned-by-index": "pf.index"} {
+		decodeGolden(t, name, &report)
+		if f := report.Findings[1]; f.Kind != "cached-not-returned" || !strings.HasPrefix(f.Holder, holder) {
+			t.Errorf("%s: the cause is %+v", name, f)
+		}
+	}
+}
+
+// The job counted 2809 MiB in its leak, which has also broken up the cache.
+func TestLeakOfVaryingSizesLeadsThePostmortem(t *testing.T) {
+	var report struct {
+		Findings []struct {
+			Kind       string
+			Postmortem struct {
+				Held []struct {
+					Site  struct{ Line int }
+					Bytes int64
+				}
+			}
+		}
+	}
+	decodeGolden(t, "varying-leak", &report)
+	if len(report.Findings) < 3 || report.Findings[1].Kind != "leak" || report.Findings[2].Kind != "fragmented" {
+		t.Fatalf("the findings are %+v", report.Findings)
+	}
+	if top := report.Findings[0].Postmortem.Held[0]; top.Site.Line != 6 || !near(top.Bytes, 2809) {
+		t.Errorf("the post-mortem begins with %+v", top)
+	}
+}
+
+func TestRecompilationIsNotTakenForGarbage(t *testing.T) {
+	var report struct{ Findings []struct{ Kind, Severity string } }
+	decodeGolden(t, "recompiles", &report)
+	if f := report.Findings[0]; f.Kind != "leak" || f.Severity != "problem" {
+		t.Errorf("the finding is %+v", f)
 	}
 }

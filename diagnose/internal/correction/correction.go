@@ -41,6 +41,7 @@ func Apply(original *observed.Process) *observed.Process {
 			p.correctLateJump(snapshot)
 		}
 	}
+	p.applyOnlyLines()
 	return &p.Process
 }
 
@@ -113,12 +114,17 @@ func (p *corrector) restoreGradients(snapshot *record.Snapshot, s *record.Search
 	}
 }
 
-// moveInferred moves up to some blocks of a snapshot from the inferred stacks that pass a test to another stack, which
-// may be nil. It gives the snapshot origins of its own, and returns the blocks that it has not found.
+// moveInferred is move for inferred stacks only.
 func moveInferred(snapshot *record.Snapshot, blocks record.Change, to *record.Stack, test func(*record.Stack) bool) (left record.Change) {
+	return move(snapshot, blocks, to, func(stack *record.Stack) bool { return stack.Inferred() && test(stack) })
+}
+
+// move moves up to some blocks of a snapshot from the stacks that pass a test to another stack, which
+// may be nil. It gives the snapshot origins of its own, and returns the blocks that it has not found.
+func move(snapshot *record.Snapshot, blocks record.Change, to *record.Stack, test func(*record.Stack) bool) (left record.Change) {
 	for blocks.Bytes > 0 {
 		i := slices.IndexFunc(snapshot.ByOrigin, func(k record.LiveMemory) bool {
-			return k.Pool == blocks.Pool && k.Bytes > 0 && k.Stack.Inferred() && test(k.Stack)
+			return k.Pool == blocks.Pool && k.Bytes > 0 && test(k.Stack)
 		})
 		if i < 0 {
 			break

@@ -23,7 +23,7 @@ func (p *corrector) applySeenLines() {
 					continue
 				}
 				if line == nil {
-					line = share.Stack.InferredAs(seen.Stack)
+					line = seen.Stack.AsInferred()
 					s.Holdings = slices.Clone(s.Holdings)
 					s.Holdings[j].Shares = slices.Clone(h.Shares)
 				}

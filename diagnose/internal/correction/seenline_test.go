@@ -33,7 +33,6 @@ func TestSeenBlocksCorrectTheLineOfTheirLike(t *testing.T) {
 				seen[name].Frames = append([]record.Frame{{Function: &record.Function{File: name, Name: name}, Line: 1}}, seen[name].Frames...)
 			}
 		})
-		marker := &record.Stack{Frames: []record.Frame{{Function: &record.Function{Kind: record.Inference}}}}
 		holding := record.Holding{Holder: record.Holder{Kind: record.ByReference}, Pool: jobtest.Pool, Role: record.OtherRole}
 		snapshot := record.Snapshot{Time: job.Process.End, Trigger: record.AtPeak, Pool: jobtest.Pool}
 		add := func(stack *record.Stack, size, blocks int64) {
@@ -42,7 +41,7 @@ func TestSeenBlocksCorrectTheLineOfTheirLike(t *testing.T) {
 			snapshot.ByOrigin = append(snapshot.ByOrigin, record.LiveMemory{Change: change})
 		}
 		add(seen["leak"], 8*mib, 40)
-		add(marker.InferredAs(seen["other"]), c.size, 5)
+		add(seen["other"].AsInferred(), c.size, 5)
 		if c.alsoSeen > 0 {
 			add(seen["other"], c.size, c.alsoSeen)
 		}

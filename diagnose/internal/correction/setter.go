@@ -60,7 +60,7 @@ func asSeen(snapshot *record.Snapshot, setter *record.Stack) *record.Stack {
 	if largest.Stack == nil {
 		return setter
 	}
-	return setter.InferredAs(largest.Stack)
+	return largest.Stack.AsInferred()
 }
 
 // yieldsToSetter reports whether the stack of a holding's share is unknown, or is inferred to be another line than its setter's.

@@ -12,7 +12,7 @@ import (
 
 // recognize gives growth the advice of a known cause, and shows the native frame if that is to blame.
 func recognize(f *diagnose.Finding) {
-	if _, ofThreads := diagnose.FactIn[diagnose.ThreadsRunning](f.Evidence); ofThreads || f.Blockless || f.Kind == diagnose.WaitingForGC {
+	if _, ofThreads := diagnose.FactIn[diagnose.ThreadsRunning](f.Evidence); ofThreads || f.Blockless {
 		return
 	}
 	seen := cause.Seen{Container: -1, Frames: f.Stack.Frames}

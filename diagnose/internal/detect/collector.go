@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/memphase/memphase/diagnose"
+	"github.com/memphase/memphase/diagnose/cause"
 	"github.com/memphase/memphase/diagnose/internal/growth"
 	"github.com/memphase/memphase/diagnose/internal/holder"
 	"github.com/memphase/memphase/diagnose/observed"
@@ -89,11 +90,12 @@ func asGarbage(in *Input, f diagnose.Finding) diagnose.Finding {
 	return f
 }
 
-// mayAwaitFullCollection reports whether a little growth of Python's objects is in no container. CPython leaves old garbage
+// mayAwaitFullCollection reports whether a little growth of Python's objects has no container and no known cause. CPython leaves old garbage
 // until it is a quarter of all objects, and a call such as torch.cuda.memory_allocated makes some.
 func mayAwaitFullCollection(f *diagnose.Finding) bool {
 	inNoContainer := len(f.Holders) > 0 && f.Holders[0].Reason == diagnose.NoContainerGrew
-	return f.Pool.Layer == record.Python && f.Confidence == diagnose.Low && inNoContainer && f.Bytes < noteworthy
+	_, known := cause.Named(string(f.Advice.Remedy))
+	return !known && f.Pool.Layer == record.Python && f.Confidence == diagnose.Low && inNoContainer && f.Bytes < noteworthy
 }
 
 // searchedInVain reports whether a search that would have found a cycle did not.

@@ -32,6 +32,8 @@ func rank(in *Input, detectors []detector) []diagnose.Finding {
 				mergeKeptHeap(&all, f)
 			case garbagePriority:
 				mergeGarbage(&all, f)
+			case idleCachePriority:
+				mergeFragments(&all, f)
 			default:
 				all.add(f)
 			}
@@ -107,8 +109,8 @@ func mergeGrowth(in *Input, candidates []candidate) []diagnose.Finding {
 	for i := range growing {
 		f := &growing[i]
 		f.AddEvidence(turnover(in.Process, f)...)
-		*f = asGarbage(in, *f)
 		recognize(f)
+		*f = asGarbage(in, *f)
 	}
 	followHandoffs(growing)
 	claimRemainder(growing)
@@ -230,6 +232,21 @@ func mergeGarbage(all *explained, pile diagnose.Finding) {
 		all.remove(i)
 	}
 	all.add(pile)
+}
+
+// mergeFragments puts free cache behind the leak whose blocks pin it. Expandable segments would only put the failure off.
+func mergeFragments(all *explained, cache diagnose.Finding) {
+	pins := func(f diagnose.Finding) bool {
+		sameLine := cache.Site.Function != nil && diagnose.SamePlace(f.Site, cache.Site)
+		sameHolder := f.HolderNamed() && cache.HolderNamed() && f.Holders[0].Key() == cache.Holders[0].Key()
+		return f.Kind == diagnose.Leak && f.Severity == diagnose.Problem && f.Pool == record.CUDATensor.On(cache.Pool.Device) && (sameLine || sameHolder)
+	}
+	if i := slices.IndexFunc(all.findings, pins); i >= 0 && cache.Kind == diagnose.Fragmented {
+		leak := &all.findings[i]
+		cache.Phase, cache.Site, cache.Caller, cache.Stack = leak.Phase, leak.Site, leak.Caller, leak.Stack
+		cache.Advice = diagnose.Advice{Remedy: diagnose.FixOthersFirst}
+	}
+	all.add(cache)
 }
 
 // pinFactor is how many times its own size a leak must pin, for the freed pages to be the larger harm.

@@ -94,7 +94,7 @@ func OfNewHolder(p *observed.Process, snapshot *record.Snapshot, pool record.Poo
 	for _, h := range s.Holdings {
 		u := usage{Holder: h.Holder, role: h.Role, pool: pool}
 		for _, share := range h.Shares {
-			if h.Pool == pool && (share.Stack == nil || share.Stack.InferredAt(h.Setter) && p.IsNewHolder(s, &h)) {
+			if h.Pool == pool && (lacksLine(snapshot, share.Stack) || share.Stack.InferredAt(h.Setter) && p.IsNewHolder(s, &h)) {
 				u.bytes, u.blocks = u.bytes+share.Bytes, u.blocks+share.Blocks
 			}
 		}
@@ -110,7 +110,7 @@ func OfNewHolder(p *observed.Process, snapshot *record.Snapshot, pool record.Poo
 	if u := wholeVariable(fresh[:1], fresh)[0]; 4*unlined >= 3*u.bytes {
 		h, _ := u.describe(nil)
 		gain = Gain{Answer: Answer{Holders: []diagnose.Holder{h}, Step: completeStepAt(p, s.Time)}, Bytes: u.bytes, Blocks: u.blocks}
-		gain.Stack = setterOf(s, pool, &u.Holder)
+		gain.Stack = cmp.Or(setterOf(s, pool, &u.Holder), inferredFor(s, pool, &u.Holder))
 		// A job that is ending frees blocks under its search, so the snapshot can have well more on the line.
 		if bytes, blocks := snapshot.InferredAt(pool, gain.Stack); 9*bytes > 10*gain.Bytes {
 			gain.Bytes, gain.Blocks = bytes, blocks
@@ -128,6 +128,11 @@ func setterOf(s *record.Search, pool record.Pool, holder *record.Holder) *record
 		}
 	}
 	return nil
+}
+
+// lacksLine reports whether the blocks to which a search gives a stack have none in a snapshot. A search can infer one from the source.
+func lacksLine(snapshot *record.Snapshot, stack *record.Stack) bool {
+	return stack == nil || stack.Inferred() && !slices.ContainsFunc(snapshot.ByOrigin, func(k record.LiveMemory) bool { return k.Stack.PassesThrough(stack) })
 }
 
 // inferredFor returns the stack of most of a holder's bytes if that stack is inferred, and otherwise nil.

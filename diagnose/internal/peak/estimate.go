@@ -29,6 +29,7 @@ func (t *tensors) estimates(peak *diagnose.Peak, high series.High, roles *split)
 	}
 	state := t.rolesAfterStep().bytes[record.OptimizerState]
 	pr := t.newProfile(state)
+	pr.stranded = t.strandedCache()
 	t.reachTrainingPeak(pr, high)
 	pr.reach(t, high, peak.Bytes, roles.bytes[record.Activation]+roles.bytes[record.Temporary])
 
@@ -116,6 +117,26 @@ func (t *tensors) batchesVary() bool {
 	return len(rises) >= 4 && 10*rises[len(rises)/4] < 9*rises[3*len(rises)/4]
 }
 
+// strandedCache returns the cache that the latest steps could not give back, and did not use either. It may be another stream's.
+func (t *tensors) strandedCache() int64 {
+	const latest = 16
+	steps := t.p.Timeline.Steps
+	if len(steps) == 0 {
+		return 0
+	}
+	var peak int64
+	for _, step := range steps[max(0, len(steps)-latest):] {
+		for _, u := range step.Usage {
+			if u.Pool == t.pool {
+				peak = max(peak, u.Peak)
+			}
+		}
+	}
+	last, device := steps[len(steps)-1], t.pool.Device
+	unused := last.Level(t.pool) + last.Level(record.CUDACache.On(device)) - max(peak, t.backwardPeak(t.p.Timeline.Phases()))
+	return max(0, min(unused, last.Level(record.CacheFragments.On(device))))
+}
+
 // failedIn reports whether an allocation on the pool's GPU failed in a step, which then has not shown all that it needs.
 func (t *tensors) failedIn(step int) bool {
 	return slices.ContainsFunc(t.p.Snapshots, func(s record.Snapshot) bool {
@@ -166,7 +187,7 @@ func (pr *profile) estimate(change diagnose.JobChange, shards int, room float64)
 		return e
 	}
 	e.UnfragmentedBatch = largestBatch(points, usableShare*room, 0)
-	e.LargestBatch = min(e.UnfragmentedBatch, largestBatch(points, usableBesideLargest*room, pr.hole(change)))
+	e.LargestBatch = min(e.UnfragmentedBatch, largestBatch(points, usableBesideLargest*room, pr.hole(change)), largestBatch(points, usableBesideLargest*room-float64(pr.stranded), 0))
 	return e
 }
 

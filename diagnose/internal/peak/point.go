@@ -37,8 +37,8 @@ type profile struct {
 	layers layers
 	// weightCopies is the part of the activations that does not grow with the batch.
 	weightCopies int64
-	// largest is the size of the largest activation.
-	largest                   int64
+	// largest is the size of the largest activation, and stranded is the cache that a larger batch cannot count on.
+	largest, stranded         int64
 	checkpointed, batchesVary bool
 }
 

@@ -57,7 +57,7 @@ func writeProcess(p *page, process *diagnose.Process, view *cluster.View) {
 	if !p.summary || len(process.Ledgers) == 0 {
 		p.table(layerTable(process))
 	}
-	writeLedgers(p, process, beforeFailure)
+	writeLedgers(p, process, beforeFailure && slices.ContainsFunc(view.Findings, func(f *cluster.Finding) bool { return f.Postmortem != nil }))
 	if !p.summary {
 		writeOtherPeaks(p, process)
 		writeHolders(p, process)

@@ -151,7 +151,7 @@ func (c *Cache) findSetter(v variable) *record.Stack {
 	if frames == nil {
 		return nil
 	}
-	return &record.Stack{Frames: slices.Insert(frames, 0, record.Frame{Function: &record.Function{Kind: record.Inference}})}
+	return (&record.Stack{Frames: frames}).AsInferred()
 }
 
 // onlyLine returns the one line of the job's code that has a word and passes a test. The test gets

@@ -46,16 +46,18 @@ func (t *Table) Explain(blocks []caching.Block, births []Birth, failed Request) 
 			births[i], bySize[i] = Birth{t.sizes.ofNew(b.Size), failed.Interval}, true
 		}
 	}
-	t.shareOut(blocks, births, latest, bySize, failed)
+	if t.LineOf != nil {
+		t.shareOut(blocks, births, latest, bySize, failed)
+		if line := t.LineOf(failed.Stack | inferred); line.phase != nil && line.phase.forward != nil {
+			t.findActivations(blocks, births, line)
+		}
+	}
 	t.followSeen(blocks, births)
 }
 
 // shareOut deals the blocks whose stacks are doubtful to the lines that keep blocks of their size. latest has the stacks
 // that have just asked for blocks of some sizes, and bySize the indexes of the blocks whose only clue was their size.
 func (t *Table) shareOut(blocks []caching.Block, births []Birth, latest map[int64]uint32, bySize map[int]bool, failed Request) {
-	if t.LineOf == nil {
-		return
-	}
 	scales, dealers := scalesOf(latest, t.LineOf), make(dealers)
 	for i := range blocks {
 		b, line := &blocks[i], t.LineOf(births[i].Stack)

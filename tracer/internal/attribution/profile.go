@@ -2,6 +2,7 @@ package attribution
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"sort"
 
@@ -19,6 +20,8 @@ type Profile struct {
 type stackProfile struct {
 	// kept outlived their interval, and temporary did not.
 	kept, temporary sum
+	// atOnce is the most blocks that it has kept from one interval.
+	atOnce int64
 }
 
 type sum struct{ blocks, bytes int64 }
@@ -36,6 +39,7 @@ func (p *Profile) Add(stack uint32, change *bpf.KernelChange) {
 	s := p.stacks[stack]
 	s.temporary = sum{s.temporary.blocks + change.Died, s.temporary.bytes + change.Freed}
 	s.kept = sum{s.kept.blocks + change.Born - change.Died, s.kept.bytes + change.Allocated - change.Freed}
+	s.atOnce = max(s.atOnce, change.Born-change.Died)
 	p.stacks[stack] = s
 }
 
@@ -52,27 +56,38 @@ type Line struct {
 }
 
 // A phaseProfile has the stacks of a phase that keep blocks, by their mean size.
-type phaseProfile struct{ keepers []keeper }
+type phaseProfile struct {
+	keepers []keeper
+	// bytes is what those have kept.
+	bytes int64
+	// forward is set only for the backward pass. It is the other phase that keeps most.
+	forward *phaseProfile
+}
 
 // A keeper has an inferred stack.
 type keeper struct {
-	stack        uint32
-	size, blocks int64
+	stack                uint32
+	size, blocks, atOnce int64
 }
 
-// Lines returns what is known of each stack. label gives a stack's phase.
-func (p *Profile) Lines(label func(stack uint32) uint32) map[uint32]Line {
+// Lines returns what is known of each stack. label gives a stack's phase, and backward is a stack that has called a backward pass, or zero.
+func (p *Profile) Lines(label func(stack uint32) uint32, backward uint32) map[uint32]Line {
 	lines, phases := make(map[uint32]Line, len(p.stacks)), make(map[uint32]*phaseProfile)
 	for stack, s := range p.stacks {
 		phase := cmp.Or(phases[label(stack)], new(phaseProfile))
 		lines[stack], phases[label(stack)] = Line{max(s.kept.mean(), s.temporary.mean()), phase}, phase
 		// An interval that is cut by a drain or by the pause leaves a few temporaries looking kept.
 		if 4*s.kept.blocks > s.temporary.blocks {
-			phase.keepers = append(phase.keepers, keeper{stack | inferred, s.kept.mean(), s.kept.blocks})
+			phase.keepers = append(phase.keepers, keeper{stack | inferred, s.kept.mean(), s.kept.blocks, s.atOnce})
+			phase.bytes += s.kept.bytes
 		}
 	}
 	for _, phase := range phases {
 		slices.SortFunc(phase.keepers, func(a, b keeper) int { return cmp.Or(cmp.Compare(a.size, b.size), cmp.Compare(a.stack, b.stack)) })
+	}
+	if pass := phases[label(backward)]; pass != nil && backward != 0 && len(phases) > 1 {
+		delete(phases, label(backward))
+		pass.forward = slices.MaxFunc(slices.Collect(maps.Values(phases)), func(a, b *phaseProfile) int { return cmp.Compare(a.bytes, b.bytes) })
 	}
 	return lines
 }

@@ -11,6 +11,8 @@
 //  4. One stack made most blocks of its size in the last window, or one of its size needed the driver in this pause.
 //  5. It has become long-lived just as a line's long-lived blocks died, as when a buffer is made anew at another size.
 //  6. At a failure or a peak, a line's usual size comes to its size, when scaled as a block of the third clue is.
+//
+// A request of a backward pass is no clue for the blocks that the forward pass's lines explain at some scale.
 package attribution
 
 import (

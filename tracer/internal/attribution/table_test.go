@@ -127,7 +127,7 @@ func TestATemporarysSegmentGoesToTheLinesThatKeepItsSize(t *testing.T) {
 	}
 	// This line keeps two small copies for each large temporary.
 	p.Add(scores, &bpf.KernelChange{Born: 18, Allocated: 6*100*mib + 12*mib, Died: 6, Freed: 6 * 100 * mib})
-	lines := p.Lines(func(stack uint32) uint32 { return stack / elsewhere })
+	lines := p.Lines(func(stack uint32) uint32 { return stack / elsewhere }, 0)
 
 	r := newRig()
 	r.LineOf = func(stack uint32) Line { return lines[stack&^inferred] }
@@ -157,7 +157,7 @@ func TestBlocksThatFitInTheCacheGoByProportion(t *testing.T) {
 	for stack, size := range map[uint32]int64{norm: 8 * mib, projection: 8 * mib, softmax: 32 * mib, forward: 2 * mib} {
 		p.Add(stack, &bpf.KernelChange{Born: 4, Allocated: 4 * size})
 	}
-	lines := p.Lines(func(uint32) uint32 { return 0 })
+	lines := p.Lines(func(uint32) uint32 { return 0 }, 0)
 	for name, c := range map[string]struct {
 		softmax, unlined int64
 		want             [2]uint32
@@ -271,7 +271,7 @@ func TestYoungBlocksFollowThoseThatAreSeen(t *testing.T) {
 func TestBlocksOfAnotherPhaseDoNotFollowThoseThatAreSeen(t *testing.T) {
 	var p Profile
 	p.Add(forward, &bpf.KernelChange{Born: 1, Allocated: 9 * mib})
-	lines := p.Lines(func(uint32) uint32 { return 0 })
+	lines := p.Lines(func(uint32) uint32 { return 0 }, 0)
 	r := newRig()
 	r.LineOf = func(stack uint32) Line { return lines[stack&^inferred] }
 	r.list(weights)

@@ -171,7 +171,8 @@ func (f *Follower) AddChange(key bpf.KernelChangeKey, change bpf.KernelChange) {
 // lines looks stacks up by their Python frames, as those of the driver's calls have native ones too.
 func (f *Follower) lines() func(stack uint32) attribution.Line {
 	stacks, byFrames := f.process.Stacks, make(map[*record.Stack]attribution.Line)
-	for stack, line := range f.profile.Lines(stacks.LabelOf) {
+	state, _ := f.process.State() // A process that has ended needs no lines.
+	for stack, line := range f.profile.Lines(stacks.LabelOf, state.BackwardStack) {
 		byFrames[stacks.Lookup(stack|uint32(bpf.KernelSpecialStackSTACK_INFERRED))] = line
 	}
 	return func(stack uint32) attribution.Line { return byFrames[stacks.Lookup(stack)] }
