@@ -110,7 +110,9 @@ def no_loop() -> Step:
 def waits() -> Step:
     """Queues kernels of a millisecond, which last half as long again as its own work."""
     ones = torch.ones(8, device="cuda")
-    own = min(seconds_for(lambda: make_tensors("cuda"), time.monotonic) for _ in range(10))
+    # A shared machine's speed varies by half, and the job must still wait while it is slow.
+    times = sorted(seconds_for(lambda: make_tensors("cuda"), time.monotonic) for _ in range(100))
+    own = times[90]
 
     def work() -> None:
         for _ in range(round(1500 * own)):
