@@ -23,8 +23,9 @@ struct hash_slot {
 	u64 value;
 };
 
-/* The offset of a Block's stream. */
+/* The offset of a Block's stream, and a bound on that of its size; see tracer/internal/caching. */
 #define BLOCK_STREAM 8
+#define BLOCK_SIZE_BELOW 256
 
 /* A Block of the allocator's, from allocator_layout.block_size on. */
 struct torch_block {
@@ -41,7 +42,8 @@ struct torch_block {
 /* It lies in the thread's buffer. */
 struct block_walk {
 	struct hash_slot slots[SLOTS_PER_READ];
-	struct torch_block block;
+	/* The block that was read last, from its start. */
+	u64 block[(BLOCK_SIZE_BELOW + sizeof(struct torch_block)) / 8];
 	struct listed_block listed[LISTED_BLOCKS];
 	u32 count;
 	u32 device;
@@ -59,6 +61,16 @@ _Static_assert(sizeof(struct block_walk) <= SMALL_PAGE);
 INLINE struct block_walk *block_walk_of(struct thread *thread)
 {
 	return (struct block_walk *)thread->buffer;
+}
+
+INLINE u64 size_offset(struct block_walk *walk)
+{
+	return walk->block_size & (BLOCK_SIZE_BELOW - 8);
+}
+
+INLINE struct torch_block *last_block(struct block_walk *walk)
+{
+	return (void *)walk->block + size_offset(walk);
 }
 
 INLINE void send_listed(struct process *process, struct block_walk *walk)
@@ -80,8 +92,9 @@ __attribute__((noinline)) int list_block(struct process *process, struct thread 
 	if (!process || !thread || !at)
 		return 0;
 	struct block_walk *walk = block_walk_of(thread);
-	struct torch_block *block = &walk->block;
-	walk->failed |= bpf_probe_read_user(block, sizeof(*block), at + walk->block_size) != 0;
+	struct torch_block *block = last_block(walk);
+	walk->failed |=
+		bpf_probe_read_user(walk->block, size_offset(walk) + sizeof(*block), at) != 0;
 	if (!block->mapped || (block->allocated && !active))
 		return 0;
 
@@ -94,13 +107,12 @@ __attribute__((noinline)) int list_block(struct process *process, struct thread 
 		.address = block->address,
 		.size = block->size,
 		.rounding = block->size - block->requested,
+		.stream = walk->block[BLOCK_STREAM / 8],
 		.active = active,
 		.allocated = block->allocated,
 		.first = !block->previous,
 		.private = block->pool - walk->allocator >= walk->active_set - walk->allocator,
 	};
-	if (active)
-		bpf_probe_read_user(&listed->stream, sizeof(listed->stream), at + BLOCK_STREAM);
 	struct block_key key = {block->address, process->id, walk->device};
 	struct block *known = block->allocated ? bpf_map_lookup_elem(&blocks, &key) : NULL;
 	if (known && known->size == block->size) {
@@ -134,8 +146,8 @@ static long list_slot(u32 turn, struct current *cur)
 	if (slot->distance < 0)
 		return LOOP_CONTINUE;
 	list_block(cur->process, cur->thread, slot->value, true);
-	u64 next = walk->block.next;
-	list_block(cur->process, cur->thread, walk->block.previous, false);
+	u64 next = last_block(walk)->next;
+	list_block(cur->process, cur->thread, last_block(walk)->previous, false);
 	list_block(cur->process, cur->thread, next, false);
 	return LOOP_CONTINUE;
 }

@@ -111,7 +111,9 @@ func TestLeakOfVaryingSizesLeadsThePostmortem(t *testing.T) {
 }
 
 func TestRecompilationIsNotTakenForGarbage(t *testing.T) {
-	var report struct{ Findings []struct{ Kind, Severity string } }
+	var report struct {
+		Findings []struct{ Kind, Severity string }
+	}
 	decodeGolden(t, "recompiles", &report)
 	if f := report.Findings[0]; f.Kind != "leak" || f.Severity != "problem" {
 		t.Errorf("the finding is %+v", f)
