@@ -15,6 +15,7 @@
 //   - varying-leak begins to keep tensors of random sizes in a pause, under a budget of 1%, and fails in a backward pass.
 //   - pinned-by-index sets an attribute in a pause, to a tensor that lies in a side stream's large segment.
 //   - recompiles is cause-recompilation of the accuracy suite, in which no full collection ran.
+//   - late-replaced is the late variant of healthy-replaced-buffer with seed 3. Nearly all entries are replaced in pauses.
 //   - heap-bursts is "heap.py 1000 8" from test/e2e/testdata.
 //   - format4-trimmed is as the release bcb9682 left it, with a digest of version 1.
 //

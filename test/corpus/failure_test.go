@@ -119,3 +119,10 @@ func TestRecompilationIsNotTakenForGarbage(t *testing.T) {
 		t.Errorf("the finding is %+v", f)
 	}
 }
+
+func TestBufferThatIsReplacedInPausesIsNoLeak(t *testing.T) {
+	var report struct{ Findings []struct{ Kind string } }
+	if decodeGolden(t, "late-replaced", &report); len(report.Findings) > 0 {
+		t.Errorf("the findings are %+v", report.Findings)
+	}
+}

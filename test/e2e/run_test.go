@@ -37,7 +37,7 @@ func TestRunPassesSignalsOn(t *testing.T) {
 
 func TestRunLeavesJobAsItWouldBe(t *testing.T) {
 	testenv.NeedRoot(t)
-	const script = `cat /proc/self/oom_score_adj /proc/self/limits; grep -E '^(Sig(Blk|Ign)|Cap|Umask)' /proc/self/status; ls /proc/self/fd; env`
+	const script = `cat /proc/self/oom_score_adj /proc/self/timerslack_ns /proc/self/limits; grep -E '^(Sig(Blk|Ign)|Cap|Umask)' /proc/self/status; ls /proc/self/fd; env`
 	traced := command(t, nil, "run", "sh", "-c", script)
 	plain := exec.Command("sh", "-c", script)
 	plain.Dir, plain.Env = traced.Dir, traced.Env

@@ -75,17 +75,22 @@ func totalsOf(p *observed.Process, courses hostCourses) []Total {
 	return totals
 }
 
-// contradicts reports whether a leak that rests on a few watched steps would have shown in the host's total, and has not.
+// contradicts reports whether a leak that rests on a few watched steps, or on lists of CPU tensors, would have shown in the host's total, and has not.
 // A full buffer whose old entries die unseen looks like such a leak.
 func (t *Total) contradicts(p *observed.Process, f *diagnose.Finding) bool {
 	scans, ends := p.WorkingScans(), &p.Timeline.Ends
-	if t.Shape == Steady || !t.Covers(f.Pool) || !f.Estimated || f.Confidence != diagnose.Low || f.Bytes < muchHeapGrowth || len(scans) == 0 {
+	doubtful := f.Estimated && (f.Confidence == diagnose.Low || f.Pool.Layer == record.CPUTensor)
+	if t.Shape == Steady || !t.Covers(f.Pool) || !doubtful || f.Bytes < muchHeapGrowth || len(scans) == 0 {
 		return false
 	}
 	risen := ends.Of(JudgedSteps(p)).Resident - ends.Of(f.FirstStep-1).Resident
-	// A leak may fill the heap's free pages first.
-	holes := scans.At(p.Timeline.EndOf(f.FirstStep - 1)).Lines[record.HeapKept]
-	return 4*(risen+holes) < f.Bytes
+	// A leak may fill the heap's free pages first, go to swap, or never be written to.
+	before, after := scans.At(p.Timeline.EndOf(f.FirstStep-1)), &scans[len(scans)-1]
+	hidden := before.Lines[record.HeapKept]
+	for _, figure := range []string{record.Swapped, record.Unfilled} {
+		hidden += max(0, after.Figures[figure]-before.Figures[figure])
+	}
+	return 4*(risen+hidden) < f.Bytes
 }
 
 // limit keeps some leaks within the host's total. A mapping counts only as far as it is resident, if that

@@ -31,7 +31,8 @@ func (all *layers) saving() int64 {
 }
 
 // findLayers takes each loop over modules for a stack of like layers. Most of its lines then have one block for each
-// layer, and the middle size of those blocks is that of the hidden state, which is a layer's input.
+// layer, and the middle size of those blocks is that of the hidden state, which is a layer's input. In a layer that
+// is mostly wide, the hidden state is the smaller block that it makes last.
 func findLayers(activations holdings) layers {
 	loops := make(map[string][]*record.Stack)
 	for stack := range activations {
@@ -59,6 +60,7 @@ func (all *layers) addLoop(activations holdings, stacks []*record.Stack) {
 		return
 	}
 	var bytes, largest, linear, doubled int64
+	var last amount
 	var sizes []int64
 	slices.SortFunc(stacks, byOrderOfCalls)
 	for _, stack := range stacks {
@@ -68,6 +70,7 @@ func (all *layers) addLoop(activations holdings, stacks []*record.Stack) {
 			continue
 		}
 		all.stacks[stack], bytes, largest = true, bytes+a.bytes, max(largest, a.mean())
+		last = a
 		// By the time that the backward pass reaches an operation, it has freed what the later ones saved.
 		all.recomputed = max(all.recomputed, bytes/count+mostCopies*a.mean())
 		isLinear := passesThrough(stack, linearFile)
@@ -84,6 +87,9 @@ func (all *layers) addLoop(activations holdings, stacks []*record.Stack) {
 	input := largest
 	if slices.Sort(sizes); sizes != nil {
 		input = sizes[(len(sizes)-1)/2]
+	}
+	if 2*last.blocks < 3*count {
+		input = min(input, last.mean())
 	}
 	all.bytes += bytes
 	all.inputs += count * input
