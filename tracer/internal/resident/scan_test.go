@@ -227,10 +227,13 @@ for _ in sys.stdin:
 func TestTorch(t *testing.T) {
 	j, tensor := startTorch(t)
 	bothWays(t, j, func(t *testing.T, p *Process) {
+		before := j.kernel("smaps_rollup", "Rss")
 		c := take(t, p, Known{Tensors: []Range{tensor}, Regions: []Region{rest(BeforeAttach)}})
+		after := j.kernel("smaps_rollup", "Rss")
 		t.Logf("%+v", c)
 		near(t, "Tensor", c.Lines[Tensor], 64*mib, 0)
-		near(t, "the sum", sum(c), j.kernel("smaps_rollup", "Rss"), 64*kib)
+		// The kernel may take back pages of the libraries meanwhile.
+		near(t, "the sum", sum(c), (before+after)/2, 64*kib+abs(before-after)/2)
 		if !c.WalkedHeap {
 			t.Error("the heap was not walked")
 		}
