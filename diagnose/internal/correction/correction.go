@@ -45,6 +45,14 @@ func Apply(original *observed.Process) *observed.Process {
 	return &p.Process
 }
 
+// ownShares returns the shares of a search's holding, which may then be changed without a change to the original process.
+func ownShares(s *record.Search, holding int) []record.Share {
+	s.Holdings = slices.Clone(s.Holdings)
+	h := &s.Holdings[holding]
+	h.Shares = slices.Clone(h.Shares)
+	return h.Shares
+}
+
 // unline takes their inferred stack from some blocks of a search, in a snapshot. A block need not have the same inferred line in both.
 func (p *corrector) unline(snapshot *record.Snapshot, blocks record.Change) {
 	left := moveInferred(snapshot, blocks, nil, func(stack *record.Stack) bool { return stack == blocks.Stack })

@@ -20,12 +20,11 @@ func (p *corrector) applyOnlyLines() {
 				continue
 			}
 			line, unlined := seen.Stack.AsInferred(), record.Change{Origin: record.Origin{Pool: h.Pool}}
-			s.Holdings = slices.Clone(s.Holdings)
-			s.Holdings[j].Shares = slices.Clone(h.Shares)
+			shares := ownShares(s, j)
 			for k, share := range h.Shares {
 				if share.Stack == nil {
 					// Such blocks have no dates of their own.
-					s.Holdings[j].Shares[k] = record.Share{Stack: line, Bytes: share.Bytes, Blocks: share.Blocks, First: seen.First, Last: seen.Last}
+					shares[k] = record.Share{Stack: line, Bytes: share.Bytes, Blocks: share.Blocks, First: seen.First, Last: seen.Last}
 					unlined.Bytes, unlined.Blocks = unlined.Bytes+share.Bytes, unlined.Blocks+share.Blocks
 				}
 			}

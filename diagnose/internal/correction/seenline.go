@@ -18,16 +18,15 @@ func (p *corrector) applySeenLines() {
 				continue
 			}
 			var line *record.Stack
+			var shares []record.Share
 			for k, share := range h.Shares {
 				if !belongsWith(&h, &share, seen) {
 					continue
 				}
 				if line == nil {
-					line = seen.Stack.AsInferred()
-					s.Holdings = slices.Clone(s.Holdings)
-					s.Holdings[j].Shares = slices.Clone(h.Shares)
+					line, shares = seen.Stack.AsInferred(), ownShares(s, j)
 				}
-				s.Holdings[j].Shares[k].Stack = line
+				shares[k].Stack = line
 				p.moveInSnapshots(s, record.Change{Origin: record.Origin{Pool: h.Pool, Stack: share.Stack}, Bytes: share.Bytes, Blocks: share.Blocks}, line)
 			}
 		}
